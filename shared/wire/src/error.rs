@@ -1,0 +1,279 @@
+//! The one error type.
+
+use std::fmt::{self, Write};
+
+use prost::{Message, Name};
+use tonic::Status;
+
+use crate::v1;
+
+/// Declares an enum whose variants travel as fixed strings.
+macro_rules! wire_names {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[doc = concat!("`", $text, "`")] $variant,)*
+        }
+
+        impl $name {
+            /// Every value that this version knows.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The name on the wire.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+    };
+}
+
+wire_names! {
+    /// What kind of failure an [`Error`] is.
+    Code {
+        InvalidRequest = "invalid-request",
+        Unauthorized = "unauthorized",
+        NotFound = "not-found",
+        OwnerMismatch = "owner-mismatch",
+        GenerationMismatch = "generation-mismatch",
+        RuntimeChanged = "runtime-changed",
+        Conflict = "conflict",
+        Cancelled = "cancelled",
+        Unsupported = "unsupported",
+        UnsupportedPolicy = "unsupported-policy",
+        TrustProfileMissing = "trust-profile-missing",
+        TrustProfileStale = "trust-profile-stale",
+        ContainmentRequired = "containment-required",
+        LaunchFailed = "launch-failed",
+        TakeoverBlocked = "takeover-blocked",
+        Unavailable = "unavailable",
+        LimitExceeded = "limit-exceeded",
+        InternalError = "internal-error",
+    }
+}
+
+wire_names! {
+    /// What was being done when an [`Error`] happened.
+    Operation {
+        Attach = "attach",
+        Mutate = "mutate",
+        Model = "model",
+        Tool = "tool",
+        Launch = "launch",
+        Takeover = "takeover",
+        Catalog = "catalog",
+        Mesh = "mesh",
+    }
+}
+
+impl Code {
+    /// The gRPC status code that the error travels under.
+    pub fn grpc(self) -> tonic::Code {
+        match self {
+            Self::InvalidRequest => tonic::Code::InvalidArgument,
+            Self::Unauthorized => tonic::Code::PermissionDenied,
+            Self::NotFound => tonic::Code::NotFound,
+            Self::Conflict => tonic::Code::Aborted,
+            Self::Cancelled => tonic::Code::Cancelled,
+            Self::Unsupported => tonic::Code::Unimplemented,
+            Self::Unavailable => tonic::Code::Unavailable,
+            Self::LimitExceeded => tonic::Code::ResourceExhausted,
+            Self::InternalError => tonic::Code::Internal,
+            Self::OwnerMismatch
+            | Self::GenerationMismatch
+            | Self::RuntimeChanged
+            | Self::UnsupportedPolicy
+            | Self::TrustProfileMissing
+            | Self::TrustProfileStale
+            | Self::ContainmentRequired
+            | Self::LaunchFailed
+            | Self::TakeoverBlocked => tonic::Code::FailedPrecondition,
+        }
+    }
+}
+
+impl Operation {
+    /// A new error of this operation. `message` will cross machines: build it from fixed text and
+    /// names, and give everything else to [`Error::because`].
+    #[doc(hidden)]
+    pub fn error(self, code: Code, message: impl Into<String>) -> Error {
+        Error::from(v1::Error {
+            code: code.as_str().into(),
+            operation: self.as_str().into(),
+            retryable: code == Code::Unavailable,
+            message: message.into(),
+            correlation_id: uuid::Uuid::new_v4().to_string(),
+        })
+    }
+}
+
+/// A failure: the five members that may cross a machine boundary, and a cause that never does.
+#[derive(Clone, Debug)]
+pub struct Error {
+    wire: Box<v1::Error>,
+    cause: Option<String>,
+}
+
+impl Error {
+    /// The code. One that is newer than this version reads as [`Code::InternalError`];
+    /// [`Error::members`] has it as it was sent.
+    pub fn code(&self) -> Code {
+        let known = Code::ALL.iter().find(|code| code.as_str() == self.wire.code);
+        known.copied().unwrap_or(Code::InternalError)
+    }
+
+    /// The five members.
+    pub fn members(&self) -> &v1::Error {
+        &self.wire
+    }
+
+    /// The underlying failure, if the error arose in this process.
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
+}
+
+/// For the services: these are no part of the client's surface.
+#[doc(hidden)]
+impl Error {
+    /// Keeps `cause`, with its sources, for the private log.
+    pub fn because(self, cause: &dyn std::error::Error) -> Self {
+        let mut text = cause.to_string();
+        for source in std::iter::successors(cause.source(), |error| error.source()) {
+            // Writing to a string cannot fail.
+            let _ = write!(text, ": {source}");
+        }
+        self.noting(text)
+    }
+
+    /// Keeps a cause that is only text.
+    pub fn noting(mut self, cause: impl Into<String>) -> Self {
+        self.cause = Some(cause.into());
+        self
+    }
+
+    /// Files the error under an id that the log already uses.
+    pub fn under(mut self, correlation_id: &str) -> Self {
+        self.wire.correlation_id = correlation_id.into();
+        self
+    }
+
+    pub fn retryable(mut self, retryable: bool) -> Self {
+        self.wire.retryable = retryable;
+        self
+    }
+
+    /// Writes the error and its cause to the private log.
+    pub fn log(&self) {
+        let v1::Error { code, operation, message, correlation_id, .. } = &*self.wire;
+        tracing::warn!(correlation_id, code, operation, cause = self.cause, "{message}");
+    }
+
+    /// Logs the error, and gives the members that may leave this machine.
+    pub fn publish(self) -> v1::Error {
+        self.log();
+        *self.wire
+    }
+
+    /// The error in a status's details, if one of our nodes put it there.
+    pub fn in_status(status: &Status) -> Option<Self> {
+        let details = tonic_types::Status::decode(status.details()).ok()?.details;
+        details.iter().find_map(|detail| detail.to_msg::<v1::Error>().ok()).map(Self::from)
+    }
+
+    /// What a failed call to `machine` means: its own error, or else that the link failed.
+    pub fn from_call(status: &Status, operation: Operation, machine: &str) -> Self {
+        Self::in_status(status).unwrap_or_else(|| {
+            let message = format!(
+                "Machine `{machine}` cannot be reached. Check that `outrigger up` runs there."
+            );
+            let root = std::iter::successors(std::error::Error::source(status), |e| e.source());
+            let cause = root.last().map_or_else(|| status.message().into(), ToString::to_string);
+            operation.error(Code::Unavailable, message).noting(cause)
+        })
+    }
+
+    /// Logs the error, and gives it as a status with the given gRPC code.
+    pub fn into_status(self, code: tonic::Code) -> Status {
+        let wire = self.publish();
+        let detail =
+            prost_types::Any { type_url: v1::Error::type_url(), value: wire.encode_to_vec() };
+        let details = tonic_types::Status {
+            code: code.into(),
+            message: wire.message.clone(),
+            details: vec![detail],
+        };
+        Status::with_details(code, wire.message, details.encode_to_vec().into())
+    }
+}
+
+impl From<v1::Error> for Error {
+    fn from(wire: v1::Error) -> Self {
+        Self { wire: Box::new(wire), cause: None }
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let code = error.code().grpc();
+        error.into_status(code)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.wire.code, self.wire.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_carries_the_five_members_and_not_the_cause() {
+        let error = Operation::Launch
+            .error(Code::LaunchFailed, "It did not start.")
+            .because(&std::io::Error::other("/srv/private: no such file"));
+        let sent = error.members().clone();
+
+        let status = Status::from(error);
+
+        assert_eq!(status.code(), tonic::Code::FailedPrecondition);
+        assert_eq!(Error::in_status(&status).unwrap().members(), &sent);
+        assert!(!String::from_utf8_lossy(status.details()).contains("private"));
+        assert!(!status.message().contains("private"));
+    }
+
+    #[test]
+    fn a_broken_link_is_retryable_and_keeps_its_text_out_of_the_message() {
+        let error = Error::from_call(&Status::unknown("os error 111"), Operation::Tool, "worker");
+        assert_eq!(error.code(), Code::Unavailable);
+        assert!(error.members().retryable);
+        assert!(!error.members().message.contains("111"));
+        assert_eq!(error.cause(), Some("os error 111"));
+    }
+
+    #[test]
+    fn a_newer_code_is_kept_as_sent() {
+        let error = Error::from(v1::Error { code: "newer".into(), ..Default::default() });
+        assert_eq!(error.code(), Code::InternalError);
+        assert_eq!(error.publish().code, "newer");
+    }
+
+    #[test]
+    fn the_docs_explain_exactly_the_codes_that_exist() {
+        let documented: Vec<_> = include_str!("../../../docs/errors.md")
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+            .filter(|name| !["code", "operation", "retryable", "message"].contains(name))
+            .filter(|name| *name != "correlationId")
+            .collect();
+        assert_eq!(documented, Code::ALL.iter().map(|code| code.as_str()).collect::<Vec<_>>());
+    }
+}
