@@ -1,0 +1,76 @@
+//! Reading entity files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use include_dir::{Dir, include_dir};
+use outrigger_manifest::{Entity, Problem, document};
+use walkdir::WalkDir;
+
+static DEFAULTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../defaults");
+
+pub(crate) struct Loaded {
+    pub(crate) stem: String,
+    /// The entity, or a cause for the private log.
+    pub(crate) entity: Result<Entity, String>,
+}
+
+/// The text of an entity file. It reads no more than the size limit.
+pub fn read_text(path: &Path) -> Result<String, Problem> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(document::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Problem::invalid("", "cannot be read").detailed(error))?;
+    document::text(&bytes).map(str::to_owned)
+}
+
+/// Every `.json`, `.jsonc`, `.yaml` and `.yml` file below `folder`.
+pub(crate) fn load(folder: &Path) -> Vec<Loaded> {
+    let known = |path: &Path| {
+        let extension = path.extension().unwrap_or_default();
+        ["json", "jsonc", "yaml", "yml"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+    };
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).follow_links(true) {
+        match entry {
+            Ok(entry) if entry.file_type().is_file() && known(entry.path()) => {
+                files.push(loaded(entry.path(), read_text(entry.path())));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                let path = error.path().unwrap_or(folder);
+                let problem = Problem::invalid("", "cannot be read").detailed(&error);
+                files.push(loaded(path, Err(problem)));
+            }
+        }
+    }
+    files
+}
+
+pub(crate) fn defaults() -> &'static [Loaded] {
+    static LOADED: LazyLock<Vec<Loaded>> = LazyLock::new(|| {
+        let text = |bytes| document::text(bytes).map(str::to_owned);
+        let files = DEFAULTS.dirs().flat_map(Dir::files);
+        files.map(|file| loaded(file.path(), text(file.contents()))).collect()
+    });
+    &LOADED
+}
+
+fn loaded(path: &Path, text: Result<String, Problem>) -> Loaded {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    let entity = match text.and_then(|text| Entity::parse(&text)) {
+        Ok(entity) if entity.names.is_empty() => {
+            Ok(Entity { names: vec![vec![stem.clone()]], ..entity })
+        }
+        Ok(entity) => Ok(entity),
+        Err(problem) => {
+            let detail = problem.detail.as_deref().unwrap_or_default();
+            let cause = format!("{}: {problem}. {detail}", path.display());
+            tracing::warn!(cause, "a catalog file is broken");
+            Err(cause)
+        }
+    };
+    Loaded { stem, entity }
+}

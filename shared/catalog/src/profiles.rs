@@ -1,0 +1,82 @@
+//! Trust profiles by name: pinned by a session's owner, and verified by each host.
+
+use outrigger_manifest::EntityKind;
+use outrigger_trust::{ComposeError, Composed, Host, Profile, Trust, compose};
+use outrigger_wire::v1::TrustReference;
+use outrigger_wire::{Code, Error, Operation};
+
+use crate::{Catalog, files};
+
+/// More profiles than a session, an executor and a tool can name between them.
+const MAX_REFERENCES: usize = 8;
+
+impl Catalog {
+    /// A reference to the profile as it is now.
+    pub fn pin(&self, name: &str) -> Result<TrustReference, Error> {
+        let composed = self.compose(&files::load(&self.folder), name)?;
+        Ok(TrustReference { name: name.into(), revision: composed.revision })
+    }
+
+    /// The merge of the referenced profiles, provided that this machine has each at its pinned
+    /// revision and that they all allow `host`.
+    pub fn verify(&self, references: &[TrustReference], host: Host<'_>) -> Result<Trust, Error> {
+        if references.len() > MAX_REFERENCES {
+            let message = "A launch may name at most 8 trust profiles.";
+            return Err(Operation::Launch.error(Code::LimitExceeded, message));
+        }
+        let own = if references.is_empty() { Vec::new() } else { files::load(&self.folder) };
+        let mut trust = Trust::default();
+        for TrustReference { name, revision } in references {
+            let composed = self.compose(&own, name)?;
+            if composed.revision != *revision {
+                let message = format!(
+                    "The trust profile `{name}` on `{}` is not the revision that the session \
+                     pinned. Give both machines the same profile, then start a new session.",
+                    self.machine
+                );
+                let cause =
+                    format!("pinned {revision}, but this catalog has {}", composed.revision);
+                return Err(Operation::Launch
+                    .error(Code::TrustProfileStale, message)
+                    .noting(cause));
+            }
+            if !composed.trust.allows_host(host) {
+                let message = format!(
+                    "The trust profile `{name}` does not let `{}` host this component. Bind it \
+                     elsewhere, or add the machine to `hosting-workspaces-client-instances`.",
+                    host.name
+                );
+                return Err(Operation::Launch.error(Code::Unauthorized, message));
+            }
+            trust.restrict(composed.trust);
+        }
+        Ok(trust)
+    }
+
+    fn compose(&self, own: &[files::Loaded], name: &str) -> Result<Composed, Error> {
+        let machine = &self.machine;
+        let lookup = |name: &str| {
+            let entity = self.find(own, &[EntityKind::TrustProfile], name)?.ok_or_else(|| {
+                let message = format!(
+                    "`{machine}` has no trust profile named `{name}`. Put its file in that \
+                     machine's catalog folder."
+                );
+                Operation::Launch.error(Code::TrustProfileMissing, message)
+            })?;
+            Profile::read(&entity.payload).map_err(|problem| {
+                problem
+                    .about(&format!("The trust profile `{name}` on `{machine}`"), Operation::Launch)
+            })
+        };
+        compose(name, lookup).map_err(|error| match error {
+            ComposeError::Lookup(error) => error,
+            other => {
+                let message = format!(
+                    "The trust profile `{name}` on `{machine}` cannot be composed. Check its \
+                     `base-trust-profiles` for a cycle."
+                );
+                Operation::Launch.error(Code::InvalidRequest, message).because(&other)
+            }
+        })
+    }
+}

@@ -1,0 +1,81 @@
+use std::fs;
+
+use outrigger_manifest::Agent;
+use outrigger_trust::Host;
+
+use super::*;
+
+const HOST: Host<'_> = Host { id: "id", name: "worker", is_owner: false };
+
+fn catalog(files: &[(&str, &str)]) -> (tempfile::TempDir, Catalog) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let catalog = Catalog { folder: folder.path().into(), machine: "worker".into() };
+    (folder, catalog)
+}
+
+/// Stored sessions pin these, so a change here would strand them.
+#[test]
+fn the_built_in_revisions_are_frozen() {
+    let (_folder, catalog) = catalog(&[]);
+    for (name, hash) in [
+        ("read-only", "808de52e6324088e17549ae8ac756f687e0213f2bf86ce7dedc9c782e32ecad8"),
+        ("workspace", "8868f800a538aac07311564868ddd27340e8c6ba2c35430f9a209511bf8c7fb6"),
+        ("workspace-online", "85249934bf28f2409aa644d295d41fa136960db4c2f569f4fc39faea8a4cf229"),
+        ("dev", "e00a13ca0f4ba17e489ecb31734c9a48ff9dcfddb286f8028bd9cd54e607dedd"),
+        ("unconfined", "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"),
+        ("no-tool", "747c29083b51a694a994c97762d337441d05de2fb668badfc1377307d5af7fd2"),
+        ("current-machine", "8d8b0f3af66f88da97f67051124c3956eca05877971bf4252ca2e75e72b008e2"),
+        ("all-machines", "5643fbecd162d12f43de898a976d55e9bd9e8ca6a2f94a139008c87ae65df324"),
+    ] {
+        assert_eq!(catalog.pin(name).unwrap().revision, format!("v1:{hash}"), "{name}");
+    }
+}
+
+#[test]
+fn the_built_in_manifest_resolves_by_any_of_its_names() {
+    let (_folder, catalog) = catalog(&[]);
+    for name in ["echo", "defaults/agent-manifests/echo"] {
+        assert_eq!(Agent::resolve(&catalog.agent(name).unwrap()).unwrap().warnings, [""; 0]);
+    }
+    assert_eq!(catalog.agent("read-only").unwrap_err().code(), Code::NotFound);
+}
+
+#[test]
+fn an_edit_makes_a_pinned_revision_stale() {
+    let (folder, catalog) = catalog(&[]);
+    let pinned = [catalog.pin("read-only").unwrap()];
+    assert!(catalog.verify(&pinned, HOST).unwrap().requires_containment());
+
+    fs::write(folder.path().join("read-only.yaml"), "network-capabilities: []").unwrap();
+
+    assert_eq!(catalog.verify(&pinned, HOST).unwrap_err().code(), Code::TrustProfileStale);
+}
+
+#[test]
+fn a_broken_file_hides_its_own_name_and_no_other() {
+    let (_folder, catalog) = catalog(&[("workspace.json", "{ oops")]);
+    let error = catalog.pin("workspace").unwrap_err();
+    assert!(error.cause().unwrap().contains("workspace.json"));
+    assert!(!error.members().message.contains("workspace.json"));
+    assert!(catalog.pin("read-only").is_ok());
+}
+
+#[test]
+fn a_last_component_must_be_unambiguous() {
+    let (_folder, catalog) =
+        catalog(&[("1.yaml", "names: [[a, review]]"), ("2.yaml", "names: [[b, review]]")]);
+    assert!(catalog.pin("review").unwrap_err().members().message.contains("ambiguous"));
+    assert!(catalog.pin("b/review").is_ok());
+    assert_eq!(catalog.pin("c/review").unwrap_err().code(), Code::TrustProfileMissing);
+}
+
+#[test]
+fn a_profile_can_refuse_its_host() {
+    let (_folder, catalog) = catalog(&[]);
+    let pinned = [catalog.pin("current-machine").unwrap()];
+    assert_eq!(catalog.verify(&pinned, HOST).unwrap_err().code(), Code::Unauthorized);
+    assert!(catalog.verify(&pinned, Host { is_owner: true, ..HOST }).is_ok());
+}

@@ -1,0 +1,99 @@
+//! An agent definition.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::entity::trust_profile;
+use crate::problem::join;
+use crate::{Model, Problem, Tool, document};
+
+/// The limit of tools in one definition.
+const MAX_TOOLS: usize = 64;
+
+/// A model, its instructions and its tools.
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub name: String,
+    /// Falls back to the name, as does `description`.
+    pub display_name: String,
+    pub description: String,
+    pub instructions: String,
+    pub model: Model,
+    pub tools: Vec<Tool>,
+    /// The session's profile.
+    pub trust_profile: Option<String>,
+    /// The paths of members that mean nothing to us.
+    pub(crate) unknown: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Written {
+    kind: String,
+    name: String,
+    display_name: Option<String>,
+    description: Option<String>,
+    instructions: Option<String>,
+    additional_instructions: Option<String>,
+    model: Value,
+    tools: Option<Vec<Value>>,
+    metadata: Option<Map<String, Value>>,
+}
+
+impl Definition {
+    pub fn read(value: &Value) -> Result<Self, Problem> {
+        let (written, mut unknown): (Written, _) = document::read(value)?;
+        if written.kind != "prompt" {
+            return Err(Problem::invalid("kind", "must be `prompt`"));
+        }
+        if written.name.trim().is_empty() {
+            return Err(Problem::invalid("name", "is blank; name the agent"));
+        }
+        let metadata = written.metadata.unwrap_or_default();
+        if metadata.contains_key("budget") {
+            return Err(Problem::unsupported("metadata.budget", "budgets; remove it"));
+        }
+
+        let (model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
+        unknown.extend(more.iter().map(|member| join("model", member)));
+        let tools = read_tools(&written.tools.unwrap_or_default(), &mut unknown)?;
+
+        let profile = trust_profile(metadata.get("trust-profile"), "metadata.trust-profile")?;
+        if profile.is_some() && model.trust_profile.is_some() && profile != model.trust_profile {
+            let mend = "differs from the profile in the model's options; keep one";
+            return Err(Problem::invalid("metadata.trust-profile", mend));
+        }
+        let or_name = |text: Option<String>| {
+            text.filter(|text| !text.trim().is_empty()).unwrap_or_else(|| written.name.clone())
+        };
+        let instructions = written.instructions.into_iter().chain(written.additional_instructions);
+        Ok(Self {
+            display_name: or_name(written.display_name),
+            description: or_name(written.description),
+            name: written.name,
+            instructions: instructions.collect::<Vec<_>>().join("\n\n"),
+            trust_profile: profile.or_else(|| model.trust_profile.clone()),
+            model,
+            tools,
+            unknown,
+        })
+    }
+}
+
+fn read_tools(written: &[Value], unknown: &mut Vec<String>) -> Result<Vec<Tool>, Problem> {
+    if written.len() > MAX_TOOLS {
+        return Err(Problem::too_large("64 tools").within("tools"));
+    }
+    let mut tools: Vec<Tool> = Vec::new();
+    for (index, value) in written.iter().enumerate() {
+        let path = format!("tools[{index}]");
+        let (tool, more) = Tool::read(value).map_err(|problem| problem.within(&path))?;
+        if tools.iter().any(|earlier| earlier.name == tool.name) {
+            let mend = format!("is the second tool named `{}`; rename one", tool.name);
+            return Err(Problem::invalid(&path, mend));
+        }
+        unknown.extend(more.iter().map(|member| join(&path, member)));
+        tools.push(tool);
+    }
+    Ok(tools)
+}

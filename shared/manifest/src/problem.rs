@@ -1,0 +1,68 @@
+//! What is wrong with a file, and where.
+
+use std::fmt;
+
+use outrigger_wire::{Code, Error, Operation};
+
+/// A fault in a document.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub code: Code,
+    /// The member's path, such as `template.tools[0].kind`. Empty for the whole document.
+    pub member: String,
+    /// What is wrong and how to mend it, in our own words.
+    pub mend: String,
+    /// A parser's account. It may quote the document, so it stays on this machine.
+    pub detail: Option<String>,
+}
+
+impl Problem {
+    pub fn invalid(member: &str, mend: impl Into<String>) -> Self {
+        Self { code: Code::InvalidRequest, member: member.into(), mend: mend.into(), detail: None }
+    }
+
+    /// The member is valid, but `what` is beyond this version.
+    pub fn unsupported(member: &str, what: &str) -> Self {
+        let mend = format!("this version does not support {what}");
+        Self { code: Code::Unsupported, ..Self::invalid(member, mend) }
+    }
+
+    pub(crate) fn too_large(limit: &str) -> Self {
+        let mend = format!("is over the limit of {limit}");
+        Self { code: Code::LimitExceeded, ..Self::invalid("", mend) }
+    }
+
+    pub fn detailed(self, detail: impl fmt::Display) -> Self {
+        Self { detail: Some(detail.to_string()), ..self }
+    }
+
+    /// The same problem, seen from the document that holds this one at `parent`.
+    pub fn within(self, parent: &str) -> Self {
+        Self { member: join(parent, &self.member), ..self }
+    }
+
+    /// The problem as an error about `subject`: a file, or "The manifest".
+    pub fn about(self, subject: &str, operation: Operation) -> Error {
+        let error = operation.error(self.code, format!("{subject}: {self}."));
+        match self.detail {
+            Some(detail) => error.noting(detail),
+            None => error,
+        }
+    }
+}
+
+pub(crate) fn join(parent: &str, member: &str) -> String {
+    let dot = if parent.is_empty() || member.is_empty() { "" } else { "." };
+    format!("{parent}{dot}{member}")
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.member.is_empty() {
+            write!(f, "`{}`: ", self.member)?;
+        }
+        f.write_str(&self.mend)
+    }
+}
+
+impl std::error::Error for Problem {}
