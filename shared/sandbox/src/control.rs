@@ -1,0 +1,81 @@
+//! What a launcher and its shim say over their private socket.
+//!
+//! The launcher sends one byte with the child's three pipes, then an [`Order`] as a line of JSON.
+//! The shim answers with [`Report`]s. When the launcher's end closes, the shim ends the tree.
+
+use std::collections::BTreeMap;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::grant::Grant;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Order {
+    /// `None`: the shim's own program.
+    pub(crate) program: Option<PathBuf>,
+    pub(crate) args: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) cwd: PathBuf,
+    pub(crate) confinement: Rules,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Rules {
+    Unconfined,
+    Contained { grants: Vec<Grant>, network: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Report {
+    Started,
+    Failed(String),
+    /// The whole tree is gone.
+    Ended(Exit),
+}
+
+/// How a program ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// Its shim was killed first.
+    Unknown,
+}
+
+/// Sends standard input, output and error.
+pub(crate) fn send_pipes(socket: impl AsFd, pipes: [OwnedFd; 3]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    let pipes = pipes.each_ref().map(AsFd::as_fd);
+    ancillary.push(SendAncillaryMessage::ScmRights(&pipes));
+    rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub(crate) fn receive_pipes(socket: impl AsFd) -> io::Result<[OwnedFd; 3]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+    let mut byte = [0];
+    let data = &mut [IoSliceMut::new(&mut byte)];
+    rustix::net::recvmsg(socket, data, &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
+    let pipes: Vec<_> = match ancillary.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(pipes)) => pipes.collect(),
+        _ => Vec::new(),
+    };
+    pipes.try_into().map_err(|_| io::Error::other("expected three pipes"))
+}
+
+/// A message as one line.
+pub(crate) fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,68 @@
+//! A node as a background process: starting one, finding it, and asking it to stop.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+
+use rustix::fs::FlockOperation;
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockType, Pid, Signal};
+use tokio::process::{Child, Command};
+
+/// Runs this program again in a session of its own, so that it outlives the caller and its
+/// terminal. Its output is piped.
+pub fn spawn(args: &[OsString], env: &[(&str, &Path)]) -> io::Result<Child> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(args).envs(env.iter().copied()).current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let detach = || {
+        rustix::process::setsid()?;
+        crate::shim::hide_descriptors()
+    };
+    // SAFETY: the hook makes two system calls, and allocates nothing.
+    unsafe { command.pre_exec(detach) }.spawn()
+}
+
+/// A lock that the kernel releases when its holder ends, however it ends. The holder must not
+/// open the file a second time: closing that would release the lock.
+pub struct Lock {
+    _file: File,
+}
+
+impl Lock {
+    /// `None` if another process holds it.
+    pub fn take(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::options().create(true).append(true).open(path)?;
+        match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => Ok(Some(Self { _file: file })),
+            Err(Errno::AGAIN | Errno::ACCESS) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// The process that holds a [`Lock`]. The kernel names it, so the id is never a stale one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Holder(Option<Pid>);
+
+impl Holder {
+    pub fn of(path: &Path) -> io::Result<Option<Self>> {
+        let file = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other?,
+        };
+        let held = rustix::process::fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))?;
+        Ok(held.map(|lock| Self(lock.pid)))
+    }
+
+    /// Asks it to stop.
+    pub fn terminate(self) -> io::Result<()> {
+        let pid = self.0.ok_or_else(|| io::Error::other("it runs in another PID namespace"))?;
+        match rustix::process::kill_process(pid, Signal::TERM) {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Why nothing was started.
+
+use std::fmt::Display;
+
+use outrigger_wire::Code;
+
+/// A refused or failed launch.
+#[derive(Debug)]
+pub struct Failure {
+    pub code: Code,
+    /// Fixed text: what is wrong and what to do. It may leave the machine.
+    pub advice: &'static str,
+    /// For the private log alone.
+    pub cause: String,
+}
+
+impl Failure {
+    pub(crate) fn new(code: Code, advice: &'static str, cause: impl Display) -> Self {
+        Self { code, advice, cause: cause.to_string() }
+    }
+
+    /// A failure of which the wire can say no more than that.
+    pub fn setup(cause: impl Display) -> Self {
+        Self::new(Code::LaunchFailed, "Its process could not be set up.", cause)
+    }
+}

@@ -1,0 +1,81 @@
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use outrigger_trust::{Profile, compose};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn compile(profiles: &[Value], root: &Path) -> Result<Confinement, Failure> {
+    let mut trust = Trust::default();
+    for profile in profiles {
+        trust.restrict(compose("p", |_| Profile::read(profile)).unwrap().trust);
+    }
+    let site = Site {
+        working_directory: &root.join("work"),
+        is_kept_folder: false,
+        user_home: Some(root),
+    };
+    Confinement::compile(&trust, site)
+}
+
+fn grants(profiles: &[Value], root: &Path) -> Vec<Grant> {
+    match compile(profiles, root).unwrap() {
+        Confinement::Required(policy) => policy.grants,
+        Confinement::NotRequired => panic!("not contained"),
+    }
+}
+
+fn paths(rules: &[(&str, &str)]) -> Value {
+    let rule = |(path, mode): &(&str, &str)| json!({"source-path": path, "access-mode": mode});
+    json!({"filesystem-paths": rules.iter().map(rule).collect::<Vec<_>>()})
+}
+
+fn fixture() -> (tempfile::TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    fs::create_dir_all(root.join("work/src")).unwrap();
+    fs::create_dir(root.join("private")).unwrap();
+    (folder, root)
+}
+
+#[test]
+fn a_profile_that_restricts_no_resource_needs_no_containment() {
+    let (_guard, root) = fixture();
+    let compiled = compile(&[json!({"allowed-mcp-tool-call-schemas": []})], &root);
+    assert!(matches!(compiled, Ok(Confinement::NotRequired)));
+}
+
+#[test]
+fn with_no_paths_a_contained_process_gets_its_working_directory() {
+    let (_guard, root) = fixture();
+    let granted = grants(&[json!({"network-capabilities": []})], &root);
+    assert_eq!(granted, [Grant::write(root.join("work"))]);
+}
+
+#[test]
+fn paths_are_intersected_after_links_are_resolved() {
+    let (_guard, root) = fixture();
+    symlink("work/src", root.join("alias")).unwrap();
+    let outer = paths(&[("${working-directory}", "read-only")]);
+    let inner = paths(&[("~/alias", "read-write"), ("~/private", "read-write")]);
+    assert_eq!(grants(&[outer, inner], &root), [Grant::read(root.join("work/src"))]);
+}
+
+#[test]
+fn a_link_planted_in_a_writable_grant_earns_nothing() {
+    let (_guard, root) = fixture();
+    symlink("../private", root.join("work/cache")).unwrap();
+    let profile = paths(&[("~/work", "read-write"), ("~/work/cache", "read-only")]);
+    assert!(compile(&[profile], &root).unwrap_err().advice.contains("link"));
+}
+
+#[test]
+fn a_missing_path_fails_unless_it_is_optional() {
+    let (_guard, root) = fixture();
+    let mut profile = paths(&[("~/absent", "read-only")]);
+    let failure = compile(std::slice::from_ref(&profile), &root).unwrap_err();
+    assert!(failure.cause.contains("absent") && !failure.advice.contains("absent"));
+    profile["filesystem-paths"][0]["optional"] = true.into();
+    assert_eq!(grants(&[profile], &root), []);
+}

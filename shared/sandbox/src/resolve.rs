@@ -1,0 +1,50 @@
+//! Resolving a path while noting each link on the way, since a sandbox may have planted one.
+
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Default)]
+pub(crate) struct Resolved {
+    /// Absolute, with no link in it.
+    pub(crate) path: PathBuf,
+    /// Where each link that was followed lies.
+    pub(crate) links: Vec<PathBuf>,
+}
+
+impl Resolved {
+    /// Resolves an absolute path that exists.
+    pub(crate) fn new(path: &Path) -> io::Result<Self> {
+        let mut resolved = Self::default();
+        resolved.follow(path)?;
+        Ok(resolved)
+    }
+
+    fn follow(&mut self, path: &Path) -> io::Result<()> {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(self.path.pop()),
+                other => {
+                    self.path.push(other);
+                    if fs::symlink_metadata(&self.path)?.is_symlink() {
+                        if self.links.len() == MAX_LINKS {
+                            return Err(rustix::io::Errno::LOOP.into());
+                        }
+                        let target = fs::read_link(&self.path)?;
+                        self.links.push(self.path.clone());
+                        self.path.pop();
+                        self.follow(&target)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a link inside `folder` led out of it.
+    pub(crate) fn escapes(&self, folder: &Path) -> bool {
+        !self.path.starts_with(folder) && self.links.iter().any(|link| link.starts_with(folder))
+    }
+}

@@ -1,0 +1,93 @@
+//! The shim's second job: outliving the program and everything that it starts.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, Signal as Caught};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+use crate::control::Exit;
+use crate::orphans::{children, signal};
+
+/// How long the program has to notice that its input is closed.
+const INPUT_GRACE: Duration = Duration::from_millis(250);
+/// How long the tree has between SIGTERM and SIGKILL.
+const TERM_GRACE: Duration = Duration::from_secs(1);
+/// An orphan is adopted with no signal, so the list of children is read again this often.
+const RECHECK: Duration = Duration::from_millis(20);
+
+struct Reaper {
+    program: Pid,
+    exit: Option<Exit>,
+    signals: SignalFd,
+    told_to_stop: bool,
+}
+
+/// Waits until the program exits, the launcher's end of `control` closes, or the shim is told to
+/// stop. Then ends the whole tree.
+pub(super) fn supervise(program: Pid, control: &UnixStream) -> io::Result<Exit> {
+    let caught = SigSet::from_iter([Caught::SIGCHLD, Caught::SIGTERM, Caught::SIGINT]);
+    caught.thread_block()?;
+    let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    let mut reaper = Reaper { program, exit: None, signals, told_to_stop: false };
+
+    while reaper.reap()? && reaper.exit.is_none() && !reaper.told_to_stop {
+        reaper.wait(Some(control), None)?;
+    }
+    let deadline = Instant::now() + INPUT_GRACE;
+    while reaper.reap()? && reaper.exit.is_none() && Instant::now() < deadline {
+        reaper.wait(None, Some(RECHECK))?;
+    }
+    let deadline = Instant::now() + TERM_GRACE;
+    let mut warned = HashSet::new();
+    while reaper.reap()? && Instant::now() < deadline {
+        for child in children()?.into_iter().filter(|child| warned.insert(*child)) {
+            signal(child, Signal::TERM);
+        }
+        reaper.wait(None, Some(RECHECK))?;
+    }
+    // Each death hands us the dead process's children, so one pass is not enough.
+    while reaper.reap()? {
+        children()?.into_iter().for_each(|child| signal(child, Signal::KILL));
+        reaper.wait(None, Some(RECHECK))?;
+    }
+    Ok(reaper.exit.unwrap_or(Exit::Unknown))
+}
+
+impl Reaper {
+    /// Collects the dead, and says whether any child is left.
+    fn reap(&mut self) -> io::Result<bool> {
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == self.program && self.exit.is_none() => {
+                    let signal = status.terminating_signal().map(Exit::Signal);
+                    self.exit = status.exit_status().map(Exit::Code).or(signal);
+                }
+                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(None) => return Ok(true),
+                Err(Errno::CHILD) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Sleeps until a signal comes, `control` closes, or the time is up.
+    fn wait(&mut self, control: Option<&UnixStream>, limit: Option<Duration>) -> io::Result<()> {
+        let watched = [Some(self.signals.as_fd()), control.map(AsFd::as_fd)].into_iter().flatten();
+        let mut watched: Vec<_> =
+            watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let limit = limit.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, limit.as_ref()))?;
+        self.told_to_stop |= watched.get(1).is_some_and(|control| !control.revents().is_empty());
+        while let Some(caught) = self.signals.read_signal()? {
+            self.told_to_stop |= caught.ssi_signo != Caught::SIGCHLD as u32;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The seccomp filters: what Landlock does not govern.
+
+use std::collections::BTreeMap;
+
+use libc::c_long;
+use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+/// The first system call that is newer than these lists.
+const FIRST_UNKNOWN: u32 = 470;
+
+/// Ways out of the sandbox, or to other processes.
+const ALWAYS: &[c_long] = &[
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_io_uring_setup,
+    libc::SYS_keyctl,
+    libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+    libc::SYS_msgctl,
+    libc::SYS_msgget,
+    libc::SYS_msgrcv,
+    libc::SYS_msgsnd,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_perf_event_open,
+    libc::SYS_request_key,
+    libc::SYS_semctl,
+    libc::SYS_semget,
+    libc::SYS_semop,
+    libc::SYS_semtimedop,
+    libc::SYS_setns,
+    libc::SYS_shmat,
+    libc::SYS_shmctl,
+    libc::SYS_shmget,
+    libc::SYS_syslog,
+    libc::SYS_unshare,
+    libc::SYS_userfaultfd,
+];
+
+/// Changes of metadata. Root owns the system's files, so with these it could rewrite their modes.
+const AS_ROOT: &[c_long] = &[
+    libc::SYS_fchmod,
+    libc::SYS_fchmodat,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_fremovexattr,
+    libc::SYS_fsetxattr,
+    libc::SYS_lremovexattr,
+    libc::SYS_lsetxattr,
+    libc::SYS_removexattr,
+    libc::SYS_setxattr,
+    libc::SYS_utimensat,
+    452, // fchmodat2
+    463, // setxattrat
+    466, // removexattrat
+    469, // file_setattr
+];
+
+#[cfg(target_arch = "x86_64")]
+const LEGACY_AS_ROOT: &[c_long] = &[
+    libc::SYS_chmod,
+    libc::SYS_chown,
+    libc::SYS_futimesat,
+    libc::SYS_lchown,
+    libc::SYS_utime,
+    libc::SYS_utimes,
+];
+#[cfg(not(target_arch = "x86_64"))]
+const LEGACY_AS_ROOT: &[c_long] = &[];
+
+/// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, which work on a file that is open for reading.
+const ATTRIBUTE_IOCTLS: [i32; 2] = [0x4008_6602, 0x401c_5820];
+
+/// A rule that matches if every listed argument compares so.
+fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule, BackendError> {
+    let condition = |(argument, operator, value): &(u8, SeccompCmpOp, i32)| {
+        let value = value.cast_unsigned().into();
+        SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, operator.clone(), value)
+    };
+    SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)
+}
+
+/// Answers EPERM. A call of another architecture kills the process.
+pub(super) fn refusals(network: bool, is_root: bool) -> Result<BpfProgram, BackendError> {
+    const SOCKET_TYPE: SeccompCmpOp = MaskedEq(0xf);
+    let outright = |calls: &'static [c_long]| calls.iter().map(|call| (*call, Vec::new()));
+    let mut rules: BTreeMap<_, _> = outright(ALWAYS).collect();
+    if is_root {
+        rules.extend(outright(AS_ROOT).chain(outright(LEGACY_AS_ROOT)));
+        let ioctls = ATTRIBUTE_IOCTLS.iter().map(|request| when(&[(1, Eq, *request)]));
+        rules.insert(libc::SYS_ioctl, ioctls.collect::<Result<_, _>>()?);
+    }
+    let not_internet = when(&[(0, Ne, libc::AF_INET), (0, Ne, libc::AF_INET6)])?;
+    rules.insert(libc::SYS_socket, if network { vec![not_internet] } else { Vec::new() });
+    // One end of a datagram pair can still send to any named socket.
+    let pairs = vec![
+        when(&[(0, Ne, libc::AF_UNIX)])?,
+        when(&[(1, SOCKET_TYPE, libc::SOCK_DGRAM)])?,
+        when(&[(1, SOCKET_TYPE, libc::SOCK_RAW)])?,
+    ];
+    rules.insert(libc::SYS_socketpair, pairs);
+    // Lowering the reaper's limits would cripple it.
+    rules.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
+    let new_user = MaskedEq(libc::CLONE_NEWUSER.cast_unsigned().into());
+    rules.insert(libc::SYS_clone, vec![when(&[(0, new_user, libc::CLONE_NEWUSER)])?]);
+
+    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
+    let architecture = std::env::consts::ARCH.try_into()?;
+    SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture)?.try_into()
+}
+
+/// Answers ENOSYS, so that a program falls back on calls that can be checked: to `clone3`, whose
+/// flags a filter cannot read, and to every call that is newer than we are, x32's among them.
+pub(super) fn unknown() -> BpfProgram {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    let step =
+        |code: u32, k, skip_if_true| sock_filter { code: code as u16, jt: skip_if_true, jf: 0, k };
+    vec![
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JGE, FIRST_UNKNOWN, 2),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_clone3 as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned(), 0),
+    ]
+}
