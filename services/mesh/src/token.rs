@@ -1,0 +1,77 @@
+//! The text that `invite` prints and `join` reads.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use outrigger_wire::{Code, Error, Operation};
+use prost::Message;
+use sha2::{Digest, Sha256};
+
+const PREFIX: &str = "outrigger1-";
+/// Tells a token that was cut short or mistyped from one that is refused.
+const CHECK_BYTES: usize = 4;
+
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub(crate) struct Token {
+    /// Of the machine that holds the CA, as is `machine_id`.
+    #[prost(string, tag = 1)]
+    pub(crate) address: String,
+    #[prost(string, tag = 2)]
+    pub(crate) machine_id: String,
+    #[prost(bytes, tag = 3)]
+    pub(crate) ca_fingerprint: Vec<u8>,
+    #[prost(bytes, tag = 4)]
+    pub(crate) secret: Vec<u8>,
+}
+
+impl Token {
+    pub(crate) fn print(&self) -> String {
+        let mut bytes = self.encode_to_vec();
+        bytes.extend_from_slice(&Sha256::digest(&bytes)[..CHECK_BYTES]);
+        format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
+    }
+
+    /// White space is skipped, since mail and terminals wrap long lines.
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        let read = || {
+            let text: String = text.split_whitespace().collect();
+            let bytes = URL_SAFE_NO_PAD.decode(text.strip_prefix(PREFIX)?).ok()?;
+            let (body, check) = bytes.split_last_chunk::<CHECK_BYTES>()?;
+            Sha256::digest(body).starts_with(check).then(|| Self::decode(body).ok())?
+        };
+        read().ok_or_else(malformed)
+    }
+}
+
+pub(crate) fn malformed() -> Error {
+    let message = "That is not a whole invitation. Copy all that `outrigger invite` printed.";
+    Operation::Mesh.error(Code::InvalidRequest, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_wrapped_token_is_read_and_a_cut_one_is_not(
+            address: String,
+            secret: Vec<u8>,
+            cut: prop::sample::Index,
+        ) {
+            let token = Token { address, secret, ..Default::default() };
+            let text = token.print();
+            let (start, end) = text.split_at(cut.index(text.len()));
+            let wrapped = format!(" {start}\r\n{end}\n");
+            prop_assert!(Token::parse(&wrapped).unwrap() == token);
+            prop_assert!(Token::parse(start).is_err());
+        }
+    }
+}

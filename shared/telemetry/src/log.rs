@@ -1,0 +1,107 @@
+//! The private log: one JSON object a line, in rotated files that only their user can read.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Mutex;
+
+use file_rotate::compression::Compression;
+use file_rotate::suffix::AppendCount;
+use file_rotate::{ContentLimit, FileRotate};
+use serde_json::{Map, Value};
+use tracing::{Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+
+const FILE_BYTES: usize = 8 << 20;
+const OLD_FILES: usize = 4;
+
+/// One line of the log.
+pub type Entry = Map<String, Value>;
+
+/// Sends this process's events, and its panics, to `FOLDER/NAME.log`.
+pub fn start(folder: &Path, name: &str) -> io::Result<()> {
+    let subscriber = subscriber(&folder.join(format!("{name}.log")), FILE_BYTES)?;
+    tracing::subscriber::set_global_default(subscriber).map_err(io::Error::other)?;
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        tracing::error!(%panic, "a task panicked");
+        report(panic);
+    }));
+    Ok(())
+}
+
+fn subscriber(path: &Path, file_bytes: usize) -> io::Result<impl Subscriber + use<>> {
+    let mut options = OpenOptions::new();
+    options.create(true).append(true).mode(0o600);
+    // The rotator keeps quiet about a file that it cannot open.
+    options.open(path)?;
+    let file = FileRotate::new(
+        path,
+        AppendCount::new(OLD_FILES),
+        ContentLimit::BytesSurpassed(file_bytes),
+        Compression::None,
+        Some(options),
+    );
+    let lines = tracing_subscriber::fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_current_span(false)
+        .with_writer(Mutex::new(file));
+    // Dependencies' debugging output can quote conversations.
+    let filter = Targets::new().with_target("outrigger", Level::INFO).with_default(Level::ERROR);
+    Ok(tracing_subscriber::registry().with(lines).with(filter))
+}
+
+/// The entries of every log in `folder`, oldest first: all, or those of one correlation id or
+/// of a prefix of one.
+pub fn read(folder: &Path, correlation_id: Option<&str>) -> io::Result<Vec<Entry>> {
+    let text = |entry: &Entry, key| entry.get(key).and_then(Value::as_str).map(str::to_owned);
+    let mut entries = Vec::new();
+    for file in fs::read_dir(folder)? {
+        let file = file?;
+        if !file.file_name().to_string_lossy().contains(".log") {
+            continue;
+        }
+        for line in BufReader::new(File::open(file.path())?).split(b'\n') {
+            // A crash can leave half a line.
+            let Ok(entry) = serde_json::from_slice::<Entry>(&line?) else { continue };
+            let id = text(&entry, "correlation_id");
+            if correlation_id.is_none_or(|wanted| id.is_some_and(|id| id.starts_with(wanted))) {
+                entries.push(entry);
+            }
+        }
+    }
+    entries.sort_by_cached_key(|entry| text(entry, "timestamp"));
+    Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn rotation_bounds_the_log_and_keeps_it_private_and_searchable() {
+        let folder = tempfile::tempdir().unwrap();
+        let subscriber = subscriber(&folder.path().join("node.log"), 1000).unwrap();
+        tracing::subscriber::with_default(subscriber, || {
+            for number in 0..200 {
+                tracing::warn!(correlation_id = format!("id-{number:03}"), "line\nbreak");
+            }
+        });
+
+        let files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(Result::unwrap).collect();
+        assert_eq!(files.len(), OLD_FILES + 1);
+        for file in files {
+            assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        }
+        assert_eq!(read(folder.path(), Some("id-000")).unwrap(), []);
+        let rotated = read(folder.path(), Some("id-180")).unwrap();
+        assert_eq!(rotated.len(), 1);
+        assert_eq!(rotated[0]["message"], "line\nbreak");
+        assert_eq!(read(folder.path(), None).unwrap().last().unwrap()["correlation_id"], "id-199");
+    }
+}

@@ -1,0 +1,119 @@
+//! What a home knows of the mesh's machines, and of its own services' addresses.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use outrigger_wire::v1::Machine;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{IdentityFolder, files};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// A service that has an address of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Service {
+    Owner,
+    /// Also serves models and the mesh.
+    Executor,
+    Relay,
+}
+
+impl Service {
+    pub const ALL: [Self; 3] = [Self::Owner, Self::Executor, Self::Relay];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Owner => "owner",
+            Self::Executor => "executor",
+            Self::Relay => "relay",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    format_version: u32,
+    /// In protobuf's JSON form.
+    machines: Vec<Value>,
+}
+
+/// Files that every process of a home reads at each use. Only the executor's process writes the
+/// list; each service writes its own address.
+#[derive(Clone, Debug)]
+pub struct Directory {
+    machines: PathBuf,
+    addresses: PathBuf,
+}
+
+impl Directory {
+    pub fn in_home(home: &Path) -> Self {
+        Self {
+            machines: IdentityFolder::in_home(home).machines_file(),
+            addresses: home.join("run"),
+        }
+    }
+
+    pub fn machines(&self) -> io::Result<Vec<Machine>> {
+        let stored: Stored = serde_json::from_slice(&fs::read(&self.machines)?)?;
+        if stored.format_version > FORMAT_VERSION {
+            return Err(io::Error::other(
+                "a newer version of Outrigger wrote the list of machines",
+            ));
+        }
+        Ok(stored.machines.into_iter().map(outrigger_wire::from_json).collect::<Result<_, _>>()?)
+    }
+
+    /// The machine with this id, or else with this name.
+    pub fn find(&self, id_or_name: &str) -> io::Result<Option<Machine>> {
+        let is_named = |machine: &Machine| {
+            [&machine.id, &machine.name].iter().any(|key| key.eq_ignore_ascii_case(id_or_name))
+        };
+        Ok(self.machines()?.into_iter().find(is_named))
+    }
+
+    pub fn save(&self, machines: &[Machine]) -> io::Result<()> {
+        Self::write(&self.machines, machines)
+    }
+
+    /// Writes a list to a file that is not in its place yet.
+    pub fn write(path: &Path, machines: &[Machine]) -> io::Result<()> {
+        let machines = machines.iter().map(outrigger_wire::to_json).collect::<Result<_, _>>()?;
+        let stored = Stored { format_version: FORMAT_VERSION, machines };
+        files::replace(path, serde_json::to_vec_pretty(&stored)?)
+    }
+
+    /// Where this machine's own processes dial one of its services.
+    pub fn local_address(&self, service: Service) -> io::Result<String> {
+        fs::read_to_string(self.address_file(service))
+    }
+
+    pub fn set_local_address(&self, service: Service, address: &str) -> io::Result<()> {
+        files::replace(&self.address_file(service), address)
+    }
+
+    /// For a service that is starting, and does not answer yet.
+    pub fn clear_local_address(&self, service: Service) -> io::Result<()> {
+        match fs::remove_file(self.address_file(service)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Where another machine announced a service.
+    pub(crate) fn announced_address(
+        &self,
+        machine_id: &str,
+        service: Service,
+    ) -> io::Result<String> {
+        let presence = self.find(machine_id)?.and_then(|machine| machine.presence);
+        let address = presence.and_then(|mut presence| presence.addresses.remove(service.name()));
+        address.ok_or_else(|| io::Error::other(format!("it has announced no {}", service.name())))
+    }
+
+    fn address_file(&self, service: Service) -> PathBuf {
+        self.addresses.join(service.name()).with_extension("address")
+    }
+}

@@ -1,0 +1,49 @@
+//! What every RPC passes before its handler, whether it comes over TLS or from this process.
+
+mod identify;
+mod observe;
+mod sanitize;
+mod strict;
+
+use axum::middleware::from_fn;
+use outrigger_wire::Operation;
+use tonic::service::Routes;
+
+/// The layer that is added last sees a request first.
+pub(crate) fn wrap(routes: Routes) -> Routes {
+    let router = routes.into_axum_router();
+    let router = router
+        .layer(from_fn(strict::layer))
+        .layer(from_fn(identify::layer))
+        .layer(from_fn(sanitize::layer))
+        .layer(from_fn(observe::layer));
+    Routes::from(router).prepare()
+}
+
+/// The operation that a layer's error for this request path belongs to.
+fn operation(path: &str) -> Operation {
+    match path.trim_start_matches("/outrigger.v1.").split_once('/') {
+        Some(("SessionService", "Mutate")) => Operation::Mutate,
+        Some(("SessionService", _)) => Operation::Attach,
+        Some(("ExecutorService", _)) => Operation::Launch,
+        Some(("RelayService", _)) => Operation::Tool,
+        Some(("ModelService", _)) => Operation::Model,
+        _ => Operation::Mesh,
+    }
+}
+
+/// Lets `edit` see the fields that end a call: a response's headers, and its trailers.
+fn on_ending(
+    response: axum::response::Response,
+    mut edit: impl FnMut(&mut http::HeaderMap) + Send + 'static,
+) -> axum::response::Response {
+    use http_body_util::BodyExt;
+
+    let (mut head, body) = response.into_parts();
+    edit(&mut head.headers);
+    let body = body.map_frame(move |mut frame| {
+        frame.trailers_mut().map(&mut edit);
+        frame
+    });
+    http::Response::from_parts(head, axum::body::Body::new(body))
+}

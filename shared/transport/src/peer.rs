@@ -1,0 +1,129 @@
+//! Who is at the other end: what a certificate's URI says, and nothing else.
+
+use std::fmt;
+
+use outrigger_wire::v1::MachineRole;
+use outrigger_wire::{Code, Error, Operation};
+use x509_parser::extensions::GeneralName;
+
+const ROLES: [MachineRole; 4] =
+    [MachineRole::Worker, MachineRole::Client, MachineRole::Member, MachineRole::Admin];
+
+/// An identity of the mesh.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub mesh: String,
+    pub user: String,
+    pub machine_id: String,
+    pub role: MachineRole,
+}
+
+/// A role as people and certificates spell it.
+pub fn role_name(role: MachineRole) -> &'static str {
+    match role {
+        MachineRole::Worker => "worker",
+        MachineRole::Client => "client",
+        MachineRole::Member => "member",
+        MachineRole::Admin => "admin",
+        MachineRole::Unspecified => "unknown",
+    }
+}
+
+/// Whether a machine or a user may be called so. Such a name is safe in a URI and in a path.
+pub fn is_valid_name(name: &str) -> bool {
+    let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    name.len() <= 63
+        && name.starts_with(|c| inner(c) && !"-.".contains(c))
+        && name.chars().all(inner)
+}
+
+/// The DNS name in a machine's certificate, for clients that cannot check a URI.
+pub fn server_name(machine_id: &str) -> String {
+    format!("{machine_id}.outrigger")
+}
+
+impl Peer {
+    /// Reads `spiffe://MESH/user/U/machine/ID/role/R`.
+    pub fn parse(uri: &str) -> Option<Self> {
+        let parts: Vec<_> = uri.strip_prefix("spiffe://")?.split('/').collect();
+        let [mesh, "user", user, "machine", machine_id, "role", role] = parts[..] else {
+            return None;
+        };
+        let role = ROLES.into_iter().find(|known| role_name(*known) == role)?;
+        let peer =
+            Self { mesh: mesh.into(), user: user.into(), machine_id: machine_id.into(), role };
+        [mesh, user, machine_id].into_iter().all(is_valid_name).then_some(peer)
+    }
+
+    /// The identity in a certificate that has exactly one URI, and is valid now. The caller has
+    /// checked its signature.
+    pub(crate) fn of_certificate(der: &[u8]) -> Option<Self> {
+        let (peer, is_current) = Self::read_certificate(der)?;
+        is_current.then_some(peer)
+    }
+
+    /// The identity in a certificate, and whether that is valid now.
+    pub(crate) fn read_certificate(der: &[u8]) -> Option<(Self, bool)> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        let names = &certificate.subject_alternative_name().ok()??.value.general_names;
+        let mut uris = names.iter().filter(|name| matches!(name, GeneralName::URI(_)));
+        let (Some(GeneralName::URI(uri)), None) = (uris.next(), uris.next()) else { return None };
+        Some((Self::parse(uri)?, certificate.validity().is_valid()))
+    }
+
+    /// Who made a request.
+    pub fn of<T>(request: &tonic::Request<T>, operation: Operation) -> Result<Self, Error> {
+        let missing = || operation.error(Code::Unauthorized, "The call has no identity.");
+        request.extensions().get().cloned().ok_or_else(missing)
+    }
+
+    /// Whether this identity may create and use sessions on `host`.
+    pub fn may_use_sessions_of(&self, host: &Self) -> bool {
+        self.role != MachineRole::Worker && self.mesh == host.mesh && self.user == host.user
+    }
+
+    /// Refuses a launch on `host` unless it is for the host's own user, or from the host itself.
+    pub fn check_launch_on(&self, host: &Self) -> Result<(), Error> {
+        if self == host || self.may_use_sessions_of(host) {
+            return Ok(());
+        }
+        let message = "Only a machine's own user may launch on it, and not from a `worker`.";
+        Err(Operation::Launch.error(Code::Unauthorized, message).noting(format!("from {self}")))
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { mesh, user, machine_id, role } = self;
+        write!(f, "spiffe://{mesh}/user/{user}/machine/{machine_id}/role/{}", role_name(*role))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn peer(user: &str, machine: &str, role: &str) -> Peer {
+        Peer::parse(&format!("spiffe://m/user/{user}/machine/{machine}/role/{role}")).unwrap()
+    }
+
+    #[test]
+    fn only_a_whole_identity_uri_is_read() {
+        let uri = "spiffe://m/user/u/machine/1/role/admin";
+        assert_eq!(Peer::parse(uri).unwrap().to_string(), uri);
+        for (from, to) in [("admin", "root"), ("/u/", "/../"), ("/u/", "//"), ("admin", "admin/x")]
+        {
+            assert_eq!(Peer::parse(&uri.replace(from, to)), None, "{to}");
+        }
+    }
+
+    #[test]
+    fn a_worker_launches_only_on_itself_and_another_user_nowhere() {
+        let host = peer("u", "1", "worker");
+        assert!(host.check_launch_on(&host).is_ok());
+        assert!(peer("u", "2", "member").check_launch_on(&host).is_ok());
+        assert!(peer("u", "2", "worker").check_launch_on(&host).is_err());
+        assert!(peer("v", "2", "admin").check_launch_on(&host).is_err());
+        assert!(!host.may_use_sessions_of(&host));
+    }
+}
