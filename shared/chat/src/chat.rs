@@ -1,0 +1,218 @@
+//! One session: its state, and how its runtime starts and stops.
+
+mod commands;
+mod components;
+mod queues;
+mod turn;
+mod viewers;
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use outrigger_wire::Code;
+use outrigger_wire::v1::{
+    Component, HistoryItem, Information, SessionTerminal, Snapshot, StopReason, TurnOutcome, frame,
+};
+
+use self::components::Slot;
+use self::turn::Step;
+pub use self::turn::{ModelEvent, ToolReport};
+pub use self::viewers::Attached;
+use self::viewers::Viewer;
+use crate::{Change, Effect, Epoch, Head, Output, Queued, Remembered, Stored};
+
+/// The time of an input.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: SystemTime,
+    /// Since any fixed moment. Deadlines are on this clock.
+    pub elapsed: Duration,
+}
+
+/// An identity that is already authorized.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub identity: String,
+    pub user: String,
+}
+
+/// An attach or a command that fails as a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: Code,
+    pub message: &'static str,
+}
+
+fn refuse<T>(code: Code, message: &'static str) -> Result<T, Refusal> {
+    Err(Refusal { code, message })
+}
+
+/// What does not change while a chat is loaded.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub information: Information,
+    /// Each one stopped, or unavailable.
+    pub tools: Vec<Component>,
+    pub reconnect_grace: Duration,
+}
+
+/// A session.
+pub struct Chat {
+    information: Information,
+    reconnect_grace: Duration,
+    head: Head,
+    /// The head as the store has it.
+    saved: Head,
+    queued: Vec<Queued>,
+    commands: VecDeque<Remembered>,
+    slots: Vec<Slot>,
+    viewers: Vec<Viewer>,
+    connections: u64,
+    /// The latest step of the open turn.
+    step: Option<Step>,
+    /// Failed tools have had their second chance before the next turn.
+    has_retried: bool,
+    stopping: Option<StopReason>,
+    now: Now,
+    output: Output,
+}
+
+impl Chat {
+    /// Loads a session, which is then stopped. If it was stored as running, its owner crashed,
+    /// and the output records that.
+    pub fn restore(setup: Setup, stored: Stored, now: Now) -> Self {
+        let mut chat = Self {
+            information: setup.information,
+            reconnect_grace: setup.reconnect_grace,
+            saved: stored.head.clone(),
+            head: stored.head,
+            queued: stored.queued,
+            commands: stored.commands.into(),
+            slots: setup.tools.into_iter().map(Slot::new).collect(),
+            viewers: Vec::new(),
+            connections: 0,
+            step: None,
+            has_retried: false,
+            stopping: None,
+            now,
+            output: Output::default(),
+        };
+        if chat.head.is_running() {
+            chat.head.set_stop_reason(StopReason::Crashed);
+            chat.end_turn(TurnOutcome::Interrupted, None);
+        }
+        chat
+    }
+
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.head.epoch)
+    }
+
+    /// It waits for [`Chat::disposed`].
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_some()
+    }
+
+    /// What the inputs since the last call ask for.
+    pub fn take_output(&mut self) -> Output {
+        if self.head != self.saved {
+            self.saved = self.head.clone();
+            self.output.changes.push(Change::Head(Box::new(self.head.clone())));
+        }
+        std::mem::take(&mut self.output)
+    }
+
+    /// The state, with the newest items of the stored history.
+    pub fn snapshot(&self, history: Vec<HistoryItem>) -> Snapshot {
+        Snapshot {
+            owner_machine_id: self.head.owner_machine_id.clone(),
+            generation: self.head.generation,
+            information: Some(self.information.clone()),
+            usage: self.head.usage,
+            history_start: history.first().map_or(self.head.history_length, |item| item.index),
+            history,
+            running: self.step.iter().filter_map(Step::running).cloned().collect(),
+            queues: queues::fixed().into(),
+            queue_items: self.queued.iter().map(|queued| queued.item.clone()).collect(),
+            queue_revision: self.head.queue_revision,
+            busy: self.head.turn.is_some(),
+            tools: self.tools(),
+            retention: Some(self.retention()),
+            ..Default::default()
+        }
+    }
+
+    /// When [`Chat::tick`] is next due.
+    pub fn deadline(&self) -> Option<Duration> {
+        let waiting = self.is_turn_due().then(|| self.tools_awaited_until()).flatten();
+        self.viewers.iter().filter_map(|viewer| viewer.held_until).chain(waiting).min()
+    }
+
+    /// Lets time pass.
+    pub fn tick(&mut self, now: Now) {
+        self.now = now;
+        self.expire_viewers();
+        self.advance();
+    }
+
+    /// Begins to stop the runtime, if there is one.
+    pub fn stop(&mut self, reason: StopReason, now: Now) {
+        self.now = now;
+        if self.is_live() {
+            self.stopping = Some(reason);
+            self.end_turn(TurnOutcome::Interrupted, None);
+            self.output.effects.push(Effect::Dispose);
+        }
+    }
+
+    /// Every component is gone.
+    pub fn disposed(&mut self) {
+        let Some(reason) = self.stopping.take() else { return };
+        self.reset_tools();
+        self.viewers.clear();
+        self.emit(frame::Kind::RetentionChanged(self.retention()));
+        self.emit(frame::Kind::SessionTerminal(SessionTerminal { reason: reason.into() }));
+        self.head.set_stop_reason(reason);
+    }
+
+    fn is_live(&self) -> bool {
+        self.head.is_running() && self.stopping.is_none()
+    }
+
+    /// A stopped session has no viewer to tell.
+    fn emit(&mut self, frame: frame::Kind) {
+        if self.head.is_running() {
+            self.output.frames.push(frame);
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.head.serial += 1;
+        self.head.serial
+    }
+
+    fn next_id(&mut self, kind: &str) -> String {
+        format!("{kind}-{}", self.next_serial())
+    }
+
+    fn append(&mut self, mut item: HistoryItem) {
+        item.index = self.head.history_length;
+        item.time = item.time.or(Some(self.now.wall.into()));
+        item.turn_id = self.head.turn.as_ref().map(|turn| turn.id.clone()).unwrap_or_default();
+        self.head.history_length += 1;
+        self.head.activity_time = Some(self.now.wall.into());
+        self.emit(frame::Kind::HistoryAppended(item.clone()));
+        self.output.changes.push(Change::Append(item));
+    }
+}
+
+#[cfg(test)]
+mod harness;
+#[cfg(test)]
+mod properties;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! The states of a session's tools, and when each is launched.
+
+use std::time::Duration;
+
+use outrigger_wire::v1::{Component, ComponentState, Containment, Error, ToolsChanged, frame};
+
+use super::{Chat, Now};
+use crate::Effect;
+
+/// How long after its launch a tool may hold a turn back.
+const START_WAIT: Duration = Duration::from_secs(15);
+/// The pause before a failed tool is launched again doubles up to 2⁶ s.
+const MAX_DOUBLINGS: u32 = 6;
+
+pub(super) struct Slot {
+    component: Component,
+    failures: u32,
+    /// If it is starting, until when turns wait for it. If it has failed, when to try again.
+    due: Duration,
+}
+
+impl Slot {
+    pub(super) fn new(component: Component) -> Self {
+        Self { component, failures: 0, due: Duration::ZERO }
+    }
+
+    fn enter(&mut self, state: ComponentState) {
+        let Component { name, placement, .. } = std::mem::take(&mut self.component);
+        self.component = Component { name, placement, state: state.into(), ..Default::default() };
+    }
+}
+
+impl Chat {
+    /// The tool at `index` has started, and offers these functions.
+    pub fn tool_ready(&mut self, index: usize, how: Containment, names: Vec<String>, now: Now) {
+        self.now = now;
+        let slot = &mut self.slots[index];
+        slot.enter(ComponentState::Ready);
+        (slot.component.containment, slot.component.tool_names) = (Some(how), names);
+        self.tools_changed();
+        self.advance();
+    }
+
+    /// The tool at `index` did not start, or has ended. Its processes are gone.
+    pub fn tool_failed(&mut self, index: usize, error: Error, now: Now) {
+        self.now = now;
+        let slot = &mut self.slots[index];
+        slot.enter(ComponentState::Failed);
+        slot.component.error = Some(error.clone());
+        slot.due = now.elapsed + Duration::from_secs(1 << slot.failures.min(MAX_DOUBLINGS));
+        slot.failures += 1;
+        let name = slot.component.name.clone();
+        self.tools_changed();
+        self.record_failure(name, error);
+        self.advance();
+    }
+
+    /// Launches each tool that is stopped, or that failed long enough ago.
+    pub(super) fn launch_tools(&mut self) {
+        let (now, before) = (self.now.elapsed, self.output.effects.len());
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            let state = slot.component.state();
+            if state == ComponentState::Stopped
+                || (state == ComponentState::Failed && slot.due <= now)
+            {
+                slot.enter(ComponentState::Starting);
+                slot.due = now + START_WAIT;
+                self.output.effects.push(Effect::Launch(index));
+            }
+        }
+        if self.output.effects.len() != before {
+            self.tools_changed();
+        }
+    }
+
+    pub(super) fn reset_tools(&mut self) {
+        for slot in &mut self.slots {
+            if slot.component.state() != ComponentState::Unavailable {
+                slot.enter(ComponentState::Stopped);
+                slot.failures = 0;
+            }
+        }
+        self.tools_changed();
+    }
+
+    /// `None` if no tool holds a turn back.
+    pub(super) fn tools_awaited_until(&self) -> Option<Duration> {
+        let starting =
+            self.slots.iter().filter(|s| s.component.state() == ComponentState::Starting);
+        starting.map(|slot| slot.due).max().filter(|due| self.now.elapsed < *due)
+    }
+
+    pub(super) fn tools(&self) -> Vec<Component> {
+        self.slots.iter().map(|slot| slot.component.clone()).collect()
+    }
+
+    fn tools_changed(&mut self) {
+        self.emit(frame::Kind::ToolsChanged(ToolsChanged { tools: self.tools() }));
+    }
+}

@@ -1,0 +1,241 @@
+//! A turn: steps of the model, with tool calls between them.
+
+use outrigger_wire::v1::content_part::Kind as Part;
+use outrigger_wire::v1::{
+    BusyChanged, Error, HistoryItem, Immediacy, Role, StepCompleted, StreamingCompleted,
+    StreamingUpdated, ToolCall, ToolOutcome, ToolResult, TurnCompleted, TurnOutcome, Usage, frame,
+    streaming_updated,
+};
+
+use super::{Chat, Now};
+use crate::mirror::extend;
+use crate::{Attempt, Change, Effect, OpenTurn};
+
+/// What a model reports during a step.
+#[derive(Clone, Debug)]
+pub enum ModelEvent {
+    Delta(streaming_updated::Kind),
+    Call(ToolCall),
+    Usage(Usage),
+    Completed(StepCompleted),
+    Failed(Error),
+}
+
+/// The result of a call, and who gave it.
+#[derive(Clone, Debug)]
+pub struct ToolReport {
+    pub result: ToolResult,
+    pub component: String,
+    pub machine_id: String,
+}
+
+pub(super) struct Step {
+    attempt: Attempt,
+    /// `None` once the model has finished, while its calls run.
+    item: Option<HistoryItem>,
+    calls: Vec<ToolCall>,
+    /// Of the finished item.
+    text: String,
+}
+
+impl Step {
+    /// The item, if viewers have been told of it.
+    pub(super) fn running(&self) -> Option<&HistoryItem> {
+        self.item.as_ref().filter(|item| !item.parts.is_empty())
+    }
+}
+
+impl Chat {
+    pub fn model_event(&mut self, attempt: Attempt, event: ModelEvent, now: Now) {
+        self.now = now;
+        let Some(Step { item: Some(item), calls, .. }) =
+            self.step.as_mut().filter(|step| step.attempt == attempt)
+        else {
+            return;
+        };
+        match event {
+            ModelEvent::Delta(delta) => {
+                let started = item.parts.is_empty().then(|| item.clone());
+                extend(item, &delta);
+                let updated = StreamingUpdated { item_id: item.id.clone(), kind: Some(delta) };
+                self.output.frames.extend(started.map(frame::Kind::StreamingStarted));
+                self.emit(frame::Kind::StreamingUpdated(updated));
+            }
+            ModelEvent::Call(mut call) => {
+                // Some servers send no ids, or the same one for every call.
+                while call.call_id.is_empty() || calls.iter().any(|c| c.call_id == call.call_id) {
+                    call.call_id += &format!("{}-{}", item.id, calls.len());
+                }
+                calls.push(call);
+            }
+            ModelEvent::Usage(usage) => {
+                self.head.turn.iter_mut().for_each(|turn| add(&mut turn.usage, &usage));
+                add(&mut self.head.usage, &usage);
+                self.emit(frame::Kind::UsageChanged(self.head.usage.unwrap_or_default()));
+            }
+            ModelEvent::Completed(completed) => self.complete_step(completed),
+            ModelEvent::Failed(error) => self.end_turn(TurnOutcome::Failed, Some(error)),
+        }
+        self.advance();
+    }
+
+    pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {
+        self.now = now;
+        let is_current = self.step.as_ref().is_some_and(|step| step.attempt == attempt);
+        let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) else { return };
+        let answers = |call: &ToolCall| call.call_id == report.result.call_id;
+        let Some(index) = turn.pending.iter().position(answers) else { return };
+        turn.pending.remove(index);
+        let is_last = turn.pending.is_empty();
+        self.append_result(report);
+        if is_last {
+            self.consume(&[Immediacy::Immediate]);
+            self.begin_step();
+        }
+    }
+
+    pub(super) fn is_turn_due(&self) -> bool {
+        self.is_live() && self.head.turn.is_none() && !self.queued.is_empty()
+    }
+
+    /// Starts a turn if one is due, and its tools have had their time.
+    pub(super) fn advance(&mut self) {
+        if !self.is_turn_due() {
+            return;
+        }
+        if !std::mem::replace(&mut self.has_retried, true) {
+            self.launch_tools();
+        }
+        if self.tools_awaited_until().is_none() {
+            self.has_retried = false;
+            self.head.turn = Some(OpenTurn { id: self.next_id("turn"), ..Default::default() });
+            self.emit(frame::Kind::BusyChanged(BusyChanged { busy: true }));
+            self.consume(&[Immediacy::Immediate, Immediacy::Queue]);
+            self.begin_step();
+        }
+    }
+
+    fn begin_step(&mut self) {
+        let placement = self.information.model_placement.clone().unwrap_or_default();
+        let item = HistoryItem {
+            id: self.next_id("step"),
+            time: Some(self.now.wall.into()),
+            role: Role::Assistant.into(),
+            author: self.information.model_id().into(),
+            machine_id: placement.machine_id,
+            turn_id: self.head.turn.iter().map(|turn| turn.id.as_str()).collect(),
+            ..Default::default()
+        };
+        let attempt = Attempt(self.head.serial);
+        self.step =
+            Some(Step { attempt, item: Some(item), calls: Vec::new(), text: String::new() });
+        let history_length = self.head.history_length;
+        self.output.effects.push(Effect::Generate { attempt, history_length });
+    }
+
+    fn complete_step(&mut self, completed: StepCompleted) {
+        let Some(step) = &mut self.step else { return };
+        let (attempt, calls) = (step.attempt, std::mem::take(&mut step.calls));
+        self.store_step(|item| {
+            item.parts.extend(calls.iter().map(|call| Part::ToolCall(call.clone()).into()));
+            (item.provider_data, item.incomplete) = (completed.provider_data, completed.truncated);
+        });
+        if calls.is_empty() {
+            return self.end_turn(TurnOutcome::Completed, None);
+        }
+        let brief = |call: &ToolCall| ToolCall { arguments_json: String::new(), ..call.clone() };
+        self.head.turn.iter_mut().for_each(|turn| turn.pending = calls.iter().map(brief).collect());
+        self.output.effects.extend(calls.into_iter().map(|call| Effect::Call { attempt, call }));
+    }
+
+    /// Moves the step's item to the history, unless it has nothing in it.
+    fn store_step(&mut self, finish: impl FnOnce(&mut HistoryItem)) {
+        let Some(step) = &mut self.step else { return };
+        let Some(mut item) = step.item.take() else { return };
+        step.text = item.text();
+        if !item.parts.is_empty() {
+            self.emit(frame::Kind::StreamingCompleted(StreamingCompleted {
+                item_id: item.id.clone(),
+            }));
+        }
+        finish(&mut item);
+        if !item.parts.is_empty() {
+            self.append(item);
+        }
+    }
+
+    /// Closes the open turn, if there is one. Partial output stays, and every call gets a result.
+    pub(super) fn end_turn(&mut self, outcome: TurnOutcome, error: Option<Error>) {
+        let Some(turn) = &mut self.head.turn else { return };
+        let pending = std::mem::take(&mut turn.pending);
+        self.store_step(|item| item.incomplete = true);
+        for call in pending {
+            let text = "The turn ended before the result came. The tool may or may not have acted.";
+            self.append_result(ToolReport {
+                result: call.result(ToolOutcome::Cancelled, text),
+                component: call.name,
+                machine_id: self.head.owner_machine_id.clone(),
+            });
+        }
+        if let Some(error) = &error {
+            self.record_failure(self.information.model_id().into(), error.clone());
+        }
+        let step = self.step.take();
+        if step.is_some() && outcome == TurnOutcome::Interrupted {
+            self.output.effects.push(Effect::Cancel);
+        }
+        let turn = self.head.turn.take().unwrap_or_default();
+        let completed = TurnCompleted {
+            turn_id: turn.id,
+            consumed_item_ids: turn.consumed_item_ids,
+            outcome: outcome.into(),
+            final_text: step.map(|step| step.text).unwrap_or_default(),
+            usage: turn.usage,
+            error,
+        };
+        self.emit(frame::Kind::BusyChanged(BusyChanged { busy: false }));
+        self.emit(frame::Kind::TurnCompleted(completed.clone()));
+        let serial = self.next_serial();
+        self.output.changes.push(Change::Turn { serial, completed });
+    }
+
+    pub(super) fn record_failure(&mut self, author: String, error: Error) {
+        let item = HistoryItem {
+            id: self.next_id("notice"),
+            role: Role::Notice.into(),
+            author,
+            parts: vec![Part::Error(error.clone()).into()],
+            machine_id: self.head.owner_machine_id.clone(),
+            ..Default::default()
+        };
+        self.append(item);
+        self.emit(frame::Kind::OperationError(error));
+    }
+
+    fn append_result(&mut self, report: ToolReport) {
+        let item = HistoryItem {
+            id: self.next_id("result"),
+            role: Role::Tool.into(),
+            author: report.component,
+            parts: vec![Part::ToolResult(report.result).into()],
+            machine_id: report.machine_id,
+            ..Default::default()
+        };
+        self.append(item);
+    }
+}
+
+/// A count that neither side has stays absent.
+fn add(total: &mut Option<Usage>, more: &Usage) {
+    let total = total.get_or_insert_default();
+    let counts = [
+        (&mut total.input_tokens, more.input_tokens),
+        (&mut total.output_tokens, more.output_tokens),
+        (&mut total.cache_read_tokens, more.cache_read_tokens),
+        (&mut total.cache_write_tokens, more.cache_write_tokens),
+        (&mut total.reasoning_tokens, more.reasoning_tokens),
+    ];
+    for (count, more) in counts {
+        *count = more.map(|more| more.saturating_add(count.unwrap_or(0))).or(*count);
+    }
+}

@@ -1,0 +1,129 @@
+//! One epoch's frames, for any number of viewers to read at their own pace.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use outrigger_wire::limits;
+use outrigger_wire::v1::{Cursor, Frame, Snapshot, frame};
+use prost::Message;
+
+use crate::{Epoch, Mirror};
+
+/// How many frames one read gives at most.
+const READ_FRAMES: usize = 256;
+
+/// Numbers frames, keeps the recent ones for replay, and makes a snapshot for whoever is too far
+/// behind.
+pub struct Feed {
+    mirror: Mirror,
+    at: Cursor,
+    /// With the time of each.
+    replay: VecDeque<(Duration, Frame)>,
+    replay_bytes: usize,
+    terminal: Option<Frame>,
+}
+
+impl Feed {
+    pub fn new(epoch: Epoch, state: Snapshot) -> Self {
+        let at = Cursor { epoch: epoch.0, sequence: 0 };
+        let mirror = Mirror::default();
+        let mut feed =
+            Self { mirror, at, replay: VecDeque::new(), replay_bytes: 0, terminal: None };
+        feed.reflect(&framed(at, frame::Kind::Snapshot(state)));
+        feed
+    }
+
+    /// Adds the next frame. Nothing follows a terminal one.
+    pub fn publish(&mut self, kind: frame::Kind, elapsed: Duration) {
+        if self.terminal.is_some() {
+            return;
+        }
+        let next = Cursor { sequence: self.at.sequence + 1, ..self.at };
+        let frame = framed(next, kind);
+        if matches!(frame.kind, Some(frame::Kind::SessionTerminal(_))) {
+            self.terminal = Some(frame);
+            return;
+        }
+        self.at = next;
+        self.reflect(&frame);
+        self.replay_bytes += frame.encoded_len();
+        self.replay.push_back((elapsed, frame));
+        while let Some((time, oldest)) = self.replay.front()
+            && (self.replay.len() > limits::REPLAY_FRAMES
+                || self.replay_bytes > limits::REPLAY_BYTES
+                || *time + limits::REPLAY_AGE < elapsed)
+        {
+            self.replay_bytes -= oldest.encoded_len();
+            self.replay.pop_front();
+        }
+    }
+
+    /// The next frames for a viewer at `cursor`, which is moved past them. Empty if it has all.
+    pub fn read(&self, cursor: &mut Option<Cursor>) -> Vec<Frame> {
+        let behind = cursor
+            .filter(|cursor| cursor.epoch == self.at.epoch)
+            .and_then(|cursor| self.at.sequence.checked_sub(cursor.sequence));
+        let first = behind.and_then(|behind| self.replay.len().checked_sub(behind as usize));
+        let frames = match first {
+            Some(first) if first == self.replay.len() => self.terminal.iter().cloned().collect(),
+            Some(first) => {
+                let mut bytes = 0;
+                let has_room = |frame: &&Frame| {
+                    let before = bytes;
+                    bytes += frame.encoded_len();
+                    before < limits::PAGE_BYTES
+                };
+                let missed = self.replay.range(first..).map(|(_, frame)| frame);
+                missed.take(READ_FRAMES).take_while(has_room).cloned().collect()
+            }
+            None => self.snapshot(),
+        };
+        if let Some(last) = frames.last() {
+            *cursor = Some(Cursor { epoch: last.epoch, sequence: last.sequence });
+        }
+        frames
+    }
+
+    fn reflect(&mut self, frame: &Frame) {
+        let applied = self.mirror.apply(frame);
+        debug_assert_eq!(applied, Ok(()), "the feed numbers its own frames");
+    }
+
+    /// The state, in parts that each fit a message.
+    fn snapshot(&self) -> Vec<Frame> {
+        let mut first = self.mirror.state().clone();
+        let (history, running) =
+            (std::mem::take(&mut first.history), std::mem::take(&mut first.running));
+        let queue_items = std::mem::take(&mut first.queue_items);
+        let mut parts = Parts { bytes: first.encoded_len(), open: first, full: Vec::new() };
+        history.into_iter().for_each(|item| parts.room_for(&item).history.push(item));
+        running.into_iter().for_each(|item| parts.room_for(&item).running.push(item));
+        queue_items.into_iter().for_each(|item| parts.room_for(&item).queue_items.push(item));
+        let parts = parts.full.into_iter().chain([parts.open]);
+        parts.map(|part| framed(self.at, frame::Kind::Snapshot(part))).collect()
+    }
+}
+
+struct Parts {
+    full: Vec<Snapshot>,
+    open: Snapshot,
+    bytes: usize,
+}
+
+impl Parts {
+    fn room_for(&mut self, item: &impl Message) -> &mut Snapshot {
+        if self.bytes + item.encoded_len() > limits::PAGE_BYTES {
+            self.full.push(Snapshot { more: true, ..std::mem::take(&mut self.open) });
+            self.bytes = 0;
+        }
+        self.bytes += item.encoded_len();
+        &mut self.open
+    }
+}
+
+fn framed(at: Cursor, kind: frame::Kind) -> Frame {
+    Frame { epoch: at.epoch, sequence: at.sequence, kind: Some(kind) }
+}
+
+#[cfg(test)]
+mod tests;

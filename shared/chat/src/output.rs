@@ -1,0 +1,36 @@
+//! What a chat asks of its driver.
+
+use outrigger_wire::v1::{ToolCall, frame};
+
+use crate::{Attempt, Change, ViewerId};
+
+/// To be handled in the order of its members.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// One atomic commit.
+    pub changes: Vec<Change>,
+    pub frames: Vec<frame::Kind>,
+    pub effects: Vec<Effect>,
+}
+
+/// Work for the driver, once the changes are on disk.
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    /// Start the tool at this index of the definition.
+    Launch(usize),
+    /// Ask the model for a step that follows the first `history_length` items.
+    Generate {
+        attempt: Attempt,
+        history_length: u64,
+    },
+    Call {
+        attempt: Attempt,
+        call: ToolCall,
+    },
+    /// Give up the step or the calls in flight.
+    Cancel,
+    /// Close this viewer's stream.
+    Release(ViewerId),
+    /// End every component, then call [`crate::Chat::disposed`] before any other input.
+    Dispose,
+}

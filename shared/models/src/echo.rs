@@ -1,0 +1,34 @@
+//! No model: it streams the last message back. `/tool NAME {json}` makes that call instead, and
+//! the call's result is then the last message.
+
+use futures::StreamExt;
+use outrigger_wire::v1::{HistoryItem, Role, StepCompleted, ToolCall, ToolResult};
+
+use crate::{Event, Prompt, Provider, Step};
+
+/// A long message goes in longer pieces than words.
+const MAX_DELTAS: usize = 1024;
+
+pub(crate) struct Echo;
+
+impl Provider for Echo {
+    fn step(&self, prompt: &Prompt) -> Step {
+        let last =
+            prompt.history.iter().rfind(|item| matches!(item.role(), Role::User | Role::Tool));
+        let mut events = last.map(answer).unwrap_or_default();
+        events.push(Event::Completed(StepCompleted::default()));
+        futures::stream::iter(events).map(Ok).boxed()
+    }
+}
+
+fn answer(item: &HistoryItem) -> Vec<Event> {
+    if let Some(call) = item.text().trim().strip_prefix("/tool ").map(str::trim_start) {
+        let (name, arguments) = call.split_once(char::is_whitespace).unwrap_or((call, "{}"));
+        let (call_id, name) = (format!("call-{}", item.index), name.into());
+        return vec![Event::ToolCall(ToolCall { call_id, name, arguments_json: arguments.into() })];
+    }
+    let text: String = item.tool_results().map(ToolResult::text).chain([item.text()]).collect();
+    let words: Vec<_> = text.split_inclusive(' ').collect();
+    let pieces = words.chunks(words.len().div_ceil(MAX_DELTAS).max(1));
+    pieces.map(|words| Event::Text(words.concat())).collect()
+}

@@ -1,0 +1,39 @@
+//! The part of a session that is settled when it is created.
+
+use outrigger_manifest::Bindings;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+/// What a session is, and where its components run. It holds what people wrote, and nothing that
+/// a launch host resolved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Record {
+    pub agent_session_id: Uuid,
+    pub definition: Value,
+    pub executor_bindings: Bindings,
+    /// The session's own profile.
+    pub trust_profile: Option<String>,
+    /// Every profile that a component of the session may be launched under.
+    pub trust_references: Vec<Pinned>,
+    pub working_directory: Option<String>,
+    pub caller_directory: Option<CallerDirectory>,
+    /// `ask`, `allow` or `refuse`.
+    pub approvals: String,
+}
+
+/// A trust profile at the revision that it had when the session was created.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pinned {
+    pub name: String,
+    pub revision: String,
+}
+
+/// The folder from which the session was created.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct CallerDirectory {
+    pub machine_id: String,
+    pub path: String,
+}
