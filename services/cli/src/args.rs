@@ -1,0 +1,238 @@
+//! The command line's grammar.
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use outrigger_wire::{Code, Operation};
+
+use crate::failure::{Failure, Outcome};
+
+/// Commands and flags whose names are settled, but which this version does not have.
+const RESERVED: &[&str] = &[
+    "apply",
+    "audit",
+    "console",
+    "delete",
+    "doctor",
+    "exec",
+    "explain",
+    "export",
+    "get",
+    "import",
+    "kill",
+    "mcp",
+    "ps",
+    "repin",
+    "revoke",
+    "secret",
+    "takeover",
+    "validate",
+    "--console",
+    "--continue",
+    "--endpoint",
+    "--executor",
+    "--hub",
+    "--model",
+    "--model-on",
+    "--param",
+    "--store",
+    "--tools-on",
+    "--ttl",
+];
+
+/// Runs AI agent sessions across machines that you control.
+#[derive(Parser)]
+#[command(name = "outrigger", version)]
+#[command(
+    after_help = "OUTRIGGER_HOME picks this machine's home. To see it all work: outrigger demo"
+)]
+pub(crate) struct Arguments {
+    /// Print results and errors as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run this machine's node, making its home and a new mesh at first use
+    Up {
+        #[command(flatten)]
+        node: NodeFlags,
+        /// Leave it running in the background
+        #[arg(long)]
+        detach: bool,
+    },
+    /// Run one of the node's services as a process of its own
+    Serve {
+        service: ServiceName,
+        #[command(flatten)]
+        node: NodeFlags,
+    },
+    /// Stop the node, with its sessions and processes
+    Down,
+    /// Show a sandboxed tool call between two throw-away nodes
+    Demo,
+    /// Print a one-use token with which another machine can join
+    Invite(Invite),
+    /// Enrol this home in the mesh that a token is from
+    Join {
+        /// What `outrigger invite` printed
+        token: String,
+    },
+    /// List the mesh's machines
+    Machines,
+    /// Show this home's identity; with --json, all that another gRPC client needs
+    Identity,
+    /// Start a session
+    Run(Run),
+    /// List your sessions on your machines
+    Sessions,
+    /// Follow a session and type to it, starting it if it is stopped
+    Attach(Session),
+    /// Queue input for a session
+    Send(Send),
+    /// Cancel a session's running turn
+    Interrupt(Session),
+    /// Stop a session and its processes; its history stays
+    Stop(Session),
+    /// Show this machine's private log
+    Logs {
+        /// Only the entries of this error or launch; a prefix is enough
+        correlation_id: Option<String>,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum ServiceName {
+    Owner,
+    Executor,
+    Relay,
+}
+
+/// These are kept for the next start.
+#[derive(Args, Clone, Default)]
+pub(crate) struct NodeFlags {
+    /// The machine's name, when a mesh is made [default: the host's name]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// Where to serve gRPC; port 0 picks a free one [default: 127.0.0.1:0]
+    #[arg(long, value_name = "ADDR", value_parser = with_port)]
+    pub(crate) listen: Option<String>,
+    /// The HOST or HOST:PORT that other machines dial [default: where it listens]
+    #[arg(long, value_name = "ADDR", value_parser = dialable)]
+    pub(crate) advertise: Option<String>,
+    /// Where to serve Prometheus's /metrics [default: 127.0.0.1:0]
+    #[arg(long, value_name = "ADDR", value_parser = with_port)]
+    pub(crate) metrics: Option<String>,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("whose").args(["mine", "user"]).required(true))]
+pub(crate) struct Invite {
+    /// What the new machine will be called
+    pub(crate) name: String,
+    /// The machine is yours
+    #[arg(long)]
+    pub(crate) mine: bool,
+    /// The machine is this user's
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) user: Option<String>,
+    /// What it may do
+    #[arg(long, default_value = "member")]
+    pub(crate) role: RoleName,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum RoleName {
+    /// Hosts components, and sees no session
+    Worker,
+    #[value(hide = true)]
+    Client,
+    /// Hosts components and sessions
+    Member,
+    /// A member that may also invite
+    Admin,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// A file, or a name in the owner's catalog [default: echo]
+    pub(crate) manifest: Option<String>,
+    /// Run one turn and print its answer; without this, each line of input is a message
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(crate) prompt: Option<String>,
+    /// Replace the session's trust profile
+    #[arg(long, value_name = "PROFILE")]
+    pub(crate) trust_profile: Option<String>,
+    /// The working directory, which each machine reads on its own disk
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cwd: Option<std::path::PathBuf>,
+    /// The machine that owns the session [default: this one]
+    #[arg(long, value_name = "MACHINE")]
+    pub(crate) on: Option<String>,
+    /// Keep the session running when nobody is attached
+    #[arg(long)]
+    pub(crate) background: bool,
+    /// Approve the tool calls that need it; otherwise they are refused
+    #[arg(long)]
+    pub(crate) yes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Session {
+    /// The session's id, or a unique prefix of it
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) id: String,
+}
+
+#[derive(Args)]
+pub(crate) struct Send {
+    #[command(flatten)]
+    pub(crate) session: Session,
+    /// The message
+    pub(crate) text: String,
+    /// `immediate` and `default` steer a running turn; `next` waits for a new one
+    #[arg(long, default_value = "default")]
+    pub(crate) queue: String,
+    /// Start the session if it is stopped, and print the answer
+    #[arg(long)]
+    pub(crate) wait: bool,
+}
+
+pub(crate) fn parse() -> Outcome<Arguments> {
+    Arguments::try_parse().map_err(|error| {
+        let culprit =
+            error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
+        match culprit {
+            Some(ContextValue::String(word)) if RESERVED.contains(&word.as_str()) => {
+                let message =
+                    format!("This version has no `{word}`. `outrigger help` shows what it has.");
+                Failure::Local(Operation::Launch.error(Code::Unsupported, message))
+            }
+            _ => Failure::Usage(error),
+        }
+    })
+}
+
+/// The host and the port of `HOST:PORT`, `[IPv6]:PORT` or a bare host.
+pub(crate) fn split_address(text: &str) -> Result<(String, Option<u16>), String> {
+    let invalid = || "expected HOST:PORT, such as 0.0.0.0:7420 or [::1]:7420".to_owned();
+    let authority: http::uri::Authority = text.parse().map_err(|_| invalid())?;
+    let (host, port) = (authority.host(), authority.port_u16());
+    let is_whole = text == host || port.is_some_and(|port| text == format!("{host}:{port}"));
+    (is_whole && !host.is_empty()).then(|| (host.to_owned(), port)).ok_or_else(invalid)
+}
+
+fn with_port(text: &str) -> Result<String, String> {
+    split_address(text)?
+        .1
+        .map(|_| text.to_owned())
+        .ok_or_else(|| "expected a port too; 0 picks one".into())
+}
+
+fn dialable(text: &str) -> Result<String, String> {
+    split_address(text).map(|_| text.to_owned())
+}

@@ -1,0 +1,59 @@
+//! From a parsed command to the code that carries it out.
+
+mod demo;
+mod follow;
+mod logs;
+mod mesh;
+mod run;
+mod sessions;
+
+use clap::CommandFactory;
+use outrigger_transport::Service;
+use serde_json::json;
+
+use crate::args::{Arguments, Command, ServiceName};
+use crate::failure::Outcome;
+use crate::home::Home;
+use crate::output::Output;
+use crate::{background, node};
+
+pub(crate) async fn run(command: Command, output: Output) -> Outcome {
+    match command {
+        Command::Up { node, detach: false } => {
+            node::run(Home::locate()?, &Service::ALL, node, output).await
+        }
+        Command::Up { node, detach: true } => {
+            node::say_ready(&background::start(&Home::locate()?, node).await?, output)
+        }
+        Command::Serve { service, node } => {
+            let service = match service {
+                ServiceName::Owner => Service::Owner,
+                ServiceName::Executor => Service::Executor,
+                ServiceName::Relay => Service::Relay,
+            };
+            node::run(Home::locate()?, &[service], node, output).await
+        }
+        Command::Down => {
+            let stopped = background::stop(&Home::locate()?).await?;
+            let plain = if stopped { "The node is down." } else { "The node was not running." };
+            output.result(&json!({"stopped": stopped}), plain)
+        }
+        Command::Demo => demo::run(output).await,
+        Command::Invite(invite) => mesh::invite(invite, output).await,
+        Command::Join { token } => mesh::join(&token, output).await,
+        Command::Machines => mesh::machines(output).await,
+        Command::Identity => mesh::identity(output),
+        Command::Run(flags) => run::run(flags, output).await,
+        Command::Sessions => sessions::list(output).await,
+        Command::Attach(session) => sessions::attach(&session.id, output).await,
+        Command::Send(send) => sessions::send(send, output).await,
+        Command::Interrupt(session) => sessions::interrupt(&session.id, output).await,
+        Command::Stop(session) => sessions::stop(&session.id, output).await,
+        Command::Logs { correlation_id } => logs::show(correlation_id.as_deref(), output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "outrigger", &mut script);
+            output.text(&String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! `demo`: two throw-away nodes and one session. A step is told only after it has been checked.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use outrigger_client::{Attachment, Client};
+use outrigger_sandbox::{Confinement, Executable, Host, Launch, Process, Sandbox};
+use outrigger_transport::Service;
+use outrigger_wire::Code;
+use outrigger_wire::v1::create_session_request::Source;
+use outrigger_wire::v1::{
+    AttachIntent, ComponentState, CreateSessionRequest, InviteRequest, MachineRole,
+    TerminateSession, ToolOutcome, ToolResult, TurnOutcome, command, frame,
+};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use super::mesh::request_invitation;
+use crate::failure::{self, Failure, Outcome, refuse};
+use crate::home::{self, Home};
+use crate::output::Output;
+
+const MANIFEST: &str = "
+name: demo
+template:
+  kind: prompt
+  name: demo
+  model: {id: echo, provider: echo}
+resources:
+  - {kind: executor, id: user-computer-profile-entity, name: far, options: {entity-id: worker}}
+  - {kind: tool, id: fixed, name: filesystem, executor: far, trust-profile: read-only}
+";
+const NOTE: &str = "High tide is at 14:05.";
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
+struct Demo<'a> {
+    root: &'a Path,
+    launcher: &'a Sandbox,
+    output: Output,
+    steps: usize,
+}
+
+pub(super) async fn run(output: Output) -> Outcome {
+    let fault = || failure::local("The demo's temporary folder cannot be used.");
+    let root = tempfile::TempDir::with_prefix("outrigger-demo-").map_err(fault())?;
+    let host = Host { node_home: root.path().into(), user_home: None, search_path: String::new() };
+    let launcher = Sandbox::open(host, &[]).await.map_err(fault())?;
+    let mut demo = Demo { root: root.path(), launcher: &launcher, output, steps: 0 };
+    let outcome = tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
+        () = tokio::time::sleep(PATIENCE) => Err(refuse(Code::Unavailable, "The demo's next step took too long.")),
+        outcome = demo.play() => outcome,
+    };
+    launcher.close().await;
+    outcome.and(root.close().map_err(fault()))
+}
+
+impl Demo<'_> {
+    fn step(&mut self, is_true: bool, claim: &str) -> Outcome {
+        self.steps += 1;
+        if !is_true {
+            return Err(refuse(
+                Code::InternalError,
+                format!("Step {} is not true here: {claim}", self.steps),
+            ));
+        }
+        self.output.result(
+            &json!({"step": self.steps, "text": claim}),
+            &format!("{}. {claim}", self.steps),
+        )
+    }
+
+    async fn play(&mut self) -> Outcome {
+        let fault = || failure::local("The demo's files cannot be written.");
+        let (laptop, _laptop) = self.node("laptop").await?;
+        let network = laptop.network()?;
+        self.step(
+            network.is_reachable(&network.me().machine_id).await,
+            "`laptop` made a mesh with its own CA, and serves it over mutual TLS.",
+        )?;
+
+        let request = InviteRequest {
+            name: "worker".into(),
+            role: MachineRole::Worker.into(),
+            ..Default::default()
+        };
+        let token = request_invitation(&network, request).await?.token;
+        outrigger_mesh::join(&Home(self.root.join("worker")).create()?.0, &token).await?;
+        let (_, _worker) = self.node("worker").await?;
+        let worker = network.machine("worker").await?.id;
+        self.step(
+            network.is_reachable(&worker).await,
+            "`worker`, a second node process, joined with a one-use invitation.",
+        )?;
+
+        let project = self.root.join("project");
+        fs::create_dir(&project)
+            .and_then(|()| fs::write(project.join("note.txt"), NOTE))
+            .map_err(fault())?;
+        let client = Client::over(network.own(Service::Owner), "laptop");
+        let request = CreateSessionRequest {
+            source: Some(Source::Manifest(MANIFEST.into())),
+            working_directory: project.to_string_lossy().into(),
+            ..Default::default()
+        };
+        let id = client.create_session(request).await?.session.unwrap_or_default().session_id;
+        let mut session = client.attach(&id, AttachIntent::Start).await?;
+        while session.state().tools.iter().any(|tool| tool.state() == ComponentState::Starting) {
+            next(&mut session).await?;
+        }
+        let tool = session.state().tools.first().cloned().unwrap_or_default();
+        tool.error.map_or(Ok(()), |error| Err(Failure::Local(error.into())))?;
+        let claim = "A session on `laptop` started its file tool on `worker`, which compiled the `read-only` profile into a Landlock sandbox.";
+        let is_there = tool.placement.is_some_and(|place| place.machine_id == worker);
+        self.step(
+            is_there && tool.containment.is_some_and(|how| how.backend == "landlock"),
+            claim,
+        )?;
+
+        let (read, by) = call(&mut session, r#"read_file {"path": "note.txt"}"#).await?;
+        self.step(
+            read.text() == NOTE && by == worker,
+            &format!("The model read note.txt there: \"{}\"", read.text()),
+        )?;
+
+        let (write, _) =
+            call(&mut session, r#"write_file {"path": "note.txt", "content": "gone"}"#).await?;
+        let is_refused =
+            write.outcome() == ToolOutcome::Failed && write.text().contains("os error 13");
+        let is_whole = fs::read_to_string(project.join("note.txt")).is_ok_and(|text| text == NOTE);
+        self.step(
+            is_refused && is_whole,
+            &format!(
+                "It tried to overwrite the file, and the kernel refused: \"{}\"",
+                write.text()
+            ),
+        )?;
+
+        self.reconnect(&client, &mut session).await?;
+
+        session.command(command::Kind::TerminateSession(TerminateSession {})).await?;
+        let is_cleared = fs::read_dir(self.root.join("worker/launches"))
+            .is_ok_and(|mut left| left.next().is_none());
+        let is_kept =
+            client.history(&id, 0..u64::MAX).await?.iter().any(|item| item.text() == NOTE);
+        self.step(
+            is_cleared && is_kept,
+            "The session stopped. Its sandbox on `worker` is gone, and `laptop` has its history.",
+        )
+    }
+
+    async fn reconnect(&mut self, client: &Client, session: &mut Attachment) -> Outcome {
+        const TEXT: &str = "every word of this arrives once and in order";
+        session.disconnect();
+        session.enqueue(TEXT).await?;
+        while client.status(session.session_id()).await?.busy {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+        let (before, mut streamed) = (session.cursor().sequence, String::new());
+        loop {
+            match next(session).await? {
+                frame::Kind::StreamingUpdated(updated) => {
+                    if let Some(outrigger_wire::v1::streaming_updated::Kind::Text(text)) =
+                        updated.kind
+                    {
+                        streamed += &text;
+                    }
+                }
+                frame::Kind::TurnCompleted(_) | frame::Kind::Snapshot(_) => break,
+                _ => {}
+            }
+        }
+        let missed = session.cursor().sequence - before;
+        self.step(streamed == TEXT, &format!("The viewer dropped off for a whole turn, came back, and got the {missed} frames that it had missed."))
+    }
+
+    /// Starts a node, and waits until it is up.
+    async fn node(&self, name: &str) -> Outcome<(Home, Process)> {
+        let home = Home(self.root.join(name));
+        let launch = Launch {
+            id: name.into(),
+            executable: Executable::Own,
+            args: ["up", "--json", "--name", name].map(Into::into).into(),
+            env: BTreeMap::from([(home::VARIABLE.into(), home.0.to_string_lossy().into())]),
+            cwd: self.root.into(),
+            confinement: Confinement::NotRequired,
+        };
+        let failed = |cause: &str| {
+            refuse(Code::LaunchFailed, format!("The node `{name}` did not start: {cause}."))
+        };
+        let mut process =
+            self.launcher.launch(launch).await.map_err(|failure| failed(&failure.cause))?;
+        match BufReader::new(&mut process.stdout).lines().next_line().await {
+            Ok(Some(_)) => Ok((home, process)),
+            _ => Err(failed("`outrigger up` may say why")),
+        }
+    }
+}
+
+async fn next(session: &mut Attachment) -> Outcome<frame::Kind> {
+    let kind = session.next().await?.and_then(|frame| frame.kind);
+    kind.ok_or_else(|| refuse(Code::InternalError, "The demo's session stopped too early."))
+}
+
+/// Has `echo` make a call. Gives the result, and the machine that it came from.
+async fn call(session: &mut Attachment, call: &str) -> Outcome<(ToolResult, String)> {
+    session.enqueue(&format!("/tool {call}")).await?;
+    let mut result = None;
+    loop {
+        match next(session).await? {
+            frame::Kind::HistoryAppended(item) => {
+                result = item
+                    .tool_results()
+                    .next()
+                    .map(|got| (got.clone(), item.machine_id.clone()))
+                    .or(result);
+            }
+            frame::Kind::TurnCompleted(turn) => {
+                let result = result.filter(|_| turn.outcome() == TurnOutcome::Completed);
+                return result.ok_or_else(|| {
+                    refuse(Code::InternalError, "The demo's tool call had no result.")
+                });
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! `config.toml`.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use outrigger_sandbox::BackendName;
+use outrigger_transport::{Service, files};
+use outrigger_wire::{Code, Operation};
+use serde::{Deserialize, Deserializer};
+use toml_edit::DocumentMut;
+
+use crate::failure::{self, Failure, Outcome, refuse};
+use crate::home::Home;
+
+/// Keys whose names are settled, but which this version would not honour.
+const RESERVED: [&str; 8] =
+    ["access", "background", "console", "default-model", "default-owner", "hub", "store", "tls"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) name: Option<String>,
+    listen: Option<String>,
+    advertise: Option<String>,
+    metrics: Option<String>,
+    #[serde(deserialize_with = "duration")]
+    reconnect_grace: Option<Duration>,
+    sandbox: SandboxTable,
+    owner: Addresses,
+    relay: Addresses,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SandboxTable {
+    backends: Option<Vec<BackendName>>,
+}
+
+/// One process's addresses.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Addresses {
+    pub(crate) listen: Option<String>,
+    pub(crate) advertise: Option<String>,
+    pub(crate) metrics: Option<String>,
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    let read =
+        humantime::parse_duration(&String::deserialize(from)?).map_err(serde::de::Error::custom)?;
+    if read > Duration::from_secs(24 * 60 * 60) {
+        return Err(serde::de::Error::custom("the limit is 24h"));
+    }
+    Ok(Some(read))
+}
+
+fn invalid<E: std::error::Error>(home: &Home) -> impl FnOnce(E) -> Failure {
+    let message = format!("{} cannot be used. Mend it.", home.config().display());
+    move |cause| {
+        Failure::Local(
+            Operation::Launch.error(Code::InvalidRequest, message).noting(cause.to_string()),
+        )
+    }
+}
+
+fn text(home: &Home) -> Outcome<String> {
+    match fs::read_to_string(home.config()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
+        read => read.map_err(invalid(home)),
+    }
+}
+
+impl Config {
+    pub(crate) fn read(home: &Home) -> Outcome<Self> {
+        let text = text(home)?;
+        let document: DocumentMut = text.parse().map_err(invalid(home))?;
+        if let Some(key) = RESERVED.iter().find(|key| document.contains_key(key)) {
+            let message =
+                format!("This version has no `{key}`. Remove it from {}.", home.config().display());
+            return Err(refuse(Code::Unsupported, message));
+        }
+        toml_edit::de::from_str(&text).map_err(invalid(home))
+    }
+
+    /// The addresses of the process that runs `service`. A whole node has its executor's.
+    pub(crate) fn addresses(&self, service: Service) -> Addresses {
+        let (listen, advertise, metrics) =
+            (self.listen.clone(), self.advertise.clone(), self.metrics.clone());
+        match service {
+            Service::Executor => Addresses { listen, advertise, metrics },
+            Service::Owner => self.owner.clone(),
+            Service::Relay => self.relay.clone(),
+        }
+    }
+
+    /// Keeps a process's addresses for its next start. The rest of the file stays as it is.
+    pub(crate) fn save(home: &Home, service: Service, addresses: &Addresses) -> Outcome {
+        let fault = || failure::local(format!("{} cannot be written.", home.config().display()));
+        let lock = fs::File::create(home.config_lock()).map_err(fault())?;
+        lock.lock().map_err(fault())?;
+        let mut document: DocumentMut = text(home)?.parse().map_err(invalid(home))?;
+        let table = match service {
+            Service::Executor => document.as_item_mut(),
+            other => document.entry(other.name()).or_insert(toml_edit::table()),
+        };
+        let Addresses { listen, advertise, metrics } = addresses;
+        let mut is_changed = false;
+        for (key, new) in [("listen", listen), ("advertise", advertise), ("metrics", metrics)] {
+            let old = table.get(key).and_then(toml_edit::Item::as_value);
+            if let Some(new) =
+                new.as_deref().filter(|new| old.and_then(|old| old.as_str()) != Some(new))
+            {
+                let mut value = toml_edit::Value::from(new);
+                *value.decor_mut() = old.map(|old| old.decor().clone()).unwrap_or_default();
+                table[key] = value.into();
+                is_changed = true;
+            }
+        }
+        if !is_changed {
+            return Ok(());
+        }
+        // A link to the real file stays a link.
+        let path = home.config().canonicalize().unwrap_or(home.config());
+        files::replace(&path, document.to_string()).map_err(fault())
+    }
+
+    pub(crate) fn reconnect_grace(&self) -> Duration {
+        self.reconnect_grace.unwrap_or(Duration::from_secs(5))
+    }
+
+    pub(crate) fn backends(&self) -> &[BackendName] {
+        self.sandbox.backends.as_deref().unwrap_or(&[BackendName::Mxc, BackendName::Landlock])
+    }
+}

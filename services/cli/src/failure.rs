@@ -1,0 +1,54 @@
+//! The ways in which a command fails, and the exit status of each.
+
+use std::process::ExitCode;
+
+use outrigger_wire::{Code, Error, Operation};
+
+use crate::output::Output;
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// Most likely from a node, whose log then has the cause.
+    Error(Error),
+    /// Found by the command itself, so no log has more.
+    Local(Error),
+    /// A wrong call, or a request for help.
+    Usage(clap::Error),
+    /// It has been told already.
+    Reported,
+    Interrupted,
+    ClosedPipe,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// A failure of the command's own.
+pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
+    Failure::Local(Operation::Launch.error(code, message))
+}
+
+/// Makes a fault of this machine into a failure that shows it as the cause.
+pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> Failure {
+    |cause| Failure::Local(Operation::Launch.error(Code::InternalError, message).because(&cause))
+}
+
+impl Failure {
+    pub(crate) fn report(self, output: Output) -> ExitCode {
+        match self {
+            Self::Error(error) => output.error(&error, true),
+            Self::Local(error) => output.error(&error, false),
+            Self::Usage(error) => error.exit(),
+            Self::Reported => {}
+            // What a shell reports for a death by SIGINT, and by SIGPIPE.
+            Self::Interrupted => return ExitCode::from(130),
+            Self::ClosedPipe => return ExitCode::from(141),
+        }
+        ExitCode::FAILURE
+    }
+}

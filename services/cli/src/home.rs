@@ -1,0 +1,131 @@
+//! A machine's home: where it is, and what is in it.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use outrigger_transport::{IdentityFolder, Network, Service};
+use outrigger_wire::Code;
+
+use crate::failure::{self, Outcome, refuse};
+
+pub(crate) const VARIABLE: &str = "OUTRIGGER_HOME";
+const SYSTEM_HOME: &str = "/var/lib/outrigger";
+const CATALOG: &str = "catalog";
+const CONFIG: &str = "config.toml";
+const LOGS: &str = "logs";
+const RUN: &str = "run";
+
+/// An absolute path.
+#[derive(Clone, Debug)]
+pub(crate) struct Home(pub(crate) PathBuf);
+
+impl Home {
+    pub(crate) fn locate() -> Outcome<Self> {
+        let no_home = || format!("There is no home folder to use. Set `{VARIABLE}`.");
+        if let Some(named) = std::env::var_os(VARIABLE).filter(|named| !named.is_empty()) {
+            return std::path::absolute(named).map(Self).map_err(failure::local(no_home()));
+        }
+        let base = etcetera::choose_base_strategy().map_err(failure::local(no_home()))?;
+        Self(base.data_dir().join("outrigger")).unless_installed(Path::new(SYSTEM_HOME))
+    }
+
+    /// A user who has no node must not get a second mesh beside the machine's.
+    fn unless_installed(self, system_home: &Path) -> Outcome<Self> {
+        if self.has_identity() || !system_home.exists() {
+            return Ok(self);
+        }
+        let message = format!(
+            "This machine has a system-wide node. Run the command as that node's user, with \
+             `{VARIABLE}={}`; or set that variable to a folder for a node of your own.",
+            system_home.display()
+        );
+        Err(refuse(Code::Conflict, message))
+    }
+
+    /// Makes the home and its folders, private to this user.
+    pub(crate) fn create(self) -> Outcome<Self> {
+        let fault = || failure::local(format!("The home {} cannot be set up.", self.0.display()));
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(fault())?;
+        if fs::metadata(&self.0).map_err(fault())?.permissions().mode() & 0o077 != 0 {
+            let mut entries = fs::read_dir(&self.0).map_err(fault())?.flatten();
+            let is_ours = |name| [CATALOG, CONFIG, LOGS, RUN].iter().any(|ours| name == *ours);
+            if !self.has_identity() && !entries.all(|entry| is_ours(entry.file_name())) {
+                let message = format!(
+                    "{} is not private, and has other files in it. Set `{VARIABLE}` to a new folder.",
+                    self.0.display()
+                );
+                return Err(refuse(Code::InvalidRequest, message));
+            }
+            fs::set_permissions(&self.0, Permissions::from_mode(0o700)).map_err(fault())?;
+        }
+        for folder in [CATALOG, LOGS, RUN] {
+            fs::create_dir_all(self.0.join(folder)).map_err(fault())?;
+        }
+        self.0.canonicalize().map(Self).map_err(fault())
+    }
+
+    pub(crate) fn has_identity(&self) -> bool {
+        IdentityFolder::in_home(&self.0).0.exists()
+    }
+
+    /// The mesh as this home sees it.
+    pub(crate) fn network(&self) -> Outcome<Network> {
+        if !self.has_identity() {
+            let message =
+                "This home is in no mesh. Make one with `outrigger up`, or use `outrigger join`.";
+            return Err(refuse(Code::NotFound, message));
+        }
+        let unreadable = format!("The identity in {} cannot be read.", self.0.display());
+        let network = Network::open(&self.0).map_err(failure::local(unreadable))?;
+        if !network.credentials().is_current {
+            let message = "This machine's certificate is outside its 30 days, and this version \
+                           cannot renew it. Check the clock, or set up a new home.";
+            return Err(refuse(Code::Unauthorized, message));
+        }
+        Ok(network)
+    }
+
+    pub(crate) fn catalog(&self) -> PathBuf {
+        self.0.join(CATALOG)
+    }
+
+    pub(crate) fn config(&self) -> PathBuf {
+        self.0.join(CONFIG)
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.0.join(LOGS)
+    }
+
+    pub(crate) fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    /// Held by the process that runs this service.
+    pub(crate) fn service_lock(&self, service: Service) -> PathBuf {
+        self.0.join(RUN).join(service.name()).with_extension("lock")
+    }
+
+    /// Held while `config.toml` is rewritten.
+    pub(crate) fn config_lock(&self) -> PathBuf {
+        self.0.join(RUN).join("config.lock")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_wide_node_is_pointed_to_unless_the_user_has_their_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let (own, system) = (Home(folder.path().join("own")), folder.path().join("system"));
+        assert!(own.clone().unless_installed(&system).is_ok());
+        fs::create_dir(&system).unwrap();
+        assert!(format!("{:?}", own.clone().unless_installed(&system)).contains("system-wide"));
+        fs::create_dir_all(own.0.join("identity")).unwrap();
+        assert!(own.unless_installed(&system).is_ok());
+    }
+}

@@ -1,0 +1,181 @@
+//! A node's process: the whole node, or one service of it.
+
+mod listeners;
+mod services;
+
+use std::time::Duration;
+
+use outrigger_mesh::Founder;
+use outrigger_sandbox::daemon::Lock;
+use outrigger_transport::{Directory, Network, Service};
+use outrigger_wire::Code;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::listeners::Listeners;
+use self::services::Services;
+use crate::args::NodeFlags;
+use crate::config::Config;
+use crate::failure::{self, Outcome, refuse};
+use crate::home::Home;
+use crate::output::Output;
+
+/// For last frames to reach their viewers. Other machines' streams would never end by themselves.
+const DRAIN: Duration = Duration::from_secs(1);
+const ANNOUNCE_AGAIN: Duration = Duration::from_millis(200);
+
+/// Runs `wanted` until a signal asks it to stop.
+pub(crate) async fn run(
+    home: Home,
+    wanted: &[Service],
+    flags: NodeFlags,
+    output: Output,
+) -> Outcome {
+    let stop_signal = stop_signal().map_err(failure::local("Signals cannot be caught."))?;
+    let home = home.create()?;
+    let config = Config::read(&home)?;
+    let _locks = lock(&home, wanted)?;
+    let (lead, log_name) = match wanted {
+        [one] => (*one, one.name()),
+        _ => (Service::Executor, "node"),
+    };
+    outrigger_telemetry::log::start(&home.logs(), log_name)
+        .map_err(failure::local("The log cannot be opened."))?;
+
+    let listeners = Listeners::bind(&config, lead, &flags).await?;
+    let network = identity(&home, flags.name.as_deref().or(config.name.as_deref()), output)?;
+    let services = Services::open(&home, &config, &network, wanted).await?;
+    Config::save(&home, lead, &listeners.kept)?;
+
+    let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+    let serving = outrigger_transport::serve(
+        listeners.grpc,
+        network.credentials(),
+        services.handler(),
+        stop.clone(),
+    );
+    tasks.spawn(serving.map_err(failure::local("The identity cannot be served."))?);
+    tasks.spawn(outrigger_telemetry::serve_metrics(listeners.metrics, stop.clone()));
+
+    let ready = json!({
+        "machine": network.name(),
+        "machineId": network.me().machine_id,
+        "address": listeners.advertised,
+        "console": null,
+        "metrics": listeners.kept.metrics,
+        "pid": std::process::id(),
+    });
+    let live = async {
+        announce(&network, wanted, &listeners.advertised, output).await?;
+        for service in wanted {
+            let noted = network.directory().set_local_address(*service, &listeners.local);
+            noted.map_err(failure::local("The home cannot be written."))?;
+        }
+        tracing::info!(
+            version = outrigger_wire::VERSION,
+            address = listeners.advertised,
+            "{log_name} is up"
+        );
+        say_ready(&ready, output)?;
+        services.tend().await
+    };
+    let outcome = tokio::select! {
+        () = stop_signal => Ok(()),
+        outcome = live => outcome,
+        Some(ended) = tasks.join_next() => Err(refuse(Code::InternalError, format!("A listener ended: {ended:?}"))),
+    };
+
+    services.close().await;
+    stop.cancel();
+    let drained = tokio::time::timeout(DRAIN, tasks.join_all()).await.is_ok();
+    tracing::info!(drained, "{log_name} is down");
+    outcome
+}
+
+pub(crate) fn say_ready(ready: &Value, output: Output) -> Outcome {
+    let text = |member: &str| ready[member].as_str().unwrap_or_default();
+    let (machine, address, metrics) = (text("machine"), text("address"), text("metrics"));
+    output.result(
+        ready,
+        &format!("`{machine}` is up at {address}, with metrics at http://{metrics}/metrics"),
+    )
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+fn lock(home: &Home, wanted: &[Service]) -> Outcome<Vec<Lock>> {
+    let fault = || failure::local("The home cannot be written.");
+    let take = |service: &Service| {
+        Lock::take(&home.service_lock(*service)).map_err(fault())?.ok_or_else(|| {
+            let message = format!(
+                "This home's {} is already running. `outrigger down` stops it.",
+                service.name()
+            );
+            refuse(Code::Conflict, message)
+        })
+    };
+    let locks = wanted.iter().map(take).collect::<Outcome<_>>()?;
+    let directory = Directory::in_home(&home.0);
+    wanted
+        .iter()
+        .try_for_each(|service| directory.clear_local_address(*service))
+        .map_err(fault())?;
+    Ok(locks)
+}
+
+/// The home's identity, in a new mesh if it has none.
+fn identity(home: &Home, name: Option<&str>, output: Output) -> Outcome<Network> {
+    if !home.has_identity() {
+        let host = usable(
+            whoami::hostname().unwrap_or_default().split('.').next().unwrap_or_default(),
+            "machine",
+        );
+        let user = usable(&whoami::username().unwrap_or_default(), "user");
+        outrigger_mesh::found(&home.0, Founder { name: name.unwrap_or(&host), user: &user })
+            .map_err(failure::Failure::Local)?;
+        if !output.json {
+            output.note(&format!("Made a new mesh in {}.", home.0.display()));
+        }
+    }
+    let network = home.network()?;
+    if name.is_some_and(|name| name != network.name()) {
+        let message = format!(
+            "This machine is called `{}`, and cannot be renamed. Leave the name out.",
+            network.name()
+        );
+        return Err(refuse(Code::Conflict, message));
+    }
+    Ok(network)
+}
+
+/// A name from the system, if a mesh can use it.
+fn usable(name: &str, otherwise: &str) -> String {
+    if outrigger_mesh::is_usable_name(name) { name } else { otherwise }.into()
+}
+
+/// A service in a process of its own waits here for its executor.
+async fn announce(network: &Network, wanted: &[Service], address: &str, output: Output) -> Outcome {
+    for attempt in 0.. {
+        match outrigger_mesh::announce(network, wanted, address).await {
+            Err(error) if error.code() == Code::Unavailable => {
+                if attempt == 10 {
+                    output.note("Waiting for `outrigger serve executor` in this home.");
+                }
+                tokio::time::sleep(ANNOUNCE_AGAIN).await;
+            }
+            other => return Ok(other?),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! The one place where the services meet.
+
+use outrigger_catalog::Catalog;
+use outrigger_executor::Executor;
+use outrigger_mesh::Mesh;
+use outrigger_owner::Owner;
+use outrigger_relay::Relay;
+use outrigger_sandbox::{Host, Sandbox};
+use outrigger_store::SledStore;
+use outrigger_transport::{Handler, Network, Service};
+use outrigger_wire::v1::{
+    executor_service_server, mesh_service_server, model_service_server, relay_service_server,
+    session_service_server,
+};
+use tonic::service::Routes;
+
+use crate::config::Config;
+use crate::failure::{self, Outcome};
+use crate::home::Home;
+
+const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// The services of this process.
+pub(super) struct Services {
+    handler: Handler,
+    owner: Option<Owner>,
+    executor: Option<(Sandbox, Mesh)>,
+}
+
+impl Services {
+    pub(super) async fn open(
+        home: &Home,
+        config: &Config,
+        network: &Network,
+        wanted: &[Service],
+    ) -> Outcome<Self> {
+        let catalog = Catalog { folder: home.catalog(), machine: network.name().into() };
+        let (mut routes, mut names) = (Routes::builder(), Vec::new());
+        let (mut owner, mut executor) = (None, None);
+
+        if wanted.contains(&Service::Owner) {
+            let unusable = format!("The store in {} cannot be opened.", home.store().display());
+            let store = Box::new(SledStore::open(&home.store()).map_err(failure::local(unusable))?);
+            let (network, catalog, reconnect_grace) =
+                (network.clone(), catalog.clone(), config.reconnect_grace());
+            let opened =
+                Owner::open(outrigger_owner::Parts { network, catalog, store, reconnect_grace })
+                    .await?;
+            routes.add_service(session_service_server::SessionServiceServer::new(opened.clone()));
+            names.push(session_service_server::SERVICE_NAME);
+            owner = Some(opened);
+        }
+        if wanted.contains(&Service::Executor) {
+            let host = Host {
+                node_home: home.0.clone(),
+                user_home: std::env::home_dir().and_then(|home| home.canonicalize().ok()),
+                search_path: std::env::var("PATH").unwrap_or(FALLBACK_PATH.into()),
+            };
+            let sandbox = Sandbox::open(host, config.backends()).await;
+            let sandbox = sandbox.map_err(failure::local("Processes cannot be launched here."))?;
+            let mesh = Mesh::open(&home.0, network.clone())?;
+            let parts = outrigger_executor::Parts {
+                network: network.clone(),
+                catalog,
+                sandbox: sandbox.clone(),
+            };
+            let opened = Executor::new(parts);
+            routes.add_service(executor_service_server::ExecutorServiceServer::new(opened.clone()));
+            routes.add_service(model_service_server::ModelServiceServer::new(opened));
+            routes.add_service(mesh_service_server::MeshServiceServer::new(mesh.clone()));
+            names.extend([
+                executor_service_server::SERVICE_NAME,
+                model_service_server::SERVICE_NAME,
+                mesh_service_server::SERVICE_NAME,
+            ]);
+            executor = Some((sandbox, mesh));
+        }
+        if wanted.contains(&Service::Relay) {
+            routes.add_service(relay_service_server::RelayServiceServer::new(Relay::new(
+                network.clone(),
+            )));
+            names.push(relay_service_server::SERVICE_NAME);
+        }
+
+        let handler = Handler::new(routes.routes(), &names).await;
+        let handler = handler.map_err(failure::local("The API cannot be served."))?;
+        network.serve_in_process(wanted, &handler);
+        Ok(Self { handler, owner, executor })
+    }
+
+    pub(super) fn handler(&self) -> Handler {
+        self.handler.clone()
+    }
+
+    /// Does the services' periodic work, for ever.
+    pub(super) async fn tend(&self) -> Outcome {
+        if let Some((_, mesh)) = &self.executor {
+            mesh.clone().keep_fresh().await;
+        }
+        std::future::pending().await
+    }
+
+    /// Stops this machine's sessions, then whatever it runs for other machines.
+    pub(super) async fn close(&self) {
+        if let Some(owner) = &self.owner {
+            owner.close().await;
+        }
+        if let Some((sandbox, _)) = &self.executor {
+            sandbox.close().await;
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! All that a command prints. Results go to standard output, and the rest to standard error.
+
+use std::io::{self, Write};
+
+use outrigger_wire::Error;
+use serde_json::{Value, json};
+
+use crate::failure::{self, Failure, Outcome};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub(crate) json: bool,
+}
+
+/// Spells out each control character that `keep` does not list, so that no text can drive a terminal.
+fn escape(text: &str, keep: &[char]) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() && !keep.contains(&c) {
+            true => safe += &format!("\\u{:04x}", u32::from(c)),
+            false => safe.push(c),
+        }
+    }
+    safe
+}
+
+/// One line of at most `limit` characters.
+pub(crate) fn brief(text: &str, limit: usize) -> String {
+    let mut words =
+        text.split_whitespace().flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
+    let start: String = words.by_ref().take(limit).collect();
+    if words.next().is_some() { start + "…" } else { start }
+}
+
+impl Output {
+    /// Prints text with no line feed added.
+    pub(crate) fn text(self, text: &str) -> Outcome {
+        let mut stdout = io::stdout().lock();
+        let safe = escape(&text.replace("\r\n", "\n"), &['\n', '\t']);
+        stdout.write_all(safe.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error
+            .kind()
+        {
+            io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
+            _ => failure::local("The output could not be written.")(error),
+        })
+    }
+
+    /// Prints a line of JSON. The escapes of [`Output::text`] are also JSON's.
+    pub(crate) fn value(self, value: &Value) -> Outcome {
+        self.text(&format!("{value}\n"))
+    }
+
+    /// Prints a message of the API in protobuf's JSON form.
+    pub(crate) fn message(self, message: &impl prost::Name) -> Outcome {
+        self.value(
+            &outrigger_wire::to_json(message)
+                .map_err(failure::local("The answer has no JSON form."))?,
+        )
+    }
+
+    /// Prints a result in the form that was asked for.
+    pub(crate) fn result(self, value: &Value, plain: &str) -> Outcome {
+        if self.json { self.value(value) } else { self.text(&format!("{plain}\n")) }
+    }
+
+    /// Prints a list of objects: as JSON, or as a table of these members.
+    pub(crate) fn table(self, rows: Vec<Value>, columns: &[(&str, &str)]) -> Outcome {
+        if self.json {
+            return self.value(&rows.into());
+        }
+        let cell = |value: &Value| match value {
+            Value::String(text) => escape(text, &[]),
+            Value::Bool(yes) => if *yes { "yes" } else { "no" }.into(),
+            Value::Null => "-".into(),
+            other => other.to_string(),
+        };
+        let mut lines =
+            vec![columns.iter().map(|(title, _)| title.to_string()).collect::<Vec<_>>()];
+        lines.extend(
+            rows.iter().map(|row| columns.iter().map(|(_, member)| cell(&row[member])).collect()),
+        );
+        let width = |column: usize| {
+            lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
+        };
+        let widths: Vec<_> = (0..columns.len()).map(width).collect();
+        let pad = |line: &Vec<String>| {
+            let cells = line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+            cells.collect::<String>().trim_end().to_owned() + "\n"
+        };
+        self.text(&lines.iter().map(pad).collect::<String>())
+    }
+
+    /// Says something on the side. If that cannot be written, there is nowhere to say so.
+    pub(crate) fn note(self, text: &str) {
+        drop(io::stderr().write_all(format!("{}\n", escape(text, &['\n'])).as_bytes()));
+    }
+
+    /// `is_logged`: a node's log may have more under the error's id.
+    pub(crate) fn error(self, error: &Error, is_logged: bool) {
+        let members = error.members();
+        if self.json {
+            let error_members = json!({
+                "code": members.code,
+                "operation": members.operation,
+                "retryable": members.retryable,
+                "message": members.message,
+                "correlationId": members.correlation_id,
+            });
+            return self.note(&json!({"error": error_members, "cause": error.cause()}).to_string());
+        }
+        let more = match error.cause() {
+            Some(cause) => format!("\n  cause: {cause}"),
+            None if is_logged => format!(
+                "\n  cause: run `outrigger logs {}` on the machine that failed",
+                members.correlation_id
+            ),
+            None => String::new(),
+        };
+        self.note(&format!("error: {error}{more}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out_in_a_way_that_json_reads_back() {
+        let text = "a\u{1b}[2J\u{9b}\u{7f}\n";
+        assert_eq!(escape(text, &['\n']), "a\\u001b[2J\\u009b\\u007f\n");
+        let printed = escape(&json!(text).to_string(), &['\n']);
+        assert_eq!(serde_json::from_str::<String>(&printed).unwrap(), text);
+    }
+}

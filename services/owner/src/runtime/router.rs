@@ -1,0 +1,147 @@
+//! The names under which a model sees tools, and the checks that each call passes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use outrigger_trust::Call;
+use outrigger_wire::v1::{self, ToolCall, ToolDefinition, ToolOutcome, ToolResult};
+use outrigger_wire::{Code, Operation};
+use serde_json::{Map, Value};
+
+use super::call::failed;
+use super::server::Connection;
+use crate::plan::{Approvals, Plan};
+
+/// The longest name that the providers' APIs take.
+const NAME_CHARS: usize = 64;
+
+/// A function of the tool at an index of the definition.
+type Function = (usize, String);
+
+pub(super) struct Router {
+    plan: Arc<Plan>,
+    /// By index. Absent until a tool has started or failed.
+    servers: HashMap<usize, Result<Arc<Connection>, v1::Error>>,
+    names: Names,
+    /// `None` once a server has come or gone.
+    offered: Option<Arc<Vec<ToolDefinition>>>,
+}
+
+/// A call that may be dispatched.
+pub(super) struct Route {
+    pub(super) connection: Arc<Connection>,
+    pub(super) function: String,
+    pub(super) arguments: Map<String, Value>,
+    pub(super) component: String,
+    pub(super) machine_id: String,
+}
+
+impl Router {
+    pub(super) fn new(plan: Arc<Plan>) -> Self {
+        Self { plan, servers: HashMap::new(), names: Names::default(), offered: None }
+    }
+
+    pub(super) fn set(&mut self, index: usize, server: Result<Arc<Connection>, v1::Error>) {
+        self.servers.insert(index, server);
+        self.offered = None;
+    }
+
+    /// The functions of the tools that are ready.
+    pub(super) fn offer(&mut self) -> Arc<Vec<ToolDefinition>> {
+        let list = || {
+            let mut offered = Vec::new();
+            for (index, (tool, _)) in self.plan.tools.iter().enumerate() {
+                let Some(Ok(connection)) = self.servers.get(&index) else { continue };
+                for function in &connection.functions {
+                    let name = self.names.show(&tool.name, (index, function.name.clone()));
+                    offered.push(ToolDefinition { name, ..function.clone() });
+                }
+            }
+            Arc::new(offered)
+        };
+        self.offered.get_or_insert_with(list).clone()
+    }
+
+    /// The error is the call's result.
+    pub(super) fn route(&self, call: &ToolCall) -> Result<Route, Box<ToolResult>> {
+        let refuse = |outcome, text: &str| Box::new(call.result(outcome, text));
+        let unknown = || refuse(ToolOutcome::Failed, "There is no tool of that name.");
+        let (index, function) = self.names.functions.get(&call.name).ok_or_else(unknown)?;
+        let (tool, placement) = &self.plan.tools[*index];
+        let connection = self.servers.get(index).ok_or_else(unknown)?.clone();
+        let connection = connection.map_err(|error| failed(call, error))?;
+
+        let written = Some(call.arguments_json.trim()).filter(|text| !["", "null"].contains(text));
+        let arguments: Map<_, _> =
+            serde_json::from_str(written.unwrap_or("{}")).map_err(|error| {
+                refuse(
+                    ToolOutcome::Failed,
+                    &format!("The arguments are not a JSON object: {error}."),
+                )
+            })?;
+        let input = Value::from(arguments.clone());
+        if !connection.trust.allows_call(Call { server: &tool.name, tool: function, input: &input })
+        {
+            return Err(refuse(ToolOutcome::Denied, "The trust profile does not allow this call."));
+        }
+        if tool.needs_approval(function) && self.plan.approvals != Approvals::Allow {
+            let mut result =
+                refuse(ToolOutcome::NotApproved, "The call needs an approval, and did not get it.");
+            let message = "This version cannot ask for an approval. Create the session with \
+                           approvals set to allow or to refuse.";
+            let cannot_ask = || Operation::Tool.error(Code::Unsupported, message).publish();
+            result.error = (self.plan.approvals == Approvals::Ask).then(cannot_ask);
+            return Err(result);
+        }
+        let (component, machine_id) = (tool.name.clone(), placement.machine_id.clone());
+        Ok(Route { connection, function: function.clone(), arguments, component, machine_id })
+    }
+}
+
+/// A function keeps its own name unless that is taken, and a name once shown never moves.
+#[derive(Default)]
+struct Names {
+    functions: HashMap<String, Function>,
+    shown: HashMap<Function, String>,
+}
+
+impl Names {
+    fn show(&mut self, server: &str, function: Function) -> String {
+        if let Some(name) = self.shown.get(&function) {
+            return name.clone();
+        }
+        let safe = |name: &str| {
+            let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+            name.chars().map(allowed).take(NAME_CHARS).collect::<String>()
+        };
+        let mut name = safe(&function.1);
+        for clashes in 0.. {
+            if !name.is_empty() && !self.functions.contains_key(&name) {
+                break;
+            }
+            let number = if clashes == 0 { String::new() } else { format!("_{clashes}_") };
+            name = safe(&format!("{number}{server}_{}", function.1));
+        }
+        self.functions.insert(name.clone(), function.clone());
+        self.shown.insert(function, name.clone());
+        name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_prefixed_only_on_a_clash_and_then_stays() {
+        let mut names = Names::default();
+        assert_eq!(names.show("b", (1, "read".into())), "read");
+        assert_eq!(names.show("my files", (0, "read".into())), "my_files_read");
+        assert_eq!(names.show("b", (1, "read".into())), "read");
+
+        let long = "x".repeat(70);
+        let shown = [2, 3, 4].map(|index| names.show(&long, (index, long.clone())));
+        assert!(shown.iter().all(|name| name.len() == NAME_CHARS));
+        assert_eq!(shown.map(|name| names.functions[&name].0), [2, 3, 4]);
+    }
+}
