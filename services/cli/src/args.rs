@@ -4,7 +4,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use outrigger_wire::{Code, Operation};
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, refuse};
 
 /// Commands and flags whose names are settled, but which this version does not have.
 const RESERVED: &[&str] = &[
@@ -202,6 +202,20 @@ pub(crate) struct Send {
     pub(crate) wait: bool,
 }
 
+impl Command {
+    /// What the command's own errors say was being done.
+    pub(crate) fn operation(&self) -> Operation {
+        match self {
+            Self::Invite(_) | Self::Join { .. } | Self::Machines | Self::Identity => {
+                Operation::Mesh
+            }
+            Self::Sessions | Self::Attach(_) => Operation::Attach,
+            Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) => Operation::Mutate,
+            _ => Operation::Launch,
+        }
+    }
+}
+
 pub(crate) fn parse() -> Outcome<Arguments> {
     Arguments::try_parse().map_err(|error| {
         let culprit =
@@ -210,7 +224,7 @@ pub(crate) fn parse() -> Outcome<Arguments> {
             Some(ContextValue::String(word)) if RESERVED.contains(&word.as_str()) => {
                 let message =
                     format!("This version has no `{word}`. `outrigger help` shows what it has.");
-                Failure::Local(Operation::Launch.error(Code::Unsupported, message))
+                refuse(Code::Unsupported, message)
             }
             _ => Failure::Usage(error),
         }

@@ -14,6 +14,12 @@ pub(crate) enum Failure {
     Error(Error),
     /// Found by the command itself, so no log has more.
     Local(Error),
+    /// The same, and its operation is the command's.
+    Own {
+        code: Code,
+        message: String,
+        cause: Option<String>,
+    },
     /// A wrong call, or a request for help.
     Usage(clap::Error),
     /// It has been told already.
@@ -30,19 +36,29 @@ impl From<Error> for Failure {
 
 /// A failure of the command's own.
 pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
-    Failure::Local(Operation::Launch.error(code, message))
+    Failure::Own { code, message: message.into(), cause: None }
 }
 
 /// Makes a fault of this machine into a failure that shows it as the cause.
 pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> Failure {
-    |cause| Failure::Local(Operation::Launch.error(Code::InternalError, message).because(&cause))
+    |cause| Failure::Own {
+        code: Code::InternalError,
+        message: message.into(),
+        cause: Some(outrigger_wire::chain(&cause)),
+    }
 }
 
 impl Failure {
-    pub(crate) fn report(self, output: Output) -> ExitCode {
+    pub(crate) fn report(self, output: Output, operation: Operation) -> ExitCode {
         match self {
             Self::Error(error) => output.error(&error, true),
             Self::Local(error) => output.error(&error, false),
+            Self::Own { code, message, cause } => {
+                output.error(
+                    &cause.into_iter().fold(operation.error(code, message), Error::noting),
+                    false,
+                );
+            }
             Self::Usage(error) => error.exit(),
             Self::Reported => {}
             // What a shell reports for a death by SIGINT, and by SIGPIPE.

@@ -12,39 +12,39 @@ mod transcript;
 
 use std::process::ExitCode;
 
+use futures::TryFutureExt;
 use outrigger_sandbox::shim;
+use outrigger_wire::Operation;
 use tokio::runtime::Builder;
 
-use self::failure::{Failure, Outcome};
+use self::args::Arguments;
+use self::failure::Outcome;
 use self::output::Output;
 
 fn main() -> ExitCode {
-    let mut words = std::env::args_os().skip(1);
-    let first = words.next().unwrap_or_default();
-    if first == shim::ARGUMENT {
-        return shim::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
-    }
-    let (output, outcome) = if first == outrigger_tools::ARGUMENT {
-        let name = words.next().unwrap_or_default().to_string_lossy().into_owned();
-        let serve = async {
-            outrigger_tools::serve(&name).await.map_err(failure::local("The tool stopped."))
-        };
-        (Output { json: false }, block_on(Builder::new_current_thread(), serve))
-    } else {
-        match args::parse() {
-            Ok(arguments) => {
-                let output = Output { json: arguments.json };
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let mut output = Output { json: words.iter().any(|word| word == "--json") };
+    let (operation, outcome) = match &words[..] {
+        [first] if first == shim::ARGUMENT => {
+            return shim::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        }
+        [first, name] if first == outrigger_tools::ARGUMENT => {
+            let name = name.to_string_lossy();
+            let serve = outrigger_tools::serve(&name).map_err(failure::local("The tool stopped."));
+            (Operation::Tool, block_on(Builder::new_current_thread(), serve))
+        }
+        _ => match args::parse() {
+            Ok(Arguments { json, command }) => {
+                output.json = json;
                 (
-                    output,
-                    block_on(Builder::new_multi_thread(), commands::run(arguments.command, output)),
+                    command.operation(),
+                    block_on(Builder::new_multi_thread(), commands::run(command, output)),
                 )
             }
-            Err(failure) => {
-                (Output { json: std::env::args_os().any(|w| w == "--json") }, Err(failure))
-            }
-        }
+            Err(failure) => (Operation::Launch, Err(failure)),
+        },
     };
-    outcome.map_or_else(|failure: Failure| failure.report(output), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(|failure| failure.report(output, operation), |()| ExitCode::SUCCESS)
 }
 
 fn block_on(mut builder: Builder, work: impl Future<Output = Outcome>) -> Outcome {

@@ -11,6 +11,8 @@ use crate::resolve::Resolved;
 const TOOLCHAINS: [&str; 3] = [".pyenv", ".nvm/versions", ".local/share/uv/python"];
 /// The parts of an installation prefix. `share` and `etc` also hold users' data.
 const PREFIX_PARTS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "pyvenv.cfg"];
+/// A conda environment has only packages in these, and its OpenSSL fails without the second.
+const CONDA_PARTS: [&str; 2] = ["share", "ssl"];
 /// What a script in an untrusted folder may still name as its interpreter.
 const INTERPRETERS: [&str; 3] = ["node", "python", "python3"];
 /// The kernel's own limit for interpreters of interpreters.
@@ -90,6 +92,9 @@ impl Finder<'_> {
             return vec![folder];
         }
         let parts = prefix(file).into_iter().flat_map(|at| PREFIX_PARTS.map(|part| at.join(part)));
+        let conda = prefix(file).filter(|at| at.join("conda-meta").is_dir());
+        let parts =
+            parts.chain(conda.into_iter().flat_map(|at| CONDA_PARTS.map(|part| at.join(part))));
         let is_real = |path: &PathBuf| path.symlink_metadata().is_ok_and(|m| !m.is_symlink());
         parts.chain([file.to_owned()]).filter(is_real).collect()
     }

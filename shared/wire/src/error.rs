@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
 use prost::{Message, Name};
 use tonic::Status;
@@ -141,12 +141,7 @@ impl Error {
 impl Error {
     /// Keeps `cause`, with its sources, for the private log.
     pub fn because(self, cause: &dyn std::error::Error) -> Self {
-        let mut text = cause.to_string();
-        for source in std::iter::successors(cause.source(), |error| error.source()) {
-            // Writing to a string cannot fail.
-            let _ = write!(text, ": {source}");
-        }
-        self.noting(text)
+        self.noting(chain(cause))
     }
 
     /// Keeps a cause that is only text.
@@ -208,6 +203,12 @@ impl Error {
         };
         Status::with_details(code, wire.message, details.encode_to_vec().into())
     }
+}
+
+/// An error's text, followed by that of each of its sources.
+pub fn chain(error: &dyn std::error::Error) -> String {
+    let errors = std::iter::successors(Some(error), |error| error.source());
+    errors.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 impl From<v1::Error> for Error {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::StreamExt;
 use outrigger_client::{Attachment, Client};
 use outrigger_wire::v1::{
-    ContentPart, EnqueueInput, Frame, Placement, Snapshot, StopReason, TurnOutcome, command, frame,
+    ContentPart, EnqueueInput, Frame, HistoryItem, Placement, Role, Snapshot, StopReason,
+    TurnOutcome, command, frame,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
@@ -176,12 +177,20 @@ impl Viewer<'_> {
                     self.is_cut_short = true;
                 }
             }
-            // A viewer that fell far behind may have missed the end of its turn.
-            Some(frame::Kind::Snapshot(part)) if !part.more && !state.busy => {
+            // A viewer that starts again from a snapshot may have missed the end of its turn. If it
+            // is not counted as a viewer, the session has stopped, and the next frame says why.
+            Some(frame::Kind::Snapshot(part))
+                if !part.more
+                    && !state.busy
+                    && state.retention.is_some_and(|held| held.viewer_count > 0) =>
+            {
                 let before = self.awaited.len();
                 self.awaited.retain(|id| self.transcript.own_inputs.contains(id));
-                self.is_cut_short |= self.awaited.len() < before
-                    && state.history.last().is_some_and(|item| item.incomplete);
+                if self.awaited.len() < before && !state.history.last().is_some_and(is_final_answer)
+                {
+                    self.output.note("The turn did not finish.");
+                    self.is_cut_short = true;
+                }
             }
             Some(frame::Kind::SessionTerminal(terminal)) => {
                 let why = match terminal.reason() {
@@ -199,6 +208,10 @@ impl Viewer<'_> {
         }
         Ok(())
     }
+}
+
+fn is_final_answer(item: &HistoryItem) -> bool {
+    item.role() == Role::Assistant && !item.incomplete && item.tool_calls().next().is_none()
 }
 
 /// The next frame, after reconnecting if need be.

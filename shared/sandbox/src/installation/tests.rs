@@ -73,6 +73,18 @@ fn a_virtualenv_gets_itself_and_its_base() {
 }
 
 #[test]
+fn a_conda_environment_also_gets_its_data_but_not_its_settings() {
+    let home = Home::new();
+    for file in ["bin/node", "conda-meta/history", "share/zone", "ssl/openssl.cnf", ".condarc"] {
+        home.file(&format!("conda/{file}"), "");
+    }
+    assert_eq!(
+        home.readable("conda/bin/node", &[]),
+        ["conda/bin", "conda/share", "conda/ssl", "conda/bin/node"]
+    );
+}
+
+#[test]
 fn a_program_in_the_home_does_not_open_the_home() {
     let home = Home::new();
     home.file(".local/share/keys", "");
