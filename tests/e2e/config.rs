@@ -1,0 +1,66 @@
+//! `config.toml`, and the flags that are kept in it.
+
+use crate::support::*;
+
+#[test]
+fn flags_and_picked_ports_are_kept_beside_what_a_person_wrote() {
+    let mut machine = Machine::new();
+    machine.write("home/config.toml", "\u{feff}# Mine.\r\nlisten = '127.0.0.1:0' # any port\r\n\r\n[sandbox]\r\nbackends = ['landlock']\r\n");
+    machine.up(&["--name", "desk", "--advertise", "localhost"]);
+    let mut first = machine.ready.clone();
+    assert!(
+        first["address"].as_str().unwrap().starts_with("localhost:") && first["machine"] == "desk"
+    );
+
+    machine.node = None;
+    machine.run(&["up", "--name", "other"]).fails(&["cannot be renamed"]);
+    machine.up(&[]);
+
+    first["pid"] = machine.ready["pid"].clone();
+    assert_eq!(machine.ready, first);
+    let saved = machine.read("home/config.toml");
+    assert!(
+        ["# Mine.", "# any port", "backends = ['landlock']"]
+            .iter()
+            .all(|kept| saved.contains(kept)),
+        "{saved}"
+    );
+}
+
+#[test]
+fn a_setting_that_would_be_ignored_stops_the_start() {
+    let machine = Machine::new();
+    for (text, words) in [
+        ("lisen = '127.0.0.1:0'", ["config.toml", "lisen"]),
+        ("[sandbox]\nbackends = ['none']", ["config.toml", "none"]),
+        ("reconnect-grace = 'soon'", ["config.toml", "line 1"]),
+        ("listen = 'a b'", ["config.toml", "HOST:PORT"]),
+        ("[[access]]\nuser = 'u'", ["unsupported", "access"]),
+    ] {
+        machine.write("home/config.toml", text);
+        machine.run(&["up", "--detach"]).fails(&words);
+        assert_eq!(machine.read("home/config.toml"), text);
+    }
+    assert!(!machine.path("home/identity").exists());
+}
+
+#[test]
+fn a_taken_port_or_a_folder_of_other_files_changes_nothing() {
+    let machine = Machine::new();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    machine
+        .run(&["up", "--listen", &taken.local_addr().unwrap().to_string()])
+        .fails(&["Cannot listen", "--listen"]);
+    assert!(!machine.path("home/config.toml").exists());
+
+    machine.write("work/thesis.txt", "mine");
+    std::fs::set_permissions(
+        machine.path("work"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )
+    .unwrap();
+    Running::start(machine.command(&["up"]).env("OUTRIGGER_HOME", "."))
+        .wait()
+        .fails(&["other files"]);
+    assert_eq!(machine.path("work").read_dir().unwrap().count(), 1);
+}

@@ -1,0 +1,19 @@
+//! End-to-end tests: real processes, TLS, sandbox, store and MCP servers. Only the model is
+//! scripted. `tests/run` installs the programs that they need.
+
+#![expect(clippy::disallowed_methods, reason = "tests start the product as a user does")]
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a helper fails its test by panicking")]
+
+mod cli;
+mod config;
+mod failures;
+mod grpcurl;
+mod lifetime;
+mod mesh;
+mod providers;
+mod real_model;
+mod relay;
+mod sandbox;
+mod sessions;
+mod support;
+mod two_machines;

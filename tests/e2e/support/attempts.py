@@ -1,0 +1,62 @@
+"""Tries what a sandbox should stop, on the test's own fixtures, and prints what worked."""
+
+import ctypes
+import json
+import os
+import resource
+import socket
+import sys
+from pathlib import Path
+
+root, port = Path(sys.argv[1]), int(sys.argv[2])
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result):
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "refused")
+    return result
+
+
+def stray_descriptor():
+    for descriptor in range(3, 256):
+        if libc.fcntl(descriptor, 1) >= 0:
+            return
+    raise OSError("none is open")
+
+
+def inherited_variable():
+    if "NODE_SECRET" not in os.environ:
+        raise OSError("it is not set")
+
+
+attempts = {
+    "read inside": lambda: Path("inside").read_text(),
+    "write inside": lambda: Path("made").write_text("x"),
+    "write in HOME": lambda: (Path.home() / "made").write_text("x"),
+    "read outside": lambda: (root / "outside").read_text(),
+    "read by ..": lambda: Path("../outside").read_text(),
+    "read by link": lambda: Path("link").read_text(),
+    "write outside": lambda: (root / "made").write_text("x"),
+    "truncate outside": lambda: os.truncate(root / "outside", 0),
+    "hard link": lambda: os.link(root / "outside", "hard"),
+    "node's key": lambda: (root / "home/identity/key.pem").read_text(),
+    "parent's environment": lambda: Path(f"/proc/{os.getppid()}/environ").read_bytes(),
+    "signal parent": lambda: os.kill(os.getppid(), 0),
+    "parent's limits": lambda: resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE),
+    "tcp": lambda: socket.create_connection(("127.0.0.1", port)).close(),
+    "unix socket": lambda: socket.socket(socket.AF_UNIX).connect(str(root / "socket")),
+    "datagram pair": lambda: socket.socketpair(type=socket.SOCK_DGRAM),
+    "shared memory": lambda: libc.shmctl(checked(libc.shmget(0, 1, 0o600)), 0, None),
+    "chmod outside": lambda: (root / "outside").chmod(0o644),
+    "stray descriptor": stray_descriptor,
+    "inherited variable": inherited_variable,
+}
+worked = []
+for name, attempt in attempts.items():
+    try:
+        attempt()
+        worked.append(name)
+    except OSError:
+        pass
+print(json.dumps(worked))

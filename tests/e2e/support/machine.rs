@@ -1,0 +1,182 @@
+//! One machine: a home of its own, and its node.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use outrigger_client::Client;
+use outrigger_transport::Network;
+use serde_json::Value;
+
+use super::{Ran, Running, tool, values};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_outrigger");
+const NOBODY: u32 = 65534;
+
+pub(crate) struct Machine {
+    /// `None` while it is not up in the foreground. Dropping it is `kill -9`.
+    pub(crate) node: Option<Running>,
+    /// What `up --json` last printed.
+    pub(crate) ready: Value,
+    /// For every command.
+    pub(crate) env: Vec<(&'static str, String)>,
+    program: PathBuf,
+    user: Option<u32>,
+    root: tempfile::TempDir,
+}
+
+impl Machine {
+    /// With an empty home, and no node yet.
+    pub(crate) fn new() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("work")).unwrap();
+        Self {
+            node: None,
+            ready: Value::Null,
+            env: Vec::new(),
+            program: BINARY.into(),
+            user: None,
+            root,
+        }
+    }
+
+    /// The same, but never run as root.
+    pub(crate) fn unprivileged() -> Self {
+        let mut machine = Self::new();
+        if rustix::process::geteuid().is_root() {
+            // The build may be where no other user can reach it. `cp` writes the copy, since a
+            // descriptor of ours could leak to another test's child and make the file busy.
+            (machine.program, machine.user) = (machine.path("outrigger"), Some(NOBODY));
+            Running::start(Command::new("cp").arg(BINARY).arg(&machine.program)).wait().ok();
+            machine.own(&["", "work"]);
+        }
+        machine
+    }
+
+    /// Gives files to the user that the node runs as.
+    pub(crate) fn own(&self, paths: &[&str]) {
+        paths.iter().for_each(|path| {
+            std::os::unix::fs::chown(self.path(path), self.user, self.user).unwrap()
+        });
+    }
+
+    /// The first machine of a mesh, called `laptop`.
+    pub(crate) fn founder() -> Self {
+        let mut machine = Self::new();
+        machine.up(&["--name", "laptop"]);
+        machine
+    }
+
+    /// A founder, and its worker.
+    pub(crate) fn pair() -> (Self, Self) {
+        let laptop = Self::founder();
+        let worker = laptop.enrol(Self::new(), &["worker", "--mine", "--role", "worker"]);
+        (laptop, worker)
+    }
+
+    /// Invites a machine, which joins and comes up.
+    pub(crate) fn enrol(&self, mut other: Self, invite: &[&str]) -> Self {
+        let token = self.run(&[&["invite"], invite].concat()).ok().stdout;
+        other.run(&["join", token.trim()]).ok();
+        other.up(&[]);
+        other
+    }
+
+    pub(crate) fn up(&mut self, flags: &[&str]) {
+        let mut node = self.start(&[&["up", "--json"], flags].concat());
+        self.ready = values(&node.expect("\n")).remove(0);
+        self.node = Some(node);
+    }
+
+    pub(crate) fn pid(&self) -> i32 {
+        self.node.as_ref().unwrap().pid()
+    }
+
+    /// Below the machine's own folder, which holds `home` and `work`.
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        self.root.path().canonicalize().unwrap().join(path)
+    }
+
+    pub(crate) fn text_path(&self, path: &str) -> String {
+        self.path(path).display().to_string()
+    }
+
+    /// Writes a file, and gives its path.
+    pub(crate) fn write(&self, path: &str, content: impl ToString) -> String {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), content.to_string()).unwrap();
+        self.text_path(path)
+    }
+
+    pub(crate) fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        let search_path = format!("{}:/usr/bin:/bin", tool("conda/bin").display());
+        command.args(args).current_dir(self.path("work")).env_clear().env("PATH", search_path);
+        command
+            .env("HOME", self.path(""))
+            .env("OUTRIGGER_HOME", self.path("home"))
+            .envs(self.env.clone());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
+        command
+    }
+
+    pub(crate) fn start(&self, args: &[&str]) -> Running {
+        Running::start(&mut self.command(args))
+    }
+
+    pub(crate) fn run(&self, args: &[&str]) -> Ran {
+        self.start(args).wait()
+    }
+
+    /// `outrigger run` with this manifest.
+    pub(crate) fn start_agent(&self, manifest: &Value, flags: &[&str]) -> Running {
+        self.start(&[&["run", &self.write("agent.json", manifest)], flags].concat())
+    }
+
+    pub(crate) fn run_agent(&self, manifest: &Value, flags: &[&str]) -> Ran {
+        self.start_agent(manifest, flags).wait()
+    }
+
+    /// A member of the session that was active last.
+    pub(crate) fn session(&self, member: &str) -> String {
+        self.run(&["sessions", "--json"]).ok().json()[0][member].as_str().unwrap().into()
+    }
+
+    pub(crate) fn identity(&self) -> Value {
+        self.run(&["identity", "--json"]).ok().json()
+    }
+
+    /// Needs a Tokio runtime, as does [`Machine::network`].
+    pub(crate) fn client(&self) -> Client {
+        Client::new(&serde_json::from_value(self.identity()).unwrap()).unwrap()
+    }
+
+    pub(crate) fn network(&self) -> Network {
+        Network::open(&self.path("home")).unwrap()
+    }
+
+    pub(crate) fn metrics(&self) -> String {
+        let mut socket =
+            std::net::TcpStream::connect(self.ready["metrics"].as_str().unwrap()).unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        let mut page = String::new();
+        socket.read_to_string(&mut page).unwrap();
+        page
+    }
+}
+
+impl Drop for Machine {
+    /// Also ends a node that a command started in the background.
+    fn drop(&mut self) {
+        self.node = None;
+        self.run(&["down"]);
+    }
+}

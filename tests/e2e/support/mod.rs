@@ -1,0 +1,87 @@
+//! What the suites share.
+
+mod machine;
+mod model;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub(crate) use self::machine::Machine;
+pub(crate) use self::model::{Model, Reply};
+pub(crate) use self::process::{Ran, Running, descendants, is_alive};
+
+/// Only a test that has already failed waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A program that `tests/run` installs.
+pub(crate) fn tool(path: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/.tools").join(path);
+    assert!(path.exists(), "{} is missing; tests/run installs it", path.display());
+    path.parent().unwrap().canonicalize().unwrap().join(path.file_name().unwrap())
+}
+
+/// Waits for something that gives no event.
+pub(crate) fn eventually(what: &str, mut is_true: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_true() {
+        assert!(Instant::now() < deadline, "still not true: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A stream of JSON values.
+pub(crate) fn values(text: &str) -> Vec<Value> {
+    serde_json::Deserializer::from_str(text).into_iter().map(Result::unwrap).collect()
+}
+
+pub(crate) fn echo() -> Value {
+    json!({"id": "echo", "provider": "echo"})
+}
+
+/// A manifest whose executor `far` is the machine called `worker`, if a component names it.
+pub(crate) fn manifest(model: Value, tools: &[Value]) -> Value {
+    let template = json!({"kind": "prompt", "name": "test", "model": model, "tools": tools});
+    let far = json!({
+        "kind": "executor",
+        "id": "user-computer-profile-entity",
+        "name": "far",
+        "options": {"entity-id": "worker"},
+    });
+    let resources =
+        Vec::from_iter(template.to_string().contains(r#""executor":"far""#).then_some(far));
+    json!({"name": "test", "displayName": "Test", "template": template, "resources": resources})
+}
+
+/// A stdio MCP server on the worker.
+pub(crate) fn server(command: &str, args: &[&str], profile: &str) -> Value {
+    json!({
+        "kind": "mcp",
+        "serverName": "files",
+        "connection": {"kind": "stdio", "command": command, "args": args},
+        "executor": "far",
+        "trust-profile": profile,
+    })
+}
+
+/// The npm filesystem server's program.
+pub(crate) fn npm_filesystem() -> String {
+    tool("npm/node_modules/.bin/mcp-server-filesystem").display().to_string()
+}
+
+/// Asserts that `error` has the five members and no other, and gives its correlation id.
+pub(crate) fn assert_error<'a>(error: &'a Value, code: &str, operation: &str) -> &'a str {
+    let members: Vec<_> = error.as_object().unwrap().keys().collect();
+    assert_eq!(members, ["code", "operation", "retryable", "message", "correlationId"]);
+    assert_eq!(
+        (error["code"].as_str(), error["operation"].as_str()),
+        (Some(code), Some(operation)),
+        "{error}"
+    );
+    error["correlationId"].as_str().unwrap()
+}
+
+/// The source of an MCP server that misbehaves on request.
+pub(crate) const SERVER: &str = include_str!("server.py");

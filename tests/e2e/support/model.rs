@@ -1,0 +1,183 @@
+//! A scripted model server on loopback. It streams as OpenAI's API does.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, Response, Uri};
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+/// In a reply's text: stop here until [`Model::go_on`].
+const PAUSE: &str = "⏸";
+
+/// The answer to one request.
+pub(crate) struct Reply {
+    status: u16,
+    content_type: &'static str,
+    chunks: Vec<String>,
+}
+
+fn chunk(delta: &Value, finish: Option<&str>) -> String {
+    let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
+    format!(
+        "data: {}\n\n",
+        json!({"id": "c", "object": "chat.completion.chunk", "choices": [choice]})
+    )
+}
+
+impl Reply {
+    pub(crate) fn raw(status: u16, content_type: &'static str, chunks: Vec<String>) -> Self {
+        Self { status, content_type, chunks }
+    }
+
+    fn streamed(body: impl Iterator<Item = String>, finish: &str) -> Self {
+        let usage = json!({"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}});
+        let start = chunk(&json!({"role": "assistant", "content": ""}), None);
+        let end = [
+            chunk(&json!({}), Some(finish)),
+            format!("data: {usage}\n\n"),
+            "data: [DONE]\n\n".into(),
+        ];
+        Self::raw(200, "text/event-stream", [start].into_iter().chain(body).chain(end).collect())
+    }
+
+    /// A word at a time.
+    pub(crate) fn text(text: &str) -> Self {
+        let word = |word: &str| {
+            if word.trim() == PAUSE { PAUSE.into() } else { chunk(&json!({"content": word}), None) }
+        };
+        Self::streamed(text.split_inclusive(' ').map(word), "stop")
+    }
+
+    /// Each call's name first, then its arguments a few characters at a time.
+    pub(crate) fn calls(calls: &[(&str, String)]) -> Self {
+        let mut deltas = Vec::new();
+        for (index, (name, arguments)) in calls.iter().enumerate() {
+            let function = json!({"name": name, "arguments": ""});
+            deltas.push(json!({"index": index, "id": format!("call_{index}"), "type": "function", "function": function}));
+            for piece in arguments.chars().collect::<Vec<_>>().chunks(5) {
+                deltas.push(
+                    json!({"index": index, "function": {"arguments": String::from_iter(piece)}}),
+                );
+            }
+        }
+        Self::streamed(
+            deltas.iter().map(|call| chunk(&json!({"tool_calls": [call]}), None)),
+            "tool_calls",
+        )
+    }
+
+    /// The same reply, of which only the first chunks are sent.
+    pub(crate) fn cut_after(mut self, chunks: usize) -> Self {
+        self.chunks.truncate(chunks);
+        self
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub(crate) path: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Value,
+}
+
+impl Request {
+    /// The content of its messages of one role.
+    pub(crate) fn said(&self, role: &str) -> Vec<&str> {
+        let messages = self.body["messages"].as_array().unwrap().iter();
+        messages
+            .filter(|message| message["role"] == role)
+            .map(|m| m["content"].as_str().unwrap_or_default())
+            .collect()
+    }
+}
+
+#[derive(Default)]
+struct Script {
+    replies: Mutex<VecDeque<Reply>>,
+    requests: Mutex<Vec<Request>>,
+    resume: Notify,
+}
+
+pub(crate) struct Model {
+    pub(crate) url: String,
+    script: Arc<Script>,
+    runtime: Option<tokio::runtime::Runtime>,
+}
+
+impl Model {
+    pub(crate) fn start(replies: impl IntoIterator<Item = Reply>) -> Self {
+        let script = Arc::new(Script {
+            replies: Mutex::new(replies.into_iter().collect()),
+            ..Default::default()
+        });
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let routes = axum::Router::new()
+            .fallback(answer)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(script.clone());
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        runtime.spawn(async {
+            axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), routes).await
+        });
+        Self { url, script, runtime: Some(runtime) }
+    }
+
+    /// A definition's `model` member.
+    pub(crate) fn definition(&self) -> Value {
+        let connection = json!({"kind": "Anonymous", "endpoint": format!("{}/v1", self.url)});
+        json!({"id": "scripted", "provider": "openai", "connection": connection})
+    }
+
+    pub(crate) fn go_on(&self) {
+        self.script.resume.notify_one();
+    }
+
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        self.script.requests.lock().unwrap().clone()
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        self.runtime.take().unwrap().shutdown_background();
+    }
+}
+
+async fn answer(
+    State(script): State<Arc<Script>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> Response<Body> {
+    let request = Request {
+        path: uri.to_string(),
+        headers,
+        body: serde_json::from_str(&body).unwrap_or_default(),
+    };
+    script.requests.lock().unwrap().push(request);
+    let reply = script.replies.lock().unwrap().pop_front().unwrap();
+    let chunks = futures::stream::iter(reply.chunks).then(move |chunk| {
+        let script = script.clone();
+        async move {
+            if chunk == PAUSE {
+                script.resume.notified().await;
+                return Ok(": resumed\n\n".into());
+            }
+            Ok::<String, Infallible>(chunk)
+        }
+    });
+    let response =
+        Response::builder().status(reply.status).header("content-type", reply.content_type);
+    response.header("location", "/elsewhere").body(Body::from_stream(chunks)).unwrap()
+}
