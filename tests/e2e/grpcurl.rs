@@ -98,3 +98,50 @@ fn with_no_certificate_or_another_meshes_it_gets_nothing() {
     }
     assert_eq!(laptop.run(&["sessions", "--json"]).ok().json(), json!([]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_with_100_mb_of_history_opens_and_pages_within_the_default_limits() {
+    const TURNS: usize = 52;
+    let laptop = Machine::founder();
+    let (client, mut viewer) = laptop.open(&manifest(echo(), &[])).await;
+    let (id, text) = (viewer.session_id().to_owned(), "x".repeat(1_000_000));
+    for _ in 0..TURNS {
+        turn(&mut viewer, &text).await;
+    }
+    viewer.detach().await.unwrap();
+    let status = client.status(&id).await.unwrap();
+    for _ in 0..6 {
+        client.command(&status, input("", &text)).await.unwrap();
+    }
+
+    let me = laptop.identity();
+    let call = |method: &str, data: Value| {
+        values(
+            &grpcurl(&me, Some(&me), &data, &format!("outrigger.v1.SessionService/{method}"))
+                .wait()
+                .ok()
+                .stdout,
+        )
+    };
+    let frames = call("Attach", json!({"sessionId": id}));
+    let listed = |member: &str| {
+        frames
+            .iter()
+            .filter_map(|frame| frame["frame"]["snapshot"][member].as_array())
+            .flatten()
+            .count()
+    };
+    assert_eq!((listed("history"), listed("queueItems")), (1, 6));
+    let (mut before, mut bytes) = (json!(2 * TURNS), 0);
+    while before != Value::Null {
+        let page = call("ReadHistory", json!({"sessionId": id, "beforeIndex": before})).remove(0);
+        before = page["items"][0]["index"].clone();
+        bytes += page["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|item| item["parts"][0]["text"].as_str().unwrap().len())
+            .sum::<usize>();
+    }
+    assert_eq!(bytes, 2 * TURNS * text.len());
+}

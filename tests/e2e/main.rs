@@ -4,16 +4,26 @@
 #![expect(clippy::disallowed_methods, reason = "tests start the product as a user does")]
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a helper fails its test by panicking")]
 
+mod access;
+mod archive;
 mod cli;
 mod config;
+mod context;
+mod docs;
+mod durability;
 mod failures;
 mod grpcurl;
 mod lifetime;
 mod mesh;
+mod modals;
+mod prompt;
 mod providers;
 mod real_model;
 mod relay;
 mod sandbox;
 mod sessions;
+mod spending;
+mod subagents;
 mod support;
 mod two_machines;
+mod viewers;

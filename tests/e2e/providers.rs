@@ -103,13 +103,11 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
 #[test]
 fn a_providers_failure_ends_the_turn_and_not_the_session() {
     let laptop = Machine::founder();
-    let refusal = |status| {
-        Reply::raw(status, "application/json", vec![r#"{"error": "private reason"}"#.into()])
-    };
+    let refusal = |status| Reply::refusal(status, "private reason");
     let model = Model::start([
         refusal(401),
         refusal(307),
-        refusal(500),
+        Reply { retry_after: "3600", ..refusal(500) },
         Reply::text("It breaks off here").cut_after(3),
         Reply::raw(200, "text/html", vec!["<p>A web page</p>".into()]),
         Reply::text("Better."),
@@ -135,4 +133,19 @@ fn a_providers_failure_ends_the_turn_and_not_the_session() {
     send().fails(&["unavailable"]);
     assert_eq!(send().ok().stdout, "Better.\n");
     assert!(model.requests().iter().all(|request| request.path == "/v1/chat/completions"));
+}
+
+#[test]
+fn a_busy_provider_is_asked_again_four_times() {
+    let laptop = Machine::founder();
+    let busy = || [429, 500, 503, 529].map(|status| Reply::refusal(status, "busy"));
+    let replies = busy().into_iter().chain([Reply::text("At last.")]).chain(busy()).chain(busy());
+    let model = Model::start(replies);
+    assert_eq!(
+        laptop.run_agent(&manifest(model.definition(), &[]), &["-p", "Go"]).ok().stdout,
+        "At last.\n"
+    );
+    laptop.run(&["run", "--continue", "-p", "Again"]).fails(&["HTTP 429"]);
+    let requests = model.requests();
+    assert!(requests.len() == 10 && requests[0].body == requests[4].body);
 }

@@ -1,13 +1,8 @@
 //! Turns, tool calls and their checks.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
-
-fn fixture(laptop: &Machine) -> Value {
-    laptop.write("work/server.py", SERVER);
-    json!({"kind": "mcp", "serverName": "odd", "connection": {"endpoint": "stdio://python3?arg=server.py"}})
-}
 
 #[test]
 fn an_interrupt_cancels_the_call_and_keeps_the_server_and_a_sound_history() {
@@ -61,7 +56,10 @@ fn a_bad_call_is_told_to_the_model_and_the_turn_goes_on() {
     let last = model.requests().remove(5);
     let results = last.said("tool");
     assert!(results[0].contains("no tool") && results[2].contains("no tool"));
-    assert!(results[1].contains("not a JSON object") && results[4].contains("limit of 1 MiB"));
+    assert!(
+        results[1].contains("not a JSON object")
+            && results[4].ends_with("start of 5242880 bytes.]")
+    );
     assert_eq!(results[3].len(), 1 << 20);
     assert_eq!(last.body["tools"].as_array().unwrap().len(), 2);
 }

@@ -15,19 +15,15 @@ const RESERVED: &[&str] = &[
     "doctor",
     "exec",
     "explain",
-    "export",
     "get",
-    "import",
     "kill",
     "mcp",
     "ps",
-    "repin",
     "revoke",
     "secret",
     "takeover",
     "validate",
     "--console",
-    "--continue",
     "--endpoint",
     "--executor",
     "--hub",
@@ -87,7 +83,10 @@ pub(crate) enum Command {
     /// Start a session
     Run(Run),
     /// List your sessions on your machines
-    Sessions,
+    Sessions {
+        #[command(subcommand)]
+        action: Option<SessionsAction>,
+    },
     /// Follow a session and type to it, starting it if it is stopped
     Attach(Session),
     /// Queue input for a session
@@ -96,6 +95,26 @@ pub(crate) enum Command {
     Interrupt(Session),
     /// Stop a session and its processes; its history stays
     Stop(Session),
+    /// Accept the present revisions of a session's trust profiles
+    #[command(group = clap::ArgGroup::new("which").args(["id", "all"]).required(true))]
+    Repin {
+        /// The session's id, or a unique prefix of it
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        id: Option<String>,
+        /// All of your sessions
+        #[arg(long)]
+        all: bool,
+    },
+    /// Print a whole session as JSON Lines
+    Export(Session),
+    /// Make a new session from what `export` printed
+    Import {
+        /// `-` for standard input
+        file: std::path::PathBuf,
+        /// The machine that will own it [default: this one]
+        #[arg(long, value_name = "MACHINE")]
+        on: Option<String>,
+    },
     /// Show this machine's private log
     Logs {
         /// Only the entries of this error or launch; a prefix is enough
@@ -103,6 +122,12 @@ pub(crate) enum Command {
     },
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SessionsAction {
+    /// Stop a session and remove it for good
+    Delete(Session),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -176,9 +201,12 @@ pub(crate) struct Run {
     /// Keep the session running when nobody is attached
     #[arg(long)]
     pub(crate) background: bool,
-    /// Approve the tool calls that need it; otherwise they are refused
+    /// Approve the tool calls that need it; otherwise you are asked, or with -p they are refused
     #[arg(long)]
     pub(crate) yes: bool,
+    /// Go on with the latest session of this folder
+    #[arg(long = "continue", conflicts_with_all = ["manifest", "trust_profile"])]
+    pub(crate) resume: bool,
 }
 
 #[derive(Args)]
@@ -209,8 +237,10 @@ impl Command {
             Self::Invite(_) | Self::Join { .. } | Self::Machines | Self::Identity => {
                 Operation::Mesh
             }
-            Self::Sessions | Self::Attach(_) => Operation::Attach,
-            Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) => Operation::Mutate,
+            Self::Sessions { .. } | Self::Attach(_) | Self::Export(_) => Operation::Attach,
+            Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) | Self::Repin { .. } => {
+                Operation::Mutate
+            }
             _ => Operation::Launch,
         }
     }

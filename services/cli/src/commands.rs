@@ -1,17 +1,20 @@
 //! From a parsed command to the code that carries it out.
 
+mod archive;
 mod demo;
 mod follow;
 mod logs;
 mod mesh;
+mod modals;
 mod run;
+mod search;
 mod sessions;
 
 use clap::CommandFactory;
 use outrigger_transport::Service;
 use serde_json::json;
 
-use crate::args::{Arguments, Command, ServiceName};
+use crate::args::{Arguments, Command, ServiceName, SessionsAction};
 use crate::failure::Outcome;
 use crate::home::Home;
 use crate::output::Output;
@@ -44,7 +47,13 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Machines => mesh::machines(output).await,
         Command::Identity => mesh::identity(output),
         Command::Run(flags) => run::run(flags, output).await,
-        Command::Sessions => sessions::list(output).await,
+        Command::Sessions { action: None } => sessions::list(output).await,
+        Command::Sessions { action: Some(SessionsAction::Delete(session)) } => {
+            sessions::delete(&session.id, output).await
+        }
+        Command::Repin { id, .. } => sessions::repin(id.as_deref(), output).await,
+        Command::Export(session) => archive::export(&session.id, output).await,
+        Command::Import { file, on } => archive::import(&file, on.as_deref(), output).await,
         Command::Attach(session) => sessions::attach(&session.id, output).await,
         Command::Send(send) => sessions::send(send, output).await,
         Command::Interrupt(session) => sessions::interrupt(&session.id, output).await,

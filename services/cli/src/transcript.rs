@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use outrigger_client::Client;
 use outrigger_wire::v1::{
-    self, Component, ComponentState, ContainmentKind, Frame, HistoryItem, Role, Snapshot,
-    ToolOutcome, ToolResult, content_part, frame, streaming_updated,
+    self, Component, ComponentState, ContainmentKind, ContentPart, Frame, HistoryItem, Role,
+    Snapshot, ToolOutcome, ToolResult, content_part, frame, streaming_updated,
 };
 
 use crate::failure::Outcome;
@@ -107,7 +107,13 @@ impl<'a> Transcript<'a> {
 
     fn result(&mut self, result: &ToolResult) -> Outcome {
         let outcome = match result.outcome() {
-            ToolOutcome::Succeeded => format!("{} bytes", result.text().len()),
+            ToolOutcome::Succeeded => {
+                let size = |part: &ContentPart| match &part.kind {
+                    Some(content_part::Kind::Reference(large)) => large.size_bytes,
+                    _ => part.as_text().map_or(0, str::len) as u64,
+                };
+                format!("{} bytes", result.content.iter().map(size).sum::<u64>())
+            }
             ToolOutcome::NotApproved => "not approved; `outrigger run --yes` approves".into(),
             _ => format!("failed: {}", brief(&result.text(), BRIEF)),
         };
@@ -123,6 +129,9 @@ impl<'a> Transcript<'a> {
                 let how = match &tool.containment {
                     Some(how) if how.kind() == ContainmentKind::Contained => {
                         format!("contained by {}", how.backend)
+                    }
+                    Some(how) if how.kind() == ContainmentKind::NotAProcess => {
+                        "not a process".into()
                     }
                     _ => "unconfined".into(),
                 };

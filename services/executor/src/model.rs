@@ -76,6 +76,9 @@ async fn converse(
                 Some(Some(Asked::Generate(generate))) => {
                     (step, attempt, is_running) = (provider.step(&prompt), generate.attempt, true);
                 }
+                Some(Some(Asked::Answer(answer))) => {
+                    (step, is_running) = (provider.resume(answer).ok_or_else(out_of_order)?, true);
+                }
                 Some(Some(Asked::Interrupt(_))) => (step, is_running) = (idle(), false),
                 Some(Some(Asked::Start(_)) | None) => return Err(out_of_order()),
             },
@@ -102,5 +105,6 @@ fn count(usage: &Usage) {
 }
 
 fn out_of_order() -> Status {
-    Operation::Model.error(Code::InvalidRequest, "Send `start` first, and only once.").into()
+    let message = "Send `start` first and only once, and `answer` only to a question.";
+    Operation::Model.error(Code::InvalidRequest, message).into()
 }

@@ -1,11 +1,10 @@
 //! Making a session: its bindings are resolved and its profiles pinned, and nothing is launched.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use outrigger_chat::Head;
-use outrigger_manifest::{Agent, Descriptor, Entity, Problem, Target, document};
+use outrigger_manifest::{Agent, Definition, Entity, Problem, Target, document};
 use outrigger_store::{CallerDirectory, Pinned, Record};
 use outrigger_transport::Peer;
 use outrigger_wire::v1::create_session_request::Source;
@@ -18,10 +17,11 @@ use uuid::Uuid;
 use crate::plan::{Plan, profiles_of};
 use crate::{Parts, blocking};
 
+pub(crate) const TITLE_CHARS: usize = 80;
 const PATH_BYTES: usize = 4096;
 const MAX_WARNINGS: usize = 100;
 
-fn about_manifest(problem: Problem) -> Error {
+pub(crate) fn about_manifest(problem: Problem) -> Error {
     problem.about("The manifest", Operation::Launch)
 }
 
@@ -38,71 +38,82 @@ pub(crate) async fn create(
         let message = "This version has no manifest parameters. Write the values in the manifest.";
         return Err(Operation::Launch.error(Code::Unsupported, message));
     }
-    let approvals = match request.approvals() {
-        Approvals::Unspecified | Approvals::Ask => "ask",
-        Approvals::Allow => "allow",
-        Approvals::Refuse => "refuse",
-    };
+    let approvals = request.approvals();
     let Agent { written, definition, mut bindings, mut warnings } =
         read_agent(parts, request.source).await?;
     if let Some(json) = given(request.session_executor_json) {
         let read = document::parse(&json).and_then(|value| document::read(&value));
         bindings.session = read.map_err(|p| p.about("The session executor", Operation::Launch))?.0;
     }
-    for descriptor in bindings.components.values_mut().chain([&mut bindings.session]) {
-        pin_machine(parts, descriptor).await?;
-    }
-
-    let trust_profile = given(request.trust_profile).or(definition.trust_profile.clone());
-    let tools = definition.tools.iter().filter(|tool| tool.program.is_ok());
-    let names = tools.flat_map(|tool| profiles_of(trust_profile.as_deref(), Some(tool)));
-    let names: BTreeSet<String> = names.chain(trust_profile.as_deref()).map(Into::into).collect();
-    let catalog = parts.catalog.clone();
-    let pinned = |TrustReference { name, revision }| Pinned { name, revision };
-    let pin = move || names.iter().map(|name| catalog.pin(name).map(pinned)).collect();
-
-    let working_directory = given(request.working_directory).or(definition.model.working_directory);
-    let caller_directory = given(request.caller_directory);
-    working_directory.iter().chain(&caller_directory).try_for_each(|path| check_directory(path))?;
-    let now = Some(SystemTime::now().into());
-    let session = Uuid::new_v4();
-    let head = Head {
-        session_id: session.to_string(),
-        owner_machine_id: parts.network.me().machine_id.clone(),
-        generation: 1,
-        stop_reason: StopReason::NeverStarted.into(),
-        continue_in_background: request.continue_in_background,
-        title: definition.display_name.chars().take(80).collect(),
-        working_directory: working_directory
-            .clone()
-            .or(caller_directory.clone())
-            .unwrap_or_default(),
-        create_time: now,
-        activity_time: now,
-        ..Default::default()
-    };
     let record = Record {
-        agent_session_id: session,
+        agent_session_id: Uuid::new_v4(),
         definition: written,
         executor_bindings: bindings,
-        trust_references: blocking(pin).await?,
-        trust_profile,
-        working_directory,
-        caller_directory: caller_directory
+        trust_profile: given(request.trust_profile).or(definition.trust_profile),
+        inherited_trust_profiles: Vec::new(),
+        trust_references: Vec::new(),
+        working_directory: given(request.working_directory).or(definition.model.working_directory),
+        caller_directory: given(request.caller_directory)
             .map(|path| CallerDirectory { machine_id: caller.machine_id, path }),
-        approvals: approvals.into(),
     };
-    Plan::new(&record, &parts.network).map_err(about_manifest)?;
+    let (record, mut head) = prepare(parts, pin_machines(parts, record).await?).await?;
+    head.continue_in_background = request.continue_in_background;
+    head.set_approvals(if approvals == Approvals::Unspecified {
+        Approvals::Ask
+    } else {
+        approvals
+    });
 
     let status = head.status();
-    let stored = parts.store.create(&record, head).await;
-    stored.map_err(|error| parts.store_fault(Operation::Launch, &error))?;
-    tracing::info!(%session, "created a session");
+    parts.store.create(vec![(record, head)]).await.map_err(parts.store_fault(Operation::Launch))?;
+    tracing::info!(session = status.session_id, "created a session");
     warnings.truncate(MAX_WARNINGS);
     Ok(CreateSessionResponse { session: Some(status), warnings })
 }
 
-async fn read_agent(parts: &Parts, source: Option<Source>) -> Result<Agent, Error> {
+/// Checks a new session's record, pins the profiles that it has not pinned, and makes its head.
+pub(crate) async fn prepare(parts: &Parts, record: Record) -> Result<(Record, Head), Error> {
+    let callers = record.caller_directory.as_ref().map(|folder| &folder.path);
+    let mut folders = record.working_directory.iter().chain(callers);
+    folders.clone().try_for_each(|path| check_directory(path))?;
+    let working_directory = folders.next().cloned().unwrap_or_default();
+    let record = pin_profiles(parts, record).await?;
+    let plan = Plan::new(&record, &parts.network).map_err(about_manifest)?;
+    let now = Some(SystemTime::now().into());
+    let head = Head {
+        session_id: record.agent_session_id.to_string(),
+        owner_machine_id: parts.network.me().machine_id.clone(),
+        generation: 1,
+        stop_reason: StopReason::NeverStarted.into(),
+        title: plan.information.display_name.chars().take(TITLE_CHARS).collect(),
+        working_directory,
+        create_time: now,
+        activity_time: now,
+        ..Default::default()
+    };
+    Ok((record, head))
+}
+
+/// Adds a reference, as the catalog has it now, for each profile that applies and has none.
+pub(crate) async fn pin_profiles(parts: &Parts, mut record: Record) -> Result<Record, Error> {
+    let catalog = parts.catalog.clone();
+    blocking(move || {
+        let tools = Definition::read(&record.definition).map_err(about_manifest)?.tools;
+        let components = tools.iter().filter(|tool| tool.runs.is_ok()).map(Some).chain([None]);
+        let names: Vec<String> =
+            components.flat_map(|tool| profiles_of(&record, tool)).map(Into::into).collect();
+        for name in names {
+            if record.trust_references.iter().all(|pinned| pinned.name != name) {
+                let TrustReference { name, revision } = catalog.pin(&name)?;
+                record.trust_references.push(Pinned { name, revision });
+            }
+        }
+        Ok(record)
+    })
+    .await
+}
+
+pub(crate) async fn read_agent(parts: &Parts, source: Option<Source>) -> Result<Agent, Error> {
     let catalog = parts.catalog.clone();
     blocking(move || {
         let entity = match source {
@@ -121,12 +132,15 @@ async fn read_agent(parts: &Parts, source: Option<Source>) -> Result<Agent, Erro
 }
 
 /// A descriptor of a type that we do not know is kept as it is; using it is what fails.
-async fn pin_machine(parts: &Parts, descriptor: &mut Descriptor) -> Result<(), Error> {
-    if let Ok(Target::Machine(named)) = descriptor.target() {
-        let machine = parts.network.machine(named).await?;
-        descriptor.pin(&machine.id);
+pub(crate) async fn pin_machines(parts: &Parts, mut record: Record) -> Result<Record, Error> {
+    let bindings = &mut record.executor_bindings;
+    for descriptor in bindings.components.values_mut().chain([&mut bindings.session]) {
+        if let Ok(Target::Machine(named)) = descriptor.target() {
+            let machine = parts.network.machine(named).await?;
+            descriptor.pin(&machine.id);
+        }
     }
-    Ok(())
+    Ok(record)
 }
 
 fn check_directory(path: &str) -> Result<(), Error> {

@@ -1,107 +1,127 @@
-//! The task that drives one session: apply, commit, publish, act, and only then answer.
+//! The task that drives one root session and its subagents: apply, commit, publish, act, and only
+//! then answer.
 
 mod asks;
+mod budget;
 mod live;
+mod node;
+mod settle;
+mod subagents;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use futures::FutureExt;
-use outrigger_chat::{Change, Chat, Effect, Now, Output, Setup};
-use outrigger_telemetry::metrics;
+use futures::future::{OptionFuture, select_all};
+use outrigger_chat::Now;
+use outrigger_wire::Error;
 use outrigger_wire::v1::StopReason;
-use outrigger_wire::{Code, Error, Operation};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use self::asks::Answer;
-pub(crate) use self::asks::{Ask, Reply};
-use self::live::{Live, Stirring};
-use crate::plan::Plan;
+pub(crate) use self::asks::{Ask, Letter, Reply};
+use self::live::Stirring;
+use self::node::Node;
+use self::subagents::Waiter;
 use crate::registry::Mailbox;
+use crate::replay::Replay;
+use crate::runtime::Report;
 use crate::{Parts, no_such_session};
 
 /// How many inputs may share one commit.
 const BATCH: usize = 128;
+const ROOT: usize = 0;
 
+/// An `Err` from any of its methods is the store's, and ends it.
 struct Driver {
     parts: Arc<Parts>,
-    session: Uuid,
-    plan: Arc<Plan>,
-    chat: Chat,
-    /// The zero of the chat's clock.
+    replay: Replay,
+    /// The root first, and each subagent after its parent. Empty if there is no such session.
+    nodes: Vec<Node>,
+    /// The zero of the chats' clock.
     origin: Instant,
-    live: Option<Live>,
     /// Held back until their commands are on disk.
     answers: Vec<Answer>,
+    waiters: Vec<Waiter>,
 }
 
 enum Input {
-    Ask(Box<Ask>),
-    Runtime(Stirring),
+    Letter(Box<Letter>),
+    Runtime(usize, Stirring),
     Deadline,
     Closing,
 }
 
 /// Serves a session until it is stopped and nobody asks for it.
-pub(crate) async fn run(parts: Arc<Parts>, mut mailbox: Mailbox) {
-    let failure = match Driver::load(parts, mailbox.session).await {
-        Ok(Some(mut driver)) => match driver.serve(&mut mailbox).await {
-            Ok(()) => return,
-            Err(error) => Some(driver.abort(error).await),
-        },
-        Ok(None) => None,
-        Err(error) => Some(error),
-    };
+pub(crate) async fn run(parts: Arc<Parts>, replay: Replay, mut mailbox: Mailbox) {
+    let mut driver = Driver::new(parts, replay);
+    let Err(error) = driver.serve(&mut mailbox).await else { return };
+    driver.abort(&error).await;
     while !mailbox.retire() {
-        let Some(ask) = mailbox.asks.recv().await else { return };
-        ask.refuse(|operation| failure.clone().unwrap_or_else(|| no_such_session(operation)));
+        let Some(letter) = mailbox.letters.recv().await else { return };
+        letter.ask.refuse(|_| error.clone());
     }
 }
 
 /// Stores what a crash did to a session that has no driver.
-pub(crate) async fn recover(parts: &Arc<Parts>, session: Uuid) -> Result<(), Error> {
-    tracing::warn!(%session, "the session was running when its owner died");
-    Driver::load(parts.clone(), session).await.map(drop)
+pub(crate) async fn recover(parts: &Arc<Parts>, root: Uuid) -> Result<(), Error> {
+    tracing::warn!(session = %root, "the session was running when its owner died");
+    Driver::new(parts.clone(), Replay::default()).load(root).await
 }
 
 impl Driver {
-    async fn load(parts: Arc<Parts>, session: Uuid) -> Result<Option<Self>, Error> {
-        let loaded = parts.store.load(session).await;
-        let Some((record, stored)) =
-            loaded.map_err(|e| parts.store_fault(Operation::Attach, &e))?
-        else {
-            return Ok(None);
-        };
-        let plan = Plan::new(&record, &parts.network).map_err(|problem| {
-            let message = "The stored session cannot be read by this version.";
-            Operation::Attach.error(Code::InternalError, message).because(&problem)
-        })?;
-        let setup = Setup {
-            information: plan.information.clone(),
-            tools: plan.components(),
-            reconnect_grace: parts.reconnect_grace,
-        };
-        let chat =
-            Chat::restore(setup, stored, Now { wall: SystemTime::now(), elapsed: Duration::ZERO });
-        let (plan, origin) = (Arc::new(plan), Instant::now());
-        let mut driver =
-            Self { parts, session, plan, chat, origin, live: None, answers: Vec::new() };
-        driver.settle().await?;
-        Ok(Some(driver))
+    fn new(parts: Arc<Parts>, replay: Replay) -> Self {
+        let (nodes, answers, waiters) = Default::default();
+        Self { parts, replay, nodes, origin: Instant::now(), answers, waiters }
+    }
+
+    async fn load(&mut self, root: Uuid) -> Result<(), Error> {
+        let mut wanted = vec![(root, None)];
+        while let Some((id, parent)) = wanted.pop() {
+            let Some(node) = Node::load(&self.parts, id, parent, self.now()).await? else {
+                continue;
+            };
+            let children = node.chat.head().children.iter().rev().filter_map(|id| id.parse().ok());
+            wanted.extend(children.map(|child| (child, Some(self.nodes.len()))));
+            self.nodes.push(node);
+        }
+        self.settle().await
     }
 
     fn now(&self) -> Now {
         Now { wall: SystemTime::now(), elapsed: self.origin.elapsed() }
     }
 
+    /// No subagent runs unless the root does.
+    fn is_running(&self) -> bool {
+        self.nodes.get(ROOT).is_some_and(|root| root.live.is_some())
+    }
+
+    fn find(&self, session_id: &str) -> Option<usize> {
+        let id = Uuid::try_parse(session_id).ok()?;
+        self.nodes.iter().position(|node| node.id() == id)
+    }
+
+    /// A session, then each one above it.
+    fn line(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(index), |index| self.nodes[*index].parent)
+    }
+
+    /// A session, then each one below it.
+    fn tree(&self, top: usize) -> impl Iterator<Item = usize> {
+        (top..self.nodes.len()).filter(move |index| self.line(*index).any(|above| above == top))
+    }
+
     async fn serve(&mut self, mailbox: &mut Mailbox) -> Result<(), Error> {
-        while self.live.is_some() || !(mailbox.closing.is_cancelled() || mailbox.retire()) {
+        self.load(mailbox.root).await?;
+        while self.is_running() || !(mailbox.closing.is_cancelled() || mailbox.retire()) {
             let mut next = Some(self.input(mailbox).await);
             for taken in 1.. {
                 let Some(input) = next else { break };
                 self.handle(input).await?;
-                let has_room = taken < BATCH && !self.chat.is_stopping();
+                let has_room =
+                    taken < BATCH && !self.nodes.iter().any(|node| node.chat.is_stopping());
                 next = has_room.then(|| self.input(mailbox).now_or_never()).flatten();
             }
             self.settle().await?;
@@ -110,14 +130,22 @@ impl Driver {
     }
 
     async fn input(&mut self, mailbox: &mut Mailbox) -> Input {
-        let deadline = self.chat.deadline().map(|deadline| self.origin + deadline);
-        let is_live = self.live.is_some();
-        let runtime = futures::future::OptionFuture::from(self.live.as_mut().map(Live::next));
-        let due = futures::future::OptionFuture::from(deadline.map(tokio::time::sleep_until));
+        let deadline = self.nodes.iter().filter_map(|node| node.chat.deadline()).min();
+        let due = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(self.origin + at)));
+        let mut stirrings = Vec::new();
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            let Some(live) = &mut node.live else { continue };
+            stirrings
+                .push(live.next().map(move |stirring| Input::Runtime(index, stirring)).boxed());
+        }
+        let is_running = !stirrings.is_empty();
+        // The first that is ready wins, so none may always be first.
+        fastrand::shuffle(&mut stirrings);
+        let runtime = OptionFuture::from(is_running.then(|| select_all(stirrings)));
         tokio::select! {
-            () = mailbox.closing.cancelled(), if is_live => Input::Closing,
-            Some(ask) = mailbox.asks.recv() => Input::Ask(ask.into()),
-            Some(stirring) = runtime => Input::Runtime(stirring),
+            () = mailbox.closing.cancelled(), if is_running => Input::Closing,
+            Some(letter) = mailbox.letters.recv() => Input::Letter(letter.into()),
+            Some((input, ..)) = runtime => input,
             Some(()) = due => Input::Deadline,
             else => Input::Closing,
         }
@@ -126,64 +154,53 @@ impl Driver {
     async fn handle(&mut self, input: Input) -> Result<(), Error> {
         let now = self.now();
         match input {
-            Input::Ask(ask) => self.answer(*ask).await?,
-            Input::Runtime(stirring) => stirring.apply(&mut self.chat, now),
-            Input::Deadline => self.chat.tick(now),
-            Input::Closing => self.chat.stop(StopReason::HostShutdown, now),
-        }
-        Ok(())
-    }
-
-    /// Handles the chat's output, through to the end of a stop, and gives the answers.
-    async fn settle(&mut self) -> Result<(), Error> {
-        self.flush().await?;
-        if self.chat.is_stopping() {
-            self.chat.disposed();
-            self.flush().await?;
-            self.live = None;
-            tracing::info!(reason = self.chat.head().stop_reason().as_str_name(), "stopped");
-        }
-        self.answers.drain(..).for_each(Answer::give);
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> Result<(), Error> {
-        let Output { changes, frames, effects } = self.chat.take_output();
-        self.commit(changes).await?;
-        let elapsed = self.origin.elapsed();
-        let Some(live) = &mut self.live else { return Ok(()) };
-        live.publish(frames, elapsed);
-        for effect in effects {
-            match effect {
-                Effect::Launch(index) => live.runtime.launch(index),
-                Effect::Generate { attempt, history_length } => {
-                    live.runtime.generate(attempt, history_length)
+            Input::Letter(letter) => {
+                match self.nodes.iter().position(|node| node.id() == letter.session) {
+                    Some(index) => self.answer(index, letter.ask).await?,
+                    None => letter.ask.refuse(no_such_session),
                 }
-                Effect::Call { attempt, call } => live.runtime.call(attempt, call),
-                Effect::Cancel => live.runtime.cancel(),
-                Effect::Release(viewer) => live.release(viewer),
-                Effect::Dispose => live.runtime.dispose().await,
+            }
+            Input::Runtime(index, Stirring::ViewerLost(viewer)) => {
+                self.nodes[index].chat.lose(viewer, now)
+            }
+            Input::Runtime(index, Stirring::Report(report)) => self.take_in(index, *report).await?,
+            Input::Deadline => self.nodes.iter_mut().for_each(|node| node.chat.tick(now)),
+            Input::Closing => {
+                self.nodes.iter_mut().for_each(|node| node.chat.stop(StopReason::HostShutdown, now))
             }
         }
         Ok(())
     }
 
-    async fn commit(&mut self, changes: Vec<Change>) -> Result<(), Error> {
-        if changes.is_empty() {
-            return Ok(());
+    async fn take_in(&mut self, index: usize, report: Report) -> Result<(), Error> {
+        let now = self.now();
+        let chat = &mut self.nodes[index].chat;
+        match report {
+            Report::Model(attempt, event) => chat.model_event(attempt, event, now),
+            Report::Summary(summary) => chat.set_summary(summary),
+            Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
+            Report::Ready { index, containment, names } => {
+                chat.tool_ready(index, containment, names, now)
+            }
+            Report::Failed { index, error } => chat.tool_failed(index, error, now),
+            Report::Raised { modal, subject } => chat.raise(modal, subject),
+            Report::Withdrawn(modal_id) => chat.withdraw(&modal_id),
+            Report::ForViewer { attempt, component, call } => {
+                chat.call_viewer(attempt, component, call, now)
+            }
+            Report::Order { attempt, order, reply } if chat.is_current(attempt) => {
+                self.obey(index, order, reply).await?
+            }
+            Report::Order { .. } => {}
         }
-        let began = Instant::now();
-        let committed = self.parts.store.commit(self.session, changes).await;
-        metrics().commit(began.elapsed());
-        committed.map_err(|error| self.parts.store_fault(Operation::Mutate, &error))
+        Ok(())
     }
 
-    /// The store has failed, so the chat is ahead of it and none of its output may be used.
-    async fn abort(&mut self, error: Error) -> Error {
-        self.answers.drain(..).for_each(|answer| answer.fail(&error));
-        if let Some(live) = self.live.take() {
-            live.abort(error.clone().publish(), self.origin.elapsed()).await;
-        }
-        error
+    /// The store has failed, so the chats are ahead of it and none of their output may be used.
+    async fn abort(&mut self, error: &Error) {
+        self.answers.drain(..).for_each(|answer| answer.fail(error));
+        let (published, elapsed) = (error.clone().publish(), self.origin.elapsed());
+        let lives = self.nodes.iter_mut().filter_map(|node| node.live.take());
+        futures::future::join_all(lives.map(|live| live.abort(published.clone(), elapsed))).await;
     }
 }

@@ -1,18 +1,13 @@
 //! A stored session's topology: where each component runs, and under which profiles.
 
-use outrigger_manifest::{Definition, Problem, Target, Tool};
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use outrigger_manifest::{Budget, Definition, Descriptor, Pricing, Problem, Runs, Target, Tool};
 use outrigger_store::Record;
 use outrigger_transport::Network;
 use outrigger_wire::Operation;
 use outrigger_wire::v1::{Component, ComponentState, Information, Placement, TrustReference};
-
-/// What happens to a call that needs an approval.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Approvals {
-    Ask,
-    Allow,
-    Refuse,
-}
 
 pub(crate) struct Plan {
     pub(crate) information: Information,
@@ -21,14 +16,17 @@ pub(crate) struct Plan {
     pub(crate) model_json: String,
     pub(crate) model: Placement,
     pub(crate) tools: Vec<(Tool, Placement)>,
-    pub(crate) approvals: Approvals,
+    pub(crate) budget: Budget,
+    pub(crate) pricing: Option<Pricing>,
+    pub(crate) context_window: Option<NonZeroU32>,
 }
 
 /// The names of the profiles that apply to a tool, or to the model.
-pub(crate) fn profiles_of<'a>(session: Option<&'a str>, tool: Option<&'a Tool>) -> Vec<&'a str> {
-    let mut names = Vec::from_iter(session);
-    names.extend(tool.and_then(|tool| tool.trust_profile.as_deref()));
-    names.dedup();
+pub(crate) fn profiles_of<'a>(record: &'a Record, tool: Option<&'a Tool>) -> Vec<&'a str> {
+    let own = tool.and_then(|tool| tool.trust_profile.as_ref());
+    let names = record.inherited_trust_profiles.iter().chain(&record.trust_profile).chain(own);
+    let mut seen = BTreeSet::new();
+    let mut names: Vec<_> = names.map(String::as_str).filter(|name| seen.insert(*name)).collect();
     if names.is_empty() {
         names.extend(tool.and_then(|tool| tool.default_profile));
     }
@@ -38,11 +36,22 @@ pub(crate) fn profiles_of<'a>(session: Option<&'a str>, tool: Option<&'a Tool>) 
 impl Plan {
     pub(crate) fn new(record: &Record, network: &Network) -> Result<Self, Problem> {
         let definition = Definition::read(&record.definition)?;
-        let model = place(record, network, definition.model.executor.as_deref(), None)?;
+        let model = place(
+            record,
+            network,
+            None,
+            record.executor_bindings.of(definition.model.executor.as_deref())?,
+        )?;
         let mut tools = Vec::new();
         for tool in definition.tools {
-            let placement = match tool.program {
-                Ok(_) => place(record, network, tool.executor.as_deref(), Some(&tool))?,
+            let placement = match tool.runs {
+                Ok(Runs::Program(_)) => place(
+                    record,
+                    network,
+                    Some(&tool),
+                    record.executor_bindings.of(tool.executor.as_deref())?,
+                )?,
+                Ok(_) => place(record, network, Some(&tool), Descriptor::local())?,
                 Err(_) => Placement::default(),
             };
             tools.push((tool, placement));
@@ -58,21 +67,23 @@ impl Plan {
             definition_json: record.definition.to_string(),
             model_placement: Some(model.clone()),
         };
-        let approvals = match record.approvals.as_str() {
-            "allow" => Approvals::Allow,
-            "ask" => Approvals::Ask,
-            _ => Approvals::Refuse,
-        };
-        let (instructions, model_json) =
-            (definition.instructions, record.definition["model"].to_string());
-        Ok(Self { information, instructions, model_json, model, tools, approvals })
+        Ok(Self {
+            information,
+            instructions: definition.instructions,
+            model_json: record.definition["model"].to_string(),
+            model,
+            tools,
+            budget: definition.budget,
+            pricing: definition.model.pricing,
+            context_window: definition.model.context_window,
+        })
     }
 
     /// The tools as they are with no runtime.
     pub(crate) fn components(&self) -> Vec<Component> {
         let component = |(tool, placement): &(Tool, Placement)| {
             let mut component = Component { name: tool.name.clone(), ..Default::default() };
-            match tool.program.clone() {
+            match tool.runs.clone() {
                 Ok(_) => {
                     component.set_state(ComponentState::Stopped);
                     component.placement = Some(placement.clone());
@@ -93,10 +104,9 @@ impl Plan {
 fn place(
     record: &Record,
     network: &Network,
-    executor: Option<&str>,
     tool: Option<&Tool>,
+    descriptor: Descriptor,
 ) -> Result<Placement, Problem> {
-    let descriptor = record.executor_bindings.of(executor)?;
     let machine_id = match descriptor.target()? {
         Target::Local => network.me().machine_id.clone(),
         Target::Machine(id) => id.into(),
@@ -107,7 +117,7 @@ fn place(
             pinned.ok_or_else(|| Problem::invalid("trust-references", "lacks a profile"))?;
         Ok(TrustReference { name: name.into(), revision: pinned.revision.clone() })
     };
-    let trust = profiles_of(record.trust_profile.as_deref(), tool).into_iter().map(reference);
+    let trust = profiles_of(record, tool).into_iter().map(reference);
     let callers = record.caller_directory.as_ref().filter(|folder| folder.machine_id == machine_id);
     let working_directory =
         record.working_directory.as_ref().or(callers.map(|folder| &folder.path));

@@ -1,4 +1,4 @@
-//! The sessions that have a driver. A session never has two.
+//! The root sessions that have a driver. A session never has two.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,8 +10,9 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::Parts;
-use crate::driver::{self, Ask, Reply};
+use crate::driver::{self, Ask, Letter, Reply};
+use crate::replay::Replay;
+use crate::{Parts, no_such_session, root_of};
 
 /// Room for every viewer to have two calls waiting.
 const MAILBOX: usize = 2048;
@@ -19,23 +20,24 @@ const MAILBOX: usize = 2048;
 #[derive(Clone)]
 pub(crate) struct Registry {
     parts: Arc<Parts>,
-    mailboxes: Arc<Mutex<HashMap<Uuid, mpsc::Sender<Ask>>>>,
+    mailboxes: Arc<Mutex<HashMap<Uuid, mpsc::Sender<Letter>>>>,
+    replay: Replay,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
 
 /// A driver's place in the registry.
 pub(crate) struct Mailbox {
-    pub(crate) session: Uuid,
-    pub(crate) asks: mpsc::Receiver<Ask>,
+    pub(crate) root: Uuid,
+    pub(crate) letters: mpsc::Receiver<Letter>,
     pub(crate) closing: CancellationToken,
     registry: Registry,
 }
 
 impl Registry {
     pub(crate) fn new(parts: Arc<Parts>) -> Self {
-        let (mailboxes, tasks, closing) = Default::default();
-        Self { parts, mailboxes, tasks, closing }
+        let (mailboxes, replay, tasks, closing) = Default::default();
+        Self { parts, mailboxes, replay, tasks, closing }
     }
 
     /// Hands a request to the session's driver, which is started if there is none.
@@ -45,25 +47,44 @@ impl Registry {
         operation: Operation,
         ask: impl FnOnce(Reply<T>) -> Ask,
     ) -> Result<T, Error> {
+        let is_driven_root = self.mailboxes().contains_key(&session);
+        let root = match is_driven_root {
+            true => session,
+            false => root_of(&self.parts.head(session, operation).await?)
+                .ok_or_else(|| no_such_session(operation))?,
+        };
         let (reply, answer) = oneshot::channel();
-        self.post(session, operation, ask(reply))?;
+        self.post(root, operation, Letter { session, ask: ask(reply) })?;
         answer.await.unwrap_or_else(|_| Err(self.stopping(operation)))
     }
 
-    fn post(&self, session: Uuid, operation: Operation, ask: Ask) -> Result<(), Error> {
+    /// Runs work that must clean up after itself even if its caller goes away.
+    pub(crate) async fn see_through<T: Send + 'static>(
+        &self,
+        operation: Operation,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let work = self.closing.clone().run_until_cancelled_owned(work);
+        let done = self.tasks.spawn(work.in_current_span()).await;
+        done.ok().flatten().unwrap_or_else(|| Err(self.stopping(operation)))
+    }
+
+    fn post(&self, root: Uuid, operation: Operation, letter: Letter) -> Result<(), Error> {
         let mut mailboxes = self.mailboxes();
         if self.closing.is_cancelled() {
             return Err(self.stopping(operation));
         }
-        if mailboxes.get(&session).is_none_or(mpsc::Sender::is_closed) {
-            let (sender, asks) = mpsc::channel(MAILBOX);
-            mailboxes.insert(session, sender);
+        if mailboxes.get(&root).is_none_or(mpsc::Sender::is_closed) {
+            let (sender, letters) = mpsc::channel(MAILBOX);
+            mailboxes.insert(root, sender);
             let mailbox =
-                Mailbox { session, asks, closing: self.closing.clone(), registry: self.clone() };
-            let span = tracing::info_span!(parent: None, "session", id = %session);
-            self.tasks.spawn(driver::run(self.parts.clone(), mailbox).instrument(span));
+                Mailbox { root, letters, closing: self.closing.clone(), registry: self.clone() };
+            let span = tracing::info_span!(parent: None, "session", id = %root);
+            self.tasks.spawn(
+                driver::run(self.parts.clone(), self.replay.clone(), mailbox).instrument(span),
+            );
         }
-        mailboxes[&session].try_send(ask).map_err(|_| {
+        mailboxes[&root].try_send(letter).map_err(|_| {
             let message = "The session has 2,048 calls waiting. Try again in a moment.";
             operation.error(Code::LimitExceeded, message).retryable(true)
         })
@@ -84,7 +105,7 @@ impl Registry {
         operation.error(Code::Unavailable, message)
     }
 
-    fn mailboxes(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<Ask>>> {
+    fn mailboxes(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<Letter>>> {
         self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -93,6 +114,6 @@ impl Mailbox {
     /// Gives the place up, unless a request waits.
     pub(crate) fn retire(&self) -> bool {
         let mut mailboxes = self.registry.mailboxes();
-        self.asks.is_empty() && mailboxes.remove(&self.session).is_some()
+        self.letters.is_empty() && mailboxes.remove(&self.root).is_some()
     }
 }

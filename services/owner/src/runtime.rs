@@ -1,50 +1,68 @@
 //! One epoch's components: the link to the model, and a task for each tool and each call.
 
+mod builtin;
 mod call;
+mod conversation;
+mod elicitation;
 mod mcp;
 mod model;
+mod questions;
 mod router;
 mod server;
+mod summary;
 
 use std::sync::Arc;
 
-use outrigger_chat::{Attempt, Head, ModelEvent, ToolReport};
-use outrigger_wire::v1::{self, Containment, LaunchContext, Placement, ToolCall};
+use outrigger_chat::{Attempt, Head, ModelEvent, Summary, ToolReport};
+use outrigger_wire::v1::{
+    self, Containment, LaunchContext, Modal, ModalResponse, Placement, ToolCall,
+};
+use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use uuid::Uuid;
 
+pub(crate) use self::builtin::Order;
 use self::model::Step;
+use self::questions::{Question, Questions};
 use self::router::Router;
 use self::server::Connection;
 use crate::Parts;
+use crate::driver::Reply;
 use crate::plan::Plan;
 
 const EVENTS: usize = 256;
 
 /// What every task of an epoch knows.
+#[derive(Clone)]
 pub(crate) struct Scope {
     parts: Arc<Parts>,
     plan: Arc<Plan>,
     session: Uuid,
-    generation: u64,
-    epoch: u64,
+    /// Launches are the root's, so that its subagents share the folders that hosts keep for it.
+    root: LaunchContext,
     disposing: CancellationToken,
 }
 
 /// News for the chat. `index` is a tool's place in the definition.
 pub(crate) enum Report {
     Model(Attempt, ModelEvent),
+    Summary(Summary),
     Result(Attempt, ToolReport),
     Ready { index: usize, containment: Containment, names: Vec<String> },
     Failed { index: usize, error: v1::Error },
+    Raised { modal: Modal, subject: Option<String> },
+    Withdrawn(String),
+    ForViewer { attempt: Attempt, component: String, call: ToolCall },
+    Order { attempt: Attempt, order: Order, reply: Reply<Value> },
 }
 
 enum Event {
     Report(Box<Report>),
     Connected(usize, Arc<Connection>),
+    Asked(Box<Question>),
 }
 
 /// The tasks' way to the driver.
@@ -65,6 +83,7 @@ impl Events {
 pub(crate) struct Runtime {
     scope: Arc<Scope>,
     router: Router,
+    questions: Questions,
     steps: watch::Sender<Option<Step>>,
     /// Cancels the tool calls in flight.
     calls: CancellationToken,
@@ -74,19 +93,19 @@ pub(crate) struct Runtime {
 }
 
 impl Scope {
-    pub(crate) fn new(parts: Arc<Parts>, plan: Arc<Plan>, session: Uuid, head: &Head) -> Self {
-        let (generation, epoch) = (head.generation, head.epoch);
-        Self { parts, plan, session, generation, epoch, disposing: CancellationToken::new() }
+    pub(crate) fn new(parts: Arc<Parts>, plan: Arc<Plan>, session: Uuid, root: &Head) -> Self {
+        let (session_id, generation, epoch) =
+            (root.session_id.clone(), root.generation, root.epoch);
+        let root = LaunchContext { session_id, generation, epoch, ..Default::default() };
+        Self { parts, plan, session, root, disposing: CancellationToken::new() }
     }
 
     fn context(&self, component: &str, placement: &Placement) -> LaunchContext {
         LaunchContext {
-            session_id: self.session.to_string(),
-            generation: self.generation,
-            epoch: self.epoch,
             component: component.into(),
             trust: placement.trust.clone(),
             working_directory: placement.working_directory.clone(),
+            ..self.root.clone()
         }
     }
 
@@ -110,11 +129,12 @@ impl Scope {
 }
 
 impl Runtime {
-    pub(crate) fn new(scope: Scope) -> Self {
+    pub(crate) fn new(scope: Scope, summary: Summary) -> Self {
         let (events, inbox) = mpsc::channel(EVENTS);
         let (steps, wanted) = watch::channel(None);
         let mut runtime = Self {
             router: Router::new(scope.plan.clone()),
+            questions: Questions::default(),
             calls: scope.disposing.child_token(),
             scope: Arc::new(scope),
             steps,
@@ -122,7 +142,12 @@ impl Runtime {
             inbox,
             tasks: JoinSet::new(),
         };
-        runtime.spawn(model::link(runtime.scope.clone(), wanted, runtime.events.clone()));
+        runtime.spawn(model::link(
+            summary,
+            wanted,
+            runtime.events.clone(),
+            runtime.scope.disposing.clone(),
+        ));
         runtime
     }
 
@@ -134,7 +159,13 @@ impl Runtime {
 
     /// Safe to cancel.
     pub(crate) async fn next(&mut self) -> Report {
-        match self.inbox.recv().await {
+        let event = tokio::select! {
+        biased;
+        modal_id = self.questions.abandoned() => return Report::Withdrawn(modal_id),
+        event = self.inbox.recv() => event,
+        };
+        match event {
+            Some(Event::Asked(question)) => self.questions.open(*question),
             Some(Event::Connected(index, connection)) => {
                 let names =
                     connection.functions.iter().map(|function| function.name.clone()).collect();
@@ -152,29 +183,30 @@ impl Runtime {
         }
     }
 
+    /// For what is launched from now on.
+    pub(crate) fn replan(&mut self, plan: Arc<Plan>) {
+        Arc::make_mut(&mut self.scope).plan = plan;
+    }
+
     pub(crate) fn launch(&mut self, index: usize) {
         self.spawn(server::host(self.scope.clone(), index, self.events.clone()));
     }
 
-    pub(crate) fn generate(&mut self, attempt: Attempt, history_length: u64) {
-        self.steps.send_replace(Some(Step { attempt, history_length, tools: self.router.offer() }));
+    pub(crate) fn generate(&mut self, attempt: Attempt, history_length: u64, disabled: &[String]) {
+        let (scope, tools) = (self.scope.clone(), self.router.offer(disabled));
+        self.steps.send_replace(Some(Step { scope, attempt, history_length, tools }));
     }
 
-    pub(crate) fn call(&mut self, attempt: Attempt, call: ToolCall) {
-        let (route, events, cancel) =
-            (self.router.route(&call), self.events.clone(), self.calls.clone());
+    pub(crate) fn call(&mut self, attempt: Attempt, call: ToolCall, disabled: &[String]) {
+        let route = self.router.route(&call, disabled);
         let own_id = self.scope.parts.network.me().machine_id.clone();
-        self.spawn(async move {
-            let report = match route {
-                Ok(route) => call::dispatch(route, &call, &cancel).await,
-                Err(result) => {
-                    Some(ToolReport { result: *result, component: call.name, machine_id: own_id })
-                }
-            };
-            if let Some(report) = report {
-                events.report(Report::Result(attempt, report)).await;
-            }
-        });
+        let call =
+            call::Call { attempt, call, events: self.events.clone(), cancel: self.calls.clone() };
+        self.spawn(call.run(route, own_id));
+    }
+
+    pub(crate) fn answer(&mut self, response: ModalResponse) {
+        self.questions.answer(response);
     }
 
     pub(crate) fn cancel(&mut self) {
@@ -182,10 +214,14 @@ impl Runtime {
         std::mem::replace(&mut self.calls, self.scope.disposing.child_token()).cancel();
     }
 
-    /// Returns once every process is gone, or its machine has been given up on.
-    pub(crate) async fn dispose(&mut self) {
+    pub(crate) fn begin_disposal(&mut self) {
         self.scope.disposing.cancel();
         self.inbox.close();
+    }
+
+    /// Returns once every process is gone, or its machine has been given up on.
+    pub(crate) async fn dispose(&mut self) {
+        self.begin_disposal();
         while self.tasks.join_next().await.is_some() {}
     }
 }

@@ -1,20 +1,22 @@
 //! `SessionService`. Each call is authorized before anything is looked up.
 
-use outrigger_chat::{Caller, Head};
+use outrigger_chat::{Caller, Head, serial_of};
 use outrigger_store::End;
-use outrigger_transport::{Peer, ResponseStream};
+use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
-    AttachRequest, AttachResponse, CreateSessionRequest, CreateSessionResponse, GetStatusRequest,
-    GetStatusResponse, ListSessionsRequest, ListSessionsResponse, MutateRequest, MutateResponse,
-    ReadHistoryRequest, ReadHistoryResponse,
+    AttachRequest, AttachResponse, CreateSessionRequest, CreateSessionResponse,
+    DeleteSessionRequest, DeleteSessionResponse, ExportRequest, ExportResponse, GetStatusRequest,
+    GetStatusResponse, ImportRequest, ImportResponse, ListSessionsRequest, ListSessionsResponse,
+    MutateRequest, MutateResponse, PromptRequest, PromptResponse, ReadContentRequest,
+    ReadContentResponse, ReadHistoryRequest, ReadHistoryResponse, RepinRequest, RepinResponse,
 };
 use outrigger_wire::{Code, Error, Operation};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use crate::driver::Ask;
-use crate::{Owner, create, no_such_session};
+use crate::{Owner, archive, create, no_such_session, not_a_root, prompt};
 
 const SESSIONS_PAGE: u32 = 200;
 const HISTORY_PAGE: u32 = 1000;
@@ -41,27 +43,28 @@ impl Owner {
         Ok((Caller { identity: peer.to_string(), user: peer.user }, session))
     }
 
-    async fn head(&self, session: Uuid) -> Result<Head, Error> {
-        let head = self.parts.store.head(session).await;
-        let head = head.map_err(|error| self.parts.store_fault(Operation::Attach, &error))?;
-        head.ok_or_else(|| no_such_session(Operation::Attach))
+    /// The caller, if it may make a session here.
+    fn authorize_making<T>(&self, request: &Request<T>) -> Result<Peer, Error> {
+        let (caller, me) = (Peer::of(request, Operation::Launch)?, self.parts.network.me());
+        if !caller.may_use_sessions_of(me) || !me.may_use_sessions_of(me) {
+            let message = "Sessions are for a machine's own user, and a `worker` has none. Run \
+                           this on another of your machines.";
+            return Err(Operation::Launch.error(Code::Unauthorized, message));
+        }
+        Ok(caller)
     }
 }
 
 #[tonic::async_trait]
 impl SessionService for Owner {
     type AttachStream = ResponseStream<AttachResponse>;
+    type ExportStream = ResponseStream<ExportResponse>;
 
     async fn create_session(
         &self,
         request: Request<CreateSessionRequest>,
     ) -> Result<Response<CreateSessionResponse>, Status> {
-        let (caller, me) = (Peer::of(&request, Operation::Launch)?, self.parts.network.me());
-        if !caller.may_use_sessions_of(me) || !me.may_use_sessions_of(me) {
-            let message = "Sessions are for a machine's own user, and a `worker` has none. Run \
-                           this on another of your machines.";
-            return Err(Operation::Launch.error(Code::Unauthorized, message).into());
-        }
+        let caller = self.authorize_making(&request)?;
         Ok(create::create(&self.parts, caller, request.into_inner()).await?.into())
     }
 
@@ -92,7 +95,10 @@ impl SessionService for Owner {
     ) -> Result<Response<GetStatusResponse>, Status> {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
-        Ok(GetStatusResponse { session: Some(self.head(session).await?.status()) }.into())
+        Ok(GetStatusResponse {
+            session: Some(self.parts.head(session, Operation::Attach).await?.status()),
+        }
+        .into())
     }
 
     async fn list_sessions(
@@ -110,9 +116,14 @@ impl SessionService for Owner {
         })?;
         let size = page_size(asked, SESSIONS_PAGE) as usize;
         let heads = self.parts.store.heads(&id_prefix.to_ascii_lowercase(), after, size + 1).await;
-        let heads = heads.map_err(|error| self.parts.store_fault(Operation::Attach, &error))?;
+        let heads = heads.map_err(self.parts.store_fault(Operation::Attach))?;
         let last = heads.get(size).map(|_| heads[size - 1].session_id.clone());
-        let sessions = heads.iter().take(size).map(Head::status).collect();
+        let sessions = heads
+            .iter()
+            .take(size)
+            .filter(|head| head.ancestors.is_empty() || !id_prefix.is_empty())
+            .map(Head::status)
+            .collect();
         Ok(ListSessionsResponse { sessions, next_page_token: last.unwrap_or_default() }.into())
     }
 
@@ -122,11 +133,86 @@ impl SessionService for Owner {
     ) -> Result<Response<ReadHistoryResponse>, Status> {
         let asked = request.get_ref();
         let (_, session) = self.authorize(&request, &asked.session_id, Operation::Attach)?;
-        let end =
-            self.head(session).await?.history_length.min(asked.before_index.unwrap_or(u64::MAX));
+        let end = self
+            .parts
+            .head(session, Operation::Attach)
+            .await?
+            .history_length
+            .min(asked.before_index.unwrap_or(u64::MAX));
         let start = end.saturating_sub(page_size(asked.page_size, HISTORY_PAGE).into());
         let items = self.parts.store.history(session, start..end, End::Newest).await;
-        let items = items.map_err(|error| self.parts.store_fault(Operation::Attach, &error))?;
+        let items = items.map_err(self.parts.store_fault(Operation::Attach))?;
         Ok(ReadHistoryResponse { items }.into())
+    }
+
+    async fn read_content(
+        &self,
+        request: Request<ReadContentRequest>,
+    ) -> Result<Response<ReadContentResponse>, Status> {
+        let asked = request.get_ref();
+        let (_, session) = self.authorize(&request, &asked.session_id, Operation::Attach)?;
+        self.parts.head(session, Operation::Attach).await?;
+        let missing =
+            || Operation::Attach.error(Code::NotFound, "The session has no such page of content.");
+        let (serial, page) =
+            serial_of(&asked.content_id).zip(asked.page.try_into().ok()).ok_or_else(missing)?;
+        let read = self.parts.store.content(session, serial, page).await;
+        Ok(read.map_err(self.parts.store_fault(Operation::Attach))?.ok_or_else(missing)?.into())
+    }
+
+    async fn prompt(
+        &self,
+        request: Request<PromptRequest>,
+    ) -> Result<Response<PromptResponse>, Status> {
+        let (caller, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        let turn = prompt::prompt(self, caller, session, request.into_inner()).await?;
+        Ok(PromptResponse { turn: Some(turn) }.into())
+    }
+
+    async fn repin(
+        &self,
+        request: Request<RepinRequest>,
+    ) -> Result<Response<RepinResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        Ok(RepinResponse {
+            changed: self.registry.ask(session, Operation::Mutate, Ask::Repin).await?,
+        }
+        .into())
+    }
+
+    async fn export(
+        &self,
+        request: Request<ExportRequest>,
+    ) -> Result<Response<Self::ExportStream>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        if !self.parts.head(session, Operation::Attach).await?.ancestors.is_empty() {
+            return Err(not_a_root(Operation::Attach).into());
+        }
+        Ok(respond(|responder| archive::export(self.parts.clone(), session, responder)))
+    }
+
+    async fn import(
+        &self,
+        request: Request<Streaming<ImportRequest>>,
+    ) -> Result<Response<ImportResponse>, Status> {
+        self.authorize_making(&request)?;
+        let import = archive::import(self.parts.clone(), request.into_inner());
+        Ok(ImportResponse {
+            session: Some(self.registry.see_through(Operation::Launch, import).await?),
+        }
+        .into())
+    }
+
+    async fn delete_session(
+        &self,
+        request: Request<DeleteSessionRequest>,
+    ) -> Result<Response<DeleteSessionResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        self.registry.ask(session, Operation::Mutate, Ask::Delete).await?;
+        Ok(DeleteSessionResponse {}.into())
     }
 }

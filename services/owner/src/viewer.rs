@@ -27,6 +27,11 @@ impl Viewer {
         Self { feed, cursor, first, _on_drop: link.clone().drop_guard(), link }
     }
 
+    /// The epoch that it follows.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.cursor.unwrap_or_default().epoch
+    }
+
     pub(crate) fn into_stream(self) -> ResponseStream<AttachResponse> {
         let batches = stream::unfold(Some(self), |viewer| async {
             let mut viewer = viewer?;
@@ -41,7 +46,8 @@ impl Viewer {
             .boxed()
     }
 
-    async fn next_frames(&mut self) -> Option<Vec<Frame>> {
+    /// `None` once it is released, or has had every frame.
+    pub(crate) async fn next_frames(&mut self) -> Option<Vec<Frame>> {
         let mut frames = std::mem::take(&mut self.first);
         while frames.is_empty() && !self.link.is_cancelled() {
             frames = self.feed.borrow_and_update().read(&mut self.cursor);

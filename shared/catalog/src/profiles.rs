@@ -7,8 +7,8 @@ use outrigger_wire::{Code, Error, Operation};
 
 use crate::{Catalog, files};
 
-/// More profiles than a session, an executor and a tool can name between them.
-const MAX_REFERENCES: usize = 8;
+/// More profiles than a tool, its executor, its session and that one's ancestors name between them.
+const MAX_REFERENCES: usize = 32;
 
 impl Catalog {
     /// A reference to the profile as it is now.
@@ -21,7 +21,7 @@ impl Catalog {
     /// revision and that they all allow `host`.
     pub fn verify(&self, references: &[TrustReference], host: Host<'_>) -> Result<Trust, Error> {
         if references.len() > MAX_REFERENCES {
-            let message = "A launch may name at most 8 trust profiles.";
+            let message = "A launch may name at most 32 trust profiles.";
             return Err(Operation::Launch.error(Code::LimitExceeded, message));
         }
         let own = if references.is_empty() { Vec::new() } else { files::load(&self.folder) };
@@ -31,7 +31,7 @@ impl Catalog {
             if composed.revision != *revision {
                 let message = format!(
                     "The trust profile `{name}` on `{}` is not the revision that the session \
-                     pinned. Give both machines the same profile, then start a new session.",
+                     pinned. Give both machines the same profile, then run `outrigger repin`.",
                     self.machine
                 );
                 let cause =

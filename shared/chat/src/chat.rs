@@ -2,8 +2,12 @@
 
 mod commands;
 mod components;
+mod family;
+mod items;
+mod modals;
 mod queues;
 mod turn;
+mod viewer_tools;
 mod viewers;
 
 use std::collections::VecDeque;
@@ -11,15 +15,21 @@ use std::time::{Duration, SystemTime};
 
 use outrigger_wire::Code;
 use outrigger_wire::v1::{
-    Component, HistoryItem, Information, SessionTerminal, Snapshot, StopReason, TurnOutcome, frame,
+    Component, HistoryItem, Information, Retention, SessionTerminal, Snapshot, StopReason,
+    TurnOutcome, frame,
 };
 
 use self::components::Slot;
+pub use self::family::Family;
+use self::modals::OpenModal;
+pub use self::modals::{APPROVE_ONCE, approval};
+pub use self::queues::fixed_queues;
 use self::turn::Step;
 pub use self::turn::{ModelEvent, ToolReport};
+use self::viewer_tools::ViewerCall;
 pub use self::viewers::Attached;
 use self::viewers::Viewer;
-use crate::{Change, Effect, Epoch, Head, Output, Queued, Remembered, Stored};
+use crate::{Change, Effect, Epoch, Head, Output, Queued, Remembered, Stored, Summary};
 
 /// The time of an input.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +57,7 @@ fn refuse<T>(code: Code, message: &'static str) -> Result<T, Refusal> {
     Err(Refusal { code, message })
 }
 
-/// What does not change while a chat is loaded.
+/// What follows from a session's definition and its host's settings.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub information: Information,
@@ -68,6 +78,12 @@ pub struct Chat {
     slots: Vec<Slot>,
     viewers: Vec<Viewer>,
     connections: u64,
+    /// What viewers were last told, and when.
+    shown_retention: (Retention, Duration),
+    viewer_calls: Vec<ViewerCall>,
+    modals: Vec<OpenModal>,
+    family: Family,
+    summary: Summary,
     /// The latest step of the open turn.
     step: Option<Step>,
     /// Failed tools have had their second chance before the next turn.
@@ -91,12 +107,20 @@ impl Chat {
             slots: setup.tools.into_iter().map(Slot::new).collect(),
             viewers: Vec::new(),
             connections: 0,
+            shown_retention: Default::default(),
+            viewer_calls: Vec::new(),
+            modals: Vec::new(),
+            family: Family::default(),
+            summary: stored.summary,
             step: None,
             has_retried: false,
             stopping: None,
             now,
             output: Output::default(),
         };
+        chat.head.sort(&mut chat.queued);
+        chat.head.waiting = false;
+        chat.shown_retention.0 = chat.retention();
         if chat.head.is_running() {
             chat.head.set_stop_reason(StopReason::Crashed);
             chat.end_turn(TurnOutcome::Interrupted, None);
@@ -112,9 +136,30 @@ impl Chat {
         Epoch(self.head.epoch)
     }
 
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    pub fn set_summary(&mut self, summary: Summary) {
+        self.summary = summary.clone();
+        self.output.changes.push(Change::Summary(summary));
+    }
+
+    /// Takes in new revisions of the session's profiles.
+    pub fn repin(&mut self, setup: Setup) {
+        self.information = setup.information;
+        self.emit(frame::Kind::InformationChanged(self.information.clone()));
+        self.replace_placements(setup.tools);
+    }
+
     /// It waits for [`Chat::disposed`].
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_some()
+    }
+
+    /// Why it is stopping.
+    pub fn stopping(&self) -> Option<StopReason> {
+        self.stopping
     }
 
     /// What the inputs since the last call ask for.
@@ -136,12 +181,14 @@ impl Chat {
             history_start: history.first().map_or(self.head.history_length, |item| item.index),
             history,
             running: self.step.iter().filter_map(Step::running).cloned().collect(),
-            queues: queues::fixed().into(),
+            queues: self.queues(),
+            subagents: self.family.subagents.clone(),
+            modals: self.open_modals().cloned().collect(),
             queue_items: self.queued.iter().map(|queued| queued.item.clone()).collect(),
             queue_revision: self.head.queue_revision,
             busy: self.head.turn.is_some(),
             tools: self.tools(),
-            retention: Some(self.retention()),
+            retention: Some(self.shown_retention.0),
             ..Default::default()
         }
     }
@@ -149,13 +196,19 @@ impl Chat {
     /// When [`Chat::tick`] is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let waiting = self.is_turn_due().then(|| self.tools_awaited_until()).flatten();
-        self.viewers.iter().filter_map(|viewer| viewer.held_until).chain(waiting).min()
+        self.viewers
+            .iter()
+            .filter_map(|viewer| viewer.held_until)
+            .chain(waiting)
+            .chain(self.retention_due())
+            .min()
     }
 
     /// Lets time pass.
     pub fn tick(&mut self, now: Now) {
         self.now = now;
         self.expire_viewers();
+        self.show_retention();
         self.advance();
     }
 
@@ -165,6 +218,7 @@ impl Chat {
         if self.is_live() {
             self.stopping = Some(reason);
             self.end_turn(TurnOutcome::Interrupted, None);
+            self.decline_modals();
             self.output.effects.push(Effect::Dispose);
         }
     }
@@ -174,12 +228,14 @@ impl Chat {
         let Some(reason) = self.stopping.take() else { return };
         self.reset_tools();
         self.viewers.clear();
-        self.emit(frame::Kind::RetentionChanged(self.retention()));
+        self.family.viewers = 0;
+        self.show_retention();
         self.emit(frame::Kind::SessionTerminal(SessionTerminal { reason: reason.into() }));
         self.head.set_stop_reason(reason);
     }
 
-    fn is_live(&self) -> bool {
+    /// It has a runtime that takes input.
+    pub fn is_live(&self) -> bool {
         self.head.is_running() && self.stopping.is_none()
     }
 
@@ -211,7 +267,7 @@ impl Chat {
 }
 
 #[cfg(test)]
-mod harness;
+pub(crate) mod harness;
 #[cfg(test)]
 mod properties;
 #[cfg(test)]

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use outrigger_wire::limits;
-use outrigger_wire::v1::{Cursor, Frame, Snapshot, frame};
+use outrigger_wire::v1::{Cursor, Frame, SessionTerminal, Snapshot, frame};
 use prost::Message;
 
-use crate::{Epoch, Mirror};
+use crate::{Epoch, Head, Mirror};
 
 /// How many frames one read gives at most.
 const READ_FRAMES: usize = 256;
@@ -20,15 +20,35 @@ pub struct Feed {
     /// With the time of each.
     replay: VecDeque<(Duration, Frame)>,
     replay_bytes: usize,
+    byte_limit: usize,
     terminal: Option<Frame>,
 }
 
 impl Feed {
     pub fn new(epoch: Epoch, state: Snapshot) -> Self {
-        let at = Cursor { epoch: epoch.0, sequence: 0 };
+        Self::from(Cursor { epoch: epoch.0, sequence: 0 }, state)
+    }
+
+    /// For one viewer of a stopped session, which must read it with no cursor. Its numbers go on
+    /// from `seen`, the last frame that the viewer has.
+    pub fn stopped(head: &Head, state: Snapshot, seen: Option<Cursor>) -> Self {
+        let seen = seen.filter(|seen| seen.epoch == head.epoch && seen.sequence < u64::MAX);
+        let mut feed = Self::from(seen.unwrap_or(Cursor { epoch: head.epoch, sequence: 0 }), state);
+        let terminal = SessionTerminal { reason: head.stop_reason };
+        feed.publish(frame::Kind::SessionTerminal(terminal), Duration::ZERO);
+        feed
+    }
+
+    fn from(at: Cursor, state: Snapshot) -> Self {
         let mirror = Mirror::default();
-        let mut feed =
-            Self { mirror, at, replay: VecDeque::new(), replay_bytes: 0, terminal: None };
+        let mut feed = Self {
+            mirror,
+            at,
+            replay: VecDeque::new(),
+            replay_bytes: 0,
+            byte_limit: limits::REPLAY_BYTES,
+            terminal: None,
+        };
         feed.reflect(&framed(at, frame::Kind::Snapshot(state)));
         feed
     }
@@ -48,9 +68,19 @@ impl Feed {
         self.reflect(&frame);
         self.replay_bytes += frame.encoded_len();
         self.replay.push_back((elapsed, frame));
+        self.evict(elapsed);
+    }
+
+    /// Holds the replay buffer to its share of the node's memory.
+    pub fn set_share(&mut self, bytes: usize) {
+        self.byte_limit = bytes.min(limits::REPLAY_BYTES);
+        self.evict(Duration::ZERO);
+    }
+
+    fn evict(&mut self, elapsed: Duration) {
         while let Some((time, oldest)) = self.replay.front()
             && (self.replay.len() > limits::REPLAY_FRAMES
-                || self.replay_bytes > limits::REPLAY_BYTES
+                || self.replay_bytes > self.byte_limit
                 || *time + limits::REPLAY_AGE < elapsed)
         {
             self.replay_bytes -= oldest.encoded_len();
@@ -86,7 +116,11 @@ impl Feed {
 
     fn reflect(&mut self, frame: &Frame) {
         let applied = self.mirror.apply(frame);
-        debug_assert_eq!(applied, Ok(()), "the feed numbers its own frames");
+        debug_assert_eq!(
+            applied,
+            Ok(()),
+            "the feed numbers its own frames, and its owner validates their values"
+        );
     }
 
     /// The state, in parts that each fit a message.
@@ -95,10 +129,12 @@ impl Feed {
         let (history, running) =
             (std::mem::take(&mut first.history), std::mem::take(&mut first.running));
         let queue_items = std::mem::take(&mut first.queue_items);
+        let modals = std::mem::take(&mut first.modals);
         let mut parts = Parts { bytes: first.encoded_len(), open: first, full: Vec::new() };
         history.into_iter().for_each(|item| parts.room_for(&item).history.push(item));
         running.into_iter().for_each(|item| parts.room_for(&item).running.push(item));
         queue_items.into_iter().for_each(|item| parts.room_for(&item).queue_items.push(item));
+        modals.into_iter().for_each(|modal| parts.room_for(&modal).modals.push(modal));
         let parts = parts.full.into_iter().chain([parts.open]);
         parts.map(|part| framed(self.at, frame::Kind::Snapshot(part))).collect()
     }

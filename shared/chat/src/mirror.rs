@@ -5,18 +5,19 @@ use outrigger_wire::limits;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::frame::Kind;
 use outrigger_wire::v1::queue_operation::Kind as Operation;
-use outrigger_wire::v1::{Cursor, Frame, HistoryItem, Snapshot, streaming_updated};
+use outrigger_wire::v1::{Cursor, Frame, HistoryItem, Information, Snapshot, streaming_updated};
 use prost::Message;
 
 /// A snapshot holds at most this many items of history, and past the newest at most 1 MiB of them.
 pub const WINDOW_ITEMS: usize = 200;
 
-/// A frame does not follow the one before it.
+/// A frame that breaks the protocol. The mirror stays as it was.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("frame {got:?} cannot follow {after:?}")]
-pub struct Gap {
-    after: Option<Cursor>,
-    got: Cursor,
+pub enum BadFrame {
+    #[error("frame {got:?} cannot follow {after:?}")]
+    OutOfOrder { after: Option<Cursor>, got: Cursor },
+    #[error("a frame has negative usage or blank information")]
+    InvalidValue,
 }
 
 /// What a viewer knows of a session.
@@ -43,7 +44,10 @@ impl Mirror {
         self.arriving = None;
     }
 
-    pub fn apply(&mut self, frame: &Frame) -> Result<(), Gap> {
+    pub fn apply(&mut self, frame: &Frame) -> Result<(), BadFrame> {
+        if !frame.kind.as_ref().is_none_or(is_valid) {
+            return Err(BadFrame::InvalidValue);
+        }
         let got = Cursor { epoch: frame.epoch, sequence: frame.sequence };
         if let Some(Kind::Snapshot(part)) = &frame.kind {
             self.add_part(part.clone(), got);
@@ -51,7 +55,7 @@ impl Mirror {
         }
         let next = self.cursor.map(|at| Cursor { sequence: at.sequence + 1, ..at });
         if next != Some(got) || self.arriving.is_some() {
-            return Err(Gap { after: self.cursor, got });
+            return Err(BadFrame::OutOfOrder { after: self.cursor, got });
         }
         self.cursor = next;
         frame.kind.iter().for_each(|kind| change(&mut self.state, kind));
@@ -65,6 +69,7 @@ impl Mirror {
             Some(mut whole) => {
                 whole.history.extend(part.history);
                 whole.running.extend(part.running);
+                whole.modals.extend(part.modals);
                 whole.queue_items.extend(part.queue_items);
                 whole
             }
@@ -76,6 +81,17 @@ impl Mirror {
             trim(&mut self.state);
         }
     }
+}
+
+fn is_valid(kind: &Kind) -> bool {
+    let (information, usage) = match kind {
+        Kind::Snapshot(state) => (state.information.as_ref(), state.usage),
+        Kind::InformationChanged(information) => (Some(information), None),
+        Kind::UsageChanged(usage) => (None, Some(*usage)),
+        Kind::TurnCompleted(turn) => (None, turn.usage),
+        _ => (None, None),
+    };
+    information.is_none_or(Information::is_valid) && usage.is_none_or(|usage| usage.is_valid())
 }
 
 fn change(state: &mut Snapshot, kind: &Kind) {
@@ -104,7 +120,8 @@ fn change(state: &mut Snapshot, kind: &Kind) {
         Kind::ToolsChanged(changed) => state.tools.clone_from(&changed.tools),
         Kind::SubagentsChanged(changed) => state.subagents.clone_from(&changed.subagents),
         Kind::ModalRaised(modal) | Kind::ModalUpdated(modal) => {
-            put(&mut state.modals, modal, |m| &m.id)
+            put(&mut state.modals, modal, |m| &m.id);
+            state.modals.sort_by(|a, b| a.id.cmp(&b.id));
         }
         Kind::ModalDismissed(gone) => state.modals.retain(|modal| modal.id != gone.modal_id),
         Kind::RetentionChanged(retention) => state.retention = Some(*retention),
@@ -138,7 +155,7 @@ fn change_queues(state: &mut Snapshot, operation: &Operation) {
 }
 
 /// Replaces the entry with the same id, or adds one at the end.
-fn put<T: Clone>(list: &mut Vec<T>, new: &T, id: impl Fn(&T) -> &String) {
+pub(crate) fn put<T: Clone>(list: &mut Vec<T>, new: &T, id: impl Fn(&T) -> &String) {
     match list.iter_mut().find(|old| id(old) == id(new)) {
         Some(old) => old.clone_from(new),
         None => list.push(new.clone()),

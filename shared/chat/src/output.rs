@@ -1,6 +1,6 @@
 //! What a chat asks of its driver.
 
-use outrigger_wire::v1::{ToolCall, frame};
+use outrigger_wire::v1::{ModalResponse, ToolCall, frame};
 
 use crate::{Attempt, Change, ViewerId};
 
@@ -11,6 +11,12 @@ pub struct Output {
     pub changes: Vec<Change>,
     pub frames: Vec<frame::Kind>,
     pub effects: Vec<Effect>,
+}
+
+impl Output {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.frames.is_empty() && self.effects.is_empty()
+    }
 }
 
 /// Work for the driver, once the changes are on disk.
@@ -29,6 +35,15 @@ pub enum Effect {
     },
     /// Give up the step or the calls in flight.
     Cancel,
+    /// Give this answer to whoever raised the modal.
+    Answer(ModalResponse),
+    /// Give this answer to the descendant whose modal it is.
+    Forward {
+        session_id: String,
+        response: ModalResponse,
+    },
+    /// Start this child if it is stopped.
+    Open(String),
     /// Close this viewer's stream.
     Release(ViewerId),
     /// End every component, then call [`crate::Chat::disposed`] before any other input.

@@ -1,10 +1,11 @@
 //! What a store keeps of a chat. The tags are a file format: add to them, and never reuse one.
 
 use outrigger_wire::v1::{
-    Applied, HistoryItem, QueueItem, SessionState, SessionStatus, StopReason, ToolCall,
-    TurnCompleted, Usage,
+    Applied, Approvals, HistoryItem, Queue, QueueItem, SessionState, SessionStatus, StopReason,
+    ToolCall, TurnCompleted, Usage,
 };
 use prost::Message;
+use prost::bytes::Bytes;
 use prost_types::Timestamp;
 
 /// The small part of a session, which each commit replaces.
@@ -42,6 +43,36 @@ pub struct Head {
     pub serial: u64,
     #[prost(message, tag = 15)]
     pub turn: Option<OpenTurn>,
+    /// Empty until one has been created or configured.
+    #[prost(message, repeated, tag = 16)]
+    pub queues: Vec<Queue>,
+    /// The serials of the queued items as a move left them. Any others come after, by serial.
+    #[prost(uint64, repeated, tag = 17)]
+    pub queue_order: Vec<u64>,
+    #[prost(uint64, tag = 18)]
+    pub command_count: u64,
+    /// The title is from an input, and stays.
+    #[prost(bool, tag = 19)]
+    pub is_titled: bool,
+    /// A modal is open, here or in a descendant.
+    #[prost(bool, tag = 20)]
+    pub waiting: bool,
+    /// The calls that were approved for the whole session.
+    #[prost(string, repeated, tag = 21)]
+    pub approved: Vec<String>,
+    #[prost(string, repeated, tag = 22)]
+    pub disabled_tools: Vec<String>,
+    /// How many calls the model has made.
+    #[prost(uint64, tag = 23)]
+    pub tool_calls: u64,
+    /// Session ids, from the root to the parent.
+    #[prost(string, repeated, tag = 24)]
+    pub ancestors: Vec<String>,
+    /// Session ids. One is listed before it is stored, so a crash can leave one that is missing.
+    #[prost(string, repeated, tag = 25)]
+    pub children: Vec<String>,
+    #[prost(enumeration = "Approvals", tag = 26)]
+    pub approvals: i32,
 }
 
 /// Enough of a running turn to close it after a crash.
@@ -61,7 +92,7 @@ pub struct OpenTurn {
 /// Input that waits.
 #[derive(Clone, PartialEq, Message)]
 pub struct Queued {
-    /// Orders the items, and is the record's key.
+    /// The record's key.
     #[prost(uint64, tag = 1)]
     pub serial: u64,
     #[prost(message, required, tag = 2)]
@@ -71,15 +102,32 @@ pub struct Queued {
 /// A command that was applied.
 #[derive(Clone, PartialEq, Message)]
 pub struct Remembered {
-    #[prost(uint64, tag = 1)]
-    pub serial: u64,
-    #[prost(string, tag = 2)]
+    #[prost(string, tag = 1)]
     pub command_id: String,
+    /// The queue item that it removed, if any.
+    #[prost(string, tag = 2)]
+    pub removed_item_id: String,
     /// The SHA-256 of the command.
     #[prost(bytes, tag = 3)]
     pub digest: Vec<u8>,
+    /// Its `command_count` is the record's key.
     #[prost(message, required, tag = 4)]
     pub applied: Applied,
+}
+
+/// What the model is told in place of the oldest history.
+#[derive(Clone, PartialEq, Message)]
+pub struct Summary {
+    #[prost(string, tag = 1)]
+    pub text: String,
+    /// The index of the first item that it does not cover.
+    #[prost(uint64, tag = 2)]
+    pub end: u64,
+}
+
+/// The number in an id that a chat gave out, such as `input-7`.
+pub fn serial_of(id: &str) -> Option<u64> {
+    id.rsplit_once('-')?.1.parse::<u32>().ok().map(Into::into)
 }
 
 /// One write.
@@ -90,7 +138,9 @@ pub enum Change {
     Enqueue(Queued),
     Dequeue { serial: u64 },
     Remember(Remembered),
-    Forget { serial: u64 },
+    Forget { command_count: u64 },
+    Summary(Summary),
+    Content { serial: u64, page: u8, data: Bytes },
     Turn { serial: u64, completed: TurnCompleted },
 }
 
@@ -100,11 +150,24 @@ pub struct Stored {
     pub head: Head,
     pub queued: Vec<Queued>,
     pub commands: Vec<Remembered>,
+    pub summary: Summary,
 }
 
 impl Head {
     pub fn is_running(&self) -> bool {
         self.stop_reason() == StopReason::Unspecified
+    }
+
+    /// Puts items that are in the order of their serials into the order of their queues.
+    pub fn sort(&self, queued: &mut [Queued]) {
+        let place =
+            |queued: &Queued| self.queue_order.iter().position(|serial| *serial == queued.serial);
+        queued.sort_by_cached_key(|queued| place(queued).unwrap_or(usize::MAX));
+    }
+
+    /// Whether the session `id` is above this one.
+    pub fn descends_from(&self, id: &str) -> bool {
+        self.ancestors.iter().any(|ancestor| ancestor == id)
     }
 
     pub fn status(&self) -> SessionStatus {
@@ -121,8 +184,20 @@ impl Head {
             create_time: self.create_time,
             activity_time: self.activity_time,
             busy: self.turn.is_some(),
-            waiting: false,
+            waiting: self.waiting,
+            parent_session_id: self.ancestors.last().cloned().unwrap_or_default(),
+            command_count: self.command_count,
+            queue_revision: self.queue_revision,
+            approvals: self.approvals,
             continue_in_background: self.continue_in_background,
         }
+    }
+}
+
+impl Stored {
+    /// Whether this input is still in a queue, or in the running turn.
+    pub fn is_pending(&self, item_id: &str) -> bool {
+        let taken = self.head.turn.iter().flat_map(|turn| &turn.consumed_item_ids);
+        taken.chain(self.queued.iter().map(|queued| &queued.item.id)).any(|id| id == item_id)
     }
 }

@@ -111,7 +111,7 @@ impl Agent {
             unknown.iter().map(|member| format!("`{member}` is unknown and ignored.")).collect();
         for tool in &definition.tools {
             bindings.of(tool.executor.as_deref())?;
-            if let Err(problem) = &tool.program {
+            if let Err(problem) = &tool.runs {
                 warnings.push(format!("The tool `{}` is unavailable: {problem}.", tool.name));
             }
         }

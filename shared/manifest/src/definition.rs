@@ -1,11 +1,12 @@
 //! An agent definition.
 
+use outrigger_wire::limits;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::entity::trust_profile;
 use crate::problem::join;
-use crate::{Model, Problem, Tool, document};
+use crate::{Budget, Model, Offer, Problem, Runs, Tool, document};
 
 /// The limit of tools in one definition.
 const MAX_TOOLS: usize = 64;
@@ -20,6 +21,7 @@ pub struct Definition {
     pub instructions: String,
     pub model: Model,
     pub tools: Vec<Tool>,
+    pub budget: Budget,
     /// The session's profile.
     pub trust_profile: Option<String>,
     /// The paths of members that mean nothing to us.
@@ -49,10 +51,12 @@ impl Definition {
         if written.name.trim().is_empty() {
             return Err(Problem::invalid("name", "is blank; name the agent"));
         }
-        let metadata = written.metadata.unwrap_or_default();
-        if metadata.contains_key("budget") {
-            return Err(Problem::unsupported("metadata.budget", "budgets; remove it"));
+        if written.name.len() > limits::NAME_BYTES {
+            return Err(Problem::too_large("128 bytes").within("name"));
         }
+        let metadata = written.metadata.unwrap_or_default();
+        let budget = metadata.get("budget").filter(|budget| !budget.is_null()).map(document::read);
+        let budget = budget.transpose().map_err(|problem| problem.within("metadata.budget"))?;
 
         let (model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
         unknown.extend(more.iter().map(|member| join("model", member)));
@@ -67,7 +71,8 @@ impl Definition {
             text.filter(|text| !text.trim().is_empty()).unwrap_or_else(|| written.name.clone())
         };
         let instructions = written.instructions.into_iter().chain(written.additional_instructions);
-        Ok(Self {
+        let definition = Self {
+            budget: budget.map(|(budget, _)| budget).unwrap_or_default(),
             display_name: or_name(written.display_name),
             description: or_name(written.description),
             name: written.name,
@@ -76,7 +81,28 @@ impl Definition {
             model,
             tools,
             unknown,
-        })
+        };
+        if definition.budget.limits_cost() {
+            definition.check_priced()?;
+        }
+        Ok(definition)
+    }
+
+    /// Checks that a cost budget can be kept by this agent, and by the subagents that it defines.
+    pub fn check_priced(&self) -> Result<(), Problem> {
+        if self.model.pricing.is_none() {
+            return Err(Problem::invalid(
+                "model.options.pricing",
+                "is missing, and `max-cost-usd` needs it; add the prices",
+            ));
+        }
+        for (index, tool) in self.tools.iter().enumerate() {
+            if let Ok(Runs::Offer { agent: Offer::Inline(written), .. }) = &tool.runs {
+                let checked = Self::read(written)?.check_priced();
+                checked.map_err(|problem| problem.within(&format!("tools[{index}].definition")))?;
+            }
+        }
+        Ok(())
     }
 }
 

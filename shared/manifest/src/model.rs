@@ -1,20 +1,19 @@
 //! A definition's model.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::entity::trust_profile;
-use crate::{Problem, document, placeholder};
+use crate::{Pricing, Problem, document, placeholder};
 
 /// Options that are part of the format, but that this version would not send.
-const UNSUPPORTED_OPTIONS: [&str; 9] = [
+const UNSUPPORTED_OPTIONS: [&str; 7] = [
     "topK",
     "frequencyPenalty",
     "presencePenalty",
-    "pricing",
-    "contextWindow",
     "additionalProperties/thinking",
     "additionalProperties/cliPath",
     "additionalProperties/num_ctx",
@@ -48,6 +47,9 @@ pub struct Model {
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub max_output_tokens: Option<u32>,
+    pub pricing: Option<Pricing>,
+    /// In tokens.
+    pub context_window: Option<NonZeroU32>,
     pub executor: Option<String>,
     /// The whole session's.
     pub working_directory: Option<String>,
@@ -86,6 +88,8 @@ struct Options {
     temperature: Option<f64>,
     top_p: Option<f64>,
     max_output_tokens: Option<u32>,
+    pricing: Option<Pricing>,
+    context_window: Option<NonZeroU32>,
     executor: Option<String>,
     additional_properties: Additional,
 }
@@ -124,6 +128,8 @@ impl Model {
             temperature: options.temperature,
             top_p: options.top_p,
             max_output_tokens: options.max_output_tokens,
+            pricing: options.pricing,
+            context_window: options.context_window,
             executor: options.executor.or(additional.executor).or(executor),
             working_directory: additional.working_directory,
             trust_profile: trust_profile(profile, "options.additionalProperties.trust-profile")?,

@@ -8,20 +8,42 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::entity::trust_profile;
-use crate::{Problem, document, stdio};
+use crate::problem::join;
+use crate::{Definition, Problem, document, reference, stdio};
 
 /// One tool of a definition: a component that offers the model one or more functions.
 #[derive(Clone, Debug)]
 pub struct Tool {
     pub name: String,
-    /// The stdio MCP server to run, or why the session goes without this tool.
-    pub program: Result<Program, Problem>,
+    /// Or why the session goes without this tool.
+    pub runs: Result<Runs, Problem>,
     pub executor: Option<String>,
     /// Its own profile. With no profile at all, [`Tool::default_profile`] applies.
     pub trust_profile: Option<String>,
     pub default_profile: Option<&'static str>,
     allowed_tools: Vec<String>,
     approval: Option<ApprovalMode>,
+}
+
+/// What a tool is. All but a program run in the owner.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Runs {
+    /// A stdio MCP server.
+    Program(Program),
+    /// `agent-session`.
+    Subagents,
+    /// `agent-definition`: a kind of subagent.
+    Offer { description: String, agent: Offer },
+    /// `workspace-gui`.
+    Viewer,
+}
+
+/// Where a subagent's definition is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Offer {
+    Inline(Value),
+    /// In the owner's catalog.
+    Named(String),
 }
 
 #[derive(Deserialize)]
@@ -37,8 +59,10 @@ struct Written {
     executor: Option<String>,
     #[serde(rename = "trust-profile")]
     trust_profile: Option<Value>,
-    #[serde(rename = "description")]
-    _description: Option<Value>,
+    description: Option<String>,
+    definition: Option<Value>,
+    #[serde(rename = "manifest-reference")]
+    manifest_reference: Option<Value>,
     #[serde(rename = "serverDescription")]
     _server_description: Option<Value>,
     #[serde(rename = "type")]
@@ -78,26 +102,41 @@ enum ApprovalKind {
 impl Tool {
     /// Reads a tool, and lists its unknown members.
     pub(crate) fn read(value: &Value) -> Result<(Self, Vec<String>), Problem> {
-        let (written, unknown): (Written, _) = document::read(value)?;
-        let (program, default_profile) = match written.kind.as_str() {
-            "filesystem" => (Ok(program::Kind::Builtin(written.kind.clone())), Some("workspace")),
+        let (written, mut unknown): (Written, _) = document::read(value)?;
+        let program = |kind| Runs::Program(Program { kind: Some(kind) });
+        let runs = match written.kind.as_str() {
+            "filesystem" => Ok(program(program::Kind::Builtin(written.kind.clone()))),
             "mcp" => {
                 let missing = || Problem::invalid("connection", "is missing; say what to run");
                 let line = written.connection.ok_or_else(missing)?.command_line()?;
                 let http = || Problem::unsupported("", "MCP servers over HTTP");
-                (line.map(program::Kind::CommandLine).ok_or_else(http), None)
+                line.map(program::Kind::CommandLine).map(program).ok_or_else(http)
             }
-            other => (Err(Problem::unsupported("", &format!("tools of kind `{other}`"))), None),
+            "agent-session" => Ok(Runs::Subagents),
+            "agent-definition" => Ok(Runs::Offer {
+                description: written.description.unwrap_or_default(),
+                agent: Offer::read(written.definition, written.manifest_reference, &mut unknown)?,
+            }),
+            "workspace-gui" => Ok(Runs::Viewer),
+            other => Err(Problem::unsupported("", &format!("tools of kind `{other}`"))),
         };
+        let is_bound = written.executor.as_ref().is_some_and(|executor| executor != "local");
+        if is_bound && !matches!(runs, Ok(Runs::Program(_)) | Err(_)) {
+            return Err(Problem::invalid(
+                "executor",
+                "cannot move a tool that runs in the owner; remove it",
+            ));
+        }
+        let default_profile = (written.kind == "filesystem").then_some("workspace");
         let name = written.server_name.or(written.name).unwrap_or(written.kind);
         if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
             return Err(Problem::invalid("", "needs a name of 1 to 128 bytes"));
         }
         // The other members of a tool that we cannot run are not ours to judge.
-        let unknown = if program.is_ok() { unknown } else { Vec::new() };
+        let unknown = if runs.is_ok() { unknown } else { Vec::new() };
         let tool = Self {
             name,
-            program: program.map(|kind| Program { kind: Some(kind) }),
+            runs,
             executor: written.executor,
             trust_profile: trust_profile(written.trust_profile.as_ref(), "trust-profile")?,
             default_profile,
@@ -123,6 +162,24 @@ impl Tool {
             ApprovalKind::Never => false,
             // A list of exemptions alone makes sense only if the rest need approval.
             ApprovalKind::Specify => lists(always) || (always.is_empty() && !lists(never)),
+        }
+    }
+}
+
+impl Offer {
+    fn read(
+        definition: Option<Value>,
+        named: Option<Value>,
+        unknown: &mut Vec<String>,
+    ) -> Result<Self, Problem> {
+        match (definition, named.as_ref().and_then(reference)) {
+            (Some(written), None) => {
+                let definition = Definition::read(&written).map_err(|p| p.within("definition"))?;
+                unknown.extend(definition.unknown.iter().map(|member| join("definition", member)));
+                Ok(Self::Inline(written))
+            }
+            (None, Some(name)) => Ok(Self::Named(name)),
+            _ => Err(Problem::invalid("", "needs either a `definition` or a `manifest-reference`")),
         }
     }
 }

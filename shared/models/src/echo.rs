@@ -1,8 +1,11 @@
 //! No model: it streams the last message back. `/tool NAME {json}` makes that call instead, and
-//! the call's result is then the last message.
+//! the call's result is then the last message. `/ask TEXT` asks that, and streams the answer.
 
 use futures::StreamExt;
-use outrigger_wire::v1::{HistoryItem, Role, StepCompleted, ToolCall, ToolResult};
+use outrigger_wire::v1::modal_response::Answer;
+use outrigger_wire::v1::{
+    HistoryItem, Modal, ModalKind, ModalResponse, Role, StepCompleted, ToolCall, ToolResult,
+};
 
 use crate::{Event, Prompt, Provider, Step};
 
@@ -15,10 +18,33 @@ impl Provider for Echo {
     fn step(&self, prompt: &Prompt) -> Step {
         let last =
             prompt.history.iter().rfind(|item| matches!(item.role(), Role::User | Role::Tool));
-        let mut events = last.map(answer).unwrap_or_default();
-        events.push(Event::Completed(StepCompleted::default()));
-        futures::stream::iter(events).map(Ok).boxed()
+        let text = last
+            .filter(|item| item.role() == Role::User)
+            .map(HistoryItem::text)
+            .unwrap_or_default();
+        let Some(question) = text.strip_prefix("/ask ") else {
+            return completed(last.map(answer).unwrap_or_default());
+        };
+        let modal = Modal {
+            kind: ModalKind::Freeform.into(),
+            prompt: question.into(),
+            ..Default::default()
+        };
+        futures::stream::iter([Ok(Event::Question(modal))]).boxed()
     }
+
+    fn resume(&self, response: ModalResponse) -> Option<Step> {
+        let text = match response.answer {
+            Some(Answer::Text(text)) => text,
+            _ => "The question was declined.".into(),
+        };
+        Some(completed(vec![Event::Text(text)]))
+    }
+}
+
+fn completed(mut events: Vec<Event>) -> Step {
+    events.push(Event::Completed(StepCompleted::default()));
+    futures::stream::iter(events).map(Ok).boxed()
 }
 
 fn answer(item: &HistoryItem) -> Vec<Event> {

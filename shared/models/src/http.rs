@@ -2,12 +2,13 @@
 
 mod events;
 mod messages;
+mod retry;
 mod target;
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use genai::ServiceTarget;
 use genai::chat::ChatOptions;
 use outrigger_manifest::Model;
@@ -70,8 +71,13 @@ impl Provider for Http {
         let (client, target, options) =
             (self.client.clone(), self.target.clone(), self.options.clone());
         let (request, machine) = (messages::request(prompt), self.machine.clone());
-        let started = async move { client.exec_chat_stream(target, request, Some(&options)).await };
-        let stream = started.map_ok(|response| response.stream).try_flatten_stream();
-        events::translate(stream.into_stream().boxed(), machine)
+        let ask = move || {
+            let (client, target) = (client.clone(), target.clone());
+            let (request, options) = (request.clone(), options.clone());
+            let started =
+                async move { client.exec_chat_stream(target, request, Some(&options)).await };
+            started.map_ok(|response| response.stream).try_flatten_stream().boxed()
+        };
+        events::translate(retry::persist(ask).flatten_stream().boxed(), machine)
     }
 }

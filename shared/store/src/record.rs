@@ -15,16 +15,17 @@ pub struct Record {
     pub executor_bindings: Bindings,
     /// The session's own profile.
     pub trust_profile: Option<String>,
+    /// For a subagent: the profiles of the sessions above it, which also apply.
+    pub inherited_trust_profiles: Vec<String>,
     /// Every profile that a component of the session may be launched under.
     pub trust_references: Vec<Pinned>,
     pub working_directory: Option<String>,
     pub caller_directory: Option<CallerDirectory>,
-    /// `ask`, `allow` or `refuse`.
-    pub approvals: String,
 }
 
-/// A trust profile at the revision that it had when the session was created.
+/// A trust profile at the revision that it had when the session was created or repinned.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Pinned {
     pub name: String,
     pub revision: String,

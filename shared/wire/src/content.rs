@@ -1,7 +1,7 @@
 //! Shorthands for making and reading history content.
 
 use crate::v1::content_part::Kind;
-use crate::v1::{ContentPart, HistoryItem, ToolCall, ToolOutcome, ToolResult};
+use crate::v1::{ContentPart, ContentReference, HistoryItem, ToolCall, ToolOutcome, ToolResult};
 
 impl From<Kind> for ContentPart {
     fn from(kind: Kind) -> Self {
@@ -38,6 +38,15 @@ impl HistoryItem {
         })
     }
 
+    /// What stands in for the item's content that is stored apart.
+    pub fn references(&self) -> impl Iterator<Item = &ContentReference> {
+        let parts = self.parts.iter().chain(self.tool_results().flat_map(|result| &result.content));
+        parts.filter_map(|part| match &part.kind {
+            Some(Kind::Reference(reference)) => Some(reference),
+            _ => None,
+        })
+    }
+
     /// The tool results that the item holds.
     pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> {
         self.parts.iter().filter_map(|part| match &part.kind {
@@ -48,6 +57,12 @@ impl HistoryItem {
 }
 
 impl ToolCall {
+    /// The result of a call whose turn ended first.
+    pub fn cancelled(&self) -> ToolResult {
+        let text = "The turn ended before the result came. The tool may or may not have acted.";
+        self.result(ToolOutcome::Cancelled, text)
+    }
+
     /// A result for this call that says `text`.
     pub fn result(&self, outcome: ToolOutcome, text: impl Into<String>) -> ToolResult {
         ToolResult {
@@ -61,8 +76,15 @@ impl ToolCall {
 }
 
 impl ToolResult {
-    /// The result's text parts, one to a line.
+    /// The result's text parts, one to a line. Content that is stored apart is shown by its start.
     pub fn text(&self) -> String {
-        self.content.iter().filter_map(ContentPart::as_text).collect::<Vec<_>>().join("\n")
+        let text = |part: &ContentPart| match &part.kind {
+            Some(Kind::Reference(large)) => Some(format!(
+                "{}\n[This is only the start of {} bytes.]",
+                large.preview, large.size_bytes
+            )),
+            _ => part.as_text().map(Into::into),
+        };
+        self.content.iter().filter_map(text).collect::<Vec<_>>().join("\n")
     }
 }

@@ -8,14 +8,18 @@ const MIB: usize = 1 << 20;
 pub const MESSAGE_BYTES: usize = 4 * MIB;
 /// The size at which a page, a snapshot or an MCP message goes on in another gRPC message.
 pub const PAGE_BYTES: usize = MIB;
-/// One input, one step of a model, or one tool result.
+/// One input, one step of a model, or a tool result that is kept inside its item.
 pub const ITEM_BYTES: usize = MIB;
+/// Tool calls in one step of a model.
+pub const STEP_CALLS: usize = 128;
 /// One MCP message.
 pub const MCP_MESSAGE_BYTES: usize = 16 * MIB;
 /// All queued input of a session.
 pub const QUEUED_BYTES: usize = 16 * MIB;
 /// Queued items of a session.
 pub const QUEUED_ITEMS: usize = 1024;
+/// Queues of a session.
+pub const QUEUES: usize = 64;
 /// Viewers of a session.
 pub const VIEWERS: usize = 1024;
 /// Command ids that a session remembers.
@@ -26,7 +30,13 @@ pub const NAME_BYTES: usize = 128;
 pub const REPLAY_FRAMES: usize = 4096;
 /// Bytes in a session's replay buffer.
 pub const REPLAY_BYTES: usize = 8 * MIB;
+/// Bytes in all replay buffers of a node.
+pub const NODE_REPLAY_BYTES: usize = 128 * MIB;
 /// The age of a frame in the replay buffer.
 pub const REPLAY_AGE: Duration = Duration::from_secs(15 * 60);
+/// Levels of subagents below a root session.
+pub const SUBAGENT_DEPTH: usize = 8;
+/// Subagents of a root session, at all levels.
+pub const SUBAGENTS: usize = 256;
 /// Machines in a mesh.
 pub const MACHINES: usize = 1024;

@@ -1,17 +1,21 @@
 //! What the suites share.
 
+mod link;
 mod machine;
 mod model;
 mod process;
+mod session;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub(crate) use self::link::Link;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::model::{Model, Reply};
 pub(crate) use self::process::{Ran, Running, descendants, is_alive};
+pub(crate) use self::session::*;
 
 /// Only a test that has already failed waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -85,3 +89,9 @@ pub(crate) fn assert_error<'a>(error: &'a Value, code: &str, operation: &str) ->
 
 /// The source of an MCP server that misbehaves on request.
 pub(crate) const SERVER: &str = include_str!("server.py");
+
+/// That server, as a tool on the machine that the session is made from.
+pub(crate) fn fixture(laptop: &Machine) -> Value {
+    laptop.write("work/server.py", SERVER);
+    json!({"kind": "mcp", "serverName": "odd", "connection": {"endpoint": "stdio://python3?arg=server.py"}})
+}

@@ -16,9 +16,10 @@ const PAUSE: &str = "⏸";
 
 /// The answer to one request.
 pub(crate) struct Reply {
-    status: u16,
-    content_type: &'static str,
-    chunks: Vec<String>,
+    pub(crate) status: u16,
+    pub(crate) content_type: &'static str,
+    pub(crate) chunks: Vec<String>,
+    pub(crate) retry_after: &'static str,
 }
 
 fn chunk(delta: &Value, finish: Option<&str>) -> String {
@@ -31,7 +32,15 @@ fn chunk(delta: &Value, finish: Option<&str>) -> String {
 
 impl Reply {
     pub(crate) fn raw(status: u16, content_type: &'static str, chunks: Vec<String>) -> Self {
-        Self { status, content_type, chunks }
+        Self { status, content_type, chunks, retry_after: "0" }
+    }
+
+    pub(crate) fn refusal(status: u16, reason: &str) -> Self {
+        Self::raw(
+            status,
+            "application/json",
+            vec![json!({"error": {"message": reason}}).to_string()],
+        )
     }
 
     fn streamed(body: impl Iterator<Item = String>, finish: &str) -> Self {
@@ -96,9 +105,10 @@ impl Request {
     }
 }
 
-#[derive(Default)]
+type Answer = Box<dyn FnMut(&Request) -> Reply + Send>;
+
 struct Script {
-    replies: Mutex<VecDeque<Reply>>,
+    answer: Mutex<Answer>,
     requests: Mutex<Vec<Request>>,
     resume: Notify,
 }
@@ -111,15 +121,18 @@ pub(crate) struct Model {
 
 impl Model {
     pub(crate) fn start(replies: impl IntoIterator<Item = Reply>) -> Self {
-        let script = Arc::new(Script {
-            replies: Mutex::new(replies.into_iter().collect()),
-            ..Default::default()
-        });
+        let mut replies: VecDeque<_> = replies.into_iter().collect();
+        Self::answering(move |_| replies.pop_front().unwrap())
+    }
+
+    pub(crate) fn answering(answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
+        let (requests, resume) = Default::default();
+        let script = Arc::new(Script { answer: Mutex::new(Box::new(answer)), requests, resume });
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new()
-            .fallback(answer)
+            .fallback(serve)
             .layer(DefaultBodyLimit::disable())
             .with_state(script.clone());
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -154,7 +167,7 @@ impl Drop for Model {
     }
 }
 
-async fn answer(
+async fn serve(
     State(script): State<Arc<Script>>,
     uri: Uri,
     headers: HeaderMap,
@@ -165,8 +178,8 @@ async fn answer(
         headers,
         body: serde_json::from_str(&body).unwrap_or_default(),
     };
+    let reply = script.answer.lock().unwrap()(&request);
     script.requests.lock().unwrap().push(request);
-    let reply = script.replies.lock().unwrap().pop_front().unwrap();
     let chunks = futures::stream::iter(reply.chunks).then(move |chunk| {
         let script = script.clone();
         async move {
@@ -179,5 +192,6 @@ async fn answer(
     });
     let response =
         Response::builder().status(reply.status).header("content-type", reply.content_type);
+    let response = response.header("retry-after", reply.retry_after);
     response.header("location", "/elsewhere").body(Body::from_stream(chunks)).unwrap()
 }

@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-TOOLS = ["greet", "crash", "hang", "flood", "cancelled"]
+TOOLS = ["greet", "crash", "hang", "flood", "cancelled", "form"]
 cancelled = 0
 
 print("Starting up, on the wrong stream", flush=True)
@@ -27,6 +27,12 @@ for line in sys.stdin:
         }
     elif params["name"] == "crash":
         sys.exit("out of cheese")
+    elif params["name"] == "form":
+        form = {"message": "Who?", "requestedSchema": params["arguments"]}
+        ask = {"jsonrpc": "2.0", "id": "form", "method": "elicitation/create"}
+        print(json.dumps(ask | {"params": form}), flush=True)
+        filled = json.loads(sys.stdin.readline())["result"]
+        result = {"content": [{"type": "text", "text": json.dumps(filled)}]}
     else:
         size = params.get("arguments", {}).get("bytes", 0)
         text = {"greet": "hello", "flood": "x" * size, "cancelled": str(cancelled)}

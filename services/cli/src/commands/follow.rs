@@ -2,26 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
-use std::time::Duration;
 
 use futures::StreamExt;
 use outrigger_client::{Attachment, Client};
 use outrigger_wire::v1::{
-    ContentPart, EnqueueInput, Frame, HistoryItem, Placement, Role, Snapshot, StopReason,
-    TurnOutcome, command, frame,
+    ContentPart, EnqueueInput, Frame, HistoryItem, Immediacy, Modal, ModalResponse, Placement,
+    Role, Snapshot, StopReason, TurnOutcome, command, frame, queue_operation,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::Instant;
+
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::sessions::short;
+use super::modals;
+use super::search::short;
 use crate::failure::{self, Failure, Outcome, refuse};
 use crate::output::Output;
 use crate::transcript::Transcript;
-
-const RECONNECT_FOR: Duration = Duration::from_secs(10);
-const RECONNECT_EVERY: Duration = Duration::from_millis(200);
 
 /// What the viewer sends.
 pub(super) enum Script {
@@ -61,6 +58,8 @@ struct Viewer<'a> {
     /// Our inputs whose turns have not ended.
     awaited: BTreeSet<String>,
     is_cut_short: bool,
+    /// The modal that was shown last, while it is open.
+    asked: Option<Modal>,
 }
 
 /// Runs the script, and detaches however that ends.
@@ -84,6 +83,7 @@ pub(super) async fn follow(
         output,
         awaited: BTreeSet::new(),
         is_cut_short: false,
+        asked: None,
     };
     let outcome = tokio::select! {
         _ = interrupt.recv() => Err(Failure::Interrupted),
@@ -119,6 +119,12 @@ impl Viewer<'_> {
                 while !self.awaited.is_empty() {
                     let frame = next(self.attachment).await?;
                     self.show(&frame).await?;
+                    if self.show_modal()? {
+                        self.output.note(&format!(
+                            "`outrigger attach {}` can answer it.",
+                            short(self.attachment.session_id())
+                        ));
+                    }
                 }
             }
             Script::Lines => self.converse().await?,
@@ -138,24 +144,69 @@ impl Viewer<'_> {
         let codec = LinesCodec::new_with_max_length(limits::ITEM_BYTES);
         let (mut lines, mut is_ended) = (FramedRead::new(tokio::io::stdin(), codec), false);
         loop {
+            self.show_modal()?;
             let state = self.attachment.state();
-            let is_idle = self.awaited.is_empty() && !state.busy && state.queue_items.is_empty();
+            let is_idle = self.awaited.is_empty() && !has_work(state);
             if is_ended && is_idle {
                 return Ok(());
             }
+            // A person may steer a turn. Lines from a file each get their own.
+            let may_read = !is_ended && (is_typed || is_idle || self.asked.is_some());
             tokio::select! {
                 frame = next(self.attachment) => self.show(&frame?).await?,
-                // A person may steer a turn. Lines from a file each get their own.
-                line = lines.next(), if !is_ended && (is_typed || is_idle) => {
+                line = lines.next(), if may_read => {
                     let unreadable = "A line of input is not UTF-8, or is over the limit of 1 MiB.";
                     match line.transpose().map_err(|_| refuse(Code::InvalidRequest, unreadable))? {
                         None => is_ended = true,
-                        Some(line) if line.trim().is_empty() => {}
-                        Some(line) => self.send(EnqueueInput { parts: vec![ContentPart::text(line)], ..Default::default() }).await?,
+                        Some(line) => self.take_line(line).await?,
                     }
                 }
             }
         }
+    }
+
+    /// Shows the oldest open modal once the one before it is settled, and says whether it did.
+    fn show_modal(&mut self) -> Outcome<bool> {
+        let open = &self.attachment.state().modals;
+        if self.asked.as_ref().is_some_and(|asked| open.iter().any(|modal| modal.id == asked.id)) {
+            return Ok(false);
+        }
+        self.asked = open.first().cloned();
+        let Some(modal) = &self.asked else { return Ok(false) };
+        self.transcript.end_line()?;
+        self.output.note(&modals::describe(modal, self.attachment.session_id()));
+        Ok(true)
+    }
+
+    async fn take_line(&mut self, line: String) -> Outcome {
+        if line.trim().is_empty() {
+            return Ok(());
+        }
+        let Some(modal) = self.asked.clone() else {
+            return self
+                .send(EnqueueInput { parts: vec![ContentPart::text(line)], ..Default::default() })
+                .await;
+        };
+        let answer = match modals::answer(&modal, &line) {
+            Ok(answer) => Some(answer),
+            Err(how) => {
+                self.output.note(&how);
+                return Ok(());
+            }
+        };
+        let response = ModalResponse { modal_id: modal.id.clone(), answer };
+        match self.attachment.command(command::Kind::ModalResponse(response)).await {
+            Err(error) if error.code() == Code::InvalidRequest => {
+                self.output.note(&error.members().message)
+            }
+            other => drop(other?),
+        }
+        // Until the mirror has lost the modal, the next line would answer it again.
+        while self.attachment.state().modals.iter().any(|open| open.id == modal.id) {
+            let frame = next(self.attachment).await?;
+            self.show(&frame).await?;
+        }
+        Ok(())
     }
 
     async fn send(&mut self, input: EnqueueInput) -> Outcome {
@@ -175,6 +226,17 @@ impl Viewer<'_> {
                 if self.awaited.len() < before && turn.outcome() == TurnOutcome::Interrupted {
                     self.output.note("The turn was interrupted.");
                     self.is_cut_short = true;
+                }
+            }
+            Some(frame::Kind::QueueChanged(changed)) => {
+                for operation in
+                    changed.operations.iter().filter_map(|operation| operation.kind.as_ref())
+                {
+                    if matches!(operation, queue_operation::Kind::ItemRemoved(id) if self.awaited.remove(id))
+                    {
+                        self.output.note("The input was removed from its queue.");
+                        self.is_cut_short = true;
+                    }
                 }
             }
             // A viewer that starts again from a snapshot may have missed the end of its turn. If it
@@ -210,23 +272,18 @@ impl Viewer<'_> {
     }
 }
 
+/// A turn is running, or input waits that one will take.
+fn has_work(state: &Snapshot) -> bool {
+    let is_held = |id: &String| {
+        state.queues.iter().any(|queue| queue.id == *id && queue.immediacy() == Immediacy::Held)
+    };
+    state.busy || state.queue_items.iter().any(|item| !is_held(&item.queue_id))
+}
+
 fn is_final_answer(item: &HistoryItem) -> bool {
     item.role() == Role::Assistant && !item.incomplete && item.tool_calls().next().is_none()
 }
 
-/// The next frame, after reconnecting if need be.
 async fn next(attachment: &mut Attachment) -> Outcome<Frame> {
-    let mut give_up = None;
-    loop {
-        match attachment.next().await {
-            Ok(frame) => return frame.ok_or(Failure::Reported),
-            Err(error) if error.members().retryable => {
-                if Instant::now() > *give_up.get_or_insert(Instant::now() + RECONNECT_FOR) {
-                    return Err(error.into());
-                }
-                tokio::time::sleep(RECONNECT_EVERY).await;
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
+    attachment.next().await?.ok_or(Failure::Reported)
 }

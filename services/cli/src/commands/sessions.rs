@@ -1,89 +1,18 @@
 //! The commands that act on existing sessions. Each finds the owner itself.
 
-use outrigger_client::Client;
-use outrigger_transport::{Network, Service};
-use outrigger_wire::Code;
 use outrigger_wire::v1::{
-    AttachIntent, ContentPart, EnqueueInput, Interrupt, Machine, MachineRole, SessionState,
-    SessionStatus, TerminateSession, command,
+    AttachIntent, ContentPart, EnqueueInput, Interrupt, SessionState, TerminateSession, command,
 };
 use serde_json::json;
 
 use super::follow::{self, Script};
-use super::mesh::PATIENCE;
+use super::search::{Found, find, search, short};
 use crate::args::Send;
-use crate::background;
-use crate::failure::{Outcome, refuse};
+use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 
-const SHORT_ID: usize = 8;
-
-struct Found {
-    owner: Machine,
-    client: Client,
-    status: SessionStatus,
-}
-
-pub(super) fn client(network: &Network, owner: &Machine) -> Client {
-    Client::over(network.channel(&owner.id, Service::Owner), &owner.name)
-}
-
-pub(super) fn short(id: &str) -> &str {
-    id.get(..SHORT_ID).unwrap_or(id)
-}
-
-/// Asks each of the user's machines. Another machine that does not answer is mentioned and left out.
-async fn search(prefix: &str, output: Output) -> Outcome<Vec<Found>> {
-    let network = background::connect(output).await?;
-    let mut owners = network.machines().await?;
-    owners.retain(|machine| {
-        machine.user == network.me().user
-            && machine.role() != MachineRole::Worker
-            && machine.presence.is_some()
-    });
-    let ask = async |owner: Machine| {
-        let client = client(&network, &owner);
-        let sessions = if owner.id == network.me().machine_id {
-            client.sessions(prefix).await?
-        } else if let Ok(Ok(sessions)) =
-            tokio::time::timeout(PATIENCE, client.sessions(prefix)).await
-        {
-            sessions
-        } else {
-            output.note(&format!(
-                "warning: `{}` does not answer, so its sessions are left out.",
-                owner.name
-            ));
-            Vec::new()
-        };
-        let found = |status| Found { owner: owner.clone(), client: client.clone(), status };
-        Outcome::Ok(sessions.into_iter().map(found).collect::<Vec<_>>())
-    };
-    Ok(futures::future::try_join_all(owners.into_iter().map(ask))
-        .await?
-        .into_iter()
-        .flatten()
-        .collect())
-}
-
-async fn find(prefix: &str, output: Output) -> Outcome<Found> {
-    let mut found = search(prefix, output).await?;
-    match (found.pop(), found.len()) {
-        (Some(one), 0) => Ok(one),
-        (None, _) => Err(refuse(
-            Code::NotFound,
-            format!("No session's id starts with `{prefix}`. `outrigger sessions` lists yours."),
-        )),
-        (_, more) => Err(refuse(
-            Code::InvalidRequest,
-            format!("{} sessions' ids start with `{prefix}`. Give more of the id.", more + 1),
-        )),
-    }
-}
-
 pub(super) async fn list(output: Output) -> Outcome {
-    let mut found = search("", output).await?;
-    found.sort_by_key(|found| found.status.activity_time.map(|time| (-time.seconds, -time.nanos)));
+    let found = search("", output).await?;
     let row = |Found { owner, status, .. }| {
         let active = status.activity_time.and_then(|time| time.try_into().ok());
         json!({
@@ -91,7 +20,7 @@ pub(super) async fn list(output: Output) -> Outcome {
             "owner": owner.name,
             "ownerId": owner.id,
             "generation": status.generation,
-            "state": if status.state() == SessionState::Running { "running" } else { "stopped" },
+            "state": match status.state() { SessionState::Running => "running", _ => "stopped" },
             "busy": status.busy,
             "waiting": status.waiting,
             "title": status.title,
@@ -103,6 +32,7 @@ pub(super) async fn list(output: Output) -> Outcome {
         ("ID", "id"),
         ("OWNER", "owner"),
         ("STATE", "state"),
+        ("WAITING", "waiting"),
         ("LAST ACTIVE", "activityTime"),
         ("FOLDER", "workingDirectory"),
         ("TITLE", "title"),
@@ -152,4 +82,40 @@ pub(super) async fn stop(prefix: &str, output: Output) -> Outcome {
     }
     let plain = if is_running { "Stopped." } else { "The session was not running." };
     output.result(&json!({"id": status.session_id, "stopped": is_running}), plain)
+}
+
+pub(super) async fn delete(prefix: &str, output: Output) -> Outcome {
+    let Found { client, status, .. } = find(prefix, output).await?;
+    client.delete_session(&status.session_id).await?;
+    output.result(&json!({"id": status.session_id, "deleted": true}), "Deleted.")
+}
+
+/// With no prefix, every session. One that fails does not hold the others back.
+pub(super) async fn repin(prefix: Option<&str>, output: Output) -> Outcome {
+    let found = match prefix {
+        Some(prefix) => vec![find(prefix, output).await?],
+        None => search("", output).await?,
+    };
+    let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+    for Found { client, status, .. } in found {
+        let id = if output.json { &status.session_id } else { short(&status.session_id) };
+        match client.repin(&status.session_id).await {
+            Ok(changed) => rows.extend(
+                changed
+                    .iter()
+                    .map(|new| json!({"id": id, "profile": new.name, "revision": new.revision})),
+            ),
+            Err(error) => {
+                output.note(&format!("Session {id} keeps its revisions."));
+                output.error(&error, true);
+                outcome = Err(Failure::Reported);
+            }
+        }
+    }
+    if rows.is_empty() && !output.json {
+        output.text("No revision has changed.\n")?;
+    } else {
+        output.table(rows, &[("ID", "id"), ("PROFILE", "profile"), ("REVISION", "revision")])?;
+    }
+    outcome
 }

@@ -1,25 +1,33 @@
-//! Attaches and commands.
+//! What callers ask of a driver.
 
-use outrigger_chat::{Attached, Caller, Feed, Refusal, WINDOW_ITEMS};
-use outrigger_store::End;
+use outrigger_chat::{Attached, Caller, Feed, Refusal};
+use outrigger_store::Record;
 use outrigger_wire::v1::mutate_response::Outcome;
-use outrigger_wire::v1::{AttachRequest, MutateRequest, SessionTerminal, frame};
-use outrigger_wire::{Error, Operation};
+use outrigger_wire::v1::{AttachIntent, AttachRequest, MutateRequest, StopReason, TrustReference};
+use outrigger_wire::{Code, Error, Operation};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
-use super::Driver;
-use super::live::Live;
-use crate::runtime::{Runtime, Scope};
+use super::node::Node;
+use super::{Driver, ROOT};
 use crate::viewer::Viewer;
+use crate::{create, not_a_root};
 
 /// A caller that has gone needs no answer, so a failure to send one is of no interest.
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 
 /// A request from an authorized caller.
+pub(crate) struct Letter {
+    pub(crate) session: Uuid,
+    pub(crate) ask: Ask,
+}
+
 pub(crate) enum Ask {
     Attach { caller: Caller, request: AttachRequest, reply: Reply<Viewer> },
     Mutate { caller: Caller, request: MutateRequest, reply: Reply<Outcome> },
+    Repin(Reply<Vec<TrustReference>>),
+    Delete(Reply<()>),
 }
 
 impl Ask {
@@ -27,6 +35,8 @@ impl Ask {
         match self {
             Self::Attach { reply, .. } => drop(reply.send(Err(error(Operation::Attach)))),
             Self::Mutate { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Repin(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Delete(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
         }
     }
 }
@@ -43,57 +53,69 @@ impl Answer {
     }
 }
 
+/// The outer error is the store's, and the inner one is only the caller's.
+pub(super) type Handled<T> = Result<Result<T, Error>, Error>;
+
+fn tell<T>(reply: Reply<T>, handled: Handled<T>) -> Result<(), Error> {
+    let failure = handled.as_ref().err().cloned();
+    drop(reply.send(handled.flatten()));
+    failure.map_or(Ok(()), Err)
+}
+
 fn refused(operation: Operation) -> impl Fn(Refusal) -> Error {
     move |refusal| operation.error(refusal.code, refusal.message)
 }
 
 impl Driver {
-    /// An error is the store's.
-    pub(super) async fn answer(&mut self, ask: Ask) -> Result<(), Error> {
+    pub(super) async fn answer(&mut self, index: usize, ask: Ask) -> Result<(), Error> {
         match ask {
             Ask::Mutate { caller, request, reply } => {
-                let outcome = self.chat.mutate(&caller, request, self.now());
+                let now = self.now();
+                let outcome = self.nodes[index].chat.mutate(&caller, request, now);
                 self.answers.push(Answer(reply, outcome.map_err(refused(Operation::Mutate))));
                 Ok(())
             }
             Ask::Attach { caller, request, reply } => {
-                let attached = self.attach(&caller, &request).await;
-                let failure = attached.as_ref().err().cloned();
-                drop(reply.send(attached.flatten()));
-                failure.map_or(Ok(()), Err)
+                tell(reply, self.attach(index, &caller, &request).await)
             }
+            Ask::Repin(_) | Ask::Delete(_) if index != ROOT => {
+                ask.refuse(not_a_root);
+                Ok(())
+            }
+            Ask::Repin(reply) => tell(reply, self.repin().await),
+            Ask::Delete(reply) => tell(reply, self.delete().await.map(Ok)),
         }
     }
 
     async fn attach(
         &mut self,
+        index: usize,
         caller: &Caller,
         request: &AttachRequest,
-    ) -> Result<Result<Viewer, Error>, Error> {
+    ) -> Handled<Viewer> {
         self.settle().await?;
-        let id = match self.chat.attach(caller, request, self.now()) {
+        if matches!(request.intent(), AttachIntent::Start | AttachIntent::StartOrAttach)
+            && !self.may_run(index)
+        {
+            let message = "A subagent runs only while its parent does. Start that first.";
+            return Ok(Err(Operation::Attach.error(Code::Conflict, message)));
+        }
+        let now = self.now();
+        let id = match self.nodes[index].chat.attach(caller, request, now) {
             Err(refusal) => return Ok(Err(refused(Operation::Attach)(refusal))),
             Ok(Attached::Stopped) => None,
             Ok(Attached::Joined(id)) => Some(id),
             Ok(Attached::Started(id)) => {
-                let scope = Scope::new(
-                    self.parts.clone(),
-                    self.plan.clone(),
-                    self.session,
-                    self.chat.head(),
-                );
-                self.live = Some(Live::new(self.feed().await?, Runtime::new(scope)));
-                tracing::info!(epoch = self.chat.head().epoch, by = caller.identity, "started");
-                self.chat.tick(self.now());
+                self.go_live(index).await?;
                 Some(id)
             }
         };
-        let viewer = match (&mut self.live, id) {
+        let node = &mut self.nodes[index];
+        let viewer = match (&mut node.live, id) {
             (Some(live), Some(id)) => live.admit(id, request.cursor),
             _ => {
-                let mut feed = self.feed().await?;
-                let terminal = SessionTerminal { reason: self.chat.head().stop_reason };
-                feed.publish(frame::Kind::SessionTerminal(terminal), self.origin.elapsed());
+                let state = node.snapshot(&self.parts).await?;
+                let feed = Feed::stopped(node.chat.head(), state, request.cursor);
                 Viewer::new(watch::channel(feed).1, None, CancellationToken::new())
             }
         };
@@ -101,12 +123,43 @@ impl Driver {
         Ok(Ok(viewer))
     }
 
-    /// A feed that starts from the chat's present state.
-    async fn feed(&mut self) -> Result<Feed, Error> {
-        let length = self.chat.head().history_length;
-        let newest = length.saturating_sub(WINDOW_ITEMS as u64)..length;
-        let history = self.parts.store.history(self.session, newest, End::Newest).await;
-        let history = history.map_err(|error| self.parts.store_fault(Operation::Attach, &error))?;
-        Ok(Feed::new(self.chat.epoch(), self.chat.snapshot(history)))
+    async fn repin(&mut self) -> Handled<Vec<TrustReference>> {
+        let (mut records, mut changed) = (Vec::new(), Vec::new());
+        for old in self.nodes.iter().map(|node| node.record.clone()).collect::<Vec<_>>() {
+            let unpinned = Record { trust_references: Vec::new(), ..old.clone() };
+            let new = match create::pin_profiles(&self.parts, unpinned).await {
+                Ok(new) => new,
+                Err(error) => return Ok(Err(error)),
+            };
+            for pinned in
+                new.trust_references.iter().filter(|new| !old.trust_references.contains(new))
+            {
+                let reference =
+                    TrustReference { name: pinned.name.clone(), revision: pinned.revision.clone() };
+                changed.extend((!changed.contains(&reference)).then_some(reference));
+            }
+            records.push(new);
+        }
+        self.parts
+            .store
+            .update(&records)
+            .await
+            .map_err(self.parts.store_fault(Operation::Mutate))?;
+        for (node, record) in self.nodes.iter_mut().zip(records) {
+            node.repin(&self.parts, record)?;
+        }
+        self.settle().await?;
+        Ok(Ok(changed))
+    }
+
+    async fn delete(&mut self) -> Result<(), Error> {
+        let now = self.now();
+        self.nodes[ROOT].chat.stop(StopReason::Terminated, now);
+        self.settle().await?;
+        self.waiters.clear();
+        let ids = std::mem::take(&mut self.nodes).iter().map(Node::id).collect();
+        self.parts.store.delete(ids).await.map_err(self.parts.store_fault(Operation::Mutate))?;
+        tracing::info!("deleted");
+        Ok(())
     }
 }

@@ -1,25 +1,26 @@
 //! What exists only while a session runs: its feed, its viewers' links and its components.
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use outrigger_chat::{Chat, Feed, Now, ViewerId};
+use outrigger_chat::ViewerId;
 use outrigger_telemetry::{Counted, metrics};
 use outrigger_wire::v1::{Cursor, Error, SessionTerminal, StopReason, frame};
-use tokio::sync::watch;
+
 use tokio_util::sync::CancellationToken;
 
+use crate::replay::Share;
 use crate::runtime::{Report, Runtime};
 use crate::viewer::Viewer;
 
 pub(super) struct Live {
     pub(super) runtime: Runtime,
-    feed: watch::Sender<Feed>,
+    share: Share,
     links: HashMap<ViewerId, CancellationToken>,
-    broken_links: FuturesUnordered<BoxFuture<'static, ViewerId>>,
+    broken_links: FuturesUnordered<Pin<Box<dyn Future<Output = ViewerId> + Send + Sync>>>,
     _running: Counted,
 }
 
@@ -29,27 +30,11 @@ pub(super) enum Stirring {
     ViewerLost(ViewerId),
 }
 
-impl Stirring {
-    pub(super) fn apply(self, chat: &mut Chat, now: Now) {
-        match self {
-            Self::ViewerLost(viewer) => chat.lose(viewer, now),
-            Self::Report(report) => match *report {
-                Report::Model(attempt, event) => chat.model_event(attempt, event, now),
-                Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
-                Report::Ready { index, containment, names } => {
-                    chat.tool_ready(index, containment, names, now)
-                }
-                Report::Failed { index, error } => chat.tool_failed(index, error, now),
-            },
-        }
-    }
-}
-
 impl Live {
-    pub(super) fn new(feed: Feed, runtime: Runtime) -> Self {
+    pub(super) fn new(share: Share, runtime: Runtime) -> Self {
         Self {
             runtime,
-            feed: watch::Sender::new(feed),
+            share,
             links: HashMap::new(),
             broken_links: FuturesUnordered::new(),
             _running: Counted::new(&metrics().sessions),
@@ -70,8 +55,8 @@ impl Live {
     pub(super) fn admit(&mut self, id: ViewerId, cursor: Option<Cursor>) -> Viewer {
         let link = CancellationToken::new();
         self.links.insert(id, link.clone());
-        self.broken_links.push(link.clone().cancelled_owned().map(move |()| id).boxed());
-        Viewer::new(self.feed.subscribe(), cursor, link)
+        self.broken_links.push(Box::pin(link.clone().cancelled_owned().map(move |()| id)));
+        Viewer::new(self.share.feed.subscribe(), cursor, link)
     }
 
     pub(super) fn release(&mut self, id: ViewerId) {
@@ -80,7 +65,9 @@ impl Live {
 
     pub(super) fn publish(&self, frames: Vec<frame::Kind>, elapsed: Duration) {
         if !frames.is_empty() {
-            self.feed.send_modify(|feed| frames.into_iter().for_each(|f| feed.publish(f, elapsed)));
+            self.share
+                .feed
+                .send_modify(|feed| frames.into_iter().for_each(|f| feed.publish(f, elapsed)));
         }
     }
 

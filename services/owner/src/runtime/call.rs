@@ -1,17 +1,31 @@
 //! One tool call, which is never retried.
 
-use outrigger_chat::ToolReport;
+use std::time::Duration;
+
+use outrigger_chat::{APPROVE_ONCE, Attempt, ToolReport, approval};
+use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{self, ToolCall, ToolOutcome, ToolResult};
-use outrigger_wire::{Code, Operation, limits};
-use rmcp::ServiceError;
+use outrigger_wire::{Code, Operation};
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CallToolResult, CancelledNotificationParam,
     ContentBlock, ResourceContents, ServerResult,
 };
 use rmcp::service::PeerRequestOptions;
+use rmcp::{Peer, RoleClient, ServiceError};
+use serde_json::json;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::router::Route;
+use super::server::Callee;
+use super::{Events, Order, Report};
+
+pub(super) struct Call {
+    pub(super) attempt: Attempt,
+    pub(super) call: ToolCall,
+    pub(super) events: Events,
+    pub(super) cancel: CancellationToken,
+}
 
 /// The result of a call that Outrigger itself could not carry out.
 pub(super) fn failed(call: &ToolCall, error: v1::Error) -> ToolResult {
@@ -19,45 +33,123 @@ pub(super) fn failed(call: &ToolCall, error: v1::Error) -> ToolResult {
     ToolResult { error: Some(error), ..result }
 }
 
-/// `None` if it is cancelled first.
-pub(super) async fn dispatch(
-    route: Route,
-    call: &ToolCall,
-    cancel: &CancellationToken,
-) -> Option<ToolReport> {
-    let Route { connection, function, arguments, component, machine_id } = route;
-    let request =
-        CallToolRequest::new(CallToolRequestParams::new(function).with_arguments(arguments));
-    let sent =
-        connection.peer.send_cancellable_request(request.into(), PeerRequestOptions::no_options());
-    let answer = match cancel.run_until_cancelled(sent).await? {
-        Err(error) => Err(error),
-        Ok(handle) => {
-            let id = handle.id.clone();
-            let Some(answer) = cancel.run_until_cancelled(handle.await_response()).await else {
-                let notice = CancelledNotificationParam::new(Some(id), None);
-                if let Err(error) = connection.peer.notify_cancelled(notice).await {
-                    tracing::info!(%error, "`{component}` could not be told of a cancelled call");
+impl Call {
+    /// `owner` is the machine that a refusal is from.
+    pub(super) async fn run(self, route: Result<Route, Box<ToolResult>>, owner: String) {
+        let report = match route {
+            Ok(route) => {
+                let Some(result) = self.dispatch(&route).await else { return };
+                ToolReport { result, component: route.component, machine_id: route.machine_id }
+            }
+            Err(result) => {
+                ToolReport { result: *result, component: self.call.name, machine_id: owner }
+            }
+        };
+        self.events.report(Report::Result(self.attempt, report)).await;
+    }
+
+    /// `None` if it is cancelled first, or if a viewer will give the result.
+    async fn dispatch(&self, route: &Route) -> Option<ToolResult> {
+        let Route { component, function, .. } = route;
+        if route.needs_approval {
+            let modal =
+                approval(format!("Allow `{function}` of `{component}`?"), self.call.clone());
+            let asked = self.events.ask(modal, Some(json!([component, function]).to_string()));
+            if self.cancel.run_until_cancelled(asked).await?
+                != Answer::OptionId(APPROVE_ONCE.into())
+            {
+                return Some(self.call.result(
+                    ToolOutcome::NotApproved,
+                    "The call needs an approval, and did not get it.",
+                ));
+            }
+        }
+        match &route.connection.callee {
+            Callee::Server(peer) => self.call_server(peer, route).await,
+            Callee::Driver => self.cancel.run_until_cancelled(self.call_driver(route)).await?,
+            Callee::Viewer => {
+                let call = ToolCall { name: function.clone(), ..self.call.clone() };
+                let (attempt, component) = (self.attempt, component.clone());
+                self.cancel
+                    .run_until_cancelled(self.events.report(Report::ForViewer {
+                        attempt,
+                        component,
+                        call,
+                    }))
+                    .await;
+                None
+            }
+        }
+    }
+
+    async fn call_driver(&self, route: &Route) -> Option<ToolResult> {
+        let give = async |order| {
+            let (reply, answer) = oneshot::channel();
+            self.events.report(Report::Order { attempt: self.attempt, order, reply }).await;
+            answer.await.ok()
+        };
+        let answer = match Order::read(&route.function, route.arguments.clone()) {
+            Ok(Order::Wait { session_id, timeout_seconds: Some(seconds) }) => {
+                let wait =
+                    give(Order::Wait { session_id: session_id.clone(), timeout_seconds: None });
+                match tokio::time::timeout(Duration::from_secs(seconds.into()), wait).await {
+                    Ok(answer) => answer?,
+                    Err(_) => give(Order::Get { session_id }).await?,
                 }
-                return None;
-            };
-            answer
-        }
-    };
-    let result = match answer {
-        Ok(ServerResult::CallToolResult(result)) => answered(call, result),
-        Err(ServiceError::McpError(error)) => said(call, ToolOutcome::Failed, error.message.into()),
-        Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
-            failed(call, cancel.run_until_cancelled(connection.ending()).await??)
-        }
-        other => {
-            let message =
-                format!("`{component}` answered with something that is not a tool result.");
-            let cause = other.err().map(|error| error.to_string()).unwrap_or_default();
-            failed(call, Operation::Tool.error(Code::Unsupported, message).noting(cause).publish())
-        }
-    };
-    Some(ToolReport { result, component, machine_id })
+            }
+            Ok(order) => give(order).await?,
+            Err(error) => {
+                return Some(
+                    self.call
+                        .result(ToolOutcome::Failed, format!("The arguments are wrong: {error}.")),
+                );
+            }
+        };
+        Some(match answer {
+            Ok(value) => self.call.result(ToolOutcome::Succeeded, value.to_string()),
+            Err(error) => failed(&self.call, error.publish()),
+        })
+    }
+
+    async fn call_server(&self, peer: &Peer<RoleClient>, route: &Route) -> Option<ToolResult> {
+        let (Self { call, cancel, .. }, component) = (self, &route.component);
+        let parameters = CallToolRequestParams::new(route.function.clone())
+            .with_arguments(route.arguments.clone());
+        let sent = peer.send_cancellable_request(
+            CallToolRequest::new(parameters).into(),
+            PeerRequestOptions::no_options(),
+        );
+        let answer = match cancel.run_until_cancelled(sent).await? {
+            Err(error) => Err(error),
+            Ok(handle) => {
+                let id = handle.id.clone();
+                let Some(answer) = cancel.run_until_cancelled(handle.await_response()).await else {
+                    let notice = CancelledNotificationParam::new(Some(id), None);
+                    if let Err(error) = peer.notify_cancelled(notice).await {
+                        tracing::info!(%error, "`{component}` could not be told of a cancelled call");
+                    }
+                    return None;
+                };
+                answer
+            }
+        };
+        Some(match answer {
+            Ok(ServerResult::CallToolResult(result)) => answered(call, result),
+            Err(ServiceError::McpError(error)) => call.result(ToolOutcome::Failed, error.message),
+            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
+                failed(call, cancel.run_until_cancelled(route.connection.ending()).await??)
+            }
+            other => {
+                let message =
+                    format!("`{component}` answered with something that is not a tool result.");
+                let cause = other.err().map(|error| error.to_string()).unwrap_or_default();
+                failed(
+                    call,
+                    Operation::Tool.error(Code::Unsupported, message).noting(cause).publish(),
+                )
+            }
+        })
+    }
 }
 
 fn answered(call: &ToolCall, result: CallToolResult) -> ToolResult {
@@ -67,15 +159,7 @@ fn answered(call: &ToolCall, result: CallToolResult) -> ToolResult {
     if texts.is_empty() {
         texts.extend(result.structured_content.map(|value| value.to_string()));
     }
-    said(call, outcome, texts.join("\n"))
-}
-
-fn said(call: &ToolCall, outcome: ToolOutcome, text: String) -> ToolResult {
-    if text.len() <= limits::ITEM_BYTES {
-        return call.result(outcome, text);
-    }
-    let message = "The tool ran, but its result is over the limit of 1 MiB. Ask for less at once.";
-    failed(call, Operation::Tool.error(Code::LimitExceeded, message).publish())
+    call.result(outcome, texts.join("\n"))
 }
 
 fn text(block: ContentBlock) -> String {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use outrigger_trust::Call;
 use outrigger_wire::v1::{self, ToolCall, ToolDefinition, ToolOutcome, ToolResult};
-use outrigger_wire::{Code, Operation};
+
 use serde_json::{Map, Value};
 
 use super::call::failed;
 use super::server::Connection;
-use crate::plan::{Approvals, Plan};
+use crate::plan::Plan;
 
 /// The longest name that the providers' APIs take.
 const NAME_CHARS: usize = 64;
@@ -25,20 +25,29 @@ pub(super) struct Router {
     names: Names,
     /// `None` once a server has come or gone.
     offered: Option<Arc<Vec<ToolDefinition>>>,
+    /// The tools that were switched off when that was made.
+    disabled: Vec<String>,
 }
 
-/// A call that may be dispatched.
+/// A call that its profiles allow.
 pub(super) struct Route {
     pub(super) connection: Arc<Connection>,
     pub(super) function: String,
     pub(super) arguments: Map<String, Value>,
     pub(super) component: String,
     pub(super) machine_id: String,
+    pub(super) needs_approval: bool,
 }
 
 impl Router {
     pub(super) fn new(plan: Arc<Plan>) -> Self {
-        Self { plan, servers: HashMap::new(), names: Names::default(), offered: None }
+        Self {
+            plan,
+            servers: HashMap::new(),
+            names: Names::default(),
+            offered: None,
+            disabled: Vec::new(),
+        }
     }
 
     pub(super) fn set(&mut self, index: usize, server: Result<Arc<Connection>, v1::Error>) {
@@ -46,12 +55,16 @@ impl Router {
         self.offered = None;
     }
 
-    /// The functions of the tools that are ready.
-    pub(super) fn offer(&mut self) -> Arc<Vec<ToolDefinition>> {
+    /// The functions of the tools that are ready, and not switched off.
+    pub(super) fn offer(&mut self, disabled: &[String]) -> Arc<Vec<ToolDefinition>> {
+        if self.disabled != disabled {
+            (self.disabled, self.offered) = (disabled.into(), None);
+        }
         let list = || {
             let mut offered = Vec::new();
             for (index, (tool, _)) in self.plan.tools.iter().enumerate() {
-                let Some(Ok(connection)) = self.servers.get(&index) else { continue };
+                let server = self.servers.get(&index).filter(|_| !disabled.contains(&tool.name));
+                let Some(Ok(connection)) = server else { continue };
                 for function in &connection.functions {
                     let name = self.names.show(&tool.name, (index, function.name.clone()));
                     offered.push(ToolDefinition { name, ..function.clone() });
@@ -63,11 +76,18 @@ impl Router {
     }
 
     /// The error is the call's result.
-    pub(super) fn route(&self, call: &ToolCall) -> Result<Route, Box<ToolResult>> {
+    pub(super) fn route(
+        &self,
+        call: &ToolCall,
+        disabled: &[String],
+    ) -> Result<Route, Box<ToolResult>> {
         let refuse = |outcome, text: &str| Box::new(call.result(outcome, text));
         let unknown = || refuse(ToolOutcome::Failed, "There is no tool of that name.");
         let (index, function) = self.names.functions.get(&call.name).ok_or_else(unknown)?;
         let (tool, placement) = &self.plan.tools[*index];
+        if disabled.contains(&tool.name) {
+            return Err(refuse(ToolOutcome::Denied, "The user has switched this tool off."));
+        }
         let connection = self.servers.get(index).ok_or_else(unknown)?.clone();
         let connection = connection.map_err(|error| failed(call, error))?;
 
@@ -84,17 +104,9 @@ impl Router {
         {
             return Err(refuse(ToolOutcome::Denied, "The trust profile does not allow this call."));
         }
-        if tool.needs_approval(function) && self.plan.approvals != Approvals::Allow {
-            let mut result =
-                refuse(ToolOutcome::NotApproved, "The call needs an approval, and did not get it.");
-            let message = "This version cannot ask for an approval. Create the session with \
-                           approvals set to allow or to refuse.";
-            let cannot_ask = || Operation::Tool.error(Code::Unsupported, message).publish();
-            result.error = (self.plan.approvals == Approvals::Ask).then(cannot_ask);
-            return Err(result);
-        }
         let (component, machine_id) = (tool.name.clone(), placement.machine_id.clone());
-        Ok(Route { connection, function: function.clone(), arguments, component, machine_id })
+        let (needs_approval, function) = (tool.needs_approval(function), function.clone());
+        Ok(Route { connection, function, arguments, component, machine_id, needs_approval })
     }
 }
 

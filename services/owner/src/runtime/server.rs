@@ -6,23 +6,22 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::mpsc;
 use futures::future::FusedFuture;
-use outrigger_manifest::Tool;
+use outrigger_manifest::{Runs, Tool};
 use outrigger_transport::Service;
 use outrigger_trust::Trust;
 use outrigger_wire::v1::relay_service_client::RelayServiceClient;
 use outrigger_wire::v1::{
-    self, Containment, Launched, OpenStart, Placement, ToolDefinition, open_response, open_start,
+    self, Containment, ContainmentKind, Launched, OpenStart, Placement, ToolDefinition,
+    open_response, open_start,
 };
-use outrigger_wire::{Code, Error, Operation, VERSION, limits};
-use rmcp::model::{
-    ClientCapabilities, ClientConfig, ClientJsonRpcMessage, Implementation, ProtocolVersion,
-    ServerJsonRpcMessage,
-};
+use outrigger_wire::{Code, Error, Operation, limits};
+use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::{Peer, RoleClient, ServiceExt};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{Event, Events, Report, Scope, mcp};
+use super::elicitation::Elicitor;
+use super::{Event, Events, Report, Scope, builtin, mcp};
 
 /// For a server to list its tools. A package runner may have to download it first.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,9 +29,16 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 const END_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_FUNCTIONS: usize = 256;
 
-/// A server that is ready for calls.
+/// Who carries a tool's calls out.
+pub(super) enum Callee {
+    Server(Peer<RoleClient>),
+    Driver,
+    Viewer,
+}
+
+/// A tool that is ready for calls.
 pub(super) struct Connection {
-    pub(super) peer: Peer<RoleClient>,
+    pub(super) callee: Callee,
     /// Those that `allowedTools` lets through, under their own names.
     pub(super) functions: Vec<ToolDefinition>,
     pub(super) containment: Containment,
@@ -73,9 +79,12 @@ impl Hosting<'_> {
         let machine = &self.placement.machine_name;
         let broken = |status| Error::from_call(&status, Operation::Launch, machine);
         let subject = format!("The tool `{}`", self.tool.name);
-        let program =
-            self.tool.program.clone().map_err(|p| p.about(&subject, Operation::Launch))?;
+        let runs = self.tool.runs.clone().map_err(|p| p.about(&subject, Operation::Launch))?;
         let trust = self.scope.verify(self.placement).await?;
+        let Runs::Program(program) = runs else {
+            self.offer_builtin(&runs, trust).await;
+            return Ok(());
+        };
 
         let start = OpenStart {
             context: Some(self.scope.context(&self.tool.name, self.placement)),
@@ -104,6 +113,22 @@ impl Hosting<'_> {
             error = self.client((to_server, from_server), &launched, trust) => Err(error),
         };
         self.finish(&hang_up, incoming, outcome).await
+    }
+
+    async fn offer_builtin(&self, runs: &Runs, trust: Trust) {
+        let mut functions = builtin::functions(runs, &self.scope.plan);
+        functions.retain(|function| self.tool.offers(&function.name));
+        let connection = Connection {
+            callee: if *runs == Runs::Viewer { Callee::Viewer } else { Callee::Driver },
+            functions,
+            containment: Containment {
+                kind: ContainmentKind::NotAProcess.into(),
+                ..Default::default()
+            },
+            trust,
+            ended: self.ended.clone(),
+        };
+        self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
     }
 
     /// Ends the server, and waits until it is gone.
@@ -137,12 +162,8 @@ impl Hosting<'_> {
             self.failure(Code::LaunchFailed, what).because(cause).under(&launched.launch_id)
         };
         let start = async {
-            let config = ClientConfig::new(
-                ClientCapabilities::default(),
-                Implementation::new("outrigger", VERSION),
-            )
-            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
-            let service = config.serve(transport).await.map_err(|error| unusable(&error))?;
+            let client = Elicitor { server: self.tool.name.clone(), events: self.events.clone() };
+            let service = client.serve(transport).await.map_err(|error| unusable(&error))?;
             let listed =
                 match service.peer_info().is_some_and(|info| info.capabilities.tools.is_some()) {
                     true => {
@@ -162,8 +183,8 @@ impl Hosting<'_> {
             Err(error) => return error,
         };
         let containment = launched.containment.clone().unwrap_or_default();
-        let (peer, ended) = (service.peer().clone(), self.ended.clone());
-        let connection = Connection { peer, functions, containment, trust, ended };
+        let (callee, ended) = (Callee::Server(service.peer().clone()), self.ended.clone());
+        let connection = Connection { callee, functions, containment, trust, ended };
         self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
         let quit = service.waiting().await;
         self.failure(Code::Unavailable, "broke off").noting(format!("{quit:?}"))

@@ -3,17 +3,27 @@
 use outrigger_wire::v1::command::Kind;
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{
-    Applied, Conflict, ConflictReason, MutateRequest, Rejected, StopReason, TurnOutcome,
+    Applied, Conflict, ConflictReason, MutateRequest, Rejected, RejectionReason, StopReason,
+    TurnOutcome,
 };
 use outrigger_wire::{Code, limits};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
 use super::{Caller, Chat, Now, Refusal, refuse};
-use crate::{Change, Remembered};
+use crate::{Change, Effect, Remembered};
 
-/// The id of what a valid command made, which is empty if it made nothing.
-pub(super) type Verdict = Result<String, Rejected>;
+/// Why a command has no effect.
+pub(super) enum Denial {
+    /// It is not valid, which is an outcome.
+    Rejected(RejectionReason, &'static str),
+    /// The call fails.
+    Refused(Code, &'static str),
+}
+
+pub(super) fn invalid<T>(message: &'static str) -> Result<T, Denial> {
+    Err(Denial::Rejected(RejectionReason::InvalidRequest, message))
+}
 
 impl Chat {
     pub fn mutate(
@@ -37,44 +47,74 @@ impl Chat {
                 false => self.conflict(ConflictReason::CommandId),
             });
         }
+        let forgotten = self.head.command_count - self.commands.len() as u64;
+        if request.first_sent_after.is_some_and(|count| count < forgotten) {
+            return Ok(self.conflict(ConflictReason::Forgotten));
+        }
         self.check_generation(generation)?;
         self.check_epoch(epoch, &kind)?;
         if expected_queue_revision.is_some_and(|expected| expected != self.head.queue_revision) {
             return Ok(self.conflict(ConflictReason::QueueRevision));
         }
-        let created_id = match self.apply(caller, kind)? {
+        let removed_item_id = match &kind {
+            Kind::RemoveQueueItem(remove) => remove.item_id.clone(),
+            _ => String::new(),
+        };
+        let created_id = match self.apply(caller, kind) {
             Ok(created_id) => created_id,
-            Err(rejected) => return Ok(Outcome::Rejected(rejected)),
+            Err(Denial::Refused(code, message)) => return refuse(code, message),
+            Err(Denial::Rejected(reason, message)) => {
+                return Ok(Outcome::Rejected(Rejected {
+                    reason: reason.into(),
+                    message: message.into(),
+                }));
+            }
         };
 
-        let applied = Applied { created_id, queue_revision: self.head.queue_revision };
-        let serial = self.next_serial();
-        self.remember(Remembered { serial, command_id, digest, applied: applied.clone() });
+        self.head.command_count += 1;
+        let (queue_revision, command_count) = (self.head.queue_revision, self.head.command_count);
+        let applied = Applied { created_id, queue_revision, command_count };
+        self.remember(Remembered { command_id, removed_item_id, digest, applied: applied.clone() });
         self.advance();
         Ok(Outcome::Applied(applied))
     }
 
-    fn apply(&mut self, caller: &Caller, command: Kind) -> Result<Verdict, Refusal> {
+    /// Gives the id of what the command made, which is empty if it made nothing.
+    fn apply(&mut self, caller: &Caller, command: Kind) -> Result<String, Denial> {
         match command {
-            Kind::EnqueueInput(input) => return self.enqueue(caller, input),
+            Kind::EnqueueInput(input) => return self.enqueue(&caller.user, input),
+            Kind::CreateQueue(create) => return self.create_queue(create),
+            Kind::EditQueueItem(edit) => self.edit_item(edit)?,
+            Kind::RemoveQueueItem(remove) => self.remove_item(&remove.item_id)?,
+            Kind::MoveQueueItem(moving) => self.move_item(moving)?,
+            Kind::ConfigureQueue(settings) => self.configure_queue(settings)?,
+            Kind::DeleteQueue(delete) => self.delete_queue(delete.queue_id)?,
             Kind::Interrupt(_) => self.end_turn(TurnOutcome::Interrupted, None),
             Kind::TerminateSession(_) => self.stop(StopReason::Terminated, self.now),
-            Kind::SetContinueInBackground(set) => {
+            Kind::ModalResponse(response) => self.respond(response)?,
+            Kind::SetToolEnabled(set) => self.set_tool_enabled(set)?,
+            Kind::ViewerToolResult(answer) => self.viewer_result(caller, answer)?,
+            Kind::OpenSubagent(open) if self.head.children.contains(&open.session_id) => {
+                self.output.effects.push(Effect::Open(open.session_id));
+            }
+            Kind::OpenSubagent(_) => return invalid("That is not a child of this session."),
+            Kind::SetContinueInBackground(set) if self.head.ancestors.is_empty() => {
                 self.head.continue_in_background = set.enabled;
                 self.retention_changed();
+            }
+            Kind::SetApprovals(set) if self.head.ancestors.is_empty() => {
+                self.set_approvals(set.approvals())
+            }
+            Kind::SetContinueInBackground(_) | Kind::SetApprovals(_) => {
+                return invalid("Set this on the root session.");
             }
             Kind::Detach(detach) => {
                 if self.release(caller, &detach.attachment_token) {
                     self.retention_changed();
                 }
             }
-            _ => {
-                let message = "This version has only `enqueue_input`, `interrupt`, \
-                               `terminate_session`, `set_continue_in_background` and `detach`.";
-                return refuse(Code::Unsupported, message);
-            }
         }
-        Ok(Ok(String::new()))
+        Ok(String::new())
     }
 
     pub(super) fn check_generation(&self, generation: u64) -> Result<(), Refusal> {
@@ -85,18 +125,8 @@ impl Chat {
     }
 
     fn check_epoch(&self, epoch: Option<u64>, command: &Kind) -> Result<(), Refusal> {
-        let is_for_queues = matches!(
-            command,
-            Kind::EnqueueInput(_)
-                | Kind::EditQueueItem(_)
-                | Kind::RemoveQueueItem(_)
-                | Kind::MoveQueueItem(_)
-                | Kind::CreateQueue(_)
-                | Kind::ConfigureQueue(_)
-                | Kind::DeleteQueue(_)
-        );
         match epoch {
-            None if is_for_queues => Ok(()),
+            None if command.needs_no_runtime() => Ok(()),
             None => refuse(Code::InvalidRequest, "This command needs the runtime's `epoch`."),
             Some(epoch) if epoch == self.head.epoch && self.is_live() => Ok(()),
             Some(_) => refuse(Code::RuntimeChanged, "That runtime has stopped. Attach again."),
@@ -114,8 +144,7 @@ impl Chat {
         self.output.changes.push(Change::Remember(command.clone()));
         self.commands.push_back(command);
         let excess = self.commands.len().saturating_sub(limits::REMEMBERED_COMMANDS);
-        let forgotten =
-            self.commands.drain(..excess).map(|old| Change::Forget { serial: old.serial });
-        self.output.changes.extend(forgotten);
+        let forget = |old: Remembered| Change::Forget { command_count: old.applied.command_count };
+        self.output.changes.extend(self.commands.drain(..excess).map(forget));
     }
 }

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use outrigger_wire::v1::{Component, ComponentState, Containment, Error, ToolsChanged, frame};
+use outrigger_wire::v1::{
+    Component, ComponentState, Containment, Error, Placement, SetToolEnabled, ToolsChanged, frame,
+};
 
+use super::commands::{Denial, invalid};
 use super::{Chat, Now};
 use crate::Effect;
 
@@ -14,6 +17,8 @@ const MAX_DOUBLINGS: u32 = 6;
 
 pub(super) struct Slot {
     component: Component,
+    /// For its next launch.
+    placement: Option<Placement>,
     failures: u32,
     /// If it is starting, until when turns wait for it. If it has failed, when to try again.
     due: Duration,
@@ -21,11 +26,14 @@ pub(super) struct Slot {
 
 impl Slot {
     pub(super) fn new(component: Component) -> Self {
-        Self { component, failures: 0, due: Duration::ZERO }
+        Self { placement: component.placement.clone(), component, failures: 0, due: Duration::ZERO }
     }
 
     fn enter(&mut self, state: ComponentState) {
-        let Component { name, placement, .. } = std::mem::take(&mut self.component);
+        let Component { name, mut placement, .. } = std::mem::take(&mut self.component);
+        if state != ComponentState::Ready {
+            placement.clone_from(&self.placement);
+        }
         self.component = Component { name, placement, state: state.into(), ..Default::default() };
     }
 }
@@ -60,9 +68,9 @@ impl Chat {
         let (now, before) = (self.now.elapsed, self.output.effects.len());
         for (index, slot) in self.slots.iter_mut().enumerate() {
             let state = slot.component.state();
-            if state == ComponentState::Stopped
-                || (state == ComponentState::Failed && slot.due <= now)
-            {
+            let may_retry =
+                slot.due <= now && !self.head.disabled_tools.contains(&slot.component.name);
+            if state == ComponentState::Stopped || (state == ComponentState::Failed && may_retry) {
                 slot.enter(ComponentState::Starting);
                 slot.due = now + START_WAIT;
                 self.output.effects.push(Effect::Launch(index));
@@ -91,7 +99,33 @@ impl Chat {
     }
 
     pub(super) fn tools(&self) -> Vec<Component> {
-        self.slots.iter().map(|slot| slot.component.clone()).collect()
+        let shown = |slot: &Slot| match self.head.disabled_tools.contains(&slot.component.name) {
+            true => Component { state: ComponentState::Disabled.into(), ..slot.component.clone() },
+            false => slot.component.clone(),
+        };
+        self.slots.iter().map(shown).collect()
+    }
+
+    pub(super) fn set_tool_enabled(&mut self, set: SetToolEnabled) -> Result<(), Denial> {
+        if self.slots.iter().all(|slot| slot.component.name != set.name) {
+            return invalid("The session has no tool of that name.");
+        }
+        self.head.disabled_tools.retain(|name| *name != set.name);
+        self.head.disabled_tools.extend((!set.enabled).then_some(set.name));
+        self.tools_changed();
+        Ok(())
+    }
+
+    /// A tool that failed under the old revisions need not wait to be tried under the new ones.
+    pub(super) fn replace_placements(&mut self, tools: Vec<Component>) {
+        for (slot, new) in self.slots.iter_mut().zip(tools) {
+            slot.placement = new.placement;
+            match slot.component.state() {
+                ComponentState::Failed => (slot.due, slot.failures) = (Duration::ZERO, 0),
+                ComponentState::Stopped => slot.enter(ComponentState::Stopped),
+                _ => {}
+            }
+        }
     }
 
     fn tools_changed(&mut self) {

@@ -22,29 +22,52 @@ pub(super) struct Harness {
     commands: usize,
 }
 
-pub(super) fn caller() -> Caller {
+pub(crate) fn information() -> Information {
+    let [session_id, agent_id, name, display_name, description] = ["s"; 5].map(String::from);
+    Information { session_id, agent_id, name, display_name, description, ..Default::default() }
+}
+
+/// Writes a change as a store does.
+pub(crate) fn write(stored: &mut Stored, history: &mut Vec<HistoryItem>, change: Change) {
+    match change {
+        Change::Head(head) => stored.head = *head,
+        Change::Append(item) => history.push(item),
+        Change::Enqueue(queued) => {
+            match stored.queued.iter_mut().find(|q| q.serial == queued.serial) {
+                Some(old) => *old = queued,
+                None => stored.queued.push(queued),
+            }
+        }
+        Change::Dequeue { serial } => stored.queued.retain(|q| q.serial != serial),
+        Change::Remember(command) => stored.commands.push(command),
+        Change::Forget { command_count } => {
+            stored.commands.retain(|c| c.applied.command_count != command_count)
+        }
+        Change::Summary(summary) => stored.summary = summary,
+        Change::Turn { .. } | Change::Content { .. } => {}
+    }
+}
+
+pub(crate) fn caller() -> Caller {
     Caller { identity: "laptop".into(), user: "u".into() }
 }
 
-pub(super) fn input(queue: &str, text: &str) -> command::Kind {
+pub(crate) fn input(queue: &str, text: &str) -> command::Kind {
     command::Kind::EnqueueInput(EnqueueInput {
         queue_id: queue.into(),
         parts: vec![ContentPart::text(text)],
     })
 }
 
-pub(super) fn call(id: &str) -> ToolCall {
+pub(crate) fn call(id: &str) -> ToolCall {
     ToolCall { call_id: id.into(), name: "read".into(), arguments_json: "{}".into() }
 }
 
 impl Harness {
     pub(super) fn new(tools: usize) -> Self {
         let tool = Component { state: ComponentState::Stopped.into(), ..Default::default() };
-        let setup = Setup {
-            information: Information::default(),
-            tools: vec![tool; tools],
-            reconnect_grace: GRACE,
-        };
+        let setup =
+            Setup { information: information(), tools: vec![tool; tools], reconnect_grace: GRACE };
         let head = Head {
             generation: 1,
             stop_reason: StopReason::NeverStarted.into(),
@@ -89,13 +112,8 @@ impl Harness {
         let Output { changes, frames, effects } = self.chat.take_output();
         for change in changes {
             match change {
-                Change::Head(head) => self.stored.head = *head,
-                Change::Append(item) => self.history.push(item),
-                Change::Enqueue(queued) => self.stored.queued.push(queued),
-                Change::Dequeue { serial } => self.stored.queued.retain(|q| q.serial != serial),
-                Change::Remember(command) => self.stored.commands.push(command),
-                Change::Forget { serial } => self.stored.commands.retain(|c| c.serial != serial),
                 Change::Turn { completed, .. } => self.turns.push(completed),
+                other => write(&mut self.stored, &mut self.history, other),
             }
         }
         for frame in frames {
@@ -135,8 +153,7 @@ impl Harness {
         MutateRequest {
             command_id: self.commands.to_string(),
             generation: 1,
-            epoch: (!matches!(command, command::Kind::EnqueueInput(_)))
-                .then_some(self.chat.head.epoch),
+            epoch: self.chat.is_live().then_some(self.chat.head.epoch),
             command: Some(Command { kind: Some(command) }),
             ..Default::default()
         }

@@ -1,22 +1,21 @@
-//! Input on its way into the history.
+//! The queues themselves, and the order in which they are taken.
 
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{
-    ContentPart, EnqueueInput, HistoryItem, Immediacy, Queue, QueueChanged, QueueItem,
-    QueueOperation, Rejected, RejectionReason, Role, frame,
+    ConfigureQueue, CreateQueue, HistoryItem, Immediacy, Queue, QueueChanged, QueueOperation,
+    RejectionReason, Role, frame,
 };
 use outrigger_wire::{Code, limits};
 
-use super::commands::Verdict;
-use super::{Caller, Chat, Refusal, refuse};
+use super::Chat;
+use super::commands::{Denial, invalid};
 use crate::{Change, Queued};
 
-const DEFAULT: &str = "default";
-const MAX_PARTS: usize = 256;
-const TITLE_CHARS: usize = 80;
+const IMMEDIATE: &str = "immediate";
+pub(super) const DEFAULT: &str = "default";
 
-/// The queues that always exist, highest priority first.
-pub(super) fn fixed() -> [Queue; 3] {
+/// The queues that always exist, as they start out.
+pub fn fixed_queues() -> [Queue; 3] {
     let queue = |id: &str, immediacy: Immediacy, priority| Queue {
         id: id.into(),
         name: id.into(),
@@ -24,68 +23,113 @@ pub(super) fn fixed() -> [Queue; 3] {
         priority,
     };
     [
-        queue("immediate", Immediacy::Immediate, 100),
+        queue(IMMEDIATE, Immediacy::Immediate, 100),
         queue(DEFAULT, Immediacy::Immediate, 0),
         queue("next", Immediacy::Queue, -100),
     ]
 }
 
-fn size(parts: &[ContentPart]) -> usize {
-    parts.iter().filter_map(ContentPart::as_text).map(str::len).sum()
+fn is_fixed(id: &str) -> bool {
+    fixed_queues().iter().any(|queue| queue.id == id)
 }
 
 impl Chat {
-    pub(super) fn enqueue(
-        &mut self,
-        caller: &Caller,
-        input: EnqueueInput,
-    ) -> Result<Verdict, Refusal> {
-        let reject = |reason: RejectionReason, message: &str| {
-            Ok(Err(Rejected { reason: reason.into(), message: message.into() }))
-        };
-        let EnqueueInput { queue_id, parts } = input;
-        let queue_id = if queue_id.is_empty() { DEFAULT.into() } else { queue_id };
-        if fixed().iter().all(|queue| queue.id != queue_id) {
-            let message = "The queues are `immediate`, `default` and `next`.";
-            return reject(RejectionReason::UnknownQueue, message);
-        }
-        if parts.iter().any(|part| part.as_text().is_none()) {
-            return refuse(Code::Unsupported, "This version takes only `text` parts as input.");
-        }
-        let text: String = parts.iter().filter_map(ContentPart::as_text).collect();
-        if text.trim().is_empty() {
-            return reject(RejectionReason::InvalidRequest, "The input is blank.");
-        }
-        if text.len() > limits::ITEM_BYTES || parts.len() > MAX_PARTS {
-            return refuse(Code::LimitExceeded, "One input is limited to 1 MiB and 256 parts.");
-        }
-        let waiting: usize = self.queued.iter().map(|queued| size(&queued.item.parts)).sum();
-        if self.queued.len() >= limits::QUEUED_ITEMS || waiting + text.len() > limits::QUEUED_BYTES
-        {
-            let message = "A session's queues are limited to 1,024 items and 16 MiB. Let it run.";
-            return refuse(Code::LimitExceeded, message);
-        }
+    /// In the order of their making.
+    pub(super) fn queues(&self) -> Vec<Queue> {
+        if self.head.queues.is_empty() { fixed_queues().into() } else { self.head.queues.clone() }
+    }
 
-        // Only input advances the revision.
-        if self.head.queue_revision == 0 {
-            let first_line = text.trim().lines().take(1);
-            self.head.title = first_line.flat_map(str::chars).take(TITLE_CHARS).collect();
+    pub(super) fn queue(&self, id: &str) -> Result<Queue, Denial> {
+        let unknown =
+            Denial::Rejected(RejectionReason::UnknownQueue, "There is no queue with that id.");
+        self.queues().into_iter().find(|queue| queue.id == id).ok_or(unknown)
+    }
+
+    pub(super) fn create_queue(&mut self, create: CreateQueue) -> Result<String, Denial> {
+        self.check_queue_name(&create.name)?;
+        if self.queues().len() >= limits::QUEUES {
+            return Err(Denial::Refused(Code::LimitExceeded, "A session is limited to 64 queues."));
         }
-        let id = self.next_id("input");
-        let time = Some(self.now.wall.into());
-        let item = QueueItem { id: id.clone(), queue_id, parts, author: caller.user.clone(), time };
-        self.head.activity_time = time;
-        self.queues_changed(vec![Operation::ItemAdded(item.clone())]);
-        let queued = Queued { serial: self.head.serial, item };
-        self.output.changes.push(Change::Enqueue(queued.clone()));
-        self.queued.push(queued);
-        Ok(Ok(id))
+        let (id, immediacy) = (self.next_id("queue"), Immediacy::Queue.into());
+        self.set_queue(Queue {
+            id: id.clone(),
+            name: create.name,
+            immediacy,
+            priority: create.priority,
+        });
+        Ok(id)
+    }
+
+    pub(super) fn configure_queue(&mut self, settings: ConfigureQueue) -> Result<(), Denial> {
+        let old = self.queue(&settings.queue_id)?;
+        let name = settings.name.filter(|name| *name != old.name);
+        if old.id == IMMEDIATE || (is_fixed(&old.id) && name.is_some()) {
+            let message =
+                "`immediate` cannot be changed, and `default` and `next` cannot be renamed.";
+            return Err(Denial::Rejected(RejectionReason::ProtectedQueue, message));
+        }
+        name.iter().try_for_each(|name| self.check_queue_name(name))?;
+        if settings.immediacy == Some(Immediacy::Unspecified.into()) {
+            return invalid("Give an immediacy, or leave it out.");
+        }
+        self.set_queue(Queue {
+            id: old.id,
+            name: name.unwrap_or(old.name),
+            immediacy: settings.immediacy.unwrap_or(old.immediacy),
+            priority: settings.priority.unwrap_or(old.priority),
+        });
+        Ok(())
+    }
+
+    pub(super) fn delete_queue(&mut self, id: String) -> Result<(), Denial> {
+        if is_fixed(&self.queue(&id)?.id) {
+            return Err(Denial::Rejected(
+                RejectionReason::ProtectedQueue,
+                "That queue always exists.",
+            ));
+        }
+        if self.queued.iter().any(|queued| queued.item.queue_id == id) {
+            return Err(Denial::Rejected(
+                RejectionReason::QueueNotEmpty,
+                "Move or remove its items first.",
+            ));
+        }
+        self.head.queues.retain(|queue| queue.id != id);
+        self.queues_changed(vec![Operation::QueueDeleted(id)]);
+        Ok(())
+    }
+
+    fn check_queue_name(&self, name: &str) -> Result<(), Denial> {
+        if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
+            return invalid("A queue's name has 1 to 128 bytes.");
+        }
+        if self.queues().iter().any(|queue| queue.name == name) {
+            return Err(Denial::Rejected(
+                RejectionReason::DuplicateName,
+                "A queue already has that name.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn set_queue(&mut self, queue: Queue) {
+        self.head.queues = self.queues();
+        crate::mirror::put(&mut self.head.queues, &queue, |queue| &queue.id);
+        self.queues_changed(vec![Operation::QueueSet(queue)]);
+    }
+
+    pub(super) fn has_eligible_input(&self) -> bool {
+        let is_held = |id: &String| {
+            self.head.queues.iter().any(|q| q.id == *id && q.immediacy() == Immediacy::Held)
+        };
+        self.queued.iter().any(|queued| !is_held(&queued.item.queue_id))
     }
 
     /// Moves the items of the queues with these immediacies into the open turn. Each keeps its id.
     pub(super) fn consume(&mut self, immediacies: &[Immediacy]) {
-        let mut taken = Vec::new();
-        for queue in fixed().iter().filter(|queue| immediacies.contains(&queue.immediacy())) {
+        let (mut queues, mut taken) = (self.queues(), Vec::new());
+        queues.sort_by_key(|queue| std::cmp::Reverse(queue.priority));
+        for queue in queues.iter().filter(|queue| immediacies.contains(&queue.immediacy())) {
             taken.extend(self.queued.extract_if(.., |queued| queued.item.queue_id == queue.id));
         }
         if taken.is_empty() {
@@ -107,7 +151,10 @@ impl Chat {
         }
     }
 
-    fn queues_changed(&mut self, operations: Vec<Operation>) {
+    pub(super) fn queues_changed(&mut self, operations: Vec<Operation>) {
+        if self.queued.is_empty() {
+            self.head.queue_order.clear();
+        }
         self.head.queue_revision += 1;
         let operations = operations.into_iter().map(|kind| QueueOperation { kind: Some(kind) });
         let revision = self.head.queue_revision;

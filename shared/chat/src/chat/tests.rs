@@ -3,6 +3,9 @@ use outrigger_wire::v1::command::Kind;
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::*;
 
+mod modals;
+mod queues;
+
 use super::harness::{GRACE, Harness, input};
 use super::*;
 
@@ -97,7 +100,7 @@ fn commands_are_fenced_by_generation_epoch_and_revision() {
     assert!(matches!(h.submit(stale), Ok(Outcome::Conflict(_))));
     assert!(matches!(h.command(input("nope", "go")), Ok(Outcome::Rejected(_))));
     assert!(matches!(h.command(input("", " \n")), Ok(Outcome::Rejected(_))));
-    assert_eq!(h.command(Kind::CreateQueue(CreateQueue::default())), Err(Code::Unsupported));
+
     assert_eq!(h.history, []);
 }
 

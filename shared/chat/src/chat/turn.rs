@@ -2,14 +2,20 @@
 
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
-    BusyChanged, Error, HistoryItem, Immediacy, Role, StepCompleted, StreamingCompleted,
-    StreamingUpdated, ToolCall, ToolOutcome, ToolResult, TurnCompleted, TurnOutcome, Usage, frame,
-    streaming_updated,
+    BusyChanged, ContentReference, Error, HistoryItem, Immediacy, Role, StepCompleted,
+    StreamingCompleted, StreamingUpdated, ToolCall, ToolResult, TurnCompleted, TurnOutcome, Usage,
+    frame, streaming_updated,
 };
+
+use outrigger_wire::limits;
+use prost::bytes::Bytes;
 
 use super::{Chat, Now};
 use crate::mirror::extend;
 use crate::{Attempt, Change, Effect, OpenTurn};
+
+/// How much of a result that is stored apart stays in its item.
+const PREVIEW_BYTES: usize = 64 << 10;
 
 /// What a model reports during a step.
 #[derive(Clone, Debug)]
@@ -69,8 +75,11 @@ impl Chat {
                 calls.push(call);
             }
             ModelEvent::Usage(usage) => {
-                self.head.turn.iter_mut().for_each(|turn| add(&mut turn.usage, &usage));
-                add(&mut self.head.usage, &usage);
+                self.head
+                    .turn
+                    .iter_mut()
+                    .for_each(|turn| turn.usage.get_or_insert_default().add(usage));
+                self.head.usage.get_or_insert_default().add(usage);
                 self.emit(frame::Kind::UsageChanged(self.head.usage.unwrap_or_default()));
             }
             ModelEvent::Completed(completed) => self.complete_step(completed),
@@ -81,7 +90,7 @@ impl Chat {
 
     pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {
         self.now = now;
-        let is_current = self.step.as_ref().is_some_and(|step| step.attempt == attempt);
+        let is_current = self.is_current(attempt);
         let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) else { return };
         let answers = |call: &ToolCall| call.call_id == report.result.call_id;
         let Some(index) = turn.pending.iter().position(answers) else { return };
@@ -94,8 +103,26 @@ impl Chat {
         }
     }
 
+    /// Ends the turn in place of this attempt's step or calls.
+    pub fn fail(&mut self, attempt: Attempt, error: Error, now: Now) {
+        self.now = now;
+        if self.is_current(attempt) {
+            self.end_turn(TurnOutcome::Failed, Some(error));
+            self.advance();
+        }
+    }
+
+    pub fn is_current(&self, attempt: Attempt) -> bool {
+        self.step.as_ref().is_some_and(|step| step.attempt == attempt)
+    }
+
+    /// A turn is running, or waits only for its tools to start.
+    pub fn has_work(&self) -> bool {
+        self.head.turn.is_some() || self.is_turn_due()
+    }
+
     pub(super) fn is_turn_due(&self) -> bool {
-        self.is_live() && self.head.turn.is_none() && !self.queued.is_empty()
+        self.is_live() && self.head.turn.is_none() && self.has_eligible_input()
     }
 
     /// Starts a turn if one is due, and its tools have had their time.
@@ -143,6 +170,7 @@ impl Chat {
         if calls.is_empty() {
             return self.end_turn(TurnOutcome::Completed, None);
         }
+        self.head.tool_calls += calls.len() as u64;
         let brief = |call: &ToolCall| ToolCall { arguments_json: String::new(), ..call.clone() };
         self.head.turn.iter_mut().for_each(|turn| turn.pending = calls.iter().map(brief).collect());
         self.output.effects.extend(calls.into_iter().map(|call| Effect::Call { attempt, call }));
@@ -170,9 +198,8 @@ impl Chat {
         let pending = std::mem::take(&mut turn.pending);
         self.store_step(|item| item.incomplete = true);
         for call in pending {
-            let text = "The turn ended before the result came. The tool may or may not have acted.";
             self.append_result(ToolReport {
-                result: call.result(ToolOutcome::Cancelled, text),
+                result: call.cancelled(),
                 component: call.name,
                 machine_id: self.head.owner_machine_id.clone(),
             });
@@ -180,8 +207,10 @@ impl Chat {
         if let Some(error) = &error {
             self.record_failure(self.information.model_id().into(), error.clone());
         }
+        self.decline_modals();
+        self.viewer_calls.clear();
         let step = self.step.take();
-        if step.is_some() && outcome == TurnOutcome::Interrupted {
+        if step.is_some() && outcome != TurnOutcome::Completed {
             self.output.effects.push(Effect::Cancel);
         }
         let turn = self.head.turn.take().unwrap_or_default();
@@ -212,7 +241,29 @@ impl Chat {
         self.emit(frame::Kind::OperationError(error));
     }
 
-    fn append_result(&mut self, report: ToolReport) {
+    /// Stores text that is too large for an item, and gives what stands in for it.
+    fn store_apart(&mut self, text: String) -> ContentReference {
+        let reference = ContentReference {
+            content_id: self.next_id("content"),
+            media_type: "text/plain; charset=utf-8".into(),
+            size_bytes: text.len() as u64,
+            preview: text[..text.floor_char_boundary(PREVIEW_BYTES)].into(),
+        };
+        let (serial, whole) = (self.head.serial, Bytes::from(text));
+        for (page, data) in (0..=u8::MAX).zip(whole.chunks(limits::PAGE_BYTES)) {
+            self.output.changes.push(Change::Content { serial, page, data: whole.slice_ref(data) });
+        }
+        reference
+    }
+
+    fn append_result(&mut self, mut report: ToolReport) {
+        for part in &mut report.result.content {
+            if let Some(Part::Text(text)) = &mut part.kind
+                && text.len() > limits::ITEM_BYTES
+            {
+                part.kind = Some(Part::Reference(self.store_apart(std::mem::take(text))));
+            }
+        }
         let item = HistoryItem {
             id: self.next_id("result"),
             role: Role::Tool.into(),
@@ -222,20 +273,5 @@ impl Chat {
             ..Default::default()
         };
         self.append(item);
-    }
-}
-
-/// A count that neither side has stays absent.
-fn add(total: &mut Option<Usage>, more: &Usage) {
-    let total = total.get_or_insert_default();
-    let counts = [
-        (&mut total.input_tokens, more.input_tokens),
-        (&mut total.output_tokens, more.output_tokens),
-        (&mut total.cache_read_tokens, more.cache_read_tokens),
-        (&mut total.cache_write_tokens, more.cache_write_tokens),
-        (&mut total.reasoning_tokens, more.reasoning_tokens),
-    ];
-    for (count, more) in counts {
-        *count = more.map(|more| more.saturating_add(count.unwrap_or(0))).or(*count);
     }
 }

@@ -8,10 +8,15 @@ use outrigger_wire::{Code, limits};
 use super::{Caller, Chat, Now, Refusal, refuse};
 use crate::{Effect, ViewerId};
 
+/// Viewers are told of a mere change in their number at most this often.
+const COUNT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_VIEWER_TOOLS: usize = 16;
+
 pub(super) struct Viewer {
     id: ViewerId,
-    identity: String,
-    token: String,
+    pub(super) identity: String,
+    pub(super) token: String,
+    pub(super) tools: Vec<String>,
     /// Set once its connection is lost.
     pub(super) held_until: Option<Duration>,
 }
@@ -43,23 +48,34 @@ impl Chat {
             );
         }
         request.expected_generation.map_or(Ok(()), |expected| self.check_generation(expected))?;
-        if request.attachment_token.len() > limits::NAME_BYTES {
-            return refuse(Code::LimitExceeded, "An attachment token is limited to 128 bytes.");
+        let mut names = request.viewer_tools.iter().chain([&request.attachment_token]);
+        if request.viewer_tools.len() > MAX_VIEWER_TOOLS
+            || names.any(|name| name.len() > limits::NAME_BYTES)
+        {
+            let message =
+                "A viewer may offer 16 tools. Their names and its token are limited to 128 bytes.";
+            return refuse(Code::LimitExceeded, message);
         }
         match (request.intent(), self.head.is_running()) {
             (AttachIntent::Start, true) => {
                 refuse(Code::Conflict, "The session is already running. Attach to it instead.")
             }
-            (_, true) => self.admit(caller, &request.attachment_token).map(Attached::Joined),
+            (_, true) => self.admit(caller, request).map(Attached::Joined),
             (AttachIntent::Unspecified | AttachIntent::Attach, false) => Ok(Attached::Stopped),
             (AttachIntent::Start | AttachIntent::StartOrAttach, false) => {
-                let viewer = self.admit(caller, &request.attachment_token)?;
-                self.launch_tools();
-                self.head.epoch += 1;
-                self.head.set_stop_reason(StopReason::Unspecified);
+                let viewer = self.admit(caller, request)?;
+                self.start(now);
                 Ok(Attached::Started(viewer))
             }
         }
+    }
+
+    /// Begins an epoch of a stopped session, as [`Attached::Started`] says. A subagent is started so.
+    pub fn start(&mut self, now: Now) {
+        self.now = now;
+        self.launch_tools();
+        self.head.epoch += 1;
+        self.head.set_stop_reason(StopReason::Unspecified);
     }
 
     /// A viewer's connection ended with no `detach`. Its place is held for a while.
@@ -69,7 +85,8 @@ impl Chat {
         }
     }
 
-    fn admit(&mut self, caller: &Caller, token: &str) -> Result<ViewerId, Refusal> {
+    fn admit(&mut self, caller: &Caller, request: &AttachRequest) -> Result<ViewerId, Refusal> {
+        let (token, tools) = (&request.attachment_token, request.viewer_tools.clone());
         let is_back = self.release(caller, token);
         if self.viewers.len() >= limits::VIEWERS {
             return refuse(Code::LimitExceeded, "The session is at its limit of 1,024 viewers.");
@@ -77,7 +94,7 @@ impl Chat {
         self.connections += 1;
         let id = ViewerId(self.connections);
         let identity = caller.identity.clone();
-        self.viewers.push(Viewer { id, identity, token: token.into(), held_until: None });
+        self.viewers.push(Viewer { id, identity, token: token.into(), tools, held_until: None });
         if !is_back {
             self.retention_changed();
         }
@@ -90,7 +107,7 @@ impl Chat {
         let Some(index) = self.viewers.iter().position(is_it).filter(|_| !token.is_empty()) else {
             return false;
         };
-        self.output.effects.push(Effect::Release(self.viewers.swap_remove(index).id));
+        self.output.effects.push(Effect::Release(self.viewers.remove(index).id));
         true
     }
 
@@ -103,16 +120,40 @@ impl Chat {
     }
 
     pub(super) fn retention_changed(&mut self) {
-        self.emit(frame::Kind::RetentionChanged(self.retention()));
-        if self.viewers.is_empty() && !self.head.continue_in_background {
+        self.show_retention();
+        self.fail_unserved_calls();
+        // A subagent is kept by its parent.
+        let is_kept = self.head.continue_in_background || !self.head.ancestors.is_empty();
+        if self.retention().viewer_count == 0 && !is_kept {
             self.stop(StopReason::LastViewerLeft, self.now);
         }
+    }
+
+    pub(super) fn show_retention(&mut self) {
+        if self.retention_due().is_some_and(|due| due <= self.now.elapsed) {
+            self.shown_retention = (self.retention(), self.now.elapsed);
+            self.emit(frame::Kind::RetentionChanged(self.retention()));
+        }
+    }
+
+    /// When viewers must be told, if there is anything to tell.
+    pub(super) fn retention_due(&self) -> Option<Duration> {
+        let ((shown, at), now) = (self.shown_retention, self.retention());
+        let in_essence = |held: Retention| (held.continue_in_background, held.viewer_count == 0);
+        let wait =
+            if in_essence(shown) == in_essence(now) { COUNT_INTERVAL } else { Duration::ZERO };
+        (shown != now).then_some(at + wait)
+    }
+
+    /// Not counting those of its descendants.
+    pub fn viewer_count(&self) -> u32 {
+        self.viewers.len() as u32
     }
 
     pub(super) fn retention(&self) -> Retention {
         Retention {
             continue_in_background: self.head.continue_in_background,
-            viewer_count: self.viewers.len() as u32,
+            viewer_count: self.viewer_count() + self.family.viewers,
         }
     }
 }

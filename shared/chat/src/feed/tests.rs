@@ -1,4 +1,4 @@
-use outrigger_wire::v1::{BusyChanged, ContentPart, QueueItem, SessionTerminal};
+use outrigger_wire::v1::{BusyChanged, ContentPart, Information, QueueItem, Usage};
 
 use super::*;
 
@@ -57,6 +57,29 @@ fn a_large_snapshot_spans_messages_and_joins_again() {
         mirror.apply(&frame).unwrap();
     }
     assert!(*mirror.state() == state);
+}
+
+#[test]
+fn a_mirror_refuses_negative_usage_and_blank_information() {
+    let mut mirror = Mirror::default();
+    mirror.apply(&Feed::new(Epoch(1), Snapshot::default()).read(&mut None)[0]).unwrap();
+    let cost = |cost| Usage { cost_usd: Some(cost), ..Default::default() };
+    let wrapped = Usage { input_tokens: Some((-1i64).cast_unsigned()), ..Default::default() };
+    let blank = Information { model_id: Some(" ".into()), ..crate::chat::harness::information() };
+    for kind in [
+        frame::Kind::UsageChanged(cost(-0.01)),
+        frame::Kind::UsageChanged(cost(f64::NAN)),
+        frame::Kind::UsageChanged(wrapped),
+        frame::Kind::InformationChanged(blank),
+        frame::Kind::Snapshot(Snapshot {
+            information: Some(Information::default()),
+            ..Default::default()
+        }),
+    ] {
+        let frame = framed(Cursor { epoch: 1, sequence: 1 }, kind);
+        assert_eq!(mirror.apply(&frame), Err(crate::BadFrame::InvalidValue));
+    }
+    assert_eq!(*mirror.state(), Snapshot::default());
 }
 
 #[test]

@@ -69,7 +69,12 @@ fn tools_get_their_executor_and_profile() {
     assert_eq!(bound.target(), Ok(Target::Machine("worker")));
     assert_eq!(git.trust_profile.as_deref(), Some("trust-profiles/review"));
     assert_eq!(agent.bindings.of(files.executor.as_deref()).unwrap(), Descriptor::local());
-    assert_eq!(files.program.clone().unwrap().kind, Some(Kind::Builtin("filesystem".into())));
+    assert_eq!(
+        files.runs,
+        Ok(crate::Runs::Program(outrigger_wire::v1::Program {
+            kind: Some(Kind::Builtin("filesystem".into()))
+        }))
+    );
     assert_eq!(agent.definition.display_name, "Shown");
     assert_eq!(agent.definition.description, "agent");
     assert_eq!(agent.warnings, [""; 0]);
@@ -102,7 +107,6 @@ fn a_fault_is_reported_at_its_member() {
 fn what_this_version_cannot_honour_is_refused() {
     for (pointer, value) in [
         ("/parameters", json!({"properties": [{"name": "p", "kind": "string"}]})),
-        ("/template/metadata/budget", json!({"max-tokens": 1})),
         ("/template/metadata/trust-profile", json!({"filesystem-paths": []})),
         ("/template/model/provider", json!("github-copilot")),
         ("/template/model/options/topK", json!(3)),

@@ -67,12 +67,30 @@ fn usage(reported: &genai::chat::Usage) -> Usage {
     }
 }
 
+/// The error with the HTTP response in it, if there was one.
+pub(super) fn unwrapped(error: &genai::Error) -> &genai::Error {
+    match error {
+        genai::Error::WebStream { error: inner, .. } => inner.downcast_ref().unwrap_or(error),
+        _ => error,
+    }
+}
+
+/// No API has a status for this, so the words of each are all that there is to go by.
+fn is_too_long(refusal: &genai::Error) -> bool {
+    const SIGNS: [&str; 6] = [
+        "context_length",
+        "context length",
+        "context size",
+        "context window",
+        "prompt is too long",
+        "tokens_limit_reached",
+    ];
+    let said = refusal.to_string().to_lowercase();
+    SIGNS.iter().any(|sign| said.contains(sign))
+}
+
 fn failure(error: &genai::Error, machine: &str) -> Error {
-    let inner = match error {
-        genai::Error::WebStream { error, .. } => error.downcast_ref::<genai::Error>(),
-        _ => None,
-    };
-    let Some(status) = inner.unwrap_or(error).status().map(|status| status.as_u16()) else {
+    let Some(status) = unwrapped(error).status().map(|status| status.as_u16()) else {
         let message = format!(
             "`{machine}` got no usable answer from the model's endpoint. Check that its server \
              runs, and send the message again."
@@ -87,6 +105,9 @@ fn failure(error: &genai::Error, machine: &str) -> Error {
         401 | 403 => (Code::Unauthorized, "Check the API key there."),
         300..=399 | 404 => (Code::NotFound, "Check the endpoint and the model's id."),
         408 | 429 | 500.. => (Code::Unavailable, "Send the message again later."),
+        _ if status == 413 || is_too_long(unwrapped(error)) => {
+            (Code::LimitExceeded, "The request does not fit the model. Send less at once.")
+        }
         _ => (Code::InvalidRequest, "The log there has its reason."),
     };
     let message = format!("The model's endpoint answered `{machine}` with HTTP {status}. {advice}");

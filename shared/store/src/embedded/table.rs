@@ -23,6 +23,9 @@ const FIRST_CHUNK: [u8; 2] = [0, 0];
 /// New values, or `None` to remove. No key may be the start of another.
 pub(super) type Writes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
+/// A key and its value.
+type Entry = (Vec<u8>, Vec<u8>);
+
 pub(super) struct Table {
     db: sled::Db,
     data_file: File,
@@ -33,7 +36,7 @@ pub(super) struct Table {
 impl Table {
     pub(super) fn open(folder: &Path) -> Result<Self, StoreError> {
         let config = sled::Config::new().path(folder).segment_size(SEGMENT_BYTES);
-        let db = config.cache_capacity(CACHE_BYTES).open().map_err(StoreError::failed)?;
+        let db = config.cache_capacity(CACHE_BYTES).open().map_err(fault)?;
         for path in [&folder.join("conf"), folder, &folder.join("..")] {
             File::open(path).and_then(|file| file.sync_all()).map_err(StoreError::failed)?;
         }
@@ -48,13 +51,21 @@ impl Table {
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        join(self.db.scan_prefix(key)).next().transpose()
+        Ok(join(self.db.scan_prefix(key)).next().transpose()?.map(|(_, value)| value))
+    }
+
+    /// The keys in a range. That of a large value comes several times.
+    pub(super) fn keys(
+        &self,
+        keys: Range<Vec<u8>>,
+    ) -> impl DoubleEndedIterator<Item = Result<Vec<u8>, StoreError>> {
+        self.db.range(keys).keys().map(|key| Ok(of_value(&key.map_err(fault)?)))
     }
 
     pub(super) fn scan(
         &self,
         keys: Range<Vec<u8>>,
-    ) -> impl Iterator<Item = Result<Vec<u8>, StoreError>> {
+    ) -> impl Iterator<Item = Result<Entry, StoreError>> {
         join(self.db.range(keys))
     }
 
@@ -63,7 +74,7 @@ impl Table {
         let mut batch = sled::Batch::default();
         for (key, value) in writes {
             for old in self.db.scan_prefix(&key).keys() {
-                batch.remove(old.map_err(StoreError::failed)?);
+                batch.remove(old.map_err(fault)?);
             }
             let Some(value) = value else { continue };
             batch.insert([&key[..], &FIRST_CHUNK].concat(), [].as_slice());
@@ -73,22 +84,34 @@ impl Table {
             }
         }
         let _alone = self.applying.write().unwrap_or_else(PoisonError::into_inner);
-        self.db.apply_batch(batch).map_err(StoreError::failed)
+        self.db.apply_batch(batch).map_err(fault)
     }
 
     pub(super) fn sync(&self) -> Result<(), StoreError> {
-        self.db.flush().map_err(StoreError::failed)?;
+        self.db.flush().map_err(fault)?;
         self.data_file.sync_data().map_err(StoreError::failed)
     }
 }
 
+/// sled's error does not give an I/O error as its source.
+fn fault(error: sled::Error) -> StoreError {
+    match error {
+        sled::Error::Io(error) => StoreError::failed(error),
+        other => StoreError::failed(other),
+    }
+}
+
+fn of_value(chunk_key: &[u8]) -> Vec<u8> {
+    chunk_key[..chunk_key.len().saturating_sub(FIRST_CHUNK.len())].to_vec()
+}
+
 /// Joins chunks into values.
-fn join(chunks: sled::Iter) -> impl Iterator<Item = Result<Vec<u8>, StoreError>> {
+fn join(chunks: sled::Iter) -> impl Iterator<Item = Result<Entry, StoreError>> {
     let mut chunks = chunks.peekable();
     std::iter::from_fn(move || {
-        let mut value = match chunks.next()? {
-            Ok((_, first)) => first.to_vec(),
-            Err(error) => return Some(Err(StoreError::failed(error))),
+        let (key, mut value) = match chunks.next()? {
+            Ok((key, first)) => (of_value(&key), first.to_vec()),
+            Err(error) => return Some(Err(fault(error))),
         };
         let goes_on = |next: &sled::Result<(sled::IVec, _)>| {
             !next.as_ref().is_ok_and(|(key, _)| key.ends_with(&FIRST_CHUNK))
@@ -96,9 +119,9 @@ fn join(chunks: sled::Iter) -> impl Iterator<Item = Result<Vec<u8>, StoreError>>
         while let Some(next) = chunks.next_if(goes_on) {
             match next {
                 Ok((_, chunk)) => value.extend_from_slice(&chunk),
-                Err(error) => return Some(Err(StoreError::failed(error))),
+                Err(error) => return Some(Err(fault(error))),
             }
         }
-        Some(Ok(value))
+        Some(Ok((key, value)))
     })
 }

@@ -17,10 +17,13 @@ async fn create(store: &SledStore, id: u128) -> (Uuid, Record) {
         trust_references: Vec::new(),
         working_directory: None,
         caller_directory: None,
-        approvals: "ask".into(),
+        inherited_trust_profiles: Vec::new(),
     };
     store
-        .create(&record, Head { session_id: session.to_string(), ..Default::default() })
+        .create(vec![(
+            record.clone(),
+            Head { session_id: session.to_string(), ..Default::default() },
+        )])
         .await
         .unwrap();
     (session, record)
@@ -50,7 +53,7 @@ async fn a_session_comes_back_as_its_last_commit_left_it() {
     let stored = Stored {
         head: titled("short".into()),
         queued: vec![queued(2), queued(256)],
-        commands: Vec::new(),
+        ..Default::default()
     };
     assert_eq!(store.load(session).await.unwrap(), Some((record, stored)));
     assert_eq!(store.load(Uuid::from_u128(2)).await.unwrap(), None);
@@ -91,11 +94,31 @@ async fn sessions_are_listed_by_prefix_and_page() {
 fn a_newer_format_is_refused() {
     let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let table = Table::open(first.path()).unwrap();
-    table.apply([(FORMAT_KEY.into(), Some(2u32.encode_to_vec()))].into()).unwrap();
+    table.apply([(keys::FORMAT.into(), Some(2u32.encode_to_vec()))].into()).unwrap();
     table.sync().unwrap();
     // sled lets go of its lock some time after it is dropped.
     for file in ["conf", "db"] {
         std::fs::copy(first.path().join(file), second.path().join(file)).unwrap();
     }
     assert!(matches!(SledStore::open(second.path()), Err(StoreError::NewerFormat(2))));
+}
+
+#[tokio::test]
+async fn nothing_is_left_of_a_deleted_session_or_of_one_that_never_came_to_exist() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = SledStore::open(folder.path()).unwrap();
+    let (deleted, unborn, kept) =
+        (create(&store, 1).await.0, Uuid::from_u128(2), create(&store, 3).await.0);
+    for session in [deleted, unborn, kept] {
+        let items = (0..=PURGE_KEYS as u64).map(|index| Change::Append(item(index, 1)));
+        store.commit(session, items.collect()).await.unwrap();
+    }
+    let counts =
+        || [deleted, unborn, kept].map(|session| store.table.keys(keys::body(session)).count());
+
+    store.delete(vec![deleted]).await.unwrap();
+    assert_eq!(store.head(deleted).await.unwrap(), None);
+    assert_eq!(counts(), [0, PURGE_KEYS + 1, PURGE_KEYS + 2]);
+    sweep(&store.table).unwrap();
+    assert_eq!(counts(), [0, 0, PURGE_KEYS + 2]);
 }

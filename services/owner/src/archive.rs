@@ -1,0 +1,139 @@
+//! A whole session as a stream of entries, and back.
+
+mod export;
+mod import;
+mod restore;
+
+use std::collections::BTreeMap;
+
+use outrigger_manifest::{Bindings, Descriptor, Problem, document};
+use outrigger_store::{CallerDirectory, Pinned, Record};
+use outrigger_wire::v1::Approvals;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use uuid::Uuid;
+
+pub(crate) use self::export::export;
+pub(crate) use self::import::import;
+
+const VERSION: u32 = 1;
+
+/// The `session_json` entry. Only `definition` is required.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Session {
+    /// Absent from a record that stands alone, with no history.
+    archive_version: Option<u32>,
+    agent_session_id: String,
+    parent_session_id: Option<String>,
+    host_profile_entity_id: Option<String>,
+    ownership_generation: u64,
+    continue_in_background: bool,
+    approvals: Setting,
+    parameter_values: Map<String, Value>,
+    parameter_selections: Map<String, Value>,
+    executor_bindings: WrittenBindings,
+    trust_profile: Option<String>,
+    inherited_trust_profiles: Vec<String>,
+    trust_references: Vec<Pinned>,
+    working_directory: Option<String>,
+    caller_directory: Option<CallerDirectory>,
+    definition: Value,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct WrittenBindings {
+    session: Option<Descriptor>,
+    components: BTreeMap<String, Descriptor>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Setting {
+    #[default]
+    Ask,
+    Allow,
+    Refuse,
+}
+
+impl From<Setting> for Approvals {
+    fn from(setting: Setting) -> Self {
+        match setting {
+            Setting::Ask => Self::Ask,
+            Setting::Allow => Self::Allow,
+            Setting::Refuse => Self::Refuse,
+        }
+    }
+}
+
+impl Session {
+    fn new(record: Record, head: &outrigger_chat::Head) -> Self {
+        let Bindings { session, components } = record.executor_bindings;
+        Self {
+            archive_version: Some(VERSION),
+            agent_session_id: head.session_id.clone(),
+            parent_session_id: head.ancestors.last().cloned(),
+            host_profile_entity_id: Some(head.owner_machine_id.clone()),
+            ownership_generation: head.generation,
+            continue_in_background: head.continue_in_background,
+            approvals: match head.approvals() {
+                Approvals::Unspecified | Approvals::Ask => Setting::Ask,
+                Approvals::Allow => Setting::Allow,
+                Approvals::Refuse => Setting::Refuse,
+            },
+            executor_bindings: WrittenBindings { session: Some(session), components },
+            trust_profile: record.trust_profile,
+            inherited_trust_profiles: record.inherited_trust_profiles,
+            trust_references: record.trust_references,
+            working_directory: record.working_directory,
+            caller_directory: record.caller_directory,
+            definition: record.definition,
+            ..Default::default()
+        }
+    }
+
+    fn read(json: &str) -> Result<Self, Problem> {
+        let value: Value = serde_json::from_str(json)
+            .map_err(|error| Problem::invalid("", "is not JSON").detailed(error))?;
+        if value["archive-version"].as_u64().is_some_and(|version| version > VERSION.into()) {
+            return Err(Problem::unsupported(
+                "archive-version",
+                "so new an archive; upgrade the node",
+            ));
+        }
+        let (session, unknown): (Self, _) = document::read(&value)?;
+        if let Some(member) = unknown.iter().find(|member| member.ends_with("compiled-policy")) {
+            return Err(Problem::invalid(member, "is never part of a session; remove it"));
+        }
+        if !session.parameter_values.is_empty() || !session.parameter_selections.is_empty() {
+            return Err(Problem::unsupported("parameter-values", "parameters"));
+        }
+        document::text(session.definition.to_string().as_bytes())
+            .map_err(|p| p.within("definition"))?;
+        Ok(session)
+    }
+
+    /// The record of a new session. A profile that only the definition names still applies.
+    fn into_record(self) -> Result<Record, Problem> {
+        let definition = outrigger_manifest::Definition::read(&self.definition)
+            .map_err(|p| p.within("definition"))?;
+        let WrittenBindings { session, components } = self.executor_bindings;
+        let host = self.host_profile_entity_id.as_deref().map(Descriptor::machine);
+        Ok(Record {
+            agent_session_id: Uuid::new_v4(),
+            definition: self.definition,
+            executor_bindings: Bindings {
+                session: session.or(host).unwrap_or_else(Descriptor::local),
+                components,
+            },
+            trust_profile: self.trust_profile.or(definition.trust_profile),
+            inherited_trust_profiles: self.inherited_trust_profiles,
+            trust_references: self.trust_references,
+            working_directory: self
+                .working_directory
+                .or(definition.model.working_directory.filter(|_| self.archive_version.is_none())),
+            caller_directory: self.caller_directory,
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! Budgets. Each covers a session and all below it, and is checked before every step and call.
+
+use outrigger_chat::Effect;
+use outrigger_wire::v1::Usage;
+use outrigger_wire::{Code, Operation};
+
+use super::Driver;
+
+impl Driver {
+    /// If the effect would spend what a budget does not have, this ends the turn in its place.
+    pub(super) fn is_over_budget(&mut self, index: usize, effect: &Effect) -> bool {
+        let (Effect::Generate { attempt, .. } | Effect::Call { attempt, .. }) = *effect else {
+            return false;
+        };
+        let is_call = matches!(effect, Effect::Call { .. });
+        let Some((top, member)) =
+            self.line(index).find_map(|top| Some((top, self.spent(top, is_call)?)))
+        else {
+            return false;
+        };
+        if self.nodes[index].chat.is_current(attempt) {
+            let message = format!(
+                "The turn was stopped: `{}` has reached the `{member}` of its budget. Start a new session to go on.",
+                self.nodes[top].plan.information.name
+            );
+            let (error, now) =
+                (Operation::Model.error(Code::LimitExceeded, message).publish(), self.now());
+            self.nodes[index].chat.fail(attempt, error, now);
+        }
+        true
+    }
+
+    /// The member of a session's budget that is used up.
+    fn spent(&self, top: usize, is_call: bool) -> Option<&'static str> {
+        let (mut usage, mut calls) = (Usage::default(), 0);
+        for head in self.tree(top).map(|index| self.nodes[index].chat.head()) {
+            usage.add(head.usage.unwrap_or_default());
+            calls += head.tool_calls;
+        }
+        let budget = &self.nodes[top].plan.budget;
+        budget.spent_by(&usage).or(budget.passed_by(calls).filter(|_| is_call))
+    }
+}

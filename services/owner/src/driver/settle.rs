@@ -1,0 +1,153 @@
+//! Handling the chats' output, until they have none.
+
+use futures::future::try_join_all;
+use outrigger_chat::{Change, Effect, Family, Feed, Output};
+use outrigger_telemetry::metrics;
+use outrigger_wire::{Error, Operation};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::asks::Answer;
+use super::live::Live;
+use super::{Driver, ROOT};
+use crate::Parts;
+use crate::runtime::{Runtime, Scope};
+
+impl Driver {
+    /// Goes through to the end of any stop, and gives the answers.
+    pub(super) async fn settle(&mut self) -> Result<(), Error> {
+        self.flush().await?;
+        // Subagents first, so that a parent's viewers see them stopped before its own end.
+        while let Some(index) = self.nodes.iter().rposition(|node| node.chat.is_stopping()) {
+            if let Some(live) = &mut self.nodes[index].live {
+                live.runtime.dispose().await;
+            }
+            self.nodes[index].chat.disposed();
+            self.flush().await?;
+            let node = &mut self.nodes[index];
+            node.live = None;
+            tracing::info!(session = %node.id(), reason = node.chat.head().stop_reason().as_str_name(), "stopped");
+        }
+        self.answers.drain(..).for_each(Answer::give);
+        self.wake_waiters().await
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        loop {
+            self.relate();
+            let mut outputs: Vec<_> =
+                self.nodes.iter_mut().map(|node| node.chat.take_output()).collect();
+            if outputs.iter().all(Output::is_empty) {
+                return Ok(());
+            }
+            let writes = self
+                .nodes
+                .iter()
+                .zip(&mut outputs)
+                .map(|(node, output)| (node.id(), std::mem::take(&mut output.changes)));
+            let writes: Vec<_> = writes.filter(|(_, changes)| !changes.is_empty()).collect();
+            try_join_all(writes.into_iter().map(|(id, changes)| commit(&self.parts, id, changes)))
+                .await?;
+
+            for (node, output) in self.nodes.iter().zip(&mut outputs) {
+                if let Some(live) = &node.live {
+                    live.publish(std::mem::take(&mut output.frames), self.origin.elapsed());
+                }
+            }
+            for (index, output) in outputs.into_iter().enumerate() {
+                for effect in output.effects {
+                    self.act(index, effect).await?;
+                }
+            }
+        }
+    }
+
+    /// Shows each session its descendants, and has those follow it.
+    fn relate(&mut self) {
+        if self.nodes.len() < 2 {
+            return;
+        }
+        let mut families = vec![Family::default(); self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            self.line(index).skip(1).for_each(|above| families[above].add(&node.chat));
+        }
+        let (now, approvals) = (self.now(), self.nodes[ROOT].chat.head().approvals());
+        for (index, family) in families.into_iter().enumerate() {
+            let stop =
+                self.nodes[index].parent.and_then(|parent| self.nodes[parent].chat.stopping());
+            let chat = &mut self.nodes[index].chat;
+            chat.set_family(family, now);
+            chat.set_approvals(approvals);
+            stop.into_iter().for_each(|reason| chat.stop(reason, now));
+        }
+    }
+
+    async fn act(&mut self, index: usize, effect: Effect) -> Result<(), Error> {
+        if self.is_over_budget(index, &effect) {
+            return Ok(());
+        }
+        let node = &mut self.nodes[index];
+        let Some(live) = &mut node.live else { return Ok(()) };
+        let disabled = &node.chat.head().disabled_tools;
+        match effect {
+            Effect::Launch(tool) => live.runtime.launch(tool),
+            Effect::Generate { attempt, history_length } => {
+                live.runtime.generate(attempt, history_length, disabled)
+            }
+            Effect::Call { attempt, call } if node.chat.is_current(attempt) => {
+                live.runtime.call(attempt, call, disabled)
+            }
+            Effect::Call { .. } => {}
+            Effect::Cancel => live.runtime.cancel(),
+            Effect::Answer(response) => live.runtime.answer(response),
+            Effect::Release(viewer) => live.release(viewer),
+            Effect::Dispose => live.runtime.begin_disposal(),
+            Effect::Forward { session_id, response } => {
+                if let Some(below) = self.find(&session_id) {
+                    self.nodes[below].chat.settle_modal(response);
+                }
+            }
+            Effect::Open(session_id) => {
+                if let Some(child) = self.find(&session_id) {
+                    self.open(child).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a session may have a runtime.
+    pub(super) fn may_run(&self, index: usize) -> bool {
+        self.nodes[index].parent.is_none_or(|parent| self.nodes[parent].chat.is_live())
+    }
+
+    /// Starts a subagent, if it is stopped and may run.
+    pub(super) async fn open(&mut self, index: usize) -> Result<(), Error> {
+        if self.nodes[index].live.is_some() || !self.may_run(index) {
+            return Ok(());
+        }
+        let now = self.now();
+        self.nodes[index].chat.start(now);
+        self.go_live(index).await
+    }
+
+    /// Gives a chat that has just started its feed and its runtime.
+    pub(super) async fn go_live(&mut self, index: usize) -> Result<(), Error> {
+        let (now, root) = (self.now(), self.nodes[ROOT].chat.head().clone());
+        let node = &mut self.nodes[index];
+        let feed = Feed::new(node.chat.epoch(), node.snapshot(&self.parts).await?);
+        let scope = Scope::new(self.parts.clone(), node.plan.clone(), node.id(), &root);
+        let runtime = Runtime::new(scope, node.chat.summary().clone());
+        node.live = Some(Live::new(self.replay.admit(node.id(), feed), runtime));
+        tracing::info!(session = %node.id(), epoch = node.chat.head().epoch, "started");
+        node.chat.tick(now);
+        Ok(())
+    }
+}
+
+async fn commit(parts: &Parts, session: Uuid, changes: Vec<Change>) -> Result<(), Error> {
+    let began = Instant::now();
+    let committed = parts.store.commit(session, changes).await;
+    metrics().commit(began.elapsed());
+    committed.map_err(parts.store_fault(Operation::Mutate))
+}

@@ -1,0 +1,198 @@
+//! What an agent may do with the sessions below it.
+
+use outrigger_manifest::{Agent, Bindings, Definition, Offer, Runs, Tool};
+use outrigger_store::Record;
+use outrigger_wire::v1::StopReason;
+use outrigger_wire::v1::create_session_request::Source;
+use outrigger_wire::{Code, Error, Operation, limits};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::asks::Handled;
+use super::node::Node;
+use super::{Driver, Reply};
+use crate::runtime::Order;
+use crate::{Parts, create, plan};
+
+/// A call that is answered once a session is idle.
+pub(super) struct Waiter {
+    on: usize,
+    reply: Reply<Value>,
+}
+
+fn refusal(code: Code, message: &str) -> Error {
+    Operation::Tool.error(code, message)
+}
+
+impl Driver {
+    pub(super) async fn obey(
+        &mut self,
+        caller: usize,
+        order: Order,
+        reply: Reply<Value>,
+    ) -> Result<(), Error> {
+        let target = order.session_id().and_then(|id| self.find(id));
+        let target =
+            target.filter(|target| self.line(*target).skip(1).any(|above| above == caller));
+        let answer = match (order, target) {
+            (Order::Create { name, text }, _) => self.create(caller, &name, &text).await?,
+            (Order::List {}, _) => {
+                Ok(self.tree(caller).skip(1).map(|index| self.brief(index)).collect())
+            }
+            (_, None) => Err(refusal(Code::NotFound, "You have no subagent with that id.")),
+            (Order::Get { .. }, Some(target)) => Ok(self.describe(target).await?),
+            (Order::Send { text, .. }, Some(target)) => {
+                self.instruct(caller, target, &text).await?
+            }
+            (Order::Wait { .. }, Some(on)) => {
+                self.waiters.push(Waiter { on, reply });
+                return Ok(());
+            }
+            (Order::Stop { .. }, Some(target)) => {
+                let now = self.now();
+                self.nodes[target].chat.stop(StopReason::Terminated, now);
+                Ok(self.brief(target))
+            }
+        };
+        self.settle().await?;
+        drop(reply.send(answer));
+        Ok(())
+    }
+
+    pub(super) async fn wake_waiters(&mut self) -> Result<(), Error> {
+        self.waiters.retain(|waiter| !waiter.reply.is_closed());
+        let is_due = |waiter: &mut Waiter| !self.nodes[waiter.on].chat.has_work();
+        for Waiter { on, reply } in self.waiters.extract_if(.., is_due).collect::<Vec<_>>() {
+            drop(reply.send(Ok(self.describe(on).await?)));
+        }
+        Ok(())
+    }
+
+    fn brief(&self, index: usize) -> Value {
+        let Node { chat, plan, .. } = &self.nodes[index];
+        let state = match (chat.is_live(), chat.head().waiting, chat.has_work()) {
+            (false, ..) => "stopped",
+            (_, true, _) => "waiting-for-a-person",
+            (_, _, true) => "working",
+            _ => "idle",
+        };
+        json!({
+            "session_id": chat.head().session_id,
+            "parent_session_id": chat.head().ancestors.last(),
+            "name": plan.information.name,
+            "state": state,
+        })
+    }
+
+    async fn describe(&mut self, index: usize) -> Result<Value, Error> {
+        let (mut described, id) = (self.brief(index), self.nodes[index].id());
+        let last = self.parts.store.last_turn(id).await;
+        if let Some(turn) = last.map_err(self.parts.store_fault(Operation::Tool))? {
+            let outcome =
+                turn.outcome().as_str_name().trim_start_matches("TURN_OUTCOME_").to_lowercase();
+            let error = turn.error.map(|error| error.message);
+            described["last_turn"] =
+                json!({"outcome": outcome, "answer": turn.final_text, "error": error});
+        }
+        Ok(described)
+    }
+
+    async fn instruct(&mut self, caller: usize, target: usize, text: &str) -> Handled<Value> {
+        if !self.may_run(target) {
+            return Ok(Err(refusal(
+                Code::Conflict,
+                "Its parent is stopped. Send to that instead.",
+            )));
+        }
+        self.open(target).await?;
+        let (author, now) = (self.nodes[caller].plan.information.name.clone(), self.now());
+        let sent = self.nodes[target].chat.instruct(&author, text, now);
+        Ok(sent.map(|()| self.brief(target)).map_err(|why| refusal(Code::InvalidRequest, why)))
+    }
+
+    async fn create(&mut self, caller: usize, name: &str, text: &str) -> Handled<Value> {
+        let above = self.nodes[caller].chat.head().clone();
+        if above.ancestors.len() >= limits::SUBAGENT_DEPTH || self.nodes.len() > limits::SUBAGENTS {
+            return Ok(Err(refusal(
+                Code::LimitExceeded,
+                "Subagents are limited to 8 levels, and to 256 in all.",
+            )));
+        }
+        if text.trim().is_empty() {
+            return Ok(Err(refusal(Code::InvalidRequest, "The text is blank.")));
+        }
+        let parent = Parent {
+            record: self.nodes[caller].record.clone(),
+            needs_prices: self
+                .line(caller)
+                .any(|index| self.nodes[index].plan.budget.limits_cost()),
+        };
+        let plan = self.nodes[caller].plan.clone();
+        let offer = plan
+            .tools
+            .iter()
+            .map(|(tool, _)| tool)
+            .find(|tool| tool.name == name && !above.disabled_tools.contains(&tool.name));
+        let prepared =
+            async { create::prepare(&self.parts, parent.derive(&self.parts, offer).await?).await };
+        let (record, mut head) = match prepared.await {
+            Ok(prepared) => prepared,
+            Err(error) => return Ok(Err(error)),
+        };
+        head.ancestors = [above.ancestors, vec![above.session_id]].concat();
+        head.generation = above.generation;
+
+        let id = record.agent_session_id;
+        self.nodes[caller].chat.adopt(id.to_string());
+        self.settle().await?;
+        self.parts
+            .store
+            .create(vec![(record, head)])
+            .await
+            .map_err(self.parts.store_fault(Operation::Tool))?;
+        let now = self.now();
+        let node = Node::load(&self.parts, id, Some(caller), now).await?;
+        self.nodes.push(node.ok_or_else(|| crate::no_such_session(Operation::Tool))?);
+        self.instruct(caller, self.nodes.len() - 1, text).await
+    }
+}
+
+/// What a new subagent inherits.
+struct Parent {
+    record: Record,
+    /// A cost budget covers it.
+    needs_prices: bool,
+}
+
+impl Parent {
+    /// The record of a subagent of the kind that a tool offers.
+    async fn derive(self, parts: &Parts, offer: Option<&Tool>) -> Result<Record, Error> {
+        let Some(Tool { runs: Ok(Runs::Offer { agent, .. }), .. }) = offer else {
+            return Err(refusal(Code::NotFound, "No kind of subagent has that name."));
+        };
+        let inherited =
+            plan::profiles_of(&self.record, offer).into_iter().map(Into::into).collect();
+        let mut record = Record {
+            agent_session_id: Uuid::new_v4(),
+            inherited_trust_profiles: inherited,
+            ..self.record
+        };
+        match agent {
+            Offer::Inline(written) => record.definition = written.clone(),
+            Offer::Named(name) => {
+                let Agent { written, bindings, .. } =
+                    create::read_agent(parts, Some(Source::ManifestName(name.clone()))).await?;
+                record.definition = written;
+                record.executor_bindings =
+                    Bindings { components: bindings.components, ..record.executor_bindings };
+                record = create::pin_machines(parts, record).await?;
+            }
+        }
+        let definition = Definition::read(&record.definition).map_err(create::about_manifest)?;
+        if self.needs_prices {
+            definition.check_priced().map_err(create::about_manifest)?;
+        }
+        // A folder of its own would widen what an inherited profile grants.
+        Ok(Record { trust_profile: definition.trust_profile, ..record })
+    }
+}

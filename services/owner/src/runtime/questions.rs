@@ -1,0 +1,57 @@
+//! How a task asks a person, and waits.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
+
+use outrigger_wire::v1::modal_response::Answer;
+use outrigger_wire::v1::{Modal, ModalResponse};
+use tokio::sync::oneshot;
+
+use super::{Event, Events, Report};
+
+/// Ids sort by age, and no two sessions share one, since a root shows its subagents' modals.
+static MODALS: AtomicU64 = AtomicU64::new(1);
+
+pub(super) struct Question {
+    modal: Modal,
+    subject: Option<String>,
+    reply: oneshot::Sender<Answer>,
+}
+
+impl Events {
+    /// Dropping this withdraws the modal. `subject` is for an approval.
+    pub(super) async fn ask(&self, modal: Modal, subject: Option<String>) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        self.send(Event::Asked(Question { modal, subject, reply }.into())).await;
+        answer.await.unwrap_or(Answer::Declined(true))
+    }
+}
+
+/// The askers that wait, by the ids of their modals.
+#[derive(Default)]
+pub(super) struct Questions(HashMap<String, oneshot::Sender<Answer>>);
+
+impl Questions {
+    pub(super) fn open(&mut self, question: Question) -> Report {
+        let id = format!("modal-{:012}", MODALS.fetch_add(1, Ordering::Relaxed));
+        self.0.insert(id.clone(), question.reply);
+        Report::Raised { modal: Modal { id, ..question.modal }, subject: question.subject }
+    }
+
+    pub(super) fn answer(&mut self, response: ModalResponse) {
+        if let Some((reply, answer)) = self.0.remove(&response.modal_id).zip(response.answer) {
+            // An asker that has gone needs no answer.
+            drop(reply.send(answer));
+        }
+    }
+
+    /// The next modal whose asker has gone. Safe to cancel.
+    pub(super) async fn abandoned(&mut self) -> String {
+        std::future::poll_fn(|context| {
+            let mut gone = self.0.extract_if(|_, reply| reply.poll_closed(context).is_ready());
+            gone.next().map_or(Poll::Pending, |(id, _)| Poll::Ready(id))
+        })
+        .await
+    }
+}

@@ -1,0 +1,149 @@
+//! Questions that wait for a person. The first answer wins.
+
+use outrigger_wire::v1::modal_response::Answer;
+use outrigger_wire::v1::{
+    Approvals, Modal, ModalDismissed, ModalKind, ModalOption, ModalResponse, ToolCall, frame,
+};
+use outrigger_wire::{Code, limits};
+
+use super::Chat;
+use super::commands::{Denial, invalid};
+use crate::Effect;
+
+/// The answer with which an approval is granted, whichever option granted it.
+pub const APPROVE_ONCE: &str = "once";
+const APPROVE_FOR_SESSION: &str = "session";
+/// Twice what one step can ask for. Any more are declined.
+const MAX_MODALS: usize = 256;
+
+pub(super) struct OpenModal {
+    modal: Modal,
+    subject: Option<String>,
+}
+
+/// The modal that asks whether a call may be made.
+pub fn approval(prompt: String, call: ToolCall) -> Modal {
+    let options = [
+        (APPROVE_ONCE, "Allow once"),
+        (APPROVE_FOR_SESSION, "Allow for this session"),
+        ("refuse", "Refuse"),
+    ];
+    Modal {
+        kind: ModalKind::Approval.into(),
+        prompt,
+        options: options
+            .map(|(id, label)| ModalOption { id: id.into(), label: label.into() })
+            .into(),
+        tool_call: Some(call),
+        ..Default::default()
+    }
+}
+
+impl Chat {
+    pub fn set_approvals(&mut self, approvals: Approvals) {
+        let is_unset = approvals == Approvals::Unspecified;
+        self.head.set_approvals(if is_unset { Approvals::Ask } else { approvals });
+    }
+
+    /// Opens a modal whose id is new, if a person is needed. It ends in an [`Effect::Answer`],
+    /// unless it is withdrawn. An approval has a `subject`: what "for this session" covers.
+    pub fn raise(&mut self, mut modal: Modal, subject: Option<String>) {
+        let is_approved = |subject: &String| match self.head.approvals() {
+            Approvals::Allow => true,
+            Approvals::Refuse => false,
+            Approvals::Ask | Approvals::Unspecified => self.head.approved.contains(subject),
+        };
+        if subject.as_ref().is_some_and(is_approved) {
+            return self.answer(modal.id, Answer::OptionId(APPROVE_ONCE.into()));
+        }
+        let may_wait = matches!(self.head.approvals(), Approvals::Ask | Approvals::Unspecified);
+        if !may_wait || self.modals.len() >= MAX_MODALS {
+            return self.answer(modal.id, Answer::Declined(true));
+        }
+        modal.session_id.clone_from(&self.head.session_id);
+        self.emit(frame::Kind::ModalRaised(modal.clone()));
+        self.modals.push(OpenModal { modal, subject });
+        self.head.waiting = true;
+    }
+
+    /// Closes a modal whose asker has gone.
+    pub fn withdraw(&mut self, modal_id: &str) {
+        if self.modals.extract_if(.., |open| open.modal.id == modal_id).count() > 0 {
+            self.dismissed(modal_id.into());
+        }
+    }
+
+    /// Not those of its descendants.
+    pub fn modals(&self) -> impl Iterator<Item = &Modal> {
+        self.modals.iter().map(|open| &open.modal)
+    }
+
+    /// Settles one of its own modals with an answer that has been checked.
+    pub fn settle_modal(&mut self, response: ModalResponse) {
+        let Some(open) = self.modals.iter().find(|open| open.modal.id == response.modal_id) else {
+            return;
+        };
+        let answer = response.answer.unwrap_or(Answer::Declined(true));
+        let for_session = answer == Answer::OptionId(APPROVE_FOR_SESSION.into());
+        let Some(subject) = open.subject.clone().filter(|_| for_session) else {
+            return self.answer(response.modal_id, answer);
+        };
+        let covered = self.modals.iter().filter(|open| open.subject.as_ref() == Some(&subject));
+        for id in covered.map(|open| open.modal.id.clone()).collect::<Vec<_>>() {
+            self.answer(id, Answer::OptionId(APPROVE_ONCE.into()));
+        }
+        self.head.approved.push(subject);
+    }
+
+    pub(super) fn respond(&mut self, response: ModalResponse) -> Result<(), Denial> {
+        let Some(modal) = self.open_modals().find(|modal| modal.id == response.modal_id) else {
+            return invalid("That modal is not open. It may have been answered already.");
+        };
+        match &response.answer {
+            Some(Answer::Text(text)) if text.len() > limits::ITEM_BYTES => {
+                return Err(Denial::Refused(Code::LimitExceeded, "An answer is limited to 1 MiB."));
+            }
+            Some(Answer::Text(_)) if modal.kind() == ModalKind::Freeform => {}
+            Some(Answer::OptionId(id)) if modal.options.iter().any(|option| option.id == *id) => {}
+            Some(Answer::Declined(true)) => {}
+            _ => {
+                return invalid(
+                    "Answer with one of its options, with text if it is freeform, or decline.",
+                );
+            }
+        }
+        let session_id = modal.session_id.clone();
+        if session_id == self.head.session_id {
+            self.settle_modal(response);
+        } else {
+            self.family.modals.retain(|modal| modal.id != response.modal_id);
+            self.dismissed(response.modal_id.clone());
+            self.output.effects.push(Effect::Forward { session_id, response });
+        }
+        Ok(())
+    }
+
+    /// Its own and its descendants', in the order of their ids.
+    pub(super) fn open_modals(&self) -> impl Iterator<Item = &Modal> {
+        let mut modals: Vec<_> = self.modals().chain(&self.family.modals).collect();
+        modals.sort_by_key(|modal| &modal.id);
+        modals.into_iter()
+    }
+
+    pub(super) fn decline_modals(&mut self) {
+        while let Some(open) = self.modals.last() {
+            self.answer(open.modal.id.clone(), Answer::Declined(true));
+        }
+    }
+
+    fn answer(&mut self, modal_id: String, answer: Answer) {
+        self.withdraw(&modal_id);
+        self.output.effects.push(Effect::Answer(ModalResponse { modal_id, answer: Some(answer) }));
+    }
+
+    pub(super) fn dismissed(&mut self, modal_id: String) {
+        let is_waiting = self.open_modals().next().is_some();
+        self.head.waiting = is_waiting;
+        self.emit(frame::Kind::ModalDismissed(ModalDismissed { modal_id }));
+    }
+}

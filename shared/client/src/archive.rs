@@ -1,0 +1,36 @@
+//! Whole sessions, out of an owner and into one.
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use outrigger_wire::v1::{ArchiveEntry, ExportRequest, ImportRequest, SessionStatus};
+use outrigger_wire::{Error, Operation};
+
+use crate::Client;
+
+impl Client {
+    /// All that is stored of a root session and its subagents.
+    pub async fn export(
+        &self,
+        session_id: &str,
+    ) -> Result<impl Stream<Item = Result<ArchiveEntry, Error>> + Unpin, Error> {
+        let response = self.rpc().export(ExportRequest { session_id: session_id.into() }).await;
+        let entries = response.map_err(self.failed(Operation::Attach))?.into_inner();
+        Ok(entries
+            .map_ok(|next| next.entry.unwrap_or_default())
+            .map_err(self.failed(Operation::Attach)))
+    }
+
+    /// Stores what [`Client::export`] gave as a new session. To give up on the way, send an empty
+    /// entry: nothing is imported then.
+    pub async fn import(
+        &self,
+        entries: impl Stream<Item = ArchiveEntry> + Send + 'static,
+    ) -> Result<SessionStatus, Error> {
+        let response =
+            self.rpc().import(entries.map(|entry| ImportRequest { entry: Some(entry) })).await;
+        Ok(response
+            .map_err(self.failed(Operation::Launch))?
+            .into_inner()
+            .session
+            .unwrap_or_default())
+    }
+}

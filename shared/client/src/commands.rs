@@ -1,0 +1,64 @@
+//! Commands, which are sent until their outcome is known and applied at most once.
+
+use outrigger_wire::v1::mutate_response::Outcome;
+use outrigger_wire::v1::{Applied, Command, ConflictReason, MutateRequest, SessionStatus, command};
+use outrigger_wire::{Code, Error, Operation};
+
+use crate::Client;
+use crate::outage::Outage;
+
+impl Client {
+    /// Sends a request once, as it is.
+    pub async fn mutate(&self, request: MutateRequest) -> Result<Outcome, Error> {
+        let response = self.rpc().mutate(request).await.map_err(self.failed(Operation::Mutate))?;
+        response.into_inner().outcome.ok_or_else(|| {
+            Operation::Mutate
+                .error(Code::Unsupported, "The owner's answer is newer than this client.")
+        })
+    }
+
+    /// Applies a new command to the session as `status` shows it. One that has no effect is an
+    /// error: an edit of the queues is a `conflict` if they have changed since.
+    ///
+    /// If the owner cannot be reached it is sent again, unless the owner may have forgotten it.
+    pub async fn command(
+        &self,
+        status: &SessionStatus,
+        command: command::Kind,
+    ) -> Result<Applied, Error> {
+        let mut request = MutateRequest {
+            session_id: status.session_id.clone(),
+            command_id: uuid::Uuid::new_v4().to_string(),
+            generation: status.generation,
+            epoch: (!command.needs_no_runtime()).then_some(status.epoch),
+            expected_queue_revision: command.is_queue_edit().then_some(status.queue_revision),
+            command: Some(Command { kind: Some(command) }),
+            first_sent_after: None,
+        };
+        let mut outage = Outage::default();
+        loop {
+            match self.mutate(request.clone()).await {
+                Ok(outcome) => return applied(outcome),
+                Err(error) => {
+                    tokio::time::sleep_until(outage.next_try(error, self.patience)?).await
+                }
+            }
+            request.first_sent_after = Some(status.command_count);
+        }
+    }
+}
+
+fn applied(outcome: Outcome) -> Result<Applied, Error> {
+    let (code, message) = match outcome {
+        Outcome::Applied(applied) | Outcome::Duplicate(applied) => return Ok(applied),
+        Outcome::Rejected(rejected) => (Code::InvalidRequest, rejected.message),
+        Outcome::Conflict(conflict) if conflict.reason() == ConflictReason::Forgotten => (
+            Code::Conflict,
+            "The command may or may not have been applied. Look at the session.".into(),
+        ),
+        Outcome::Conflict(_) => {
+            (Code::Conflict, "The queues have changed. Look at them again.".into())
+        }
+    };
+    Err(Operation::Mutate.error(code, message))
+}

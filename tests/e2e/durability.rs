@@ -1,0 +1,99 @@
+//! What was acknowledged is kept, once.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn killing_the_owner_during_a_stream_of_enqueues_loses_none_and_doubles_none() {
+    const SENDERS: usize = 8;
+    const EACH: usize = 100;
+    let mut laptop = Machine::founder();
+    let (client, id) = laptop.create(&manifest(echo(), &[])).await;
+    laptop.run(&["run", "--continue", "--background", "-p", "start"]).ok();
+    let acknowledged = Arc::new(AtomicUsize::new(0));
+    let send = |sender: usize| {
+        let (client, id, acknowledged) = (client.clone(), id.clone(), acknowledged.clone());
+        let status = v1::SessionStatus { session_id: id, generation: 1, ..Default::default() };
+        tokio::spawn(async move {
+            for number in 0..EACH {
+                client.command(&status, input("", &format!("{sender} {number:03}"))).await.unwrap();
+                acknowledged.fetch_add(1, Ordering::SeqCst);
+            }
+        })
+    };
+    let senders: Vec<_> = (0..SENDERS).map(send).collect();
+
+    let (mut kills, mut viewers) = (Vec::new(), Vec::new());
+    for count in [50, 200, 350, 500] {
+        while acknowledged.load(Ordering::SeqCst) < count
+            && !senders.iter().all(|sender| sender.is_finished())
+        {
+            tokio::task::yield_now().await;
+        }
+        laptop.node = None;
+        kills.push(acknowledged.load(Ordering::SeqCst));
+        laptop.up(&[]);
+        viewers.push(laptop.client().attach(&id, AttachIntent::StartOrAttach).await.unwrap());
+    }
+    futures::future::try_join_all(senders).await.unwrap();
+    assert!(kills[0] < SENDERS * EACH, "no kill came during the stream: {kills:?}");
+    laptop.run(&["send", &id, "--wait", "end"]).ok();
+
+    let history = client.history(&id, 0..u64::MAX).await.unwrap();
+    let inputs: Vec<_> = history
+        .iter()
+        .filter(|item| item.role() == v1::Role::User)
+        .map(|item| item.text())
+        .collect();
+    assert_eq!(inputs.len(), SENDERS * EACH + 2);
+    for sender in 0..SENDERS {
+        let own = inputs.iter().filter(|text| text.starts_with(&format!("{sender} "))).cloned();
+        assert!(own.eq((0..EACH).map(|number| format!("{sender} {number:03}"))));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
+    let mut laptop = Machine::founder();
+    laptop.run(&["down"]).ok();
+    // The store is on a small disk that only the node sees. It is copied out once the node is dead.
+    let script = r#"mount -t tmpfs -o size=16m small "$OUTRIGGER_HOME/store" || exit
+        "$0" up --json & read -r _; kill -9 $!; wait; cp -a "$OUTRIGGER_HOME/store" kept"#;
+    let up = laptop.command(&[]);
+    let mut small = std::process::Command::new("unshare");
+    small.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(up.get_program());
+    small
+        .env_clear()
+        .envs(up.get_envs().map(|(name, value)| (name, value.unwrap())))
+        .current_dir(laptop.path(""));
+    let mut node = Running::start(&mut small);
+    node.expect("\n");
+
+    let (client, mut viewer) = laptop.open(&manifest(echo(), &[])).await;
+    let id = viewer.session_id().to_owned();
+    let text = |number: usize| format!("{number} {}", "x".repeat(100_000));
+    let mut acknowledged = 0;
+    let error = loop {
+        match viewer.enqueue(&text(acknowledged)).await {
+            Ok(_) => acknowledged += 1,
+            Err(error) => break error,
+        }
+    };
+    assert!(
+        acknowledged > 5 && error.members().message.contains("disk of `laptop` is full"),
+        "{error:?}"
+    );
+    assert!(next!(viewer, OperationError).message.contains("is full"));
+    assert_eq!(next!(viewer, SessionTerminal).reason(), v1::StopReason::Crashed);
+    laptop.run(&["run", "-p", "Hi"]).fails(&["is full"]);
+
+    node.wait().ok();
+    std::fs::remove_dir_all(laptop.path("home/store")).unwrap();
+    std::fs::rename(laptop.path("kept"), laptop.path("home/store")).unwrap();
+    laptop.up(&[]);
+    laptop.run(&["send", &id, "--wait", "Room again"]).ok();
+    let kept = texts(&client, &id).await;
+    assert!((0..acknowledged).all(|number| kept.contains(&text(number))));
+}
