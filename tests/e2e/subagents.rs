@@ -149,3 +149,90 @@ async fn an_agent_reaches_only_its_descendants_and_only_eight_levels_deep() {
             .contains("No kind")
     );
 }
+
+/// One random act on a session of the tree. Most may fail, since others race with it.
+async fn meddle(
+    client: &Client,
+    root: &str,
+    random: &mut fastrand::Rng,
+) -> Result<(), outrigger_client::Error> {
+    let above = client.attach(root, AttachIntent::StartOrAttach).await?;
+    let ids: Vec<_> = above
+        .state()
+        .subagents
+        .iter()
+        .map(|below| below.session_id.as_str())
+        .chain([root])
+        .collect();
+    let mut pick = || random.choice(&ids).unwrap().to_string();
+    let (id, other) = (pick(), pick());
+    let mut viewer = client.attach(&id, AttachIntent::StartOrAttach).await?;
+    let tool = |name: &str, arguments: Value| {
+        input("", &format!("/tool agent_session_{name} {arguments}"))
+    };
+    let modal_id = viewer.state().modals.first().map(|modal| modal.id.clone()).unwrap_or_default();
+    let command = match random.u8(..12) {
+        0..=2 => tool("create", json!({"name": "helper", "text": "/ask Well?"})),
+        3 => tool("wait", json!({"session_id": other})),
+        4 => tool("stop", json!({"session_id": other})),
+        5 => tool("send", json!({"session_id": other, "text": "Hi"})),
+        6 | 7 => Do::ModalResponse(v1::ModalResponse {
+            modal_id,
+            answer: Some(v1::modal_response::Answer::Declined(true)),
+        }),
+        8 | 9 => Do::Interrupt(v1::Interrupt {}),
+        10 => Do::OpenSubagent(v1::OpenSubagent { session_id: other }),
+        _ => Do::TerminateSession(v1::TerminateSession {}),
+    };
+    let done = viewer.command(command).await;
+    above.detach().await.and(viewer.detach().await).and(done.map(drop))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_commands_leave_a_tree_that_stops_cleanly_with_a_sound_history() {
+    let laptop = Machine::founder();
+    let offer = json!({"kind": "agent-definition", "name": "helper", "manifest-reference": "test"});
+    let agent = manifest(echo(), &[json!({"kind": "agent-session"}), offer]);
+    laptop.write("home/catalog/test.json", &agent);
+    let (client, mut first) = laptop.open(&agent).await;
+    let root = first.session_id().to_owned();
+    create(&mut first, "Hi").await;
+    first
+        .command(Do::SetContinueInBackground(v1::SetContinueInBackground { enabled: true }))
+        .await
+        .unwrap();
+
+    let meddler = async |seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..60 {
+            if let Err(error) = meddle(&client, &root, &mut random).await {
+                assert!(
+                    [Code::Conflict, Code::RuntimeChanged, Code::InvalidRequest]
+                        .contains(&error.code()),
+                    "{error:?}"
+                );
+            }
+        }
+    };
+    futures::future::join_all((0..4).map(meddler)).await;
+    let mut last = client.attach(&root, AttachIntent::StartOrAttach).await.unwrap();
+    last.command(Do::TerminateSession(v1::TerminateSession {})).await.unwrap();
+    next!(last, SessionTerminal);
+
+    assert_eq!(last.state().modals, []);
+    for below in &last.state().subagents {
+        let status = client.status(&below.session_id).await.unwrap();
+        assert!(
+            [below.state(), status.state()] == [v1::SessionState::Stopped; 2]
+                && !status.busy
+                && !status.waiting
+        );
+    }
+    // An import checks that each call has its one result.
+    let exported = laptop.run(&["export", &root]).ok().stdout;
+    let copy = laptop.run(&["import", &laptop.write("tree.jsonl", &exported)]).ok().stdout;
+    assert_eq!(
+        laptop.run(&["export", copy.trim()]).ok().stdout.lines().count(),
+        exported.lines().count()
+    );
+}
