@@ -45,12 +45,9 @@ fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
     {
         assert_eq!(machine.run(wrong).exits(2).stdout, "");
     }
-    for reserved in [
-        &["doctor"][..],
-        &["up", "--hub", "x"],
-        &["run", "--model=a/b"],
-        &["invite", "x", "--mine", "--role", "client"],
-    ] {
+    for reserved in
+        [&["doctor"][..], &["up", "--hub", "x"], &["invite", "x", "--mine", "--role", "client"]]
+    {
         machine.run(reserved).fails(&["unsupported"]);
     }
     assert_error(&machine.run(&["stop", "zz", "--json"]).exits(1).error(), "not-found", "mutate");

@@ -35,7 +35,13 @@ fn a_setting_that_would_be_ignored_stops_the_start() {
         ("[sandbox]\nbackends = ['none']", ["config.toml", "none"]),
         ("reconnect-grace = 'soon'", ["config.toml", "line 1"]),
         ("listen = 'a b'", ["config.toml", "HOST:PORT"]),
-        ("[[access]]\nuser = 'u'", ["unsupported", "access"]),
+        ("[tls]", ["unsupported", "tls"]),
+        ("[[access]]\nuser = 'u'", ["config.toml", "ceiling"]),
+        (
+            "[[access]]\nuser = 'u'\nceiling = 'c'\nworking-roots = ['srv']",
+            ["config.toml", "working-roots"],
+        ),
+        ("default-model = 'qwen3'", ["config.toml", "PROVIDER/ID"]),
     ] {
         machine.write("home/config.toml", text);
         machine.run(&["up", "--detach"]).fails(&words);
@@ -63,4 +69,34 @@ fn a_taken_port_or_a_folder_of_other_files_changes_nothing() {
         .wait()
         .fails(&["other files"]);
     assert_eq!(machine.path("work").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn the_defaults_for_new_sessions_apply_unless_a_flag_is_given() {
+    let laptop = Machine::founder();
+    let _server = laptop.enrol(Machine::new(), &["server", "--mine"]);
+    assert!(laptop.run(&["run", "-p", "Hi"]).ok().stderr.contains("--model PROVIDER/ID"));
+    let settings = "default-model = 'openai/chosen'\ndefault-owner = 'server'\nbackground = true\n";
+    laptop.write("home/config.toml", format!("{settings}{}", laptop.read("home/config.toml")));
+    let model = Model::answering(|_| Reply::text("Hello."));
+
+    for (flags, expected) in [
+        (&[][..], ["chosen", "server", "running"]),
+        (
+            &["--model", "openai/other", "--on", "laptop", "--background=false"],
+            ["other", "laptop", "stopped"],
+        ),
+    ] {
+        laptop.run(&[&["run", "--endpoint", &model.url, "-p", "Hi"], flags].concat()).ok();
+        let request = model.requests().pop().unwrap();
+        assert!(request.body["tools"].to_string().contains("edit_file"), "it is not `coder`");
+        assert_eq!(
+            [
+                request.body["model"].as_str().unwrap(),
+                &laptop.session("owner"),
+                &laptop.session("state")
+            ],
+            expected
+        );
+    }
 }

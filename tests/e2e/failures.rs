@@ -79,7 +79,6 @@ fn a_profile_that_cannot_be_enforced_starts_nothing() {
             json!({"filesystem-paths": [{"source-path": "~", "access-mode": "read-only"}]}),
             "containment-required",
         ),
-        ("tools", json!({"base-trust-profiles": ["dev"]}), "unsupported-policy"),
     ];
     let touch = |profile| server("touch", &["ran"], profile);
     for (name, profile, code) in profiles {

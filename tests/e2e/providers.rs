@@ -12,21 +12,48 @@ fn definition(model: &Model, provider: &str, base: &str) -> Value {
         "headers": {"X-Team": "blue"},
         "wireModel": "org::big-high",
     });
-    json!({"id": "m", "provider": provider, "connection": connection, "options": {"temperature": 0.5, "maxOutputTokens": 99}})
+    json!({"id": "m", "provider": provider, "connection": connection, "options": {
+        "temperature": 0.5, "topP": 0.25, "topK": 7, "frequencyPenalty": 1.5, "presencePenalty": -0.5, "maxOutputTokens": 99,
+        "additionalProperties": {"thinking": "low", "num_ctx": 65536, "keep_alive": "5m"},
+    }})
 }
 
-fn anthropic(block: Value, delta: Value) -> Reply {
-    let events = [
-        json!({"type": "message_start", "message": {"usage": {"input_tokens": 11, "output_tokens": 0}}}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
+fn anthropic(blocks: &[(Value, Value)]) -> Reply {
+    let block = |(index, (block, delta)): (usize, &(Value, Value))| {
+        [
+            json!({"type": "content_block_start", "index": index, "content_block": block}),
+            json!({"type": "content_block_delta", "index": index, "delta": delta}),
+            json!({"type": "content_block_stop", "index": index}),
+        ]
+    };
+    let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 11, "output_tokens": 0}}});
+    let end = [
         json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 7}}),
         json!({"type": "message_stop"}),
     ];
+    typed_events([start].into_iter().chain(blocks.iter().enumerate().flat_map(block)).chain(end))
+}
+
+/// OpenAI's Responses API.
+fn response(item: Value, delta: Value) -> Reply {
+    let whole = json!({"id": "r", "status": "completed", "model": "m", "output": [item], "usage": {"input_tokens": 11, "output_tokens": 7}});
+    let mut started = item.clone();
+    started["arguments"] = "".into();
+    typed_events(
+        [
+            json!({"type": "response.output_item.added", "output_index": 0, "item": started}),
+            delta,
+            json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
+            json!({"type": "response.completed", "response": whole}),
+        ]
+        .into_iter(),
+    )
+}
+
+fn typed_events(events: impl Iterator<Item = Value>) -> Reply {
     let event =
         |event: Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
-    Reply::raw(200, "text/event-stream", events.map(event).into())
+    Reply::raw(200, "text/event-stream", events.map(event).collect())
 }
 
 fn ollama(message: Value) -> Reply {
@@ -48,13 +75,29 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
     let arguments = json!({"path": "a.txt"});
     let openai = || [Reply::calls(&[("read_file", arguments.to_string())]), Reply::text("Done")];
     let claude = [
-        anthropic(
-            json!({"type": "tool_use", "id": "t", "name": "read_file", "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": arguments.to_string()}),
-        ),
-        anthropic(
+        anthropic(&[
+            (
+                json!({"type": "thinking", "thinking": "", "signature": "signed"}),
+                json!({"type": "thinking_delta", "thinking": "Hm."}),
+            ),
+            (
+                json!({"type": "tool_use", "id": "t", "name": "read_file", "input": {}}),
+                json!({"type": "input_json_delta", "partial_json": arguments.to_string()}),
+            ),
+        ]),
+        anthropic(&[(
             json!({"type": "text", "text": ""}),
             json!({"type": "text_delta", "text": "Done"}),
+        )]),
+    ];
+    let responses = [
+        response(
+            json!({"type": "function_call", "call_id": "c", "name": "read_file", "arguments": arguments.to_string()}),
+            json!({"type": "response.function_call_arguments.delta", "output_index": 0, "delta": arguments.to_string()}),
+        ),
+        response(
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}),
+            json!({"type": "response.output_text.delta", "delta": "Done"}),
         ),
     ];
     let local = [
@@ -64,18 +107,43 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
         ollama(json!({"content": "Done"})),
     ];
     let bearer = ("authorization", "Bearer k3y");
+    let chat = json!({
+        "stream_options": {"include_usage": true}, "temperature": 0.5, "top_p": 0.25, "frequency_penalty": 1.5,
+        "presence_penalty": -0.5, "max_tokens": 99, "reasoning_effort": "low",
+    });
+    let mut compatible = chat.clone();
+    compatible["top_k"] = 7.into();
+    let for_responses = json!({
+        "store": false, "temperature": 0.5, "top_p": 0.25, "max_output_tokens": 99,
+        "reasoning": {"effort": "low", "summary": "detailed"}, "include": ["reasoning.encrypted_content"],
+    });
+    let for_claude = json!({"temperature": 0.5, "top_p": 0.25, "top_k": 7, "max_tokens": 99, "thinking": {"type": "enabled", "budget_tokens": 1024}});
+    let for_ollama = json!({"think": "low", "keep_alive": "5m", "options": {
+        "temperature": 0.5, "top_p": 0.25, "top_k": 7, "frequency_penalty": 1.5, "presence_penalty": -0.5, "num_predict": 99, "num_ctx": 65536,
+    }});
     let cases = [
-        ("openai", "/v1/", "/v1/chat/completions", bearer, openai()),
-        ("github-models", "/inference", "/inference/chat/completions", bearer, openai()),
-        ("azure-openai", "", "/openai/v1/chat/completions", ("api-key", "k3y"), openai()),
-        ("anthropic", "/v1", "/v1/messages", ("x-api-key", "k3y"), claude),
-        ("ollama", "", "/api/chat", bearer, local),
+        ("openai", "/v1/", "/v1/chat/completions", bearer, openai(), compatible),
+        ("openai", "/v1", "/v1/responses", bearer, responses, for_responses),
+        (
+            "github-models",
+            "/inference",
+            "/inference/chat/completions",
+            bearer,
+            openai(),
+            chat.clone(),
+        ),
+        ("azure-openai", "", "/openai/v1/chat/completions", ("api-key", "k3y"), openai(), chat),
+        ("anthropic", "/v1", "/v1/messages", ("x-api-key", "k3y"), claude, for_claude),
+        ("ollama", "", "/api/chat", bearer, local, for_ollama),
     ];
-    for (provider, base, path, (header, key), replies) in cases {
+    for (provider, base, path, (header, key), replies, options) in cases {
         let model = Model::start(replies);
         let mut agent =
             manifest(definition(&model, provider, base), &[json!({"kind": "filesystem"})]);
         agent["template"]["instructions"] = "Be brief.".into();
+        if path.ends_with("responses") {
+            agent["template"]["model"]["connection"]["wireApi"] = "responses".into();
+        }
         let turn = laptop
             .run_agent(&agent, &["--json", "-p", "Go"])
             .ok()
@@ -92,11 +160,20 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
         );
         assert_eq!(request.body["model"], "org::big-high", "{provider}");
         let body = request.body.to_string();
-        for part in ["from the file", "Be brief.", "list_directory", r#""temperature":0.5"#, ":99"]
-        {
+        for part in ["from the file", "Be brief.", "list_directory"] {
             assert!(body.contains(part), "{provider} lacks {part}: {body}");
         }
-        assert!(!body.contains("effort"), "{provider}: {body}");
+        assert_eq!(
+            body.contains(r#"{"type":"thinking","thinking":"Hm.","signature":"signed"}"#),
+            provider == "anthropic",
+            "{body}"
+        );
+        let mut sent = request.body.as_object().unwrap().clone();
+        sent.retain(|member, _| {
+            !["model", "stream", "messages", "input", "system", "instructions", "tools"]
+                .contains(&member.as_str())
+        });
+        assert_eq!(Value::from(sent), options, "{path}");
     }
 }
 
@@ -148,4 +225,25 @@ fn a_busy_provider_is_asked_again_four_times() {
     laptop.run(&["run", "--continue", "-p", "Again"]).fails(&["HTTP 429"]);
     let requests = model.requests();
     assert!(requests.len() == 10 && requests[0].body == requests[4].body);
+}
+
+#[test]
+fn ollamas_errors_are_retried_or_told_as_the_others_are() {
+    let laptop = Machine::founder();
+    let midway = Reply::raw(
+        200,
+        "application/x-ndjson",
+        vec!["{\"message\": {\"content\": \"Half\"}}\n{\"error\": \"out of memory\"}\n".into()],
+    );
+    let model =
+        Model::start([Reply::refusal(503, "busy"), Reply::refusal(404, "no such model"), midway]);
+    let run = || {
+        laptop.run(&["run", "echo", "--model", "ollama/m", "--endpoint", &model.url, "-p", "Go"])
+    };
+    run().fails(&["HTTP 404"]);
+    assert_eq!(run().fails(&["unavailable"]).stdout, "Half\n");
+    assert!(laptop.run(&["logs"]).ok().stdout.contains("out of memory"));
+    laptop
+        .run(&["run", "echo", "--model", "oracle/m", "-p", "Go"])
+        .fails(&["unsupported", "`oracle`"]);
 }

@@ -30,11 +30,13 @@ const CONFINED: [&str; 14] = [
 
 /// Runs Python through the executor, and gives its output.
 async fn python(machine: &Machine, profile: &str, args: &[&str]) -> String {
-    let catalog = Catalog { folder: machine.path("home/catalog"), machine: "m".into() };
+    let catalog = Catalog::in_home(&machine.path("home"), "m");
+    let revision =
+        catalog.profile(&outrigger_manifest::ProfileRef::Named(profile.into())).unwrap().revision;
     let context = LaunchContext {
         session_id: uuid::Uuid::new_v4().to_string(),
         component: "python".into(),
-        trust: vec![catalog.pin(profile).unwrap()],
+        trust: vec![TrustReference { name: profile.into(), revision, ..Default::default() }],
         working_directory: machine.text_path("work"),
         ..Default::default()
     };

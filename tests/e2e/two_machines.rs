@@ -96,7 +96,7 @@ fn a_model_bound_to_the_worker_uses_a_key_that_only_the_worker_has() {
 
     laptop
         .run_agent(&manifest(definition.clone(), &[]), &["-p", "Hi"])
-        .fails(&["`MODEL_KEY` is not set", "`laptop`"]);
+        .fails(&["secret set MODEL_KEY", "`laptop`"]);
     definition["options"] = json!({"executor": "far"});
     let ran = laptop.run_agent(&manifest(definition, &[]), &["-p", "Hi", "--json"]).ok();
 

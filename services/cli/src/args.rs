@@ -1,37 +1,30 @@
 //! The command line's grammar.
 
+mod catalog;
+mod launch;
+
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use outrigger_wire::{Code, Operation};
 
+pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
+pub(crate) use self::launch::{Launch, Run};
 use crate::failure::{Failure, Outcome, refuse};
 
 /// Commands and flags whose names are settled, but which this version does not have.
 const RESERVED: &[&str] = &[
-    "apply",
     "audit",
     "console",
-    "delete",
     "doctor",
     "exec",
-    "explain",
-    "get",
     "kill",
     "mcp",
     "ps",
     "revoke",
-    "secret",
     "takeover",
-    "validate",
     "--console",
-    "--endpoint",
-    "--executor",
     "--hub",
-    "--model",
-    "--model-on",
-    "--param",
     "--store",
-    "--tools-on",
     "--ttl",
 ];
 
@@ -80,8 +73,35 @@ pub(crate) enum Command {
     Machines,
     /// Show this home's identity; with --json, all that another gRPC client needs
     Identity,
+    /// Check manifests, MCP server entries and trust profiles
+    Validate {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<std::path::PathBuf>,
+    },
+    /// Put files into a machine's catalog
+    Apply(Apply),
+    /// List a catalog's entities of one kind, or print one
+    Get {
+        kind: Kind,
+        /// An id, a full name, or the end of one
+        name: Option<String>,
+        #[command(flatten)]
+        on: On,
+    },
+    /// Remove an entity from a catalog
+    Delete {
+        kind: Kind,
+        name: String,
+        #[command(flatten)]
+        on: On,
+    },
+    /// Manage this machine's secrets
+    #[command(subcommand)]
+    Secret(SecretAction),
     /// Start a session
     Run(Run),
+    /// Show where a manifest's parts would run, and what they could reach
+    Explain(Launch),
     /// List your sessions on your machines
     Sessions {
         #[command(subcommand)]
@@ -183,33 +203,6 @@ pub(crate) enum RoleName {
 }
 
 #[derive(Args)]
-pub(crate) struct Run {
-    /// A file, or a name in the owner's catalog [default: echo]
-    pub(crate) manifest: Option<String>,
-    /// Run one turn and print its answer; without this, each line of input is a message
-    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub(crate) prompt: Option<String>,
-    /// Replace the session's trust profile
-    #[arg(long, value_name = "PROFILE")]
-    pub(crate) trust_profile: Option<String>,
-    /// The working directory, which each machine reads on its own disk
-    #[arg(long, value_name = "DIR")]
-    pub(crate) cwd: Option<std::path::PathBuf>,
-    /// The machine that owns the session [default: this one]
-    #[arg(long, value_name = "MACHINE")]
-    pub(crate) on: Option<String>,
-    /// Keep the session running when nobody is attached
-    #[arg(long)]
-    pub(crate) background: bool,
-    /// Approve the tool calls that need it; otherwise you are asked, or with -p they are refused
-    #[arg(long)]
-    pub(crate) yes: bool,
-    /// Go on with the latest session of this folder
-    #[arg(long = "continue", conflicts_with_all = ["manifest", "trust_profile"])]
-    pub(crate) resume: bool,
-}
-
-#[derive(Args)]
 pub(crate) struct Session {
     /// The session's id, or a unique prefix of it
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -241,6 +234,11 @@ impl Command {
             Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) | Self::Repin { .. } => {
                 Operation::Mutate
             }
+            Self::Validate { .. }
+            | Self::Apply(_)
+            | Self::Get { .. }
+            | Self::Delete { .. }
+            | Self::Secret(_) => Operation::Catalog,
             _ => Operation::Launch,
         }
     }

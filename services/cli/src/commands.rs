@@ -1,13 +1,17 @@
 //! From a parsed command to the code that carries it out.
 
 mod archive;
+mod catalog;
 mod demo;
+mod explain;
 mod follow;
+mod launch;
 mod logs;
 mod mesh;
 mod modals;
 mod run;
 mod search;
+mod secrets;
 mod sessions;
 
 use clap::CommandFactory;
@@ -46,6 +50,13 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Join { token } => mesh::join(&token, output).await,
         Command::Machines => mesh::machines(output).await,
         Command::Identity => mesh::identity(output),
+        Command::Validate { files } => catalog::validate(&files, output),
+        Command::Apply(apply) => catalog::apply(apply, output).await,
+        Command::Get { kind, name: None, on } => catalog::list(kind, on, output).await,
+        Command::Get { kind, name: Some(name), on } => catalog::get(kind, name, on, output).await,
+        Command::Delete { kind, name, on } => catalog::delete(kind, name, on, output).await,
+        Command::Secret(action) => secrets::run(action, output),
+        Command::Explain(flags) => explain::explain(&flags, output).await,
         Command::Run(flags) => run::run(flags, output).await,
         Command::Sessions { action: None } => sessions::list(output).await,
         Command::Sessions { action: Some(SessionsAction::Delete(session)) } => {

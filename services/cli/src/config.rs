@@ -1,11 +1,15 @@
 //! `config.toml`.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, io};
 
+use outrigger_access::AccessEntry;
 use outrigger_sandbox::BackendName;
 use outrigger_transport::{Service, files};
 use outrigger_wire::{Code, Operation};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use toml_edit::DocumentMut;
 
@@ -13,16 +17,30 @@ use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
 
 /// Keys whose names are settled, but which this version would not honour.
-const RESERVED: [&str; 8] =
-    ["access", "background", "console", "default-model", "default-owner", "hub", "store", "tls"];
+const RESERVED: [&str; 4] = ["console", "hub", "store", "tls"];
 
-#[derive(Default, Deserialize)]
+/// A machine's `config.toml`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+#[schemars(rename = "HostConfiguration")]
 pub(crate) struct Config {
+    /// The machine's name, used when a mesh is made.
     pub(crate) name: Option<String>,
+    /// Where gRPC is served: `HOST:PORT`.
     listen: Option<String>,
+    /// The `HOST` or `HOST:PORT` that other machines dial.
     advertise: Option<String>,
+    /// Where `/metrics` is served: `HOST:PORT`.
     metrics: Option<String>,
+    /// `PROVIDER/ID`, for `run` with `coder` or no manifest.
+    pub(crate) default_model: Option<String>,
+    /// The machine that owns the sessions that `run` starts here.
+    pub(crate) default_owner: Option<String>,
+    /// Whether those go on with nobody attached.
+    pub(crate) background: bool,
+    pub(crate) access: Vec<AccessEntry>,
+    /// How long a viewer that lost its connection keeps its place, such as `5s`.
+    #[schemars(with = "Option<String>", default = "Option::<String>::default")]
     #[serde(deserialize_with = "duration")]
     reconnect_grace: Option<Duration>,
     sandbox: SandboxTable,
@@ -30,14 +48,14 @@ pub(crate) struct Config {
     relay: Addresses,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct SandboxTable {
     backends: Option<Vec<BackendName>>,
 }
 
 /// One process's addresses.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Addresses {
     pub(crate) listen: Option<String>,
@@ -79,7 +97,23 @@ impl Config {
                 format!("This version has no `{key}`. Remove it from {}.", home.config().display());
             return Err(refuse(Code::Unsupported, message));
         }
-        toml_edit::de::from_str(&text).map_err(invalid(home))
+        let config: Self = toml_edit::de::from_str(&text).map_err(invalid(home))?;
+        config.check().map_err(|fault| invalid(home)(io::Error::other(fault)))?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let users: BTreeSet<_> = self.access.iter().map(|entry| &entry.user).collect();
+        let mut roots = self.access.iter().flat_map(|entry| &entry.working_roots).map(Path::new);
+        if users.len() < self.access.len() {
+            Err("two `[[access]]` entries have the same `user`")
+        } else if !roots.all(|root| root.is_absolute() || root.starts_with("~")) {
+            Err("each of `working-roots` must start with `/` or `~/`")
+        } else if self.default_model.as_ref().is_some_and(|model| !model.contains('/')) {
+            Err("`default-model` must be `PROVIDER/ID`")
+        } else {
+            Ok(())
+        }
     }
 
     /// The addresses of the process that runs `service`. A whole node has its executor's.

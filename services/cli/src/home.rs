@@ -5,9 +5,13 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
+use outrigger_access::{Gate, variable};
+use outrigger_catalog::Catalog;
+use outrigger_sandbox::Host;
 use outrigger_transport::{IdentityFolder, Network, Service};
 use outrigger_wire::Code;
 
+use crate::config::Config;
 use crate::failure::{self, Outcome, refuse};
 
 pub(crate) const VARIABLE: &str = "OUTRIGGER_HOME";
@@ -16,6 +20,7 @@ const CATALOG: &str = "catalog";
 const CONFIG: &str = "config.toml";
 const LOGS: &str = "logs";
 const RUN: &str = "run";
+const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// An absolute path.
 #[derive(Clone, Debug)]
@@ -87,8 +92,18 @@ impl Home {
         Ok(network)
     }
 
-    pub(crate) fn catalog(&self) -> PathBuf {
-        self.0.join(CATALOG)
+    pub(crate) fn gate(&self, network: &Network, config: &Config) -> Gate {
+        Gate::new(network.clone(), Catalog::in_home(&self.0, network.name()), &config.access)
+    }
+
+    /// This machine, as a launcher in this process sees it.
+    pub(crate) fn host(&self) -> Host {
+        Host {
+            node_home: self.0.canonicalize().unwrap_or(self.0.clone()),
+            user_home: std::env::home_dir().and_then(|home| home.canonicalize().ok()),
+            search_path: variable("PATH").unwrap_or(FALLBACK_PATH.into()),
+            variable,
+        }
     }
 
     pub(crate) fn config(&self) -> PathBuf {

@@ -8,6 +8,8 @@ mod failure;
 mod home;
 mod node;
 mod output;
+#[cfg(test)]
+mod schemas;
 mod transcript;
 
 use std::process::ExitCode;
@@ -28,9 +30,9 @@ fn main() -> ExitCode {
         [first] if first == shim::ARGUMENT => {
             return shim::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
         }
-        [first, name] if first == outrigger_tools::ARGUMENT => {
-            let name = name.to_string_lossy();
-            let serve = outrigger_tools::serve(&name).map_err(failure::local("The tool stopped."));
+        [first, rest @ ..] if first == outrigger_tools::ARGUMENT => {
+            let rest: Vec<_> = rest.iter().map(|word| word.to_string_lossy().into()).collect();
+            let serve = outrigger_tools::serve(&rest).map_err(failure::local("The tool stopped."));
             (Operation::Tool, block_on(Builder::new_current_thread(), serve))
         }
         _ => match args::parse() {

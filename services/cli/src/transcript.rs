@@ -136,6 +136,11 @@ impl<'a> Transcript<'a> {
                     _ => "unconfined".into(),
                 };
                 self.aside(&format!("tool `{}` is ready, {how}", tool.name))?;
+                if let Some(how) = tool.containment.as_ref().filter(|how| !how.caveat.is_empty())
+                    && self.shown_errors.insert(how.caveat.clone())
+                {
+                    self.aside(&format!("warning: {}", how.caveat))?;
+                }
             }
         }
         Ok(())

@@ -15,7 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::Executor;
+use crate::resolve::Resolving;
+use crate::{Executor, Parts};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -28,7 +29,7 @@ impl ExecutorService for Executor {
         request: Request<Streaming<LaunchRequest>>,
     ) -> Result<Response<Self::LaunchStream>, Status> {
         let caller = Peer::of(&request, Operation::Launch)?;
-        caller.check_launch_on(self.0.network.me())?;
+        self.0.gate.authorize(&caller)?;
         let (executor, mut requests) = (self.clone(), request.into_inner());
         Ok(respond(|responder| async move {
             let Some(LaunchRequest { kind: Some(launch_request::Kind::Start(start)) }) =
@@ -36,8 +37,10 @@ impl ExecutorService for Executor {
             else {
                 return Err(out_of_order());
             };
+            let principal = executor.principal(&caller, &start.on_behalf_of)?;
+            let _counted = executor.0.gate.count(&principal)?;
             let (launched, process) =
-                executor.start(caller, start).await.inspect_err(|status| {
+                executor.start(principal, start).await.inspect_err(|status| {
                     let code =
                         Error::in_status(status).map_or(Code::InternalError, |error| error.code());
                     metrics().launch("none", code.as_str());
@@ -60,19 +63,47 @@ impl ExecutorService for Executor {
 }
 
 impl Executor {
-    async fn start(&self, caller: Peer, start: LaunchStart) -> Result<(Launched, Process), Status> {
+    /// Whom a launch is for. Only this machine's own services may speak for another.
+    fn principal(&self, caller: &Peer, on_behalf_of: &str) -> Result<Peer, Error> {
+        if on_behalf_of.is_empty() {
+            return Ok(caller.clone());
+        }
+        Peer::parse(on_behalf_of).filter(|_| caller == self.0.gate.network.me()).ok_or_else(|| {
+            Operation::Launch.error(
+                Code::Unauthorized,
+                "Only a machine's own relay may launch on another's behalf.",
+            )
+        })
+    }
+
+    async fn start(
+        &self,
+        principal: Peer,
+        start: LaunchStart,
+    ) -> Result<(Launched, Process), Status> {
         let launch_id = uuid::Uuid::new_v4().to_string();
         let id = launch_id.clone();
-        let resolve = move |parts: &crate::Parts| {
-            let admitted =
-                parts.admit(parts.principal(caller, &start.on_behalf_of)?, start.context)?;
-            Ok((parts.resolve(id, &admitted, start.program.unwrap_or_default())?, admitted))
+        let resolve = move |Parts { gate, sandbox }: &Parts| {
+            let mut admitted = gate.admit(principal, start.context)?;
+            let server = gate.server(&mut admitted, start.program.unwrap_or_default())?;
+            let has_call_rules = admitted.hosts_own.restricts_calls() || !server.rules.offers_all();
+            if has_call_rules && start.on_behalf_of.is_empty() {
+                let message = "This machine checks that server's calls, so it must be opened through the relay.";
+                return Err(Operation::Launch.error(Code::Unauthorized, message));
+            }
+            Ok((
+                Resolving { gate, host: sandbox.host(), admitted: &admitted }.launch(id, server)?,
+                admitted,
+            ))
         };
         let (launch, admitted) = self.blocking(resolve).await?;
-        let component = &admitted.context.component;
-        let process = self.0.sandbox.launch(launch).await;
-        let process =
-            process.map_err(|failure| self.0.refusal(component, failure).under(&launch_id))?;
+        let (Parts { gate, sandbox }, component) = (&*self.0, &admitted.context.component);
+        let refusal = |failure| {
+            Resolving { gate, host: sandbox.host(), admitted: &admitted }
+                .refusal(failure)
+                .under(&launch_id)
+        };
+        let process = sandbox.launch(launch).await.map_err(refusal)?;
         tracing::info!(
             correlation_id = launch_id,
             session = %admitted.session,
@@ -82,9 +113,12 @@ impl Executor {
         );
         let kind =
             process.backend.map_or(ContainmentKind::Unconfined, |_| ContainmentKind::Contained);
-        let containment =
-            Containment { kind: kind.into(), backend: process.backend.unwrap_or_default().into() };
-        Ok((Launched { launch_id, containment: Some(containment) }, process))
+        let containment = Containment {
+            kind: kind.into(),
+            backend: process.backend.unwrap_or_default().into(),
+            caveat: process.caveat.unwrap_or_default().into(),
+        };
+        Ok((Launched { launch_id, containment: Some(containment), ..Default::default() }, process))
     }
 }
 

@@ -15,7 +15,7 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error, Operation};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Executor, Parts, variable};
+use crate::{Executor, Parts};
 
 #[tonic::async_trait]
 impl ModelService for Executor {
@@ -26,7 +26,7 @@ impl ModelService for Executor {
         request: Request<Streaming<ConverseRequest>>,
     ) -> Result<Response<Self::ConverseStream>, Status> {
         let caller = Peer::of(&request, Operation::Model)?;
-        caller.check_launch_on(self.0.network.me())?;
+        self.0.gate.authorize(&caller)?;
         let (executor, mut requests) = (self.clone(), request.into_inner());
         Ok(respond(|responder| async move {
             let Some(ConverseRequest { kind: Some(Asked::Start(mut start)) }) =
@@ -38,6 +38,7 @@ impl ModelService for Executor {
                 instructions: std::mem::take(&mut start.instructions),
                 ..Default::default()
             };
+            let _counted = executor.0.gate.count(&caller)?;
             let provider = executor.blocking(|parts| parts.open_model(caller, start)).await?;
             let containment =
                 Containment { kind: ContainmentKind::NotAProcess.into(), ..Default::default() };
@@ -50,10 +51,13 @@ impl ModelService for Executor {
 
 impl Parts {
     fn open_model(&self, caller: Peer, start: ConverseStart) -> Result<Box<dyn Provider>, Error> {
-        self.admit(caller, start.context)?;
+        let admitted = self.gate.admit(caller, start.context)?;
         let read = document::parse(&start.model_json).and_then(|written| Model::read(&written));
         let (model, _) = read.map_err(|problem| problem.about("The model", Operation::Model))?;
-        outrigger_models::open(&model, Host { name: self.network.name(), variables: &variable })
+        self.gate.check_model(&admitted, &model)?;
+        let resolver = self.gate.resolver(&admitted, false, Operation::Model);
+        let variables = Box::new(move |placeholder: &str| resolver.resolve(placeholder));
+        outrigger_models::open(model, Host { name: self.gate.network.name().into(), variables })
     }
 }
 

@@ -4,84 +4,107 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use outrigger_access::{Admitted, Gate, Runnable, Server, variable};
 use outrigger_manifest::placeholder::{expand, unescape};
-use outrigger_sandbox::{Confinement, Executable, Failure, Launch, Site};
-use outrigger_wire::v1::{CommandLine, Program, program};
+use outrigger_sandbox::{Confinement, Executable, Failure, Host, Launch, Site};
+use outrigger_wire::v1::{CommandLine, LaunchContext, Program};
 use outrigger_wire::{Code, Error, Operation};
+use sha2::{Digest, Sha256};
 
-use crate::admission::Admitted;
-use crate::{Parts, variable};
+/// One launch that is being resolved. Its methods block on the disk.
+pub(crate) struct Resolving<'a> {
+    pub(crate) gate: &'a Gate,
+    pub(crate) host: &'a Host,
+    pub(crate) admitted: &'a Admitted,
+}
 
-impl Parts {
-    /// Blocks on the disk.
-    pub(crate) fn resolve(
-        &self,
-        id: String,
-        admitted: &Admitted,
-        program: Program,
-    ) -> Result<Launch, Error> {
-        let refuse = |failure| self.refusal(&admitted.context.component, failure);
-        let (executable, line) = self.command_line(program)?;
-        let working_directory = self.working_directory(admitted).map_err(refuse)?;
-        let site = Site {
-            working_directory: &working_directory,
-            is_kept_folder: admitted.context.working_directory.is_empty(),
-            user_home: self.sandbox.host().user_home.as_deref(),
+/// The policy that one of this machine's own launches would get, for a person here to read. `None`
+/// if it would not be contained.
+pub fn explain(
+    gate: &Gate,
+    host: &Host,
+    context: LaunchContext,
+    program: Program,
+) -> Result<Option<serde_json::Value>, Error> {
+    let mut admitted = gate.admit(gate.network.me().clone(), Some(context))?;
+    gate.server(&mut admitted, program)?;
+    Ok(match (Resolving { gate, host, admitted: &admitted }).compile()?.1 {
+        Confinement::Required(policy) => Some(policy.describe(host)),
+        Confinement::NotRequired => None,
+    })
+}
+
+impl Resolving<'_> {
+    pub(crate) fn launch(&self, id: String, server: Server) -> Result<Launch, Error> {
+        let Self { gate, admitted, .. } = self;
+        let (executable, line) = match server.runs {
+            Runnable::Command(line) if admitted.entry.is_some() && !server.is_hosts_own => {
+                (Executable::GuestCommand(unescape(&line.command)), line)
+            }
+            Runnable::Command(line) => (Executable::Command(unescape(&line.command)), line),
+            Runnable::Builtin(name) => {
+                let args = outrigger_tools::arguments(&name, &admitted.trust).ok_or_else(|| {
+                    Operation::Launch.error(
+                        Code::Unsupported,
+                        format!("`{}` has no such built-in tool. Upgrade it.", gate.network.name()),
+                    )
+                })?;
+                (Executable::Own, CommandLine { args, ..Default::default() })
+            }
         };
-        let confinement = Confinement::compile(&admitted.trust, site).map_err(refuse)?;
+        let (working_directory, confinement) = self.compile()?;
 
-        let passed = admitted.trust.environment().into_iter();
-        let mut env: BTreeMap<_, _> =
-            passed.filter_map(|name| Some((name.clone(), variable(name)?))).collect();
+        let passed =
+            admitted.trust.environment().filter_map(|name| Some((name.clone(), variable(name)?)));
+        let mut env: BTreeMap<_, _> = passed.collect();
+        let resolver = gate.resolver(admitted, server.is_hosts_own, Operation::Launch);
         for (name, value) in line.env {
-            let value = expand(&value, &variable);
-            env.insert(
-                name,
-                value.map_err(|unset| unset.on(self.network.name(), Operation::Launch))?,
-            );
+            env.insert(name, expand(&value, &|placeholder| resolver.resolve(placeholder))?);
         }
-        let cwd = existing(working_directory.join(unescape(&line.cwd))).map_err(refuse)?;
+        let cwd = existing(working_directory.join(unescape(&line.cwd)))
+            .map_err(|failure| self.refusal(failure))?;
         let args = line.args.iter().map(|arg| unescape(arg)).collect();
-        Ok(Launch { id, executable, args, env, cwd, confinement })
+        let profiles = hex::encode(&Sha256::digest(admitted.revisions.join(" "))[..16]);
+        let kept_home = Some(["homes", &admitted.caller.user, &profiles].iter().collect());
+        Ok(Launch { id, executable, args, env, cwd, confinement, kept_home })
     }
 
-    fn command_line(&self, program: Program) -> Result<(Executable, CommandLine), Error> {
-        match program.kind {
-            Some(program::Kind::CommandLine(line)) => {
-                Ok((Executable::Command(unescape(&line.command)), line))
-            }
-            Some(program::Kind::Builtin(name))
-                if outrigger_tools::NAMES.contains(&name.as_str()) =>
-            {
-                let args = vec![outrigger_tools::ARGUMENT.into(), name];
-                Ok((Executable::Own, CommandLine { args, ..Default::default() }))
-            }
-            _ => {
-                let message =
-                    format!("`{}` has no such built-in tool. Upgrade it.", self.network.name());
-                Err(Operation::Launch.error(Code::Unsupported, message))
-            }
-        }
+    fn compile(&self) -> Result<(PathBuf, Confinement), Error> {
+        let directory = self.working_directory().map_err(|failure| self.refusal(failure))?;
+        let site = Site {
+            working_directory: &directory,
+            is_kept_folder: self.admitted.context.working_directory.is_empty(),
+            user_home: self.host.user_home.as_deref(),
+            roots: self.admitted.entry.as_ref().map(|entry| &entry.working_roots[..]),
+        };
+        let confinement = Confinement::compile(&self.admitted.trust, site)
+            .map_err(|failure| self.refusal(failure))?;
+        Ok((directory, confinement))
     }
 
-    fn working_directory(&self, admitted: &Admitted) -> Result<PathBuf, Failure> {
-        let (host, written) = (self.sandbox.host(), Path::new(&admitted.context.working_directory));
-        if let (Ok(rest), Some(home)) = (written.strip_prefix("~"), &host.user_home) {
-            return existing(home.join(rest));
+    fn working_directory(&self) -> Result<PathBuf, Failure> {
+        let Admitted { context, caller, session, entry, .. } = self.admitted;
+        if context.working_directory.is_empty() {
+            let kept = self.host.node_home.join(format!("workspaces/{}/{session}", caller.user));
+            return fs::create_dir_all(&kept).map(|()| kept).map_err(Failure::setup);
         }
-        if !admitted.context.working_directory.is_empty() {
-            return existing(written.into());
-        }
-        let kept = format!("workspaces/{}/{}", admitted.caller.user, admitted.session);
-        let kept = host.node_home.join(kept);
-        fs::create_dir_all(&kept).map_err(Failure::setup)?;
-        Ok(kept)
+        let written = Path::new(&context.working_directory);
+        let path = match (written.strip_prefix("~"), &self.host.user_home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => written.into(),
+        };
+        // A guest is not told what exists outside its roots. Compiling checks its folder.
+        if entry.is_some() && path.is_absolute() { Ok(path) } else { existing(path) }
     }
 
     /// The wire error for a failure of the sandbox.
-    pub(crate) fn refusal(&self, component: &str, failure: Failure) -> Error {
+    pub(crate) fn refusal(&self, failure: Failure) -> Error {
         let Failure { code, advice, cause } = failure;
-        let message = format!("`{component}` did not start on `{}`. {advice}", self.network.name());
+        let message = format!(
+            "`{}` did not start on `{}`. {advice}",
+            self.admitted.context.component,
+            self.gate.network.name()
+        );
         Operation::Launch.error(code, message).noting(cause)
     }
 }

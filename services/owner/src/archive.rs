@@ -6,11 +6,12 @@ mod restore;
 
 use std::collections::BTreeMap;
 
-use outrigger_manifest::{Bindings, Descriptor, Problem, document};
+use outrigger_manifest::{Bindings, Descriptor, Problem, ProfileRef, Selection, document};
 use outrigger_store::{CallerDirectory, Pinned, Record};
 use outrigger_wire::v1::Approvals;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use uuid::Uuid;
 
 pub(crate) use self::export::export;
@@ -18,9 +19,15 @@ pub(crate) use self::import::import;
 
 const VERSION: u32 = 1;
 
-/// The `session_json` entry. Only `definition` is required.
-#[derive(Default, Serialize, Deserialize)]
+/// The JSON Schema of an archive's `session_json` entry.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Session)
+}
+
+/// A stored session, as it is exported and imported.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
+#[schemars(rename = "AgentSession", extend("required" = ["definition"], "not" = {"required": ["compiled-policy"]}))]
 struct Session {
     /// Absent from a record that stands alone, with no history.
     archive_version: Option<u32>,
@@ -30,25 +37,26 @@ struct Session {
     ownership_generation: u64,
     continue_in_background: bool,
     approvals: Setting,
-    parameter_values: Map<String, Value>,
-    parameter_selections: Map<String, Value>,
+    parameter_values: BTreeMap<String, String>,
+    parameter_selections: BTreeMap<String, Selection>,
     executor_bindings: WrittenBindings,
-    trust_profile: Option<String>,
-    inherited_trust_profiles: Vec<String>,
+    executor_trust_profiles: BTreeMap<String, String>,
+    trust_profile: Option<ProfileRef>,
+    inherited_trust_profiles: Vec<ProfileRef>,
     trust_references: Vec<Pinned>,
     working_directory: Option<String>,
     caller_directory: Option<CallerDirectory>,
     definition: Value,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct WrittenBindings {
     session: Option<Descriptor>,
     components: BTreeMap<String, Descriptor>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Setting {
     #[default]
@@ -89,7 +97,9 @@ impl Session {
             working_directory: record.working_directory,
             caller_directory: record.caller_directory,
             definition: record.definition,
-            ..Default::default()
+            parameter_values: record.parameter_values,
+            parameter_selections: record.parameter_selections,
+            executor_trust_profiles: record.executor_trust_profiles,
         }
     }
 
@@ -106,9 +116,6 @@ impl Session {
         if let Some(member) = unknown.iter().find(|member| member.ends_with("compiled-policy")) {
             return Err(Problem::invalid(member, "is never part of a session; remove it"));
         }
-        if !session.parameter_values.is_empty() || !session.parameter_selections.is_empty() {
-            return Err(Problem::unsupported("parameter-values", "parameters"));
-        }
         document::text(session.definition.to_string().as_bytes())
             .map_err(|p| p.within("definition"))?;
         Ok(session)
@@ -123,6 +130,9 @@ impl Session {
         Ok(Record {
             agent_session_id: Uuid::new_v4(),
             definition: self.definition,
+            parameter_values: self.parameter_values,
+            parameter_selections: self.parameter_selections,
+            executor_trust_profiles: self.executor_trust_profiles,
             executor_bindings: Bindings {
                 session: session.or(host).unwrap_or_else(Descriptor::local),
                 components,

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
-use outrigger_manifest::{Budget, Definition, Descriptor, Pricing, Problem, Runs, Target, Tool};
+use outrigger_manifest::{
+    Bindings, Budget, Definition, Descriptor, Model, Pricing, Problem, ProfileRef, Runs, Target,
+    Tool,
+};
 use outrigger_store::Record;
 use outrigger_transport::Network;
 use outrigger_wire::Operation;
@@ -14,47 +17,140 @@ pub(crate) struct Plan {
     pub(crate) instructions: String,
     /// The definition's `model` member, as written.
     pub(crate) model_json: String,
-    pub(crate) model: Placement,
-    pub(crate) tools: Vec<(Tool, Placement)>,
+    pub(crate) model: Site,
+    pub(crate) tools: Vec<(Tool, Site)>,
     pub(crate) budget: Budget,
     pub(crate) pricing: Option<Pricing>,
     pub(crate) context_window: Option<NonZeroU32>,
 }
 
-/// The names of the profiles that apply to a tool, or to the model.
-pub(crate) fn profiles_of<'a>(record: &'a Record, tool: Option<&'a Tool>) -> Vec<&'a str> {
-    let own = tool.and_then(|tool| tool.trust_profile.as_ref());
-    let names = record.inherited_trust_profiles.iter().chain(&record.trust_profile).chain(own);
-    let mut seen = BTreeSet::new();
-    let mut names: Vec<_> = names.map(String::as_str).filter(|name| seen.insert(*name)).collect();
-    if names.is_empty() {
-        names.extend(tool.and_then(|tool| tool.default_profile));
+/// Where a component runs.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub(crate) placement: Placement,
+    /// The nested target for that machine to interpret, or else why it cannot be reached.
+    pub(crate) target_json: Result<String, Problem>,
+}
+
+/// A component, as far as it decides its own site.
+#[derive(Clone, Copy)]
+pub(crate) enum Part<'a> {
+    Model(&'a Model),
+    Tool(&'a Tool),
+}
+
+impl Part<'_> {
+    fn executor(&self) -> Option<&str> {
+        match self {
+            Self::Model(model) => model.executor.as_deref(),
+            Self::Tool(tool) => tool.executor.as_deref(),
+        }
     }
-    names
+
+    fn descriptor(self, bindings: &Bindings) -> Result<Descriptor, Problem> {
+        match self {
+            Self::Model(_) => bindings.of(self.executor(), Bindings::MODEL_DEFAULT),
+            Self::Tool(Tool { executor: None, runs: Ok(runs), .. })
+                if !matches!(runs, Runs::Program(_)) =>
+            {
+                Ok(Descriptor::local())
+            }
+            Self::Tool(_) => bindings.of(self.executor(), Bindings::TOOLS_DEFAULT),
+        }
+    }
+
+    /// The profiles that apply to it: those of the sessions, its executor's, and its own.
+    pub(crate) fn profiles(self, record: &Record) -> Vec<ProfileRef> {
+        let (own, default) = match self {
+            Self::Model(_) => (None, None),
+            Self::Tool(tool) => (tool.trust_profile.clone(), tool.default_profile),
+        };
+        let executors = self
+            .executor()
+            .and_then(|name| record.executor_trust_profiles.get(name))
+            .cloned()
+            .map(ProfileRef::Named);
+        let all = record
+            .inherited_trust_profiles
+            .iter()
+            .chain(&record.trust_profile)
+            .cloned()
+            .chain(executors)
+            .chain(own);
+        let mut seen = BTreeSet::new();
+        let mut profiles: Vec<_> = all.filter(|profile| seen.insert(profile.name())).collect();
+        if profiles.is_empty() {
+            profiles.extend(default.map(|name| ProfileRef::Named(name.into())));
+        }
+        profiles
+    }
+
+    fn site(self, record: &Record, network: &Network) -> Result<Site, Problem> {
+        let (descriptor, own_id) =
+            (self.descriptor(&record.executor_bindings)?, &network.me().machine_id);
+        descriptor.check()?;
+        let machine_id = match descriptor.target() {
+            Ok(Target::Local) => own_id.clone(),
+            Ok(Target::Machine(id)) => id.into(),
+            Err(_) => String::new(),
+        };
+        let runs = !matches!(self, Self::Tool(Tool { runs: Err(_), .. }));
+        let profiles = if runs { self.profiles(record) } else { Vec::new() };
+        if machine_id != *own_id {
+            if matches!(self, Self::Tool(tool) if tool.needs_browser) {
+                return Err(Tool::oauth_must_be_local());
+            }
+            if profiles.iter().any(|profile| matches!(profile, ProfileRef::Inline(_))) {
+                return Err(Problem::invalid(
+                    "",
+                    "is on another machine, which an inline trust profile cannot reach; put that in both catalogs, and name it",
+                ));
+            }
+        }
+        let reference = |profile: &ProfileRef| {
+            let name = profile.name();
+            let pinned = record.trust_references.iter().find(|pinned| pinned.name == name);
+            let pinned =
+                pinned.ok_or_else(|| Problem::invalid("trust-references", "lacks a profile"))?;
+            Ok(TrustReference {
+                name,
+                revision: pinned.revision.clone(),
+                inline_json: profile.inline_json(),
+            })
+        };
+        let callers =
+            record.caller_directory.as_ref().filter(|folder| folder.machine_id == machine_id);
+        let working_directory =
+            record.working_directory.as_ref().or(callers.map(|folder| &folder.path));
+        // The name is only for people to read, and the id will do if the list lacks it.
+        let known =
+            network.directory().find(&machine_id).ok().flatten().map(|machine| machine.name);
+        let unknown = if machine_id.is_empty() { descriptor.type_name() } else { &machine_id };
+        Ok(Site {
+            target_json: descriptor
+                .target()
+                .map(|_| descriptor.nested().iter().map(Descriptor::to_json).collect()),
+            placement: Placement {
+                machine_name: known.unwrap_or_else(|| unknown.into()),
+                machine_id,
+                trust: profiles.iter().map(reference).collect::<Result<_, _>>()?,
+                working_directory: working_directory.cloned().unwrap_or_default(),
+            },
+        })
+    }
 }
 
 impl Plan {
     pub(crate) fn new(record: &Record, network: &Network) -> Result<Self, Problem> {
         let definition = Definition::read(&record.definition)?;
-        let model = place(
-            record,
-            network,
-            None,
-            record.executor_bindings.of(definition.model.executor.as_deref())?,
-        )?;
+        let model =
+            Part::Model(&definition.model).site(record, network).map_err(|p| p.within("model"))?;
         let mut tools = Vec::new();
         for tool in definition.tools {
-            let placement = match tool.runs {
-                Ok(Runs::Program(_)) => place(
-                    record,
-                    network,
-                    Some(&tool),
-                    record.executor_bindings.of(tool.executor.as_deref())?,
-                )?,
-                Ok(_) => place(record, network, Some(&tool), Descriptor::local())?,
-                Err(_) => Placement::default(),
-            };
-            tools.push((tool, placement));
+            let site = Part::Tool(&tool)
+                .site(record, network)
+                .map_err(|p| p.within(&format!("tools[{}]", tool.name)))?;
+            tools.push((tool, site));
         }
         let information = Information {
             session_id: record.agent_session_id.to_string(),
@@ -65,7 +161,7 @@ impl Plan {
             accepts_user_input: true,
             model_id: Some(definition.model.id),
             definition_json: record.definition.to_string(),
-            model_placement: Some(model.clone()),
+            model_placement: Some(model.placement.clone()),
         };
         Ok(Self {
             information,
@@ -81,52 +177,24 @@ impl Plan {
 
     /// The tools as they are with no runtime.
     pub(crate) fn components(&self) -> Vec<Component> {
-        let component = |(tool, placement): &(Tool, Placement)| {
+        let component = |(tool, site): &(Tool, Site)| {
             let mut component = Component { name: tool.name.clone(), ..Default::default() };
             match tool.runs.clone() {
                 Ok(_) => {
                     component.set_state(ComponentState::Stopped);
-                    component.placement = Some(placement.clone());
+                    component.placement = Some(site.placement.clone());
                 }
                 Err(problem) => {
                     component.set_state(ComponentState::Unavailable);
-                    let error =
-                        problem.about(&format!("The tool `{}`", tool.name), Operation::Tool);
-                    component.error = Some(error.publish());
+                    component.error = Some(
+                        problem
+                            .about(&format!("The tool `{}`", tool.name), Operation::Tool)
+                            .publish(),
+                    );
                 }
             }
             component
         };
         self.tools.iter().map(component).collect()
     }
-}
-
-fn place(
-    record: &Record,
-    network: &Network,
-    tool: Option<&Tool>,
-    descriptor: Descriptor,
-) -> Result<Placement, Problem> {
-    let machine_id = match descriptor.target()? {
-        Target::Local => network.me().machine_id.clone(),
-        Target::Machine(id) => id.into(),
-    };
-    let reference = |name: &str| {
-        let pinned = record.trust_references.iter().find(|pinned| pinned.name == name);
-        let pinned =
-            pinned.ok_or_else(|| Problem::invalid("trust-references", "lacks a profile"))?;
-        Ok(TrustReference { name: name.into(), revision: pinned.revision.clone() })
-    };
-    let trust = profiles_of(record, tool).into_iter().map(reference);
-    let callers = record.caller_directory.as_ref().filter(|folder| folder.machine_id == machine_id);
-    let working_directory =
-        record.working_directory.as_ref().or(callers.map(|folder| &folder.path));
-    // The name is only for people to read, and the id will do if the list lacks it.
-    let known = network.directory().find(&machine_id).ok().flatten();
-    Ok(Placement {
-        machine_name: known.map_or_else(|| machine_id.clone(), |machine| machine.name),
-        machine_id,
-        trust: trust.collect::<Result<_, _>>()?,
-        working_directory: working_directory.cloned().unwrap_or_default(),
-    })
 }

@@ -4,6 +4,7 @@ mod builtin;
 mod call;
 mod conversation;
 mod elicitation;
+mod entities;
 mod mcp;
 mod model;
 mod questions;
@@ -14,9 +15,9 @@ mod summary;
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, Head, ModelEvent, Summary, ToolReport};
-use outrigger_wire::v1::{
-    self, Containment, LaunchContext, Modal, ModalResponse, Placement, ToolCall,
-};
+use outrigger_trust::{Host, Trust};
+use outrigger_wire::v1::{self, Containment, LaunchContext, Modal, ModalResponse, ToolCall};
+use outrigger_wire::{Error, Operation};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -31,7 +32,7 @@ use self::router::Router;
 use self::server::Connection;
 use crate::Parts;
 use crate::driver::Reply;
-use crate::plan::Plan;
+use crate::plan::{Plan, Site};
 
 const EVENTS: usize = 256;
 
@@ -100,8 +101,10 @@ impl Scope {
         Self { parts, plan, session, root, disposing: CancellationToken::new() }
     }
 
-    fn context(&self, component: &str, placement: &Placement) -> LaunchContext {
+    fn context(&self, component: &str, site: &Site) -> LaunchContext {
+        let placement = &site.placement;
         LaunchContext {
+            target_json: site.target_json.clone().unwrap_or_default(),
             component: component.into(),
             trust: placement.trust.clone(),
             working_directory: placement.working_directory.clone(),
@@ -109,19 +112,15 @@ impl Scope {
         }
     }
 
-    /// The owner's own reading of a component's profiles. Its host makes another.
-    async fn verify(
-        &self,
-        placement: &Placement,
-    ) -> Result<outrigger_trust::Trust, outrigger_wire::Error> {
-        let (parts, placement) = (self.parts.clone(), placement.clone());
+    /// The owner's own reading of a component's profiles, if it can be reached. Its host makes another.
+    async fn verify(&self, component: &str, site: &Site) -> Result<Trust, Error> {
+        site.target_json.clone().map_err(|why| {
+            why.about(&format!("The executor of `{component}`"), Operation::Launch)
+        })?;
+        let (parts, placement) = (self.parts.clone(), site.placement.clone());
         crate::blocking(move || {
             let is_owner = placement.machine_id == parts.network.me().machine_id;
-            let host = outrigger_trust::Host {
-                id: &placement.machine_id,
-                name: &placement.machine_name,
-                is_owner,
-            };
+            let host = Host { id: &placement.machine_id, name: &placement.machine_name, is_owner };
             parts.catalog.verify(&placement.trust, host)
         })
         .await

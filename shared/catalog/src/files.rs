@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use include_dir::{Dir, include_dir};
@@ -12,9 +12,18 @@ use walkdir::WalkDir;
 static DEFAULTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../defaults");
 
 pub(crate) struct Loaded {
+    pub(crate) path: PathBuf,
     pub(crate) stem: String,
+    pub(crate) text: String,
     /// The entity, or a cause for the private log.
     pub(crate) entity: Result<Entity, String>,
+}
+
+impl Loaded {
+    /// Its path is then relative.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.path.is_relative()
+    }
 }
 
 /// The text of an entity file. It reads no more than the size limit.
@@ -26,19 +35,27 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
     document::text(&bytes).map(str::to_owned)
 }
 
-/// Every `.json`, `.jsonc`, `.yaml` and `.yml` file below `folder`.
+/// Every `.json`, `.jsonc`, `.yaml` and `.yml` file below `folder` that is not hidden.
 pub(crate) fn load(folder: &Path) -> Vec<Loaded> {
     let known = |path: &Path| {
         let extension = path.extension().unwrap_or_default();
         ["json", "jsonc", "yaml", "yml"].iter().any(|known| extension.eq_ignore_ascii_case(known))
     };
     let mut files = Vec::new();
-    for entry in WalkDir::new(folder).follow_links(true) {
+    let is_shown =
+        |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
+    for entry in WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_shown)
+    {
         match entry {
             Ok(entry) if entry.file_type().is_file() && known(entry.path()) => {
                 files.push(loaded(entry.path(), read_text(entry.path())));
             }
             Ok(_) => {}
+            Err(error) if error.depth() == 0 && !folder.exists() => {}
             Err(error) => {
                 let path = error.path().unwrap_or(folder);
                 let problem = Problem::invalid("", "cannot be read").detailed(&error);
@@ -58,9 +75,9 @@ pub(crate) fn defaults() -> &'static [Loaded] {
     &LOADED
 }
 
-fn loaded(path: &Path, text: Result<String, Problem>) -> Loaded {
+pub(crate) fn loaded(path: &Path, text: Result<String, Problem>) -> Loaded {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-    let entity = match text.and_then(|text| Entity::parse(&text)) {
+    let entity = match text.as_deref().map_err(Clone::clone).and_then(Entity::parse) {
         Ok(entity) if entity.names.is_empty() => {
             Ok(Entity { names: vec![vec![stem.clone()]], ..entity })
         }
@@ -72,5 +89,5 @@ fn loaded(path: &Path, text: Result<String, Problem>) -> Loaded {
             Err(cause)
         }
     };
-    Loaded { stem, entity }
+    Loaded { path: path.into(), stem, text: text.unwrap_or_default(), entity }
 }

@@ -1,6 +1,6 @@
 //! Trust profiles by name: pinned by a session's owner, and verified by each host.
 
-use outrigger_manifest::EntityKind;
+use outrigger_manifest::{EntityKind, ProfileRef, document};
 use outrigger_trust::{ComposeError, Composed, Host, Profile, Trust, compose};
 use outrigger_wire::v1::TrustReference;
 use outrigger_wire::{Code, Error, Operation};
@@ -11,10 +11,9 @@ use crate::{Catalog, files};
 const MAX_REFERENCES: usize = 32;
 
 impl Catalog {
-    /// A reference to the profile as it is now.
-    pub fn pin(&self, name: &str) -> Result<TrustReference, Error> {
-        let composed = self.compose(&files::load(&self.folder), name)?;
-        Ok(TrustReference { name: name.into(), revision: composed.revision })
+    /// A profile as it is now, with its bases.
+    pub fn profile(&self, profile: &ProfileRef) -> Result<Composed, Error> {
+        self.compose(&files::load(&self.folder), &profile.name(), &profile.inline_json())
     }
 
     /// The merge of the referenced profiles, provided that this machine has each at its pinned
@@ -26,8 +25,8 @@ impl Catalog {
         }
         let own = if references.is_empty() { Vec::new() } else { files::load(&self.folder) };
         let mut trust = Trust::default();
-        for TrustReference { name, revision } in references {
-            let composed = self.compose(&own, name)?;
+        for TrustReference { name, revision, inline_json } in references {
+            let composed = self.compose(&own, name, inline_json)?;
             if composed.revision != *revision {
                 let message = format!(
                     "The trust profile `{name}` on `{}` is not the revision that the session \
@@ -53,20 +52,30 @@ impl Catalog {
         Ok(trust)
     }
 
-    fn compose(&self, own: &[files::Loaded], name: &str) -> Result<Composed, Error> {
+    fn compose(
+        &self,
+        own: &[files::Loaded],
+        name: &str,
+        inline_json: &str,
+    ) -> Result<Composed, Error> {
         let machine = &self.machine;
-        let lookup = |name: &str| {
-            let entity = self.find(own, &[EntityKind::TrustProfile], name)?.ok_or_else(|| {
-                let message = format!(
-                    "`{machine}` has no trust profile named `{name}`. Put its file in that \
-                     machine's catalog folder."
-                );
+        let lookup = |wanted: &str| {
+            let about = |problem: outrigger_manifest::Problem| {
+                problem.about(
+                    &format!("The trust profile `{wanted}` on `{machine}`"),
+                    Operation::Launch,
+                )
+            };
+            if wanted == name && !inline_json.is_empty() {
+                return document::parse(inline_json)
+                    .and_then(|written| Profile::read(&written))
+                    .map_err(about);
+            }
+            let (_, entity) = self.find(own, &[EntityKind::TrustProfile], wanted)?.ok_or_else(|| {
+                let message = format!("`{machine}` has no trust profile named `{wanted:.128}`. Give it the file with `outrigger apply FILE --on {machine}`.");
                 Operation::Launch.error(Code::TrustProfileMissing, message)
             })?;
-            Profile::read(&entity.payload).map_err(|problem| {
-                problem
-                    .about(&format!("The trust profile `{name}` on `{machine}`"), Operation::Launch)
-            })
+            Profile::read(&entity.payload).map_err(about)
         };
         compose(name, lookup).map_err(|error| match error {
             ComposeError::Lookup(error) => error,

@@ -1,7 +1,8 @@
 use std::fs;
 
-use outrigger_manifest::Agent;
+use outrigger_manifest::ProfileRef;
 use outrigger_trust::Host;
+use outrigger_wire::v1::TrustReference;
 
 use super::*;
 
@@ -9,11 +10,19 @@ const HOST: Host<'_> = Host { id: "id", name: "worker", is_owner: false };
 
 fn catalog(files: &[(&str, &str)]) -> (tempfile::TempDir, Catalog) {
     let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("catalog")).unwrap();
     for (name, text) in files {
-        fs::write(folder.path().join(name), text).unwrap();
+        fs::write(folder.path().join("catalog").join(name), text).unwrap();
     }
-    let catalog = Catalog { folder: folder.path().into(), machine: "worker".into() };
+    let catalog = Catalog::in_home(folder.path(), "worker");
     (folder, catalog)
+}
+
+impl Catalog {
+    fn pin(&self, name: &str) -> Result<TrustReference, Error> {
+        let revision = self.profile(&ProfileRef::Named(name.into()))?.revision;
+        Ok(TrustReference { name: name.into(), revision, ..Default::default() })
+    }
 }
 
 /// Stored sessions pin these, so a change here would strand them.
@@ -37,8 +46,8 @@ fn the_built_in_revisions_are_frozen() {
 #[test]
 fn the_built_in_manifest_resolves_by_any_of_its_names() {
     let (_folder, catalog) = catalog(&[]);
-    for name in ["echo", "defaults/agent-manifests/echo"] {
-        assert_eq!(Agent::resolve(&catalog.agent(name).unwrap()).unwrap().warnings, [""; 0]);
+    for name in ["echo", "defaults/agent-manifests/echo", "coder"] {
+        assert_eq!(check(&catalog.agent(name).unwrap()).unwrap(), []);
     }
     assert_eq!(catalog.agent("read-only").unwrap_err().code(), Code::NotFound);
 }
@@ -49,7 +58,7 @@ fn an_edit_makes_a_pinned_revision_stale() {
     let pinned = [catalog.pin("read-only").unwrap()];
     assert!(catalog.verify(&pinned, HOST).unwrap().requires_containment());
 
-    fs::write(folder.path().join("read-only.yaml"), "network-capabilities: []").unwrap();
+    fs::write(folder.path().join("catalog/read-only.yaml"), "network-capabilities: []").unwrap();
 
     assert_eq!(catalog.verify(&pinned, HOST).unwrap_err().code(), Code::TrustProfileStale);
 }
@@ -78,4 +87,52 @@ fn a_profile_can_refuse_its_host() {
     let pinned = [catalog.pin("current-machine").unwrap()];
     assert_eq!(catalog.verify(&pinned, HOST).unwrap_err().code(), Code::Unauthorized);
     assert!(catalog.verify(&pinned, Host { is_owner: true, ..HOST }).is_ok());
+}
+
+#[test]
+fn a_server_is_the_machines_then_the_users_then_the_default() {
+    let (folder, catalog) = catalog(&[]);
+    let me = outrigger_transport::Peer::parse("spiffe://m/user/u/machine/1/role/worker").unwrap();
+    let found = || catalog.server("github", &me).unwrap().name;
+    assert_eq!(found(), "github");
+    for (at, wins) in [
+        ("machines/other/mcp-servers", false),
+        ("users/username/other/mcp-servers", false),
+        ("defaults/mcp-servers", true),
+        ("${USER}/mcp-servers", true),
+        (
+            "computer-user-profiles/users/username/u/computers/hostname/WORKER/copilot/mcp-servers",
+            true,
+        ),
+    ] {
+        let name: Vec<_> = at.split('/').chain(["github"]).collect();
+        let entity = serde_json::json!({"entity-types": ["mcp-server"], "names": [name], "mcp-server": {"serverName": at, "connection": {"command": "x"}}});
+        catalog.apply(&entity.to_string(), "", false).unwrap();
+        assert_eq!(found() == at, wins, "{at}");
+    }
+    fs::write(folder.path().join("catalog/github.yaml"), "a: b: c").unwrap();
+    assert!(catalog.server("github", &me).is_err());
+}
+
+#[test]
+fn a_name_cannot_lead_out_of_the_folder_or_over_another_file() {
+    let (folder, catalog) = catalog(&[]);
+    for name in ["[.., .., config]", "[/tmp/x]", "[.hidden]", "[a/b, é 1.5]"] {
+        let applied =
+            catalog.apply(&format!("names: [{name}]"), "", false).unwrap().entity.unwrap();
+        assert_eq!(
+            catalog.get(EntityKind::TrustProfile, &applied.name, false).unwrap().text,
+            format!("names: [{name}]")
+        );
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    fs::write(folder.path().join("catalog/llm-trust-profile/mine.yaml"), "names: [[other]]")
+        .unwrap();
+    assert!(
+        catalog
+            .apply("toolchains: true", "mine", false)
+            .unwrap_err()
+            .to_string()
+            .contains("in the way")
+    );
 }

@@ -1,88 +1,84 @@
-//! From a manifest to what a session stores: a definition, and executor bindings.
+//! From a manifest to what a session stores: a definition, and its executors.
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::problem::join;
-use crate::{Bindings, Definition, Descriptor, Entity, EntityKind, Problem, Tool, document};
+use crate::bindings::unknown_executor;
+use crate::parameters::Parameters;
+use crate::problem::{all_within, join};
+use crate::resources::{Context, Resource, Resources};
+use crate::substitute::substitute;
+use crate::{
+    Definition, Entity, EntityKind, Executor, Problem, Runs, Selection, Target, definition,
+    document, placeholder,
+};
+
+/// What is given at a launch.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    pub values: BTreeMap<String, String>,
+    pub selections: BTreeMap<String, Selection>,
+    /// `PROVIDER/ID`.
+    pub model: Option<String>,
+    pub endpoint: Option<String>,
+}
 
 /// A manifest or a definition, ready to launch. Resolving one opens no connection.
 #[derive(Debug)]
 pub struct Agent {
-    /// The definition as written, with the manifest's tool resources among its tools.
+    /// The definition as written, with values put in and the tool resources among its tools.
     pub written: Value,
     pub definition: Definition,
     /// Machines are still named as the person typed them.
-    pub bindings: Bindings,
-    pub warnings: Vec<String>,
+    pub executors: BTreeMap<String, Executor>,
+    /// With the defaults.
+    pub values: BTreeMap<String, String>,
+    pub selections: BTreeMap<String, Selection>,
+    pub warnings: Vec<Problem>,
 }
 
-#[derive(Deserialize)]
-struct Manifest {
-    template: Map<String, Value>,
+/// A definition, with the parameters and executors that it is launched with.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "AgentManifest")]
+pub(crate) struct Manifest {
+    #[serde(rename = "name")]
+    _name: String,
     #[serde(rename = "displayName")]
     display_name: Option<String>,
     description: Option<String>,
-    parameters: Option<Parameters>,
-    resources: Option<Vec<Value>>,
-    #[serde(rename = "name")]
-    _name: String,
     #[serde(rename = "metadata")]
     _metadata: Option<Value>,
-}
-
-#[derive(Deserialize)]
-struct Parameters {
-    #[serde(default)]
-    properties: Vec<Value>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct ExecutorResource {
-    id: String,
-    name: String,
-    #[serde(default)]
-    options: Map<String, Value>,
-    connection_descriptor: Option<Descriptor>,
-    #[serde(rename = "kind")]
-    _kind: Value,
-}
-
-/// What a manifest's resources add to its template.
-#[derive(Default)]
-struct Resources {
-    executors: BTreeMap<String, Descriptor>,
-    tools: Vec<Value>,
-    unknown: Vec<String>,
+    parameters: Option<Parameters>,
+    #[schemars(with = "definition::Written")]
+    template: Map<String, Value>,
+    #[schemars(with = "Option<Vec<Resource>>")]
+    resources: Option<Vec<Value>>,
 }
 
 impl Agent {
-    pub fn resolve(entity: &Entity) -> Result<Self, Problem> {
+    /// With no inputs, it only checks the file: what a launch would decide is left open.
+    pub fn resolve(entity: &Entity, inputs: Option<&Inputs>) -> Result<Self, Problem> {
         let resolved = match entity.kind {
-            EntityKind::Manifest => Self::from_manifest(&entity.payload),
-            EntityKind::Definition => Self::new(entity.payload.clone(), "", Resources::default()),
+            EntityKind::Manifest => Self::new(&entity.payload, "template", inputs),
+            EntityKind::Definition if entity.payload.is_object() => {
+                Self::new(&json!({"name": "", "template": entity.payload}), "", inputs)
+            }
             _ => Err(Problem::invalid(
                 "",
                 "is neither a manifest, which has a `template`, nor a definition, which has a `model`",
             )),
         };
-        resolved.map_err(|problem| problem.within(entity.payload_member))
+        let mut agent = resolved.map_err(|problem| problem.within(entity.payload_member))?;
+        agent.warnings = all_within(agent.warnings, entity.payload_member).collect();
+        Ok(agent)
     }
 
-    fn from_manifest(payload: &Value) -> Result<Self, Problem> {
+    /// `path` is where the template is in the file.
+    fn new(payload: &Value, path: &str, inputs: Option<&Inputs>) -> Result<Self, Problem> {
         let (manifest, unknown): (Manifest, _) = document::read(payload)?;
-        if manifest.parameters.is_some_and(|declared| !declared.properties.is_empty()) {
-            return Err(Problem::unsupported("parameters", "parameters; write the values in"));
-        }
-        let mut resources = Resources { unknown, ..Default::default() };
-        for (index, resource) in manifest.resources.iter().flatten().enumerate() {
-            let path = format!("resources[{index}]");
-            let unknown = resources.add(resource).map_err(|problem| problem.within(&path))?;
-            resources.unknown.extend(unknown.iter().map(|member| join(&path, member)));
-        }
         let mut template = manifest.template;
         for (member, text) in
             [("displayName", manifest.display_name), ("description", manifest.description)]
@@ -91,88 +87,112 @@ impl Agent {
                 template.entry(member).or_insert(text.into());
             }
         }
-        Self::new(template.into(), "template", resources)
-    }
-
-    fn new(mut written: Value, path: &str, resources: Resources) -> Result<Self, Problem> {
-        let Resources { executors, tools, mut unknown } = resources;
+        let arguments = manifest.parameters.unwrap_or_default().arguments(inputs)?;
+        let mut written = substitute(template.into(), &arguments).map_err(|p| p.within(path))?;
         let read = |written: &Value| Definition::read(written).map_err(|p| p.within(path));
-        let mut definition = read(&written)?;
-        unknown.extend(definition.unknown.iter().map(|member| join(path, member)));
+        let own_tools = read(&written)?.tools.len();
+
+        let context = Context {
+            arguments: &arguments,
+            is_launch: inputs.is_some(),
+            model: &mut written["model"],
+        };
+        let resources = Resources::read(&manifest.resources.unwrap_or_default(), context)?;
+        inputs.map_or(Ok(()), |inputs| inputs.replace_model(&mut written["model"]))?;
+        let mut warnings = document::ignored(unknown);
+        warnings.extend(all_within(read(&written)?.warnings, path).chain(resources.warnings));
+        let (places, tools): (Vec<_>, Vec<_>) = resources.tools.into_iter().unzip();
         if !tools.is_empty() {
             let own = written["tools"].as_array().into_iter().flatten().cloned();
             written["tools"] = own.chain(tools).collect();
-            definition = read(&written)?;
         }
+        // YAML's aliases and parameters can make a definition far larger than its file.
+        document::text(written.to_string().as_bytes())?;
 
-        let bindings = Bindings { session: Descriptor::local(), components: executors };
-        bindings.of(definition.model.executor.as_deref())?;
-        let mut warnings: Vec<_> =
-            unknown.iter().map(|member| format!("`{member}` is unknown and ignored.")).collect();
-        for tool in &definition.tools {
-            bindings.of(tool.executor.as_deref())?;
-            if let Err(problem) = &tool.runs {
-                warnings.push(format!("The tool `{}` is unavailable: {problem}.", tool.name));
-            }
+        let agent = Self {
+            definition: read(&written)?,
+            written,
+            executors: resources.executors,
+            values: arguments
+                .values
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?)))
+                .collect(),
+            selections: arguments
+                .selections
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?)))
+                .collect(),
+            warnings,
+        };
+        let own_places = (0..own_tools).map(|index| join(path, &format!("tools[{index}]")));
+        agent
+            .check_executor(agent.definition.model.executor.as_deref())
+            .map_err(|p| p.within(&join(path, "model.options")))?;
+        for (tool, place) in agent.definition.tools.iter().zip(own_places.chain(places)) {
+            agent.check_tool(tool, inputs.is_some()).map_err(|problem| problem.within(&place))?;
         }
-        Ok(Self { written, definition, bindings, warnings })
+        Ok(agent)
+    }
+
+    fn check_executor(&self, name: Option<&str>) -> Result<Option<&Executor>, Problem> {
+        match name.map(|name| (name, self.executors.get(name))) {
+            Some((name, None)) if name != "local" => Err(unknown_executor(name)),
+            other => Ok(other.and_then(|found| found.1)),
+        }
+    }
+
+    /// At a launch the owner checks where OAuth runs, since it knows which machine it is.
+    fn check_tool(&self, tool: &crate::Tool, is_launch: bool) -> Result<(), Problem> {
+        let executor = self.check_executor(tool.executor.as_deref())?;
+        let is_elsewhere =
+            matches!(executor, Some(Executor::At(at)) if at.target() != Ok(Target::Local));
+        if tool.needs_browser && is_elsewhere && !is_launch {
+            return Err(crate::Tool::oauth_must_be_local());
+        }
+        let Ok(Runs::Offer { agent: crate::Offer::Inline(written), .. }) = &tool.runs else {
+            return Ok(());
+        };
+        let inner = Definition::read(written)?;
+        self.check_executor(inner.model.executor.as_deref())
+            .map_err(|p| p.within("definition.model.options"))?;
+        let check = |(index, tool)| {
+            self.check_tool(tool, is_launch)
+                .map_err(|p| p.within(&format!("definition.tools[{index}]")))
+        };
+        inner.tools.iter().enumerate().try_for_each(check)
     }
 }
 
-impl Resources {
-    /// Takes in one resource, and lists its unknown members.
-    fn add(&mut self, resource: &Value) -> Result<Vec<String>, Problem> {
-        match resource["kind"].as_str() {
-            Some("executor") => self.add_executor(resource),
-            Some("tool") => self.add_tool(resource),
-            Some("model") => Err(Problem::unsupported("kind", "model resources")),
-            _ => Err(Problem::invalid("kind", "must be `tool`, `executor` or `model`")),
+impl Inputs {
+    /// One provider's key never goes to another, and one model's prices are not another's.
+    fn replace_model(&self, model: &mut Value) -> Result<(), Problem> {
+        let mut remove = |parent: &str, member: &str| {
+            model
+                .pointer_mut(parent)
+                .and_then(Value::as_object_mut)
+                .and_then(|it| it.shift_remove(member))
+        };
+        if let Some(named) = &self.model {
+            let malformed = || {
+                Problem::invalid("", "a model is given as `PROVIDER/ID`, such as `ollama/qwen3`")
+            };
+            let (provider, id) = named.split_once('/').ok_or_else(malformed)?;
+            let is_same_provider = remove("", "provider").is_some_and(|old| old == provider);
+            if !is_same_provider {
+                remove("", "connection");
+            }
+            if remove("", "id").is_none_or(|old| old != id) || !is_same_provider {
+                remove("/connection", "wireModel");
+                remove("/options", "pricing");
+                remove("/options", "contextWindow");
+            }
+            (model["id"], model["provider"]) = (id.into(), provider.into());
         }
-    }
-
-    fn add_executor(&mut self, resource: &Value) -> Result<Vec<String>, Problem> {
-        let (executor, unknown): (ExecutorResource, _) = document::read(resource)?;
-        let descriptor = match executor.id.as_str() {
-            "local" => Descriptor::local(),
-            "user-computer-profile-entity" => {
-                let mend = "must be a machine's id or name; `outrigger machines` lists them";
-                let machine = executor.options.get("entity-id").and_then(Value::as_str);
-                Descriptor::machine(machine.ok_or(Problem::invalid("options.entity-id", mend))?)
-            }
-            "connection-descriptor" => executor
-                .connection_descriptor
-                .ok_or(Problem::invalid("connection-descriptor", "is missing; add one"))?,
-            id @ ("parameter" | "trust-profile") => {
-                let what = format!("`{id}` executors; use `user-computer-profile-entity`");
-                return Err(Problem::unsupported("id", &what));
-            }
-            _ => {
-                let mend = "must be `local`, `user-computer-profile-entity`, \
-                            `connection-descriptor`, `parameter` or `trust-profile`";
-                return Err(Problem::invalid("id", mend));
-            }
-        };
-        match self.executors.insert(executor.name, descriptor) {
-            None => Ok(unknown),
-            Some(_) => Err(Problem::invalid("name", "is that of an earlier executor; rename one")),
+        if let Some(endpoint) = &self.endpoint {
+            model["connection"]["endpoint"] = placeholder::escape(endpoint).into();
         }
-    }
-
-    fn add_tool(&mut self, resource: &Value) -> Result<Vec<String>, Problem> {
-        let mut tool = resource.as_object().cloned().unwrap_or_default();
-        let Some(Value::String(name)) = tool.get("name").cloned() else {
-            return Err(Problem::invalid("name", "is missing; name the tool"));
-        };
-        let kind = match tool.shift_remove("id").as_ref().and_then(Value::as_str) {
-            Some("fixed") => name,
-            Some(id @ "mcp-server-entity") => id.into(),
-            _ => return Err(Problem::invalid("id", "must be `fixed` or `mcp-server-entity`")),
-        };
-        tool.insert("kind".into(), kind.into());
-        let tool = Value::from(tool);
-        let (_, unknown) = Tool::read(&tool)?;
-        self.tools.push(tool);
-        Ok(unknown)
+        Ok(())
     }
 }
 

@@ -1,12 +1,12 @@
 //! An agent definition.
 
 use outrigger_wire::limits;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::entity::trust_profile;
-use crate::problem::join;
-use crate::{Budget, Model, Offer, Problem, Runs, Tool, document};
+use crate::problem::all_within;
+use crate::{Budget, Model, Offer, Problem, ProfileRef, Runs, Tool, document, model, tool};
 
 /// The limit of tools in one definition.
 const MAX_TOOLS: usize = 64;
@@ -23,28 +23,34 @@ pub struct Definition {
     pub tools: Vec<Tool>,
     pub budget: Budget,
     /// The session's profile.
-    pub trust_profile: Option<String>,
-    /// The paths of members that mean nothing to us.
-    pub(crate) unknown: Vec<String>,
+    pub trust_profile: Option<ProfileRef>,
+    pub(crate) warnings: Vec<Problem>,
 }
 
-#[derive(Deserialize)]
+/// A model, its instructions and its tools.
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Written {
+#[schemars(rename = "AgentDefinition")]
+pub(crate) struct Written {
+    #[schemars(extend("const" = "prompt"))]
     kind: String,
     name: String,
     display_name: Option<String>,
     description: Option<String>,
     instructions: Option<String>,
     additional_instructions: Option<String>,
+    #[schemars(with = "model::Written")]
     model: Value,
+    #[schemars(with = "Option<Vec<tool::Written>>")]
     tools: Option<Vec<Value>>,
+    /// Free-form, but for the session's `trust-profile` and `budget`.
     metadata: Option<Map<String, Value>>,
 }
 
 impl Definition {
     pub fn read(value: &Value) -> Result<Self, Problem> {
-        let (written, mut unknown): (Written, _) = document::read(value)?;
+        let (written, unknown): (Written, _) = document::read(value)?;
+        let mut warnings = document::ignored(unknown);
         if written.kind != "prompt" {
             return Err(Problem::invalid("kind", "must be `prompt`"));
         }
@@ -59,10 +65,10 @@ impl Definition {
         let budget = budget.transpose().map_err(|problem| problem.within("metadata.budget"))?;
 
         let (model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
-        unknown.extend(more.iter().map(|member| join("model", member)));
-        let tools = read_tools(&written.tools.unwrap_or_default(), &mut unknown)?;
+        warnings.extend(all_within(more, "model"));
+        let tools = read_tools(&written.tools.unwrap_or_default(), &mut warnings)?;
 
-        let profile = trust_profile(metadata.get("trust-profile"), "metadata.trust-profile")?;
+        let profile = ProfileRef::read(metadata.get("trust-profile"), "metadata.trust-profile")?;
         if profile.is_some() && model.trust_profile.is_some() && profile != model.trust_profile {
             let mend = "differs from the profile in the model's options; keep one";
             return Err(Problem::invalid("metadata.trust-profile", mend));
@@ -80,12 +86,24 @@ impl Definition {
             trust_profile: profile.or_else(|| model.trust_profile.clone()),
             model,
             tools,
-            unknown,
+            warnings,
         };
         if definition.budget.limits_cost() {
             definition.check_priced()?;
         }
         Ok(definition)
+    }
+
+    /// Every trust profile that it or its inline subagents name.
+    pub fn profiles(&self) -> Vec<ProfileRef> {
+        let mut profiles = Vec::from_iter(self.trust_profile.clone());
+        for tool in &self.tools {
+            profiles.extend(tool.trust_profile.clone());
+            if let Ok(Runs::Offer { agent: Offer::Inline(written), .. }) = &tool.runs {
+                profiles.extend(Self::read(written).iter().flat_map(Self::profiles));
+            }
+        }
+        profiles
     }
 
     /// Checks that a cost budget can be kept by this agent, and by the subagents that it defines.
@@ -106,7 +124,7 @@ impl Definition {
     }
 }
 
-fn read_tools(written: &[Value], unknown: &mut Vec<String>) -> Result<Vec<Tool>, Problem> {
+fn read_tools(written: &[Value], warnings: &mut Vec<Problem>) -> Result<Vec<Tool>, Problem> {
     if written.len() > MAX_TOOLS {
         return Err(Problem::too_large("64 tools").within("tools"));
     }
@@ -118,7 +136,7 @@ fn read_tools(written: &[Value], unknown: &mut Vec<String>) -> Result<Vec<Tool>,
             let mend = format!("is the second tool named `{}`; rename one", tool.name);
             return Err(Problem::invalid(&path, mend));
         }
-        unknown.extend(more.iter().map(|member| join(&path, member)));
+        warnings.extend(all_within(more, &path));
         tools.push(tool);
     }
     Ok(tools)

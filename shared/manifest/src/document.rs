@@ -89,11 +89,34 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> Result<(T, Vec<String>), Prob
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     let typed = typed.map_err(|error| {
         let member = error.path().to_string();
-        Problem::invalid(member.trim_matches('.'), "has the wrong form, or lacks a member")
+        Problem::invalid(member.trim_matches('.'), mend(&error.inner().to_string()))
             .detailed(error.inner())
     })?;
-    unknown.retain(|path| path != "$schema");
+    unknown.retain(|path| path != "$schema" && !path.ends_with("$comment"));
     Ok((typed, unknown))
+}
+
+/// What serde wanted. That comes from our types, while the rest of its message quotes the document.
+fn mend(complaint: &str) -> String {
+    if let Some(member) = complaint.strip_prefix("missing field ") {
+        return format!("lacks {member}; add it");
+    }
+    let wanted = complaint.rsplit_once(", expected ").map_or("", |(_, wanted)| wanted);
+    match wanted {
+        "" => "has the wrong form; its schema shows the right one".into(),
+        _ if complaint.starts_with("unknown field") => format!("is unknown; write {wanted}"),
+        "a string" => "must be text; put it in quotes".into(),
+        "a sequence" => "must be a list".into(),
+        "f64" => "must be a number".into(),
+        "u32" | "u64" | "a nonzero u32" => "must be a positive whole number".into(),
+        _ if wanted == "a map" || wanted.starts_with("struct ") => "must be an object".into(),
+        _ => format!("must be {wanted}"),
+    }
+}
+
+/// A warning for each member that a type does not have.
+pub(crate) fn ignored(unknown: Vec<String>) -> Vec<Problem> {
+    unknown.iter().map(|member| Problem::invalid(member, "is unknown, and is ignored")).collect()
 }
 
 fn spell(path: &serde_ignored::Path<'_>) -> String {

@@ -7,13 +7,38 @@ use crate::{Problem, document};
 
 const WRAPPER_KEYS: [&str; 4] = ["entity-id", "entity-types", "names", "display-name"];
 
-/// The entity types that this version uses.
+/// The entity types that mean something to us.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EntityKind {
     Manifest,
     Definition,
+    McpServer,
     TrustProfile,
+    Note,
+    Machine,
+    Session,
     Other,
+}
+
+/// Each kind's entity type, and the member that holds its payload, if the file itself does not.
+const TYPES: [(EntityKind, &str, &str); 7] = [
+    (EntityKind::Manifest, "agent-manifest", "manifest"),
+    (EntityKind::Definition, "agent-definition", "definition"),
+    (EntityKind::McpServer, "mcp-server", "mcp-server"),
+    (EntityKind::TrustProfile, "llm-trust-profile", ""),
+    (EntityKind::Machine, "user-computer-profile", ""),
+    (EntityKind::Session, "agent-session", ""),
+    (EntityKind::Note, "note", ""),
+];
+
+impl EntityKind {
+    pub fn named(entity_type: &str) -> Self {
+        TYPES.iter().find(|known| known.1 == entity_type).map_or(Self::Other, |known| known.0)
+    }
+
+    pub fn name(self) -> &'static str {
+        TYPES.iter().find(|known| known.0 == self).map_or("entity", |known| known.1)
+    }
 }
 
 /// A payload with what identifies it.
@@ -60,24 +85,22 @@ impl Entity {
     }
 }
 
+/// An entity of another type may also be a note, so that comes last.
 fn wrapped_kind(types: &[String]) -> (EntityKind, &'static str) {
-    let known = types.iter().find_map(|name| match name.as_str() {
-        "agent-manifest" => Some((EntityKind::Manifest, "manifest")),
-        "agent-definition" => Some((EntityKind::Definition, "definition")),
-        "llm-trust-profile" => Some((EntityKind::TrustProfile, "")),
-        _ => None,
-    });
-    known.unwrap_or((EntityKind::Other, ""))
+    let known = TYPES.iter().find(|known| types.iter().any(|name| name == known.1));
+    known.map_or((EntityKind::Other, ""), |known| (known.0, known.2))
 }
 
 fn bare_kind(payload: &Value) -> EntityKind {
     let has = |member| payload.get(member).is_some();
-    if has("template") {
+    if has("agent-session-id") {
+        EntityKind::Session
+    } else if ["template", "resources", "parameters"].into_iter().any(has) {
         EntityKind::Manifest
+    } else if has("serverName") || has("connection") {
+        EntityKind::McpServer
     } else if has("kind") || has("model") {
         EntityKind::Definition
-    } else if has("serverName") {
-        EntityKind::Other
     } else {
         EntityKind::TrustProfile
     }
@@ -95,19 +118,4 @@ pub fn reference(value: &Value) -> Option<String> {
         _ => return None,
     };
     (!name.is_empty()).then_some(name)
-}
-
-/// The trust profile that an optional member names.
-pub(crate) fn trust_profile(
-    value: Option<&Value>,
-    member: &str,
-) -> Result<Option<String>, Problem> {
-    let Some(value) = value else { return Ok(None) };
-    reference(value).map(Some).ok_or_else(|| {
-        if value.is_object() && value.get("$ref").is_none() {
-            Problem::unsupported(member, "an inline trust profile; name one from the catalog")
-        } else {
-            Problem::invalid(member, "must name a trust profile, such as `read-only`")
-        }
-    })
 }

@@ -3,25 +3,12 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::entity::trust_profile;
-use crate::{Pricing, Problem, document, placeholder};
-
-/// Options that are part of the format, but that this version would not send.
-const UNSUPPORTED_OPTIONS: [&str; 7] = [
-    "topK",
-    "frequencyPenalty",
-    "presencePenalty",
-    "additionalProperties/thinking",
-    "additionalProperties/cliPath",
-    "additionalProperties/num_ctx",
-    "additionalProperties/keep_alive",
-];
-
-/// Headers that carry a credential, and so must not be written out in a definition.
-const KEY_HEADERS: [&str; 3] = ["authorization", "api-key", "x-api-key"];
+use crate::placeholder::{check_no_secret, unescape};
+use crate::{Pricing, Problem, ProfileRef, document};
 
 /// Who serves the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,13 +27,15 @@ pub struct Model {
     pub id: String,
     /// The name that is sent to the provider.
     pub wire_name: String,
-    pub provider: Provider,
+    /// Or why it cannot be launched.
+    pub provider: Result<Provider, Problem>,
     pub endpoint: Option<String>,
     pub api_key: Option<String>,
     pub headers: BTreeMap<String, String>,
-    pub temperature: Option<f64>,
-    pub top_p: Option<f64>,
-    pub max_output_tokens: Option<u32>,
+    /// OpenAI's Responses API, in place of its chat completions.
+    pub uses_responses: bool,
+    /// Only the options that the provider's API has.
+    pub sampling: Sampling,
     pub pricing: Option<Pricing>,
     /// In tokens.
     pub context_window: Option<NonZeroU32>,
@@ -54,107 +43,218 @@ pub struct Model {
     /// The whole session's.
     pub working_directory: Option<String>,
     /// The whole session's.
-    pub trust_profile: Option<String>,
+    pub trust_profile: Option<ProfileRef>,
 }
 
-#[derive(Deserialize)]
-struct Written {
+/// The options that are sent with each request.
+#[derive(Clone, Debug)]
+pub struct Sampling {
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub top_k: Option<u32>,
+    pub frequency_penalty: Option<f64>,
+    pub presence_penalty: Option<f64>,
+    pub max_output_tokens: Option<u32>,
+    pub thinking: Option<Thinking>,
+    pub num_ctx: Option<NonZeroU32>,
+    pub keep_alive: Option<Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "another value, expected `true`, `false`, `high`, `medium`, `low` or `none`"
+)]
+pub enum Thinking {
+    Switched(bool),
+    Level(Effort),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    High,
+    Medium,
+    Low,
+    None,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "Model")]
+pub(crate) struct Written {
     id: String,
+    /// `echo`, `openai`, `azure-openai`, `github-models`, `ollama` or `anthropic`.
     provider: String,
-    #[serde(default)]
-    connection: Connection,
-    #[serde(default)]
-    options: Options,
+    connection: Option<ModelConnection>,
+    options: Option<ModelOptions>,
     executor: Option<String>,
+    /// Ignored.
     #[serde(rename = "apiType")]
     _api_type: Option<Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Connection {
+struct ModelConnection {
+    /// `key` or `Anonymous`.
+    #[serde(rename = "kind")]
+    _kind: Option<String>,
+    /// The API's base URL.
     endpoint: Option<String>,
     api_key: Option<String>,
     headers: BTreeMap<String, String>,
-    wire_api: Option<String>,
+    wire_api: Option<WireApi>,
+    /// Sent in place of the model's `id`.
     wire_model: Option<String>,
-    #[serde(rename = "kind")]
-    _kind: Option<Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum WireApi {
+    ChatCompletions,
+    Responses,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-struct Options {
+struct ModelOptions {
     temperature: Option<f64>,
     top_p: Option<f64>,
+    top_k: Option<u32>,
+    frequency_penalty: Option<f64>,
+    presence_penalty: Option<f64>,
     max_output_tokens: Option<u32>,
     pricing: Option<Pricing>,
+    /// In tokens.
     context_window: Option<NonZeroU32>,
     executor: Option<String>,
-    additional_properties: Additional,
+    additional_properties: Option<AdditionalOptions>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct Additional {
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct AdditionalOptions {
+    thinking: Option<Thinking>,
+    /// The whole session's.
+    #[serde(rename = "working-directory")]
     working_directory: Option<String>,
+    /// The whole session's.
+    #[serde(rename = "trust-profile")]
     trust_profile: Option<Value>,
+    #[serde(rename = "cliPath")]
+    cli_path: Option<String>,
+    num_ctx: Option<NonZeroU32>,
+    keep_alive: Option<Value>,
     executor: Option<String>,
 }
 
 impl Model {
-    /// Reads a `model` member, and lists its unknown members.
-    pub fn read(value: &Value) -> Result<(Self, Vec<String>), Problem> {
+    /// Reads a `model` member, and lists its warnings.
+    pub fn read(value: &Value) -> Result<(Self, Vec<Problem>), Problem> {
+        // serde would also read a list as a struct.
+        for (pointer, member) in [("", ""), ("/connection", "connection"), ("/options", "options")]
+        {
+            if value.pointer(pointer).is_some_and(Value::is_array) {
+                return Err(Problem::invalid(member, "must be an object"));
+            }
+        }
         let (written, unknown): (Written, _) = document::read(value)?;
-        let Written { id, provider, connection, options, executor, .. } = written;
-        if id.trim().is_empty() {
+        let (connection, options) =
+            (written.connection.unwrap_or_default(), written.options.unwrap_or_default());
+        let more = options.additional_properties.unwrap_or_default();
+        if written.id.trim().is_empty() {
             return Err(Problem::invalid("id", "is blank; name the model"));
         }
-        let set = |option: &&str| value.pointer(&format!("/options/{option}")).is_some();
-        if let Some(option) = UNSUPPORTED_OPTIONS.into_iter().find(set) {
-            let member = format!("options.{}", option.replace('/', "."));
-            return Err(Problem::unsupported(&member, "this option; remove it"));
+        connection
+            .endpoint
+            .iter()
+            .try_for_each(|url| check_no_secret(url, "connection.endpoint"))?;
+        let mut executors =
+            [options.executor, more.executor, written.executor].into_iter().flatten();
+        let executor = executors.next();
+        if executors.any(|other| Some(other) != executor) {
+            return Err(Problem::invalid(
+                "options.executor",
+                "is given twice, with different names; keep one",
+            ));
         }
-        connection.check()?;
-        let additional = options.additional_properties;
-        let profile = additional.trust_profile.as_ref();
-        let model = Self {
-            wire_name: connection.wire_model.unwrap_or_else(|| id.clone()),
-            id,
-            provider: Provider::named(&provider)?,
-            endpoint: connection.endpoint,
+        let mut model = Self {
+            wire_name: connection
+                .wire_model
+                .map_or_else(|| written.id.clone(), |name| unescape(&name)),
+            id: written.id,
+            provider: Provider::named(&written.provider),
+            endpoint: connection.endpoint.as_deref().map(unescape),
             api_key: connection.api_key.filter(|key| !key.is_empty()),
             headers: connection.headers,
-            temperature: options.temperature,
-            top_p: options.top_p,
-            max_output_tokens: options.max_output_tokens,
+            uses_responses: connection.wire_api == Some(WireApi::Responses),
+            sampling: Sampling {
+                temperature: options.temperature,
+                top_p: options.top_p,
+                top_k: options.top_k,
+                frequency_penalty: options.frequency_penalty,
+                presence_penalty: options.presence_penalty,
+                max_output_tokens: options.max_output_tokens,
+                thinking: more.thinking,
+                num_ctx: more.num_ctx,
+                keep_alive: more.keep_alive,
+            },
             pricing: options.pricing,
-            context_window: options.context_window,
-            executor: options.executor.or(additional.executor).or(executor),
-            working_directory: additional.working_directory,
-            trust_profile: trust_profile(profile, "options.additionalProperties.trust-profile")?,
+            context_window: options.context_window.or(more.num_ctx),
+            executor,
+            working_directory: more.working_directory.filter(|path| !path.is_empty()),
+            trust_profile: ProfileRef::read(
+                more.trust_profile.as_ref(),
+                "options.additionalProperties.trust-profile",
+            )?,
         };
-        Ok((model, unknown))
+        let mut warnings = document::ignored(unknown);
+        match &model.provider {
+            Ok(provider) => {
+                warnings.extend(model.drop_foreign_options(*provider, more.cli_path.is_some()))
+            }
+            Err(problem) => warnings.push(problem.clone()),
+        }
+        Ok((model, warnings))
     }
-}
 
-impl Connection {
-    fn check(&self) -> Result<(), Problem> {
-        if self.wire_api.as_ref().is_some_and(|api| api != "chat-completions") {
-            let what = "any API but `chat-completions`";
-            return Err(Problem::unsupported("connection.wireApi", what));
-        }
-        // A definition is stored, shown to viewers and sent to other machines.
-        let literal = |key: &String| !key.is_empty() && !placeholder::is_indirect(key);
-        let what = "a literal key; write `${NAME}`, and set that variable for the model's node";
-        if self.api_key.as_ref().is_some_and(literal) {
-            return Err(Problem::unsupported("connection.apiKey", what));
-        }
-        let is_key = |name: &str| KEY_HEADERS.iter().any(|key| name.eq_ignore_ascii_case(key));
-        if self.headers.iter().any(|(name, value)| is_key(name) && literal(value)) {
-            return Err(Problem::unsupported("connection.headers", what));
-        }
-        Ok(())
+    /// An API refuses a request with an option that it does not have.
+    fn drop_foreign_options(&mut self, provider: Provider, has_cli_path: bool) -> Vec<Problem> {
+        use Provider::{Anthropic, Echo, Ollama, OpenAi};
+        let Self { sampling, uses_responses, endpoint, .. } = self;
+        let is_foreign_api =
+            matches!(provider, Anthropic | Ollama) && std::mem::take(uses_responses);
+        let is_openai_itself = endpoint.as_ref().is_none_or(|url| url.contains("//api.openai.com"));
+        let has_top_k = matches!(provider, Anthropic | Ollama)
+            || (provider == OpenAi && !is_openai_itself && !*uses_responses);
+        let has_penalties = provider != Anthropic && !*uses_responses;
+        let dropped = [
+            ("connection.wireApi", is_foreign_api),
+            ("options.topK", !has_top_k && sampling.top_k.take().is_some()),
+            (
+                "options.frequencyPenalty",
+                !has_penalties && sampling.frequency_penalty.take().is_some(),
+            ),
+            (
+                "options.presencePenalty",
+                !has_penalties && sampling.presence_penalty.take().is_some(),
+            ),
+            (
+                "options.additionalProperties.num_ctx",
+                provider != Ollama && sampling.num_ctx.take().is_some(),
+            ),
+            (
+                "options.additionalProperties.keep_alive",
+                provider != Ollama && sampling.keep_alive.take().is_some(),
+            ),
+            ("options.additionalProperties.cliPath", has_cli_path),
+        ];
+        let warned = dropped.into_iter().filter(|(_, is_dropped)| *is_dropped && provider != Echo);
+        warned
+            .map(|(member, _)| {
+                Problem::invalid(member, "is not sent, since this provider's API lacks it")
+            })
+            .collect()
     }
 }
 
@@ -169,8 +269,7 @@ impl Provider {
             "anthropic" => Self::Anthropic,
             other => {
                 let what = format!(
-                    "`{other}`; it has `openai`, `azure-openai`, `github-models`, `ollama`, \
-                     `anthropic` and `echo`"
+                    "`{other:.64}`; it has `openai`, `azure-openai`, `github-models`, `ollama`, `anthropic` and `echo`"
                 );
                 return Err(Problem::unsupported("provider", &what));
             }

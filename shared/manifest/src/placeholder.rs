@@ -1,50 +1,51 @@
 //! `${...}` in keys, headers and environment values, which the launch host alone resolves.
 
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::Error;
 
-/// Reads a variable of the launch host.
-pub type Variables<'a> = &'a (dyn Fn(&str) -> Option<String> + Sync);
+use crate::Problem;
 
-/// A placeholder that has no value.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Unresolved(String);
+/// Gives the value of `NAME` or `SECRET:NAME` on the launch host.
+pub type Variables<'a> = &'a (dyn Fn(&str) -> Result<String, Error> + Send + Sync);
 
-impl Unresolved {
-    /// The error that tells a person what to set, and where.
-    pub fn on(self, machine: &str, operation: Operation) -> Error {
-        let Self(name) = self;
-        if name.starts_with("SECRET:") {
-            let message = format!(
-                "This version has no secret store for `${{{name}}}`. Use `${{NAME}}`, and set that \
-                 variable for the node on `{machine}`."
-            );
-            return operation.error(Code::Unsupported, message);
-        }
-        let message = format!(
-            "The variable `{name}` is not set for the node on `{machine}`. Set it there and \
-             restart the node."
-        );
-        operation.error(Code::LaunchFailed, message)
-    }
+/// What comes before the name of a secret.
+pub const SECRET: &str = "SECRET:";
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Piece<'a> {
+    Text(&'a str),
+    Placeholder(&'a str),
 }
 
-/// Replaces each `${NAME}` with its value, and `$${` with `${`. A value is never scanned again.
-pub fn expand(mut text: &str, variables: Variables<'_>) -> Result<String, Unresolved> {
-    let mut out = String::with_capacity(text.len());
+/// `$${` is the text `${`, and so is a `${` that is never closed.
+pub(crate) fn pieces(mut text: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    let last_close = text.len() - text.rfind('}').map_or(0, |at| at + 1);
     while let Some((before, after)) = text.split_once("${") {
-        out += before;
+        pieces.push(Piece::Text(before));
         text = after;
         if before.ends_with('$') {
-            out.push('{');
-        } else if let Some((name, rest)) = after.split_once('}') {
-            let value = if name.starts_with("SECRET:") { None } else { variables(name) };
-            out += &value.ok_or_else(|| Unresolved(name.into()))?;
+            pieces.push(Piece::Text("{"));
+        } else if after.len() > last_close
+            && let Some((name, rest)) = after.split_once('}')
+        {
+            pieces.push(Piece::Placeholder(name));
             text = rest;
         } else {
-            return Ok(out + "${" + &unescape(after));
+            pieces.push(Piece::Text("${"));
         }
     }
-    Ok(out + text)
+    pieces.push(Piece::Text(text));
+    pieces.retain(|piece| *piece != Piece::Text(""));
+    pieces
+}
+
+/// Replaces each placeholder with its value, which is never scanned again.
+pub fn expand(text: &str, variables: Variables<'_>) -> Result<String, Error> {
+    let value = |piece| match piece {
+        Piece::Text(text) => Ok(text.to_owned()),
+        Piece::Placeholder(name) => variables(name),
+    };
+    pieces(text).into_iter().map(value).collect()
 }
 
 /// Text in which no placeholder is resolved: only the escape is undone.
@@ -52,9 +53,26 @@ pub fn unescape(text: &str) -> String {
     text.replace("$${", "${")
 }
 
-/// Whether the text holds a placeholder that is not escaped.
-pub(crate) fn is_indirect(text: &str) -> bool {
-    expand(text, &|_| None).is_err()
+pub fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
+    pieces(text).into_iter().filter_map(|piece| match piece {
+        Piece::Placeholder(name) => Some(name),
+        Piece::Text(_) => None,
+    })
+}
+
+/// Refuses a secret where none is resolved: on a command line, or in a URL.
+pub(crate) fn check_no_secret(text: &str, member: &str) -> Result<(), Problem> {
+    match names(text).any(|name| name.starts_with(SECRET)) {
+        true => Err(Problem::invalid(
+            member,
+            "would show a secret to others; pass it in `env`, `apiKey` or `headers`",
+        )),
+        false => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -63,33 +81,29 @@ mod tests {
 
     use super::*;
 
-    fn host(name: &str) -> Option<String> {
-        (name == "A").then(|| "${B}".into())
+    fn host(name: &str) -> Result<String, Error> {
+        let unset =
+            || outrigger_wire::Operation::Launch.error(outrigger_wire::Code::NotFound, name);
+        (name == "A").then(|| "${B}".into()).ok_or_else(unset)
     }
 
     #[test]
     fn values_are_put_in_once() {
-        assert_eq!(expand("x${A}y$${A}${", &host).unwrap(), "x${B}y${A}${");
-        assert_eq!(expand("${B}", &host), Err(Unresolved("B".into())));
-    }
-
-    #[test]
-    fn a_secret_is_never_read_from_the_environment() {
-        let error = expand("${SECRET:k}", &|_| Some("x".into())).unwrap_err();
-        assert_eq!(error.on("gpu", Operation::Model).code(), Code::Unsupported);
+        assert_eq!(expand("x${A}y$${A}${$${", &host).unwrap(), "x${B}y${A}${${");
+        assert_eq!(expand("${B}", &host).unwrap_err().members().message, "B");
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: prop::test_runner::RngSeed::Fixed(1),
-            ..ProptestConfig::default()
-        })]
+            #![proptest_config(ProptestConfig {
+                rng_seed: prop::test_runner::RngSeed::Fixed(1),
+                ..ProptestConfig::default()
+            })]
 
-        #[test]
-        fn escaped_text_comes_back_unchanged(text in "[$A{}]{0,12}") {
-            let escaped = text.replace("${", "$${");
-            prop_assert_eq!(&expand(&escaped, &host).unwrap(), &text);
-            prop_assert_eq!(&unescape(&escaped), &text);
+            #[test]
+            fn escaped_text_comes_back_unchanged(text in "[$A{}]{0,12}") {
+                let escaped = escape(&text);
+    prop_assert_eq!(&expand(&escaped, &host).unwrap(), &text);
+                prop_assert_eq!(&unescape(&escaped), &text);
+            }
         }
-    }
 }

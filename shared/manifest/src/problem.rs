@@ -4,7 +4,7 @@ use std::fmt;
 
 use outrigger_wire::{Code, Error, Operation};
 
-/// A fault in a document.
+/// A fault in a document, or a warning about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub code: Code,
@@ -49,6 +49,10 @@ impl Problem {
             None => error,
         }
     }
+}
+
+pub(crate) fn all_within(problems: Vec<Problem>, parent: &str) -> impl Iterator<Item = Problem> {
+    problems.into_iter().map(move |problem| problem.within(parent))
 }
 
 pub(crate) fn join(parent: &str, member: &str) -> String {

@@ -1,10 +1,11 @@
 //! What a model costs, and how much a session may spend.
 
 use outrigger_wire::v1::Usage;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// An amount of US dollars: finite, and not negative.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 struct Usd(f64);
 
@@ -12,12 +13,14 @@ impl TryFrom<f64> for Usd {
     type Error = &'static str;
 
     fn try_from(amount: f64) -> Result<Self, Self::Error> {
-        (amount.is_finite() && amount >= 0.0).then_some(Self(amount)).ok_or("it is negative")
+        (amount.is_finite() && amount >= 0.0)
+            .then_some(Self(amount))
+            .ok_or("negative, expected an amount that is not negative")
     }
 }
 
 /// For a million tokens of each kind. A kind that is left out costs what input or output does.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pricing {
     input: Usd,

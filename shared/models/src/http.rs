@@ -1,7 +1,9 @@
-//! Providers with an HTTP API, through `genai`.
+//! Providers with an HTTP API.
 
 mod events;
 mod messages;
+mod ollama;
+mod options;
 mod retry;
 mod target;
 
@@ -9,11 +11,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use genai::ServiceTarget;
-use genai::chat::ChatOptions;
-use outrigger_manifest::Model;
+use outrigger_manifest::{Model, Provider as Named};
 use outrigger_wire::{Code, Error, Operation};
 
+use self::target::Head;
 use crate::{Host, Prompt, Provider, Step};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -21,34 +22,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub(crate) struct Http {
-    client: genai::Client,
-    target: ServiceTarget,
-    options: ChatOptions,
-    machine: String,
+    clients: (reqwest::Client, genai::Client),
+    provider: Named,
+    model: Model,
+    host: Host,
 }
 
 impl Http {
-    pub(crate) fn new(model: &Model, host: Host<'_>) -> Result<Self, Error> {
-        let options = ChatOptions {
-            temperature: model.temperature,
-            top_p: model.top_p,
-            max_tokens: model.max_output_tokens,
-            ..Default::default()
-        };
-        let options = options
-            .with_capture_usage(true)
-            .with_capture_tool_calls(true)
-            .with_extra_body(serde_json::json!({"model": model.wire_name}));
-        let target = target::resolve(model, host)?;
-        Ok(Self { client: client(host.name)?, target, options, machine: host.name.into() })
+    pub(crate) fn new(provider: Named, model: Model, host: Host) -> Result<Self, Error> {
+        Head::new(provider, &model, &host)?;
+        Ok(Self { clients: clients(&host.name)?, provider, model, host })
     }
 }
 
 /// One pool of connections for the whole process.
-fn client(machine: &str) -> Result<genai::Client, Error> {
-    static CLIENT: OnceLock<genai::Client> = OnceLock::new();
-    if let Some(client) = CLIENT.get() {
-        return Ok(client.clone());
+fn clients(machine: &str) -> Result<(reqwest::Client, genai::Client), Error> {
+    static CLIENTS: OnceLock<(reqwest::Client, genai::Client)> = OnceLock::new();
+    if let Some(clients) = CLIENTS.get() {
+        return Ok(clients.clone());
     }
     let failed = |cause: &dyn std::error::Error| {
         let message =
@@ -60,24 +51,37 @@ fn client(machine: &str) -> Result<genai::Client, Error> {
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(SILENCE_TIMEOUT)
-        .build();
-    let client = genai::Client::builder().with_reqwest(http.map_err(|e| failed(&e))?).build();
-    let client = client.map_err(|error| failed(&error))?;
-    Ok(CLIENT.get_or_init(|| client).clone())
+        .build()
+        .map_err(|error| failed(&error))?;
+    let genai = genai::Client::builder()
+        .with_reqwest(http.clone())
+        .build()
+        .map_err(|error| failed(&error))?;
+    Ok(CLIENTS.get_or_init(|| (http, genai)).clone())
 }
 
 impl Provider for Http {
     fn step(&self, prompt: &Prompt) -> Step {
-        let (client, target, options) =
-            (self.client.clone(), self.target.clone(), self.options.clone());
-        let (request, machine) = (messages::request(prompt), self.machine.clone());
-        let ask = move || {
-            let (client, target) = (client.clone(), target.clone());
-            let (request, options) = (request.clone(), options.clone());
-            let started =
-                async move { client.exec_chat_stream(target, request, Some(&options)).await };
-            started.map_ok(|response| response.stream).try_flatten_stream().boxed()
+        let head = match Head::new(self.provider, &self.model, &self.host) {
+            Ok(head) => head,
+            Err(error) => return futures::stream::iter([Err(error)]).boxed(),
         };
-        events::translate(retry::persist(ask).flatten_stream().boxed(), machine)
+        let (http, genai) = self.clients.clone();
+        let answer = if self.provider == Named::Ollama {
+            let body = ollama::body(&self.model, prompt);
+            retry::persist(move || ollama::ask(&http, &head, &body)).boxed()
+        } else {
+            let (target, request) = (head.into_target(&self.model), messages::request(prompt));
+            let options = options::options(self.provider, &self.model);
+            let ask = move || {
+                let (genai, target, request, options) =
+                    (genai.clone(), target.clone(), request.clone(), options.clone());
+                let started =
+                    async move { genai.exec_chat_stream(target, request, Some(&options)).await };
+                started.map_ok(|response| response.stream).try_flatten_stream().boxed()
+            };
+            retry::persist(ask).boxed()
+        };
+        events::translate(answer.flatten_stream().boxed(), self.host.name.clone())
     }
 }

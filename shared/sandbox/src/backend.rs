@@ -14,7 +14,7 @@ use crate::{Policy, shim};
 pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// An entry of `[sandbox] backends`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BackendName {
     Mxc,
@@ -38,6 +38,9 @@ pub(crate) trait Backend: Sync {
     /// Why it cannot enforce the whole of `policy`, and what to do. The policy already holds every
     /// grant of the launch.
     fn lacks(&self, policy: &Policy) -> Option<&'static str>;
+
+    /// What the policy means to allow, but will not work under it.
+    fn caveat(&self, policy: &Policy) -> Option<&'static str>;
 
     /// Starts the shim, connected to `control`.
     fn spawn(&self, policy: &Policy, control: OwnedFd) -> io::Result<Child>;
@@ -63,6 +66,12 @@ impl Backend for Landlock {
         } else {
             None
         }
+    }
+
+    fn caveat(&self, policy: &Policy) -> Option<&'static str> {
+        (policy.has_toolchains && rustix::process::geteuid().is_root()).then_some(
+"As root, `landlock` refuses every change of a file's mode or times, so `git init`, `tar` and some builds \
+             fail. Run the node as an ordinary user. A back end on bubblewrap lifts this, but this version has none.")
     }
 
     fn spawn(&self, _: &Policy, control: OwnedFd) -> io::Result<Child> {

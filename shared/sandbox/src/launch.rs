@@ -27,6 +27,8 @@ pub struct Host {
     pub user_home: Option<PathBuf>,
     /// The value of `PATH`.
     pub search_path: String,
+    /// Reads the node's environment.
+    pub variable: fn(&str) -> Option<String>,
 }
 
 /// What to run.
@@ -36,6 +38,8 @@ pub enum Executable {
     Own,
     /// A path, or a name to look up.
     Command(String),
+    /// The same, from a caller who must not gain a grant by naming a file.
+    GuestCommand(String),
 }
 
 /// One process to start.
@@ -48,6 +52,8 @@ pub struct Launch {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub confinement: Confinement,
+    /// Its `HOME` if its policy has `toolchains`: a path below the node's home, kept for its caches.
+    pub kept_home: Option<PathBuf>,
 }
 
 /// A process that is running.
@@ -56,6 +62,8 @@ pub struct Process {
     pub stdout: pipe::Receiver,
     /// The back end that contains it, if one does.
     pub backend: Option<&'static str>,
+    /// What will not work under that.
+    pub caveat: Option<&'static str>,
     pub tree: Tree,
 }
 
@@ -99,6 +107,7 @@ impl Sandbox {
             env: BTreeMap::new(),
             cwd: "/".into(),
             confinement: Confinement::Required(Policy::closed()),
+            kept_home: None,
         };
         let process = self.launch(launch).await.map_err(|failure| failure.cause)?;
         match process.tree.gone().await {
@@ -159,8 +168,9 @@ impl Sandbox {
             Supervisor { launch_id, shim, control, order, stderr, private, stop, started, exit }
                 .run(),
         );
+        let caveat = plan.contained.as_ref().and_then(|(backend, policy)| backend.caveat(policy));
         let backend = plan.contained.map(|(backend, _)| backend.name());
-        Ok((Process { stdin, stdout, backend, tree }, on_started))
+        Ok((Process { stdin, stdout, backend, caveat, tree }, on_started))
     }
 
     /// Ends every tree, and waits until all are gone.

@@ -3,12 +3,17 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use outrigger_trust::{Access, Network, PathRule, Trust};
+use outrigger_trust::{Access, Mode, Network, PathRule, Trust};
 use outrigger_wire::Code;
 
-use crate::Failure;
+use serde_json::json;
+
 use crate::grant::{Grant, intersect};
 use crate::resolve::Resolved;
+use crate::toolchains::Toolchains;
+use crate::{Failure, Host};
+
+const WORKING_DIRECTORY: &str = "${working-directory}";
 
 /// The outcome of compiling. A policy that cannot be compiled is a [`Failure`] instead.
 #[derive(Clone, Debug)]
@@ -28,6 +33,7 @@ pub struct Policy {
     pub(crate) untrusted: Vec<PathBuf>,
     /// The one folder inside the node's home that the process may use.
     pub(crate) kept_folder: Option<PathBuf>,
+    pub(crate) has_toolchains: bool,
 }
 
 /// What the placeholders of a profile stand for.
@@ -37,6 +43,9 @@ pub struct Site<'a> {
     /// The node made the working directory for this session, inside its own home.
     pub is_kept_folder: bool,
     pub user_home: Option<&'a Path>,
+    /// For a caller who is held to some folders: where the working directory, and each path that
+    /// starts from it, must really be.
+    pub roots: Option<&'a [String]>,
 }
 
 impl Confinement {
@@ -44,18 +53,19 @@ impl Confinement {
         if !trust.requires_containment() {
             return Ok(Self::NotRequired);
         }
-        if trust.wants_toolchains() {
-            let advice = "This version cannot grant `toolchains`. Choose another profile.";
-            return Err(Failure::new(Code::UnsupportedPolicy, advice, "toolchains is set"));
-        }
-        let directory = Resolved::new(site.working_directory)
-            .map_err(|error| missing(site.working_directory, &error))?
-            .path;
-
-        let lists = trust.path_lists().map(|rules| site.grants(rules));
-        let lists = lists.collect::<Result<Vec<_>, _>>()?;
-        let grants = lists.into_iter().reduce(|left, right| intersect(&left, &right));
-        let grants = grants.unwrap_or_else(|| vec![Grant::write(directory.clone())]);
+        let directory = site.resolve(WORKING_DIRECTORY, false)?.unwrap_or_default().path;
+        let merge = |mode, left: Result<Vec<_>, _>, right: Result<Vec<_>, _>| match mode {
+            Mode::Restrictive => Ok(intersect(&left?, &right?)),
+            Mode::Permissive => Ok([left?, right?].concat()),
+        };
+        let grants = match trust.paths() {
+            Some(lists) => lists.fold(&|rules| site.grants(rules), &merge)?,
+            None => vec![Grant::write(directory.clone())],
+        };
+        // A union can make a folder writable that holds a link which another profile follows.
+        trust.paths().map_or(Ok(()), |lists| {
+            lists.fold(&|rules| site.check_links(rules, &grants), &|_, left, right| left.and(right))
+        })?;
 
         let mut denied = Vec::new();
         for written in trust.denied_paths() {
@@ -68,6 +78,7 @@ impl Confinement {
             network: trust.network(),
             untrusted,
             kept_folder: site.is_kept_folder.then_some(directory),
+            has_toolchains: trust.wants_toolchains(),
         }))
     }
 }
@@ -76,21 +87,62 @@ impl Policy {
     /// Grants nothing.
     pub(crate) fn closed() -> Self {
         let (grants, denied, untrusted) = Default::default();
-        Self { grants, denied, network: Network::None, untrusted, kept_folder: None }
+        Self {
+            grants,
+            denied,
+            network: Network::None,
+            untrusted,
+            kept_folder: None,
+            has_toolchains: false,
+        }
+    }
+
+    /// For a person on this machine.
+    pub fn describe(&self, host: &Host) -> serde_json::Value {
+        let toolchains =
+            self.has_toolchains.then(|| Toolchains::find(host, &self.untrusted).readable);
+        let grants =
+            self.grants.iter().cloned().chain(toolchains.into_iter().flatten().map(Grant::read));
+        let grants: Vec<_> = grants
+            .map(|grant| json!({"path": grant.path.to_string_lossy(), "access": grant.access}))
+            .collect();
+        let denied: Vec<_> = self.denied.iter().map(|path| path.to_string_lossy()).collect();
+        let network = match self.network {
+            Network::None => "none",
+            Network::Filtered => "filtered",
+            Network::Open => "open",
+        };
+        json!({"grants": grants, "denied": denied, "network": network})
     }
 }
 
 impl Site<'_> {
+    fn routes(&self, rules: &[PathRule]) -> Result<Vec<(Resolved, Access)>, Failure> {
+        let route = |rule: &PathRule| {
+            Ok(self
+                .resolve(&rule.source_path, rule.optional)?
+                .map(|route| (route, rule.access_mode)))
+        };
+        rules.iter().filter_map(|rule| route(rule).transpose()).collect()
+    }
+
     fn grants(&self, rules: &[PathRule]) -> Result<Vec<Grant>, Failure> {
-        let (mut grants, mut routes) = (Vec::new(), Vec::new());
-        for rule in rules {
-            if let Some(route) = self.resolve(&rule.source_path, rule.optional)? {
-                grants.push(Grant { path: route.path.clone(), access: rule.access_mode });
-                routes.push(route);
-            }
-        }
-        match routes.iter().find(|route| writable(&grants).any(|folder| route.escapes(folder))) {
-            None => Ok(grants),
+        let routes = self.routes(rules)?;
+        let grants: Vec<_> = routes
+            .iter()
+            .map(|(route, access)| Grant { path: route.path.clone(), access: *access })
+            .collect();
+        Self::check_routes(&routes, &grants).map(|()| grants)
+    }
+
+    fn check_links(&self, rules: &[PathRule], grants: &[Grant]) -> Result<(), Failure> {
+        Self::check_routes(&self.routes(rules)?, grants)
+    }
+
+    fn check_routes(routes: &[(Resolved, Access)], grants: &[Grant]) -> Result<(), Failure> {
+        match routes.iter().find(|(route, _)| writable(grants).any(|folder| route.escapes(folder)))
+        {
+            None => Ok(()),
             Some(route) => {
                 let advice = "A path of its profile is a link that leads out of a writable \
                               folder. Remove the link, or name its target in the profile.";
@@ -101,22 +153,42 @@ impl Site<'_> {
 
     /// `None` if the path is `optional` and missing.
     fn resolve(&self, written: &str, optional: bool) -> Result<Option<Resolved>, Failure> {
+        let path = self.absolute(written).ok_or_else(|| {
+            let advice = "A path of its profile cannot be resolved. Start it with `/`, \
+                          `${working-directory}` or, if the node has a `HOME`, `~`.";
+            Failure::new(Code::UnsupportedPolicy, advice, written)
+        })?;
+        let resolved = match Resolved::new(&path) {
+            Ok(resolved) => Ok(Some(resolved)),
+            Err(error) if optional && error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => Err(missing(&path, &error)),
+        };
+        // One answer for all that is outside, so that it does not tell what exists there.
+        let is_inside = resolved.iter().flatten().any(|resolved| self.is_in_roots(&resolved.path));
+        if self.roots.is_some() && written.starts_with(WORKING_DIRECTORY) && !is_inside {
+            let advice = "Its working directory must be a folder inside your `working-roots` there, with no link that leads out.";
+            return Err(Failure::new(
+                Code::Unauthorized,
+                advice,
+                format!("{}: {resolved:?}", path.display()),
+            ));
+        }
+        resolved
+    }
+
+    fn absolute(&self, written: &str) -> Option<PathBuf> {
         let written = Path::new(written);
-        let path = match (written.strip_prefix("~"), written.strip_prefix("${working-directory}")) {
+        match (written.strip_prefix("~"), written.strip_prefix(WORKING_DIRECTORY)) {
             (Ok(rest), _) => self.user_home.map(|home| home.join(rest)),
             (_, Ok(rest)) => Some(self.working_directory.join(rest)),
             _ => written.is_absolute().then(|| written.to_owned()),
-        };
-        let path = path.ok_or_else(|| {
-            let advice = "A path of its profile cannot be resolved. Start it with `/`, \
-                          `${working-directory}` or, if the node has a `HOME`, `~`.";
-            Failure::new(Code::UnsupportedPolicy, advice, written.display())
-        })?;
-        match Resolved::new(&path) {
-            Ok(resolved) => Ok(Some(resolved)),
-            Err(error) if optional && error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(missing(&path, &error)),
         }
+    }
+
+    fn is_in_roots(&self, path: &Path) -> bool {
+        let written = self.roots.unwrap_or_default().iter().filter_map(|root| self.absolute(root));
+        let roots = written.chain(self.is_kept_folder.then(|| self.working_directory.into()));
+        roots.flat_map(|root| root.canonicalize()).any(|root| path.starts_with(root))
     }
 }
 

@@ -1,22 +1,29 @@
 //! The part of a session that is settled when it is created.
 
-use outrigger_manifest::Bindings;
+use std::collections::BTreeMap;
+
+use outrigger_manifest::{Bindings, ProfileRef, Selection};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
 /// What a session is, and where its components run. It holds what people wrote, and nothing that
 /// a launch host resolved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Record {
     pub agent_session_id: Uuid,
     pub definition: Value,
+    pub parameter_values: BTreeMap<String, String>,
+    pub parameter_selections: BTreeMap<String, Selection>,
     pub executor_bindings: Bindings,
+    /// By executor name: the profile that chose its machine, and so applies there.
+    pub executor_trust_profiles: BTreeMap<String, String>,
     /// The session's own profile.
-    pub trust_profile: Option<String>,
+    pub trust_profile: Option<ProfileRef>,
     /// For a subagent: the profiles of the sessions above it, which also apply.
-    pub inherited_trust_profiles: Vec<String>,
+    pub inherited_trust_profiles: Vec<ProfileRef>,
     /// Every profile that a component of the session may be launched under.
     pub trust_references: Vec<Pinned>,
     pub working_directory: Option<String>,
@@ -24,7 +31,7 @@ pub struct Record {
 }
 
 /// A trust profile at the revision that it had when the session was created or repinned.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pinned {
     pub name: String,
@@ -32,7 +39,7 @@ pub struct Pinned {
 }
 
 /// The folder from which the session was created.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct CallerDirectory {
     pub machine_id: String,

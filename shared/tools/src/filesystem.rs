@@ -1,4 +1,9 @@
-//! Reading, listing and writing files.
+//! The `filesystem` tool's functions, as a model sees them. Paths are absolute, or relative to the
+//! working directory.
+
+mod change;
+mod find;
+mod read;
 
 use std::io;
 
@@ -6,108 +11,175 @@ use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{tool, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::fs;
-use tokio::io::AsyncReadExt;
-
-/// A little under the limit of a tool result.
-const RESULT_BYTES: usize = 1_000_000;
 
 #[derive(Clone)]
 pub(crate) struct Filesystem;
 
+fn here() -> String {
+    ".".into()
+}
+
 #[derive(Deserialize, JsonSchema)]
-struct Place {
-    /// Absolute, or relative to the working directory.
+#[serde(deny_unknown_fields)]
+struct Read {
+    path: String,
+    /// The first line to give, from 1.
+    start_line: Option<usize>,
+    /// How many lines to give. The default is 2,000.
+    line_count: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct List {
+    #[serde(default = "here")]
     path: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Glob {
+    /// Relative to `path`, such as `src/**/*.rs`.
+    pattern: String,
+    #[serde(default = "here")]
+    path: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Search {
+    /// A regular expression. `(?i)` at its start ignores case.
+    pattern: String,
+    /// A file or a folder.
+    #[serde(default = "here")]
+    path: String,
+    /// Only files that match this, such as `*.rs`.
+    glob: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Write {
-    /// Absolute, or relative to the working directory.
     path: String,
     /// The file's whole new text.
     content: String,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Edit {
+    path: String,
+    /// Exactly as it is in the file, where it must occur once.
+    old_text: String,
+    new_text: String,
+    /// Replace every occurrence instead.
+    #[serde(default)]
+    replace_all: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Move {
+    source: String,
+    /// Its whole new path, at which there must be nothing.
+    destination: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Delete {
+    path: String,
+    /// Needed for a folder that is not empty.
+    #[serde(default)]
+    recursive: bool,
+}
+
+/// Runs work on the disk. `verb` and `path` are for its error.
+async fn attempt(
+    verb: &str,
+    path: String,
+    work: impl FnOnce(&str) -> io::Result<String> + Send + 'static,
+) -> Result<String, String> {
+    let own = path.clone();
+    let done =
+        tokio::task::spawn_blocking(move || work(&own)).await.map_err(io::Error::from).flatten();
+    done.map_err(|error| format!("Cannot {verb} {path}: {error}"))
+}
+
 #[tool_router(server_handler)]
 impl Filesystem {
-    #[tool(description = "Reads a UTF-8 text file of at most 1 MB.")]
+    #[tool(
+        description = "Reads lines of a UTF-8 text file. If there are more, the result ends by saying where."
+    )]
     async fn read_file(
         &self,
-        Parameters(Place { path }): Parameters<Place>,
+        Parameters(Read { path, start_line, line_count }): Parameters<Read>,
     ) -> Result<String, String> {
-        read(&path).await.map_err(|error| format!("Cannot read {path}: {error}"))
+        attempt("read", path, move |path| {
+            read::lines(path, start_line.unwrap_or(1), line_count.unwrap_or(2000))
+        })
+        .await
     }
 
     #[tool(description = "Lists a folder, one name to a line. A folder's name ends in `/`.")]
     async fn list_directory(
         &self,
-        Parameters(Place { path }): Parameters<Place>,
+        Parameters(List { path }): Parameters<List>,
     ) -> Result<String, String> {
-        list(&path).await.map_err(|error| format!("Cannot list {path}: {error}"))
+        attempt("list", path, find::list).await
     }
 
-    #[tool(description = "Creates a text file, or replaces its content.")]
+    #[tool(description = "Finds files by their paths. What git ignores is left out.")]
+    async fn glob(
+        &self,
+        Parameters(Glob { pattern, path }): Parameters<Glob>,
+    ) -> Result<String, String> {
+        attempt("search", path, move |path| find::glob(path, &pattern)).await
+    }
+
+    #[tool(
+        description = "Finds lines in text files, and gives each as `path:line:text`. What git ignores is left out."
+    )]
+    async fn search(
+        &self,
+        Parameters(Search { pattern, path, glob }): Parameters<Search>,
+    ) -> Result<String, String> {
+        attempt("search", path, move |path| find::search(path, &pattern, glob.as_deref())).await
+    }
+
+    #[tool(description = "Creates a text file and the folders above it, or replaces its content.")]
     async fn write_file(
         &self,
         Parameters(Write { path, content }): Parameters<Write>,
     ) -> Result<String, String> {
-        match fs::write(&path, &content).await {
-            Ok(()) => Ok(format!("Wrote {} bytes to {path}", content.len())),
-            Err(error) => Err(format!("Cannot write {path}: {error}")),
-        }
+        attempt("write", path, move |path| change::write(path, &content)).await
     }
-}
 
-fn too_large() -> io::Error {
-    io::Error::other("the result would be over the limit of 1 MB")
-}
+    #[tool(description = "Replaces exact text in a file.")]
+    async fn edit_file(
+        &self,
+        Parameters(Edit { path, old_text, new_text, replace_all }): Parameters<Edit>,
+    ) -> Result<String, String> {
+        attempt("edit", path, move |path| change::edit(path, [&old_text, &new_text], replace_all))
+            .await
+    }
 
-async fn read(path: &str) -> io::Result<String> {
-    // Opening a pipe would wait for ever.
-    if !fs::metadata(path).await?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+    #[tool(description = "Moves or renames a file or a folder. It never overwrites.")]
+    async fn move_file(
+        &self,
+        Parameters(Move { source, destination }): Parameters<Move>,
+    ) -> Result<String, String> {
+        attempt("move", source, move |source| change::rename(source, &destination)).await
     }
-    let mut bytes = Vec::new();
-    fs::File::open(path).await?.take(RESULT_BYTES as u64 + 1).read_to_end(&mut bytes).await?;
-    if bytes.len() > RESULT_BYTES {
-        return Err(too_large());
-    }
-    String::from_utf8(bytes).map_err(io::Error::other)
-}
 
-async fn list(path: &str) -> io::Result<String> {
-    let (mut entries, mut names, mut bytes) = (fs::read_dir(path).await?, Vec::new(), 0);
-    while let Some(entry) = entries.next_entry().await? {
-        let mark = if entry.file_type().await?.is_dir() { "/" } else { "" };
-        let name = format!("{}{mark}\n", entry.file_name().display());
-        bytes += name.len();
-        if bytes > RESULT_BYTES {
-            return Err(too_large());
-        }
-        names.push(name);
+    #[tool(description = "Deletes a file, a link or a folder.")]
+    async fn delete_file(
+        &self,
+        Parameters(Delete { path, recursive }): Parameters<Delete>,
+    ) -> Result<String, String> {
+        attempt("delete", path, move |path| change::delete(path, recursive)).await
     }
-    names.sort();
-    Ok(names.concat())
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn what_cannot_be_given_whole_is_an_error_that_says_why() {
-        let folder = tempfile::tempdir().unwrap();
-        let at = |name: &str| folder.path().join(name).display().to_string();
-        std::fs::write(at("full"), "x".repeat(RESULT_BYTES)).unwrap();
-        std::fs::write(at("over"), "x".repeat(RESULT_BYTES + 1)).unwrap();
-        std::fs::write(at("binary"), [0xff]).unwrap();
-        std::fs::create_dir(at("dir")).unwrap();
-
-        assert_eq!(read(&at("full")).await.unwrap().len(), RESULT_BYTES);
-        for (name, why) in [("over", "limit"), ("binary", "utf-8"), ("dir", "regular file")] {
-            assert!(read(&at(name)).await.unwrap_err().to_string().contains(why), "{name}");
-        }
-        assert_eq!(list(&at("")).await.unwrap(), "binary\ndir/\nfull\nover\n");
-    }
-}
+mod tests;

@@ -81,15 +81,6 @@ impl Peer {
     pub fn may_use_sessions_of(&self, host: &Self) -> bool {
         self.role != MachineRole::Worker && self.mesh == host.mesh && self.user == host.user
     }
-
-    /// Refuses a launch on `host` unless it is for the host's own user, or from the host itself.
-    pub fn check_launch_on(&self, host: &Self) -> Result<(), Error> {
-        if self == host || self.may_use_sessions_of(host) {
-            return Ok(());
-        }
-        let message = "Only a machine's own user may launch on it, and not from a `worker`.";
-        Err(Operation::Launch.error(Code::Unauthorized, message).noting(format!("from {self}")))
-    }
 }
 
 impl fmt::Display for Peer {
@@ -118,12 +109,10 @@ mod tests {
     }
 
     #[test]
-    fn a_worker_launches_only_on_itself_and_another_user_nowhere() {
-        let host = peer("u", "1", "worker");
-        assert!(host.check_launch_on(&host).is_ok());
-        assert!(peer("u", "2", "member").check_launch_on(&host).is_ok());
-        assert!(peer("u", "2", "worker").check_launch_on(&host).is_err());
-        assert!(peer("v", "2", "admin").check_launch_on(&host).is_err());
-        assert!(!host.may_use_sessions_of(&host));
+    fn sessions_are_for_the_same_user_and_not_for_a_worker() {
+        let host = peer("u", "1", "member");
+        assert!(peer("u", "2", "member").may_use_sessions_of(&host));
+        assert!(!peer("u", "2", "worker").may_use_sessions_of(&host));
+        assert!(!peer("v", "2", "admin").may_use_sessions_of(&host));
     }
 }

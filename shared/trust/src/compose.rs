@@ -9,6 +9,8 @@ use crate::profile::BASES;
 use crate::{Profile, Trust};
 
 const MAX_DEPTH: usize = 32;
+/// A base counts each time that it is reached, since each call is checked against it so often.
+const MAX_PARTS: usize = 256;
 
 /// A profile merged with all of its bases.
 #[derive(Clone, Debug)]
@@ -16,6 +18,7 @@ pub struct Composed {
     /// `v1:` and a SHA-256, the same on every machine and for any spelling of the files.
     pub revision: String,
     pub trust: Trust,
+    parts: usize,
 }
 
 /// Why a profile could not be composed.
@@ -23,13 +26,14 @@ pub struct Composed {
 pub enum ComposeError<E> {
     #[error(transparent)]
     Lookup(E),
-    #[error("the bases of `{0}` form a cycle, or are more than 32 deep")]
+    #[error("the bases of `{0}` form a cycle, are more than 32 deep, or are more than 256 in all")]
     Cycle(String),
     #[error("a member has no canonical form")]
     Canonical(#[from] serde_json::Error),
 }
 
-/// Composes the profile `name`, asking `lookup` once for it and for each base.
+/// Composes the profile `name`, asking `lookup` once for it and for each base. The bases are
+/// merged in, one after another, in the order in which they are listed.
 pub fn compose<E>(
     name: &str,
     lookup: impl Fn(&str) -> Result<Profile, E>,
@@ -52,24 +56,25 @@ impl<E, L: Fn(&str) -> Result<Profile, E>> Composer<L> {
         let depth = depth.checked_sub(1).ok_or_else(cycle)?;
         self.done.insert(name.into(), None);
 
-        let Profile { mut written, bases, rules } =
+        let Profile { mut written, bases, own: mut trust, .. } =
             (self.lookup)(name).map_err(ComposeError::Lookup)?;
-        let mut trust = Trust::default();
-        let mut hashed_bases = Vec::new();
-        for base in &bases {
-            let base = self.compose(base, depth)?;
-            hashed_bases
-                .push(json!({"inheritance-mode": "restrictive", "revision": base.revision}));
-            trust.restrict(base.trust);
+        let (mut hashed_bases, mut parts) = (Vec::new(), 1);
+        for (base, mode) in bases {
+            let base = self.compose(&base, depth)?;
+            parts += base.parts;
+            if parts > MAX_PARTS {
+                return Err(cycle());
+            }
+            hashed_bases.push(json!({"inheritance-mode": mode, "revision": base.revision}));
+            trust.merge(mode, base.trust);
         }
         if let Some(listed) = written.get_mut(BASES) {
             *listed = Value::from(hashed_bases);
         }
         let canonical = serde_json_canonicalizer::to_vec(&written)?;
         let revision = format!("v1:{}", hex::encode(Sha256::digest(canonical)));
-        trust.layers.insert(revision.clone(), rules);
 
-        let composed = Composed { revision, trust };
+        let composed = Composed { revision, trust, parts };
         self.done.insert(name.into(), Some(composed.clone()));
         Ok(composed)
     }

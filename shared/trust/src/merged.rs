@@ -1,19 +1,30 @@
-//! The restrictive merge of profiles, and the questions that it answers.
+//! Profiles merged, and the questions that they answer.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jsonschema::Validator;
+use outrigger_manifest::Descriptor;
 use serde_json::{Value, json};
 
-use crate::PathRule;
-use crate::profile::{Capability, DataSharing, Members, ProxyMode, Rules};
+use crate::profile::{Capability, DataSharing};
+use crate::{Combined, HostPattern, Mode, PathRule};
 
-/// Profiles that all apply. Each stays whole and every one must agree, so a merge cannot widen
-/// anything. The default restricts nothing.
+/// The members of one or more profiles. The default has none, and so restricts nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
-    /// By revision, so that a base reached twice counts once.
-    pub(crate) layers: BTreeMap<String, Arc<Rules>>,
+    pub(crate) machines: Option<Arc<Combined<Vec<String>>>>,
+    pub(crate) default_target: Option<Descriptor>,
+    pub(crate) allowed_calls: Option<Arc<Combined<Vec<Validator>>>>,
+    pub(crate) restricted_calls: Vec<Arc<Validator>>,
+    pub(crate) paths: Option<Arc<Combined<Vec<PathRule>>>>,
+    pub(crate) denied_paths: Option<BTreeSet<String>>,
+    pub(crate) environment: Option<BTreeSet<String>>,
+    pub(crate) toolchains: Option<bool>,
+    pub(crate) capabilities: Option<BTreeSet<Capability>>,
+    pub(crate) hosts: Option<BTreeSet<HostPattern>>,
+    pub(crate) data_sharing: Option<DataSharing>,
+    pub(crate) may_skip_proxy: Option<bool>,
 }
 
 /// A machine that is asked to host a component.
@@ -42,14 +53,60 @@ pub enum Network {
     Open,
 }
 
+/// A member that one side leaves out takes the other side's value.
+fn member<T>(own: &mut Option<T>, other: Option<T>, merge: impl FnOnce(T, T) -> T) {
+    *own = match (own.take(), other) {
+        (Some(own), Some(other)) => Some(merge(own, other)),
+        (own, other) => own.or(other),
+    };
+}
+
+fn sets<T: Ord + Clone>(mode: Mode) -> impl Fn(BTreeSet<T>, BTreeSet<T>) -> BTreeSet<T> {
+    move |left, right| if mode == Mode::Restrictive { &left & &right } else { &left | &right }
+}
+
 impl Trust {
-    /// Merges `other` in, restrictively.
     pub fn restrict(&mut self, other: Self) {
-        self.layers.extend(other.layers);
+        self.merge(Mode::Restrictive, other);
     }
 
-    fn members(&self) -> impl Iterator<Item = &Members> {
-        self.layers.values().map(|rules| &rules.members)
+    /// Denials add up in either mode.
+    pub(crate) fn merge(&mut self, mode: Mode, other: Self) {
+        member(&mut self.machines, other.machines, |a, b| Combined::join(mode, a, b));
+        member(&mut self.default_target, other.default_target, |own, _| own);
+        member(&mut self.allowed_calls, other.allowed_calls, |a, b| Combined::join(mode, a, b));
+        self.restricted_calls.extend(other.restricted_calls);
+        member(&mut self.paths, other.paths, |a, b| Combined::join(mode, a, b));
+        member(&mut self.denied_paths, other.denied_paths, sets(Mode::Permissive));
+        member(&mut self.environment, other.environment, sets(mode));
+        member(&mut self.toolchains, other.toolchains, |a, b| mode.pick(a, b));
+        member(&mut self.capabilities, other.capabilities, sets(mode));
+        member(&mut self.hosts, other.hosts, |a, b| match mode {
+            Mode::Restrictive => {
+                a.iter().flat_map(|one| b.iter().filter_map(|other| one.intersect(other))).collect()
+            }
+            Mode::Permissive => &a | &b,
+        });
+        member(&mut self.data_sharing, other.data_sharing, |a, b| match (&a, &b, mode) {
+            (DataSharing::Regime(_), DataSharing::Regime(_), Mode::Restrictive) if a != b => {
+                DataSharing::None
+            }
+            (DataSharing::Regime(_), DataSharing::Regime(_), _) => a,
+            _ => mode.pick(a, b),
+        });
+        member(&mut self.may_skip_proxy, other.may_skip_proxy, |a, b| mode.pick(a, b));
+    }
+
+    /// As a host's ceiling, in which an absent `environment` or `toolchains` means none. `None` if
+    /// it does not state `filesystem-paths`, which the caller's profiles could then choose.
+    pub fn into_ceiling(mut self) -> Option<Self> {
+        self.environment.get_or_insert_default();
+        self.toolchains.get_or_insert(false);
+        self.paths.is_some().then_some(self)
+    }
+
+    pub fn default_target(&self) -> Descriptor {
+        self.default_target.clone().unwrap_or_else(Descriptor::local)
     }
 
     pub fn allows_host(&self, host: Host<'_>) -> bool {
@@ -58,70 +115,68 @@ impl Trust {
             "." => host.is_owner,
             named => named.eq_ignore_ascii_case(host.id) || named.eq_ignore_ascii_case(host.name),
         };
-        self.members()
-            .filter_map(|members| members.hosting_workspaces_client_instances.as_ref())
-            .all(|entries| entries.iter().any(matches))
+        self.machines.as_ref().is_none_or(|lists| lists.allows(|list| list.iter().any(matches)))
+    }
+
+    pub fn restricts_calls(&self) -> bool {
+        self.allowed_calls.is_some() || !self.restricted_calls.is_empty()
     }
 
     pub fn allows_call(&self, call: Call<'_>) -> bool {
         let call = json!({"toolName": call.tool, "serverName": call.server, "input": call.input});
-        let any = |schemas: &Vec<jsonschema::Validator>| schemas.iter().any(|s| s.is_valid(&call));
-        self.layers.values().all(|rules| {
-            rules.allowed_calls.as_ref().is_none_or(any) && !any(&rules.restricted_calls)
-        })
+        let any = |schemas: &Vec<Validator>| schemas.iter().any(|schema| schema.is_valid(&call));
+        self.allowed_calls.as_ref().is_none_or(|lists| lists.allows(any))
+            && !self.restricted_calls.iter().any(|schema| schema.is_valid(&call))
     }
 
     pub fn requires_containment(&self) -> bool {
         self.network() != Network::Open
-            || self.members().any(|members| {
-                members.filesystem_paths.is_some()
-                    || members.denied_paths.is_some()
-                    || members.data_sharing.as_ref().is_some_and(|to| *to != DataSharing::Full)
-            })
+            || self.paths.is_some()
+            || self.denied_paths.is_some()
+            || self.data_sharing.as_ref().is_some_and(|sharing| *sharing != DataSharing::Full)
     }
 
-    /// Each profile's `filesystem-paths`. A path is granted only as far as all lists grant it.
-    pub fn path_lists(&self) -> impl Iterator<Item = &[PathRule]> {
-        self.members().filter_map(|members| members.filesystem_paths.as_deref())
+    /// Each profile's `filesystem-paths`, which the launch host resolves and then merges.
+    pub fn paths(&self) -> Option<&Combined<Vec<PathRule>>> {
+        self.paths.as_deref()
     }
 
     pub fn denied_paths(&self) -> impl Iterator<Item = &String> {
-        self.members().flat_map(|members| members.denied_paths.iter().flatten())
+        self.denied_paths.iter().flatten()
     }
 
     /// The host's variables that a process may be given.
-    pub fn environment(&self) -> Vec<&String> {
-        common(self.members().filter_map(|members| members.environment.as_ref()))
-            .unwrap_or_default()
+    pub fn environment(&self) -> impl Iterator<Item = &String> {
+        self.environment.iter().flatten()
     }
 
     pub fn wants_toolchains(&self) -> bool {
-        self.members().filter_map(|members| members.toolchains).min().unwrap_or(false)
+        self.toolchains == Some(true)
     }
 
     pub fn network(&self) -> Network {
-        let capabilities: Option<Vec<&Capability>> =
-            common(self.members().filter_map(|members| members.network_capabilities.as_ref()));
-        let hosts = || self.members().filter_map(|members| members.allowed_hosts.as_ref());
-        let proxied = self
-            .members()
-            .filter_map(|members| members.https_proxy_policy.as_ref())
-            .any(|proxy| proxy.mode == ProxyMode::Required);
-        if capabilities.as_ref().is_some_and(Vec::is_empty) || hosts().any(Vec::is_empty) {
+        let is_filtered =
+            self.capabilities.as_ref().is_some_and(|has| !has.contains(&Capability::Unfiltered));
+        if self.capabilities.as_ref().is_some_and(BTreeSet::is_empty)
+            || self.hosts.as_ref().is_some_and(BTreeSet::is_empty)
+        {
             Network::None
-        } else if capabilities.is_some() || hosts().next().is_some() || proxied {
+        } else if is_filtered || self.hosts.is_some() || self.may_skip_proxy == Some(false) {
             Network::Filtered
         } else {
             Network::Open
         }
     }
-}
 
-/// What all lists hold, or `None` if there is no list.
-fn common<'a, T: PartialEq>(mut lists: impl Iterator<Item = &'a Vec<T>>) -> Option<Vec<&'a T>> {
-    let mut kept: Vec<&T> = lists.next()?.iter().collect();
-    for list in lists {
-        kept.retain(|entry| list.contains(entry));
+    /// `None` if no profile lists any.
+    pub fn allowed_hosts(&self) -> Option<&BTreeSet<HostPattern>> {
+        self.hosts.as_ref()
     }
-    Some(kept)
+
+    /// Whether a profile says in so many words that private addresses may be dialled.
+    pub fn names_private_network(&self) -> bool {
+        self.capabilities
+            .as_ref()
+            .is_some_and(|has| has.contains(&Capability::PrivateNetworkClientServer))
+    }
 }

@@ -1,11 +1,16 @@
 //! One trust profile, as written.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jsonschema::Validator;
 use outrigger_manifest::{Descriptor, Problem, document, reference};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use crate::retired::{self, MountPoint, NetworkAccess};
+use crate::{Combined, HostPattern, Mode, Trust};
 
 pub(crate) const BASES: &str = "base-trust-profiles";
 
@@ -14,134 +19,235 @@ pub(crate) const BASES: &str = "base-trust-profiles";
 pub struct Profile {
     /// The policy members as written: what the revision covers.
     pub(crate) written: Map<String, Value>,
-    pub(crate) bases: Vec<String>,
-    pub(crate) rules: Arc<Rules>,
+    pub(crate) bases: Vec<(String, Mode)>,
+    pub(crate) own: Trust,
+    pub warnings: Vec<Problem>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Rules {
-    pub(crate) members: Members,
-    pub(crate) allowed_calls: Option<Vec<Validator>>,
-    pub(crate) restricted_calls: Vec<Validator>,
-}
-
-#[derive(Debug, Deserialize)]
+/// What a component may do. An absent member restricts nothing; an empty list allows nothing.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) struct Members {
+#[schemars(rename = "TrustProfile", deny_unknown_fields)]
+#[schemars(extend("patternProperties" = {"^(\\$schema|\\$comment|entity-id|entity-types|names|display-name)$": true}))]
+struct Members {
+    /// References, or `{profile, inheritance-mode}`.
     #[serde(default)]
     base_trust_profiles: Vec<Value>,
-    pub(crate) hosting_workspaces_client_instances: Option<Vec<String>>,
+    /// Machines that may host: ids or names, `.` for the session's owner, or `*`.
+    hosting_workspaces_client_instances: Option<Vec<String>>,
+    default_execution_target: Option<Descriptor>,
+    /// JSON Schemas over `{toolName, serverName, input}`. A call must match one.
     allowed_mcp_tool_call_schemas: Option<Vec<Value>>,
+    /// A call must match none.
     #[serde(default)]
     restricted_mcp_tool_call_schemas: Vec<Value>,
-    pub(crate) filesystem_paths: Option<Vec<PathRule>>,
-    pub(crate) denied_paths: Option<Vec<String>>,
-    pub(crate) environment: Option<Vec<String>>,
-    pub(crate) toolchains: Option<bool>,
-    pub(crate) network_capabilities: Option<Vec<Capability>>,
-    pub(crate) allowed_hosts: Option<Vec<String>>,
-    pub(crate) data_sharing: Option<DataSharing>,
-    pub(crate) https_proxy_policy: Option<ProxyPolicy>,
-    #[serde(rename = "default-execution-target")]
-    _default_execution_target: Option<Descriptor>,
+    filesystem_paths: Option<Vec<PathRule>>,
+    /// Hidden even inside a grant.
+    denied_paths: Option<BTreeSet<String>>,
+    /// The host's variables to pass in. Absent: none.
+    environment: Option<BTreeSet<String>>,
+    /// The host's toolchains, caches that are kept, and git's name and email. Absent: no.
+    toolchains: Option<bool>,
+    network_capabilities: Option<BTreeSet<Capability>>,
+    allowed_hosts: Option<BTreeSet<HostPattern>>,
+    data_sharing: Option<DataSharing>,
+    https_proxy_policy: Option<ProxyPolicy>,
+    /// Retired.
+    mount_points: Option<Vec<MountPoint>>,
+    /// Retired.
+    network_access_policy: Option<NetworkAccess>,
 }
 
 /// An entry of `filesystem-paths`.
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct PathRule {
-    /// May start with `~` or `${working-directory}`.
+    /// Starts with `/`, `~` or `${working-directory}`.
     pub source_path: String,
     pub access_mode: Access,
     /// Skip the entry if the path does not exist.
     #[serde(default)]
     pub optional: bool,
-    target_path: Option<String>,
+    /// If given, the same as `source-path`.
+    pub(crate) target_path: Option<String>,
 }
 
 /// What a grant allows. The greater includes the lesser.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Access {
     ReadOnly,
     ReadWrite,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Capability {
     InternetClient,
     PrivateNetworkClientServer,
+    /// What `host-network` has beyond those two.
+    #[serde(skip)]
+    Unfiltered,
 }
 
-#[derive(Debug, PartialEq, Eq, Deserialize)]
+/// The greater keeps more.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum DataSharing {
-    Full,
     None,
     Regime(String),
+    Full,
 }
 
-#[derive(Debug, Deserialize)]
-pub(crate) struct ProxyPolicy {
-    pub(crate) mode: ProxyMode,
-    #[serde(rename = "proxy-url")]
-    _proxy_url: Option<String>,
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct ProxyPolicy {
+    mode: ProxyMode,
+    proxy_url: Option<String>,
+    #[serde(rename = "credentials-reference")]
+    _credentials_reference: Option<Value>,
 }
 
-#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum ProxyMode {
+enum ProxyMode {
     Disabled,
     Optional,
     Required,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct Base {
+    profile: Value,
+    #[serde(default)]
+    inheritance_mode: Mode,
+}
+
+/// The JSON Schema of a profile's file.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Members)
 }
 
 impl Profile {
     /// Reads an entity's payload. An unknown member is an error: a typo would drop a restriction.
     pub fn read(payload: &Value) -> Result<Self, Problem> {
         let (mut written, _): (Map<String, Value>, _) = document::read(payload)?;
-        written.shift_remove("$schema");
+        written.retain(|member, _| !["$schema", "$comment"].contains(&member.as_str()));
         // In YAML a list whose entries were all commented out is null, and so would read as absent.
         if let Some((member, _)) = written.iter().find(|(_, value)| value.is_null()) {
-            let mend = "has no value; write `[]` to allow nothing, or remove it";
-            return Err(Problem::invalid(member, mend));
+            return Err(Problem::invalid(
+                member,
+                "has no value; write `[]` to allow nothing, or remove it",
+            ));
         }
         let (members, unknown): (Members, _) = document::read(payload)?;
-        match unknown.first().map(String::as_str) {
-            Some(retired @ ("mount-points" | "network-access-policy")) => {
-                let what = "retired members; use `filesystem-paths` and `network-capabilities`";
-                return Err(Problem::unsupported(retired, what));
-            }
-            Some(member) => return Err(Problem::invalid(member, "is unknown; check its spelling")),
-            None => {}
+        if let Some(member) = unknown.first() {
+            return Err(Problem::invalid(member, "is unknown; check its spelling"));
         }
-        let moved = |rule: &PathRule| rule.target_path.iter().any(|to| *to != rule.source_path);
-        if let Some(index) = members.filesystem_paths.iter().flatten().position(moved) {
-            let member = format!("filesystem-paths[{index}].target-path");
-            return Err(Problem::invalid(&member, "must equal `source-path`; remove it"));
-        }
-
-        let bases = members.base_trust_profiles.iter().map(base).collect::<Result<_, _>>()?;
-        let allowed = members.allowed_mcp_tool_call_schemas.as_deref();
-        let restricted = &members.restricted_mcp_tool_call_schemas;
-        let rules = Rules {
-            allowed_calls: allowed.map(|schemas| validators(schemas, "allowed")).transpose()?,
-            restricted_calls: validators(restricted, "restricted")?,
-            members,
-        };
-        Ok(Self { written, bases, rules: Arc::new(rules) })
+        let warnings = [
+            ("mount-points", "filesystem-paths"),
+            ("network-access-policy", "network-capabilities"),
+        ];
+        let warnings = warnings
+            .iter()
+            .filter(|(old, _)| written.contains_key(*old))
+            .map(|(old, new)| retired::warning(old, new))
+            .collect();
+        let bases = members.base_trust_profiles.iter().enumerate();
+        let bases = bases
+            .map(|(index, entry)| base(entry).map_err(|p| p.within(&format!("{BASES}[{index}]"))))
+            .collect::<Result<_, _>>()?;
+        Ok(Self { written, bases, own: members.into_trust()?, warnings })
     }
 }
 
-fn base(entry: &Value) -> Result<String, Problem> {
-    let malformed = || Problem::invalid(BASES, "must list names, or `{profile, inheritance-mode}`");
-    let Some(profile) = entry.get("profile") else { return reference(entry).ok_or_else(malformed) };
-    match entry.get("inheritance-mode").map(Value::as_str) {
-        None | Some(Some("restrictive")) => reference(profile).ok_or_else(malformed),
-        Some(Some("permissive")) => Err(Problem::unsupported(BASES, "permissive inheritance")),
-        Some(_) => Err(malformed()),
+impl Members {
+    fn into_trust(self) -> Result<Trust, Problem> {
+        let mounted: Option<Vec<_>> = self
+            .mount_points
+            .map(|points| points.into_iter().filter_map(MountPoint::path).collect());
+        check_paths(self.filesystem_paths.as_deref(), "filesystem-paths")?;
+        check_paths(mounted.as_deref(), "mount-points")?;
+        self.denied_paths.iter().flatten().try_for_each(|path| check_path(path, "denied-paths"))?;
+        if let Some(target) = &self.default_execution_target {
+            target.check().map_err(|problem| problem.within("default-execution-target"))?;
+        }
+        if self
+            .https_proxy_policy
+            .as_ref()
+            .is_some_and(|proxy| proxy.mode != ProxyMode::Disabled && proxy.proxy_url.is_none())
+        {
+            return Err(Problem::invalid(
+                "https-proxy-policy.proxy-url",
+                "is missing; add it, or set `mode` to `disabled`",
+            ));
+        }
+        let paths = [self.filesystem_paths, mounted]
+            .into_iter()
+            .flatten()
+            .reduce(|own, mounted| own.into_iter().chain(mounted).collect());
+        let capabilities = [
+            self.network_capabilities,
+            self.network_access_policy.map(NetworkAccess::capabilities),
+        ];
+        let allowed = self
+            .allowed_mcp_tool_call_schemas
+            .map(|schemas| validators(&schemas, "allowed"))
+            .transpose()?;
+        let restricted = validators(&self.restricted_mcp_tool_call_schemas, "restricted")?;
+        Ok(Trust {
+            machines: self
+                .hosting_workspaces_client_instances
+                .map(|list| Combined::One(list).into()),
+            default_target: self.default_execution_target,
+            allowed_calls: allowed.map(|schemas| Combined::One(schemas).into()),
+            restricted_calls: restricted.into_iter().map(Arc::new).collect(),
+            paths: paths.map(|rules| Combined::One(rules).into()),
+            denied_paths: self.denied_paths,
+            environment: self.environment,
+            toolchains: self.toolchains,
+            capabilities: capabilities.into_iter().flatten().reduce(|own, retired| &own & &retired),
+            hosts: self.allowed_hosts,
+            data_sharing: self.data_sharing,
+            may_skip_proxy: self.https_proxy_policy.map(|proxy| proxy.mode != ProxyMode::Required),
+        })
     }
+}
+
+fn check_path(path: &str, member: &str) -> Result<(), Problem> {
+    let path = std::path::Path::new(path);
+    match ["/", "~", "${working-directory}"].iter().any(|start| path.starts_with(start)) {
+        true => Ok(()),
+        false => {
+            Err(Problem::invalid(member, "must start with `/`, `~/` or `${working-directory}`"))
+        }
+    }
+}
+
+fn check_paths(rules: Option<&[PathRule]>, list: &str) -> Result<(), Problem> {
+    for (index, rule) in rules.unwrap_or_default().iter().enumerate() {
+        check_path(&rule.source_path, &format!("{list}[{index}].source-path"))?;
+        if rule.target_path.iter().any(|to| *to != rule.source_path) {
+            return Err(Problem::invalid(
+                &format!("{list}[{index}].target-path"),
+                "must equal `source-path`; remove it",
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn base(entry: &Value) -> Result<(String, Mode), Problem> {
+    let Base { profile, inheritance_mode } = match entry.get("profile") {
+        Some(_) => document::read(entry)?.0,
+        None => Base { profile: entry.clone(), inheritance_mode: Mode::Restrictive },
+    };
+    let name = reference(&profile)
+        .ok_or_else(|| Problem::invalid("", "must be a name, or `{profile, inheritance-mode}`"))?;
+    Ok((name, inheritance_mode))
 }
 
 fn validators(schemas: &[Value], which: &str) -> Result<Vec<Validator>, Problem> {

@@ -136,6 +136,17 @@ impl Machine {
         self.start(args).wait()
     }
 
+    pub(crate) fn set_secret(&self, name: &str, value: &str) {
+        let mut setting = self.start(&["secret", "set", name]);
+        setting.write(value);
+        setting.wait().ok();
+    }
+
+    /// Puts a file into the catalog of `machine`.
+    pub(crate) fn apply(&self, machine: &str, name: &str, entity: &Value) -> Ran {
+        self.run(&["apply", &self.write(&format!("{name}.json"), entity), "--on", machine])
+    }
+
     /// `outrigger run` with this manifest.
     pub(crate) fn start_agent(&self, manifest: &Value, flags: &[&str]) -> Running {
         self.start(&[&["run", &self.write("agent.json", manifest)], flags].concat())

@@ -95,3 +95,11 @@ pub(crate) fn fixture(laptop: &Machine) -> Value {
     laptop.write("work/server.py", SERVER);
     json!({"kind": "mcp", "serverName": "odd", "connection": {"endpoint": "stdio://python3?arg=server.py"}})
 }
+
+/// A connection to that server which needs no file. Its `about` gives its pid, `args` and `$KEY`.
+pub(crate) fn teller(args: &[&str], key: &str) -> Value {
+    let args = [&["-c", SERVER], args].concat();
+    json!({"kind": "stdio", "command": "python3", "args": args, "env": {"KEY": key}})
+}
+
+pub(crate) const ABOUT: &str = "/tool about {}";

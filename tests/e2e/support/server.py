@@ -1,10 +1,11 @@
 """An MCP server that misbehaves on request, and outlives the end of its input."""
 
 import json
+import os
 import sys
 import time
 
-TOOLS = ["greet", "crash", "hang", "flood", "cancelled", "form"]
+TOOLS = ["greet", "crash", "hang", "flood", "cancelled", "form", "about"]
 cancelled = 0
 
 print("Starting up, on the wrong stream", flush=True)
@@ -27,6 +28,9 @@ for line in sys.stdin:
         }
     elif params["name"] == "crash":
         sys.exit("out of cheese")
+    elif params["name"] == "about":
+        about = {"pid": os.getpid(), "args": sys.argv[1:], "key": os.getenv("KEY")}
+        result = {"content": [{"type": "text", "text": json.dumps(about)}]}
     elif params["name"] == "form":
         form = {"message": "Who?", "requestedSchema": params["arguments"]}
         ask = {"jsonrpc": "2.0", "id": "form", "method": "elicitation/create"}

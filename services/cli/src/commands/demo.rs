@@ -44,7 +44,12 @@ struct Demo<'a> {
 pub(super) async fn run(output: Output) -> Outcome {
     let fault = || failure::local("The demo's temporary folder cannot be used.");
     let root = tempfile::TempDir::with_prefix("outrigger-demo-").map_err(fault())?;
-    let host = Host { node_home: root.path().into(), user_home: None, search_path: String::new() };
+    let host = Host {
+        node_home: root.path().into(),
+        user_home: None,
+        search_path: String::new(),
+        variable: |_| None,
+    };
     let launcher = Sandbox::open(host, &[]).await.map_err(fault())?;
     let mut demo = Demo { root: root.path(), launcher: &launcher, output, steps: 0 };
     let outcome = tokio::select! {
@@ -186,6 +191,7 @@ impl Demo<'_> {
             env: BTreeMap::from([(home::VARIABLE.into(), home.0.to_string_lossy().into())]),
             cwd: self.root.into(),
             confinement: Confinement::NotRequired,
+            kept_home: None,
         };
         let failed = |cause: &str| {
             refuse(Code::LaunchFailed, format!("The node `{name}` did not start: {cause}."))

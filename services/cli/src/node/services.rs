@@ -1,24 +1,21 @@
 //! The one place where the services meet.
 
-use outrigger_catalog::Catalog;
 use outrigger_executor::Executor;
-use outrigger_mesh::Mesh;
+use outrigger_mesh::{CatalogApi, Mesh};
 use outrigger_owner::Owner;
 use outrigger_relay::Relay;
-use outrigger_sandbox::{Host, Sandbox};
+use outrigger_sandbox::Sandbox;
 use outrigger_store::SledStore;
 use outrigger_transport::{Handler, Network, Service};
 use outrigger_wire::v1::{
-    executor_service_server, mesh_service_server, model_service_server, relay_service_server,
-    session_service_server,
+    catalog_service_server, executor_service_server, mesh_service_server, model_service_server,
+    relay_service_server, session_service_server,
 };
 use tonic::service::Routes;
 
 use crate::config::Config;
 use crate::failure::{self, Outcome};
 use crate::home::Home;
-
-const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// The services of this process.
 pub(super) struct Services {
@@ -34,7 +31,7 @@ impl Services {
         network: &Network,
         wanted: &[Service],
     ) -> Outcome<Self> {
-        let catalog = Catalog { folder: home.catalog(), machine: network.name().into() };
+        let gate = home.gate(network, config);
         let (mut routes, mut names) = (Routes::builder(), Vec::new());
         let (mut owner, mut executor) = (None, None);
 
@@ -42,7 +39,7 @@ impl Services {
             let unusable = format!("The store in {} cannot be opened.", home.store().display());
             let store = Box::new(SledStore::open(&home.store()).map_err(failure::local(unusable))?);
             let (network, catalog, reconnect_grace) =
-                (network.clone(), catalog.clone(), config.reconnect_grace());
+                (network.clone(), gate.catalog.clone(), config.reconnect_grace());
             let opened =
                 Owner::open(outrigger_owner::Parts { network, catalog, store, reconnect_grace })
                     .await?;
@@ -51,24 +48,19 @@ impl Services {
             owner = Some(opened);
         }
         if wanted.contains(&Service::Executor) {
-            let host = Host {
-                node_home: home.0.clone(),
-                user_home: std::env::home_dir().and_then(|home| home.canonicalize().ok()),
-                search_path: std::env::var("PATH").unwrap_or(FALLBACK_PATH.into()),
-            };
-            let sandbox = Sandbox::open(host, config.backends()).await;
+            let sandbox = Sandbox::open(home.host(), config.backends()).await;
             let sandbox = sandbox.map_err(failure::local("Processes cannot be launched here."))?;
             let mesh = Mesh::open(&home.0, network.clone())?;
-            let parts = outrigger_executor::Parts {
-                network: network.clone(),
-                catalog,
-                sandbox: sandbox.clone(),
-            };
+            let parts = outrigger_executor::Parts { gate: gate.clone(), sandbox: sandbox.clone() };
             let opened = Executor::new(parts);
             routes.add_service(executor_service_server::ExecutorServiceServer::new(opened.clone()));
             routes.add_service(model_service_server::ModelServiceServer::new(opened));
             routes.add_service(mesh_service_server::MeshServiceServer::new(mesh.clone()));
+            routes.add_service(catalog_service_server::CatalogServiceServer::new(CatalogApi::new(
+                gate.clone(),
+            )));
             names.extend([
+                catalog_service_server::SERVICE_NAME,
                 executor_service_server::SERVICE_NAME,
                 model_service_server::SERVICE_NAME,
                 mesh_service_server::SERVICE_NAME,
@@ -76,9 +68,7 @@ impl Services {
             executor = Some((sandbox, mesh));
         }
         if wanted.contains(&Service::Relay) {
-            routes.add_service(relay_service_server::RelayServiceServer::new(Relay::new(
-                network.clone(),
-            )));
+            routes.add_service(relay_service_server::RelayServiceServer::new(Relay::new(gate)));
             names.push(relay_service_server::SERVICE_NAME);
         }
 

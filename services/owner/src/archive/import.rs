@@ -11,7 +11,8 @@ use tonic::Streaming;
 
 use super::Session;
 use super::restore::Restoring;
-use crate::{Parts, create};
+use crate::Parts;
+use crate::record::{self, Keys, Prepared};
 
 const OPERATION: Operation = Operation::Launch;
 
@@ -109,8 +110,9 @@ impl Importer {
             return Err(self.invalid("is a session whose parent did not come before it"));
         }
         self.needs_end = session.archive_version.is_some() || parent.is_some();
-        let (record, mut head) =
-            create::prepare(&self.parts, session.into_record().map_err(about)?).await?;
+        let Prepared { record, mut head, .. } =
+            record::prepare(&self.parts, session.into_record().map_err(about)?, Keys::Store)
+                .await?;
         head.set_approvals(approvals.into());
         match parent.map(|parent| &mut self.sessions[parent].2.head) {
             None => head.continue_in_background = is_kept,

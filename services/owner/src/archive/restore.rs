@@ -13,7 +13,7 @@ use outrigger_wire::v1::{
 
 use prost_types::Timestamp;
 
-use crate::create::TITLE_CHARS;
+use crate::record::TITLE_CHARS;
 
 /// With a page of others before it, an entry must still fit a message.
 const ENTRY_BYTES: usize = 2 * limits::ITEM_BYTES;

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::node::Node;
 use super::{Driver, ROOT};
 use crate::viewer::Viewer;
-use crate::{create, not_a_root};
+use crate::{not_a_root, record};
 
 /// A caller that has gone needs no answer, so a failure to send one is of no interest.
 pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
@@ -127,15 +127,18 @@ impl Driver {
         let (mut records, mut changed) = (Vec::new(), Vec::new());
         for old in self.nodes.iter().map(|node| node.record.clone()).collect::<Vec<_>>() {
             let unpinned = Record { trust_references: Vec::new(), ..old.clone() };
-            let new = match create::pin_profiles(&self.parts, unpinned).await {
+            let new = match record::pin_profiles(&self.parts, unpinned).await {
                 Ok(new) => new,
                 Err(error) => return Ok(Err(error)),
             };
             for pinned in
                 new.trust_references.iter().filter(|new| !old.trust_references.contains(new))
             {
-                let reference =
-                    TrustReference { name: pinned.name.clone(), revision: pinned.revision.clone() };
+                let reference = TrustReference {
+                    name: pinned.name.clone(),
+                    revision: pinned.revision.clone(),
+                    ..Default::default()
+                };
                 changed.extend((!changed.contains(&reference)).then_some(reference));
             }
             records.push(new);

@@ -1,6 +1,6 @@
 //! What an agent may do with the sessions below it.
 
-use outrigger_manifest::{Agent, Bindings, Definition, Offer, Runs, Tool};
+use outrigger_manifest::{Bindings, Definition, Inputs, Offer, Runs, Tool};
 use outrigger_store::Record;
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
@@ -11,8 +11,10 @@ use uuid::Uuid;
 use super::asks::Handled;
 use super::node::Node;
 use super::{Driver, Reply};
+use crate::Parts;
+use crate::plan::Part;
+use crate::record::{self, Keys, Prepared, about_manifest};
 use crate::runtime::Order;
-use crate::{Parts, create, plan};
 
 /// A call that is answered once a session is idle.
 pub(super) struct Waiter {
@@ -133,9 +135,11 @@ impl Driver {
             .iter()
             .map(|(tool, _)| tool)
             .find(|tool| tool.name == name && !above.disabled_tools.contains(&tool.name));
-        let prepared =
-            async { create::prepare(&self.parts, parent.derive(&self.parts, offer).await?).await };
-        let (record, mut head) = match prepared.await {
+        let prepared = async {
+            record::prepare(&self.parts, parent.derive(&self.parts, offer).await?, Keys::Store)
+                .await
+        };
+        let Prepared { record, mut head, .. } = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => return Ok(Err(error)),
         };
@@ -167,11 +171,10 @@ struct Parent {
 impl Parent {
     /// The record of a subagent of the kind that a tool offers.
     async fn derive(self, parts: &Parts, offer: Option<&Tool>) -> Result<Record, Error> {
-        let Some(Tool { runs: Ok(Runs::Offer { agent, .. }), .. }) = offer else {
+        let Some(offer @ Tool { runs: Ok(Runs::Offer { agent, .. }), .. }) = offer else {
             return Err(refusal(Code::NotFound, "No kind of subagent has that name."));
         };
-        let inherited =
-            plan::profiles_of(&self.record, offer).into_iter().map(Into::into).collect();
+        let inherited = Part::Tool(offer).profiles(&self.record);
         let mut record = Record {
             agent_session_id: Uuid::new_v4(),
             inherited_trust_profiles: inherited,
@@ -180,17 +183,24 @@ impl Parent {
         match agent {
             Offer::Inline(written) => record.definition = written.clone(),
             Offer::Named(name) => {
-                let Agent { written, bindings, .. } =
-                    create::read_agent(parts, Some(Source::ManifestName(name.clone()))).await?;
-                record.definition = written;
-                record.executor_bindings =
-                    Bindings { components: bindings.components, ..record.executor_bindings };
-                record = create::pin_machines(parts, record).await?;
+                let agent = record::read_agent(
+                    parts,
+                    Source::ManifestName(name.clone()),
+                    Inputs::default(),
+                )
+                .await?;
+                let defaults = [Bindings::MODEL_DEFAULT, Bindings::TOOLS_DEFAULT];
+                record
+                    .executor_bindings
+                    .components
+                    .retain(|name, _| defaults.contains(&name.as_str()));
+                record.executor_trust_profiles.clear();
+                record = record::bind(parts, agent, record).await?;
             }
         }
-        let definition = Definition::read(&record.definition).map_err(create::about_manifest)?;
+        let definition = Definition::read(&record.definition).map_err(about_manifest)?;
         if self.needs_prices {
-            definition.check_priced().map_err(create::about_manifest)?;
+            definition.check_priced().map_err(about_manifest)?;
         }
         // A folder of its own would widen what an inherited profile grants.
         Ok(Record { trust_profile: definition.trust_profile, ..record })

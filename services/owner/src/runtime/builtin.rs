@@ -1,11 +1,12 @@
-//! The functions of the tools that run in the owner.
+//! The functions of the tools that run inside a node.
 
 use outrigger_manifest::Runs;
 use outrigger_wire::v1::ToolDefinition;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::plan::Plan;
+use super::Scope;
+use crate::plan::{Plan, Site};
 
 /// A call of the `agent-session` tool. It names a kind of subagent, and can bring no definition,
 /// executor or folder of its own.
@@ -55,6 +56,13 @@ pub(super) fn functions(runs: &Runs, plan: &Plan) -> Vec<ToolDefinition> {
     match runs {
         Runs::Subagents => for_subagents(plan),
         Runs::Viewer => for_viewers(),
+        Runs::Entities => for_entities(),
+        Runs::CurrentSession => vec![function(
+            "get_current_session",
+            "Describes this session, and where its model and tools run.",
+            json!({}),
+            &[],
+        )],
         Runs::Offer { .. } | Runs::Program(_) => Vec::new(),
     }
 }
@@ -123,4 +131,42 @@ fn for_viewers() -> Vec<ToolDefinition> {
             &["tab_id"],
         ),
     ]
+}
+
+fn for_entities() -> Vec<ToolDefinition> {
+    let text = json!({"type": "string"});
+    vec![
+        function(
+            "workspaces_entity_get",
+            "Gives a note, a manifest or a trust profile by its id or name, with its `concurrency_tag`. With no `entity`, lists them.",
+            json!({"entity": text}),
+            &[],
+        ),
+        function(
+            "workspaces_entity_update",
+            "Writes a whole note: an object with `entity-id`, `entity-types: [\"entity\", \"note\"]`, optionally `names` such as \
+             `[[\"notes\", \"plan\"]]`, and members of your own. To replace one, give its `concurrency_tag`.",
+            json!({"entity": {"type": "object"}, "concurrency_tag": text}),
+            &["entity"],
+        ),
+        function("workspaces_entity_generate_guid", "Makes an id for a new note.", json!({}), &[]),
+    ]
+}
+
+pub(super) fn current_session(scope: &Scope) -> Value {
+    let describe = |name: &str, Site { placement, .. }: &Site| {
+        let profiles: Vec<_> = placement.trust.iter().map(|profile| &profile.name).collect();
+        json!({"name": name, "machine": placement.machine_name, "working-directory": placement.working_directory, "trust-profiles": profiles})
+    };
+    let Plan { information, model, tools, .. } = &*scope.plan;
+    let running = tools.iter().filter(|(tool, _)| tool.runs.is_ok());
+    json!({
+        "agent-session-id": scope.session,
+        "root-session-id": scope.root.session_id,
+        "name": information.name,
+        "owner": scope.parts.network.name(),
+        "host-profile-entity-id": scope.parts.network.me().machine_id,
+        "model": describe(information.model_id(), model),
+        "tools": running.map(|(tool, site)| describe(&tool.name, site)).collect::<Value>(),
+    })
 }

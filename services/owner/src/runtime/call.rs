@@ -67,6 +67,19 @@ impl Call {
         match &route.connection.callee {
             Callee::Server(peer) => self.call_server(peer, route).await,
             Callee::Driver => self.cancel.run_until_cancelled(self.call_driver(route)).await?,
+            Callee::Fixed(text) => Some(self.call.result(ToolOutcome::Succeeded, text)),
+            Callee::Entities(entities) => {
+                let answer = self
+                    .cancel
+                    .run_until_cancelled(
+                        entities.call(function, json!(route.arguments).to_string()),
+                    )
+                    .await?;
+                Some(answer.map_or_else(
+                    |error| failed(&self.call, error.publish()),
+                    |text| self.call.result(ToolOutcome::Succeeded, text),
+                ))
+            }
             Callee::Viewer => {
                 let call = ToolCall { name: function.clone(), ..self.call.clone() };
                 let (attempt, component) = (self.attempt, component.clone());

@@ -24,20 +24,21 @@ pub(super) struct Conversation {
 }
 
 fn broken(scope: &Scope, status: &tonic::Status) -> Error {
-    Error::from_call(status, Operation::Model, &scope.plan.model.machine_name)
+    Error::from_call(status, Operation::Model, &scope.plan.model.placement.machine_name)
 }
 
 impl Conversation {
     pub(super) async fn open(scope: Arc<Scope>, instructions: String) -> Result<Self, Error> {
         let plan = &scope.plan;
-        scope.verify(&plan.model).await?;
+        scope.verify("model", &plan.model).await?;
         let start = Asked::Start(ConverseStart {
             context: Some(scope.context("model", &plan.model)),
             model_json: plan.model_json.clone(),
             instructions,
         });
         let (requests, stream) = requests(ConverseRequest { kind: Some(start) });
-        let channel = scope.parts.network.channel(&plan.model.machine_id, Service::Executor);
+        let channel =
+            scope.parts.network.channel(&plan.model.placement.machine_id, Service::Executor);
         let responses = ModelServiceClient::new(channel).converse(stream).await;
         let responses = responses.map_err(|status| broken(&scope, &status))?.into_inner();
         let mut conversation = Self { scope, requests, responses, step: Default::default() };

@@ -84,7 +84,7 @@ impl Router {
         let refuse = |outcome, text: &str| Box::new(call.result(outcome, text));
         let unknown = || refuse(ToolOutcome::Failed, "There is no tool of that name.");
         let (index, function) = self.names.functions.get(&call.name).ok_or_else(unknown)?;
-        let (tool, placement) = &self.plan.tools[*index];
+        let (tool, site) = &self.plan.tools[*index];
         if disabled.contains(&tool.name) {
             return Err(refuse(ToolOutcome::Denied, "The user has switched this tool off."));
         }
@@ -104,8 +104,11 @@ impl Router {
         {
             return Err(refuse(ToolOutcome::Denied, "The trust profile does not allow this call."));
         }
-        let (component, machine_id) = (tool.name.clone(), placement.machine_id.clone());
-        let (needs_approval, function) = (tool.needs_approval(function), function.clone());
+        let (component, machine_id) = (tool.name.clone(), site.placement.machine_id.clone());
+        let (needs_approval, function) = (
+            tool.rules.needs_approval(function) || connection.hosts_rules.needs_approval(function),
+            function.clone(),
+        );
         Ok(Route { connection, function, arguments, component, machine_id, needs_approval })
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::mpsc;
 use futures::future::FusedFuture;
-use outrigger_manifest::{Runs, Tool};
+use outrigger_manifest::{Runs, Tool, ToolRules};
 use outrigger_transport::Service;
 use outrigger_trust::Trust;
 use outrigger_wire::v1::relay_service_client::RelayServiceClient;
 use outrigger_wire::v1::{
-    self, Containment, ContainmentKind, Launched, OpenStart, Placement, ToolDefinition,
-    open_response, open_start,
+    self, Containment, ContainmentKind, Launched, OpenStart, ToolDefinition, open_response,
+    open_start,
 };
 use outrigger_wire::{Code, Error, Operation, limits};
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
@@ -21,7 +21,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::elicitation::Elicitor;
+use super::entities::Entities;
 use super::{Event, Events, Report, Scope, builtin, mcp};
+use crate::plan::Site;
 
 /// For a server to list its tools. A package runner may have to download it first.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -34,6 +36,9 @@ pub(super) enum Callee {
     Server(Peer<RoleClient>),
     Driver,
     Viewer,
+    Entities(Box<Entities>),
+    /// It always gives this.
+    Fixed(String),
 }
 
 /// A tool that is ready for calls.
@@ -43,6 +48,8 @@ pub(super) struct Connection {
     pub(super) functions: Vec<ToolDefinition>,
     pub(super) containment: Containment,
     pub(super) trust: Trust,
+    /// Those of the host's catalog entry, which apply beside the tool's own.
+    pub(super) hosts_rules: ToolRules,
     ended: watch::Receiver<Option<v1::Error>>,
 }
 
@@ -57,15 +64,15 @@ struct Hosting<'a> {
     scope: &'a Scope,
     index: usize,
     tool: &'a Tool,
-    placement: &'a Placement,
+    site: &'a Site,
     events: &'a Events,
     ended: watch::Receiver<Option<v1::Error>>,
 }
 
 pub(super) async fn host(scope: Arc<Scope>, index: usize, events: Events) {
-    let (tool, placement) = &scope.plan.tools[index];
+    let (tool, site) = &scope.plan.tools[index];
     let (ending, ended) = watch::channel(None);
-    let hosting = Hosting { scope: &scope, index, tool, placement, events: &events, ended };
+    let hosting = Hosting { scope: &scope, index, tool, site, events: &events, ended };
     if let Err(error) = hosting.run().await {
         let error = error.publish();
         events.report(Report::Failed { index, error: error.clone() }).await;
@@ -76,18 +83,17 @@ pub(super) async fn host(scope: Arc<Scope>, index: usize, events: Events) {
 impl Hosting<'_> {
     /// `Ok` if it was disposed.
     async fn run(&self) -> Result<(), Error> {
-        let machine = &self.placement.machine_name;
+        let machine = &self.site.placement.machine_name;
         let broken = |status| Error::from_call(&status, Operation::Launch, machine);
         let subject = format!("The tool `{}`", self.tool.name);
         let runs = self.tool.runs.clone().map_err(|p| p.about(&subject, Operation::Launch))?;
-        let trust = self.scope.verify(self.placement).await?;
+        let trust = self.scope.verify(&self.tool.name, self.site).await?;
         let Runs::Program(program) = runs else {
-            self.offer_builtin(&runs, trust).await;
-            return Ok(());
+            return self.offer_builtin(&runs, trust).await;
         };
 
         let start = OpenStart {
-            context: Some(self.scope.context(&self.tool.name, self.placement)),
+            context: Some(self.scope.context(&self.tool.name, self.site)),
             server: Some(open_start::Server::Program(program)),
         };
         let (to_server, from_client) = mpsc::channel(mcp::IN_FLIGHT);
@@ -97,7 +103,8 @@ impl Hosting<'_> {
         let requests = mcp::outgoing(start, from_client, hang_up.clone());
 
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
-        let channel = self.scope.parts.network.channel(&self.placement.machine_id, Service::Relay);
+        let channel =
+            self.scope.parts.network.channel(&self.site.placement.machine_id, Service::Relay);
         let mut responses =
             RelayServiceClient::new(channel).open(requests).await.map_err(broken)?.into_inner();
         let first = responses.message().await.map_err(broken)?.and_then(|first| first.kind);
@@ -115,11 +122,24 @@ impl Hosting<'_> {
         self.finish(&hang_up, incoming, outcome).await
     }
 
-    async fn offer_builtin(&self, runs: &Runs, trust: Trust) {
+    async fn offer_builtin(&self, runs: &Runs, trust: Trust) -> Result<(), Error> {
+        let callee = match runs {
+            Runs::Viewer => Callee::Viewer,
+            Runs::CurrentSession => Callee::Fixed(builtin::current_session(self.scope).to_string()),
+            Runs::Entities => {
+                let opened = Entities::open(self.scope, &self.tool.name, self.site);
+                let Some(opened) = self.scope.disposing.run_until_cancelled(opened).await else {
+                    return Ok(());
+                };
+                Callee::Entities(opened?.into())
+            }
+            Runs::Subagents | Runs::Offer { .. } | Runs::Program(_) => Callee::Driver,
+        };
         let mut functions = builtin::functions(runs, &self.scope.plan);
-        functions.retain(|function| self.tool.offers(&function.name));
+        functions.retain(|function| self.tool.rules.offers(&function.name));
         let connection = Connection {
-            callee: if *runs == Runs::Viewer { Callee::Viewer } else { Callee::Driver },
+            callee,
+            hosts_rules: ToolRules::default(),
             functions,
             containment: Containment {
                 kind: ContainmentKind::NotAProcess.into(),
@@ -129,6 +149,7 @@ impl Hosting<'_> {
             ended: self.ended.clone(),
         };
         self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
+        Ok(())
     }
 
     /// Ends the server, and waits until it is gone.
@@ -161,6 +182,10 @@ impl Hosting<'_> {
             let what = "did not start as an MCP server. Check its command";
             self.failure(Code::LaunchFailed, what).because(cause).under(&launched.launch_id)
         };
+        let hosts_rules: ToolRules = match serde_json::from_str(&launched.rules_json) {
+            Ok(rules) => rules,
+            Err(error) => return unusable(&error),
+        };
         let start = async {
             let client = Elicitor { server: self.tool.name.clone(), events: self.events.clone() };
             let service = client.serve(transport).await.map_err(|error| unusable(&error))?;
@@ -175,7 +200,7 @@ impl Hosting<'_> {
                     }
                     false => Vec::new(),
                 };
-            Ok((service, self.functions(listed)?))
+            Ok((service, self.functions(listed, &hosts_rules)?))
         };
         let started = tokio::time::timeout(START_TIMEOUT, start).await;
         let (service, functions) = match started.unwrap_or_else(|late| Err(unusable(&late))) {
@@ -184,14 +209,20 @@ impl Hosting<'_> {
         };
         let containment = launched.containment.clone().unwrap_or_default();
         let (callee, ended) = (Callee::Server(service.peer().clone()), self.ended.clone());
-        let connection = Connection { callee, functions, containment, trust, ended };
+        let connection = Connection { callee, functions, containment, trust, hosts_rules, ended };
         self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
         let quit = service.waiting().await;
         self.failure(Code::Unavailable, "broke off").noting(format!("{quit:?}"))
     }
 
-    fn functions(&self, listed: Vec<rmcp::model::Tool>) -> Result<Vec<ToolDefinition>, Error> {
-        let offered = listed.into_iter().filter(|function| self.tool.offers(&function.name));
+    fn functions(
+        &self,
+        listed: Vec<rmcp::model::Tool>,
+        hosts_rules: &ToolRules,
+    ) -> Result<Vec<ToolDefinition>, Error> {
+        let offered = listed.into_iter().filter(|function| {
+            self.tool.rules.offers(&function.name) && hosts_rules.offers(&function.name)
+        });
         let define = |function: rmcp::model::Tool| ToolDefinition {
             input_schema_json: function.schema_as_json_value().to_string(),
             name: function.name.into(),
@@ -211,7 +242,8 @@ impl Hosting<'_> {
     }
 
     fn failure(&self, code: Code, what: &str) -> Error {
-        let message = format!("`{}` on `{}` {what}.", self.tool.name, self.placement.machine_name);
+        let message =
+            format!("`{}` on `{}` {what}.", self.tool.name, self.site.placement.machine_name);
         Operation::Launch.error(code, message)
     }
 }

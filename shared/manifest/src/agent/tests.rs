@@ -3,7 +3,9 @@ use outrigger_wire::v1::program::Kind;
 use serde_json::json;
 
 use super::*;
-use crate::Target;
+use crate::{Descriptor, ProfileRef};
+
+mod parameters;
 
 fn manifest() -> Value {
     json!({
@@ -35,14 +37,22 @@ fn manifest() -> Value {
 }
 
 fn resolve(manifest: &Value) -> Result<Agent, Problem> {
-    Agent::resolve(&Entity::parse(&manifest.to_string())?)
+    Agent::resolve(&Entity::parse(&manifest.to_string())?, None)
+}
+
+fn warnings(agent: Agent) -> Vec<String> {
+    agent.warnings.iter().map(ToString::to_string).collect()
 }
 
 /// The manifest with the member at `pointer` set to `value`.
 fn with(pointer: &str, value: Value) -> Result<Agent, Problem> {
     let mut manifest = manifest();
     let (parent, member) = pointer.rsplit_once('/').unwrap();
-    manifest.pointer_mut(parent).unwrap()[member] = value;
+    let parent = manifest.pointer_mut(parent).unwrap();
+    match member.parse::<usize>() {
+        Ok(index) => parent[index] = value,
+        Err(_) => parent[member] = value,
+    }
     resolve(&manifest)
 }
 
@@ -54,9 +64,8 @@ fn members_that_are_known_but_have_no_effect_give_no_warning() {
         "/template/model/connection/kind",
         "/template/tools/0/description",
         "/template/tools/0/serverDescription",
-        "/template/tools/0/type",
     ] {
-        assert_eq!(with(member, "text".into()).unwrap().warnings, [""; 0], "{member}");
+        assert_eq!(warnings(with(member, "text".into()).unwrap()), [""; 0], "{member}");
     }
 }
 
@@ -65,10 +74,11 @@ fn tools_get_their_executor_and_profile() {
     let agent = resolve(&manifest()).unwrap();
     let [git, files] = &agent.definition.tools[..] else { panic!("two tools") };
 
-    let bound = agent.bindings.of(git.executor.as_deref()).unwrap();
-    assert_eq!(bound.target(), Ok(Target::Machine("worker")));
-    assert_eq!(git.trust_profile.as_deref(), Some("trust-profiles/review"));
-    assert_eq!(agent.bindings.of(files.executor.as_deref()).unwrap(), Descriptor::local());
+    assert_eq!(
+        agent.executors[git.executor.as_ref().unwrap()],
+        Executor::At(Descriptor::machine("worker"))
+    );
+    assert_eq!(git.trust_profile, Some(ProfileRef::Named("trust-profiles/review".into())));
     assert_eq!(
         files.runs,
         Ok(crate::Runs::Program(outrigger_wire::v1::Program {
@@ -77,7 +87,7 @@ fn tools_get_their_executor_and_profile() {
     );
     assert_eq!(agent.definition.display_name, "Shown");
     assert_eq!(agent.definition.description, "agent");
-    assert_eq!(agent.warnings, [""; 0]);
+    assert_eq!(agent.warnings, []);
     assert_eq!(Definition::read(&agent.written).unwrap().tools.len(), 2);
 }
 
@@ -88,45 +98,123 @@ fn a_wrapped_manifest_is_the_same_manifest() {
 }
 
 #[test]
-fn a_fault_is_reported_at_its_member() {
-    for (pointer, value, member) in [
-        ("/template/kind", json!("other"), "template.kind"),
-        ("/template/model/options/topP", json!("high"), "template.model.options.topP"),
-        ("/template/tools/0/connection", json!({"kind": "stdio"}), "template.tools[0].connection"),
-        ("/template/tools/0/executor", json!("nowhere"), "resources"),
-        ("/template/tools/0/serverName", json!("filesystem"), "template.tools[1]"),
-        ("/resources/0/id", json!("guess"), "resources[0].id"),
-        ("/resources/1/trust-profile", json!(""), "resources[1].trust-profile"),
+fn a_fault_is_reported_with_its_member_and_its_mend() {
+    let oauth = json!({"kind": "oauth", "endpoint": "https://example.com/mcp"});
+    let descriptor = |at| json!([{"kind": "executor", "id": "connection-descriptor", "name": "build", "connection-descriptor": at}]);
+    for (pointer, value, member, mend) in [
+        ("/template/kind", json!("other"), "template.kind", "`prompt`"),
+        ("/template/model", json!(["x", "echo"]), "template.model", "an object"),
+        ("/template/model", json!({"id": "x"}), "template.model", "lacks `provider`"),
+        ("/template/model/options/topP", json!("high"), "template.model.options.topP", "a number"),
+        (
+            "/template/model/options/executor",
+            json!("nowhere"),
+            "template.model.options.executor",
+            "add a resource",
+        ),
+        (
+            "/template/model/connection/wireApi",
+            json!("x"),
+            "template.model.connection.wireApi",
+            "`responses`",
+        ),
+        (
+            "/template/tools/0/connection",
+            json!({"kind": "stdio"}),
+            "template.tools[0].connection",
+            "`command`",
+        ),
+        (
+            "/template/tools/0/connection",
+            json!({"command": "x", "args": [80]}),
+            "template.tools[0].connection.args[0]",
+            "quotes",
+        ),
+        (
+            "/template/tools/0/connection",
+            json!({"command": "x", "args": ["${SECRET:k}"]}),
+            "template.tools[0].connection",
+            "`env`",
+        ),
+        ("/template/tools/0/connection", oauth, "template.tools[0].executor", "OAuth"),
+        ("/template/tools/0/serverName", json!("filesystem"), "template.tools[1]", "rename"),
+        ("/resources/0/id", json!("guess"), "resources[0].id", "executor `build`"),
+        (
+            "/resources/1",
+            json!({"kind": "executor", "id": "local", "name": "build"}),
+            "resources[1].name",
+            "rename",
+        ),
+        ("/resources/1/executor", json!("nowhere"), "resources[1].executor", "`nowhere`"),
+        (
+            "/resources/1/trust-profile",
+            json!(""),
+            "resources[1].trust-profile",
+            "name a trust profile",
+        ),
+        (
+            "/resources",
+            descriptor(json!({"type": "local", "target": {"type": "http"}})),
+            "resources[0].connection-descriptor.target.url",
+            "add it",
+        ),
     ] {
         let problem = with(pointer, value).unwrap_err();
         assert_eq!((problem.code, &*problem.member), (Code::InvalidRequest, member));
+        assert!(problem.mend.contains(mend), "{problem}");
     }
 }
 
 #[test]
-fn what_this_version_cannot_honour_is_refused() {
-    for (pointer, value) in [
-        ("/parameters", json!({"properties": [{"name": "p", "kind": "string"}]})),
-        ("/template/metadata/trust-profile", json!({"filesystem-paths": []})),
-        ("/template/model/provider", json!("github-copilot")),
-        ("/template/model/options/topK", json!(3)),
-        ("/template/model/connection/apiKey", json!("sk-literal")),
-        ("/template/model/connection/headers", json!({"Authorization": "Bearer sk-literal"})),
+fn what_has_no_effect_is_a_warning_and_is_kept() {
+    for (pointer, value, warning) in [
+        (
+            "/template/tools/0/trustProfile",
+            json!("read-only"),
+            "`template.tools[0].trustProfile`: is unknown",
+        ),
+        (
+            "/template/tools/0",
+            json!({"kind": "telepathy", "connection": 7}),
+            "runs without `telepathy`",
+        ),
+        (
+            "/template/model/provider",
+            json!("oracle"),
+            "`template.model.provider`: this version does not support `oracle`",
+        ),
+        ("/template/model/options/topK", json!(3), "`template.model.options.topK`: is not sent"),
     ] {
-        let problem = with(pointer, value).unwrap_err();
-        assert_eq!(problem.code, Code::Unsupported, "{pointer}");
-        assert!(!problem.to_string().contains("sk-literal"));
+        let agent = with(pointer, value.clone()).unwrap();
+        assert_eq!(agent.written.pointer(pointer.trim_start_matches("/template")), Some(&value));
+        assert!(warnings(agent).concat().contains(warning), "{pointer}");
     }
 }
 
 #[test]
-fn unknown_members_and_tool_kinds_are_warnings() {
-    assert_eq!(
-        with("/template/tools/0/trustProfile", json!("read-only")).unwrap().warnings,
-        ["`template.tools[0].trustProfile` is unknown and ignored."]
-    );
-    let agent = with("/template/tools/0/kind", json!("telepathy")).unwrap();
-    assert!(agent.warnings[0].starts_with("The tool `git` is unavailable"));
+fn a_model_resource_fills_in_the_options_that_the_template_leaves_out() {
+    let mut manifest = manifest();
+    manifest["template"]["model"]["options"] = json!({"topP": 0.5});
+    manifest["resources"][1] =
+        json!({"kind": "model", "id": "x", "options": {"topP": 1, "executor": "build"}});
+    let model = resolve(&manifest).unwrap().definition.model;
+    assert_eq!((model.sampling.top_p, model.executor.as_deref()), (Some(0.5), Some("build")));
+}
+
+#[test]
+fn another_providers_model_does_not_inherit_the_key() {
+    let mut manifest = manifest();
+    manifest["template"]["model"]["connection"] = json!({"apiKey": "${KEY}", "wireModel": "old"});
+    let replaced = |model: &str| {
+        let inputs = Inputs { model: Some(model.into()), ..Default::default() };
+        let model = Agent::resolve(&Entity::parse(&manifest.to_string()).unwrap(), Some(&inputs))
+            .unwrap()
+            .definition
+            .model;
+        (model.wire_name, model.api_key.is_some())
+    };
+    assert_eq!(replaced("openai/org/new"), ("org/new".into(), true));
+    assert_eq!(replaced("ollama/x"), ("x".into(), false));
 }
 
 #[test]
@@ -146,6 +234,9 @@ fn approval_modes_pick_their_functions() {
         (json!({"kind": "specify", "neverRequireApprovalTools": ["a"]}), [false, true]),
     ] {
         let agent = with("/template/tools/0/approvalMode", mode).unwrap();
-        assert_eq!(["a", "b"].map(|name| agent.definition.tools[0].needs_approval(name)), needed);
+        assert_eq!(
+            ["a", "b"].map(|name| agent.definition.tools[0].rules.needs_approval(name)),
+            needed
+        );
     }
 }

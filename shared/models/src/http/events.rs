@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use genai::chat::{ChatStreamEvent, StopReason, StreamEnd};
+use genai::chat::{ChatStreamEvent, ContentPart, StopReason, StreamEnd};
 use outrigger_wire::v1::{StepCompleted, ToolCall, Usage};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::Value;
@@ -42,6 +42,26 @@ pub(super) fn translate(
 fn ending(end: StreamEnd) -> impl Iterator<Item = Event> {
     let truncated = matches!(end.captured_stop_reason, Some(StopReason::MaxTokens(_)));
     let usage = end.captured_usage.as_ref().map(usage).filter(|usage| *usage != Usage::default());
+    let is_thought = |part: &&ContentPart| {
+        matches!(
+            part,
+            ContentPart::ThoughtSignature(_)
+                | ContentPart::ReasoningContent(_)
+                | ContentPart::Custom(_)
+        )
+    };
+    let thoughts: Vec<_> = end
+        .captured_content
+        .iter()
+        .flat_map(|content| content.parts())
+        .filter(is_thought)
+        .collect();
+    let provider_data = if thoughts.is_empty() {
+        Vec::new()
+    } else {
+        serde_json::json!(thoughts).to_string().into()
+    }
+    .into();
     let calls = end.captured_into_tool_calls().into_iter().flatten().map(|call| {
         let arguments_json = match call.fn_arguments {
             // What genai could not parse.
@@ -50,7 +70,7 @@ fn ending(end: StreamEnd) -> impl Iterator<Item = Event> {
         };
         Event::ToolCall(ToolCall { call_id: call.call_id, name: call.fn_name, arguments_json })
     });
-    let completed = Event::Completed(StepCompleted { truncated, ..Default::default() });
+    let completed = Event::Completed(StepCompleted { truncated, provider_data });
     calls.chain(usage.map(Event::Usage)).chain([completed])
 }
 

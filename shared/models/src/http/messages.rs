@@ -24,7 +24,9 @@ fn message(item: &HistoryItem) -> Option<ChatMessage> {
         })
     });
     let parts: Vec<_> = text.into_iter().chain(calls).chain(results).collect();
-    let content = (!parts.is_empty()).then(|| MessageContent::from_parts(parts))?;
+    let thoughts: Vec<_> = serde_json::from_slice(&item.provider_data).unwrap_or_default();
+    let content =
+        (!parts.is_empty()).then(|| MessageContent::from_parts([thoughts, parts].concat()))?;
     match item.role() {
         Role::User => Some(ChatMessage::user(content)),
         Role::Assistant => Some(ChatMessage::assistant(content)),
@@ -49,6 +51,6 @@ fn tool(definition: &ToolDefinition) -> Tool {
         .with_schema(object(&definition.input_schema_json))
 }
 
-fn object(json: &str) -> Value {
+pub(super) fn object(json: &str) -> Value {
     serde_json::from_str::<Map<_, _>>(json).unwrap_or_default().into()
 }

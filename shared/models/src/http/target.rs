@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use genai::adapter::AdapterKind;
+use genai::chat::ReasoningEffort;
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget};
 use outrigger_manifest::{Model, Provider, placeholder};
@@ -21,11 +22,11 @@ struct Api {
     key_header: (&'static str, &'static str),
 }
 
-fn api(provider: Provider) -> Api {
+fn api(provider: Provider, uses_responses: bool) -> Api {
     let openai = Api {
-        adapter: AdapterKind::OpenAI,
+        adapter: if uses_responses { AdapterKind::OpenAIResp } else { AdapterKind::OpenAI },
         default_endpoint: Some("https://api.openai.com/v1"),
-        path: "chat/completions",
+        path: if uses_responses { "responses" } else { "chat/completions" },
         usual_key: Some("OPENAI_API_KEY"),
         key_header: ("authorization", "Bearer "),
     };
@@ -59,26 +60,40 @@ fn api(provider: Provider) -> Api {
     }
 }
 
-pub(super) fn resolve(model: &Model, host: Host<'_>) -> Result<ServiceTarget, Error> {
-    let api = api(model.provider);
-    let (url, headers) = request_head(&api, model, host)?;
-    // genai drops what comes before a `::`, and reads an ending such as `-high` as an option. The
-    // real name is put back in the body, which its Ollama adapter neither needs nor does.
-    let guard = if api.adapter == AdapterKind::Ollama { "" } else { " " };
-    Ok(ServiceTarget {
-        endpoint: Endpoint::from_owned(url.as_str()),
-        model: ModelIden::new(api.adapter, format!("model::{}{guard}", model.wire_name)),
-        auth: AuthData::RequestOverride {
-            url: url.into(),
-            headers: Vec::from_iter(headers).into(),
-        },
-    })
+/// A request's URL and headers, with the key in them.
+pub(super) struct Head {
+    adapter: AdapterKind,
+    pub(super) url: Url,
+    pub(super) headers: BTreeMap<String, String>,
+}
+
+impl Head {
+    pub(super) fn new(provider: Provider, model: &Model, host: &Host) -> Result<Self, Error> {
+        let api = api(provider, model.uses_responses);
+        let (url, headers) = request_head(&api, model, host)?;
+        Ok(Self { adapter: api.adapter, url, headers })
+    }
+
+    pub(super) fn into_target(self, model: &Model) -> ServiceTarget {
+        // genai drops what comes before a `::`, and reads an ending such as `-high` as an option.
+        // The real name is put back in the body.
+        let guard =
+            if ReasoningEffort::from_model_name(&model.wire_name).0.is_some() { " " } else { "" };
+        ServiceTarget {
+            endpoint: Endpoint::from_owned(self.url.as_str()),
+            model: ModelIden::new(self.adapter, format!("model::{}{guard}", model.wire_name)),
+            auth: AuthData::RequestOverride {
+                url: self.url.into(),
+                headers: Vec::from_iter(self.headers).into(),
+            },
+        }
+    }
 }
 
 fn request_head(
     api: &Api,
     model: &Model,
-    host: Host<'_>,
+    host: &Host,
 ) -> Result<(Url, BTreeMap<String, String>), Error> {
     let endpoint = model.endpoint.as_deref().or(api.default_endpoint).unwrap_or_default();
     let url = Url::parse(endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -87,7 +102,7 @@ fn request_head(
             "Set `model.connection.endpoint` to the API's base URL, with `http://` or `https://`.";
         Operation::Model.error(Code::InvalidRequest, message)
     })?;
-    let is_azure = model.provider == Provider::AzureOpenAi;
+    let is_azure = model.provider == Ok(Provider::AzureOpenAi);
     let is_providers_own = Some(endpoint.trim_end_matches('/')) == api.default_endpoint
         || (is_azure
             && url.scheme() == "https"
@@ -98,10 +113,7 @@ fn request_head(
     };
     url.set_path(&format!("{base}/{}", api.path));
 
-    let expand = |text: &str| {
-        placeholder::expand(text, host.variables)
-            .map_err(|unset| unset.on(host.name, Operation::Model))
-    };
+    let expand = |text: &str| placeholder::expand(text, &host.variables);
     let usual_key = api.usual_key.filter(|_| is_providers_own).map(|name| format!("${{{name}}}"));
     let mut headers = BTreeMap::new();
     if api.adapter == AdapterKind::Anthropic {
@@ -129,11 +141,17 @@ mod tests {
         let written =
             json!({"id": "m", "provider": provider, "connection": {"endpoint": endpoint}});
         let model = Model::read(&written).unwrap().0;
-        let variables = |name: &str| (name != "GITHUB_TOKEN").then(|| name.to_lowercase());
-        let host = Host { name: "gpu", variables: &variables };
-        let (url, headers) =
-            request_head(&api(model.provider), &model, host).map_err(|e| e.code())?;
-        Ok((url.into(), headers.into_values().filter(|value| value.contains("key")).collect()))
+        let unset = || Operation::Model.error(Code::LaunchFailed, "unset");
+        let variables = move |name: &str| {
+            (name != "GITHUB_TOKEN").then(|| name.to_lowercase()).ok_or_else(unset)
+        };
+        let host = Host { name: "gpu".into(), variables: Box::new(variables) };
+        let head =
+            Head::new(model.provider.clone().unwrap(), &model, &host).map_err(|e| e.code())?;
+        Ok((
+            head.url.into(),
+            head.headers.into_values().filter(|value| value.contains("key")).collect(),
+        ))
     }
 
     #[test]

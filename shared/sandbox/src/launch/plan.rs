@@ -13,6 +13,7 @@ use crate::backend::Backend;
 use crate::control::{Order, Rules};
 use crate::grant::Grant;
 use crate::installation::Finder;
+use crate::toolchains::{Toolchains, git_identity};
 use crate::{Confinement, Failure, Policy, system};
 
 /// All that is needed to start the shim.
@@ -29,8 +30,9 @@ impl Plan {
         host: &Host,
         backends: &[&'static dyn Backend],
     ) -> Result<Self, Failure> {
-        let Launch { id, executable, args, env: own_env, cwd, confinement } = launch;
+        let Launch { id, executable, args, env: own_env, cwd, confinement, kept_home } = launch;
         let untrusted = match &confinement {
+            _ if matches!(executable, Executable::GuestCommand(_)) => vec!["/".into()],
             Confinement::Required(policy) => policy.untrusted.clone(),
             Confinement::NotRequired => Vec::new(),
         };
@@ -42,11 +44,14 @@ impl Plan {
         };
         let program = match executable {
             Executable::Own => None,
-            Executable::Command(name) => Some(finder.command(&name).map_err(|error| {
-                let advice = "Its command was not found. Install it there, or give its full path.";
-                let cause = format!("{name}: {error}; PATH is {}", finder.search_path);
-                Failure::new(Code::LaunchFailed, advice, cause)
-            })?),
+            Executable::Command(name) | Executable::GuestCommand(name) => {
+                Some(finder.command(&name).map_err(|error| {
+                    let advice =
+                        "Its command was not found. Install it there, or give its full path.";
+                    let cause = format!("{name}: {error}; PATH is {}", finder.search_path);
+                    Failure::new(Code::LaunchFailed, advice, cause)
+                })?)
+            }
         };
 
         let mut env =
@@ -59,14 +64,28 @@ impl Plan {
             Confinement::Required(mut policy) => {
                 let installation = program.iter().flat_map(|file| finder.readable(file, &args));
                 policy.grants.extend(system::grants().chain(installation.map(Grant::read)));
+                let toolchains = match policy.has_toolchains {
+                    true => Toolchains::find(host, &policy.untrusted),
+                    false => Toolchains::default(),
+                };
+                policy.grants.extend(toolchains.readable.into_iter().map(Grant::read));
+                env.extend(toolchains.env);
                 keep_out_of_home(&policy, host)?;
                 let private = TempDir::with_prefix_in(format!("{id}."), host.launches())
                     .map_err(Failure::setup)?;
-                for (variable, name) in [("HOME", "home"), ("TMPDIR", "tmp")] {
-                    let folder = private.path().join(name);
-                    fs::create_dir(&folder).map_err(Failure::setup)?;
+                let kept_home = kept_home
+                    .filter(|_| policy.has_toolchains)
+                    .map(|kept| host.node_home.join(kept));
+                let home = kept_home.unwrap_or_else(|| private.path().join("home"));
+                for (variable, folder) in [("HOME", home), ("TMPDIR", private.path().join("tmp"))] {
+                    fs::create_dir_all(&folder).map_err(Failure::setup)?;
                     env.insert(variable, folder.display().to_string());
                     policy.grants.push(Grant::write(folder));
+                }
+                if let Some(home) = host.user_home.as_ref().filter(|_| policy.has_toolchains) {
+                    let file = private.path().join("tmp/.gitconfig");
+                    fs::write(&file, git_identity(home)).map_err(Failure::setup)?;
+                    env.insert("GIT_CONFIG_GLOBAL", file.display().to_string());
                 }
                 let network = policy.network == Network::Open;
                 let rules = Rules::Contained { grants: policy.grants.clone(), network };

@@ -15,6 +15,7 @@ fn compile(profiles: &[Value], root: &Path) -> Result<Confinement, Failure> {
         working_directory: &root.join("work"),
         is_kept_folder: false,
         user_home: Some(root),
+        roots: None,
     };
     Confinement::compile(&trust, site)
 }
@@ -78,4 +79,26 @@ fn a_missing_path_fails_unless_it_is_optional() {
     assert!(failure.cause.contains("absent") && !failure.advice.contains("absent"));
     profile["filesystem-paths"][0]["optional"] = true.into();
     assert_eq!(grants(&[profile], &root), []);
+}
+
+#[test]
+fn a_permissive_base_adds_its_paths_but_not_through_a_link_in_the_others() {
+    let (_guard, root) = fixture();
+    let union = |base: &str| {
+        let mut top = paths(&[("~/work", "read-write")]);
+        top["base-trust-profiles"] = json!([{"profile": "base", "inheritance-mode": "permissive"}]);
+        let catalog = json!({"top": top, "base": paths(&[(base, "read-only")])});
+        let trust = compose("top", |name| Profile::read(&catalog[name])).unwrap().trust;
+        let site = Site {
+            working_directory: &root,
+            is_kept_folder: false,
+            user_home: Some(&root),
+            roots: None,
+        };
+        Confinement::compile(&trust, site)
+    };
+    let Ok(Confinement::Required(policy)) = union("~/private") else { panic!("not contained") };
+    assert_eq!(policy.grants, [Grant::write(root.join("work")), Grant::read(root.join("private"))]);
+    symlink("../private", root.join("work/cache")).unwrap();
+    assert!(union("~/work/cache").unwrap_err().advice.contains("link"));
 }

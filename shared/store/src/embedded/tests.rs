@@ -1,24 +1,13 @@
 use outrigger_chat::Queued;
-use outrigger_manifest::{Bindings, Descriptor};
+
 use outrigger_wire::v1::ContentPart;
 
 use super::*;
 
 async fn create(store: &SledStore, id: u128) -> (Uuid, Record) {
     let session = Uuid::from_u128(id);
-    let record = Record {
-        agent_session_id: session,
-        definition: "definition".into(),
-        executor_bindings: Bindings {
-            session: Descriptor::local(),
-            components: Default::default(),
-        },
-        trust_profile: None,
-        trust_references: Vec::new(),
-        working_directory: None,
-        caller_directory: None,
-        inherited_trust_profiles: Vec::new(),
-    };
+    let record =
+        Record { agent_session_id: session, definition: "definition".into(), ..Default::default() };
     store
         .create(vec![(
             record.clone(),

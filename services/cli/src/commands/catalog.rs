@@ -1,0 +1,187 @@
+//! `validate`, `apply`, `get` and `delete`.
+
+use std::path::{Path, PathBuf};
+
+use outrigger_manifest::{Entity, Problem, document, keys};
+use outrigger_transport::{Channel, Network, Service};
+use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
+use outrigger_wire::v1::{
+    ApplyEntityRequest, DeleteEntityRequest, EntitySummary, GetEntityRequest, ListEntitiesRequest,
+    Machine,
+};
+use outrigger_wire::{Error, Operation};
+use serde_json::{Value, json};
+
+use crate::args::{Apply, Kind, On};
+use crate::background;
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+
+struct Checked {
+    text: String,
+    entity: Entity,
+    warnings: Vec<String>,
+}
+
+fn about(file: &Path) -> impl Fn(Problem) -> Error {
+    |problem| problem.about(&file.display().to_string(), Operation::Catalog)
+}
+
+/// Says the file's warnings, or its fault.
+fn check(file: &Path, output: Output) -> Result<Checked, Error> {
+    let checked = outrigger_catalog::read_text(file).and_then(|text| {
+        let entity = Entity::parse(&text)?;
+        let warnings = outrigger_catalog::check(&entity)?.iter().map(ToString::to_string).collect();
+        Ok(Checked { text, entity, warnings })
+    });
+    let checked = checked.map_err(about(file)).inspect_err(|error| output.error(error, false))?;
+    checked
+        .warnings
+        .iter()
+        .for_each(|warning| output.note(&format!("warning: {}: {warning}.", file.display())));
+    Ok(checked)
+}
+
+pub(super) fn validate(files: &[PathBuf], output: Output) -> Outcome {
+    let row = |file: &PathBuf| {
+        let (kind, warnings, error) = match check(file, output) {
+            Ok(Checked { entity, warnings, .. }) => (Some(entity.kind.name()), warnings, None),
+            Err(error) => (None, Vec::new(), Some(error.members().message.clone())),
+        };
+        json!({"file": file.to_string_lossy(), "valid": error.is_none(), "kind": kind, "warnings": warnings, "error": error})
+    };
+    let rows: Vec<_> = files.iter().map(row).collect();
+    let are_valid = rows.iter().all(|row| row["valid"] == true);
+    output.table(rows, &[("FILE", "file"), ("KIND", "kind"), ("VALID", "valid")])?;
+    are_valid.then_some(()).ok_or(Failure::Reported)
+}
+
+/// One machine's catalog.
+struct Remote {
+    machine: Machine,
+    rpc: CatalogServiceClient<Channel>,
+}
+
+impl Remote {
+    fn of(network: &Network, machine: Machine) -> Self {
+        Self {
+            rpc: CatalogServiceClient::new(network.channel(&machine.id, Service::Executor)),
+            machine,
+        }
+    }
+
+    async fn named(network: &Network, on: On) -> Outcome<Self> {
+        let machine =
+            network.machine(on.machine.as_ref().unwrap_or(&network.me().machine_id)).await;
+        Ok(Self::of(network, machine.map_err(Failure::Local)?))
+    }
+
+    fn answer<T>(&self, response: Result<tonic::Response<T>, tonic::Status>) -> Result<T, Error> {
+        response
+            .map(tonic::Response::into_inner)
+            .map_err(|status| Error::from_call(&status, Operation::Catalog, &self.machine.name))
+    }
+
+    fn row(&self, entity: EntitySummary) -> Value {
+        let id = Some(entity.id).filter(|id| !id.is_empty());
+        json!({"machine": self.machine.name, "kind": entity.kind, "name": entity.name, "id": id, "builtIn": entity.built_in})
+    }
+}
+
+/// Nothing is applied unless every file is valid. A machine that fails does not hold the others back.
+pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
+    let checked: Vec<_> = apply.files.iter().map(|file| check(file, output)).collect();
+    let checked =
+        checked.into_iter().collect::<Result<Vec<_>, _>>().map_err(|_| Failure::Reported)?;
+    let network = background::connect(output).await?;
+    let remotes: Vec<_> = match apply.all {
+        true => network
+            .machines()
+            .await?
+            .into_iter()
+            .filter(|machine| machine.user == network.me().user)
+            .map(|machine| Remote::of(&network, machine))
+            .collect(),
+        false => vec![Remote::named(&network, apply.on).await?],
+    };
+    if remotes.iter().any(|remote| remote.machine.id != network.me().machine_id) {
+        for (file, checked) in apply.files.iter().zip(&checked) {
+            keys::check_none(&checked.entity.payload)
+                .map_err(about(file))
+                .map_err(Failure::Local)?;
+        }
+    }
+    let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+    for mut remote in remotes {
+        for (file, checked) in apply.files.iter().zip(&checked) {
+            let name = file.file_stem().unwrap_or_default().to_string_lossy().into();
+            let response = remote
+                .rpc
+                .apply_entity(ApplyEntityRequest { text: checked.text.clone(), name })
+                .await;
+            match remote.answer(response) {
+                Ok(applied) => {
+                    let mut row = remote.row(applied.entity.unwrap_or_default());
+                    row["replaced"] = applied.replaced.into();
+                    rows.push(row);
+                }
+                Err(error) => {
+                    output.note(&format!(
+                        "{} was not applied on `{}`.",
+                        file.display(),
+                        remote.machine.name
+                    ));
+                    output.error(&error, true);
+                    outcome = Err(Failure::Reported);
+                }
+            }
+        }
+    }
+    output
+        .table(
+            rows,
+            &[("MACHINE", "machine"), ("KIND", "kind"), ("NAME", "name"), ("REPLACED", "replaced")],
+        )
+        .and(outcome)
+}
+
+pub(super) async fn list(kind: Kind, on: On, output: Output) -> Outcome {
+    let mut remote = Remote::named(&background::connect(output).await?, on).await?;
+    let (mut request, mut rows) =
+        (ListEntitiesRequest { kind: kind.entity_type(), page_token: String::new() }, Vec::new());
+    let broken = loop {
+        let response = remote.rpc.list_entities(request.clone()).await;
+        let page = remote.answer(response)?;
+        rows.extend(page.entities.into_iter().map(|entity| remote.row(entity)));
+        if page.next_page_token.is_empty() {
+            break page.broken_files;
+        }
+        request.page_token = page.next_page_token;
+    };
+    if broken > 0 {
+        output.note(&format!("warning: {broken} of the catalog's files cannot be read. `outrigger logs` on `{}` names them.", remote.machine.name));
+    }
+    output.table(rows, &[("NAME", "name"), ("BUILT IN", "builtIn"), ("ID", "id")])
+}
+
+pub(super) async fn get(kind: Kind, name: String, on: On, output: Output) -> Outcome {
+    let mut remote = Remote::named(&background::connect(output).await?, on).await?;
+    let response = remote.rpc.get_entity(GetEntityRequest { kind: kind.entity_type(), name }).await;
+    let text = remote.answer(response)?.text;
+    match output.json {
+        true => output.value(
+            &document::parse(&text)
+                .map_err(|problem| problem.about("The file", Operation::Catalog))?,
+        ),
+        false => output.text(&text),
+    }
+}
+
+pub(super) async fn delete(kind: Kind, name: String, on: On, output: Output) -> Outcome {
+    let mut remote = Remote::named(&background::connect(output).await?, on).await?;
+    let response =
+        remote.rpc.delete_entity(DeleteEntityRequest { kind: kind.entity_type(), name }).await;
+    let entity = remote.answer(response)?.entity.unwrap_or_default();
+    let plain = format!("Deleted `{}` on `{}`.", entity.name, remote.machine.name);
+    output.result(&remote.row(entity), &plain)
+}

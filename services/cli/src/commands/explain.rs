@@ -1,0 +1,136 @@
+//! `explain`: what `run` would do, with nothing stored or launched.
+
+use outrigger_access::Gate;
+use outrigger_manifest::{Definition, Runs, document};
+use outrigger_wire::v1::{LaunchContext, Placement, Program};
+use outrigger_wire::{Error, Operation};
+use serde_json::{Value, json};
+
+use super::launch::{self, Asking};
+use crate::args::Launch;
+use crate::config::Config;
+use crate::failure::{Failure, Outcome};
+use crate::home::Home;
+use crate::output::Output;
+
+pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
+    let Asking { owner, client, mut request } = launch::asking(flags, output).await?;
+    request.validate_only = true;
+    let planned = client.create_session(request).await?;
+    planned.warnings.iter().for_each(|warning| output.note(&format!("warning: {warning}.")));
+    let information = planned.information.unwrap_or_default();
+    let definition = document::parse(&information.definition_json)
+        .and_then(|written| Definition::read(&written));
+    let definition =
+        definition.map_err(|problem| problem.about("The definition", Operation::Launch))?;
+
+    let home = Home::locate()?;
+    let gate = home.gate(&home.network()?, &Config::read(&home)?);
+    let mut parts = vec![placed(
+        "model",
+        information.model_id(),
+        &information.model_placement.clone().unwrap_or_default(),
+    )];
+    let mut outcome = Ok(());
+    for (component, tool) in planned.tools.iter().zip(definition.tools) {
+        let Some(placement) = &component.placement else {
+            parts.push(
+                json!({"kind": "tool", "name": component.name, "containment": "unavailable"}),
+            );
+            continue;
+        };
+        let mut part = placed("tool", &component.name, placement);
+        if let Ok(Runs::Program(program)) = tool.runs {
+            let is_here = placement.machine_id == gate.network.me().machine_id;
+            let policy = is_here.then(|| {
+                compile(
+                    &home,
+                    &gate,
+                    (&information.session_id, &component.name),
+                    (placement, program),
+                )
+            });
+            (part["containment"], part["policy"]) = match policy {
+                None => ("decided-there".into(), Value::Null),
+                Some(Ok(None)) => ("unconfined".into(), Value::Null),
+                Some(Ok(Some(policy))) => ("contained".into(), policy),
+                Some(Err(error)) => {
+                    output.error(&error, false);
+                    outcome = Err(Failure::Reported);
+                    ("refused".into(), Value::Null)
+                }
+            };
+        }
+        parts.push(part);
+    }
+    let plain: Vec<_> = [format!("owner `{}`", owner.name)]
+        .into_iter()
+        .chain(parts.iter().flat_map(lines))
+        .collect();
+    output
+        .result(&json!({"owner": owner.name, "components": parts}), &plain.join("\n"))
+        .and(outcome)
+}
+
+fn compile(
+    home: &Home,
+    gate: &Gate,
+    (session_id, component): (&str, &str),
+    (placement, program): (&Placement, Program),
+) -> Result<Option<Value>, Error> {
+    let context = LaunchContext {
+        session_id: session_id.into(),
+        component: component.into(),
+        trust: placement.trust.clone(),
+        working_directory: placement.working_directory.clone(),
+        ..Default::default()
+    };
+    outrigger_executor::explain(gate, &home.host(), context, program)
+}
+
+fn placed(kind: &str, name: &str, placement: &Placement) -> Value {
+    let profile = |profile: &outrigger_wire::v1::TrustReference| json!({"name": profile.name, "revision": profile.revision});
+    json!({
+        "kind": kind,
+        "name": name,
+        "machine": placement.machine_name,
+        "machineId": placement.machine_id,
+        "trustProfiles": placement.trust.iter().map(profile).collect::<Value>(),
+        "workingDirectory": Some(&placement.working_directory).filter(|folder| !folder.is_empty()),
+        "containment": "not-a-process",
+    })
+}
+
+fn lines(part: &Value) -> Vec<String> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let [kind, name, machine, containment] =
+        ["kind", "name", "machine", "containment"].map(|member| text(&part[member]));
+    if containment == "unavailable" {
+        return vec![format!("{kind} `{name}`: unavailable")];
+    }
+    let profiles: Vec<_> =
+        list(&part["trustProfiles"]).iter().map(|profile| text(&profile["name"])).collect();
+    let trust =
+        if profiles.is_empty() { "no trust profile".into() } else { profiles.join(" and ") };
+    let mut lines = vec![format!(
+        "{kind} `{name}` on `{machine}`, under {trust}: {}",
+        containment.replace('-', " ")
+    )];
+    if containment != "not-a-process" {
+        lines.push(format!(
+            "  folder      {}",
+            part["workingDirectory"].as_str().unwrap_or("one kept for the session")
+        ));
+    }
+    let policy = &part["policy"];
+    lines.extend(
+        list(&policy["grants"])
+            .iter()
+            .map(|grant| format!("  {:<10}  {}", text(&grant["access"]), text(&grant["path"]))),
+    );
+    lines
+        .extend(list(&policy["denied"]).iter().map(|path| format!("  denied      {}", text(path))));
+    lines.extend(policy["network"].as_str().map(|network| format!("  network     {network}")));
+    lines
+}

@@ -1,0 +1,121 @@
+//! From launch flags and `config.toml` to a request for a session.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use outrigger_client::Client;
+use outrigger_manifest::{Agent, Entity, Inputs, Selection, keys};
+use outrigger_wire::v1::create_session_request::Source;
+use outrigger_wire::v1::executor_selection::Kind;
+use outrigger_wire::v1::{CreateSessionRequest, ExecutorSelection, Machine};
+use outrigger_wire::{Code, Operation};
+
+use super::search;
+use crate::args::Launch;
+use crate::config::Config;
+use crate::failure::{self, Failure, Outcome, refuse};
+use crate::home::Home;
+use crate::output::Output;
+
+/// The built-in manifest that is there for whichever model is chosen.
+const CODER: &str = "coder";
+
+pub(super) struct Asking {
+    pub(super) owner: Machine,
+    pub(super) client: Client,
+    pub(super) request: CreateSessionRequest,
+}
+
+pub(super) async fn asking(flags: &Launch, output: Output) -> Outcome<Asking> {
+    let home = Home::locate()?;
+    let config = Config::read(&home)?;
+    let takes_default = flags.manifest.as_ref().is_none_or(|named| named == CODER);
+    let inputs = Inputs {
+        values: once_each(&flags.values)?,
+        selections: once_each(&flags.selections)?,
+        model: flags.model.clone().or(config.default_model.filter(|_| takes_default)),
+        endpoint: flags.endpoint.clone(),
+    };
+    if takes_default && inputs.model.is_none() {
+        output.note("With no model, `echo` answers. Pick one with `--model PROVIDER/ID`, such as `ollama/qwen3`, or set `default-model` in config.toml.");
+    }
+    let named =
+        flags.manifest.as_deref().unwrap_or(if inputs.model.is_some() { CODER } else { "echo" });
+    let about = |problem: outrigger_manifest::Problem| {
+        Failure::Local(problem.about(named, Operation::Launch))
+    };
+    // A file is checked here too, where a parser's own words can be shown.
+    let read = |text: String| Ok((Agent::resolve(&Entity::parse(&text)?, Some(&inputs))?, text));
+    let file = is_file(named)
+        .then(|| outrigger_catalog::read_text(named.as_ref()).and_then(read))
+        .transpose()
+        .map_err(about)?;
+
+    let (owner, client) =
+        search::owner(flags.on.as_deref().or(config.default_owner.as_deref()), output).await?;
+    if let Some((agent, _)) = file
+        .as_ref()
+        .filter(|_| home.network().is_ok_and(|network| network.me().machine_id != owner.id))
+    {
+        keys::check_none(&agent.written).map_err(about)?;
+    }
+    let selected = |selection| match selection {
+        Selection::TrustProfile(profile) => {
+            ExecutorSelection { kind: Some(Kind::TrustProfile(profile)) }
+        }
+        Selection::UserComputerProfile(machine) => {
+            ExecutorSelection { kind: Some(Kind::UserComputerProfile(machine)) }
+        }
+    };
+    let request = CreateSessionRequest {
+        source: Some(file.map_or_else(
+            || Source::ManifestName(named.into()),
+            |(_, text)| Source::Manifest(text),
+        )),
+        parameter_values: inputs.values,
+        parameter_selections: inputs
+            .selections
+            .into_iter()
+            .map(|(name, selection)| (name, selected(selection)))
+            .collect(),
+        trust_profile: flags.trust_profile.clone().unwrap_or_default(),
+        working_directory: flags.cwd.clone().map(rooted).transpose()?.unwrap_or_default(),
+        caller_directory: rooted(".".into())?,
+        continue_in_background: flags.background.unwrap_or(config.background),
+        model: inputs.model.unwrap_or_default(),
+        model_endpoint: inputs.endpoint.unwrap_or_default(),
+        model_machine: flags.model_on.clone().unwrap_or_default(),
+        tools_machine: flags.tools_on.clone().unwrap_or_default(),
+        ..Default::default()
+    };
+    Ok(Asking { owner, client, request })
+}
+
+fn once_each<T: Clone>(pairs: &[(String, T)]) -> Outcome<BTreeMap<String, T>> {
+    let mut all = BTreeMap::new();
+    match pairs.iter().find(|(name, value)| all.insert(name.clone(), value.clone()).is_some()) {
+        Some((name, _)) => Err(refuse(
+            Code::InvalidRequest,
+            format!("The parameter `{name}` is given twice. Keep one."),
+        )),
+        None => Ok(all),
+    }
+}
+
+/// A plain word is never a file, so that one in a cloned project cannot pose as `coder`.
+fn is_file(named: &str) -> bool {
+    let has_extension =
+        [".json", ".jsonc", ".yaml", ".yml"].iter().any(|end| named.to_lowercase().ends_with(end));
+    has_extension
+        || named.starts_with(['.', '/'])
+        || (named.contains('/') && Path::new(named).is_file())
+}
+
+/// A `~` is left for each launch host to resolve.
+pub(super) fn rooted(path: PathBuf) -> Outcome<String> {
+    let path = if path.starts_with("~") { Ok(path) } else { std::path::absolute(path) };
+    let path = path.map_err(failure::local("The current folder is gone. Change to another."))?;
+    path.into_os_string()
+        .into_string()
+        .map_err(|_| refuse(Code::InvalidRequest, "The folder's path is not UTF-8."))
+}

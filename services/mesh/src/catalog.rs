@@ -1,0 +1,128 @@
+//! `CatalogService`.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use outrigger_access::Gate;
+use outrigger_manifest::{EntityKind, document};
+use outrigger_transport::Peer;
+use outrigger_wire::v1::catalog_service_server::CatalogService;
+use outrigger_wire::v1::{
+    ApplyEntityRequest, ApplyEntityResponse, CallEntityToolRequest, CallEntityToolResponse,
+    DeleteEntityRequest, DeleteEntityResponse, GetEntityRequest, GetEntityResponse,
+    ListEntitiesRequest, ListEntitiesResponse,
+};
+use outrigger_wire::{Code, Error, Operation};
+use tonic::{Request, Response, Status};
+
+use crate::roster::blocking;
+
+/// Serves a machine's catalog. Cheap to clone.
+#[derive(Clone)]
+pub struct CatalogApi {
+    gate: Gate,
+    /// A change reads the folder before it writes.
+    one_at_a_time: Arc<Mutex<()>>,
+}
+
+impl CatalogApi {
+    pub fn new(gate: Gate) -> Self {
+        Self { gate, one_at_a_time: Arc::default() }
+    }
+
+    async fn serve<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        is_write: bool,
+        work: impl FnOnce(&Gate, Peer, Q) -> Result<A, Error> + Send + 'static,
+    ) -> Result<Response<A>, Status> {
+        let caller = Peer::of(&request, Operation::Catalog)?;
+        self.gate.authorize_catalog(&caller, is_write)?;
+        let (api, request) = (self.clone(), request.into_inner());
+        let done = blocking(move || {
+            let _alone = api.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+            work(&api.gate, caller, request)
+        });
+        Ok(done.await?.into())
+    }
+}
+
+#[tonic::async_trait]
+impl CatalogService for CatalogApi {
+    async fn apply_entity(
+        &self,
+        request: Request<ApplyEntityRequest>,
+    ) -> Result<Response<ApplyEntityResponse>, Status> {
+        self.serve(request, true, |gate, caller, file| {
+            let applied =
+                gate.catalog.apply(&file.text, &file.name, caller != *gate.network.me())?;
+            tracing::info!(%caller, entity = ?applied.entity, "applied an entity");
+            Ok(applied)
+        })
+        .await
+    }
+
+    async fn list_entities(
+        &self,
+        request: Request<ListEntitiesRequest>,
+    ) -> Result<Response<ListEntitiesResponse>, Status> {
+        self.serve(request, false, |gate, _, asked| {
+            gate.catalog.list(EntityKind::named(&asked.kind), &asked.page_token)
+        })
+        .await
+    }
+
+    async fn get_entity(
+        &self,
+        request: Request<GetEntityRequest>,
+    ) -> Result<Response<GetEntityResponse>, Status> {
+        self.serve(request, false, |gate, caller, asked| {
+            gate.catalog.get(
+                EntityKind::named(&asked.kind),
+                &asked.name,
+                caller != *gate.network.me(),
+            )
+        })
+        .await
+    }
+
+    async fn delete_entity(
+        &self,
+        request: Request<DeleteEntityRequest>,
+    ) -> Result<Response<DeleteEntityResponse>, Status> {
+        self.serve(request, true, |gate, caller, asked| {
+            let entity = Some(gate.catalog.delete(EntityKind::named(&asked.kind), &asked.name)?);
+            tracing::info!(%caller, ?entity, "deleted an entity");
+            Ok(DeleteEntityResponse { entity })
+        })
+        .await
+    }
+
+    async fn call_entity_tool(
+        &self,
+        request: Request<CallEntityToolRequest>,
+    ) -> Result<Response<CallEntityToolResponse>, Status> {
+        let is_write = request.get_ref().function == "workspaces_entity_update";
+        self.serve(request, is_write, |gate, caller, call| {
+            let admitted = gate.admit(caller, call.context)?;
+            if call.function.is_empty() {
+                return Ok(CallEntityToolResponse::default());
+            }
+            let input = document::parse(&call.arguments_json)
+                .map_err(|problem| problem.about("The call", Operation::Tool))?;
+            if !admitted.hosts_own.allows_call(outrigger_trust::Call {
+                server: "workspace-entity",
+                tool: &call.function,
+                input: &input,
+            }) {
+                return Err(Operation::Tool.error(
+                    Code::Unauthorized,
+                    "The machine that runs this tool does not allow this call.",
+                ));
+            }
+            Ok(CallEntityToolResponse {
+                result_json: gate.catalog.call_entity_tool(&call.function, input)?.to_string(),
+            })
+        })
+        .await
+    }
+}

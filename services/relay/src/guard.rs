@@ -1,0 +1,171 @@
+//! The checks on tool calls that only this machine can make: a ceiling's, and a catalog entry's.
+//!
+//! What is checked must be what the server will read, so a message that two parsers could read
+//! differently is not passed on.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use bytes::Bytes;
+use outrigger_access::Gate;
+use outrigger_manifest::ToolRules;
+use outrigger_transport::Peer;
+use outrigger_trust::{Call, Trust};
+use outrigger_wire::v1::{LaunchContext, Program, program};
+use outrigger_wire::{Code, Error, Operation};
+use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::{Value, json};
+use tonic::Status;
+
+#[derive(Default)]
+pub(crate) struct Guard {
+    server: String,
+    trust: Trust,
+    rules: ToolRules,
+}
+
+impl Guard {
+    pub(crate) async fn new(
+        gate: &Gate,
+        caller: &Peer,
+        (context, program): (Option<LaunchContext>, Program),
+    ) -> Result<Self, Status> {
+        if gate.authorize(caller)?.is_none()
+            && !matches!(program.kind, Some(program::Kind::CatalogEntry(_)))
+        {
+            return Ok(Self::default());
+        }
+        let (gate, caller) = (gate.clone(), caller.clone());
+        let read = tokio::task::spawn_blocking(move || {
+            let mut admitted = gate.admit(caller, context)?;
+            let server = gate.server(&mut admitted, program)?;
+            Ok::<_, Error>(Self {
+                server: server.name,
+                trust: admitted.hosts_own,
+                rules: server.rules,
+            })
+        });
+        Ok(read.await.map_err(|panic| Status::internal(panic.to_string()))??)
+    }
+
+    pub(crate) fn rules_json(&self) -> String {
+        json!(self.rules).to_string()
+    }
+
+    /// `None` if the message may pass, and otherwise the answer to give in the server's place.
+    pub(crate) fn refusal(&self, message: &[u8]) -> Result<Option<Bytes>, Error> {
+        if !self.trust.restricts_calls() && self.rules.offers_all() {
+            return Ok(None);
+        }
+        let unclear = || {
+            let message = "Calls of this server are checked, so each message must be one JSON object, with no carriage return and no key repeated in any case.";
+            Operation::Tool.error(Code::InvalidRequest, message)
+        };
+        serde_json::from_slice::<Unambiguous>(message).map_err(|_| unclear())?;
+        let read: Value = serde_json::from_slice(message).map_err(|_| unclear())?;
+        let params = &read["params"];
+        let is_respelt = |object: &Value, names: [&str; 2]| {
+            let mut keys = object.as_object().into_iter().flat_map(|members| members.keys());
+            keys.any(|key| names.contains(&folded(key).as_str()) && !names.contains(&key.as_str()))
+        };
+        if !read.is_object()
+            || message.trim_ascii_end().contains(&b'\r')
+            || is_respelt(&read, ["method", "params"])
+            || is_respelt(params, ["name", "arguments"])
+        {
+            return Err(unclear());
+        }
+        if read["method"] != "tools/call" {
+            return Ok(None);
+        }
+        let (tool, no_input) = (params["name"].as_str().ok_or_else(unclear)?, json!({}));
+        let input = params.get("arguments").filter(|input| !input.is_null()).unwrap_or(&no_input);
+        if self.rules.offers(tool)
+            && self.trust.allows_call(Call { server: &self.server, tool, input })
+        {
+            return Ok(None);
+        }
+        let said = json!({"type": "text", "text": "The machine that runs this tool does not allow this call."});
+        let answer = json!({"jsonrpc": "2.0", "id": read.get("id").ok_or_else(unclear)?, "result": {"content": [said], "isError": true}});
+        Ok(Some(answer.to_string().into()))
+    }
+}
+
+/// Go's parser matches keys whatever their case.
+fn folded(key: &str) -> String {
+    key.to_uppercase().to_lowercase()
+}
+
+/// Any JSON in which no object has a key twice.
+struct Unambiguous;
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept {
+    ($($method:ident($kind:ty)),*) => {
+        $(fn $method<E>(self, _: $kind) -> Result<Self, E> { Ok(self) })*
+    };
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    accept!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
+        let mut seen = HashSet::new();
+        while let Some((key, Self)) = members.next_entry::<String, Self>()? {
+            if !seen.insert(folded(&key)) {
+                return Err(de::Error::custom("a key is repeated"));
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_cannot_hide_behind_its_spelling() {
+        let rules = serde_json::from_value(json!({"allowedTools": ["read"]})).unwrap();
+        let guard = Guard { rules, ..Default::default() };
+        let judge =
+            |message: &str| guard.refusal(message.as_bytes()).map(|answer| answer.is_none()).ok();
+        assert_eq!(judge(r#"{"id":1,"method":"tools/call","params":{"name":"read"}}"#), Some(true));
+        assert_eq!(judge(r#"{"id":1,"method":"tools/list"}"#), Some(true));
+        assert_eq!(
+            judge(r#"{"id":1,"method":"tools\/c\u0061ll","params":{"name":"write"}}"#),
+            Some(false)
+        );
+        for hidden in [
+            r#"[{"id":1,"method":"tools/call","params":{"name":"write"}}]"#,
+            r#"{"id":1,"method":"tools/call","params":{"name":"write","name":"read"}}"#,
+            r#"{"id":1,"Method":"tools/call","params":{"name":"write"}}"#,
+            r#"{"id":1,"method":"tools/call","params":{"name":"read","argumentſ":{}}}"#,
+            r#"{"method":"tools/call","params":{"name":"write"}}"#,
+            "{\"x\":\r{\"id\":1,\"method\":\"tools/call\",\"params\":{\"name\":\"write\"}}\r}",
+        ] {
+            assert_eq!(judge(hidden), None, "{hidden}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! An `[[access]]` entry of `config.toml`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// What one user may launch on this machine.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct AccessEntry {
+    pub user: String,
+    /// A trust profile that is merged restrictively into each launch. It must state `filesystem-paths`.
+    pub ceiling: String,
+    /// Where a working directory may be. Empty: only in a folder kept for the session.
+    #[serde(default)]
+    pub working_roots: Vec<String>,
+    /// The secrets and variables that this machine's own MCP server entries may use for this user.
+    #[serde(default)]
+    pub secrets: Vec<String>,
+    /// Whether commands and endpoints may come from the caller. `shell` needs this.
+    #[serde(default)]
+    pub inline: bool,
+    /// Processes and model clients at one time.
+    #[serde(default = "default_launches")]
+    pub max_launches: u16,
+}
+
+fn default_launches() -> u16 {
+    16
+}

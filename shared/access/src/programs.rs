@@ -1,0 +1,93 @@
+//! What an admitted caller may run.
+
+use outrigger_manifest::{Connection, Model, Tool, ToolRules};
+use outrigger_trust::Network;
+use outrigger_wire::v1::{CommandLine, Program, program};
+use outrigger_wire::{Code, Error, Operation};
+
+use crate::{Admitted, Gate};
+
+pub enum Runnable {
+    Builtin(String),
+    Command(CommandLine),
+}
+
+/// A program, with a catalog entry looked up.
+pub struct Server {
+    pub runs: Runnable,
+    /// The `serverName` in this machine's own checks of a call.
+    pub name: String,
+    pub rules: ToolRules,
+    /// This machine's catalog says what it is, and not the caller.
+    pub is_hosts_own: bool,
+}
+
+impl Admitted {
+    fn may_inline(&self) -> bool {
+        self.entry.as_ref().is_none_or(|entry| entry.inline)
+    }
+}
+
+impl Gate {
+    /// Also adds the entry's own profile to what was admitted.
+    pub fn server(&self, admitted: &mut Admitted, program: Program) -> Result<Server, Error> {
+        let given = |runs, name| {
+            Ok(Server { runs, name, rules: ToolRules::default(), is_hosts_own: false })
+        };
+        let name = match program.kind {
+            Some(program::Kind::CommandLine(_)) if !admitted.may_inline() => {
+                return Err(self.not_inline("commands"));
+            }
+            Some(program::Kind::Builtin(name)) if name == "shell" && !admitted.may_inline() => {
+                return Err(self.not_inline("shell commands"));
+            }
+            Some(program::Kind::CommandLine(line)) => {
+                return given(Runnable::Command(line), admitted.context.component.clone());
+            }
+            Some(program::Kind::Builtin(name)) => {
+                return given(Runnable::Builtin(name.clone()), name);
+            }
+            Some(program::Kind::CatalogEntry(name)) => name,
+            None => {
+                return Err(
+                    Operation::Launch.error(Code::InvalidRequest, "A launch needs a `program`.")
+                );
+            }
+        };
+        let entry = self.catalog.server(&name, self.network.me())?;
+        if let Some(profile) = &entry.trust_profile {
+            let composed = self.catalog.profile(profile)?;
+            self.impose(admitted, composed.trust, composed.revision)?;
+        }
+        let problem = match entry.connection {
+            Connection::Stdio(line) => {
+                return Ok(Server {
+                    runs: Runnable::Command(line),
+                    name: entry.name,
+                    rules: entry.rules,
+                    is_hosts_own: true,
+                });
+            }
+            Connection::Http { is_oauth: true } if admitted.caller != *self.network.me() => {
+                Tool::oauth_must_be_local()
+            }
+            Connection::Http { .. } => Connection::unsupported_http(),
+        };
+        Err(problem.about(
+            &format!("The MCP server `{name}` on `{}`", self.network.name()),
+            Operation::Launch,
+        ))
+    }
+
+    /// A model client is no process, so nothing else would hold it to the ceiling's network.
+    pub fn check_model(&self, admitted: &Admitted, model: &Model) -> Result<(), Error> {
+        let may_choose = admitted.may_inline() && admitted.hosts_own.network() == Network::Open;
+        if may_choose || model.endpoint.is_none() {
+            return Ok(());
+        }
+        Err(crate::unauthorized(format!(
+            "`{}` takes no endpoint from you. Leave it out, or ask its user for `inline = true` and a ceiling with an open network.",
+            self.network.name()
+        )))
+    }
+}

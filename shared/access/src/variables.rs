@@ -1,0 +1,62 @@
+//! `${SECRET:NAME}` and `${NAME}`, which only the launch host resolves.
+
+use outrigger_catalog::Secrets;
+use outrigger_manifest::placeholder::SECRET;
+use outrigger_wire::{Code, Error, Operation};
+
+use crate::{Admitted, Gate};
+
+/// A variable of the node's own environment.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Resolves one launch's placeholders.
+pub struct Resolver {
+    secrets: Secrets,
+    machine: String,
+    operation: Operation,
+    /// `None`: any.
+    allowed: Option<Vec<String>>,
+}
+
+impl Gate {
+    /// `is_hosts_own`: the placeholders are in an entry of this machine's catalog.
+    pub fn resolver(
+        &self,
+        admitted: &Admitted,
+        is_hosts_own: bool,
+        operation: Operation,
+    ) -> Resolver {
+        let allowed = admitted
+            .entry
+            .as_ref()
+            .map(|entry| if is_hosts_own { entry.secrets.clone() } else { Vec::new() });
+        Resolver {
+            secrets: self.catalog.secrets.clone(),
+            machine: self.network.name().into(),
+            operation,
+            allowed,
+        }
+    }
+}
+
+impl Resolver {
+    /// `NAME` is the secret of that name, or else the variable.
+    pub fn resolve(&self, placeholder: &str) -> Result<String, Error> {
+        let Self { machine, operation, .. } = self;
+        let secret = placeholder.strip_prefix(SECRET);
+        let name = secret.unwrap_or(placeholder);
+        if self.allowed.as_ref().is_some_and(|allowed| allowed.iter().all(|it| it != name)) {
+            let message = format!(
+                "`{machine}` lets you use a secret or a variable only through its own MCP server entries, and only if its `[[access]]` entry lists it."
+            );
+            return Err(operation.error(Code::Unauthorized, message));
+        }
+        let value = self.secrets.get(name)?.or_else(|| variable(name).filter(|_| secret.is_none()));
+        value.ok_or_else(|| {
+            let or = if secret.is_some() { "" } else { ", or set that variable for its node" };
+            operation.error(Code::LaunchFailed, format!("`{machine}` has no secret `{name}`. Run `outrigger secret set {name}` there{or}."))
+        })
+    }
+}

@@ -1,0 +1,39 @@
+//! Checking a file by itself, with no catalog and no node.
+
+use outrigger_manifest::{Agent, Entity, EntityKind, McpServer, Problem, ProfileRef};
+use outrigger_trust::Profile;
+
+/// Gives the warnings about an entity that is valid.
+pub fn check(entity: &Entity) -> Result<Vec<Problem>, Problem> {
+    if entity.id.as_ref().is_some_and(|id| uuid::Uuid::try_parse(id).is_err()) {
+        return Err(Problem::invalid("entity-id", "must be a UUID"));
+    }
+    if entity.names.iter().any(|name| name.is_empty() || name.iter().any(String::is_empty)) {
+        return Err(Problem::invalid("names", "has an empty name or part; remove it"));
+    }
+    let within = |problem: Problem| problem.within(entity.payload_member);
+    let (mut warnings, profiles) = match entity.kind {
+        EntityKind::Manifest | EntityKind::Definition => {
+            let agent = Agent::resolve(entity, None)?;
+            (agent.warnings, agent.definition.profiles())
+        }
+        EntityKind::McpServer => {
+            let (server, warnings) = McpServer::read(&entity.payload).map_err(within)?;
+            (warnings.into_iter().map(within).collect(), Vec::from_iter(server.trust_profile))
+        }
+        EntityKind::TrustProfile => (Profile::read(&entity.payload)?.warnings, Vec::new()),
+        EntityKind::Note | EntityKind::Machine | EntityKind::Session => Default::default(),
+        EntityKind::Other => {
+            (vec![Problem::invalid("entity-types", "has no type that Outrigger uses")], Vec::new())
+        }
+    };
+    for profile in profiles {
+        if let ProfileRef::Inline(members) = profile {
+            let within = |problem: Problem| problem.within("trust-profile");
+            warnings.extend(
+                Profile::read(&members.into()).map_err(within)?.warnings.into_iter().map(within),
+            );
+        }
+    }
+    Ok(warnings)
+}

@@ -1,0 +1,217 @@
+//! Listing, reading, storing and removing entities. The caller lets one change run at a time.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use outrigger_manifest::{Entity, EntityKind, Problem, keys};
+use outrigger_transport::files::replace;
+use outrigger_wire::v1::{
+    ApplyEntityResponse, EntitySummary, GetEntityResponse, ListEntitiesResponse,
+};
+use outrigger_wire::{Code, Error, Operation};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::files::{self, Loaded};
+use crate::{Catalog, Found, check, is_called, of_kinds};
+
+const PAGE: usize = 1000;
+const MAX_WARNINGS: usize = 100;
+const NAME_BYTES: usize = 200;
+const NOT_IN_A_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
+
+pub(crate) fn summary((file, entity): Found<'_>) -> EntitySummary {
+    EntitySummary {
+        kind: entity.kind.name().into(),
+        name: entity.names.first().map(|parts| parts.join("/")).unwrap_or_default(),
+        id: entity.id.clone().unwrap_or_default(),
+        built_in: file.is_built_in(),
+    }
+}
+
+fn about_file(problem: Problem) -> Error {
+    problem.about("The file", Operation::Catalog)
+}
+
+/// Safe characters stay as they are, so that a file that breaks is still known by its name.
+fn file_name(part: &str) -> String {
+    let encode = |c: char| match c.is_ascii() {
+        true => utf8_percent_encode(c.encode_utf8(&mut [0; 4]), NOT_IN_A_FILE_NAME).to_string(),
+        false => c.into(),
+    };
+    let name: String = part.chars().map(encode).collect();
+    name.strip_prefix('.').map_or(name.clone(), |rest| format!("%2E{rest}"))
+}
+
+impl Catalog {
+    /// The folder that a kind is kept in, and all of its files.
+    pub(crate) fn shelf(&self, kind: EntityKind) -> Result<(&Path, Vec<Loaded>), Error> {
+        let why = match kind {
+            EntityKind::Note => return Ok((&self.notes, files::load(&self.notes))),
+            EntityKind::Machine => "Only enrolment makes a machine. Use `outrigger invite`.",
+            EntityKind::Session => "A session is not kept in a catalog. Use `outrigger import`.",
+            EntityKind::Other => {
+                "A catalog has manifests, definitions, MCP servers, trust profiles and notes."
+            }
+            _ => return Ok((&self.folder, files::load(&self.folder))),
+        };
+        Err(Operation::Catalog.error(Code::InvalidRequest, why))
+    }
+
+    fn disk_fault(&self) -> impl Fn(io::Error) -> Error {
+        |error| {
+            let message =
+                format!("The catalog of `{}` could not be written. Check its disk.", self.machine);
+            Operation::Catalog.error(Code::InternalError, message).because(&error)
+        }
+    }
+
+    pub fn list(&self, kind: EntityKind, page_token: &str) -> Result<ListEntitiesResponse, Error> {
+        let own = self.shelf(kind)?.1;
+        let mut entities: Vec<_> = [&own[..], files::defaults()]
+            .into_iter()
+            .flat_map(|files| of_kinds(files, &[kind]).map(summary).collect::<Vec<_>>())
+            .collect();
+        entities.sort_by(|a, b| a.name.cmp(&b.name));
+        let start: usize = page_token.parse().unwrap_or_default();
+        let end = start.saturating_add(PAGE);
+        Ok(ListEntitiesResponse {
+            next_page_token: if end < entities.len() { end.to_string() } else { String::new() },
+            entities: entities.into_iter().skip(start).take(PAGE).collect(),
+            broken_files: own.iter().filter(|file| file.entity.is_err()).count() as u32,
+        })
+    }
+
+    fn require<'a>(
+        &self,
+        own: &'a [Loaded],
+        kind: EntityKind,
+        name: &str,
+    ) -> Result<Found<'a>, Error> {
+        self.find(own, &[kind], name)?.ok_or_else(|| {
+            let message = format!(
+                "`{}` has no `{}` named `{name:.128}`. `outrigger get` lists them.",
+                self.machine,
+                kind.name()
+            );
+            Operation::Catalog.error(Code::NotFound, message)
+        })
+    }
+
+    /// `is_leaving`: the text is for another machine, or for a model.
+    pub fn get(
+        &self,
+        kind: EntityKind,
+        name: &str,
+        is_leaving: bool,
+    ) -> Result<GetEntityResponse, Error> {
+        let own = self.shelf(kind)?.1;
+        let (file, entity) = self.require(&own, kind, name)?;
+        if is_leaving {
+            keys::check_none(&entity.payload).map_err(about_file)?;
+        }
+        Ok(GetEntityResponse { entity: Some(summary((file, entity))), text: file.text.clone() })
+    }
+
+    pub fn delete(&self, kind: EntityKind, name: &str) -> Result<EntitySummary, Error> {
+        let own = self.shelf(kind)?.1;
+        let (file, entity) = self.require(&own, kind, name)?;
+        if file.is_built_in() {
+            return Err(self.refusal(&format!(
+                "`{name}` is built in. Apply a file of that name to replace it"
+            )));
+        }
+        fs::remove_file(&file.path).map_err(self.disk_fault())?;
+        Ok(summary((file, entity)))
+    }
+
+    /// `name` is for an entity that has none. `has_crossed`: the text came from another machine.
+    pub fn apply(
+        &self,
+        text: &str,
+        name: &str,
+        has_crossed: bool,
+    ) -> Result<ApplyEntityResponse, Error> {
+        let mut entity = Entity::parse(text).map_err(about_file)?;
+        let warnings = check(&entity).map_err(about_file)?;
+        if has_crossed {
+            keys::check_none(&entity.payload).map_err(about_file)?;
+        }
+        if entity.names.is_empty() {
+            if name.is_empty() || file_name(name) != name {
+                return Err(about_file(Problem::invalid(
+                    "names",
+                    "is missing, and the file's own name will not do; add it",
+                )));
+            }
+            entity.names = vec![vec![name.into()]];
+        }
+        let (folder, own) = self.shelf(entity.kind)?;
+        let old = self.predecessor(&own, &entity)?;
+        let path = self.store(folder, (&entity, text), old, &own)?;
+        Ok(ApplyEntityResponse {
+            entity: Some(summary((&files::loaded(&path, Ok(text.into())), &entity))),
+            replaced: old.is_some(),
+            warnings: warnings.iter().take(MAX_WARNINGS).map(ToString::to_string).collect(),
+        })
+    }
+
+    /// The file of the entity that this one takes the place of.
+    pub(crate) fn predecessor<'a>(
+        &self,
+        own: &'a [Loaded],
+        entity: &Entity,
+    ) -> Result<Option<&'a Loaded>, Error> {
+        let keys: Vec<_> =
+            entity.names.iter().map(|parts| parts.join("/")).chain(entity.id.clone()).collect();
+        let kinds = [entity.kind];
+        let same =
+            of_kinds(own, &kinds).filter(|(_, other)| keys.iter().any(|key| is_called(other, key)));
+        Ok(self.only(&keys[0], same)?.map(|(file, _)| file))
+    }
+
+    /// Writes an entity that has a name, and gives its path.
+    pub(crate) fn store(
+        &self,
+        folder: &Path,
+        (entity, text): (&Entity, &str),
+        old: Option<&Loaded>,
+        own: &[Loaded],
+    ) -> Result<PathBuf, Error> {
+        let name = &entity.names[0];
+        if name.iter().map(|part| file_name(part).len() + 1).sum::<usize>() > NAME_BYTES {
+            return Err(about_file(Problem::invalid(
+                "names",
+                "has a first name of over 200 bytes; shorten it",
+            )));
+        }
+        let mut path = folder.join(entity.kind.name());
+        path.extend(name.iter().map(|part| file_name(part)));
+        path.add_extension(
+            if text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '/']) {
+                "json"
+            } else {
+                "yaml"
+            },
+        );
+        // A file is replaced where it is, unless it is named after another name than the new one.
+        let kept = old.filter(|old| name.last() == Some(&old.stem));
+        let path = kept.map_or(path, |old| old.path.clone());
+        if kept.is_none()
+            && own.iter().any(|file| {
+                file.path == path && file.entity.is_ok() && old.is_none_or(|old| old.path != path)
+            })
+        {
+            return Err(self.refusal("another entity's file is in the way. Rename that file"));
+        }
+        // A link to the real file stays a link.
+        let real = path.canonicalize().unwrap_or(path.clone());
+        real.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| replace(&real, text))
+            .map_err(self.disk_fault())?;
+        if let Some(old) = old.filter(|old| old.path != path) {
+            fs::remove_file(&old.path).map_err(self.disk_fault())?;
+        }
+        Ok(path)
+    }
+}

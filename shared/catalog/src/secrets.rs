@@ -1,0 +1,103 @@
+//! A machine's secrets: one private file each, read at each use.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use outrigger_transport::files::replace;
+use outrigger_wire::{Code, Error, Operation};
+
+/// What the keys that were moved here from a definition are called.
+const MOVED: &str = "moved-key-";
+
+#[derive(Clone, Debug)]
+pub struct Secrets(PathBuf);
+
+fn disk_fault(error: io::Error) -> Error {
+    Operation::Catalog
+        .error(
+            Code::InternalError,
+            "The machine's secrets cannot be read or written. Check its home.",
+        )
+        .because(&error)
+}
+
+fn if_present<T>(result: io::Result<T>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(disk_fault),
+    }
+}
+
+impl Secrets {
+    /// The size limit of a value.
+    pub const VALUE_BYTES: usize = 64 << 10;
+
+    pub fn in_home(home: &Path) -> Self {
+        Self(home.join("secrets"))
+    }
+
+    fn file(&self, name: &str) -> Result<PathBuf, Error> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        if name.is_empty()
+            || name.len() > 128
+            || name.starts_with(['.', '-'])
+            || !name.chars().all(is_allowed)
+        {
+            let message = "A secret's name has 1 to 128 letters, digits, `_`, `-` or `.`, and does not start with `-` or `.`.";
+            return Err(Operation::Catalog.error(Code::InvalidRequest, message));
+        }
+        Ok(self.0.join(name))
+    }
+
+    pub fn get(&self, name: &str) -> Result<Option<String>, Error> {
+        if_present(fs::read_to_string(self.file(name)?))
+    }
+
+    pub fn set(&self, name: &str, value: &str) -> Result<(), Error> {
+        let file = self.file(name)?;
+        if value.is_empty() || value.len() > Self::VALUE_BYTES || value.contains('\0') {
+            return Err(Operation::Catalog
+                .error(Code::InvalidRequest, "A secret is text of 1 byte to 64 KiB."));
+        }
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.0)
+            .and_then(|()| replace(&file, value))
+            .map_err(disk_fault)
+    }
+
+    /// Says whether there was one.
+    pub fn remove(&self, name: &str) -> Result<bool, Error> {
+        Ok(if_present(fs::remove_file(self.file(name)?))?.is_some())
+    }
+
+    pub fn names(&self) -> Result<Vec<String>, Error> {
+        let mut names = Vec::new();
+        for entry in if_present(fs::read_dir(&self.0))?.into_iter().flatten() {
+            names.extend(
+                entry
+                    .map_err(disk_fault)?
+                    .file_name()
+                    .into_string()
+                    .ok()
+                    .filter(|name| self.file(name).is_ok()),
+            );
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    /// Stores a value that has no name, once, and gives the name that it has now.
+    pub fn adopt(&self, value: &str) -> Result<String, Error> {
+        for name in self.names()?.into_iter().filter(|name| name.starts_with(MOVED)) {
+            if self.get(&name)?.as_deref() == Some(value) {
+                return Ok(name);
+            }
+        }
+        let name = format!("{MOVED}{}", uuid::Uuid::new_v4().simple());
+        self.set(&name, value).map(|()| name)
+    }
+}

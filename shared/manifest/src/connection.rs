@@ -1,0 +1,125 @@
+//! How an MCP server is reached.
+
+use std::collections::BTreeMap;
+
+use outrigger_wire::v1::CommandLine;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::placeholder::check_no_secret;
+use crate::{Problem, stdio};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Connection {
+    Stdio(CommandLine),
+    Http { is_oauth: bool },
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "McpConnection")]
+pub(crate) struct Written {
+    /// `stdio`, `Anonymous`, `key` or `oauth`.
+    kind: Option<String>,
+    /// A `stdio://`, `http://` or `https://` URI.
+    endpoint: Option<String>,
+    command: Option<String>,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    cwd: Option<String>,
+    /// Sent as a bearer token.
+    api_key: Option<String>,
+    #[serde(rename = "headers")]
+    _headers: Option<BTreeMap<String, String>>,
+    #[serde(rename = "clientId")]
+    _client_id: Option<String>,
+    #[serde(rename = "clientSecret")]
+    _client_secret: Option<String>,
+    #[serde(rename = "scopes")]
+    _scopes: Option<Vec<String>>,
+    #[serde(rename = "authenticationMode")]
+    _authentication_mode: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum HttpType {
+    Streamable,
+    Sse,
+    Auto,
+}
+
+impl Connection {
+    pub fn is_oauth(&self) -> bool {
+        matches!(self, Self::Http { is_oauth: true })
+    }
+
+    pub fn unsupported_http() -> Problem {
+        Problem::unsupported("connection", "MCP servers over HTTP")
+    }
+}
+
+impl Written {
+    pub(crate) fn read(self) -> Result<Connection, Problem> {
+        let kind = self.kind.as_deref().unwrap_or("anonymous").to_ascii_lowercase();
+        if !["stdio", "anonymous", "key", "oauth"].contains(&kind.as_str()) {
+            return Err(Problem::invalid(
+                "connection.kind",
+                "must be `stdio`, `Anonymous`, `key` or `oauth`",
+            ));
+        }
+        let has_parts = self.command.is_some()
+            || self.cwd.is_some()
+            || !self.args.is_empty()
+            || !self.env.is_empty();
+        let line = match (self.endpoint, has_parts) {
+            (None, true) => CommandLine {
+                command: self.command.unwrap_or_default(),
+                args: self.args,
+                env: self.env,
+                cwd: self.cwd.unwrap_or_default(),
+            },
+            (Some(endpoint), false) => match stdio::parse(&endpoint) {
+                Some(line) => line?,
+                None => return http(&endpoint, &kind, self.api_key.is_some()),
+            },
+            _ => {
+                return Err(Problem::invalid(
+                    "connection",
+                    "needs either an `endpoint`, or a `command` with its `args`, `env` and `cwd`",
+                ));
+            }
+        };
+        if line.command.is_empty() {
+            return Err(Problem::invalid("connection", "names no command; add `command`"));
+        }
+        line.args
+            .iter()
+            .chain([&line.command, &line.cwd])
+            .try_for_each(|text| check_no_secret(text, "connection"))?;
+        if line.env.keys().any(|name| name.is_empty() || name.contains('=')) {
+            return Err(Problem::invalid(
+                "connection.env",
+                "has a name that is empty or holds `=`; rename it",
+            ));
+        }
+        Ok(Connection::Stdio(line))
+    }
+}
+
+fn http(endpoint: &str, kind: &str, has_key: bool) -> Result<Connection, Problem> {
+    check_no_secret(endpoint, "connection.endpoint")?;
+    // With no scheme it may be a parameter's stand-in, which is judged at the launch.
+    if url::Url::parse(endpoint).is_ok_and(|url| !matches!(url.scheme(), "http" | "https")) {
+        return Err(Problem::invalid(
+            "connection.endpoint",
+            "must start with `stdio://`, `http://` or `https://`",
+        ));
+    }
+    if kind == "key" && !has_key {
+        return Err(Problem::invalid("connection.apiKey", "is missing; write `${SECRET:NAME}`"));
+    }
+    Ok(Connection::Http { is_oauth: kind == "oauth" })
+}

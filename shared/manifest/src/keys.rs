@@ -1,0 +1,92 @@
+//! Keys that a file spells out. One serves only the machine that it was written on.
+
+use serde_json::Value;
+
+use crate::problem::join;
+use crate::{Bindings, Problem, placeholder};
+
+const KEY_MEMBERS: [&str; 2] = ["apiKey", "clientSecret"];
+const KEY_HEADERS: [&str; 3] = ["authorization", "api-key", "x-api-key"];
+
+/// A literal key, in its place.
+pub struct Literal<'a> {
+    member: String,
+    /// What [`Bindings::of`] needs to say where it is used.
+    pub executor: Option<String>,
+    pub default_executor: &'static str,
+    pub text: &'a mut String,
+}
+
+impl Literal<'_> {
+    pub fn must_not_cross(&self) -> Problem {
+        let mend = "is a literal key, which cannot go to another machine; run `outrigger secret set NAME` \
+                    where it is used, and write `${SECRET:NAME}`";
+        Problem::invalid(&self.member, mend)
+    }
+}
+
+/// The literal keys of every `connection` in a payload.
+pub fn literals(payload: &mut Value) -> Vec<Literal<'_>> {
+    let mut found = Vec::new();
+    search(payload, "", &mut found);
+    found
+}
+
+/// Refuses a payload that would take a key with it.
+pub fn check_none(payload: &Value) -> Result<(), Problem> {
+    literals(&mut payload.clone()).first().map_or(Ok(()), |key| Err(key.must_not_cross()))
+}
+
+fn search<'a>(value: &'a mut Value, path: &str, found: &mut Vec<Literal<'a>>) {
+    let places = ["/options/executor", "/options/additionalProperties/executor", "/executor"];
+    let executor = places.iter().find_map(|place| value.pointer(place)?.as_str()).map(String::from);
+    let default_executor =
+        if path.ends_with("model") { Bindings::MODEL_DEFAULT } else { Bindings::TOOLS_DEFAULT };
+    match value {
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                search(item, &format!("{path}[{index}]"), found);
+            }
+        }
+        Value::Object(members) => {
+            for (name, member) in members {
+                let path = join(path, name);
+                if name != "connection" {
+                    search(member, &path, found);
+                    continue;
+                }
+                let literal = |(name, text)| Literal {
+                    member: join(&path, name),
+                    executor: executor.clone(),
+                    default_executor,
+                    text,
+                };
+                found.extend(of_connection(member).into_iter().map(literal));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn of_connection(connection: &mut Value) -> Vec<(&str, &mut String)> {
+    let mut keys = Vec::new();
+    for (name, value) in connection.as_object_mut().into_iter().flatten() {
+        match value {
+            Value::String(text) if KEY_MEMBERS.contains(&name.as_str()) => {
+                keys.push((name.as_str(), text))
+            }
+            Value::Object(headers) if name == "headers" => {
+                for (header, value) in headers {
+                    if let (Value::String(text), true) =
+                        (value, KEY_HEADERS.contains(&header.to_ascii_lowercase().as_str()))
+                    {
+                        keys.push((name.as_str(), text));
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    keys.retain(|(_, text)| !text.is_empty() && placeholder::names(text).next().is_none());
+    keys
+}

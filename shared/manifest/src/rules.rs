@@ -1,0 +1,62 @@
+//! Which of a tool's functions a model sees, and which need an approval.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ToolRules {
+    /// Empty: all.
+    pub(crate) allowed_tools: Vec<String>,
+    pub(crate) approval_mode: Option<ApprovalMode>,
+}
+
+/// A typo must not lift an approval, so an unknown member is an error.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct ApprovalMode {
+    kind: ApprovalKind,
+    #[serde(default)]
+    always_require_approval_tools: Vec<String>,
+    #[serde(default)]
+    never_require_approval_tools: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum ApprovalKind {
+    Always,
+    Never,
+    Specify,
+}
+
+impl ApprovalMode {
+    pub(crate) const ALWAYS: Self = Self {
+        kind: ApprovalKind::Always,
+        always_require_approval_tools: Vec::new(),
+        never_require_approval_tools: Vec::new(),
+    };
+}
+
+impl ToolRules {
+    pub fn offers_all(&self) -> bool {
+        self.allowed_tools.is_empty()
+    }
+
+    pub fn offers(&self, function: &str) -> bool {
+        self.offers_all() || self.allowed_tools.iter().any(|name| name == function)
+    }
+
+    pub fn needs_approval(&self, function: &str) -> bool {
+        let Some(mode) = &self.approval_mode else { return false };
+        let lists = |names: &[String]| names.iter().any(|name| name == function);
+        let (always, never) =
+            (&mode.always_require_approval_tools, &mode.never_require_approval_tools);
+        match mode.kind {
+            ApprovalKind::Always => true,
+            ApprovalKind::Never => false,
+            // A list of exemptions alone makes sense only if the rest need approval.
+            ApprovalKind::Specify => lists(always) || (always.is_empty() && !lists(never)),
+        }
+    }
+}

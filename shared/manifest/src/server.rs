@@ -1,0 +1,63 @@
+//! An MCP server's entry in a catalog.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::connection::{self, HttpType};
+use crate::rules::ApprovalMode;
+use crate::{Connection, Problem, ProfileRef, ToolRules, document};
+
+#[derive(Clone, Debug)]
+pub struct McpServer {
+    pub name: String,
+    pub connection: Connection,
+    pub rules: ToolRules,
+    pub trust_profile: Option<ProfileRef>,
+}
+
+/// An MCP server, as the catalog of the machine that runs it has it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "McpServer")]
+pub(crate) struct Written {
+    server_name: String,
+    connection: connection::Written,
+    /// Empty: all.
+    #[serde(default)]
+    allowed_tools: Vec<String>,
+    approval_mode: Option<ApprovalMode>,
+    #[serde(rename = "trust-profile")]
+    trust_profile: Option<Value>,
+    #[serde(rename = "kind")]
+    _kind: Option<String>,
+    #[serde(rename = "name")]
+    _name: Option<String>,
+    #[serde(rename = "description")]
+    _description: Option<String>,
+    #[serde(rename = "serverDescription")]
+    _server_description: Option<String>,
+    #[serde(rename = "type")]
+    _http_type: Option<HttpType>,
+}
+
+impl McpServer {
+    /// Reads an entity's payload, and lists its warnings.
+    pub fn read(payload: &Value) -> Result<(Self, Vec<Problem>), Problem> {
+        let (written, unknown): (Written, _) = document::read(payload)?;
+        let server = Self {
+            name: written.server_name,
+            connection: written.connection.read()?,
+            rules: ToolRules {
+                allowed_tools: written.allowed_tools,
+                approval_mode: written.approval_mode,
+            },
+            trust_profile: ProfileRef::read(written.trust_profile.as_ref(), "trust-profile")?,
+        };
+        let mut warnings = document::ignored(unknown);
+        warnings.extend(
+            matches!(server.connection, Connection::Http { .. }).then(Connection::unsupported_http),
+        );
+        Ok((server, warnings))
+    }
+}

@@ -1,0 +1,40 @@
+//! A command of the `shell` tool, which is itself already in its sandbox and its tree.
+
+use std::io;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal};
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+
+/// A process group. Dropping it kills the group, unless its leader has ended by itself.
+pub struct Group(Child);
+
+impl Group {
+    /// Gives the group, and one pipe with both of its outputs. It has no input.
+    pub fn spawn(argv: &[&str], cwd: &Path) -> io::Result<(Self, pipe::Receiver)> {
+        let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let (writer, output) = pipe::pipe()?;
+        let writer = writer.into_blocking_fd()?;
+        let mut command = Command::new(program);
+        command.args(args).current_dir(cwd).process_group(0).stdin(Stdio::null());
+        Ok((Self(command.stdout(writer.try_clone()?).stderr(writer).spawn()?), output))
+    }
+
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.0.wait().await
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        // There is an id only until the leader is reaped, so it cannot be another's yet.
+        let leader = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        if let Some(Err(error)) =
+            leader.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL))
+        {
+            tracing::warn!(%error, "a command could not be killed");
+        }
+    }
+}

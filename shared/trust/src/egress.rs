@@ -1,0 +1,122 @@
+//! Hosts that a profile allows, and the classes of address.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// An entry of `allowed-hosts`: `host`, `*.domain` or `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct HostPattern {
+    /// In lower case. An IPv6 address has its brackets.
+    host: String,
+    port: Option<u16>,
+}
+
+impl TryFrom<String> for HostPattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl FromStr for HostPattern {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "malformed, expected `host`, `*.domain` or `host:port`";
+        let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+            Some((host, port)) => (host, Some(port.parse().map_err(|_| FORM)?)),
+            None => (text, None),
+        };
+        let is_label = |label: &str| {
+            !label.is_empty()
+                && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        let is_ipv6 = host
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .is_some_and(|inner| inner.parse::<Ipv6Addr>().is_ok());
+        let is_name = host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label);
+        (is_name || is_ipv6).then(|| Self { host: host.to_ascii_lowercase(), port }).ok_or(FORM)
+    }
+}
+
+impl fmt::Display for HostPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.host)?;
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+impl HostPattern {
+    /// Whether it names one host, as it must to allow a private address.
+    pub fn is_literal(&self) -> bool {
+        !self.host.starts_with('*')
+    }
+
+    pub fn matches(&self, host: &str, port: u16) -> bool {
+        self.covers(&host.to_ascii_lowercase()) && self.port.is_none_or(|own| own == port)
+    }
+
+    fn covers(&self, host: &str) -> bool {
+        self.host.strip_prefix('*').map_or(self.host == host, |ending| host.ends_with(ending))
+    }
+
+    /// What both match.
+    pub(crate) fn intersect(&self, other: &Self) -> Option<Self> {
+        let narrower = self
+            .covers(&other.host)
+            .then_some(other)
+            .or(other.covers(&self.host).then_some(self))?;
+        let ports_agree = self.port.zip(other.port).is_none_or(|(left, right)| left == right);
+        ports_agree.then(|| Self { host: narrower.host.clone(), port: self.port.or(other.port) })
+    }
+}
+
+/// What it takes to be allowed to dial an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressClass {
+    Public,
+    /// Loopback too.
+    Private,
+    /// Link-local, which is where clouds keep credentials, and all that is not one host's.
+    Never,
+}
+
+impl AddressClass {
+    pub fn of(address: IpAddr) -> Self {
+        match address.to_canonical() {
+            IpAddr::V4(address) => Self::of_v4(address),
+            IpAddr::V6(address) => Self::of_v6(address),
+        }
+    }
+
+    fn of_v4(address: Ipv4Addr) -> Self {
+        match address.octets() {
+            [0 | 224.., ..] | [169, 254, ..] => Self::Never,
+            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] => Self::Private,
+            _ if address.is_private() || address.is_loopback() || address.is_documentation() => {
+                Self::Private
+            }
+            _ => Self::Public,
+        }
+    }
+
+    fn of_v6(address: Ipv6Addr) -> Self {
+        let embedded =
+            |high: u16, low: u16| Self::of_v4((u32::from(high) << 16 | u32::from(low)).into());
+        match address.segments() {
+            // NAT64 and 6to4 lead to an IPv4 address.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
+            [0x2001, 0 | 0xdb8, ..] => Self::Private,
+            [0x2000..=0x3fff, ..] => Self::Public,
+            _ if address.is_loopback() || address.is_unique_local() => Self::Private,
+            _ => Self::Never,
+        }
+    }
+}
