@@ -255,5 +255,24 @@ fn explain_gives_each_place_and_this_machines_grants_and_stores_nothing() {
     );
     assert!(laptop.run(&["explain", &file]).ok().stdout.contains("network     none"));
     laptop.run(&["explain", &file, "--cwd", "missing"]).fails(&["not a folder"]);
+    laptop.apply("laptop", "filtered", &json!({"allowed-hosts": ["example.com"]})).ok();
+    laptop.run(&["explain", &file, "--trust-profile", "filtered"]).fails(&["containment-required"]);
     assert_eq!(laptop.run(&["sessions", "--json"]).json(), json!([]));
+}
+
+#[test]
+fn a_subagents_unbound_tools_follow_the_flag_that_moved_its_parents() {
+    let [laptop, _gpu, _build] = three();
+    laptop.apply("laptop", "helper", &manifest(echo(), &[who(None)])).ok();
+    let offer =
+        json!({"kind": "agent-definition", "name": "helper", "manifest-reference": "helper"});
+    let create = format!("/tool agent_session_create {}", json!({"name": "helper", "text": ABOUT}));
+    let agent = manifest(echo(), &[json!({"kind": "agent-session"}), offer]);
+    let made = laptop
+        .run_agent(&agent, &["--tools-on", "build", "--background", "-p", &create])
+        .ok()
+        .json();
+    let wait = format!("/tool agent_session_wait {}", json!({"session_id": made["session_id"]}));
+    let done = laptop.run(&["run", "--continue", "-p", &wait]).ok().json();
+    assert_eq!(values(done["last_turn"]["answer"].as_str().unwrap())[0]["key"], "build");
 }

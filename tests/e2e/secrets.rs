@@ -38,6 +38,10 @@ fn a_secret_is_read_on_its_host_at_each_use() {
             format!("Bearer {}", saved.trim_matches(|c: char| !c.is_ascii_alphabetic()))
         );
     }
+    // A secret comes before the variable of the same name.
+    laptop.set_secret("HOME", "the secret");
+    laptop.run_agent(&keyed(&model, "${HOME}"), &["-p", "Go"]).ok();
+    assert_eq!(last_key(&model), "Bearer the secret");
     assert_eq!(worker.run(&["secret", "list", "--json"]).ok().json(), json!([{"name": "key"}]));
     assert_eq!(
         worker.path("home/secrets/key").metadata().unwrap().permissions().mode() & 0o777,

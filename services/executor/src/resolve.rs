@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use outrigger_access::{Admitted, Gate, Runnable, Server, variable};
 use outrigger_manifest::placeholder::{expand, unescape};
-use outrigger_sandbox::{Confinement, Executable, Failure, Host, Launch, Site};
+use outrigger_sandbox::{BackendName, Confinement, Executable, Failure, Host, Launch, Site};
 use outrigger_wire::v1::{CommandLine, LaunchContext, Program};
 use outrigger_wire::{Code, Error, Operation};
 use sha2::{Digest, Sha256};
@@ -18,20 +18,28 @@ pub(crate) struct Resolving<'a> {
     pub(crate) admitted: &'a Admitted,
 }
 
-/// The policy that one of this machine's own launches would get, for a person here to read. `None`
-/// if it would not be contained.
-pub fn explain(
-    gate: &Gate,
-    host: &Host,
-    context: LaunchContext,
-    program: Program,
-) -> Result<Option<serde_json::Value>, Error> {
-    let mut admitted = gate.admit(gate.network.me().clone(), Some(context))?;
-    gate.server(&mut admitted, program)?;
-    Ok(match (Resolving { gate, host, admitted: &admitted }).compile()?.1 {
-        Confinement::Required(policy) => Some(policy.describe(host)),
-        Confinement::NotRequired => None,
-    })
+/// Says what this machine would do with one of its own launches, for a person here to read.
+pub struct Explainer {
+    pub gate: Gate,
+    pub host: Host,
+    pub backends: Vec<BackendName>,
+}
+
+impl Explainer {
+    /// `None` if it would not be contained.
+    pub fn policy(
+        &self,
+        context: LaunchContext,
+        program: Program,
+    ) -> Result<Option<serde_json::Value>, Error> {
+        let Self { gate, host, backends } = self;
+        let mut admitted = gate.admit(gate.network.me().clone(), Some(context))?;
+        gate.server(&mut admitted, program)?;
+        let resolving = Resolving { gate, host, admitted: &admitted };
+        let Confinement::Required(policy) = resolving.compile()?.1 else { return Ok(None) };
+        policy.check(host, backends).map_err(|failure| resolving.refusal(failure))?;
+        Ok(Some(policy.describe(host)))
+    }
 }
 
 impl Resolving<'_> {

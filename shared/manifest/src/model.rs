@@ -140,7 +140,7 @@ struct AdditionalOptions {
     working_directory: Option<String>,
     /// The whole session's.
     #[serde(rename = "trust-profile")]
-    trust_profile: Option<Value>,
+    _trust_profile: Option<Value>,
     #[serde(rename = "cliPath")]
     cli_path: Option<String>,
     num_ctx: Option<NonZeroU32>,
@@ -204,7 +204,7 @@ impl Model {
             executor,
             working_directory: more.working_directory.filter(|path| !path.is_empty()),
             trust_profile: ProfileRef::read(
-                more.trust_profile.as_ref(),
+                value.pointer("/options/additionalProperties/trust-profile"),
                 "options.additionalProperties.trust-profile",
             )?,
         };

@@ -19,7 +19,7 @@ pub enum ProfileRef {
 }
 
 impl ProfileRef {
-    /// Reads an optional member.
+    /// Reads an optional member. One that is there with no value is an error, not an absence.
     pub(crate) fn read(value: Option<&Value>, member: &str) -> Result<Option<Self>, Problem> {
         match value {
             None => Ok(None),

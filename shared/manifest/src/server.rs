@@ -28,7 +28,7 @@ pub(crate) struct Written {
     allowed_tools: Vec<String>,
     approval_mode: Option<ApprovalMode>,
     #[serde(rename = "trust-profile")]
-    trust_profile: Option<Value>,
+    _trust_profile: Option<Value>,
     #[serde(rename = "kind")]
     _kind: Option<String>,
     #[serde(rename = "name")]
@@ -52,7 +52,7 @@ impl McpServer {
                 allowed_tools: written.allowed_tools,
                 approval_mode: written.approval_mode,
             },
-            trust_profile: ProfileRef::read(written.trust_profile.as_ref(), "trust-profile")?,
+            trust_profile: ProfileRef::read(payload.get("trust-profile"), "trust-profile")?,
         };
         let mut warnings = document::ignored(unknown);
         warnings.extend(

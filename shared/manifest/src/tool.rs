@@ -15,7 +15,7 @@ use crate::{
 
 /// What is read of a tool whose kind we do not have. Its other members are not ours to judge.
 const COMMON: [&str; 4] = ["kind", "name", "executor", "trust-profile"];
-const KINDS: [&str; 11] = [
+const KINDS: [&str; 12] = [
     "mcp",
     "mcp-server-entity",
     "filesystem",
@@ -27,6 +27,7 @@ const KINDS: [&str; 11] = [
     "current-session",
     "agent-session",
     "agent-definition",
+    "github-cli-builtin-tools",
 ];
 
 /// One tool of a definition: a component that offers the model one or more functions.
@@ -81,7 +82,7 @@ pub(crate) struct Written {
     /// The name of an executor resource.
     executor: Option<String>,
     #[serde(rename = "trust-profile")]
-    trust_profile: Option<Value>,
+    _trust_profile: Option<Value>,
     /// Empty: all.
     #[serde(default)]
     allowed_tools: Vec<String>,
@@ -96,6 +97,17 @@ pub(crate) struct Written {
     definition: Option<Value>,
     #[serde(rename = "manifest-reference")]
     manifest_reference: Option<Value>,
+    #[serde(rename = "available-tools")]
+    _available_tools: Option<CopilotTools>,
+    #[serde(rename = "excluded-tools")]
+    _excluded_tools: Option<CopilotTools>,
+}
+
+/// Some of Copilot's own tools.
+#[derive(Deserialize, JsonSchema)]
+struct CopilotTools {
+    #[serde(rename = "tools")]
+    _tools: Vec<String>,
 }
 
 impl Tool {
@@ -150,7 +162,7 @@ impl Tool {
             name,
             runs,
             executor: written.executor,
-            trust_profile: ProfileRef::read(written.trust_profile.as_ref(), "trust-profile")?,
+            trust_profile: ProfileRef::read(value.get("trust-profile"), "trust-profile")?,
             default_profile: match kind {
                 "filesystem" | "shell" => Some("workspace"),
                 "web_request" => Some("workspace-online"),

@@ -1,9 +1,9 @@
 //! `explain`: what `run` would do, with nothing stored or launched.
 
-use outrigger_access::Gate;
+use outrigger_executor::Explainer;
 use outrigger_manifest::{Definition, Runs, document};
-use outrigger_wire::v1::{LaunchContext, Placement, Program};
-use outrigger_wire::{Error, Operation};
+use outrigger_wire::Operation;
+use outrigger_wire::v1::{LaunchContext, Placement};
 use serde_json::{Value, json};
 
 use super::launch::{self, Asking};
@@ -25,7 +25,12 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
         definition.map_err(|problem| problem.about("The definition", Operation::Launch))?;
 
     let home = Home::locate()?;
-    let gate = home.gate(&home.network()?, &Config::read(&home)?);
+    let (network, config) = (home.network()?, Config::read(&home)?);
+    let explainer = Explainer {
+        gate: home.gate(&network, &config),
+        host: home.host(),
+        backends: config.backends().into(),
+    };
     let mut parts = vec![placed(
         "model",
         information.model_id(),
@@ -41,15 +46,15 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
         };
         let mut part = placed("tool", &component.name, placement);
         if let Ok(Runs::Program(program)) = tool.runs {
-            let is_here = placement.machine_id == gate.network.me().machine_id;
-            let policy = is_here.then(|| {
-                compile(
-                    &home,
-                    &gate,
-                    (&information.session_id, &component.name),
-                    (placement, program),
-                )
-            });
+            let context = LaunchContext {
+                session_id: information.session_id.clone(),
+                component: component.name.clone(),
+                trust: placement.trust.clone(),
+                working_directory: placement.working_directory.clone(),
+                ..Default::default()
+            };
+            let is_here = placement.machine_id == network.me().machine_id;
+            let policy = is_here.then(|| explainer.policy(context, program));
             (part["containment"], part["policy"]) = match policy {
                 None => ("decided-there".into(), Value::Null),
                 Some(Ok(None)) => ("unconfined".into(), Value::Null),
@@ -70,22 +75,6 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
     output
         .result(&json!({"owner": owner.name, "components": parts}), &plain.join("\n"))
         .and(outcome)
-}
-
-fn compile(
-    home: &Home,
-    gate: &Gate,
-    (session_id, component): (&str, &str),
-    (placement, program): (&Placement, Program),
-) -> Result<Option<Value>, Error> {
-    let context = LaunchContext {
-        session_id: session_id.into(),
-        component: component.into(),
-        trust: placement.trust.clone(),
-        working_directory: placement.working_directory.clone(),
-        ..Default::default()
-    };
-    outrigger_executor::explain(gate, &home.host(), context, program)
 }
 
 fn placed(kind: &str, name: &str, placement: &Placement) -> Value {

@@ -138,6 +138,12 @@ fn a_fault_is_reported_with_its_member_and_its_mend() {
         ),
         ("/template/tools/0/connection", oauth, "template.tools[0].executor", "OAuth"),
         ("/template/tools/0/serverName", json!("filesystem"), "template.tools[1]", "rename"),
+        (
+            "/template/tools/0",
+            json!({"kind": "github-cli-builtin-tools", "excluded-tools": {"tools": "shell"}}),
+            "template.tools[0].excluded-tools.tools",
+            "a list",
+        ),
         ("/resources/0/id", json!("guess"), "resources[0].id", "executor `build`"),
         (
             "/resources/1",
@@ -146,6 +152,12 @@ fn a_fault_is_reported_with_its_member_and_its_mend() {
             "rename",
         ),
         ("/resources/1/executor", json!("nowhere"), "resources[1].executor", "`nowhere`"),
+        (
+            "/template/tools/0/trust-profile",
+            Value::Null,
+            "template.tools[0].trust-profile",
+            "name a trust profile",
+        ),
         (
             "/resources/1/trust-profile",
             json!(""),

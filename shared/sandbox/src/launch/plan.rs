@@ -14,7 +14,7 @@ use crate::control::{Order, Rules};
 use crate::grant::Grant;
 use crate::installation::Finder;
 use crate::toolchains::{Toolchains, git_identity};
-use crate::{Confinement, Failure, Policy, system};
+use crate::{BackendName, Confinement, Failure, Policy, system};
 
 /// All that is needed to start the shim.
 pub(super) struct Plan {
@@ -95,6 +95,14 @@ impl Plan {
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(own_env);
         let order = Order { program, args, env: env.collect(), cwd, confinement: rules };
         Ok(Self { order, contained, private })
+    }
+}
+
+impl Policy {
+    /// Whether a launch could enforce it, if these back ends work. Nothing is started.
+    pub fn check(&self, host: &Host, backends: &[BackendName]) -> Result<(), Failure> {
+        let backends: Vec<_> = backends.iter().filter_map(|name| name.backend()).collect();
+        keep_out_of_home(self, host).and_then(|()| choose(&backends, self)).map(drop)
     }
 }
 
