@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use outrigger_trust::{Access, Mode, Network, PathRule, Trust};
 use outrigger_wire::Code;
-
 use serde_json::json;
 
 use crate::grant::{Grant, intersect};
@@ -54,18 +53,16 @@ impl Confinement {
             return Ok(Self::NotRequired);
         }
         let directory = site.resolve(WORKING_DIRECTORY, false)?.unwrap_or_default().path;
-        let merge = |mode, left: Result<Vec<_>, _>, right: Result<Vec<_>, _>| match mode {
-            Mode::Restrictive => Ok(intersect(&left?, &right?)),
-            Mode::Permissive => Ok([left?, right?].concat()),
-        };
         let grants = match trust.paths() {
-            Some(lists) => lists.fold(&|rules| site.grants(rules), &merge)?,
+            Some(lists) => {
+                lists
+                    .fold(&|rules| site.granted(rules), &|mode, left, right| {
+                        left?.merge(mode, right?)
+                    })?
+                    .grants
+            }
             None => vec![Grant::write(directory.clone())],
         };
-        // A union can make a folder writable that holds a link which another profile follows.
-        trust.paths().map_or(Ok(()), |lists| {
-            lists.fold(&|rules| site.check_links(rules, &grants), &|_, left, right| left.and(right))
-        })?;
 
         let mut denied = Vec::new();
         for written in trust.denied_paths() {
@@ -116,39 +113,44 @@ impl Policy {
     }
 }
 
-impl Site<'_> {
-    fn routes(&self, rules: &[PathRule]) -> Result<Vec<(Resolved, Access)>, Failure> {
-        let route = |rule: &PathRule| {
-            Ok(self
-                .resolve(&rule.source_path, rule.optional)?
-                .map(|route| (route, rule.access_mode)))
+/// Grants, and how each path of their profiles was resolved.
+#[derive(Default)]
+struct Granted {
+    grants: Vec<Grant>,
+    routes: Vec<Resolved>,
+}
+
+impl Granted {
+    /// A union can make a folder writable that holds a link which the other side follows.
+    fn merge(mut self, mode: Mode, other: Self) -> Result<Self, Failure> {
+        self.grants = match mode {
+            Mode::Restrictive => intersect(&self.grants, &other.grants),
+            Mode::Permissive => [self.grants, other.grants].concat(),
         };
-        rules.iter().filter_map(|rule| route(rule).transpose()).collect()
+        self.routes.extend(other.routes);
+        self.checked()
     }
 
-    fn grants(&self, rules: &[PathRule]) -> Result<Vec<Grant>, Failure> {
-        let routes = self.routes(rules)?;
-        let grants: Vec<_> = routes
-            .iter()
-            .map(|(route, access)| Grant { path: route.path.clone(), access: *access })
-            .collect();
-        Self::check_routes(&routes, &grants).map(|()| grants)
+    fn checked(self) -> Result<Self, Failure> {
+        let escapes =
+            |route: &&Resolved| writable(&self.grants).any(|folder| route.escapes(folder));
+        let Some(route) = self.routes.iter().find(escapes) else { return Ok(self) };
+        let advice = "A path of its profile is a link that leads out of a writable folder. Remove \
+                      the link, or name its target in the profile.";
+        Err(Failure::new(Code::LaunchFailed, advice, format!("{route:?}")))
     }
+}
 
-    fn check_links(&self, rules: &[PathRule], grants: &[Grant]) -> Result<(), Failure> {
-        Self::check_routes(&self.routes(rules)?, grants)
-    }
-
-    fn check_routes(routes: &[(Resolved, Access)], grants: &[Grant]) -> Result<(), Failure> {
-        match routes.iter().find(|(route, _)| writable(grants).any(|folder| route.escapes(folder)))
-        {
-            None => Ok(()),
-            Some(route) => {
-                let advice = "A path of its profile is a link that leads out of a writable \
-                              folder. Remove the link, or name its target in the profile.";
-                Err(Failure::new(Code::LaunchFailed, advice, format!("{route:?}")))
+impl Site<'_> {
+    fn granted(&self, rules: &[PathRule]) -> Result<Granted, Failure> {
+        let mut granted = Granted::default();
+        for rule in rules {
+            if let Some(route) = self.resolve(&rule.source_path, rule.optional)? {
+                granted.grants.push(Grant { path: route.path.clone(), access: rule.access_mode });
+                granted.routes.push(route);
             }
         }
+        granted.checked()
     }
 
     /// `None` if the path is `optional` and missing.
