@@ -247,3 +247,29 @@ fn ollamas_errors_are_retried_or_told_as_the_others_are() {
         .run(&["run", "echo", "--model", "oracle/m", "-p", "Go"])
         .fails(&["unsupported", "`oracle`"]);
 }
+
+#[test]
+fn each_value_of_thinking_is_sent_in_each_apis_own_terms() {
+    let laptop = Machine::founder();
+    let model = Model::answering(|_| Reply::refusal(400, "only the request matters"));
+    let members = [
+        ("openai", "/reasoning_effort"),
+        ("anthropic", "/thinking/budget_tokens"),
+        ("ollama", "/think"),
+    ];
+    for (thinking, expected) in [
+        (json!(true), json!(["medium", 8000, true])),
+        (json!("high"), json!(["high", 24000, "high"])),
+        (json!("medium"), json!(["medium", 8000, "medium"])),
+        (json!("none"), json!(["none", null, false])),
+        (json!(false), json!([null, null, false])),
+    ] {
+        let sent = members.map(|(provider, member)| {
+            let options = json!({"additionalProperties": {"thinking": thinking}});
+            let definition = json!({"id": "m", "provider": provider, "connection": {"endpoint": model.url}, "options": options});
+            laptop.run_agent(&manifest(definition, &[]), &["-p", "Go"]).fails(&["HTTP 400"]);
+            model.requests().pop().unwrap().body.pointer(member).cloned()
+        });
+        assert_eq!(json!(sent), expected, "{thinking}");
+    }
+}
