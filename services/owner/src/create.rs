@@ -8,13 +8,11 @@ use outrigger_transport::Peer;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{Approvals, CreateSessionRequest, CreateSessionResponse};
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, limits};
 use uuid::Uuid;
 
 use crate::Parts;
 use crate::record::{self, Keys, Prepared, about_manifest};
-
-const MAX_WARNINGS: usize = 100;
 
 fn given(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
@@ -72,7 +70,7 @@ pub(crate) async fn create(
     if has_crossed {
         keys::check_none(&agent.written).map_err(about_manifest)?;
     }
-    let warnings = agent.warnings.iter().take(MAX_WARNINGS).map(ToString::to_string).collect();
+    let warnings = agent.warnings.iter().take(limits::WARNINGS).map(ToString::to_string).collect();
     let record = Record {
         agent_session_id: Uuid::new_v4(),
         executor_bindings: bindings(&request)?,

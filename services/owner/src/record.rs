@@ -12,12 +12,11 @@ use outrigger_manifest::{
 use outrigger_store::{Pinned, Record};
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, limits};
 
 use crate::plan::{Part, Plan};
 use crate::{Parts, blocking};
 
-pub(crate) const TITLE_CHARS: usize = 80;
 const PATH_BYTES: usize = 4096;
 
 pub(crate) fn about_manifest(problem: Problem) -> Error {
@@ -124,7 +123,7 @@ pub(crate) async fn prepare(
         owner_machine_id: parts.network.me().machine_id.clone(),
         generation: 1,
         stop_reason: StopReason::NeverStarted.into(),
-        title: plan.information.display_name.chars().take(TITLE_CHARS).collect(),
+        title: plan.information.display_name.chars().take(limits::TITLE_CHARS).collect(),
         working_directory,
         create_time: now,
         activity_time: now,

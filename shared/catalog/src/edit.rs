@@ -3,19 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use outrigger_manifest::{Entity, EntityKind, Problem, keys};
+use outrigger_manifest::{Entity, EntityKind, Problem, document, keys};
 use outrigger_transport::files::replace;
 use outrigger_wire::v1::{
     ApplyEntityResponse, EntitySummary, GetEntityResponse, ListEntitiesResponse,
 };
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, limits};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use crate::files::{self, Loaded};
 use crate::{Catalog, Found, check, is_called, of_kinds};
 
 const PAGE: usize = 1000;
-const MAX_WARNINGS: usize = 100;
 const NAME_BYTES: usize = 200;
 const NOT_IN_A_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
@@ -151,7 +150,7 @@ impl Catalog {
         Ok(ApplyEntityResponse {
             entity: Some(summary((&files::loaded(&path, Ok(text.into())), &entity))),
             replaced: old.is_some(),
-            warnings: warnings.iter().take(MAX_WARNINGS).map(ToString::to_string).collect(),
+            warnings: warnings.iter().take(limits::WARNINGS).map(ToString::to_string).collect(),
         })
     }
 
@@ -186,13 +185,7 @@ impl Catalog {
         }
         let mut path = folder.join(entity.kind.name());
         path.extend(name.iter().map(|part| file_name(part)));
-        path.add_extension(
-            if text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '/']) {
-                "json"
-            } else {
-                "yaml"
-            },
-        );
+        path.add_extension(if document::is_json(text) { "json" } else { "yaml" });
         // A file is replaced where it is, unless it is named after another name than the new one.
         let kept = old.filter(|old| name.last() == Some(&old.stem));
         let path = kept.map_or(path, |old| old.path.clone());

@@ -165,11 +165,6 @@ impl Head {
         queued.sort_by_cached_key(|queued| place(queued).unwrap_or(usize::MAX));
     }
 
-    /// Whether the session `id` is above this one.
-    pub fn descends_from(&self, id: &str) -> bool {
-        self.ancestors.iter().any(|ancestor| ancestor == id)
-    }
-
     pub fn status(&self) -> SessionStatus {
         let state = if self.is_running() { SessionState::Running } else { SessionState::Stopped };
         SessionStatus {

@@ -20,11 +20,15 @@ pub fn text(bytes: &[u8]) -> Result<&str, Problem> {
         .map_err(|error| Problem::invalid("", "is not UTF-8; save it as UTF-8").detailed(error))
 }
 
-/// Parses JSON, with or without comments and trailing commas, or YAML. Text that starts with `{`
-/// or a `/` comment is JSON.
+/// Text that starts with `{` or a `/` comment is JSON, and any other is YAML.
+pub fn is_json(source: &str) -> bool {
+    source.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '/'])
+}
+
+/// Parses JSON, with or without comments and trailing commas, or YAML.
 pub fn parse(source: &str) -> Result<Value, Problem> {
     let source = text(source.as_bytes())?.trim_start_matches('\u{feff}');
-    if source.trim_start().starts_with(['{', '/']) { json(source) } else { yaml(source) }
+    if is_json(source) { json(source) } else { yaml(source) }
 }
 
 fn yaml(source: &str) -> Result<Value, Problem> {

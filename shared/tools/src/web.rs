@@ -169,13 +169,7 @@ impl Web {
             .ok_or("The request was cancelled.")?
             .map_err(|_| "The request took over 60 s.")?;
         fetched.unwrap_or_else(|error| {
-            let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |error| {
-                error.source()
-            });
-            Err(format!(
-                "The request failed: {}.",
-                causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-            ))
+            Err(format!("The request failed: {}.", outrigger_wire::chain(&*error)))
         })
     }
 }

@@ -38,5 +38,9 @@ pub const REPLAY_AGE: Duration = Duration::from_secs(15 * 60);
 pub const SUBAGENT_DEPTH: usize = 8;
 /// Subagents of a root session, at all levels.
 pub const SUBAGENTS: usize = 256;
+/// Characters of a session's title.
+pub const TITLE_CHARS: usize = 80;
+/// Warnings about one file that an answer lists.
+pub const WARNINGS: usize = 100;
 /// Machines in a mesh.
 pub const MACHINES: usize = 1024;

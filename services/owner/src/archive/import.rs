@@ -122,13 +122,7 @@ impl Importer {
                     above.ancestors.iter().chain([&above.session_id]).cloned().collect();
             }
         }
-        if head.ancestors.len() > limits::SUBAGENT_DEPTH || self.sessions.len() > limits::SUBAGENTS
-        {
-            return Err(OPERATION.error(
-                Code::LimitExceeded,
-                "Subagents are limited to 8 levels, and to 256 in all.",
-            ));
-        }
+        crate::check_room_for_subagent(head.ancestors.len(), self.sessions.len(), OPERATION)?;
         self.sessions.push((old_id, record, Restoring::new(head)));
         Ok(())
     }

@@ -13,8 +13,6 @@ use outrigger_wire::v1::{
 
 use prost_types::Timestamp;
 
-use crate::record::TITLE_CHARS;
-
 /// With a page of others before it, an entry must still fit a message.
 const ENTRY_BYTES: usize = 2 * limits::ITEM_BYTES;
 /// The start of the year 10000, which has no JSON form.
@@ -142,7 +140,7 @@ impl Restoring {
             self.reserve(&queue.id);
         }
         if !state.title.trim().is_empty() {
-            self.head.title = state.title.chars().take(TITLE_CHARS).collect();
+            self.head.title = state.title.chars().take(limits::TITLE_CHARS).collect();
         }
         self.head.create_time = state.create_time.or(self.head.create_time);
         self.head.activity_time = state.activity_time.or(self.head.activity_time);

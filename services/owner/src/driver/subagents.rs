@@ -4,7 +4,7 @@ use outrigger_manifest::{Bindings, Definition, Inputs, Offer, Runs, Tool};
 use outrigger_store::Record;
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
-use outrigger_wire::{Code, Error, Operation, limits};
+use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -114,11 +114,10 @@ impl Driver {
 
     async fn create(&mut self, caller: usize, name: &str, text: &str) -> Handled<Value> {
         let above = self.nodes[caller].chat.head().clone();
-        if above.ancestors.len() >= limits::SUBAGENT_DEPTH || self.nodes.len() > limits::SUBAGENTS {
-            return Ok(Err(refusal(
-                Code::LimitExceeded,
-                "Subagents are limited to 8 levels, and to 256 in all.",
-            )));
+        let depth = above.ancestors.len() + 1;
+        if let Err(error) = crate::check_room_for_subagent(depth, self.nodes.len(), Operation::Tool)
+        {
+            return Ok(Err(error));
         }
         if text.trim().is_empty() {
             return Ok(Err(refusal(Code::InvalidRequest, "The text is blank.")));

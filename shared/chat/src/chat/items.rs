@@ -13,7 +13,7 @@ use super::{Chat, Now};
 use crate::{Change, Queued};
 
 const MAX_PARTS: usize = 256;
-const TITLE_CHARS: usize = 80;
+
 const QUEUES_FULL: Denial = Denial::Refused(
     Code::LimitExceeded,
     "A session's queues are limited to 1,024 items and 16 MiB. Let it run.",
@@ -43,8 +43,13 @@ impl Chat {
         }
         if !std::mem::replace(&mut self.head.is_titled, true) {
             let text: String = parts.iter().filter_map(ContentPart::as_text).collect();
-            self.head.title =
-                text.trim().lines().take(1).flat_map(str::chars).take(TITLE_CHARS).collect();
+            self.head.title = text
+                .trim()
+                .lines()
+                .take(1)
+                .flat_map(str::chars)
+                .take(limits::TITLE_CHARS)
+                .collect();
         }
         let (id, time) = (self.next_id("input"), Some(self.now.wall.into()));
         let item = QueueItem { id: id.clone(), queue_id, parts, author: author.into(), time };
