@@ -12,8 +12,8 @@ use crate::problem::{all_within, join};
 use crate::resources::{Context, Resource, Resources};
 use crate::substitute::substitute;
 use crate::{
-    Definition, Entity, EntityKind, Executor, Problem, Runs, Selection, Target, definition,
-    document, placeholder,
+    Definition, Entity, EntityKind, Executor, Problem, Selection, Target, definition, document,
+    placeholder,
 };
 
 /// What is given at a launch.
@@ -150,10 +150,7 @@ impl Agent {
         if tool.needs_browser && is_elsewhere && !is_launch {
             return Err(crate::Tool::oauth_must_be_local());
         }
-        let Ok(Runs::Offer { agent: crate::Offer::Inline(written), .. }) = &tool.runs else {
-            return Ok(());
-        };
-        let inner = Definition::read(written)?;
+        let Some(inner) = tool.inline_agent() else { return Ok(()) };
         self.check_executor(inner.model.executor.as_deref())
             .map_err(|p| p.within("definition.model.options"))?;
         let check = |(index, tool)| {

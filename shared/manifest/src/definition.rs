@@ -6,13 +6,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::problem::all_within;
-use crate::{Budget, Model, Offer, Problem, ProfileRef, Runs, Tool, document, model, tool};
+use crate::{Budget, Model, Problem, ProfileRef, Tool, document, model, tool};
 
 /// The limit of tools in one definition.
 const MAX_TOOLS: usize = 64;
 
 /// A model, its instructions and its tools.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: String,
     /// Falls back to the name, as does `description`.
@@ -99,9 +99,7 @@ impl Definition {
         let mut profiles = Vec::from_iter(self.trust_profile.clone());
         for tool in &self.tools {
             profiles.extend(tool.trust_profile.clone());
-            if let Ok(Runs::Offer { agent: Offer::Inline(written), .. }) = &tool.runs {
-                profiles.extend(Self::read(written).iter().flat_map(Self::profiles));
-            }
+            profiles.extend(tool.inline_agent().into_iter().flat_map(Self::profiles));
         }
         profiles
     }
@@ -115,10 +113,8 @@ impl Definition {
             ));
         }
         for (index, tool) in self.tools.iter().enumerate() {
-            if let Ok(Runs::Offer { agent: Offer::Inline(written), .. }) = &tool.runs {
-                let checked = Self::read(written)?.check_priced();
-                checked.map_err(|problem| problem.within(&format!("tools[{index}].definition")))?;
-            }
+            let checked = tool.inline_agent().map_or(Ok(()), Self::check_priced);
+            checked.map_err(|problem| problem.within(&format!("tools[{index}].definition")))?;
         }
         Ok(())
     }

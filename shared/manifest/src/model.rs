@@ -22,7 +22,7 @@ pub enum Provider {
 }
 
 /// The model of a definition. `api_key` and `headers` still hold their placeholders.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     pub id: String,
     /// The name that is sent to the provider.
@@ -47,7 +47,7 @@ pub struct Model {
 }
 
 /// The options that are sent with each request.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Sampling {
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,

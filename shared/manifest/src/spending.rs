@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// An amount of US dollars: finite, and not negative.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "f64")]
 struct Usd(f64);
 
@@ -20,7 +20,7 @@ impl TryFrom<f64> for Usd {
 }
 
 /// For a million tokens of each kind. A kind that is left out costs what input or output does.
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pricing {
     input: Usd,
@@ -49,7 +49,7 @@ impl Pricing {
 
 /// For the whole life of a session and its subagents. A typo must not lift a limit, so an unknown
 /// member is an error.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Budget {
     max_tokens: Option<u64>,

@@ -1,5 +1,7 @@
 //! A definition's tools.
 
+use std::sync::Arc;
+
 use outrigger_wire::limits;
 use outrigger_wire::v1::{Program, program};
 use schemars::JsonSchema;
@@ -31,7 +33,7 @@ const KINDS: [&str; 12] = [
 ];
 
 /// One tool of a definition: a component that offers the model one or more functions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
     pub name: String,
     /// Or why the session goes without this tool.
@@ -65,7 +67,10 @@ pub enum Runs {
 /// Where a subagent's definition is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Offer {
-    Inline(Value),
+    Inline {
+        written: Value,
+        definition: Arc<Definition>,
+    },
     /// In the owner's catalog.
     Named(String),
 }
@@ -179,6 +184,14 @@ impl Tool {
         Ok((tool, warnings))
     }
 
+    /// The definition of the subagent that it offers, if that is written in it.
+    pub(crate) fn inline_agent(&self) -> Option<&Definition> {
+        match &self.runs {
+            Ok(Runs::Offer { agent: Offer::Inline { definition, .. }, .. }) => Some(definition),
+            _ => None,
+        }
+    }
+
     pub fn oauth_must_be_local() -> Problem {
         Problem::invalid(
             "executor",
@@ -195,9 +208,10 @@ impl Offer {
     ) -> Result<Self, Problem> {
         match (definition, named.as_ref().and_then(reference)) {
             (Some(written), None) => {
-                let definition = Definition::read(&written).map_err(|p| p.within("definition"))?;
-                warnings.extend(all_within(definition.warnings, "definition"));
-                Ok(Self::Inline(written))
+                let mut definition =
+                    Definition::read(&written).map_err(|p| p.within("definition"))?;
+                warnings.extend(all_within(std::mem::take(&mut definition.warnings), "definition"));
+                Ok(Self::Inline { written, definition: Arc::new(definition) })
             }
             (None, Some(name)) => Ok(Self::Named(name)),
             _ => Err(Problem::invalid("", "needs either a `definition` or a `manifest-reference`")),

@@ -180,7 +180,7 @@ impl Parent {
             ..self.record
         };
         match agent {
-            Offer::Inline(written) => record.definition = written.clone(),
+            Offer::Inline { written, .. } => record.definition = written.clone(),
             Offer::Named(name) => {
                 let agent = record::read_agent(
                     parts,

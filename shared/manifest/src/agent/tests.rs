@@ -252,3 +252,30 @@ fn approval_modes_pick_their_functions() {
         );
     }
 }
+
+#[test]
+fn cost_budgets_can_nest_as_deep_as_a_file_can() {
+    let nested = |innermost_prices: Value| {
+        let agent = |pricing: Value, tools: Value| {
+            json!({
+                "kind": "prompt",
+                "name": "a",
+                "model": {"id": "m", "provider": "echo", "options": {"pricing": pricing}},
+                "metadata": {"budget": {"max-cost-usd": 1}},
+                "tools": tools,
+            })
+        };
+        let mut innermost = agent(innermost_prices, json!([]));
+        innermost["metadata"] = json!({});
+        let template = (1..20).fold(innermost, |inner, _| {
+            let offer = json!({"kind": "agent-definition", "definition": inner});
+            agent(json!({"input": 1, "output": 1}), json!([offer]))
+        });
+        resolve(&json!({"name": "m", "template": template}))
+    };
+    assert!(nested(json!({"input": 1, "output": 1})).is_ok());
+    assert_eq!(
+        nested(Value::Null).unwrap_err().member,
+        format!("template.{}model.options.pricing", "tools[0].definition.".repeat(19))
+    );
+}
