@@ -8,9 +8,11 @@ use outrigger_manifest::{
     Tool,
 };
 use outrigger_store::Record;
-use outrigger_transport::Network;
+use outrigger_transport::{Directory, Network};
 use outrigger_wire::Operation;
-use outrigger_wire::v1::{Component, ComponentState, Information, Placement, TrustReference};
+use outrigger_wire::v1::{
+    Component, ComponentState, Information, Machine, Placement, TrustReference,
+};
 
 pub(crate) struct Plan {
     pub(crate) information: Information,
@@ -85,18 +87,17 @@ impl Part<'_> {
         profiles
     }
 
-    fn site(self, record: &Record, network: &Network) -> Result<Site, Problem> {
-        let (descriptor, own_id) =
-            (self.descriptor(&record.executor_bindings)?, &network.me().machine_id);
+    fn site(self, record: &Record, own_id: &str, machines: &[Machine]) -> Result<Site, Problem> {
+        let descriptor = self.descriptor(&record.executor_bindings)?;
         descriptor.check()?;
         let machine_id = match descriptor.target() {
-            Ok(Target::Local) => own_id.clone(),
+            Ok(Target::Local) => own_id.into(),
             Ok(Target::Machine(id)) => id.into(),
             Err(_) => String::new(),
         };
         let runs = !matches!(self, Self::Tool(Tool { runs: Err(_), .. }));
         let profiles = if runs { self.profiles(record) } else { Vec::new() };
-        if machine_id != *own_id {
+        if machine_id != own_id {
             if matches!(self, Self::Tool(tool) if tool.needs_browser) {
                 return Err(Tool::oauth_must_be_local());
             }
@@ -124,7 +125,7 @@ impl Part<'_> {
             record.working_directory.as_ref().or(callers.map(|folder| &folder.path));
         // The name is only for people to read, and the id will do if the list lacks it.
         let known =
-            network.directory().find(&machine_id).ok().flatten().map(|machine| machine.name);
+            Directory::find_among(machines, &machine_id).map(|machine| machine.name.clone());
         let unknown = if machine_id.is_empty() { descriptor.type_name() } else { &machine_id };
         Ok(Site {
             target_json: descriptor
@@ -143,13 +144,13 @@ impl Part<'_> {
 impl Plan {
     pub(crate) fn new(record: &Record, network: &Network) -> Result<Self, Problem> {
         let definition = Definition::read(&record.definition)?;
-        let model =
-            Part::Model(&definition.model).site(record, network).map_err(|p| p.within("model"))?;
+        let machines = network.directory().machines().unwrap_or_default();
+        let site = |part: Part<'_>| part.site(record, &network.me().machine_id, &machines);
+        let model = site(Part::Model(&definition.model)).map_err(|p| p.within("model"))?;
         let mut tools = Vec::new();
         for tool in definition.tools {
-            let site = Part::Tool(&tool)
-                .site(record, network)
-                .map_err(|p| p.within(&format!("tools[{}]", tool.name)))?;
+            let site =
+                site(Part::Tool(&tool)).map_err(|p| p.within(&format!("tools[{}]", tool.name)))?;
             tools.push((tool, site));
         }
         let information = Information {

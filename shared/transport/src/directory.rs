@@ -68,10 +68,14 @@ impl Directory {
 
     /// The machine with this id, or else with this name.
     pub fn find(&self, id_or_name: &str) -> io::Result<Option<Machine>> {
-        let is_named = |machine: &Machine| {
+        Ok(Self::find_among(&self.machines()?, id_or_name).cloned())
+    }
+
+    /// The same, in a list that has been read already.
+    pub fn find_among<'a>(machines: &'a [Machine], id_or_name: &str) -> Option<&'a Machine> {
+        machines.iter().find(|machine| {
             [&machine.id, &machine.name].iter().any(|key| key.eq_ignore_ascii_case(id_or_name))
-        };
-        Ok(self.machines()?.into_iter().find(is_named))
+        })
     }
 
     pub fn save(&self, machines: &[Machine]) -> io::Result<()> {
