@@ -1,6 +1,6 @@
 //! What a session shows of its descendants.
 
-use outrigger_wire::v1::{Modal, SessionState, Subagent, SubagentsChanged, frame};
+use outrigger_wire::v1::{Modal, Subagent, SubagentsChanged, frame};
 
 use super::{Chat, Now};
 
@@ -21,12 +21,7 @@ impl Family {
             session_id: status.session_id,
             parent_session_id: status.parent_session_id,
             name: chat.information.name.clone(),
-            state: if chat.head.is_running() {
-                SessionState::Running
-            } else {
-                SessionState::Stopped
-            }
-            .into(),
+            state: status.state,
             busy: status.busy,
         });
         self.modals.extend(chat.modals().cloned());
