@@ -12,8 +12,8 @@ use crate::problem::{all_within, join};
 use crate::resources::{Context, Resource, Resources};
 use crate::substitute::substitute;
 use crate::{
-    Definition, Entity, EntityKind, Executor, Problem, Selection, Target, definition, document,
-    placeholder,
+    Definition, Entity, EntityKind, Executor, Model, Problem, Selection, Target, definition,
+    document, placeholder,
 };
 
 /// What is given at a launch.
@@ -90,7 +90,8 @@ impl Agent {
         let arguments = manifest.parameters.unwrap_or_default().arguments(inputs)?;
         let mut written = substitute(template.into(), &arguments).map_err(|p| p.within(path))?;
         let read = |written: &Value| Definition::read(written).map_err(|p| p.within(path));
-        let own_tools = read(&written)?.tools.len();
+        // The rest of the definition is judged only once the model has all of its options.
+        Model::read(&written["model"]).map_err(|p| p.within(&join(path, "model")))?;
 
         let context = Context {
             arguments: &arguments,
@@ -100,7 +101,8 @@ impl Agent {
         let resources = Resources::read(&manifest.resources.unwrap_or_default(), context)?;
         inputs.map_or(Ok(()), |inputs| inputs.replace_model(&mut written["model"]))?;
         let mut warnings = document::ignored(unknown);
-        warnings.extend(all_within(read(&written)?.warnings, path).chain(resources.warnings));
+        let own = read(&written)?;
+        warnings.extend(all_within(own.warnings, path).chain(resources.warnings));
         let (places, tools): (Vec<_>, Vec<_>) = resources.tools.into_iter().unzip();
         if !tools.is_empty() {
             let own = written["tools"].as_array().into_iter().flatten().cloned();
@@ -125,7 +127,7 @@ impl Agent {
                 .collect(),
             warnings,
         };
-        let own_places = (0..own_tools).map(|index| join(path, &format!("tools[{index}]")));
+        let own_places = (0..own.tools.len()).map(|index| join(path, &format!("tools[{index}]")));
         agent
             .check_executor(agent.definition.model.executor.as_deref())
             .map_err(|p| p.within(&join(path, "model.options")))?;

@@ -214,6 +214,16 @@ fn a_model_resource_fills_in_the_options_that_the_template_leaves_out() {
 }
 
 #[test]
+fn a_cost_budget_may_take_its_prices_from_a_model_resource() {
+    let mut manifest = manifest();
+    manifest["template"]["metadata"] = json!({"budget": {"max-cost-usd": 1}});
+    assert_eq!(resolve(&manifest).unwrap_err().member, "template.model.options.pricing");
+    manifest["resources"][1] =
+        json!({"kind": "model", "id": "x", "options": {"pricing": {"input": 1, "output": 2}}});
+    assert!(resolve(&manifest).unwrap().definition.model.pricing.is_some());
+}
+
+#[test]
 fn another_providers_model_does_not_inherit_the_key() {
     let mut manifest = manifest();
     manifest["template"]["model"]["connection"] = json!({"apiKey": "${KEY}", "wireModel": "old"});
