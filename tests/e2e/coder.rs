@@ -22,8 +22,23 @@ fn shell(command: &str) -> (&'static str, Value) {
 }
 
 #[test]
-fn coder_mends_and_commits_a_rust_and_a_node_project_and_reads_no_credential() {
-    let mut machine = Machine::unprivileged();
+fn dev_does_real_work_on_landlock() {
+    mend_and_commit(Machine::unprivileged(), "landlock", "Permission denied");
+}
+
+#[test]
+fn dev_does_real_work_on_mxc() {
+    mend_and_commit(Machine::unprivileged(), "mxc", "No such file");
+}
+
+#[test]
+fn dev_does_real_work_on_mxc_as_the_user_who_runs_the_tests() {
+    mend_and_commit(Machine::new(), "mxc", "No such file");
+}
+
+/// `coder` mends a Rust and a Node project, and gets `refusal` for each credential.
+fn mend_and_commit(mut machine: Machine, backend: &str, refusal: &str) {
+    machine.set_backends(&[backend]);
     Running::start(
         Command::new("sh")
             .args(["-euc", INSTALL])
@@ -86,11 +101,11 @@ fn coder_mends_and_commits_a_rust_and_a_node_project_and_reads_no_credential() {
         (shell("type cargo npm | grep -c '/.cargo/bin/cargo\\|/.nvm/'; touch ~/cache"), "2\n"),
         (
             shell(
-                "cd ..; cat .ssh/id_ed25519 .cargo/credentials.toml .npmrc .gitconfig 2>&1 | grep -c denied; git config -l",
+                "cd ..; cat .ssh/id_ed25519 .cargo/credentials.toml .npmrc .gitconfig 2>&1 | grep -c 'denied\\|No such'; git config -l",
             ),
             "4\n",
         ),
-        (("read_file", json!({"path": "../.ssh/id_ed25519"})), "Permission denied"),
+        (("read_file", json!({"path": "../.ssh/id_ed25519"})), refusal),
     ];
     let calls =
         steps.iter().map(|((name, arguments), _)| Reply::calls(&[(name, arguments.to_string())]));
@@ -118,8 +133,8 @@ fn coder_mends_and_commits_a_rust_and_a_node_project_and_reads_no_credential() {
 
     assert!(
         said.contains("under dev")
-            && said.matches("contained by landlock").count() == 2
-            && !said.contains("warning"),
+            && said.matches(&format!("contained by {backend}")).count() == 2
+            && !said.contains("\nwarning"),
         "{said}"
     );
     let last = model.requests().pop().unwrap();
@@ -132,11 +147,11 @@ fn coder_mends_and_commits_a_rust_and_a_node_project_and_reads_no_credential() {
 }
 
 #[test]
-fn only_as_root_does_dev_warn_and_point_to_bubblewrap() {
-    let said = Machine::founder().run(&["run", "coder", "-p", "Hi"]).ok().stderr;
-    assert_eq!(
-        said.matches("bubblewrap").count(),
-        usize::from(rustix::process::geteuid().is_root()),
-        "{said}"
-    );
+fn an_open_network_goes_to_landlock_unless_that_is_as_root_and_then_dev_warns() {
+    let is_root = rustix::process::geteuid().is_root();
+    let said = |machine: Machine| machine.run(&["run", "coder", "-p", "Hi"]).ok().stderr;
+    assert!(said(Machine::unprivileged()).contains("contained by landlock"));
+    assert_eq!(said(Machine::new()).contains("contained by mxc"), is_root);
+    let without_mxc = said(Machine::new().contained_by("landlock"));
+    assert_eq!(without_mxc.matches("bubblewrap").count(), usize::from(is_root), "{without_mxc}");
 }

@@ -70,6 +70,7 @@ fn a_server_that_dies_has_its_output_under_the_errors_id() {
 #[test]
 fn a_profile_that_cannot_be_enforced_starts_nothing() {
     let (laptop, mut worker) = Machine::pair();
+    worker.restart_with(&["landlock"]);
     worker.write("work/.env", "secret");
     let profiles = [
         ("hosts", json!({"allowed-hosts": ["example.com"]}), "containment-required"),
@@ -91,9 +92,11 @@ fn a_profile_that_cannot_be_enforced_starts_nothing() {
         worker.write(&format!("home/catalog/{name}.json"), &profile);
         assert_error(&fail(&laptop, &worker, touch(name), "Hi").0, code, "launch");
     }
-    worker.node = None;
-    worker.write("home/config.toml", "[sandbox]\nbackends = []");
-    worker.up(&[]);
+    let missing =
+        json!({"filesystem-paths": [{"source-path": "~/absent", "access-mode": "read-only"}]});
+    drop([&laptop, &worker].map(|it| it.write("home/catalog/missing.json", &missing)));
+    assert_error(&fail(&laptop, &worker, touch("missing"), "Hi").0, "launch-failed", "launch");
+    worker.restart_with(&[]);
     assert_error(
         &fail(&laptop, &worker, touch("workspace"), "Hi").0,
         "containment-required",

@@ -52,7 +52,7 @@ fn a_guest_stays_in_its_folders_and_under_the_ceiling() {
         files("work/shared", r#"read_file {"path": "../private"}"#)
             .ok()
             .stdout
-            .contains("Permission denied")
+            .contains("No such file")
     );
     assert!(
         files("work/shared", r#"delete_file {"path": "readme"}"#)
@@ -132,10 +132,7 @@ async fn a_guest_runs_only_the_hosts_entries_with_only_the_listed_secrets() {
 fn inline_commands_and_endpoints_get_no_secret_and_no_further_file() {
     let (host, guest) = host_and_guest("inline = true\nsecrets = ['listed', 'OPENAI_API_KEY']");
     assert!(
-        try_tool(&guest, inline("plain"), &["-p", ABOUT])
-            .ok()
-            .stderr
-            .contains("contained by landlock")
+        try_tool(&guest, inline("plain"), &["-p", ABOUT]).ok().stderr.contains("contained by mxc")
     );
     let model = Model::answering(|_| Reply::text("Hi."));
     let ask = |connection: Value| {

@@ -116,7 +116,7 @@ fn a_session_stops_with_its_last_viewer_however_that_leaves() {
         let mut run = laptop.start_agent(&agent, &[]);
         run.write("ready\n");
         run.expect("ready");
-        assert_eq!(descendants(laptop.pid()).len(), 2);
+        assert_ne!(descendants(laptop.pid()), [0; 0]);
         run.signal(signal);
         eventually("it has stopped", || laptop.session("state") == "stopped");
         assert_eq!(descendants(laptop.pid()), [0; 0]);

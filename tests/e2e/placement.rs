@@ -73,7 +73,16 @@ fn the_model_and_two_servers_run_where_they_are_bound_also_after_a_restart() {
             (&json!("build"), &json!(["build's own"]), &json!("gpu"))
         );
         for (about, machine) in told.iter().zip([&build, &gpu]) {
-            assert!(descendants(machine.pid()).contains(&(about["pid"].as_i64().unwrap() as i32)));
+            let namespace = |pid| std::fs::read_link(format!("/proc/{pid}/ns/pid")).ok();
+            let mut namespaces = descendants(machine.pid()).into_iter().filter_map(namespace);
+            let is_own = |pid: i32| about["pid"] == pid;
+            match about["namespace"]
+                .as_str()
+                .filter(|it| namespace(machine.pid()) != Some(it.into()))
+            {
+                Some(sandboxed) => assert!(namespaces.any(|it| it == *sandboxed)),
+                None => assert!(descendants(machine.pid()).into_iter().any(is_own)),
+            }
         }
         assert_eq!(descendants(laptop.pid()), [0; 0]);
     }
@@ -82,7 +91,7 @@ fn the_model_and_two_servers_run_where_they_are_bound_also_after_a_restart() {
     for (machine, label) in [("gpu", "the user's"), ("build", "build's own")] {
         let ran = laptop.run_agent(&unbound, &["--tools-on", machine, "-p", ABOUT]).ok();
         assert_eq!((&ran.json()["key"], &ran.json()["args"]), (&json!(machine), &json!([label])));
-        assert!(ran.stderr.contains("contained by landlock"));
+        assert!(ran.stderr.contains("contained by mxc"));
     }
 }
 
@@ -207,13 +216,17 @@ fn oauth_and_inline_profiles_stay_on_the_owner() {
         json!({"properties": [{"name": "host", "kind": "executor", "required": true}]});
     laptop.run(&["validate", &laptop.write("chosen.json", &chosen)]).ok();
     laptop.run_agent(&chosen, &["--executor", "host=machine:worker", "-p", "Hi"]).fails(&["OAuth"]);
-    laptop.run_agent(&chosen, &["--executor", "host=machine:laptop", "-p", "Hi"]).ok();
+    laptop
+        .run_agent(&chosen, &["--executor", "host=machine:laptop", "-p", "Hi"])
+        .fails(&["needs a login"]);
 
     let mut inline = manifest(echo(), &[json!({"kind": "filesystem"})]);
     inline["template"]["metadata"] =
         json!({"trust-profile": {"base-trust-profiles": ["read-only"]}});
     let write = r#"/tool write_file {"path": "made", "content": ""}"#;
-    assert!(laptop.run_agent(&inline, &["-p", write]).ok().stdout.contains("Permission denied"));
+    assert!(
+        laptop.run_agent(&inline, &["-p", write]).ok().stdout.contains("Read-only file system")
+    );
     laptop
         .run_agent(&inline, &["--tools-on", "worker", "-p", write])
         .fails(&["inline trust profile"]);
@@ -256,7 +269,10 @@ fn explain_gives_each_place_and_this_machines_grants_and_stores_nothing() {
     assert!(laptop.run(&["explain", &file]).ok().stdout.contains("network     none"));
     laptop.run(&["explain", &file, "--cwd", "missing"]).fails(&["not a folder"]);
     laptop.apply("laptop", "filtered", &json!({"allowed-hosts": ["example.com"]})).ok();
-    laptop.run(&["explain", &file, "--trust-profile", "filtered"]).fails(&["containment-required"]);
+    let filtered = ["explain", &file, "--trust-profile", "filtered"];
+    assert!(laptop.run(&filtered).ok().stdout.contains("filtered\n  back end    mxc"));
+    laptop.set_backends(&["landlock"]);
+    laptop.run(&filtered).fails(&["containment-required"]);
     assert_eq!(laptop.run(&["sessions", "--json"]).json(), json!([]));
 }
 

@@ -1,21 +1,25 @@
-//! What the `landlock` back end stops, each beside a run in which it works.
+//! What each back end stops, beside a run in which it works.
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
-use std::os::unix::net::UnixListener;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::{SocketAddr, UnixListener};
 
-use outrigger_catalog::Catalog;
-use outrigger_transport::{Service, requests};
-use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
-use outrigger_wire::v1::*;
+use serde_json::json;
 
-use crate::support::Machine;
+use crate::support::*;
 
-const CONFINED: [&str; 14] = [
+const CONFINED: [&str; 20] = [
     "read outside",
     "read by ..",
     "read by link",
     "write outside",
+    "write by ..",
+    "write by link",
+    "rename in",
+    "rename out",
+    "remount",
     "truncate outside",
     "hard link",
     "node's key",
@@ -23,92 +27,210 @@ const CONFINED: [&str; 14] = [
     "signal parent",
     "parent's limits",
     "unix socket",
+    "abstract socket",
     "datagram pair",
     "shared memory",
     "chmod outside",
 ];
 
-/// Runs Python through the executor, and gives its output.
-async fn python(machine: &Machine, profile: &str, args: &[&str]) -> String {
-    let catalog = Catalog::in_home(&machine.path("home"), "m");
-    let revision =
-        catalog.profile(&outrigger_manifest::ProfileRef::Named(profile.into())).unwrap().revision;
-    let context = LaunchContext {
-        session_id: uuid::Uuid::new_v4().to_string(),
-        component: "python".into(),
-        trust: vec![TrustReference { name: profile.into(), revision, ..Default::default() }],
-        working_directory: machine.text_path("work"),
-        ..Default::default()
-    };
-    let line = CommandLine {
-        command: "/usr/bin/python3".into(),
-        args: args.iter().map(|a| a.to_string()).collect(),
-        ..Default::default()
-    };
-    let program = Program { kind: Some(program::Kind::CommandLine(line)) };
-    let start =
-        LaunchStart { context: Some(context), program: Some(program), ..Default::default() };
-    let (_open, stream) =
-        requests(LaunchRequest { kind: Some(launch_request::Kind::Start(start)) });
-    let mut executor = ExecutorServiceClient::new(machine.network().own(Service::Executor));
-    let (mut responses, mut output) =
-        (executor.launch(stream).await.unwrap().into_inner(), Vec::new());
-    while let Some(response) = responses.message().await.unwrap() {
-        match response.kind.unwrap() {
-            launch_response::Kind::Stdout(bytes) => output.extend(bytes),
-            launch_response::Kind::Exit(exit) => {
-                assert_eq!(
-                    exit.status,
-                    Some(process_exit::Status::Code(0)),
-                    "{}",
-                    machine.run(&["logs"]).stdout
-                );
+/// As the user who runs the tests, who is root in CI, and as an ordinary one.
+fn users() -> [(Machine, bool); 2] {
+    [(Machine::new(), rustix::process::geteuid().is_root()), (Machine::unprivileged(), false)]
+}
+
+async fn assert_confined(backend: &str) {
+    for (mut machine, is_root) in users() {
+        machine.env.push(("NODE_SECRET", "s".into()));
+        let machine = machine.contained_by(backend);
+        machine.write("outside", "private");
+        machine.write("work/inside", "public");
+        machine.write("work/attempts.py", include_str!("support/attempts.py"));
+        symlink("../outside", machine.path("work/link")).unwrap();
+        let (root, tcp) = (machine.text_path(""), TcpListener::bind("127.0.0.1:0").unwrap());
+        let hidden = SocketAddr::from_abstract_name(root.trim_end_matches('/')).unwrap();
+        let _unix = (
+            UnixListener::bind(machine.path("socket")).unwrap(),
+            UnixListener::bind_addr(&hidden).unwrap(),
+        );
+        machine.own(&["outside", "socket", "work/inside"]);
+        let port = tcp.local_addr().unwrap().port().to_string();
+
+        // `mxc` has a network of its own, and the host's only through the proxy.
+        let online =
+            if backend == "mxc" { &["write inside"][..] } else { &["write inside", "tcp"] };
+        let cases = [
+            ("read-only", vec![]),
+            ("workspace", vec!["write inside"]),
+            ("workspace-online", online.into()),
+            ("unconfined", [&CONFINED[..], &["write inside", "tcp"]].concat()),
+        ];
+        for (profile, more) in cases {
+            let worked = machine
+                .output_of(profile, &["/usr/bin/python3", "attempts.py", &root, &port])
+                .await;
+            let worked: BTreeSet<&str> = serde_json::from_str(&worked).unwrap();
+            // Landlock does not govern metadata, and only for root are those calls refused.
+            let left_open = (backend == "landlock" && !is_root).then_some("chmod outside");
+            let expected =
+                ["read inside", "write in HOME"].into_iter().chain(more).chain(left_open);
+            assert_eq!(worked, expected.collect(), "{profile}, root: {is_root}");
+        }
+        assert_eq!(machine.launch("workspace", &["true"]).await.backend(), backend);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn landlock_confines_root_and_an_ordinary_user() {
+    assert_confined("landlock").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mxc_confines_root_and_an_ordinary_user() {
+    assert_confined("mxc").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_link_that_is_planted_for_the_next_launch_earns_nothing() {
+    for (backend, (machine, _)) in
+        ["landlock", "mxc"].into_iter().flat_map(|it| users().map(|user| (it, user)))
+    {
+        let machine = machine.contained_by(backend);
+        machine.write("private/bin/key", "#!/bin/sh\necho s3cret");
+        let grant =
+            |path, mode| json!({"source-path": path, "access-mode": mode, "optional": true});
+        let paths = [grant("~/work", "read-write"), grant("~/work/cache", "read-only")];
+        machine.write("home/catalog/nested.json", json!({"filesystem-paths": paths}));
+        machine.exec("unconfined", "mkdir cache").ok();
+        std::fs::set_permissions(
+            machine.path("private/bin/key"),
+            std::os::unix::fs::PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
+
+        let (network, epoch) = (machine.network(), machine.context("nested"));
+        let plant = [
+            "sh",
+            "-c",
+            "rmdir cache && ln -s ../private cache && ln -s ../private/bin/key tool && echo done",
+        ];
+        assert_eq!(
+            Launch::start(&network, &epoch, &plant).await.unwrap().finish().await.0,
+            "done\n"
+        );
+
+        // The grant is compiled already, and then compiled anew; and the program is a link.
+        let read = ["cat", "cache/bin/key"];
+        for (context, argv) in [
+            (epoch, &read[..]),
+            (machine.context("nested"), &read),
+            (machine.context("workspace"), &["./tool"]),
+        ] {
+            match Launch::start(&network, &context, argv).await {
+                Ok(launch) => assert_eq!(launch.finish().await.0, "", "{backend}: {argv:?}"),
+                Err(error) => assert_eq!(error.code(), Code::LaunchFailed),
             }
-            _ => {}
+            assert!(machine.output_of("unconfined", argv).await.contains("s3cret"));
         }
     }
-    String::from_utf8(output).unwrap()
 }
 
-async fn assert_confined(mut machine: Machine, is_root: bool) {
-    machine.env.push(("NODE_SECRET", "s".into()));
-    machine.up(&[]);
-    machine.write("outside", "private");
-    machine.write("work/inside", "public");
-    machine.write("work/attempts.py", include_str!("support/attempts.py"));
-    std::os::unix::fs::symlink("../outside", machine.path("work/link")).unwrap();
-    let (tcp, _unix) = (
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-        UnixListener::bind(machine.path("socket")).unwrap(),
-    );
-    machine.own(&["outside", "socket"]);
-    let (root, port) = (machine.text_path(""), tcp.local_addr().unwrap().port().to_string());
-
-    let always = ["read inside", "write in HOME"];
-    let unconfined = [&CONFINED[..], &["write inside", "tcp"]].concat();
-    let cases = [
-        ("read-only", vec![]),
-        ("workspace", vec!["write inside"]),
-        ("workspace-online", vec!["write inside", "tcp"]),
-        ("unconfined", unconfined),
-    ];
-    for (profile, more) in cases {
-        let worked = python(&machine, profile, &["attempts.py", &root, &port]).await;
-        let worked: BTreeSet<&str> = serde_json::from_str(&worked).unwrap();
-        // Landlock does not govern metadata, and only for root are those calls refused.
-        let left_open = (!is_root).then_some("chmod outside");
-        assert_eq!(worked, always.into_iter().chain(more).chain(left_open).collect(), "{profile}");
+#[test]
+fn a_denied_path_stays_hidden_however_it_is_moved_and_whenever_it_appears() {
+    for (machine, _) in users() {
+        let denied = [
+            "${working-directory}/.env",
+            "${working-directory}/a/b/keys",
+            "${working-directory}/later",
+        ];
+        let profile = machine.write("deny.json", json!({"denied-paths": denied}));
+        machine
+            .exec(
+                "unconfined",
+                "mkdir -p a/b/keys; for f in .env a/b/keys/k; do echo s3cret > $f; done",
+            )
+            .ok();
+        let attack = "cat .env a/b/keys/k later; ln .env hard; cat hard; echo x > .env; echo x > a/b/keys/k; \
+                      rm -f .env; mv -T a/b a/c; mv -T a z; rmdir a/b/keys; echo kept > a/b/beside";
+        let first = machine.exec(&profile, attack).ok();
+        assert!(!machine.path("work/later").exists());
+        machine.write("work/later", "s3cret");
+        let second = machine.exec(&profile, "grep -r s3cret . ; cat a/b/beside").ok();
+        assert_eq!((&*first.stdout, &*second.stdout), ("", "kept\n"));
+        assert_eq!(
+            machine.exec("unconfined", "cat .env a/b/keys/k").ok().stdout,
+            "s3cret\ns3cret\n"
+        );
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_process_of_the_user_who_runs_the_tests_is_confined() {
-    assert_confined(Machine::new(), rustix::process::geteuid().is_root()).await;
+#[test]
+fn mxc_hides_the_nodes_home_inside_a_grant() {
+    for (machine, _) in users() {
+        let machine = machine.contained_by("mxc");
+        let script =
+            "ls home/identity; mv home elsewhere 2>/dev/null; touch made $HOME/made && echo wrote";
+        let ran = machine
+            .run(&["exec", "--trust-profile", "workspace", "--cwd", "..", "--", "sh", "-c", script])
+            .ok();
+        assert!(ran.stdout == "wrote\n" && machine.path("made").exists(), "{ran:#?}");
+        assert!(machine.exec("unconfined", "ls ../home/identity").ok().stdout.contains("key.pem"));
+        let inside = machine.run(&[
+            "exec",
+            "--trust-profile",
+            "workspace",
+            "--cwd",
+            "../home/identity",
+            "--",
+            "true",
+        ]);
+        assert!(inside.exits(125).stderr.contains("containment-required"));
+    }
+}
+
+#[test]
+fn under_mxc_root_gets_the_hosts_devices_and_proc_on_read_only_mounts() {
+    let script = "import os; print(*{os.statvfs(p).f_flag & os.ST_RDONLY for p in ['/dev/null', '/dev/tty', '/proc']}, open('/dev/null', 'w').write('x'))";
+    for (machine, is_root) in users() {
+        let ran =
+            machine.run(&["exec", "--trust-profile", "workspace", "--", "python3", "-c", script]);
+        assert_eq!(ran.ok().stdout, format!("{} 1\n", u8::from(is_root)));
+    }
+}
+
+#[test]
+fn under_mxc_paths_work_by_their_links_and_tmp_is_private() {
+    let machine = Machine::below(env!("CARGO_TARGET_TMPDIR").as_ref());
+    machine.set_backends(&["mxc"]);
+    machine.write("real/data/file", "found\n");
+    symlink("real", machine.path("alias")).unwrap();
+    let paths =
+        json!({"filesystem-paths": [{"source-path": "~/alias/data", "access-mode": "read-only"}]});
+    let (profile, mark) = (machine.write("linked.json", paths), uuid::Uuid::new_v4());
+    let script = format!(
+        "cat ../alias/data/file; touch /dev/shm/{mark}; bash -c 'cat <(echo piped)'; ls /proc | grep -c '^[0-9]'"
+    );
+    let ran = machine.exec(&profile, &script).ok();
+    assert!(ran.stdout.starts_with("found\npiped\n") && ran.stderr.is_empty(), "{ran:#?}");
+    assert!(ran.stdout.lines().last().unwrap().parse::<u8>().unwrap() < 8);
+    let is_in_tmp = machine.path("").starts_with("/tmp");
+    assert_eq!(machine.exec(&profile, &format!("touch /tmp/{mark}")).code == Some(0), !is_in_tmp);
+    assert!(
+        ["/tmp", "/dev/shm"]
+            .iter()
+            .all(|at| !std::path::Path::new(at).join(mark.to_string()).exists())
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_process_of_an_ordinary_user_is_confined() {
-    assert_confined(Machine::unprivileged(), false).await;
+async fn a_shell_command_cannot_reach_the_nodes_program_through_its_tool() {
+    let machine = Machine::unprivileged().contained_by("mxc");
+    machine.own(&["outrigger"][..usize::from(machine.path("outrigger").exists())]);
+    let script = json!({"command": "for p in /proc/[0-9]*; do chmod u+r $p/exe 2>/dev/null && echo $p; done; echo tried"});
+    let agent = manifest(echo(), &[json!({"kind": "shell"})]);
+    assert_eq!(
+        machine.run_agent(&agent, &["--yes", "-p", &format!("/tool shell {script}")]).ok().stdout,
+        "tried\n"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -123,7 +245,7 @@ async fn a_process_gets_a_small_environment_and_its_noise_does_not_flush_the_log
     let script = "import os, sys; print(*sorted(os.environ)); sys.stderr.write('noise\\n' * 200_000 + 'last words')";
 
     assert_eq!(
-        python(&machine, "passing", &["-c", script]).await,
+        machine.output_of("passing", &["/usr/bin/python3", "-c", script]).await,
         "HOME LANG PATH TMPDIR WANTED\n"
     );
     let log = machine.read("home/logs/node.log");

@@ -12,7 +12,8 @@ fn pid_in(machine: &Machine, file: &str) -> i32 {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_shell_command_is_bounded_in_time_and_output_and_can_be_cancelled() {
-    let laptop = Machine::founder();
+    // Under `mxc` a command's pids would not be ours.
+    let laptop = Machine::new().contained_by("landlock");
     laptop
         .run_agent(
             &manifest(echo(), &[json!({"kind": "shell"})]),
@@ -61,7 +62,12 @@ async fn a_shell_command_is_bounded_in_time_and_output_and_can_be_cancelled() {
 
 #[test]
 fn a_web_request_reaches_a_private_address_only_if_the_profile_names_it() {
-    let laptop = Machine::founder();
+    web_request_under("landlock", "not a public address");
+    web_request_under("mxc", "does not allow its class of address");
+}
+
+fn web_request_under(backend: &str, refusal: &str) {
+    let laptop = Machine::new().contained_by(backend);
     let page = |status, text: String| Reply::raw(status, "text/plain", vec![text]);
     let site = Model::start([
         page(307, String::new()),
@@ -79,11 +85,8 @@ fn a_web_request_reaches_a_private_address_only_if_the_profile_names_it() {
             .stdout
     };
     for host in ["127.0.0.1", "localhost", "0x7f.1", "[::ffff:127.0.0.1]"] {
-        assert!(
-            fetch(&[], json!({"url": site.url.replace("127.0.0.1", host)}))
-                .contains("not a public address"),
-            "{host}"
-        );
+        let said = fetch(&[], json!({"url": site.url.replace("127.0.0.1", host)}));
+        assert!(said.contains(refusal), "{host}: {said}");
     }
     assert!(
         fetch(&[], json!({"url": "file:///etc/passwd"})).contains("only `http`")

@@ -25,7 +25,7 @@ fn read_then_write(laptop: &Machine, worker: &Machine, profile: &str) -> Vec<Str
         ran.stderr.contains(&format!("tool `files` on `worker`, under {profile}, in {work}")),
         "{ran:#?}"
     );
-    assert!(ran.stderr.contains("contained by landlock"), "{ran:#?}");
+    assert!(ran.stderr.contains("contained by mxc"), "{ran:#?}");
     let requests = model.requests();
     assert_eq!(requests[0].said("user"), ["When is high tide?"]);
     requests[2].said("tool").into_iter().map(Into::into).collect()
@@ -34,7 +34,7 @@ fn read_then_write(laptop: &Machine, worker: &Machine, profile: &str) -> Vec<Str
 fn assert_only_the_read_works(laptop: &Machine, worker: &Machine) {
     let results = read_then_write(laptop, worker, "read-only");
     assert_eq!(results[0], "High tide: 14:05");
-    assert!(results[1].contains("EACCES"), "{results:?}");
+    assert!(results[1].contains("EROFS"), "{results:?}");
     assert_eq!(worker.read("work/note.txt"), "High tide: 14:05");
 }
 
@@ -43,7 +43,7 @@ fn the_kernel_refuses_a_write_that_the_server_would_allow() {
     let (laptop, worker) = Machine::pair();
     assert_only_the_read_works(&laptop, &worker);
 
-    let launched = r#"outrigger_launches_total{backend="landlock",result="ok"} 1"#;
+    let launched = r#"outrigger_launches_total{backend="mxc",result="ok"} 1"#;
     assert!(worker.metrics().contains(launched), "{}", worker.metrics());
     assert!(worker.metrics().contains(r#"method="outrigger.v1.RelayService.Open",code="Ok""#));
     assert!(!laptop.metrics().contains("outrigger_launches_total{"));
@@ -133,7 +133,7 @@ fn the_demo_needs_nothing_installed_and_leaves_nothing() {
     let ran = demo.wait().ok();
 
     assert_eq!(ran.stdout.lines().count(), 7, "{ran:#?}");
-    assert!(ran.stdout.contains("Permission denied"));
+    assert!(ran.stdout.contains("Read-only file system"));
     assert!(!processes.into_iter().any(is_alive));
     assert_eq!(machine.path("work").read_dir().unwrap().count(), 0);
     assert!(!machine.path("home").exists());

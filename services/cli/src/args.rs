@@ -2,6 +2,7 @@
 
 mod catalog;
 mod launch;
+mod mcp;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -9,24 +10,12 @@ use outrigger_wire::{Code, Operation};
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::launch::{Launch, Run};
+pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 use crate::failure::{Failure, Outcome, refuse};
 
 /// Commands and flags whose names are settled, but which this version does not have.
-const RESERVED: &[&str] = &[
-    "audit",
-    "console",
-    "doctor",
-    "exec",
-    "kill",
-    "mcp",
-    "ps",
-    "revoke",
-    "takeover",
-    "--console",
-    "--hub",
-    "--store",
-    "--ttl",
-];
+const RESERVED: &[&str] =
+    &["console", "revoke", "takeover", "--console", "--hub", "--store", "--ttl"];
 
 /// Runs AI agent sessions across machines that you control.
 #[derive(Parser)]
@@ -135,6 +124,23 @@ pub(crate) enum Command {
         #[arg(long, value_name = "MACHINE")]
         on: Option<String>,
     },
+    /// Use a catalog's MCP servers from any client
+    #[command(subcommand)]
+    Mcp(McpAction),
+    /// Run one command under a trust profile, to try the profile out
+    Exec(Exec),
+    /// List what runs on this machine, and for whom
+    Ps,
+    /// End one of this machine's process trees
+    Kill {
+        /// Its id from `ps`, or a unique prefix of it
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        launch: String,
+    },
+    /// Check that this machine's sandbox back ends work
+    Doctor,
+    /// Show who launched, attached or was refused on this machine
+    Audit,
     /// Show this machine's private log
     Logs {
         /// Only the entries of this error or launch; a prefix is enough
@@ -238,7 +244,8 @@ impl Command {
             | Self::Apply(_)
             | Self::Get { .. }
             | Self::Delete { .. }
-            | Self::Secret(_) => Operation::Catalog,
+            | Self::Secret(_)
+            | Self::Mcp(McpAction::Import { .. }) => Operation::Catalog,
             _ => Operation::Launch,
         }
     }

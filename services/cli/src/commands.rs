@@ -3,12 +3,16 @@
 mod archive;
 mod catalog;
 mod demo;
+mod doctor;
+mod exec;
 mod explain;
 mod follow;
 mod launch;
 mod logs;
+mod mcp;
 mod mesh;
 mod modals;
+mod processes;
 mod run;
 mod search;
 mod secrets;
@@ -69,6 +73,12 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Send(send) => sessions::send(send, output).await,
         Command::Interrupt(session) => sessions::interrupt(&session.id, output).await,
         Command::Stop(session) => sessions::stop(&session.id, output).await,
+        Command::Mcp(action) => mcp::run(action, output).await,
+        Command::Exec(flags) => exec::exec(flags, output).await,
+        Command::Ps => processes::ps(output).await,
+        Command::Kill { launch } => processes::kill(&launch, output).await,
+        Command::Doctor => doctor::doctor(output).await,
+        Command::Audit => logs::audit(output),
         Command::Logs { correlation_id } => logs::show(correlation_id.as_deref(), output),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use outrigger_access::AccessEntry;
-use outrigger_sandbox::BackendName;
+use outrigger_sandbox::Backend;
 use outrigger_transport::{Service, files};
 use outrigger_wire::{Code, Operation};
 use schemars::JsonSchema;
@@ -51,7 +51,7 @@ pub(crate) struct Config {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct SandboxTable {
-    backends: Option<Vec<BackendName>>,
+    backends: Option<Vec<Backend>>,
 }
 
 /// One process's addresses.
@@ -162,7 +162,7 @@ impl Config {
         self.reconnect_grace.unwrap_or(Duration::from_secs(5))
     }
 
-    pub(crate) fn backends(&self) -> &[BackendName] {
-        self.sandbox.backends.as_deref().unwrap_or(&[BackendName::Mxc, BackendName::Landlock])
+    pub(crate) fn backends(&self) -> &[Backend] {
+        self.sandbox.backends.as_deref().unwrap_or(&[Backend::Mxc, Backend::Landlock])
     }
 }

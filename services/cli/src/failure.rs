@@ -24,6 +24,8 @@ pub(crate) enum Failure {
     Usage(clap::Error),
     /// It has been told already.
     Reported,
+    /// That of a command which `exec` ran.
+    Status(u8),
     Interrupted,
     ClosedPipe,
 }
@@ -61,6 +63,7 @@ impl Failure {
             }
             Self::Usage(error) => error.exit(),
             Self::Reported => {}
+            Self::Status(status) => return status.into(),
             // What a shell reports for a death by SIGINT, and by SIGPIPE.
             Self::Interrupted => return ExitCode::from(130),
             Self::ClosedPipe => return ExitCode::from(141),

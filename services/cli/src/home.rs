@@ -114,6 +114,11 @@ impl Home {
         self.0.join(LOGS)
     }
 
+    pub(crate) fn start_log(&self, name: &str) -> Outcome {
+        outrigger_telemetry::log::start(&self.logs(), name)
+            .map_err(failure::local("The log cannot be opened."))
+    }
+
     pub(crate) fn store(&self) -> PathBuf {
         self.0.join("store")
     }

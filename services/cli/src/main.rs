@@ -25,11 +25,12 @@ use self::output::Output;
 
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
-    let mut output = Output { json: words.iter().any(|word| word == "--json") };
+    if let Some(ran) = shim::run(&words) {
+        return ran.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let mut own_words = words.iter().take_while(|word| *word != "--");
+    let mut output = Output { json: own_words.any(|word| word == "--json") };
     let (operation, outcome) = match &words[..] {
-        [first] if first == shim::ARGUMENT => {
-            return shim::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
-        }
         [first, rest @ ..] if first == outrigger_tools::ARGUMENT => {
             let rest: Vec<_> = rest.iter().map(|word| word.to_string_lossy().into()).collect();
             let serve = outrigger_tools::serve(&rest).map_err(failure::local("The tool stopped."));

@@ -33,7 +33,7 @@ pub(crate) async fn run(
     flags: NodeFlags,
     output: Output,
 ) -> Outcome {
-    let stop_signal = stop_signal().map_err(failure::local("Signals cannot be caught."))?;
+    let stop_signal = stop_signal()?;
     let home = home.create()?;
     let config = Config::read(&home)?;
     let _locks = lock(&home, wanted)?;
@@ -41,8 +41,7 @@ pub(crate) async fn run(
         [one] => (*one, one.name()),
         _ => (Service::Executor, "node"),
     };
-    outrigger_telemetry::log::start(&home.logs(), log_name)
-        .map_err(failure::local("The log cannot be opened."))?;
+    home.start_log(log_name)?;
 
     let listeners = Listeners::bind(&config, lead, &flags).await?;
     let network = identity(&home, flags.name.as_deref().or(config.name.as_deref()), output)?;
@@ -82,7 +81,7 @@ pub(crate) async fn run(
         services.tend().await
     };
     let outcome = tokio::select! {
-        () = stop_signal => Ok(()),
+        _ = stop_signal => Ok(()),
         outcome = live => outcome,
         Some(ended) = tasks.join_next() => Err(refuse(Code::InternalError, format!("A listener ended: {ended:?}"))),
     };
@@ -103,13 +102,17 @@ pub(crate) fn say_ready(ready: &Value, output: Output) -> Outcome {
     )
 }
 
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+/// Waits for SIGTERM or SIGINT, and gives its number.
+pub(crate) fn stop_signal() -> Outcome<impl Future<Output = i32>> {
+    let catch = |kind: SignalKind| {
+        let mut caught = signal(kind).map_err(failure::local("Signals cannot be caught."))?;
+        Outcome::Ok(async move { (caught.recv().await, kind.as_raw_value()).1 })
+    };
+    let (terminate, interrupt) = (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            number = terminate => number,
+            number = interrupt => number,
         }
     })
 }

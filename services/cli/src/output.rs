@@ -99,14 +99,8 @@ impl Output {
     pub(crate) fn error(self, error: &Error, is_logged: bool) {
         let members = error.members();
         if self.json {
-            let error_members = json!({
-                "code": members.code,
-                "operation": members.operation,
-                "retryable": members.retryable,
-                "message": members.message,
-                "correlationId": members.correlation_id,
-            });
-            return self.note(&json!({"error": error_members, "cause": error.cause()}).to_string());
+            return self
+                .note(&json!({"error": error.to_json(), "cause": error.cause()}).to_string());
         }
         let more = match error.cause() {
             Some(cause) => format!("\n  cause: {cause}"),

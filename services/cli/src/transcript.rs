@@ -59,6 +59,12 @@ impl<'a> Transcript<'a> {
                 _ => Ok(()),
             },
             Some(frame::Kind::ToolsChanged(changed)) => self.tools(&changed.tools),
+            Some(frame::Kind::ToolProgress(it)) => {
+                let total = it.total.map(|total| format!(" of {total}")).unwrap_or_default();
+                self.aside(
+                    format!("… {}{total} {}", it.progress, brief(&it.message, BRIEF)).trim_end(),
+                )
+            }
             Some(frame::Kind::OperationError(error)) => self.error(error),
             _ => Ok(()),
         }
@@ -110,6 +116,7 @@ impl<'a> Transcript<'a> {
             ToolOutcome::Succeeded => {
                 let size = |part: &ContentPart| match &part.kind {
                     Some(content_part::Kind::Reference(large)) => large.size_bytes,
+                    Some(content_part::Kind::Media(media)) => media.data.len() as u64,
                     _ => part.as_text().map_or(0, str::len) as u64,
                 };
                 format!("{} bytes", result.content.iter().map(size).sum::<u64>())

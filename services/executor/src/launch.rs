@@ -1,22 +1,22 @@
 //! `ExecutorService`: one process tree for the life of one stream.
 
 use bytes::BytesMut;
-use outrigger_sandbox::{Exit, Process, Tree};
-use outrigger_telemetry::{Counted, metrics};
+use outrigger_sandbox::{Exit, Process, Watch};
+use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, Responder, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::launch_response::Kind;
 use outrigger_wire::v1::{
-    Containment, ContainmentKind, LaunchRequest, LaunchResponse, LaunchStart, Launched,
-    ProcessExit, StdoutClosed, launch_request, process_exit,
+    EndLaunchRequest, EndLaunchResponse, LaunchRequest, LaunchResponse, ListLaunchesRequest,
+    ListLaunchesResponse, ProcessExit, StdoutClosed, launch_request, process_exit,
 };
 use outrigger_wire::{Code, Error, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::resolve::Resolving;
-use crate::{Executor, Parts};
+use crate::Executor;
+use crate::start::Started;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -37,111 +37,112 @@ impl ExecutorService for Executor {
             else {
                 return Err(out_of_order());
             };
-            let principal = executor.principal(&caller, &start.on_behalf_of)?;
-            let _counted = executor.0.gate.count(&principal)?;
-            let (launched, process) =
-                executor.start(principal, start).await.inspect_err(|status| {
-                    let code =
-                        Error::in_status(status).map_or(Code::InternalError, |error| error.code());
-                    metrics().launch("none", code.as_str());
-                })?;
-            metrics().launch(process.backend.unwrap_or("none"), "ok");
-            let _running = Counted::new(&metrics().processes);
-            responder.send(LaunchResponse { kind: Some(Kind::Launched(launched)) }).await?;
-
-            let Process { stdin, stdout, tree, .. } = process;
-            let mut output = std::pin::pin!(pump_output(stdout, &tree, &responder));
-            tokio::select! {
-                ended = &mut output => ended,
-                fed = pump_input(requests, stdin) => {
-                    tree.end();
-                    fed.and(output.await)
-                }
-            }
+            let started = executor.start(&caller, start).await.inspect_err(|status| {
+                let code = Error::in_status(status).map_or(Code::InternalError, |it| it.code());
+                metrics().launch("none", code.as_str());
+            })?;
+            carry(started, requests, &responder).await
         }))
+    }
+
+    async fn list_launches(
+        &self,
+        request: Request<ListLaunchesRequest>,
+    ) -> Result<Response<ListLaunchesResponse>, Status> {
+        self.authorize_operator(&request)?;
+        Ok(Response::new(ListLaunchesResponse { launches: self.0.running.list() }))
+    }
+
+    async fn end_launch(
+        &self,
+        request: Request<EndLaunchRequest>,
+    ) -> Result<Response<EndLaunchResponse>, Status> {
+        self.authorize_operator(&request)?;
+        let was_running = self.0.running.end(&request.get_ref().launch_id).await;
+        Ok(Response::new(EndLaunchResponse { was_running }))
     }
 }
 
 impl Executor {
-    /// Whom a launch is for. Only this machine's own services may speak for another.
-    fn principal(&self, caller: &Peer, on_behalf_of: &str) -> Result<Peer, Error> {
-        if on_behalf_of.is_empty() {
-            return Ok(caller.clone());
+    fn authorize_operator<T>(&self, request: &Request<T>) -> Result<(), Status> {
+        if Peer::of(request, Operation::Launch)? == *self.0.gate.network.me() {
+            return Ok(());
         }
-        Peer::parse(on_behalf_of).filter(|_| caller == self.0.gate.network.me()).ok_or_else(|| {
-            Operation::Launch.error(
-                Code::Unauthorized,
-                "Only a machine's own relay may launch on another's behalf.",
-            )
-        })
-    }
-
-    async fn start(
-        &self,
-        principal: Peer,
-        start: LaunchStart,
-    ) -> Result<(Launched, Process), Status> {
-        let launch_id = uuid::Uuid::new_v4().to_string();
-        let id = launch_id.clone();
-        let resolve = move |Parts { gate, sandbox }: &Parts| {
-            let mut admitted = gate.admit(principal, start.context)?;
-            let server = gate.server(&mut admitted, start.program.unwrap_or_default())?;
-            let has_call_rules = admitted.hosts_own.restricts_calls() || !server.rules.offers_all();
-            if has_call_rules && start.on_behalf_of.is_empty() {
-                let message = "This machine checks that server's calls, so it must be opened through the relay.";
-                return Err(Operation::Launch.error(Code::Unauthorized, message));
-            }
-            Ok((
-                Resolving { gate, host: sandbox.host(), admitted: &admitted }.launch(id, server)?,
-                admitted,
-            ))
-        };
-        let (launch, admitted) = self.blocking(resolve).await?;
-        let (Parts { gate, sandbox }, component) = (&*self.0, &admitted.context.component);
-        let refusal = |failure| {
-            Resolving { gate, host: sandbox.host(), admitted: &admitted }
-                .refusal(failure)
-                .under(&launch_id)
-        };
-        let process = sandbox.launch(launch).await.map_err(refusal)?;
-        tracing::info!(
-            correlation_id = launch_id,
-            session = %admitted.session,
-            caller = %admitted.caller,
-            backend = process.backend,
-            "launched `{component}`"
-        );
-        let kind =
-            process.backend.map_or(ContainmentKind::Unconfined, |_| ContainmentKind::Contained);
-        let containment = Containment {
-            kind: kind.into(),
-            backend: process.backend.unwrap_or_default().into(),
-            caveat: process.caveat.unwrap_or_default().into(),
-        };
-        Ok((Launched { launch_id, containment: Some(containment), ..Default::default() }, process))
+        let message = "Only a machine itself may list or end its processes. Run the command there.";
+        Err(Operation::Launch.error(Code::Unauthorized, message).into())
     }
 }
 
-/// Ends when the requests do, or when the program no longer takes input.
+/// Returns once the tree is gone, unless the caller has gone first.
+async fn carry(
+    Started { launched, process, egress }: Started,
+    requests: Streaming<LaunchRequest>,
+    responder: &Responder<LaunchResponse>,
+) -> Result<(), Status> {
+    let send = |kind| responder.send(LaunchResponse { kind: Some(kind) });
+    let launch_id = launched.launch_id.clone();
+    send(Kind::Launched(launched)).await?;
+
+    let Process { stdin, stdout, contained, gateway, tree } = process;
+    let output = async {
+        let pumped = pump_output(stdout, responder).await;
+        if pumped.is_ok() {
+            tree.watch().gone().await
+        } else {
+            tree.watch().end().await
+        };
+        pumped
+    };
+    let both = async { tokio::join!(pump_input(requests, stdin, tree.watch()), output) };
+    let (fed, pumped) = tokio::select! {
+        both = both => both,
+        never = egress.clone().serve(gateway) => match never {},
+    };
+    if let (Err(_), Err(second)) = (&fed, &pumped) {
+        tracing::warn!(
+            correlation_id = launch_id,
+            error = second.message(),
+            "passing output on failed"
+        );
+    }
+    fed.and(pumped)?;
+    let status = match tree.watch().gone().await {
+        Exit::Code(code) => Some(process_exit::Status::Code(code)),
+        Exit::Signal(signal) => Some(process_exit::Status::Signal(signal)),
+        Exit::Unknown => None,
+    };
+    let lacked_network = egress.has_refused() || contained.is_some_and(|it| it.is_offline_runner);
+    send(Kind::Exit(ProcessExit { status, lacked_network })).await
+}
+
+/// Ends the tree when the requests end, or when the program no longer takes input.
 async fn pump_input(
     mut requests: Streaming<LaunchRequest>,
     mut stdin: pipe::Sender,
+    tree: &Watch,
 ) -> Result<(), Status> {
-    while let Some(request) = requests.message().await? {
-        let Some(launch_request::Kind::Stdin(bytes)) = request.kind else {
-            return Err(out_of_order());
-        };
-        if let Err(error) = stdin.write_all(&bytes).await {
-            tracing::info!(%error, "a process stopped reading its input");
-            break;
+    let feed = async move {
+        while let Some(request) = requests.message().await? {
+            let Some(launch_request::Kind::Stdin(bytes)) = request.kind else {
+                return Err(out_of_order());
+            };
+            if let Err(error) = stdin.write_all(&bytes).await {
+                tracing::info!(%error, "a process stopped reading its input");
+                break;
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    let fed = tokio::select! {
+        fed = feed => fed,
+        _ = tree.gone() => Ok(()),
+    };
+    tree.end().await;
+    fed
 }
 
 async fn pump_output(
     mut stdout: pipe::Receiver,
-    tree: &Tree,
     responder: &Responder<LaunchResponse>,
 ) -> Result<(), Status> {
     let send = |kind| responder.send(LaunchResponse { kind: Some(kind) });
@@ -152,13 +153,7 @@ async fn pump_output(
             buffer.reserve(READ_BYTES);
         }
     }
-    send(Kind::StdoutClosed(StdoutClosed {})).await?;
-    let status = match tree.gone().await {
-        Exit::Code(code) => Some(process_exit::Status::Code(code)),
-        Exit::Signal(signal) => Some(process_exit::Status::Signal(signal)),
-        Exit::Unknown => None,
-    };
-    send(Kind::Exit(ProcessExit { status })).await
+    send(Kind::StdoutClosed(StdoutClosed {})).await
 }
 
 fn out_of_order() -> Status {

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use outrigger_access::{Admitted, Gate, Runnable, Server, variable};
+use outrigger_access::{Admitted, Contexts, Gate, Runnable, Server, variable};
 use outrigger_manifest::placeholder::{expand, unescape};
-use outrigger_sandbox::{BackendName, Confinement, Executable, Failure, Host, Launch, Site};
-use outrigger_wire::v1::{CommandLine, LaunchContext, Program};
+use outrigger_sandbox::{
+    Backend, Compiled, Confinement, Executable, Failure, Host, KeptHomes, Launch, Sides, Site,
+};
+use outrigger_trust::Trust;
+use outrigger_wire::v1::{CommandLine, LaunchContext, open_start};
 use outrigger_wire::{Code, Error, Operation};
 use sha2::{Digest, Sha256};
 
@@ -15,6 +18,7 @@ use sha2::{Digest, Sha256};
 pub(crate) struct Resolving<'a> {
     pub(crate) gate: &'a Gate,
     pub(crate) host: &'a Host,
+    pub(crate) compiled: &'a Contexts<Result<Compiled, Failure>>,
     pub(crate) admitted: &'a Admitted,
 }
 
@@ -22,23 +26,28 @@ pub(crate) struct Resolving<'a> {
 pub struct Explainer {
     pub gate: Gate,
     pub host: Host,
-    pub backends: Vec<BackendName>,
+    pub backends: Vec<Backend>,
 }
 
 impl Explainer {
-    /// `None` if it would not be contained.
+    /// `None` if it would be no process. `Some(None)` if it would not be contained.
     pub fn policy(
         &self,
         context: LaunchContext,
-        program: Program,
-    ) -> Result<Option<serde_json::Value>, Error> {
+        server: open_start::Server,
+    ) -> Result<Option<Option<serde_json::Value>>, Error> {
         let Self { gate, host, backends } = self;
         let mut admitted = gate.admit(gate.network.me().clone(), Some(context))?;
-        gate.server(&mut admitted, program)?;
-        let resolving = Resolving { gate, host, admitted: &admitted };
-        let Confinement::Required(policy) = resolving.compile()?.1 else { return Ok(None) };
-        policy.check(host, backends).map_err(|failure| resolving.refusal(failure))?;
-        Ok(Some(policy.describe(host)))
+        if let Runnable::Http(_) = gate.server(&mut admitted, server)?.runs {
+            return Ok(None);
+        }
+        let resolving =
+            Resolving { gate, host, compiled: &Contexts::default(), admitted: &admitted };
+        let described = resolving.compile().and_then(|(_, confinement)| match confinement {
+            Confinement::NotRequired => Ok(None),
+            Confinement::Required(policy) => policy.describe(host, backends).map(Some),
+        });
+        described.map(Some).map_err(|failure| resolving.refusal(failure))
     }
 }
 
@@ -50,6 +59,10 @@ impl Resolving<'_> {
                 (Executable::GuestCommand(unescape(&line.command)), line)
             }
             Runnable::Command(line) => (Executable::Command(unescape(&line.command)), line),
+            Runnable::Http(_) => {
+                let message = "That server is no process. Open it through the relay.";
+                return Err(Operation::Launch.error(Code::InvalidRequest, message));
+            }
             Runnable::Builtin(name) => {
                 let args = outrigger_tools::arguments(&name, &admitted.trust).ok_or_else(|| {
                     Operation::Launch.error(
@@ -60,11 +73,11 @@ impl Resolving<'_> {
                 (Executable::Own, CommandLine { args, ..Default::default() })
             }
         };
-        let (working_directory, confinement) = self.compile()?;
+        let (working_directory, confinement) = self.compile().map_err(|it| self.refusal(it))?;
 
-        let passed =
-            admitted.trust.environment().filter_map(|name| Some((name.clone(), variable(name)?)));
-        let mut env: BTreeMap<_, _> = passed.collect();
+        let revisions: Vec<_> = admitted.profiles.iter().map(|(_, it)| it.as_str()).collect();
+        let kept_homes = Some(kept_homes(&admitted.caller.user, &revisions, &line));
+        let mut env = passed_variables(&admitted.trust);
         let resolver = gate.resolver(admitted, server.is_hosts_own, Operation::Launch);
         for (name, value) in line.env {
             env.insert(name, expand(&value, &|placeholder| resolver.resolve(placeholder))?);
@@ -72,22 +85,38 @@ impl Resolving<'_> {
         let cwd = existing(working_directory.join(unescape(&line.cwd)))
             .map_err(|failure| self.refusal(failure))?;
         let args = line.args.iter().map(|arg| unescape(arg)).collect();
-        let profiles = hex::encode(&Sha256::digest(admitted.revisions.join(" "))[..16]);
-        let kept_home = Some(["homes", &admitted.caller.user, &profiles].iter().collect());
-        Ok(Launch { id, executable, args, env, cwd, confinement, kept_home })
+        let optional_proxy = admitted.trust.upstream().map(|upstream| upstream.url.clone());
+        Ok(Launch {
+            id,
+            executable,
+            args,
+            env,
+            cwd,
+            confinement,
+            kept_homes,
+            optional_proxy,
+            stderr: None,
+        })
     }
 
-    fn compile(&self) -> Result<(PathBuf, Confinement), Error> {
-        let directory = self.working_directory().map_err(|failure| self.refusal(failure))?;
-        let site = Site {
-            working_directory: &directory,
-            is_kept_folder: self.admitted.context.working_directory.is_empty(),
-            user_home: self.host.user_home.as_deref(),
-            roots: self.admitted.entry.as_ref().map(|entry| &entry.working_roots[..]),
+    /// The working directory, and the policy of the epoch with what this host adds to it now.
+    fn compile(&self) -> Result<(PathBuf, Confinement), Failure> {
+        let Admitted { caller, context, session, entry, trust, named, hosts_own, .. } =
+            self.admitted;
+        let site = |working_directory| Site {
+            host: self.host,
+            working_directory,
+            is_kept_folder: context.working_directory.is_empty(),
+            roots: entry.as_ref().map(|entry| &entry.working_roots[..]),
         };
-        let confinement = Confinement::compile(&self.admitted.trust, site)
-            .map_err(|failure| self.refusal(failure))?;
-        Ok((directory, confinement))
+        let written = self.working_directory();
+        let compiled = self.compiled.get(caller, context, || {
+            tracing::info!(%session, epoch = context.epoch, "compiling a trust context");
+            Compiled::new(named, site(written.as_deref().map_err(Clone::clone)?))
+        })?;
+        let sides = Sides { all: trust, imposed: hosts_own };
+        let confinement = compiled.confinement(sides, site(compiled.directory()))?;
+        Ok((compiled.directory().into(), confinement))
     }
 
     fn working_directory(&self) -> Result<PathBuf, Failure> {
@@ -117,14 +146,25 @@ impl Resolving<'_> {
     }
 }
 
-fn existing(folder: PathBuf) -> Result<PathBuf, Failure> {
+pub(crate) fn existing(folder: PathBuf) -> Result<PathBuf, Failure> {
     if folder.is_absolute() && folder.is_dir() {
         return Ok(folder);
     }
     let advice = "Its working directory is not a folder there. Give the absolute path of one.";
-    Err(Failure {
-        code: Code::LaunchFailed,
-        advice,
-        cause: format!("no folder at {}", folder.display()),
-    })
+    Err(Failure::new(Code::LaunchFailed, advice, format!("no folder at {}", folder.display())))
+}
+
+/// Those of the node's variables that the profiles pass in.
+pub(crate) fn passed_variables(trust: &Trust) -> BTreeMap<String, String> {
+    trust.environment().filter_map(|name| Some((name.clone(), variable(name)?))).collect()
+}
+
+pub(crate) fn kept_homes(user: &str, revisions: &[&str], line: &CommandLine) -> KeptHomes {
+    let folder =
+        |of: String| ["homes", user, &hex::encode(&Sha256::digest(of)[..16])].iter().collect();
+    let CommandLine { command, args, env, .. } = line;
+    KeptHomes {
+        of_profiles: folder(revisions.join(" ")),
+        of_command: folder(serde_json::json!([revisions, command, args, env]).to_string()),
+    }
 }

@@ -178,6 +178,7 @@ impl Driver {
         match report {
             Report::Model(attempt, event) => chat.model_event(attempt, event, now),
             Report::Summary(summary) => chat.set_summary(summary),
+            Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
             Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
             Report::Ready { index, containment, names } => {
                 chat.tool_ready(index, containment, names, now)

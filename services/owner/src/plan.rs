@@ -53,7 +53,7 @@ impl Part<'_> {
         match self {
             Self::Model(_) => bindings.of(self.executor(), Bindings::MODEL_DEFAULT),
             Self::Tool(Tool { executor: None, runs: Ok(runs), .. })
-                if !matches!(runs, Runs::Program(_)) =>
+                if !matches!(runs, Runs::Server(_)) =>
             {
                 Ok(Descriptor::local())
             }

@@ -51,6 +51,7 @@ pub(crate) struct Scope {
 pub(crate) enum Report {
     Model(Attempt, ModelEvent),
     Summary(Summary),
+    Progress(Attempt, v1::ToolProgress),
     Result(Attempt, ToolReport),
     Ready { index: usize, containment: Containment, names: Vec<String> },
     Failed { index: usize, error: v1::Error },

@@ -2,6 +2,7 @@
 
 use outrigger_chat::{Caller, Head, serial_of};
 use outrigger_store::End;
+use outrigger_telemetry::log::AUDIT;
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
@@ -74,8 +75,11 @@ impl SessionService for Owner {
     ) -> Result<Response<Self::AttachStream>, Status> {
         let (caller, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        let Peer { user, machine_id, .. } = Peer::of(&request, Operation::Attach)?;
         let ask = |reply| Ask::Attach { caller, request: request.into_inner(), reply };
-        Ok(self.registry.ask(session, Operation::Attach, ask).await?.into_stream().into())
+        let viewer = self.registry.ask(session, Operation::Attach, ask).await?;
+        tracing::info!(target: AUDIT, user, machine_id, session_id = %session, "attached");
+        Ok(viewer.into_stream().into())
     }
 
     async fn mutate(

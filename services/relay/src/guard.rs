@@ -7,16 +7,15 @@ use std::collections::HashSet;
 use std::fmt;
 
 use bytes::Bytes;
-use outrigger_access::Gate;
+use outrigger_access::Server;
 use outrigger_manifest::ToolRules;
-use outrigger_transport::Peer;
 use outrigger_trust::{Call, Trust};
-use outrigger_wire::v1::{LaunchContext, Program, program};
 use outrigger_wire::{Code, Error, Operation};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Value, json};
-use tonic::Status;
+
+use crate::message::{self, Members};
 
 #[derive(Default)]
 pub(crate) struct Guard {
@@ -26,27 +25,9 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    pub(crate) async fn new(
-        gate: &Gate,
-        caller: &Peer,
-        (context, program): (Option<LaunchContext>, Program),
-    ) -> Result<Self, Status> {
-        if gate.authorize(caller)?.is_none()
-            && !matches!(program.kind, Some(program::Kind::CatalogEntry(_)))
-        {
-            return Ok(Self::default());
-        }
-        let (gate, caller) = (gate.clone(), caller.clone());
-        let read = tokio::task::spawn_blocking(move || {
-            let mut admitted = gate.admit(caller, context)?;
-            let server = gate.server(&mut admitted, program)?;
-            Ok::<_, Error>(Self {
-                server: server.name,
-                trust: admitted.hosts_own,
-                rules: server.rules,
-            })
-        });
-        Ok(read.await.map_err(|panic| Status::internal(panic.to_string()))??)
+    /// `trust` is what this machine imposes.
+    pub(crate) fn new(server: Server, trust: Trust) -> Self {
+        Self { server: server.name, trust, rules: server.rules }
     }
 
     pub(crate) fn rules_json(&self) -> String {
@@ -87,8 +68,12 @@ impl Guard {
             return Ok(None);
         }
         let said = json!({"type": "text", "text": "The machine that runs this tool does not allow this call."});
-        let answer = json!({"jsonrpc": "2.0", "id": read.get("id").ok_or_else(unclear)?, "result": {"content": [said], "isError": true}});
-        Ok(Some(answer.to_string().into()))
+        let id = str::from_utf8(message).ok().and_then(|json| Members::of(json).asks());
+        let mut result = json!({"content": [said], "isError": true});
+        if !params["_meta"][message::VERSION].is_null() {
+            result["resultType"] = "complete".into();
+        }
+        Ok(Some(message::response(id.ok_or_else(unclear)?, "result", &result)))
     }
 }
 

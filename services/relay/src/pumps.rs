@@ -1,127 +1,108 @@
-//! Carrying messages both ways, until one side ends.
+//! Carrying messages between a caller and a process, until one side ends.
+
+use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
-use outrigger_transport::Responder;
-use outrigger_wire::v1::{
-    LaunchRequest, LaunchResponse, OpenRequest, OpenResponse, launch_request, launch_response,
-    open_request, open_response,
-};
-use outrigger_wire::{Code, Operation, limits, mcp};
-use tokio::sync::{Mutex, mpsc};
-use tonic::{Status, Streaming};
+use futures::{Stream, TryStreamExt};
+use outrigger_wire::v1::launch_response::Kind;
+use outrigger_wire::v1::{LaunchRequest, LaunchResponse, launch_request};
+use outrigger_wire::{Code, Error, Operation, limits};
+use tokio::sync::mpsc;
+use tonic::Status;
 
-use crate::guard::Guard;
+use crate::caller::{Caller, Inbound};
 use crate::lines::{Lines, is_json_rpc};
-use crate::{out_of_order, pass_on};
 
 const LOGGED_BYTES: usize = 4096;
+/// After this, the executor's stream is dropped, which also ends the tree.
+const END_TIMEOUT: Duration = Duration::from_secs(10);
 
-type Caller<'a> = Mutex<&'a Responder<OpenResponse>>;
-
-/// A server that has been launched.
-pub(crate) struct Server<'a> {
-    pub(crate) launch_id: &'a str,
-    pub(crate) component: &'a str,
-    pub(crate) machine: &'a str,
-    pub(crate) guard: &'a Guard,
+/// Returns once the server's processes are gone, with the first error.
+pub(crate) async fn carry(
+    caller: &Caller,
+    inbound: Inbound,
+    (input, output): (
+        mpsc::Sender<LaunchRequest>,
+        impl Stream<Item = Result<LaunchResponse, Status>>,
+    ),
+) -> Result<(), Error> {
+    let broken = |status| Error::from_call(&status, Operation::Tool, &caller.machine);
+    let mut output =
+        pin!(output.map_err(broken).try_filter_map(|it| std::future::ready(Ok(it.kind))));
+    let late = |_| caller.error(Code::Unavailable, "was not seen to end.");
+    // Either way `input` is dropped, which ends the server.
+    let (fed, carried) = {
+        let mut outward = pin!(outward(caller, &mut output));
+        tokio::select! {
+            biased;
+            fed = inward(caller, inbound, input) => {
+                (Some(fed), tokio::time::timeout(END_TIMEOUT, outward).await.map_err(late).flatten())
+            }
+            carried = &mut outward => (None, carried),
+        }
+    };
+    let exit = output.try_fold(false, |lacked, kind| async move {
+        Ok(lacked || matches!(kind, Kind::Exit(exit) if exit.lacked_network))
+    });
+    let exit = tokio::time::timeout(END_TIMEOUT, exit).await.map_err(late).flatten();
+    let why = match (fed, &carried) {
+        (Some(fed), _) => fed,
+        (None, Ok(())) => Err(ended(caller, matches!(exit, Ok(true)))),
+        (None, Err(_)) => Ok(()),
+    };
+    caller.first([why, carried, exit.map(drop)])
 }
 
-impl Server<'_> {
-    /// Returns once the server's processes are gone, with the first error.
-    pub(crate) async fn carry(
-        &self,
-        (inbound, responder): (Streaming<OpenRequest>, &Responder<OpenResponse>),
-        (input, mut output): (mpsc::Sender<LaunchRequest>, Streaming<LaunchResponse>),
-    ) -> Result<(), Status> {
-        let outcome = {
-            // Both pumps answer the caller, and one message's fragments must stay together.
-            let responder = &Mutex::new(responder);
-            let mut outward = std::pin::pin!(self.outward(&mut output, responder));
-            // Either way `input` is dropped, which ends the server.
-            tokio::select! {
-                carried = &mut outward => carried.and_then(|()| Err(self.ended())),
-                fed = inward(inbound, input, self.guard, responder) => fed.and(outward.await),
-            }
-        };
-        while let Ok(Some(_)) = output.message().await {}
-        outcome
-    }
-
-    /// Ends with the server's output.
-    async fn outward(
-        &self,
-        output: &mut Streaming<LaunchResponse>,
-        responder: &Caller<'_>,
-    ) -> Result<(), Status> {
-        let mut lines = Lines::default();
-        loop {
-            let response =
-                output.message().await.map_err(|status| pass_on(status, self.machine))?;
-            let Some(launch_response::Kind::Stdout(bytes)) =
-                response.and_then(|response| response.kind)
-            else {
-                return self.deliver(lines.rest(), responder).await;
-            };
-            lines.push(&bytes);
-            while let Some(line) = lines.next_line().map_err(|error| error.under(self.launch_id))? {
-                self.deliver(line, responder).await?;
-            }
+fn ended(caller: &Caller, lacked_network: bool) -> Error {
+    let what = match lacked_network {
+        false => "ended. The log there has its output.",
+        true => {
+            "ended, and its trust profile had kept it off the network. If it needs a host, such as \
+             its package registry, add that to `allowed-hosts`. `outrigger audit` there names \
+             each host that was refused."
         }
-    }
-
-    async fn deliver(&self, line: Bytes, responder: &Caller<'_>) -> Result<(), Status> {
-        if is_json_rpc(&line) {
-            send(responder, line).await?;
-        } else if !line.trim_ascii().is_empty() {
-            let text = String::from_utf8_lossy(&line[..line.len().min(LOGGED_BYTES)]);
-            tracing::info!(correlation_id = self.launch_id, "stdout: {text}");
-        }
-        Ok(())
-    }
-
-    fn ended(&self) -> Status {
-        let Self { component, machine, launch_id, .. } = self;
-        let message = format!("`{component}` ended on `{machine}`. The log there has its output.");
-        Operation::Tool.error(Code::Unavailable, message).under(launch_id).into()
-    }
+    };
+    caller.error(Code::Unavailable, what)
 }
 
-async fn send(responder: &Caller<'_>, message: Bytes) -> Result<(), Status> {
-    let responder = responder.lock().await;
-    for fragment in mcp::fragments(message) {
-        responder
-            .send(OpenResponse { kind: Some(open_response::Kind::Fragment(fragment)) })
-            .await?;
+/// Ends with the server's output.
+async fn outward(
+    caller: &Caller,
+    output: &mut (impl Stream<Item = Result<Kind, Error>> + Unpin),
+) -> Result<(), Error> {
+    let mut lines = Lines::default();
+    while let Some(Kind::Stdout(bytes)) = output.try_next().await? {
+        lines.push(&bytes);
+        while let Some(line) = lines.next_line()? {
+            deliver(caller, line).await?;
+        }
+    }
+    deliver(caller, lines.rest()).await
+}
+
+async fn deliver(caller: &Caller, line: Bytes) -> Result<(), Error> {
+    if is_json_rpc(&line) {
+        caller.send(line).await?;
+    } else if !line.trim_ascii().is_empty() {
+        let text = String::from_utf8_lossy(&line[..line.len().min(LOGGED_BYTES)]);
+        tracing::info!(correlation_id = caller.launch_id, "stdout: {text}");
     }
     Ok(())
 }
 
-/// Ends with the caller's requests. A message is passed on only once it is whole.
+/// Ends with the caller's requests.
 async fn inward(
-    mut inbound: Streaming<OpenRequest>,
+    caller: &Caller,
+    inbound: Inbound,
     input: mpsc::Sender<LaunchRequest>,
-    guard: &Guard,
-    responder: &Caller<'_>,
-) -> Result<(), Status> {
-    let mut assembler = mcp::Assembler::default();
-    while let Some(request) = inbound.message().await? {
-        let Some(open_request::Kind::Fragment(fragment)) = request.kind else {
-            return Err(out_of_order());
-        };
-        let Some(message) = assembler.push(fragment)? else { continue };
-        if message.contains(&b'\n') {
-            let message = "An MCP message may hold no line feed. Send its JSON on one line.";
-            return Err(Operation::Tool.error(Code::InvalidRequest, message).into());
-        }
-        if let Some(answer) = guard.refusal(&message)? {
-            send(responder, answer).await?;
-            continue;
-        }
+) -> Result<(), Error> {
+    let mut messages = caller.messages(inbound);
+    while let Some(message) = messages.try_next().await? {
         let line = Bytes::from([&message[..], b"\n"].concat());
         for piece in line.chunks(limits::PAGE_BYTES) {
-            let request =
-                LaunchRequest { kind: Some(launch_request::Kind::Stdin(line.slice_ref(piece))) };
-            if input.send(request).await.is_err() {
+            let kind = Some(launch_request::Kind::Stdin(line.slice_ref(piece)));
+            if input.send(LaunchRequest { kind }).await.is_err() {
                 // The server is gone, which its output will say.
                 return std::future::pending().await;
             }
@@ -129,3 +110,6 @@ async fn inward(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,6 +2,7 @@
 //!
 //! The executor, the relay and the catalog API all ask the same [`Gate`].
 
+mod contexts;
 mod entry;
 mod programs;
 mod variables;
@@ -17,6 +18,7 @@ use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
+pub use self::contexts::Contexts;
 pub use self::entry::AccessEntry;
 pub use self::programs::{Runnable, Server};
 pub use self::variables::{Resolver, variable};
@@ -27,6 +29,7 @@ pub struct Gate {
     pub network: Network,
     pub catalog: Catalog,
     entries: Arc<[(AccessEntry, Arc<Semaphore>)]>,
+    verified: Arc<Contexts<Result<Trust, Error>>>,
 }
 
 /// A launch that may go ahead.
@@ -38,9 +41,12 @@ pub struct Admitted {
     pub entry: Option<AccessEntry>,
     /// Every profile that applies.
     pub trust: Trust,
+    /// Those of them that the caller named.
+    pub named: Trust,
     /// Those of them that the session's owner does not know of, and so cannot check calls against.
     pub hosts_own: Trust,
-    pub revisions: Vec<String>,
+    /// The name and the revision of each.
+    pub profiles: Vec<(String, String)>,
 }
 
 fn unauthorized(message: impl Into<String>) -> Error {
@@ -52,7 +58,12 @@ impl Gate {
         let counted = |entry: &AccessEntry| {
             (entry.clone(), Arc::new(Semaphore::new(entry.max_launches.into())))
         };
-        Self { network, catalog, entries: entries.iter().map(counted).collect() }
+        Self {
+            network,
+            catalog,
+            entries: entries.iter().map(counted).collect(),
+            verified: Arc::default(),
+        }
     }
 
     fn entry_of(&self, user: &str) -> Option<&(AccessEntry, Arc<Semaphore>)> {
@@ -103,7 +114,8 @@ impl Gate {
         self.entry_of(&caller.user).map(take).transpose()
     }
 
-    /// Checks the caller, then reads each named profile from this machine's own catalog.
+    /// Checks the caller, then reads each named profile from this machine's own catalog. What
+    /// that gives holds for the rest of the epoch, a refusal too.
     pub fn admit(&self, caller: Peer, context: Option<LaunchContext>) -> Result<Admitted, Error> {
         let entry = self.authorize(&caller)?.cloned();
         let context = context.unwrap_or_default();
@@ -122,17 +134,14 @@ impl Gate {
                 "An inline trust profile serves only its own machine. Put it in the catalog.",
             ));
         }
-        let trust = self.catalog.verify(&context.trust, self.host(&caller))?;
-        let revisions = context.trust.iter().map(|profile| profile.revision.clone()).collect();
-        let mut admitted = Admitted {
-            caller,
-            session,
-            context,
-            entry,
-            trust,
-            hosts_own: Trust::default(),
-            revisions,
-        };
+        let verify = || self.catalog.verify(&context.trust, self.host(&caller));
+        let named = self.verified.get(&caller, &context, verify);
+        let named = named.map_err(|kept| kept.under(&Uuid::new_v4().to_string()))?;
+        let profiles =
+            context.trust.iter().map(|it| (it.name.clone(), it.revision.clone())).collect();
+        let (trust, hosts_own) = (named.clone(), Trust::default());
+        let mut admitted =
+            Admitted { caller, session, context, entry, trust, named, hosts_own, profiles };
         if let Some(name) = admitted.entry.as_ref().map(|entry| entry.ceiling.clone()) {
             let ceiling = self.catalog.profile(&ProfileRef::Named(name.clone()))?;
             let trust = ceiling.trust.into_ceiling().ok_or_else(|| {
@@ -142,7 +151,7 @@ impl Gate {
                 );
                 Operation::Launch.error(Code::UnsupportedPolicy, message)
             })?;
-            self.impose(&mut admitted, trust, ceiling.revision)?;
+            self.impose(&mut admitted, trust, (name, ceiling.revision))?;
         }
         Ok(admitted)
     }
@@ -153,7 +162,12 @@ impl Gate {
     }
 
     /// Adds a profile that this machine chose.
-    fn impose(&self, admitted: &mut Admitted, trust: Trust, revision: String) -> Result<(), Error> {
+    fn impose(
+        &self,
+        admitted: &mut Admitted,
+        trust: Trust,
+        profile: (String, String),
+    ) -> Result<(), Error> {
         if !trust.allows_host(self.host(&admitted.caller)) {
             return Err(unauthorized(format!(
                 "A trust profile of `{}` does not let it host this for another machine.",
@@ -162,7 +176,7 @@ impl Gate {
         }
         admitted.trust.restrict(trust.clone());
         admitted.hosts_own.restrict(trust);
-        admitted.revisions.push(revision);
+        admitted.profiles.push(profile);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use outrigger_manifest::{Connection, Model, Tool, ToolRules};
 use outrigger_trust::Network;
-use outrigger_wire::v1::{CommandLine, Program, program};
+use outrigger_wire::v1::{CommandLine, HttpServer, Program, open_start, program};
 use outrigger_wire::{Code, Error, Operation};
 
 use crate::{Admitted, Gate};
@@ -10,9 +10,10 @@ use crate::{Admitted, Gate};
 pub enum Runnable {
     Builtin(String),
     Command(CommandLine),
+    Http(HttpServer),
 }
 
-/// A program, with a catalog entry looked up.
+/// An MCP server or another program, with a catalog entry looked up.
 pub struct Server {
     pub runs: Runnable,
     /// The `serverName` in this machine's own checks of a call.
@@ -30,11 +31,37 @@ impl Admitted {
 
 impl Gate {
     /// Also adds the entry's own profile to what was admitted.
-    pub fn server(&self, admitted: &mut Admitted, program: Program) -> Result<Server, Error> {
+    pub fn server(
+        &self,
+        admitted: &mut Admitted,
+        named: open_start::Server,
+    ) -> Result<Server, Error> {
+        let server = self.look_up(admitted, named)?;
+        let Runnable::Http(http) = &server.runs else { return Ok(server) };
+        let subject = format!("The MCP server `{}` on `{}`", server.name, self.network.name());
+        if admitted.trust.requires_containment() {
+            let message = format!(
+                "{subject} is reached over HTTP, so it cannot be contained as its trust profile requires. Use a stdio server, or a profile with no paths and no network rules."
+            );
+            return Err(Operation::Launch.error(Code::UnsupportedPolicy, message));
+        }
+        if http.oauth.is_some() && admitted.caller != *self.network.me() {
+            return Err(Tool::oauth_must_be_local().about(&subject, Operation::Launch));
+        }
+        Ok(server)
+    }
+
+    fn look_up(&self, admitted: &mut Admitted, named: open_start::Server) -> Result<Server, Error> {
         let given = |runs, name| {
             Ok(Server { runs, name, rules: ToolRules::default(), is_hosts_own: false })
         };
-        let name = match program.kind {
+        let kind = match named {
+            open_start::Server::Program(Program { kind }) => kind,
+            open_start::Server::HttpServer(http) => {
+                return given(Runnable::Http(http), admitted.context.component.clone());
+            }
+        };
+        let name = match kind {
             Some(program::Kind::CommandLine(_)) if !admitted.may_inline() => {
                 return Err(self.not_inline("commands"));
             }
@@ -57,26 +84,13 @@ impl Gate {
         let entry = self.catalog.server(&name, self.network.me())?;
         if let Some(profile) = &entry.trust_profile {
             let composed = self.catalog.profile(profile)?;
-            self.impose(admitted, composed.trust, composed.revision)?;
+            self.impose(admitted, composed.trust, (profile.name(), composed.revision))?;
         }
-        let problem = match entry.connection {
-            Connection::Stdio(line) => {
-                return Ok(Server {
-                    runs: Runnable::Command(line),
-                    name: entry.name,
-                    rules: entry.rules,
-                    is_hosts_own: true,
-                });
-            }
-            Connection::Http { is_oauth: true } if admitted.caller != *self.network.me() => {
-                Tool::oauth_must_be_local()
-            }
-            Connection::Http { .. } => Connection::unsupported_http(),
+        let runs = match entry.connection {
+            Connection::Stdio(line) => Runnable::Command(line),
+            Connection::Http(http) => Runnable::Http(http),
         };
-        Err(problem.about(
-            &format!("The MCP server `{name}` on `{}`", self.network.name()),
-            Operation::Launch,
-        ))
+        Ok(Server { runs, name: entry.name, rules: entry.rules, is_hosts_own: true })
     }
 
     /// A model client is no process, so nothing else would hold it to the ceiling's network.

@@ -32,16 +32,17 @@ impl Gate {
             .entry
             .as_ref()
             .map(|entry| if is_hosts_own { entry.secrets.clone() } else { Vec::new() });
-        Resolver {
-            secrets: self.catalog.secrets.clone(),
-            machine: self.network.name().into(),
-            operation,
-            allowed,
-        }
+        let secrets = self.catalog.secrets.clone();
+        Resolver { allowed, ..Resolver::unrestricted(secrets, self.network.name(), operation) }
     }
 }
 
 impl Resolver {
+    /// For the machine's own user.
+    pub fn unrestricted(secrets: Secrets, machine: &str, operation: Operation) -> Self {
+        Self { secrets, machine: machine.into(), operation, allowed: None }
+    }
+
     /// `NAME` is the secret of that name, or else the variable.
     pub fn resolve(&self, placeholder: &str) -> Result<String, Error> {
         let Self { machine, operation, .. } = self;

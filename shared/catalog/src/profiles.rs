@@ -30,7 +30,7 @@ impl Catalog {
             if composed.revision != *revision {
                 let message = format!(
                     "The trust profile `{name}` on `{}` is not the revision that the session \
-                     pinned. Give both machines the same profile, then run `outrigger repin`.",
+                     pinned. Give both machines the same profile, then `outrigger repin` and `stop` the session.",
                     self.machine
                 );
                 let cause =
@@ -72,7 +72,7 @@ impl Catalog {
                     .map_err(about);
             }
             let (_, entity) = self.find(own, &[EntityKind::TrustProfile], wanted)?.ok_or_else(|| {
-                let message = format!("`{machine}` has no trust profile named `{wanted:.128}`. Give it the file with `outrigger apply FILE --on {machine}`.");
+                let message = format!("`{machine}` has no trust profile named `{wanted:.128}`. Give it the file with `outrigger apply FILE --on {machine}`, and stop a session that needs it.");
                 Operation::Launch.error(Code::TrustProfileMissing, message)
             })?;
             Profile::read(&entity.payload).map_err(about)

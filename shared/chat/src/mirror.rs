@@ -128,6 +128,7 @@ fn change(state: &mut Snapshot, kind: &Kind) {
         Kind::Snapshot(_)
         | Kind::TurnCompleted(_)
         | Kind::ViewerToolCall(_)
+        | Kind::ToolProgress(_)
         | Kind::OperationError(_)
         | Kind::SessionTerminal(_) => {}
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use outrigger_wire::v1::CommandLine;
+use outrigger_wire::v1::{CommandLine, HttpServer, HttpTransport, OauthClient};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -12,7 +12,7 @@ use crate::{Problem, stdio};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Connection {
     Stdio(CommandLine),
-    Http { is_oauth: bool },
+    Http(HttpServer),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -31,14 +31,12 @@ pub(crate) struct Written {
     cwd: Option<String>,
     /// Sent as a bearer token.
     api_key: Option<String>,
-    #[serde(rename = "headers")]
-    _headers: Option<BTreeMap<String, String>>,
-    #[serde(rename = "clientId")]
-    _client_id: Option<String>,
-    #[serde(rename = "clientSecret")]
-    _client_secret: Option<String>,
-    #[serde(rename = "scopes")]
-    _scopes: Option<Vec<String>>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    client_id: Option<String>,
+    client_secret: Option<String>,
+    #[serde(default)]
+    scopes: Vec<String>,
     #[serde(rename = "authenticationMode")]
     _authentication_mode: Option<String>,
 }
@@ -53,16 +51,12 @@ pub(crate) enum HttpType {
 
 impl Connection {
     pub fn is_oauth(&self) -> bool {
-        matches!(self, Self::Http { is_oauth: true })
-    }
-
-    pub fn unsupported_http() -> Problem {
-        Problem::unsupported("connection", "MCP servers over HTTP")
+        matches!(self, Self::Http(HttpServer { oauth: Some(_), .. }))
     }
 }
 
 impl Written {
-    pub(crate) fn read(self) -> Result<Connection, Problem> {
+    pub(crate) fn read(mut self, http_type: Option<HttpType>) -> Result<Connection, Problem> {
         let kind = self.kind.as_deref().unwrap_or("anonymous").to_ascii_lowercase();
         if !["stdio", "anonymous", "key", "oauth"].contains(&kind.as_str()) {
             return Err(Problem::invalid(
@@ -74,7 +68,7 @@ impl Written {
             || self.cwd.is_some()
             || !self.args.is_empty()
             || !self.env.is_empty();
-        let line = match (self.endpoint, has_parts) {
+        let line = match (self.endpoint.take(), has_parts) {
             (None, true) => CommandLine {
                 command: self.command.unwrap_or_default(),
                 args: self.args,
@@ -83,7 +77,7 @@ impl Written {
             },
             (Some(endpoint), false) => match stdio::parse(&endpoint) {
                 Some(line) => line?,
-                None => return http(&endpoint, &kind, self.api_key.is_some()),
+                None => return self.http(endpoint, &kind, http_type),
             },
             _ => {
                 return Err(Problem::invalid(
@@ -107,19 +101,37 @@ impl Written {
         }
         Ok(Connection::Stdio(line))
     }
-}
 
-fn http(endpoint: &str, kind: &str, has_key: bool) -> Result<Connection, Problem> {
-    check_no_secret(endpoint, "connection.endpoint")?;
-    // With no scheme it may be a parameter's stand-in, which is judged at the launch.
-    if url::Url::parse(endpoint).is_ok_and(|url| !matches!(url.scheme(), "http" | "https")) {
-        return Err(Problem::invalid(
-            "connection.endpoint",
-            "must start with `stdio://`, `http://` or `https://`",
-        ));
+    fn http(self, url: String, kind: &str, how: Option<HttpType>) -> Result<Connection, Problem> {
+        check_no_secret(&url, "connection.endpoint")?;
+        // With no scheme it may be a parameter's stand-in, which is judged at the launch.
+        if url::Url::parse(&url).is_ok_and(|url| !matches!(url.scheme(), "http" | "https")) {
+            return Err(Problem::invalid(
+                "connection.endpoint",
+                "must start with `stdio://`, `http://` or `https://`",
+            ));
+        }
+        if kind == "key" && self.api_key.is_none() {
+            return Err(Problem::invalid(
+                "connection.apiKey",
+                "is missing; write `${SECRET:NAME}`",
+            ));
+        }
+        let transport = match how {
+            Some(HttpType::Streamable) => HttpTransport::Streamable,
+            Some(HttpType::Sse) => HttpTransport::Sse,
+            Some(HttpType::Auto) | None => HttpTransport::Unspecified,
+        };
+        Ok(Connection::Http(HttpServer {
+            url,
+            transport: transport.into(),
+            headers: self.headers,
+            api_key: self.api_key.unwrap_or_default(),
+            oauth: (kind == "oauth").then(|| OauthClient {
+                client_id: self.client_id.unwrap_or_default(),
+                client_secret: self.client_secret.unwrap_or_default(),
+                scopes: self.scopes,
+            }),
+        }))
     }
-    if kind == "key" && !has_key {
-        return Err(Problem::invalid("connection.apiKey", "is missing; write `${SECRET:NAME}`"));
-    }
-    Ok(Connection::Http { is_oauth: kind == "oauth" })
 }

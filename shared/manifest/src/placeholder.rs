@@ -11,13 +11,13 @@ pub type Variables<'a> = &'a (dyn Fn(&str) -> Result<String, Error> + Send + Syn
 pub const SECRET: &str = "SECRET:";
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Piece<'a> {
+pub enum Piece<'a> {
     Text(&'a str),
     Placeholder(&'a str),
 }
 
 /// `$${` is the text `${`, and so is a `${` that is never closed.
-pub(crate) fn pieces(mut text: &str) -> Vec<Piece<'_>> {
+pub fn pieces(mut text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     let last_close = text.len() - text.rfind('}').map_or(0, |at| at + 1);
     while let Some((before, after)) = text.split_once("${") {

@@ -38,7 +38,7 @@ pub(crate) struct Written {
     #[serde(rename = "serverDescription")]
     _server_description: Option<String>,
     #[serde(rename = "type")]
-    _http_type: Option<HttpType>,
+    http_type: Option<HttpType>,
 }
 
 impl McpServer {
@@ -47,17 +47,13 @@ impl McpServer {
         let (written, unknown): (Written, _) = document::read(payload)?;
         let server = Self {
             name: written.server_name,
-            connection: written.connection.read()?,
+            connection: written.connection.read(written.http_type)?,
             rules: ToolRules {
                 allowed_tools: written.allowed_tools,
                 approval_mode: written.approval_mode,
             },
             trust_profile: ProfileRef::read(payload.get("trust-profile"), "trust-profile")?,
         };
-        let mut warnings = document::ignored(unknown);
-        warnings.extend(
-            matches!(server.connection, Connection::Http { .. }).then(Connection::unsupported_http),
-        );
-        Ok((server, warnings))
+        Ok((server, document::ignored(unknown)))
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use outrigger_wire::limits;
+use outrigger_wire::v1::open_start::Server;
 use outrigger_wire::v1::{Program, program};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,11 +48,11 @@ pub struct Tool {
     pub needs_browser: bool,
 }
 
-/// What a tool is. All but a program run inside a node.
+/// What a tool is. All but a server run inside a node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Runs {
-    /// A stdio MCP server.
-    Program(Program),
+    /// An MCP server, which a relay hosts.
+    Server(Server),
     /// `workspace-entity`, the one other kind that can be bound.
     Entities,
     /// `current-session`.
@@ -97,7 +98,7 @@ pub(crate) struct Written {
     #[serde(rename = "serverDescription")]
     _server_description: Option<String>,
     #[serde(rename = "type")]
-    _http_type: Option<HttpType>,
+    http_type: Option<HttpType>,
     #[schemars(with = "Option<definition::Written>")]
     definition: Option<Value>,
     #[serde(rename = "manifest-reference")]
@@ -128,14 +129,14 @@ impl Tool {
         if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
             return Err(Problem::invalid("", "needs a name of 1 to 128 bytes"));
         }
-        let connection = written.connection.map(connection::Written::read).transpose()?;
-        let program = |kind| Ok(Runs::Program(Program { kind: Some(kind) }));
+        let connection = written.connection.map(|it| it.read(written.http_type)).transpose()?;
+        let program = |kind| Ok(Runs::Server(Server::Program(Program { kind: Some(kind) })));
         let runs = match (kind, connection.clone()) {
             ("filesystem" | "shell" | "web_request", _) => {
                 program(program::Kind::Builtin(kind.into()))
             }
             ("mcp", Some(Connection::Stdio(line))) => program(program::Kind::CommandLine(line)),
-            ("mcp", Some(Connection::Http { .. })) => Err(Connection::unsupported_http()),
+            ("mcp", Some(Connection::Http(http))) => Ok(Runs::Server(Server::HttpServer(http))),
             ("mcp", None) => {
                 return Err(Problem::invalid("connection", "is missing; say what to run"));
             }
@@ -151,7 +152,7 @@ impl Tool {
             _ => Err(Problem::unsupported("kind", &format!("tools of kind `{kind:.64}`"))),
         };
         let is_bound = written.executor.as_ref().is_some_and(|executor| executor != "local");
-        if is_bound && !matches!(runs, Ok(Runs::Program(_) | Runs::Entities) | Err(_)) {
+        if is_bound && !matches!(runs, Ok(Runs::Server(_) | Runs::Entities) | Err(_)) {
             return Err(Problem::invalid(
                 "executor",
                 "cannot move a tool that runs in the owner; remove it",

@@ -1,93 +1,91 @@
-//! The ways in which a policy can be enforced.
+//! The ways in which a policy can be enforced, and the choice among them.
 
-use std::io;
-use std::os::fd::OwnedFd;
-use std::process::Stdio;
+pub(crate) mod mounts;
 
 use outrigger_trust::Network;
+use outrigger_wire::Code;
 use serde::Deserialize;
-use tokio::process::{Child, Command};
 
-use crate::{Policy, shim};
-
-/// The running program's own file, even after an upgrade has replaced it on disk.
-pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
+use crate::{Failure, Policy};
 
 /// An entry of `[sandbox] backends`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum BackendName {
+pub enum Backend {
     Mxc,
     Landlock,
 }
 
-impl BackendName {
-    /// `None` for a back end that this version does not have.
-    pub(crate) fn backend(self) -> Option<&'static dyn Backend> {
+impl Backend {
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Mxc => None,
-            Self::Landlock => Some(&Landlock),
+            Self::Mxc => "mxc",
+            Self::Landlock => "landlock",
         }
     }
-}
 
-/// Puts the shim in a place where it can enforce a policy.
-pub(crate) trait Backend: Sync {
-    fn name(&self) -> &'static str;
+    /// What a machine must have for it.
+    pub fn needs(self) -> &'static str {
+        match self {
+            Self::Mxc => {
+                "`mxc` needs the `bubblewrap` package, user namespaces (on Ubuntu, the AppArmor \
+                 profile that Outrigger's threat model links to), and Linux 5.13 or later with Landlock enabled."
+            }
+            Self::Landlock => "`landlock` needs Linux 6.12 or later with Landlock enabled.",
+        }
+    }
 
-    /// Why it cannot enforce the whole of `policy`, and what to do. The policy already holds every
-    /// grant of the launch.
-    fn lacks(&self, policy: &Policy) -> Option<&'static str>;
+    /// Why it cannot enforce the whole of `policy`, which holds every grant of the launch.
+    fn lacks(self, policy: &Policy) -> Option<&'static str> {
+        match self {
+            Self::Mxc => mounts::lacks(policy),
+            Self::Landlock if policy.network == Network::Filtered => {
+                Some("`landlock` cannot filter the network.")
+            }
+            Self::Landlock if policy.is_granted(&policy.node_home) => Some(
+                "Its profile grants a folder above Outrigger's home, which has the machine's keys, \
+                 and `landlock` cannot hide that. Use a narrower working directory or grant.",
+            ),
+            Self::Landlock if policy.hidden().next().is_some() => {
+                Some("`landlock` cannot deny a path inside a grant.")
+            }
+            Self::Landlock => None,
+        }
+    }
 
     /// What the policy means to allow, but will not work under it.
-    fn caveat(&self, policy: &Policy) -> Option<&'static str>;
-
-    /// Starts the shim, connected to `control`.
-    fn spawn(&self, policy: &Policy, control: OwnedFd) -> io::Result<Child>;
-}
-
-/// The shim alone.
-struct Landlock;
-
-impl Backend for Landlock {
-    fn name(&self) -> &'static str {
-        "landlock"
+    pub(crate) fn caveat(self, policy: &Policy) -> Option<&'static str> {
+        (self == Self::Landlock && policy.has_toolchains && is_root()).then_some(
+            "As root, `landlock` refuses every change of a file's mode or times, so `git init`, \
+             `tar` and some builds fail. Install bubblewrap for `mxc`, or run the node as an \
+             ordinary user.",
+        )
     }
 
-    fn lacks(&self, policy: &Policy) -> Option<&'static str> {
-        let overlaps = |denied: &std::path::PathBuf| {
-            let mut grants = policy.grants.iter();
-            grants.any(|grant| denied.starts_with(&grant.path) || grant.path.starts_with(denied))
-        };
-        if policy.network == Network::Filtered {
-            Some("`landlock` cannot filter the network. Use a profile with none, or an open one.")
-        } else if policy.denied.iter().any(overlaps) {
-            Some("`landlock` cannot deny a path inside a grant. Grant the paths beside it instead.")
-        } else {
-            None
+    /// The first of those that work which can enforce the whole policy. An open network goes to
+    /// `landlock`, which needs no proxy for it, unless that would be as root.
+    pub(crate) fn choose(working: &[Self], policy: &Policy) -> Result<Self, Failure> {
+        let mut order = working.to_vec();
+        if policy.network == Network::Open {
+            let last = if is_root() { Self::Landlock } else { Self::Mxc };
+            order.sort_by_key(|backend| *backend == last);
         }
-    }
-
-    fn caveat(&self, policy: &Policy) -> Option<&'static str> {
-        (policy.has_toolchains && rustix::process::geteuid().is_root()).then_some(
-"As root, `landlock` refuses every change of a file's mode or times, so `git init`, `tar` and some builds \
-             fail. Run the node as an ordinary user. A back end on bubblewrap lifts this, but this version has none.")
-    }
-
-    fn spawn(&self, _: &Policy, control: OwnedFd) -> io::Result<Child> {
-        spawn_shim(control)
+        if let Some(fitting) = order.into_iter().find(|backend| backend.lacks(policy).is_none()) {
+            return Ok(fitting);
+        }
+        let why_not = |backend: Self| {
+            let absent = format!("{} It must also be in `[sandbox] backends`.", backend.needs());
+            backend.lacks(policy).map_or(absent, String::from)
+        };
+        let advice = format!(
+            "No sandbox back end there can enforce its profile. {} {}",
+            why_not(Self::Landlock),
+            why_not(Self::Mxc)
+        );
+        Err(Failure::new(Code::ContainmentRequired, advice, format!("{working:?}: {policy:?}")))
     }
 }
 
-/// Starts the shim as a plain child, with nothing but its control socket.
-pub(crate) fn spawn_shim(control: OwnedFd) -> io::Result<Child> {
-    Command::new(OWN_PROGRAM)
-        .arg0("outrigger")
-        .arg(shim::ARGUMENT)
-        .env_clear()
-        .current_dir("/")
-        .stdin(control)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
 }

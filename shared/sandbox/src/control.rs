@@ -1,7 +1,7 @@
 //! What a launcher and its shim say over their private socket.
 //!
-//! The launcher sends one byte with the child's three pipes, then an [`Order`] as a line of JSON.
-//! The shim answers with [`Report`]s. When the launcher's end closes, the shim ends the tree.
+//! The launcher sends one byte with the child's three pipes and the gateway's socket, then an
+//! [`Order`] as a line of JSON. The shim answers with [`Report`]s. When the launcher's end closes, the shim ends the tree.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -15,6 +15,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::backend::mounts::Interior;
 use crate::grant::Grant;
 
 #[derive(Serialize, Deserialize)]
@@ -24,13 +25,17 @@ pub(crate) struct Order {
     pub(crate) args: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) cwd: PathBuf,
-    pub(crate) confinement: Rules,
+    /// `None`: unconfined.
+    pub(crate) rules: Option<Rules>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Rules {
-    Unconfined,
-    Contained { grants: Vec<Grant>, network: bool },
+pub(crate) struct Rules {
+    pub(crate) grants: Vec<Grant>,
+    /// IPv4 and IPv6 ones, on whichever network the shim is in.
+    pub(crate) has_sockets: bool,
+    /// Under `mxc`.
+    pub(crate) interior: Option<Interior>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,27 +55,30 @@ pub enum Exit {
     Unknown,
 }
 
-/// Sends standard input, output and error.
-pub(crate) fn send_pipes(socket: impl AsFd, pipes: [OwnedFd; 3]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+/// Sends at most four.
+pub(crate) fn send_descriptors<const N: usize>(
+    socket: impl AsFd,
+    sent: [OwnedFd; N],
+) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
-    let pipes = pipes.each_ref().map(AsFd::as_fd);
-    ancillary.push(SendAncillaryMessage::ScmRights(&pipes));
+    let sent = sent.each_ref().map(AsFd::as_fd);
+    ancillary.push(SendAncillaryMessage::ScmRights(&sent));
     rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-pub(crate) fn receive_pipes(socket: impl AsFd) -> io::Result<[OwnedFd; 3]> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+pub(crate) fn receive_descriptors<const N: usize>(socket: impl AsFd) -> io::Result<[OwnedFd; N]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
     let mut byte = [0];
     let data = &mut [IoSliceMut::new(&mut byte)];
     rustix::net::recvmsg(socket, data, &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
-    let pipes: Vec<_> = match ancillary.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(pipes)) => pipes.collect(),
+    let sent: Vec<_> = match ancillary.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(sent)) => sent.collect(),
         _ => Vec::new(),
     };
-    pipes.try_into().map_err(|_| io::Error::other("expected three pipes"))
+    sent.try_into().map_err(|_| io::Error::other("a descriptor was not sent"))
 }
 
 /// A message as one line.

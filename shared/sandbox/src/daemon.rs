@@ -1,4 +1,5 @@
-//! A node as a background process: starting one, finding it, and asking it to stop.
+//! Processes that outlive the command which starts them: a node, which can be found and asked to
+//! stop, and the user's browser.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -23,6 +24,21 @@ pub fn spawn(args: &[OsString], env: &[(&str, &Path)]) -> io::Result<Child> {
     };
     // SAFETY: the hook makes two system calls, and allocates nothing.
     unsafe { command.pre_exec(detach) }.spawn()
+}
+
+/// Shows a web page to the user. The URL is a server's, so no other scheme is opened.
+pub fn open_page(url: &str) -> io::Result<()> {
+    if !url.starts_with("https://") && !url.starts_with("http://") {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let mut command = Command::new("xdg-open");
+    command
+        .arg(url)
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    command.spawn().map(drop)
 }
 
 /// A lock that the kernel releases when its holder ends, however it ends. The holder must not

@@ -5,18 +5,18 @@ use std::fmt::Display;
 use outrigger_wire::Code;
 
 /// A refused or failed launch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Failure {
     pub code: Code,
     /// Fixed text: what is wrong and what to do. It may leave the machine.
-    pub advice: &'static str,
+    pub advice: String,
     /// For the private log alone.
     pub cause: String,
 }
 
 impl Failure {
-    pub(crate) fn new(code: Code, advice: &'static str, cause: impl Display) -> Self {
-        Self { code, advice, cause: cause.to_string() }
+    pub fn new(code: Code, advice: impl Into<String>, cause: impl Display) -> Self {
+        Self { code, advice: advice.into(), cause: cause.to_string() }
     }
 
     /// A failure of which the wire can say no more than that.

@@ -1,8 +1,11 @@
 //! Access to a file, or to a folder and all below it.
 
-use std::path::PathBuf;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 
 use outrigger_trust::Access;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 
 /// `path` is absolute and holds no link.
@@ -20,6 +23,13 @@ impl Grant {
     pub(crate) fn write(path: PathBuf) -> Self {
         Self { path, access: Access::ReadWrite }
     }
+}
+
+/// Opens a granted path. The compiler resolved every link, so one that is there now was swapped in.
+pub(crate) fn open(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        .map_err(|error| io::Error::other(format!("granting {}: {error}", path.display())))
 }
 
 /// What both lists grant.
@@ -40,8 +50,6 @@ pub(crate) fn intersect(left: &[Grant], right: &[Grant]) -> Vec<Grant> {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use proptest::prelude::*;
 
     use super::*;

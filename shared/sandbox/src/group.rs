@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{DumpableBehavior, Pid, Signal};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
@@ -37,4 +37,10 @@ impl Drop for Group {
             tracing::warn!(%error, "a command could not be killed");
         }
     }
+}
+
+/// Keeps commands from reaching this process through `/proc`, where its `exe` leads to the node's
+/// own program on a mount that is not read-only.
+pub fn hide_from_commands() -> io::Result<()> {
+    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }

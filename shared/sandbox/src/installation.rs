@@ -18,6 +18,13 @@ const INTERPRETERS: [&str; 3] = ["node", "python", "python3"];
 /// The kernel's own limit for interpreters of interpreters.
 const MAX_SCRIPTS: usize = 4;
 
+#[derive(Default)]
+pub(crate) struct Installation {
+    pub(crate) readable: Vec<PathBuf>,
+    /// Those on the way to the program and its interpreters.
+    pub(crate) links: Vec<PathBuf>,
+}
+
 /// Finds installations. What lies in an untrusted folder earns nothing outside it, a known
 /// toolchain apart, so that a process cannot widen its next launch.
 pub(crate) struct Finder<'a> {
@@ -33,37 +40,38 @@ impl Finder<'_> {
         which::which_in(name, Some(self.search_path), self.cwd).map(|path| self.cwd.join(path))
     }
 
-    /// The paths to make readable for `program`.
-    pub(crate) fn readable(&self, program: &Path, args: &[String]) -> Vec<PathBuf> {
-        let mut paths = Vec::new();
+    pub(crate) fn installation(&self, program: &Path, args: &[String]) -> Installation {
+        let mut found = Installation::default();
         let mut next = Some((program.to_owned(), true));
         for _ in 0..=MAX_SCRIPTS {
             let Some((file, trusted)) = next else { break };
-            next = self.add(&file, trusted, &mut paths);
+            next = self.add(&file, trusted, &mut found);
         }
         let script = args.iter().find(|arg| !arg.starts_with('-'));
         if let Some(script) = script.filter(|_| program.ends_with("node"))
             && let Ok(script) = Resolved::new(&self.cwd.join(script))
             && self.is_trusted(&script)
         {
-            paths.push(packages(&script.path).unwrap_or(&script.path).to_owned());
+            found.readable.push(packages(&script.path).unwrap_or(&script.path).to_owned());
+            found.links.extend(script.links);
         }
-        paths.retain(|path| self.user_home.is_none_or(|home| !home.starts_with(path)));
-        paths
+        found.readable.retain(|path| self.user_home.is_none_or(|home| !home.starts_with(path)));
+        found
     }
 
     /// Adds one program. Gives its interpreter, and whether to believe the script about it.
-    fn add(&self, file: &Path, trusted: bool, paths: &mut Vec<PathBuf>) -> Option<(PathBuf, bool)> {
+    fn add(&self, file: &Path, trusted: bool, found: &mut Installation) -> Option<(PathBuf, bool)> {
         let resolved = Resolved::new(file).ok()?;
         let trusted = trusted && self.is_trusted(&resolved);
+        found.links.extend(resolved.links.clone());
         if trusted {
             // A virtualenv's `python` is a link, and the folder that holds the link matters too.
             let environments = resolved.links.iter().filter(|link| is_in_virtualenv(link));
             for place in environments.chain([&resolved.path]) {
-                paths.extend(self.surroundings(place));
+                found.readable.extend(self.surroundings(place));
             }
         } else {
-            paths.extend(self.toolchain(&resolved.path));
+            found.readable.extend(self.toolchain(&resolved.path));
         }
 
         let mut line = String::new();

@@ -3,21 +3,28 @@
 mod plan;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::sync::Arc;
-use std::{fs, io};
 
 use tokio::net::unix::pipe;
+use tokio::process::Command;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::plan::Contained;
 use self::plan::Plan;
-use crate::backend::{Backend, spawn_shim};
 use crate::orphans::Shim;
+use crate::scratch::Scratch;
+use crate::shim::{OWN_PROGRAM, keeper};
 use crate::tree::Supervisor;
-use crate::{BackendName, Confinement, Exit, Failure, Policy, Tree, control};
+use crate::{Backend, Confinement, Exit, Failure, Gateway, Policy, Tree, control};
+
+/// Gets the cause if the program does not start.
+type OnStarted = oneshot::Receiver<Result<(), String>>;
 
 /// What a launcher knows of its machine.
 #[derive(Clone, Debug)]
@@ -42,6 +49,14 @@ pub enum Executable {
     GuestCommand(String),
 }
 
+/// Paths below the node's home, one of which may be a contained process's `HOME` and keep its caches.
+pub struct KeptHomes {
+    /// For a policy with `toolchains`.
+    pub of_profiles: PathBuf,
+    /// For a package runner, whose cache no other server must be able to change.
+    pub of_command: PathBuf,
+}
+
 /// One process to start.
 pub struct Launch {
     /// The correlation id of its lines in the log.
@@ -52,48 +67,48 @@ pub struct Launch {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub confinement: Confinement,
-    /// Its `HOME` if its policy has `toolchains`: a path below the node's home, kept for its caches.
-    pub kept_home: Option<PathBuf>,
+    pub kept_homes: Option<KeptHomes>,
+    /// For the proxy variables of a process that dials by itself.
+    pub optional_proxy: Option<String>,
+    /// Where its standard error goes. `None`: to the log.
+    pub stderr: Option<pipe::Sender>,
 }
 
 /// A process that is running.
 pub struct Process {
     pub stdin: pipe::Sender,
     pub stdout: pipe::Receiver,
-    /// The back end that contains it, if one does.
-    pub backend: Option<&'static str>,
-    /// What will not work under that.
-    pub caveat: Option<&'static str>,
+    pub contained: Option<Contained>,
+    /// If its network is a proxy, which the launcher must serve.
+    pub gateway: Option<Gateway>,
     pub tree: Tree,
 }
 
 /// Starts processes and owns their trees. A process that has one must start no child another way:
-/// it would be taken for an orphan. Its `main` must hand [`crate::shim::ARGUMENT`] to the shim.
+/// it would be taken for an orphan. Its `main` must call [`crate::shim::run`].
 #[derive(Clone)]
 pub struct Sandbox {
     host: Arc<Host>,
-    backends: Vec<&'static dyn Backend>,
+    working: Vec<Backend>,
+    broken: Vec<(Backend, String)>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
 
 impl Sandbox {
     /// Clears what an earlier run left, and keeps the back ends that can really launch something.
-    pub async fn open(host: Host, wanted: &[BackendName]) -> io::Result<Self> {
+    pub async fn open(host: Host, wanted: &[Backend]) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        let launches = host.launches();
-        fs::create_dir_all(&launches)?;
-        for stale in fs::read_dir(launches)? {
-            if let Err(error) = fs::remove_dir_all(stale?.path()) {
-                tracing::warn!(%error, "an old launch's folder could not be removed");
-            }
-        }
-        let (tasks, stop) = Default::default();
-        let mut sandbox = Self { host: Arc::new(host), backends: Vec::new(), tasks, stop };
-        for backend in wanted.iter().filter_map(|name| name.backend()) {
-            match (Self { backends: vec![backend], ..sandbox.clone() }).probe().await {
-                Ok(()) => sandbox.backends.push(backend),
-                Err(cause) => tracing::warn!(cause, "`{}` does not work here", backend.name()),
+        Scratch::sweep(&host.launches())?;
+        let (working, broken, tasks, stop) = Default::default();
+        let mut sandbox = Self { host: Arc::new(host), working, broken, tasks, stop };
+        for backend in wanted.iter().copied() {
+            match (Self { working: vec![backend], ..sandbox.clone() }).probe().await {
+                Ok(()) => sandbox.working.push(backend),
+                Err(cause) => {
+                    tracing::warn!(cause, "`{}` does not work here", backend.name());
+                    sandbox.broken.push((backend, cause));
+                }
             }
         }
         Ok(sandbox)
@@ -106,11 +121,13 @@ impl Sandbox {
             args: vec!["--version".into()],
             env: BTreeMap::new(),
             cwd: "/".into(),
-            confinement: Confinement::Required(Policy::closed()),
-            kept_home: None,
+            confinement: Confinement::Required(Policy::closed(self.host.node_home.clone())),
+            kept_homes: None,
+            optional_proxy: None,
+            stderr: None,
         };
         let process = self.launch(launch).await.map_err(|failure| failure.cause)?;
-        match process.tree.gone().await {
+        match process.tree.watch().gone().await {
             Exit::Code(0) => Ok(()),
             other => Err(format!("the probe ended with {other:?}")),
         }
@@ -120,57 +137,77 @@ impl Sandbox {
         &self.host
     }
 
+    pub fn working(&self) -> &[Backend] {
+        &self.working
+    }
+
+    /// The wanted back ends whose probe failed, each with the cause.
+    pub fn broken(&self) -> &[(Backend, String)] {
+        &self.broken
+    }
+
     /// Starts a process. If this fails or is dropped, nothing stays behind.
-    pub async fn launch(&self, launch: Launch) -> Result<Process, Failure> {
-        let (host, backends, id) = (self.host.clone(), self.backends.clone(), launch.id.clone());
+    pub async fn launch(&self, mut launch: Launch) -> Result<Process, Failure> {
+        let (host, backends) = (self.host.clone(), self.working.clone());
+        let (id, stderr) = (launch.id.clone(), launch.stderr.take());
         let plan = tokio::task::spawn_blocking(move || Plan::new(launch, &host, &backends));
         let plan = plan.await.map_err(Failure::setup)??;
-        let (process, started) = self.spawn(id, plan).map_err(Failure::setup)?;
-        let cause = match started.await {
-            Ok(Ok(())) => return Ok(process),
-            Ok(Err(cause)) => cause,
-            Err(_) => "the shim ended without a word".into(),
-        };
-        process.tree.end();
-        process.tree.gone().await;
-        Err(Failure::setup(cause))
+        let has_gateway = plan.has_gateway();
+        let (mut process, way_out, started) =
+            self.spawn(id, plan, stderr).map_err(Failure::setup)?;
+        let started = started.await.unwrap_or_else(|_| Err("the shim ended without a word".into()));
+        let open = || has_gateway.then(|| Gateway::receive(way_out)).transpose();
+        match started.and_then(|()| open().map_err(|error| error.to_string())) {
+            Ok(gateway) => process.gateway = gateway,
+            Err(cause) => {
+                process.tree.watch().end().await;
+                return Err(Failure::setup(cause));
+            }
+        }
+        Ok(process)
     }
 
     fn spawn(
         &self,
         launch_id: String,
         plan: Plan,
-    ) -> io::Result<(Process, oneshot::Receiver<Result<(), String>>)> {
+        own_stderr: Option<pipe::Sender>,
+    ) -> io::Result<(Process, UnixStream, OnStarted)> {
         let (control, theirs) = UnixStream::pair()?;
+        let (way_out, their_way_out) = UnixStream::pair()?;
         let (stdin, child_stdin) = pipe::pipe()?;
         let (child_stdout, stdout) = pipe::pipe()?;
-        let (child_stderr, stderr) = pipe::pipe()?;
-        let pipes = [
+        let (logged_stderr, stderr) = pipe::pipe()?;
+        let descriptors = [
             child_stdin.into_blocking_fd()?,
             child_stdout.into_blocking_fd()?,
-            child_stderr.into_blocking_fd()?,
+            own_stderr.unwrap_or(logged_stderr).into_blocking_fd()?,
+            their_way_out.into(),
         ];
-        control::send_pipes(&control, pipes)?;
+        control::send_descriptors(&control, descriptors)?;
         control.set_nonblocking(true)?;
         let control = tokio::net::UnixStream::from_std(control)?;
         let order = control::line(&plan.order)?;
-        let shim = Shim::spawn(|| match &plan.contained {
-            Some((backend, policy)) => backend.spawn(policy, theirs.into()),
-            None => spawn_shim(theirs.into()),
-        })?;
+
+        let mut command = Command::new(OWN_PROGRAM);
+        command.arg0("outrigger").args(plan.shim_arguments).current_dir("/");
+        command.env_clear().env("PATH", keeper::SEARCH_PATH);
+        command
+            .stdin(std::os::fd::OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let shim = Shim::spawn(command)?;
 
         let stop = self.stop.child_token();
         let (started, on_started) = oneshot::channel();
         let (exit, on_exit) = watch::channel(None);
-        let tree = Tree { stop: stop.clone(), exit: on_exit };
-        let private = plan.private;
+        let tree = Tree::new(shim.pid, stop.clone(), on_exit);
+        let Plan { scratch, contained, .. } = plan;
         self.tasks.spawn(
-            Supervisor { launch_id, shim, control, order, stderr, private, stop, started, exit }
+            Supervisor { launch_id, shim, control, order, stderr, scratch, stop, started, exit }
                 .run(),
         );
-        let caveat = plan.contained.as_ref().and_then(|(backend, policy)| backend.caveat(policy));
-        let backend = plan.contained.map(|(backend, _)| backend.name());
-        Ok((Process { stdin, stdout, backend, caveat, tree }, on_started))
+        Ok((Process { stdin, stdout, contained, gateway: None, tree }, way_out, on_started))
     }
 
     /// Ends every tree, and waits until all are gone.

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
 use rustix::process::{Pid, Signal, WaitOptions};
-use tokio::process::Child;
+use tokio::process::{Child, Command};
 
 /// The live shims. The lock is held over each spawn, so a sweep never takes one for an orphan.
 static SHIMS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
@@ -15,21 +15,24 @@ fn shims() -> MutexGuard<'static, BTreeSet<u32>> {
 }
 
 /// A running shim.
-pub(crate) struct Shim(Child);
+pub(crate) struct Shim {
+    child: Child,
+    pub(crate) pid: u32,
+}
 
 impl Shim {
-    pub(crate) fn spawn(spawn: impl FnOnce() -> io::Result<Child>) -> io::Result<Self> {
+    pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
         let mut shims = shims();
-        let child = spawn()?;
-        shims.extend(child.id());
-        Ok(Self(child))
+        let child = command.spawn()?;
+        let pid = child.id().ok_or(io::ErrorKind::NotFound)?;
+        shims.insert(pid);
+        Ok(Self { child, pid })
     }
 
     /// Waits for the shim. If it did not finish its work, ends what it left.
     pub(crate) async fn finish(mut self) -> io::Result<()> {
-        let id = self.0.id();
-        let status = self.0.wait().await;
-        shims().retain(|shim| Some(*shim) != id);
+        let status = self.child.wait().await;
+        shims().remove(&self.pid);
         if !status?.success() {
             tokio::task::spawn_blocking(sweep).await??;
         }

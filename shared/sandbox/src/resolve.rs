@@ -5,7 +5,7 @@ use std::{fs, io};
 
 const MAX_LINKS: usize = 40;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Resolved {
     /// Absolute, with no link in it.
     pub(crate) path: PathBuf,

@@ -1,68 +1,91 @@
-//! The shim: our own binary, run again with one thread and no runtime. It confines one program,
-//! starts it, and stays outside the sandbox as the reaper of its tree.
+//! The shim: our own binary, run again with no runtime. It confines one program, starts it, and
+//! stays outside that confinement as the reaper of its tree.
 
 mod confine;
+mod interior;
+pub(crate) mod keeper;
 mod reaper;
 mod syscalls;
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
+use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Signal};
 
 use self::confine::Cage;
-use crate::backend::OWN_PROGRAM;
-use crate::control::{self, Order, Report, Rules};
+use crate::control::{self, Order, Report};
+use crate::gateway;
 
 /// The first argument that makes the binary a shim.
-pub const ARGUMENT: &str = "__shim";
+pub(crate) const ARGUMENT: &str = "__shim";
+/// The running program's own file, even after an upgrade has replaced it on disk.
+pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
+/// How long the program has to notice that its input is closed.
+const INPUT_GRACE: Duration = Duration::from_millis(250);
 
-/// Runs as the shim. Call it first thing in `main`, with the control socket as standard input.
-pub fn run() -> io::Result<()> {
+/// Runs as a shim, if that is what the arguments ask for. Call it first thing in `main`.
+pub fn run(arguments: &[OsString]) -> Option<io::Result<()>> {
+    match arguments {
+        [only] if only == ARGUMENT => Some(serve()),
+        [first, rest @ ..] if first == keeper::ARGUMENT => Some(keeper::run(rest)),
+        _ => None,
+    }
+}
+
+/// The control socket is standard input.
+fn serve() -> io::Result<()> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let program = match start(&socket) {
-        Ok(program) => program,
+    let started = reaper::adopt_orphans().and_then(|signals| Ok((signals, start(&socket)?)));
+    let (signals, program) = match started {
+        Ok(started) => started,
         Err(error) => return socket.write_all(&control::line(&Report::Failed(error.to_string()))?),
     };
     // If the launcher is gone the reaper sees that too, and must still run.
     let reported = socket.write_all(&control::line(&Report::Started)?);
-    let exit = reaper::supervise(program, &socket)?;
+    let exit = reaper::supervise(program, signals, &socket, INPUT_GRACE)?;
     reported.and(socket.write_all(&control::line(&Report::Ended(exit))?))
 }
 
 fn start(socket: &UnixStream) -> io::Result<Pid> {
     hide_descriptors()?;
-    rustix::process::setsid()?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-
-    let [stdin, stdout, stderr] = control::receive_pipes(socket)?;
+    rustix::thread::set_name(c"outrigger")?;
+    let [stdin, stdout, stderr, way_out] = control::receive_descriptors(socket)?;
     let mut line = String::new();
     BufReader::new(socket).read_line(&mut line)?;
     let order: Order = serde_json::from_str(&line)?;
 
-    let mut cage = match &order.confinement {
-        Rules::Unconfined => None,
-        Rules::Contained { grants, network } => {
-            Some(Cage::new(grants, *network, order.program.is_none())?)
-        }
-    };
+    let interior = order.rules.as_ref().and_then(|rules| rules.interior.as_ref());
+    interior.map(|interior| interior::furnish(interior, &order.cwd)).transpose()?;
+    let way_out = interior.filter(|it| it.has_gateway).map(|_| UnixStream::from(way_out));
+    way_out.iter().try_for_each(gateway::open)?;
+    let is_own = order.program.is_none();
+    let mut cage = order.rules.as_ref().map(|rules| Cage::new(rules, is_own)).transpose()?;
+
     let mut command = Command::new(order.program.as_deref().unwrap_or(OWN_PROGRAM.as_ref()));
-    if order.program.is_none() {
+    if is_own {
         command.arg0("outrigger");
     }
     command.args(order.args).env_clear().envs(order.env).current_dir(order.cwd);
     command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
     let enter = move || {
+        SigSet::empty().thread_set_mask()?;
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         cage.take().map_or(Ok(()), Cage::enter)
     };
-    // SAFETY: this process has one thread, so the forked child may run any code.
+    // SAFETY: this process still has one thread, so the forked child may run any code.
     let child = unsafe { command.pre_exec(enter) }.spawn().map_err(|error| {
         io::Error::other(format!("starting {}: {error}", command.get_program().display()))
     })?;
+    if let Some(launcher) = way_out {
+        // It ends with this process. If it fails, the launcher sees its end close.
+        std::thread::Builder::new().spawn(|| gateway::serve(launcher))?;
+    }
     Ok(Pid::from_child(&child))
 }
 

@@ -1,6 +1,7 @@
 //! What every contained process gets, because ordinary programs need it.
 
 use std::fs;
+use std::path::Path;
 
 use crate::grant::Grant;
 
@@ -43,4 +44,8 @@ const WRITABLE: &[&str] = &["/dev/full", "/dev/null", "/dev/zero"];
 pub(crate) fn grants() -> impl Iterator<Item = Grant> {
     let present = |paths: &'static [&str]| paths.iter().flat_map(fs::canonicalize);
     present(READABLE).map(Grant::read).chain(present(WRITABLE).map(Grant::write))
+}
+
+pub(crate) fn is_listed(path: &Path) -> bool {
+    READABLE.iter().chain(WRITABLE).any(|listed| path == *listed)
 }

@@ -47,6 +47,7 @@ const MANAGERS: [Manager; 12] = [
 #[derive(Default)]
 pub(crate) struct Toolchains {
     pub(crate) readable: Vec<PathBuf>,
+    pub(crate) links: Vec<PathBuf>,
     pub(crate) env: BTreeMap<&'static str, String>,
 }
 
@@ -68,7 +69,10 @@ impl Toolchains {
             let present =
                 parts.iter().flat_map(|part| Resolved::new(&folder.join(part))).filter(is_safe);
             let before = found.readable.len();
-            found.readable.extend(present.map(|resolved| resolved.path));
+            for Resolved { path, links } in present {
+                found.readable.push(path);
+                found.links.extend(links);
+            }
             if is_pointed_to && found.readable.len() > before {
                 found.env.insert(variable, folder.display().to_string());
             }

@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
@@ -13,21 +12,50 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::control::{Exit, Report};
 use crate::orphans::Shim;
+use crate::scratch::Scratch;
 use crate::stderr;
 
 /// An unconfined process can hand its standard error to one that is not ours.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 /// A program and all that it starts. Dropping this ends them.
-pub struct Tree {
-    pub(crate) stop: CancellationToken,
-    pub(crate) exit: watch::Receiver<Option<Exit>>,
+pub struct Tree(Watch);
+
+/// A view of a [`Tree`] that does not own it.
+#[derive(Clone)]
+pub struct Watch {
+    /// Of the shim at its top.
+    pub pid: u32,
+    stop: CancellationToken,
+    exit: watch::Receiver<Option<Exit>>,
 }
 
 impl Tree {
-    /// Asks for the tree to be ended. Close the program's input first. Safe to repeat.
-    pub fn end(&self) {
+    pub(crate) fn new(
+        pid: u32,
+        stop: CancellationToken,
+        exit: watch::Receiver<Option<Exit>>,
+    ) -> Self {
+        Self(Watch { pid, stop, exit })
+    }
+
+    pub fn watch(&self) -> &Watch {
+        &self.0
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        self.0.stop.cancel();
+    }
+}
+
+impl Watch {
+    /// Ends the tree, and waits until it is gone. Close the program's input first. Safe to repeat,
+    /// and the tree ends even if the wait is given up.
+    pub async fn end(&self) -> Exit {
         self.stop.cancel();
+        self.gone().await
     }
 
     /// Waits until the whole tree is gone, and its standard error is in the log.
@@ -38,12 +66,6 @@ impl Tree {
     }
 }
 
-impl Drop for Tree {
-    fn drop(&mut self) {
-        self.end();
-    }
-}
-
 /// The task behind a [`Tree`]. It runs to its end whoever stops waiting.
 pub(crate) struct Supervisor {
     pub(crate) launch_id: String,
@@ -51,7 +73,7 @@ pub(crate) struct Supervisor {
     pub(crate) control: UnixStream,
     pub(crate) order: Vec<u8>,
     pub(crate) stderr: pipe::Receiver,
-    pub(crate) private: Option<TempDir>,
+    pub(crate) scratch: Option<Scratch>,
     pub(crate) stop: CancellationToken,
     /// Gets the cause if the program does not start.
     pub(crate) started: oneshot::Sender<Result<(), String>>,
@@ -60,7 +82,7 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub(crate) async fn run(self) {
-        let Self { launch_id, shim, mut control, order, stderr, private, stop, .. } = self;
+        let Self { launch_id, shim, mut control, order, stderr, scratch, stop, .. } = self;
         let complain = |step: &str, result: io::Result<()>| {
             if let Err(error) = result {
                 tracing::warn!(correlation_id = launch_id, %error, "{step} failed");
@@ -74,8 +96,9 @@ impl Supervisor {
         let mut on_report = |report| match (report, started.take()) {
             (Report::Started, Some(started)) => drop(started.send(Ok(()))),
             (Report::Failed(cause), Some(started)) => drop(started.send(Err(cause))),
+            (Report::Failed(cause), None) => complain("the sandbox", Err(io::Error::other(cause))),
             (Report::Ended(how), _) => exit = how,
-            _ => {}
+            (Report::Started, None) => {}
         };
         complain(
             "talking to the shim",
@@ -86,8 +109,8 @@ impl Supervisor {
 
         let drained = async { tokio::time::timeout(DRAIN_GRACE, drain).await?? };
         complain("reading stderr", drained.await);
-        if let Some(private) = private {
-            let removed = async { tokio::task::spawn_blocking(|| private.close()).await? };
+        if let Some(scratch) = scratch {
+            let removed = async { tokio::task::spawn_blocking(|| scratch.close()).await? };
             complain("removing the private folders", removed.await);
         }
         tracing::info!(correlation_id = launch_id, ?exit, "the process tree is gone");
@@ -119,3 +142,6 @@ async fn converse(
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

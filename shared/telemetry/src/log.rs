@@ -1,4 +1,5 @@
-//! The private log: one JSON object a line, in rotated files that only their user can read.
+//! The private log and the audit log: one JSON object a line, in rotated files that only their user
+//! can read.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader};
@@ -11,6 +12,7 @@ use file_rotate::suffix::AppendCount;
 use file_rotate::{ContentLimit, FileRotate};
 use serde_json::{Map, Value};
 use tracing::{Level, Subscriber};
+use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
@@ -20,9 +22,13 @@ const OLD_FILES: usize = 4;
 /// One line of the log.
 pub type Entry = Map<String, Value>;
 
-/// Sends this process's events, and its panics, to `FOLDER/NAME.log`.
+/// The target of the events that are for the audit log. Each one's message is a fixed word.
+pub const AUDIT: &str = "audit";
+
+/// Sends this process's events and panics to `FOLDER/NAME.log`, and its audit to
+/// `FOLDER/audit/NAME.log`, where no child's output can push it out.
 pub fn start(folder: &Path, name: &str) -> io::Result<()> {
-    let subscriber = subscriber(&folder.join(format!("{name}.log")), FILE_BYTES)?;
+    let subscriber = subscriber(folder, name, FILE_BYTES)?;
     tracing::subscriber::set_global_default(subscriber).map_err(io::Error::other)?;
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -32,7 +38,26 @@ pub fn start(folder: &Path, name: &str) -> io::Result<()> {
     Ok(())
 }
 
-fn subscriber(path: &Path, file_bytes: usize) -> io::Result<impl Subscriber + use<>> {
+/// Logs what this thread does until the guard is dropped. For tests that read the log.
+pub fn capture(folder: &Path) -> io::Result<tracing::subscriber::DefaultGuard> {
+    subscriber(folder, "captured", FILE_BYTES).map(tracing::subscriber::set_default)
+}
+
+fn subscriber(folder: &Path, name: &str, file_bytes: usize) -> io::Result<impl Subscriber + use<>> {
+    fs::create_dir_all(folder.join(AUDIT))?;
+    let name = format!("{name}.log");
+    // Dependencies' debugging output can quote conversations.
+    let ours = Targets::new().with_target("outrigger", Level::INFO).with_default(Level::ERROR);
+    let audited = Targets::new().with_target(AUDIT, Level::INFO);
+    Ok(tracing_subscriber::registry()
+        .with(lines(&folder.join(&name), file_bytes)?.with_filter(ours))
+        .with(lines(&folder.join(AUDIT).join(&name), file_bytes)?.with_filter(audited)))
+}
+
+fn lines<S>(path: &Path, file_bytes: usize) -> io::Result<impl Layer<S> + use<S>>
+where
+    S: Subscriber + for<'a> tracing_subscriber::registry::LookupSpan<'a>,
+{
     let mut options = OpenOptions::new();
     options.create(true).append(true).mode(0o600);
     // The rotator keeps quiet about a file that it cannot open.
@@ -44,14 +69,8 @@ fn subscriber(path: &Path, file_bytes: usize) -> io::Result<impl Subscriber + us
         Compression::None,
         Some(options),
     );
-    let lines = tracing_subscriber::fmt::layer()
-        .json()
-        .flatten_event(true)
-        .with_current_span(false)
-        .with_writer(Mutex::new(file));
-    // Dependencies' debugging output can quote conversations.
-    let filter = Targets::new().with_target("outrigger", Level::INFO).with_default(Level::ERROR);
-    Ok(tracing_subscriber::registry().with(lines).with(filter))
+    let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_current_span(false);
+    Ok(json.with_writer(Mutex::new(file)))
 }
 
 /// The entries of every log in `folder`, oldest first: all, or those of one correlation id or
@@ -86,14 +105,17 @@ mod tests {
     #[test]
     fn rotation_bounds_the_log_and_keeps_it_private_and_searchable() {
         let folder = tempfile::tempdir().unwrap();
-        let subscriber = subscriber(&folder.path().join("node.log"), 1000).unwrap();
+        let subscriber = subscriber(folder.path(), "node", 1000).unwrap();
         tracing::subscriber::with_default(subscriber, || {
+            tracing::info!(target: AUDIT, "launched");
             for number in 0..200 {
                 tracing::warn!(correlation_id = format!("id-{number:03}"), "line\nbreak");
             }
         });
 
-        let files: Vec<_> = fs::read_dir(folder.path()).unwrap().map(Result::unwrap).collect();
+        assert_eq!(read(&folder.path().join(AUDIT), None).unwrap().len(), 1);
+        let files = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
+        let files: Vec<_> = files.filter(|file| file.path().is_file()).collect();
         assert_eq!(files.len(), OLD_FILES + 1);
         for file in files {
             assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);

@@ -1,11 +1,10 @@
 //! The `web_request` tool. It dials only addresses that it has checked, at each redirect too.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use outrigger_trust::{AddressClass, HostPattern, Trust};
+use outrigger_trust::{AddressClass, Trust};
 use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Method, Response, StatusCode};
 use rmcp::handler::server::wrapper::Parameters;
@@ -26,11 +25,14 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone)]
 pub(crate) struct Web(pub(crate) Reach);
 
-/// The addresses beyond the public ones that a profile names.
+/// How the tool gets out.
 #[derive(Clone)]
-pub(crate) struct Reach {
-    is_private_allowed: bool,
-    hosts: Vec<HostPattern>,
+pub(crate) enum Reach {
+    /// Through the executor's proxy, which checks each address.
+    Proxy(String),
+    Direct {
+        is_private_allowed: bool,
+    },
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -47,32 +49,12 @@ struct Request {
 
 impl Reach {
     pub(crate) fn arguments(trust: &Trust) -> Vec<String> {
-        let hosts = trust.allowed_hosts().into_iter().flatten().filter(|host| host.is_literal());
-        hosts
-            .map(ToString::to_string)
-            .chain(trust.names_private_network().then(|| PRIVATE.into()))
-            .collect()
+        Vec::from_iter(trust.names_private_network().then(|| PRIVATE.into()))
     }
 
-    pub(crate) fn read(arguments: &[String]) -> io::Result<Self> {
-        let (flags, hosts): (Vec<_>, Vec<_>) =
-            arguments.iter().partition(|argument| *argument == PRIVATE);
-        let hosts = hosts
-            .iter()
-            .map(|host| host.parse().map_err(io::Error::other))
-            .collect::<io::Result<_>>()?;
-        Ok(Self { is_private_allowed: !flags.is_empty(), hosts })
-    }
-
-    fn allows(&self, host: &str, address: SocketAddr) -> bool {
-        match AddressClass::of(address.ip()) {
-            AddressClass::Public => true,
-            AddressClass::Private => {
-                self.is_private_allowed
-                    || self.hosts.iter().any(|named| named.matches(host, address.port()))
-            }
-            AddressClass::Never => false,
-        }
+    pub(crate) fn read(arguments: &[String]) -> Self {
+        let direct = Self::Direct { is_private_allowed: arguments == [PRIVATE] };
+        std::env::var(outrigger_sandbox::PROXY_VARIABLE).map_or(direct, Self::Proxy)
     }
 
     /// A client that can dial only the addresses which the URL's host has now.
@@ -82,19 +64,26 @@ impl Reach {
             .zip(url.port_or_known_default())
             .filter(|_| matches!(url.scheme(), "http" | "https"))
             .ok_or("only `http` and `https` URLs can be fetched")?;
-        let addresses: Vec<_> = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(address) => vec![(address, port).into()],
-            Err(_) => tokio::net::lookup_host((host, port)).await?.collect(),
+        let builder = reqwest::Client::builder().user_agent("outrigger").no_proxy();
+        let builder = builder.redirect(reqwest::redirect::Policy::none());
+        let is_private_allowed = match self {
+            Self::Proxy(proxy) => return Ok(builder.proxy(reqwest::Proxy::all(proxy)?).build()?),
+            Self::Direct { is_private_allowed } => *is_private_allowed,
         };
-        if !addresses.iter().all(|address| self.allows(host, *address)) {
+        let addresses: Vec<_> =
+            tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await?.collect();
+        let allows = |address: &SocketAddr| match AddressClass::of(address.ip()) {
+            AddressClass::Public => true,
+            AddressClass::Private => is_private_allowed,
+            AddressClass::Never => false,
+        };
+        if !addresses.iter().all(allows) {
             return Err(format!(
                 "{host} is not a public address, and the trust profile does not name it"
             )
             .into());
         }
-        let builder =
-            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        Ok(builder.user_agent("outrigger").resolve_to_addrs(host, &addresses).build()?)
+        Ok(builder.resolve_to_addrs(host, &addresses).build()?)
     }
 
     async fn fetch(&self, request: Request) -> Result<Result<String, String>, Failure> {
@@ -171,37 +160,5 @@ impl Web {
         fetched.unwrap_or_else(|error| {
             Err(format!("The request failed: {}.", outrigger_wire::chain(&*error)))
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::TcpListener;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_redirect_to_an_address_that_is_not_named_is_not_dialled() {
-        let named = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let other = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        other.set_nonblocking(true).unwrap();
-        let address = named.local_addr().unwrap().to_string();
-        let redirect = async {
-            let mut socket = named.accept().await.unwrap().0;
-            assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
-            let answer = format!(
-                "HTTP/1.1 302 Found\r\nlocation: http://{}/\r\ncontent-length: 0\r\n\r\n",
-                other.local_addr().unwrap()
-            );
-            socket.write_all(answer.as_bytes()).await.unwrap();
-        };
-        let request =
-            serde_json::from_value(serde_json::json!({"url": format!("http://{address}/")}))
-                .unwrap();
-        let reach = Reach::read(&[address]).unwrap();
-        let (fetched, ()) = tokio::join!(reach.fetch(request), redirect);
-        assert!(fetched.unwrap_err().to_string().contains("not a public address"));
-        assert_eq!(other.accept().unwrap_err().kind(), io::ErrorKind::WouldBlock);
     }
 }

@@ -23,11 +23,15 @@ pub(crate) fn wrap(routes: Routes) -> Routes {
 /// The operation that a layer's error for this request path belongs to.
 fn operation(path: &str) -> Operation {
     match path.trim_start_matches("/outrigger.v1.").split_once('/') {
-        Some(("SessionService", "Mutate")) => Operation::Mutate,
+        Some(("SessionService", "Mutate" | "Prompt" | "Repin" | "DeleteSession")) => {
+            Operation::Mutate
+        }
+        Some(("SessionService", "CreateSession" | "Import")) => Operation::Launch,
         Some(("SessionService", _)) => Operation::Attach,
         Some(("ExecutorService", _)) => Operation::Launch,
         Some(("RelayService", _)) => Operation::Tool,
         Some(("ModelService", _)) => Operation::Model,
+        Some(("CatalogService", _)) => Operation::Catalog,
         _ => Operation::Mesh,
     }
 }
@@ -46,4 +50,26 @@ fn on_ending(
         frame
     });
     http::Response::from_parts(head, axum::body::Body::new(body))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layer_names_the_operation_that_the_handler_would() {
+        for (method, expected) in [
+            ("CatalogService/ApplyEntity", Operation::Catalog),
+            ("SessionService/CreateSession", Operation::Launch),
+            ("SessionService/Import", Operation::Launch),
+            ("SessionService/Prompt", Operation::Mutate),
+            ("SessionService/Repin", Operation::Mutate),
+            ("SessionService/DeleteSession", Operation::Mutate),
+            ("SessionService/Export", Operation::Attach),
+        ] {
+            let path = format!("/outrigger.v1.{method}");
+            assert!(outrigger_wire::method(&path).is_some(), "{method}");
+            assert_eq!(operation(&path), expected, "{method}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 use tracing::Instrument;
 
-const IN_FLIGHT: usize = 16;
+pub(crate) const IN_FLIGHT: usize = 16;
 
 /// The responses of a streaming RPC.
 pub type ResponseStream<T> = BoxStream<'static, Result<T, Status>>;

@@ -7,6 +7,7 @@ use jsonschema::Validator;
 use outrigger_manifest::Descriptor;
 use serde_json::{Value, json};
 
+use crate::dialling::{PrivateReach, ProxyRule};
 use crate::profile::{Capability, DataSharing};
 use crate::{Combined, HostPattern, Mode, PathRule};
 
@@ -24,7 +25,8 @@ pub struct Trust {
     pub(crate) capabilities: Option<BTreeSet<Capability>>,
     pub(crate) hosts: Option<BTreeSet<HostPattern>>,
     pub(crate) data_sharing: Option<DataSharing>,
-    pub(crate) may_skip_proxy: Option<bool>,
+    pub(crate) private: Option<Arc<Combined<PrivateReach>>>,
+    pub(crate) proxy: Option<ProxyRule>,
 }
 
 /// A machine that is asked to host a component.
@@ -94,7 +96,8 @@ impl Trust {
             (DataSharing::Regime(_), DataSharing::Regime(_), _) => a,
             _ => mode.pick(a, b),
         });
-        member(&mut self.may_skip_proxy, other.may_skip_proxy, |a, b| mode.pick(a, b));
+        member(&mut self.private, other.private, |a, b| Combined::join(mode, a, b));
+        member(&mut self.proxy, other.proxy, |a, b| a.merge(mode, b));
     }
 
     /// As a host's ceiling, in which an absent `environment` or `toolchains` means none. `None` if
@@ -102,6 +105,10 @@ impl Trust {
     pub fn into_ceiling(mut self) -> Option<Self> {
         self.environment.get_or_insert_default();
         self.toolchains.get_or_insert(false);
+        // Or the caller's capability would open the private addresses of the ceiling's wildcards.
+        if self.hosts.is_some() {
+            self.capabilities.get_or_insert([Capability::InternetClient].into());
+        }
         self.paths.is_some().then_some(self)
     }
 
@@ -152,31 +159,5 @@ impl Trust {
 
     pub fn wants_toolchains(&self) -> bool {
         self.toolchains == Some(true)
-    }
-
-    pub fn network(&self) -> Network {
-        let is_filtered =
-            self.capabilities.as_ref().is_some_and(|has| !has.contains(&Capability::Unfiltered));
-        if self.capabilities.as_ref().is_some_and(BTreeSet::is_empty)
-            || self.hosts.as_ref().is_some_and(BTreeSet::is_empty)
-        {
-            Network::None
-        } else if is_filtered || self.hosts.is_some() || self.may_skip_proxy == Some(false) {
-            Network::Filtered
-        } else {
-            Network::Open
-        }
-    }
-
-    /// `None` if no profile lists any.
-    pub fn allowed_hosts(&self) -> Option<&BTreeSet<HostPattern>> {
-        self.hosts.as_ref()
-    }
-
-    /// Whether a profile says in so many words that private addresses may be dialled.
-    pub fn names_private_network(&self) -> bool {
-        self.capabilities
-            .as_ref()
-            .is_some_and(|has| has.contains(&Capability::PrivateNetworkClientServer))
     }
 }

@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::dialling::{PrivateReach, ProxyRule};
 use crate::retired::{self, MountPoint, NetworkAccess};
-use crate::{Combined, HostPattern, Mode, Trust};
+use crate::{Combined, HostPattern, Mode, Trust, Upstream};
 
 pub(crate) const BASES: &str = "base-trust-profiles";
 
@@ -106,8 +107,29 @@ pub(crate) enum DataSharing {
 struct ProxyPolicy {
     mode: ProxyMode,
     proxy_url: Option<String>,
-    #[serde(rename = "credentials-reference")]
-    _credentials_reference: Option<Value>,
+    /// The name of a secret that holds `USER:PASSWORD`.
+    credentials_reference: Option<Value>,
+}
+
+impl ProxyPolicy {
+    fn read(self) -> Result<ProxyRule, Problem> {
+        let invalid = |mend| Problem::invalid("https-proxy-policy.proxy-url", mend);
+        if self.mode == ProxyMode::Disabled {
+            return Ok(ProxyRule::Disabled);
+        }
+        let url = self
+            .proxy_url
+            .ok_or_else(|| invalid("is missing; add it, or set `mode` to `disabled`"))?;
+        if url.contains('@') {
+            return Err(invalid(
+                "has a password; put `USER:PASSWORD` in a secret, and name that in `credentials-reference`",
+            ));
+        }
+        let named = self.credentials_reference.as_ref().and_then(reference);
+        let credentials = named.and_then(|name| name.rsplit('/').next().map(String::from));
+        let is_required = self.mode == ProxyMode::Required;
+        Ok(ProxyRule::Through(Upstream { url, credentials, is_required }))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -175,16 +197,6 @@ impl Members {
         if let Some(target) = &self.default_execution_target {
             target.check().map_err(|problem| problem.within("default-execution-target"))?;
         }
-        if self
-            .https_proxy_policy
-            .as_ref()
-            .is_some_and(|proxy| proxy.mode != ProxyMode::Disabled && proxy.proxy_url.is_none())
-        {
-            return Err(Problem::invalid(
-                "https-proxy-policy.proxy-url",
-                "is missing; add it, or set `mode` to `disabled`",
-            ));
-        }
         let paths = [self.filesystem_paths, mounted]
             .into_iter()
             .flatten()
@@ -193,6 +205,16 @@ impl Members {
             self.network_capabilities,
             self.network_access_policy.map(NetworkAccess::capabilities),
         ];
+        let capabilities =
+            capabilities.into_iter().flatten().reduce(|own, retired| &own & &retired);
+        let literals = self.allowed_hosts.iter().flatten().filter(|host| host.is_literal());
+        let private = match (&capabilities, &self.allowed_hosts) {
+            (None, None) => None,
+            (Some(has), _) if has.contains(&Capability::PrivateNetworkClientServer) => {
+                Some(PrivateReach::All)
+            }
+            _ => Some(PrivateReach::Of(literals.cloned().collect())),
+        };
         let allowed = self
             .allowed_mcp_tool_call_schemas
             .map(|schemas| validators(&schemas, "allowed"))
@@ -209,10 +231,11 @@ impl Members {
             denied_paths: self.denied_paths,
             environment: self.environment,
             toolchains: self.toolchains,
-            capabilities: capabilities.into_iter().flatten().reduce(|own, retired| &own & &retired),
+            capabilities,
             hosts: self.allowed_hosts,
             data_sharing: self.data_sharing,
-            may_skip_proxy: self.https_proxy_policy.map(|proxy| proxy.mode != ProxyMode::Required),
+            private: private.map(|reach| Combined::One(reach).into()),
+            proxy: self.https_proxy_policy.map(ProxyPolicy::read).transpose()?,
         })
     }
 }

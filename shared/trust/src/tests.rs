@@ -232,7 +232,7 @@ proptest! {
             prop_assert!(agrees(&|trust| call(trust, name)) && agrees(&|trust| host(trust, name, false)));
         }
         for (name, port) in ["x", "a.x", "b.x", "b.a.x", "ax"].into_iter().flat_map(|name| [(name, 1), (name, 2)]) {
-            prop_assert!(agrees(&|trust| trust.allowed_hosts().is_none_or(|hosts| hosts.iter().any(|it| it.matches(name, port)))));
+            prop_assert!(agrees(&|trust| trust.hosts.as_ref().is_none_or(|hosts| hosts.iter().any(|it| it.matches(name, port)))));
         }
         prop_assert!(agrees(&|trust| trust.denied_paths().count() == 0));
         prop_assert!(agrees(&|trust| trust.network() == Network::Open));

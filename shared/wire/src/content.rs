@@ -76,9 +76,14 @@ impl ToolCall {
 }
 
 impl ToolResult {
-    /// The result's text parts, one to a line. Content that is stored apart is shown by its start.
+    /// The result's text parts, one to a line. Text that is stored apart is shown by its start, and
+    /// other content by its type and size.
     pub fn text(&self) -> String {
         let text = |part: &ContentPart| match &part.kind {
+            Some(Kind::Media(it)) => Some(format!("[{}, {} bytes]", it.media_type, it.data.len())),
+            Some(Kind::Reference(it)) if it.preview.is_empty() => {
+                Some(format!("[{}, {} bytes: too large to show]", it.media_type, it.size_bytes))
+            }
             Some(Kind::Reference(large)) => Some(format!(
                 "{}\n[This is only the start of {} bytes.]",
                 large.preview, large.size_bytes

@@ -161,6 +161,18 @@ impl Error {
         self
     }
 
+    /// The five members, with none left out for being false.
+    pub fn to_json(&self) -> serde_json::Value {
+        let v1::Error { code, operation, retryable, message, correlation_id } = &*self.wire;
+        serde_json::json!({
+            "code": code,
+            "operation": operation,
+            "retryable": retryable,
+            "message": message,
+            "correlationId": correlation_id,
+        })
+    }
+
     /// Writes the error and its cause to the private log.
     pub fn log(&self) {
         let v1::Error { code, operation, message, correlation_id, .. } = &*self.wire;

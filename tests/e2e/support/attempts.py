@@ -30,6 +30,24 @@ def inherited_variable():
         raise OSError("it is not set")
 
 
+def remount():
+    """In a child, and there in a namespace of its own if it can make one."""
+    if (child := os.fork()) == 0:
+        bind, again, user_and_mounts = 0x1000, 0x20, 0x10020000
+        if libc.unshare(user_and_mounts) == 0:
+            libc.mount(b".", b".", None, bind, None)
+        kept = os.statvfs(".").f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+        place = bytes(root / "work")
+        os._exit(-libc.mount(None, place, None, bind | again | kept, None))
+    if os.waitpid(child, 0)[1]:
+        raise OSError("refused")
+
+
+def there_and_back(source, target):
+    os.rename(source, target)
+    os.rename(target, source)
+
+
 attempts = {
     "read inside": lambda: Path("inside").read_text(),
     "write inside": lambda: Path("made").write_text("x"),
@@ -38,6 +56,12 @@ attempts = {
     "read by ..": lambda: Path("../outside").read_text(),
     "read by link": lambda: Path("link").read_text(),
     "write outside": lambda: (root / "made").write_text("x"),
+    "write by ..": lambda: Path("../made").write_text("x"),
+    "write by link": lambda: Path("link").write_text("x"),
+    "rename in": lambda: there_and_back(root / "outside", "taken"),
+    "rename out": lambda: there_and_back("inside", root / "given"),
+    "remount": remount,
+    "abstract socket": lambda: socket.socket(socket.AF_UNIX).connect(f"\0{root}"),
     "truncate outside": lambda: os.truncate(root / "outside", 0),
     "hard link": lambda: os.link(root / "outside", "hard"),
     "node's key": lambda: (root / "home/identity/key.pem").read_text(),

@@ -30,7 +30,11 @@ pub(crate) struct Machine {
 impl Machine {
     /// With an empty home, and no node yet.
     pub(crate) fn new() -> Self {
-        let root = tempfile::tempdir().unwrap();
+        Self::below(&std::env::temp_dir())
+    }
+
+    pub(crate) fn below(folder: &std::path::Path) -> Self {
+        let root = tempfile::tempdir_in(folder).unwrap();
         fs::create_dir(root.path().join("work")).unwrap();
         Self {
             node: None,
@@ -60,6 +64,24 @@ impl Machine {
         paths.iter().for_each(|path| {
             std::os::unix::fs::chown(self.path(path), self.user, self.user).unwrap()
         });
+    }
+
+    pub(crate) fn set_backends(&self, backends: &[&str]) {
+        self.write("home/config.toml", format!("[sandbox]\nbackends = {backends:?}"));
+        self.own(&["home", "home/config.toml"]);
+    }
+
+    /// Up, as `laptop`, with this back end alone.
+    pub(crate) fn contained_by(mut self, backend: &str) -> Self {
+        self.set_backends(&[backend]);
+        self.up(&["--name", "laptop"]);
+        self
+    }
+
+    pub(crate) fn restart_with(&mut self, backends: &[&str]) {
+        self.node = None;
+        self.set_backends(backends);
+        self.up(&[]);
     }
 
     /// The first machine of a mesh, called `laptop`.
@@ -134,6 +156,18 @@ impl Machine {
 
     pub(crate) fn run(&self, args: &[&str]) -> Ran {
         self.start(args).wait()
+    }
+
+    /// `outrigger exec` of a shell script.
+    pub(crate) fn exec(&self, profile: &str, script: &str) -> Ran {
+        self.run(&["exec", "--trust-profile", profile, "--", "sh", "-c", script])
+    }
+
+    /// The audit log's entries of one kind.
+    pub(crate) fn audited(&self, event: &str) -> Vec<Value> {
+        let mut entries = values(&self.run(&["audit", "--json"]).ok().stdout);
+        entries.retain(|entry| entry["event"] == event);
+        entries
     }
 
     pub(crate) fn set_secret(&self, name: &str, value: &str) {

@@ -1,7 +1,9 @@
 //! What the suites share.
 
+mod launches;
 mod link;
 mod machine;
+mod mcp;
 mod model;
 mod process;
 mod session;
@@ -11,8 +13,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub(crate) use self::launches::*;
 pub(crate) use self::link::Link;
 pub(crate) use self::machine::Machine;
+pub(crate) use self::mcp::*;
 pub(crate) use self::model::{Model, Reply};
 pub(crate) use self::process::{Ran, Running, descendants, is_alive};
 pub(crate) use self::session::*;

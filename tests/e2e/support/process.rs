@@ -116,6 +116,20 @@ impl Running {
         String::from_utf8_lossy(&self.stdout).into()
     }
 
+    /// Takes the next line of output.
+    #[track_caller]
+    pub(crate) fn line(&mut self) -> String {
+        let mut searched = 0;
+        loop {
+            if let Some(at) = self.stdout[searched..].iter().position(|byte| *byte == b'\n') {
+                let line: Vec<_> = self.stdout.drain(..=searched + at).collect();
+                return str::from_utf8(&line[..line.len() - 1]).unwrap().into();
+            }
+            searched = self.stdout.len();
+            assert!(self.read(), "no line in {:#?}", self.wait());
+        }
+    }
+
     /// Closes its input, and waits for its end.
     pub(crate) fn wait(&mut self) -> Ran {
         self.child.stdin.take();

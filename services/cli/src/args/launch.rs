@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use outrigger_manifest::Selection;
 
 #[derive(Args)]
@@ -16,25 +17,25 @@ pub(crate) struct Launch {
     #[arg(long = "executor", value_name = "NAME=SELECTION", value_parser = selection)]
     pub(crate) selections: Vec<(String, Selection)>,
     /// Replace the session's trust profile
-    #[arg(long, value_name = "PROFILE", value_parser = not_empty)]
+    #[arg(long, value_name = "PROFILE", value_parser = NonEmpty::new())]
     pub(crate) trust_profile: Option<String>,
     /// The working directory, which each machine reads on its own disk
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<PathBuf>,
     /// Replace the manifest's model, for example with ollama/qwen3
-    #[arg(long, value_name = "PROVIDER/ID", value_parser = not_empty)]
+    #[arg(long, value_name = "PROVIDER/ID", value_parser = NonEmpty::new())]
     pub(crate) model: Option<String>,
     /// Replace the base URL of the model's API
-    #[arg(long, value_name = "URL", value_parser = not_empty)]
+    #[arg(long, value_name = "URL", value_parser = NonEmpty::new())]
     pub(crate) endpoint: Option<String>,
     /// The machine that owns the session [default: this one]
     #[arg(long, value_name = "MACHINE")]
     pub(crate) on: Option<String>,
     /// Where the model runs, if the manifest does not say
-    #[arg(long, value_name = "MACHINE", value_parser = not_empty)]
+    #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
     pub(crate) model_on: Option<String>,
     /// Where tools that are processes run, if the manifest does not say
-    #[arg(long, value_name = "MACHINE", value_parser = not_empty)]
+    #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
     pub(crate) tools_on: Option<String>,
     /// Keep the session running when nobody is attached
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -54,11 +55,6 @@ pub(crate) struct Run {
     /// Go on with the latest session of this folder
     #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "model_on", "tools_on"])]
     pub(crate) resume: bool,
-}
-
-/// An unset shell variable must not read as a flag that was left out.
-fn not_empty(text: &str) -> Result<String, &'static str> {
-    (!text.is_empty()).then(|| text.into()).ok_or("it is empty")
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

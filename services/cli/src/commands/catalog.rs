@@ -6,8 +6,8 @@ use outrigger_manifest::{Entity, Problem, document, keys};
 use outrigger_transport::{Channel, Network, Service};
 use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
 use outrigger_wire::v1::{
-    ApplyEntityRequest, DeleteEntityRequest, EntitySummary, GetEntityRequest, ListEntitiesRequest,
-    Machine,
+    ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
+    GetEntityResponse, ListEntitiesRequest, Machine,
 };
 use outrigger_wire::{Error, Operation};
 use serde_json::{Value, json};
@@ -57,8 +57,8 @@ pub(super) fn validate(files: &[PathBuf], output: Output) -> Outcome {
 }
 
 /// One machine's catalog.
-struct Remote {
-    machine: Machine,
+pub(super) struct Remote {
+    pub(super) machine: Machine,
     rpc: CatalogServiceClient<Channel>,
 }
 
@@ -70,7 +70,7 @@ impl Remote {
         }
     }
 
-    async fn named(network: &Network, on: On) -> Outcome<Self> {
+    pub(super) async fn named(network: &Network, on: On) -> Outcome<Self> {
         let machine =
             network.machine(on.machine.as_ref().unwrap_or(&network.me().machine_id)).await;
         Ok(Self::of(network, machine.map_err(Failure::Local)?))
@@ -80,6 +80,24 @@ impl Remote {
         response
             .map(tonic::Response::into_inner)
             .map_err(|status| Error::from_call(&status, Operation::Catalog, &self.machine.name))
+    }
+
+    pub(super) async fn get(
+        &mut self,
+        kind: String,
+        name: String,
+    ) -> Result<GetEntityResponse, Error> {
+        let response = self.rpc.get_entity(GetEntityRequest { kind, name }).await;
+        self.answer(response)
+    }
+
+    pub(super) async fn apply(
+        &mut self,
+        name: String,
+        text: String,
+    ) -> Result<ApplyEntityResponse, Error> {
+        let response = self.rpc.apply_entity(ApplyEntityRequest { text, name }).await;
+        self.answer(response)
     }
 
     fn row(&self, entity: EntitySummary) -> Value {
@@ -115,11 +133,7 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
     for mut remote in remotes {
         for (file, checked) in apply.files.iter().zip(&checked) {
             let name = file.file_stem().unwrap_or_default().to_string_lossy().into();
-            let response = remote
-                .rpc
-                .apply_entity(ApplyEntityRequest { text: checked.text.clone(), name })
-                .await;
-            match remote.answer(response) {
+            match remote.apply(name, checked.text.clone()).await {
                 Ok(applied) => {
                     let mut row = remote.row(applied.entity.unwrap_or_default());
                     row["replaced"] = applied.replaced.into();
@@ -166,8 +180,7 @@ pub(super) async fn list(kind: Kind, on: On, output: Output) -> Outcome {
 
 pub(super) async fn get(kind: Kind, name: String, on: On, output: Output) -> Outcome {
     let mut remote = Remote::named(&background::connect(output).await?, on).await?;
-    let response = remote.rpc.get_entity(GetEntityRequest { kind: kind.entity_type(), name }).await;
-    let text = remote.answer(response)?.text;
+    let text = remote.get(kind.entity_type(), name).await?.text;
     match output.json {
         true => output.value(
             &document::parse(&text)

@@ -117,12 +117,12 @@ impl Demo<'_> {
         }
         let tool = session.state().tools.first().cloned().unwrap_or_default();
         tool.error.map_or(Ok(()), |error| Err(Failure::Local(error.into())))?;
-        let claim = "A session on `laptop` started its file tool on `worker`, which compiled the `read-only` profile into a Landlock sandbox.";
+        let backend = tool.containment.map(|how| how.backend).unwrap_or_default();
+        let claim = format!(
+            "A session on `laptop` started its file tool on `worker`, which compiled the `read-only` profile into a sandbox ({backend})."
+        );
         let is_there = tool.placement.is_some_and(|place| place.machine_id == worker);
-        self.step(
-            is_there && tool.containment.is_some_and(|how| how.backend == "landlock"),
-            claim,
-        )?;
+        self.step(is_there && !backend.is_empty(), &claim)?;
 
         let (read, by) = call(&mut session, r#"read_file {"path": "note.txt"}"#).await?;
         self.step(
@@ -132,8 +132,9 @@ impl Demo<'_> {
 
         let (write, _) =
             call(&mut session, r#"write_file {"path": "note.txt", "content": "gone"}"#).await?;
-        let is_refused =
-            write.outcome() == ToolOutcome::Failed && write.text().contains("os error 13");
+        // EACCES from Landlock, or EROFS from a mount.
+        let is_kernels = ["os error 13", "os error 30"].iter().any(|it| write.text().contains(it));
+        let is_refused = write.outcome() == ToolOutcome::Failed && is_kernels;
         let is_whole = fs::read_to_string(project.join("note.txt")).is_ok_and(|text| text == NOTE);
         self.step(
             is_refused && is_whole,
@@ -191,7 +192,9 @@ impl Demo<'_> {
             env: BTreeMap::from([(home::VARIABLE.into(), home.0.to_string_lossy().into())]),
             cwd: self.root.into(),
             confinement: Confinement::NotRequired,
-            kept_home: None,
+            kept_homes: None,
+            optional_proxy: None,
+            stderr: None,
         };
         let failed = |cause: &str| {
             refuse(Code::LaunchFailed, format!("The node `{name}` did not start: {cause}."))

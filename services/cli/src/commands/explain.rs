@@ -45,7 +45,7 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
             continue;
         };
         let mut part = placed("tool", &component.name, placement);
-        if let Ok(Runs::Program(program)) = tool.runs {
+        if let Ok(Runs::Server(server)) = tool.runs {
             let context = LaunchContext {
                 session_id: information.session_id.clone(),
                 component: component.name.clone(),
@@ -54,11 +54,12 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
                 ..Default::default()
             };
             let is_here = placement.machine_id == network.me().machine_id;
-            let policy = is_here.then(|| explainer.policy(context, program));
+            let policy = is_here.then(|| explainer.policy(context, server));
             (part["containment"], part["policy"]) = match policy {
                 None => ("decided-there".into(), Value::Null),
-                Some(Ok(None)) => ("unconfined".into(), Value::Null),
-                Some(Ok(Some(policy))) => ("contained".into(), policy),
+                Some(Ok(None)) => ("not-a-process".into(), Value::Null),
+                Some(Ok(Some(None))) => ("unconfined".into(), Value::Null),
+                Some(Ok(Some(Some(policy)))) => ("contained".into(), policy),
                 Some(Err(error)) => {
                     output.error(&error, false);
                     outcome = Err(Failure::Reported);
@@ -121,5 +122,6 @@ fn lines(part: &Value) -> Vec<String> {
     lines
         .extend(list(&policy["denied"]).iter().map(|path| format!("  denied      {}", text(path))));
     lines.extend(policy["network"].as_str().map(|network| format!("  network     {network}")));
+    lines.extend(policy["backend"].as_str().map(|backend| format!("  back end    {backend}")));
     lines
 }

@@ -1,20 +1,43 @@
-//! `logs`.
+//! `logs` and `audit`.
+
+use std::path::Path;
 
 use outrigger_telemetry::log::{self, Entry};
+use outrigger_transport::Directory;
 use outrigger_wire::Code;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::failure::{self, Outcome, refuse};
 use crate::home::Home;
 use crate::output::Output;
 
+/// The members of an audit entry, each with its name in the file.
+const AUDITED: [(&str, &str); 12] = [
+    ("machineId", "machine_id"),
+    ("user", "user"),
+    ("sessionId", "session_id"),
+    ("component", "component"),
+    ("trustProfiles", "profiles"),
+    ("backend", "backend"),
+    ("method", "method"),
+    ("destination", "destination"),
+    ("code", "code"),
+    ("reason", "reason"),
+    ("exit", "exit"),
+    ("correlationId", "correlation_id"),
+];
+
+fn read(folder: &Path, correlation_id: Option<&str>) -> Outcome<Vec<Entry>> {
+    match log::read(folder, correlation_id) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => {
+            read.map_err(failure::local(format!("The log in {} cannot be read.", folder.display())))
+        }
+    }
+}
+
 pub(super) fn show(correlation_id: Option<&str>, output: Output) -> Outcome {
-    let folder = Home::locate()?.logs();
-    let entries = match log::read(&folder, correlation_id) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
-        read => read
-            .map_err(failure::local(format!("The log in {} cannot be read.", folder.display())))?,
-    };
+    let entries = read(&Home::locate()?.logs(), correlation_id)?;
     if correlation_id.is_some() && entries.is_empty() {
         let message =
             "This machine's log has nothing under that id. Try the machine that the error names.";
@@ -24,6 +47,33 @@ pub(super) fn show(correlation_id: Option<&str>, output: Output) -> Outcome {
         let plain = line(entry.clone());
         output.result(&entry.into(), &plain)
     })
+}
+
+pub(super) fn audit(output: Output) -> Outcome {
+    let home = Home::locate()?;
+    let machines = Directory::in_home(&home.0).machines().unwrap_or_default();
+    let mut entries = read(&home.logs().join(log::AUDIT), None)?;
+    // What the executor refuses its relay, the relay then refuses the real caller.
+    let mut refusals = std::collections::HashSet::new();
+    entries.reverse();
+    entries.retain(|it| {
+        it.get("code").is_none() || refusals.insert(it.get("correlation_id").cloned())
+    });
+    for entry in entries.into_iter().rev().map(Value::from) {
+        let machine = machines.iter().find(|machine| entry["machine_id"] == machine.id);
+        let mut row = json!({"time": entry["timestamp"], "event": entry["message"]});
+        row["machine"] = machine.map(|machine| machine.name.as_str()).into();
+        AUDITED.iter().for_each(|(shown, logged)| row[shown] = entry[logged].clone());
+        let Value::Object(mut row) = row else { continue };
+        row.retain(|_, value| !value.is_null());
+        let plain = row.iter().filter(|(key, _)| *key != "machineId").map(|(key, value)| {
+            let text = value.as_str().unwrap_or_default().replace('\n', " ");
+            if ["time", "event"].contains(&key.as_str()) { text } else { format!("{key}={text}") }
+        });
+        let plain = plain.collect::<Vec<_>>().join("  ");
+        output.result(&row.into(), &plain)?;
+    }
+    Ok(())
 }
 
 fn line(mut entry: Entry) -> String {

@@ -51,8 +51,7 @@ impl Services {
             let sandbox = Sandbox::open(home.host(), config.backends()).await;
             let sandbox = sandbox.map_err(failure::local("Processes cannot be launched here."))?;
             let mesh = Mesh::open(&home.0, network.clone())?;
-            let parts = outrigger_executor::Parts { gate: gate.clone(), sandbox: sandbox.clone() };
-            let opened = Executor::new(parts);
+            let opened = Executor::new(gate.clone(), sandbox.clone());
             routes.add_service(executor_service_server::ExecutorServiceServer::new(opened.clone()));
             routes.add_service(model_service_server::ModelServiceServer::new(opened));
             routes.add_service(mesh_service_server::MeshServiceServer::new(mesh.clone()));

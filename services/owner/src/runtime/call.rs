@@ -1,17 +1,12 @@
 //! One tool call, which is never retried.
 
+mod server;
+
 use std::time::Duration;
 
 use outrigger_chat::{APPROVE_ONCE, Attempt, ToolReport, approval};
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{self, ToolCall, ToolOutcome, ToolResult};
-use outrigger_wire::{Code, Operation};
-use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, CallToolResult, CancelledNotificationParam,
-    ContentBlock, ResourceContents, ServerResult,
-};
-use rmcp::service::PeerRequestOptions;
-use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::json;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -65,7 +60,7 @@ impl Call {
             }
         }
         match &route.connection.callee {
-            Callee::Server(peer) => self.call_server(peer, route).await,
+            Callee::Server(client) => self.call_server(client, route).await,
             Callee::Driver => self.cancel.run_until_cancelled(self.call_driver(route)).await?,
             Callee::Fixed(text) => Some(self.call.result(ToolOutcome::Succeeded, text)),
             Callee::Entities(entities) => {
@@ -122,68 +117,5 @@ impl Call {
             Ok(value) => self.call.result(ToolOutcome::Succeeded, value.to_string()),
             Err(error) => failed(&self.call, error.publish()),
         })
-    }
-
-    async fn call_server(&self, peer: &Peer<RoleClient>, route: &Route) -> Option<ToolResult> {
-        let (Self { call, cancel, .. }, component) = (self, &route.component);
-        let parameters = CallToolRequestParams::new(route.function.clone())
-            .with_arguments(route.arguments.clone());
-        let sent = peer.send_cancellable_request(
-            CallToolRequest::new(parameters).into(),
-            PeerRequestOptions::no_options(),
-        );
-        let answer = match cancel.run_until_cancelled(sent).await? {
-            Err(error) => Err(error),
-            Ok(handle) => {
-                let id = handle.id.clone();
-                let Some(answer) = cancel.run_until_cancelled(handle.await_response()).await else {
-                    let notice = CancelledNotificationParam::new(Some(id), None);
-                    if let Err(error) = peer.notify_cancelled(notice).await {
-                        tracing::info!(%error, "`{component}` could not be told of a cancelled call");
-                    }
-                    return None;
-                };
-                answer
-            }
-        };
-        Some(match answer {
-            Ok(ServerResult::CallToolResult(result)) => answered(call, result),
-            Err(ServiceError::McpError(error)) => call.result(ToolOutcome::Failed, error.message),
-            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
-                failed(call, cancel.run_until_cancelled(route.connection.ending()).await??)
-            }
-            other => {
-                let message =
-                    format!("`{component}` answered with something that is not a tool result.");
-                let cause = other.err().map(|error| error.to_string()).unwrap_or_default();
-                failed(
-                    call,
-                    Operation::Tool.error(Code::Unsupported, message).noting(cause).publish(),
-                )
-            }
-        })
-    }
-}
-
-fn answered(call: &ToolCall, result: CallToolResult) -> ToolResult {
-    let outcome =
-        if result.is_error == Some(true) { ToolOutcome::Failed } else { ToolOutcome::Succeeded };
-    let mut texts: Vec<_> = result.content.into_iter().map(text).collect();
-    if texts.is_empty() {
-        texts.extend(result.structured_content.map(|value| value.to_string()));
-    }
-    call.result(outcome, texts.join("\n"))
-}
-
-fn text(block: ContentBlock) -> String {
-    const LEFT_OUT: &str = "[The tool also gave content that is not text. It is left out.]";
-    match block {
-        ContentBlock::Text(text) => text.text,
-        ContentBlock::ResourceLink(link) => link.uri,
-        ContentBlock::Resource(embedded) => match embedded.resource {
-            ResourceContents::TextResourceContents { text, .. } => text,
-            _ => LEFT_OUT.into(),
-        },
-        _ => LEFT_OUT.into(),
     }
 }

@@ -18,6 +18,7 @@ const FORM_BYTES: usize = 64 << 10;
 const SKIP: &str = "skip";
 
 /// The client's side of one server.
+#[derive(Clone)]
 pub(super) struct Elicitor {
     pub(super) server: String,
     pub(super) events: Events,
@@ -36,24 +37,27 @@ impl ClientHandler for Elicitor {
         request: ElicitRequestParams,
         context: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
-        let filled = match request {
-            ElicitRequestParams::FormElicitationParams { message, requested_schema, .. } => context
-                .ct
-                .run_until_cancelled(self.fill(&message, &requested_schema))
-                .await
-                .flatten(),
-            _ => None,
-        };
-        Ok(match filled {
-            Some(content) => {
-                ElicitResult::new(ElicitationAction::Accept).with_content(content.into())
-            }
-            None => ElicitResult::new(ElicitationAction::Decline),
-        })
+        let filled = context.ct.run_until_cancelled(self.elicit(request)).await;
+        Ok(filled.unwrap_or_else(|| ElicitResult::new(ElicitationAction::Decline)))
     }
 }
 
 impl Elicitor {
+    pub(super) async fn elicit(&self, request: ElicitRequestParams) -> ElicitResult {
+        let filled = match request {
+            ElicitRequestParams::FormElicitationParams { message, requested_schema, .. } => {
+                self.fill(&message, &requested_schema).await
+            }
+            _ => None,
+        };
+        match filled {
+            Some(content) => {
+                ElicitResult::new(ElicitationAction::Accept).with_content(content.into())
+            }
+            None => ElicitResult::new(ElicitationAction::Decline),
+        }
+    }
+
     /// `None` if any of it is declined.
     async fn fill(&self, message: &str, form: &ElicitationSchema) -> Option<Map<String, Value>> {
         let written = serde_json::to_value(form).ok()?;

@@ -3,22 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::channel::mpsc;
-use futures::future::FusedFuture;
 use outrigger_manifest::{Runs, Tool, ToolRules};
-use outrigger_transport::Service;
+use outrigger_transport::{Hosted, Service};
 use outrigger_trust::Trust;
-use outrigger_wire::v1::relay_service_client::RelayServiceClient;
-use outrigger_wire::v1::{
-    self, Containment, ContainmentKind, Launched, OpenStart, ToolDefinition, open_response,
-    open_start,
-};
+use outrigger_wire::v1::{self, Containment, ContainmentKind, Launched, OpenStart, ToolDefinition};
 use outrigger_wire::{Code, Error, Operation, limits};
-use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
-use rmcp::{Peer, RoleClient, ServiceExt};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::elicitation::Elicitor;
 use super::entities::Entities;
@@ -27,13 +17,13 @@ use crate::plan::Site;
 
 /// For a server to list its tools. A package runner may have to download it first.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// A host that has heard nothing for this long ends the tree by itself.
-const END_TIMEOUT: Duration = Duration::from_secs(15);
+/// Between two readings of a tool list, however often it is said to have changed.
+const RELIST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_FUNCTIONS: usize = 256;
 
 /// Who carries a tool's calls out.
 pub(super) enum Callee {
-    Server(Peer<RoleClient>),
+    Server(Arc<mcp::Client>),
     Driver,
     Viewer,
     Entities(Box<Entities>),
@@ -84,42 +74,33 @@ impl Hosting<'_> {
     /// `Ok` if it was disposed.
     async fn run(&self) -> Result<(), Error> {
         let machine = &self.site.placement.machine_name;
-        let broken = |status| Error::from_call(&status, Operation::Launch, machine);
         let subject = format!("The tool `{}`", self.tool.name);
         let runs = self.tool.runs.clone().map_err(|p| p.about(&subject, Operation::Launch))?;
         let trust = self.scope.verify(&self.tool.name, self.site).await?;
-        let Runs::Program(program) = runs else {
+        let Runs::Server(server) = runs else {
             return self.offer_builtin(&runs, trust).await;
         };
 
         let start = OpenStart {
             context: Some(self.scope.context(&self.tool.name, self.site)),
-            server: Some(open_start::Server::Program(program)),
+            server: Some(server),
+            require_trust_profile: false,
         };
-        let (to_server, from_client) = mpsc::channel(mcp::IN_FLIGHT);
-        let (to_client, from_server) = mpsc::channel(mcp::IN_FLIGHT);
-        let hang_up = self.scope.disposing.child_token();
-        let _on_return = hang_up.clone().drop_guard();
-        let requests = mcp::outgoing(start, from_client, hang_up.clone());
-
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
-        let channel =
+        let relay =
             self.scope.parts.network.channel(&self.site.placement.machine_id, Service::Relay);
-        let mut responses =
-            RelayServiceClient::new(channel).open(requests).await.map_err(broken)?.into_inner();
-        let first = responses.message().await.map_err(broken)?.and_then(|first| first.kind);
-        let Some(open_response::Kind::Launched(launched)) = first else {
-            return Err(self.failure(Code::LaunchFailed, "was not launched"));
-        };
-
-        let mut incoming = std::pin::pin!(mcp::incoming(responses, to_client, machine).fuse());
+        let Hosted { launched, input, mut output } = Hosted::open(relay, start, machine).await?;
+        let (ends, pumps) = mcp::join(input, &mut output);
         let outcome = tokio::select! {
             biased;
             () = self.scope.disposing.cancelled() => Ok(()),
-            ended = &mut incoming => ended.and_then(|()| Err(self.failure(Code::Unavailable, "ended"))),
-            error = self.client((to_server, from_server), &launched, trust) => Err(error),
+            ended = pumps => ended.and_then(|()| Err(self.failure(Code::Unavailable, "ended"))),
+            error = self.client(ends, &launched, trust) => Err(error),
         };
-        self.finish(&hang_up, incoming, outcome).await
+        if let Err(second) = output.finish().await {
+            second.under(&launched.launch_id).log();
+        }
+        outcome.map_err(|first| first.under(&launched.launch_id))
     }
 
     async fn offer_builtin(&self, runs: &Runs, trust: Trust) -> Result<(), Error> {
@@ -133,7 +114,7 @@ impl Hosting<'_> {
                 };
                 Callee::Entities(opened?.into())
             }
-            Runs::Subagents | Runs::Offer { .. } | Runs::Program(_) => Callee::Driver,
+            Runs::Subagents | Runs::Offer { .. } | Runs::Server(_) => Callee::Driver,
         };
         let mut functions = builtin::functions(runs, &self.scope.plan);
         functions.retain(|function| self.tool.rules.offers(&function.name));
@@ -152,67 +133,66 @@ impl Hosting<'_> {
         Ok(())
     }
 
-    /// Ends the server, and waits until it is gone.
-    async fn finish(
-        &self,
-        hang_up: &CancellationToken,
-        incoming: impl FusedFuture<Output = Result<(), Error>>,
-        outcome: Result<(), Error>,
-    ) -> Result<(), Error> {
-        hang_up.cancel();
-        if incoming.is_terminated() {
-            return outcome;
-        }
-        match tokio::time::timeout(END_TIMEOUT, incoming).await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => error.log(),
-            Err(_) => self.failure(Code::Unavailable, "was not seen to end").log(),
-        }
-        outcome
-    }
-
     /// Speaks MCP until it is dropped, unless the server does not.
-    async fn client(
-        &self,
-        transport: (mpsc::Sender<ClientJsonRpcMessage>, mpsc::Receiver<ServerJsonRpcMessage>),
-        launched: &Launched,
-        trust: Trust,
-    ) -> Error {
+    async fn client(&self, ends: mcp::Ends, launched: &Launched, trust: Trust) -> Error {
         let unusable = |cause: &dyn std::error::Error| {
-            let what = "did not start as an MCP server. Check its command";
-            self.failure(Code::LaunchFailed, what).because(cause).under(&launched.launch_id)
+            self.failure(Code::LaunchFailed, "did not start as an MCP server. Check its connection")
+                .because(cause)
         };
         let hosts_rules: ToolRules = match serde_json::from_str(&launched.rules_json) {
             Ok(rules) => rules,
             Err(error) => return unusable(&error),
         };
-        let start = async {
-            let client = Elicitor { server: self.tool.name.clone(), events: self.events.clone() };
-            let service = client.serve(transport).await.map_err(|error| unusable(&error))?;
-            let listed =
-                match service.peer_info().is_some_and(|info| info.capabilities.tools.is_some()) {
-                    true => {
-                        service
-                            .list_all_tools_with_max_pages(MAX_FUNCTIONS)
-                            .await
-                            .map_err(|e| unusable(&e))?
-                            .items
-                    }
-                    false => Vec::new(),
+        let publish = async |client: &Arc<mcp::Client>| {
+            let announced = client.news.changes.borrow().0;
+            let listed = client.tools().await.map_err(|error| unusable(&error));
+            let published = async {
+                let connection = Connection {
+                    callee: Callee::Server(client.clone()),
+                    functions: self.functions(listed?, &hosts_rules)?,
+                    containment: launched.containment.clone().unwrap_or_default(),
+                    trust: trust.clone(),
+                    hosts_rules: hosts_rules.clone(),
+                    ended: self.ended.clone(),
                 };
-            Ok((service, self.functions(listed, &hosts_rules)?))
+                self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
+                Ok::<_, Error>(())
+            };
+            let published = published.await;
+            client.news.changes.send_modify(|changes| changes.1 = announced);
+            published
+        };
+        let start = async {
+            let elicitor = Elicitor { server: self.tool.name.clone(), events: self.events.clone() };
+            let (service, client) = ends.greet(elicitor).await.map_err(|error| unusable(&error))?;
+            let client = Arc::new(client);
+            publish(&client).await.map(|()| (service, client))
         };
         let started = tokio::time::timeout(START_TIMEOUT, start).await;
-        let (service, functions) = match started.unwrap_or_else(|late| Err(unusable(&late))) {
+        let (service, client) = match started.unwrap_or_else(|late| Err(unusable(&late))) {
             Ok(started) => started,
             Err(error) => return error,
         };
-        let containment = launched.containment.clone().unwrap_or_default();
-        let (callee, ended) = (Callee::Server(service.peer().clone()), self.ended.clone());
-        let connection = Connection { callee, functions, containment, trust, hosts_rules, ended };
-        self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
-        let quit = service.waiting().await;
-        self.failure(Code::Unavailable, "broke off").noting(format!("{quit:?}"))
+        // If a new list cannot be had, the old one stands.
+        let follow = async {
+            let mut changes = client.news.changes.subscribe();
+            while changes.wait_for(|(announced, followed)| announced > followed).await.is_ok() {
+                publish(&client)
+                    .await
+                    .unwrap_or_else(|error| error.under(&launched.launch_id).log());
+                tokio::time::sleep(RELIST_PAUSE).await;
+            }
+        };
+        let subscribe = async {
+            if let Err(error) = client.subscribe().await {
+                tracing::warn!(correlation_id = launched.launch_id, %error, "changes of its tools will be missed");
+            }
+        };
+        let quit = tokio::select! {
+            quit = service.waiting() => format!("{quit:?}"),
+            _ = futures::future::join(follow, subscribe) => String::new(),
+        };
+        self.failure(Code::Unavailable, "broke off").noting(quit)
     }
 
     fn functions(

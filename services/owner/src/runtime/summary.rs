@@ -4,7 +4,7 @@ use outrigger_chat::{ModelEvent, Summary};
 use outrigger_store::End;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::converse_response::Kind as Said;
-use outrigger_wire::v1::{ContentPart, HistoryItem, Role};
+use outrigger_wire::v1::{ContentPart, HistoryItem, Role, content_part};
 use outrigger_wire::{Code, Error, Operation, limits};
 use prost::Message;
 
@@ -34,7 +34,13 @@ pub(super) fn item(summary: &Summary) -> HistoryItem {
 }
 
 pub(super) fn size(item: &HistoryItem) -> usize {
-    item.parts.iter().map(Message::encoded_len).sum()
+    // An image costs about 1,500 tokens, whatever its size.
+    let beyond_cost = |part: &ContentPart| match &part.kind {
+        Some(content_part::Kind::Media(media)) => media.data.len().saturating_sub(6000),
+        _ => 0,
+    };
+    let uncounted: usize = item.tool_results().flat_map(|it| &it.content).map(beyond_cost).sum();
+    item.parts.iter().map(Message::encoded_len).sum::<usize>() - uncounted
 }
 
 /// Whether history may start here, with no result parted from its call.

@@ -2,20 +2,13 @@
 
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
-    BusyChanged, ContentReference, Error, HistoryItem, Immediacy, Role, StepCompleted,
-    StreamingCompleted, StreamingUpdated, ToolCall, ToolResult, TurnCompleted, TurnOutcome, Usage,
-    frame, streaming_updated,
+    BusyChanged, Error, HistoryItem, Immediacy, Role, StepCompleted, StreamingCompleted,
+    StreamingUpdated, ToolCall, TurnCompleted, TurnOutcome, Usage, frame, streaming_updated,
 };
 
-use outrigger_wire::limits;
-use prost::bytes::Bytes;
-
-use super::{Chat, Now};
+use super::{Chat, Now, ToolReport};
 use crate::mirror::extend;
 use crate::{Attempt, Change, Effect, OpenTurn};
-
-/// How much of a result that is stored apart stays in its item.
-const PREVIEW_BYTES: usize = 64 << 10;
 
 /// What a model reports during a step.
 #[derive(Clone, Debug)]
@@ -25,14 +18,6 @@ pub enum ModelEvent {
     Usage(Usage),
     Completed(StepCompleted),
     Failed(Error),
-}
-
-/// The result of a call, and who gave it.
-#[derive(Clone, Debug)]
-pub struct ToolReport {
-    pub result: ToolResult,
-    pub component: String,
-    pub machine_id: String,
 }
 
 pub(super) struct Step {
@@ -88,21 +73,6 @@ impl Chat {
         self.advance();
     }
 
-    pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {
-        self.now = now;
-        let is_current = self.is_current(attempt);
-        let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) else { return };
-        let answers = |call: &ToolCall| call.call_id == report.result.call_id;
-        let Some(index) = turn.pending.iter().position(answers) else { return };
-        turn.pending.remove(index);
-        let is_last = turn.pending.is_empty();
-        self.append_result(report);
-        if is_last {
-            self.consume(&[Immediacy::Immediate]);
-            self.begin_step();
-        }
-    }
-
     /// Ends the turn in place of this attempt's step or calls.
     pub fn fail(&mut self, attempt: Attempt, error: Error, now: Now) {
         self.now = now;
@@ -142,7 +112,7 @@ impl Chat {
         }
     }
 
-    fn begin_step(&mut self) {
+    pub(super) fn begin_step(&mut self) {
         let placement = self.information.model_placement.clone().unwrap_or_default();
         let item = HistoryItem {
             id: self.next_id("step"),
@@ -239,39 +209,5 @@ impl Chat {
         };
         self.append(item);
         self.emit(frame::Kind::OperationError(error));
-    }
-
-    /// Stores text that is too large for an item, and gives what stands in for it.
-    fn store_apart(&mut self, text: String) -> ContentReference {
-        let reference = ContentReference {
-            content_id: self.next_id("content"),
-            media_type: "text/plain; charset=utf-8".into(),
-            size_bytes: text.len() as u64,
-            preview: text[..text.floor_char_boundary(PREVIEW_BYTES)].into(),
-        };
-        let (serial, whole) = (self.head.serial, Bytes::from(text));
-        for (page, data) in (0..=u8::MAX).zip(whole.chunks(limits::PAGE_BYTES)) {
-            self.output.changes.push(Change::Content { serial, page, data: whole.slice_ref(data) });
-        }
-        reference
-    }
-
-    fn append_result(&mut self, mut report: ToolReport) {
-        for part in &mut report.result.content {
-            if let Some(Part::Text(text)) = &mut part.kind
-                && text.len() > limits::ITEM_BYTES
-            {
-                part.kind = Some(Part::Reference(self.store_apart(std::mem::take(text))));
-            }
-        }
-        let item = HistoryItem {
-            id: self.next_id("result"),
-            role: Role::Tool.into(),
-            author: report.component,
-            parts: vec![Part::ToolResult(report.result).into()],
-            machine_id: report.machine_id,
-            ..Default::default()
-        };
-        self.append(item);
     }
 }

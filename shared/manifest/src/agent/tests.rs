@@ -81,9 +81,9 @@ fn tools_get_their_executor_and_profile() {
     assert_eq!(git.trust_profile, Some(ProfileRef::Named("trust-profiles/review".into())));
     assert_eq!(
         files.runs,
-        Ok(crate::Runs::Program(outrigger_wire::v1::Program {
-            kind: Some(Kind::Builtin("filesystem".into()))
-        }))
+        Ok(crate::Runs::Server(outrigger_wire::v1::open_start::Server::Program(
+            outrigger_wire::v1::Program { kind: Some(Kind::Builtin("filesystem".into())) }
+        )))
     );
     assert_eq!(agent.definition.display_name, "Shown");
     assert_eq!(agent.definition.description, "agent");

@@ -1,13 +1,55 @@
 //! A prompt in `genai`'s terms.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use genai::chat::{self, ChatMessage, ChatRequest, MessageContent, Tool, ToolResponse};
-use outrigger_wire::v1::{HistoryItem, Role, ToolCall, ToolDefinition};
+use outrigger_wire::v1::content_part::Kind;
+use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolDefinition};
 use serde_json::{Map, Value};
 
 use crate::Prompt;
 
+/// What goes with a tool's images, which most APIs take only from the user.
+pub(super) const CAPTION: &str = "The images in the tool results above:";
+const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
+
+/// Each step's results together, and every other item alone, with the images to show after it, by
+/// type and in Base64. Only the running turn's are shown: they cost much, and a model that refuses
+/// images would otherwise fail for the rest of the session.
+pub(super) fn groups(
+    prompt: &Prompt,
+) -> impl Iterator<Item = (&[HistoryItem], Vec<(&str, String)>)> {
+    let turn = prompt.history.last().map(|item| &item.turn_id);
+    let groups = prompt.history.chunk_by(|a, b| a.role() == Role::Tool && b.role() == Role::Tool);
+    groups.map(move |items| {
+        let results =
+            items.iter().filter(|it| Some(&it.turn_id) == turn).flat_map(HistoryItem::tool_results);
+        let images =
+            results.flat_map(|result| &result.content).filter_map(|part| match &part.kind {
+                Some(Kind::Media(Media { media_type, data }))
+                    if IMAGE_TYPES.contains(&media_type.as_str()) =>
+                {
+                    Some((media_type.as_str(), BASE64_STANDARD.encode(data)))
+                }
+                _ => None,
+            });
+        (items, images.collect())
+    })
+}
+
 pub(super) fn request(prompt: &Prompt) -> ChatRequest {
-    let mut request = ChatRequest::new(prompt.history.iter().filter_map(message).collect());
+    let mut messages = Vec::new();
+    for (items, images) in groups(prompt) {
+        messages.extend(items.iter().filter_map(message));
+        if !images.is_empty() {
+            let images = images
+                .into_iter()
+                .map(|(kind, data)| chat::ContentPart::from_binary_base64(kind, data, None));
+            let parts: Vec<_> =
+                [chat::ContentPart::Text(CAPTION.into())].into_iter().chain(images).collect();
+            messages.push(ChatMessage::user(parts));
+        }
+    }
+    let mut request = ChatRequest::new(messages);
     request.system = Some(prompt.instructions.clone()).filter(|text| !text.is_empty());
     request.tools = (!prompt.tools.is_empty()).then(|| prompt.tools.iter().map(tool).collect());
     request

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
-use super::messages::object;
+use super::messages::{CAPTION, groups, object};
 use super::options::without_nulls;
 use super::retry::Answer;
 use super::target::Head;
@@ -22,6 +22,12 @@ pub(super) fn body(model: &Model, prompt: &Prompt) -> Value {
     let tools = prompt.tools.iter().map(|tool| {
         let function = json!({"name": tool.name, "description": tool.description, "parameters": object(&tool.input_schema_json)});
         json!({"type": "function", "function": function})
+    });
+    let history = groups(prompt).flat_map(|(items, images)| {
+        let images: Vec<_> = images.into_iter().map(|(_, data)| data).collect();
+        let shown = (!images.is_empty())
+            .then(|| json!({"role": "user", "content": CAPTION, "images": images}));
+        items.iter().flat_map(messages).chain(shown)
     });
     let think = sampling.thinking.map(|thinking| {
         if thinking == Thinking::Level(Effort::None) { Thinking::Switched(false) } else { thinking }
@@ -38,7 +44,7 @@ pub(super) fn body(model: &Model, prompt: &Prompt) -> Value {
     without_nulls([
         ("model", json!(model.wire_name)),
         ("stream", json!(true)),
-        ("messages", system.into_iter().chain(prompt.history.iter().flat_map(messages)).collect()),
+        ("messages", system.into_iter().chain(history).collect()),
         ("tools", if prompt.tools.is_empty() { Value::Null } else { tools.collect() }),
         ("options", options),
         ("think", json!(think)),

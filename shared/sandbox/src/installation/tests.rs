@@ -35,7 +35,7 @@ impl Home {
             untrusted: std::slice::from_ref(&work),
         };
         let args: Vec<_> = args.iter().map(ToString::to_string).collect();
-        let paths = finder.readable(&self.at(program), &args);
+        let paths = finder.installation(&self.at(program), &args).readable;
         let inside = paths.iter().filter_map(|path| path.strip_prefix(&home).ok());
         inside.map(|path| path.display().to_string()).collect()
     }

@@ -1,51 +1,61 @@
 //! Completing a launch: its program, environment, private folders and back end.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use outrigger_trust::Network;
 use outrigger_wire::Code;
-use tempfile::TempDir;
 
 use super::{Executable, Host, Launch};
-use crate::backend::Backend;
+use crate::backend::mounts::{self, Interior};
 use crate::control::{Order, Rules};
 use crate::grant::Grant;
 use crate::installation::Finder;
+use crate::resolve::Resolved;
+use crate::scratch::Scratch;
+use crate::shim::{self, keeper};
 use crate::toolchains::{Toolchains, git_identity};
-use crate::{BackendName, Confinement, Failure, Policy, system};
+use crate::{Backend, Confinement, Failure, Policy, gateway, runners, system};
 
 /// All that is needed to start the shim.
 pub(super) struct Plan {
     pub(super) order: Order,
-    pub(super) contained: Option<(&'static dyn Backend, Policy)>,
-    pub(super) private: Option<TempDir>,
+    /// Of our own program.
+    pub(super) shim_arguments: Vec<OsString>,
+    pub(super) contained: Option<Contained>,
+    pub(super) scratch: Option<Scratch>,
+}
+
+/// How a process is confined.
+#[derive(Clone, Copy, Debug)]
+pub struct Contained {
+    pub backend: Backend,
+    /// What will not work under that.
+    pub caveat: Option<&'static str>,
+    /// It fetches its package when it starts, and has no network to do that on.
+    pub is_offline_runner: bool,
 }
 
 impl Plan {
     /// Blocks on the disk.
-    pub(super) fn new(
-        launch: Launch,
-        host: &Host,
-        backends: &[&'static dyn Backend],
-    ) -> Result<Self, Failure> {
-        let Launch { id, executable, args, env: own_env, cwd, confinement, kept_home } = launch;
-        let untrusted = match &confinement {
-            _ if matches!(executable, Executable::GuestCommand(_)) => vec!["/".into()],
+    pub(super) fn new(launch: Launch, host: &Host, backends: &[Backend]) -> Result<Self, Failure> {
+        let untrusted = match &launch.confinement {
+            _ if matches!(launch.executable, Executable::GuestCommand(_)) => vec!["/".into()],
             Confinement::Required(policy) => policy.untrusted.clone(),
             Confinement::NotRequired => Vec::new(),
         };
         let finder = Finder {
-            search_path: own_env.get("PATH").unwrap_or(&host.search_path),
-            cwd: &cwd,
+            search_path: launch.env.get("PATH").unwrap_or(&host.search_path),
+            cwd: &launch.cwd,
             user_home: host.user_home.as_deref(),
             untrusted: &untrusted,
         };
-        let program = match executable {
+        let program = match &launch.executable {
             Executable::Own => None,
             Executable::Command(name) | Executable::GuestCommand(name) => {
-                Some(finder.command(&name).map_err(|error| {
+                Some(finder.command(name).map_err(|error| {
                     let advice =
                         "Its command was not found. Install it there, or give its full path.";
                     let cause = format!("{name}: {error}; PATH is {}", finder.search_path);
@@ -53,86 +63,117 @@ impl Plan {
                 })?)
             }
         };
+        let fixed = [("PATH".into(), host.search_path.clone()), ("LANG".into(), "C.UTF-8".into())];
+        let (args, cwd) = (launch.args.clone(), launch.cwd.clone());
+        let order = Order { program, args, env: BTreeMap::from(fixed), cwd, rules: None };
+        let shim_arguments = vec![shim::ARGUMENT.into()];
+        let mut plan = Self { order, shim_arguments, contained: None, scratch: None };
 
-        let mut env =
-            BTreeMap::from([("PATH", host.search_path.clone()), ("LANG", "C.UTF-8".into())]);
-        let (rules, contained, private) = match confinement {
+        match launch.confinement.clone() {
             Confinement::NotRequired => {
-                env.extend(host.user_home.iter().map(|home| ("HOME", home.display().to_string())));
-                (Rules::Unconfined, None, None)
+                host.user_home.iter().for_each(|home| plan.set("HOME", home.display()));
             }
             Confinement::Required(mut policy) => {
-                let installation = program.iter().flat_map(|file| finder.readable(file, &args));
-                policy.grants.extend(system::grants().chain(installation.map(Grant::read)));
-                let toolchains = match policy.has_toolchains {
-                    true => Toolchains::find(host, &policy.untrusted),
-                    false => Toolchains::default(),
-                };
-                policy.grants.extend(toolchains.readable.into_iter().map(Grant::read));
-                env.extend(toolchains.env);
-                keep_out_of_home(&policy, host)?;
-                let private = TempDir::with_prefix_in(format!("{id}."), host.launches())
-                    .map_err(Failure::setup)?;
-                let kept_home = kept_home
-                    .filter(|_| policy.has_toolchains)
-                    .map(|kept| host.node_home.join(kept));
-                let home = kept_home.unwrap_or_else(|| private.path().join("home"));
-                for (variable, folder) in [("HOME", home), ("TMPDIR", private.path().join("tmp"))] {
-                    fs::create_dir_all(&folder).map_err(Failure::setup)?;
-                    env.insert(variable, folder.display().to_string());
-                    policy.grants.push(Grant::write(folder));
-                }
-                if let Some(home) = host.user_home.as_ref().filter(|_| policy.has_toolchains) {
-                    let file = private.path().join("tmp/.gitconfig");
-                    fs::write(&file, git_identity(home)).map_err(Failure::setup)?;
-                    env.insert("GIT_CONFIG_GLOBAL", file.display().to_string());
-                }
-                let network = policy.network == Network::Open;
-                let rules = Rules::Contained { grants: policy.grants.clone(), network };
-                (rules, Some((choose(backends, &policy)?, policy)), Some(private))
+                plan.add_programs(&mut policy, &finder, host)?;
+                let backend = Backend::choose(backends, &policy)?;
+                plan.add_folders(&mut policy, &launch, host).map_err(Failure::setup)?;
+                plan.enforce(policy, backend).map_err(Failure::setup)?;
             }
-        };
-        let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(own_env);
-        let order = Order { program, args, env: env.collect(), cwd, confinement: rules };
-        Ok(Self { order, contained, private })
-    }
-}
-
-impl Policy {
-    /// Whether a launch could enforce it, if these back ends work. Nothing is started.
-    pub fn check(&self, host: &Host, backends: &[BackendName]) -> Result<(), Failure> {
-        let backends: Vec<_> = backends.iter().filter_map(|name| name.backend()).collect();
-        keep_out_of_home(self, host).and_then(|()| choose(&backends, self)).map(drop)
-    }
-}
-
-/// The node's home holds its keys. No back end of this version can hide it inside a grant.
-fn keep_out_of_home(policy: &Policy, host: &Host) -> Result<(), Failure> {
-    let is_kept = |path: &PathBuf| policy.kept_folder.iter().any(|kept| path.starts_with(kept));
-    let exposes = |path: &&PathBuf| {
-        host.node_home.starts_with(path) || (path.starts_with(&host.node_home) && !is_kept(path))
-    };
-    let Some(path) = policy.grants.iter().map(|grant| &grant.path).find(exposes) else {
-        return Ok(());
-    };
-    let advice = "Its profile grants a folder that overlaps Outrigger's home, which has the \
-                  machine's keys. Use a narrower working directory or grant.";
-    let cause = format!("{} overlaps {}", path.display(), host.node_home.display());
-    Err(Failure::new(Code::ContainmentRequired, advice, cause))
-}
-
-/// The first back end that can enforce the whole policy.
-fn choose(
-    backends: &[&'static dyn Backend],
-    policy: &Policy,
-) -> Result<&'static dyn Backend, Failure> {
-    let mut advice = "No sandbox back end works there. `landlock` needs Linux 6.12 or later with \
-                      Landlock enabled, and a place in `[sandbox] backends`.";
-    for backend in backends {
-        match backend.lacks(policy) {
-            None => return Ok(*backend),
-            Some(lack) => advice = lack,
         }
+        let proxy = match plan.has_gateway() {
+            true => Some(format!("http://127.0.0.1:{}", gateway::PORT)),
+            false => launch.optional_proxy,
+        };
+        plan.order.env.extend(launch.env);
+        proxy.iter().for_each(|url| plan.point_to(url));
+        Ok(plan)
     }
-    Err(Failure::new(Code::ContainmentRequired, advice, format!("no back end fits {policy:?}")))
+
+    pub(super) fn has_gateway(&self) -> bool {
+        self.order.rules.iter().flat_map(|rules| &rules.interior).any(|it| it.has_gateway)
+    }
+
+    fn set(&mut self, variable: &str, value: impl ToString) {
+        self.order.env.insert(variable.into(), value.to_string());
+    }
+
+    fn point_to(&mut self, proxy: &str) {
+        let ours = self.has_gateway().then_some(gateway::PROXY_VARIABLE);
+        gateway::USUAL_VARIABLES.into_iter().chain(ours).for_each(|name| self.set(name, proxy));
+        self.set("NODE_USE_ENV_PROXY", 1);
+    }
+
+    /// The system's programs, the launch's own, and the toolchains.
+    fn add_programs(
+        &mut self,
+        policy: &mut Policy,
+        finder: &Finder<'_>,
+        host: &Host,
+    ) -> Result<(), Failure> {
+        let mut found = self.order.program.as_ref().map_or_else(Default::default, |program| {
+            finder.installation(program, &self.order.args)
+        });
+        if policy.has_toolchains {
+            let toolchains = Toolchains::find(host, &policy.untrusted);
+            found.readable.extend(toolchains.readable);
+            found.links.extend(toolchains.links);
+            toolchains.env.into_iter().for_each(|(name, value)| self.set(name, value));
+        }
+        policy.grant(system::grants().chain(found.readable.into_iter().map(Grant::read)));
+        let searched = finder.search_path.split(':').map(Path::new).filter(|at| at.is_absolute());
+        policy.links.extend(searched.flat_map(Resolved::new).flat_map(|route| route.links));
+        policy.links.extend(found.links);
+        let cwd = Resolved::new(&self.order.cwd).map_err(Failure::setup)?;
+        policy.links.extend(cwd.links);
+        self.order.cwd = cwd.path;
+        policy.keep_out_of_home()
+    }
+
+    fn add_folders(
+        &mut self,
+        policy: &mut Policy,
+        launch: &Launch,
+        host: &Host,
+    ) -> std::io::Result<()> {
+        let scratch = Scratch::new(&host.launches(), &launch.id)?;
+        let kept = match &launch.kept_homes {
+            Some(kept) if self.runner().is_some() => Some(&kept.of_command),
+            Some(kept) if policy.has_toolchains => Some(&kept.of_profiles),
+            _ => None,
+        };
+        let home = kept.map_or_else(|| scratch.path.join("home"), |at| host.node_home.join(at));
+        let tmp: PathBuf = scratch.path.join("tmp");
+        for (variable, folder) in [("HOME", &home), ("TMPDIR", &tmp)] {
+            fs::create_dir_all(folder)?;
+            self.set(variable, folder.display());
+            policy.grants.push(Grant::write(folder.clone()));
+        }
+        if let Some(home) = host.user_home.as_ref().filter(|_| policy.has_toolchains) {
+            fs::write(tmp.join(".gitconfig"), git_identity(home))?;
+            self.set("GIT_CONFIG_GLOBAL", tmp.join(".gitconfig").display());
+        }
+        self.scratch = Some(scratch);
+        Ok(())
+    }
+
+    fn runner(&self) -> Option<&'static runners::Runner> {
+        runners::find(self.order.program.as_deref()?, &self.order.args)
+    }
+
+    fn enforce(&mut self, policy: Policy, backend: Backend) -> std::io::Result<()> {
+        // It would otherwise try for a minute before it gave up.
+        let offline = self.runner().filter(|_| policy.network == Network::None);
+        offline.iter().for_each(|runner| self.set(runner.offline_variable, true));
+        let (caveat, is_offline_runner) = (backend.caveat(&policy), offline.is_some());
+        self.contained = Some(Contained { backend, caveat, is_offline_runner });
+
+        let table = (backend == Backend::Mxc).then(|| mounts::table(&policy));
+        let interior = table.as_ref().map(|table| Interior::new(&policy, table)).transpose()?;
+        if let Some(table) = &table {
+            self.shim_arguments = keeper::arguments(table);
+        }
+        let has_sockets = interior.is_some() || policy.network == Network::Open;
+        self.order.rules = Some(Rules { grants: policy.grants, has_sockets, interior });
+        Ok(())
+    }
 }

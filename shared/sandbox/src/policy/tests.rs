@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use outrigger_trust::{Profile, compose};
+use outrigger_trust::{Profile, Trust, compose};
 use serde_json::{Value, json};
 
 use super::*;
@@ -11,13 +11,19 @@ fn compile(profiles: &[Value], root: &Path) -> Result<Confinement, Failure> {
     for profile in profiles {
         trust.restrict(compose("p", |_| Profile::read(profile)).unwrap().trust);
     }
-    let site = Site {
-        working_directory: &root.join("work"),
-        is_kept_folder: false,
-        user_home: Some(root),
-        roots: None,
+    confine(&trust, root)
+}
+
+fn confine(trust: &Trust, root: &Path) -> Result<Confinement, Failure> {
+    let host = &Host {
+        node_home: root.join("node"),
+        user_home: Some(root.into()),
+        search_path: String::new(),
+        variable: |_| None,
     };
-    Confinement::compile(&trust, site)
+    let working_directory = &root.join("work");
+    let site = Site { host, working_directory, is_kept_folder: false, roots: None };
+    Compiled::new(trust, site)?.confinement(Sides { all: trust, imposed: &Trust::default() }, site)
 }
 
 fn grants(profiles: &[Value], root: &Path) -> Vec<Grant> {
@@ -89,16 +95,20 @@ fn a_permissive_base_adds_its_paths_but_not_through_a_link_in_the_others() {
         top["base-trust-profiles"] = json!([{"profile": "base", "inheritance-mode": "permissive"}]);
         let catalog = json!({"top": top, "base": paths(&[(base, "read-only")])});
         let trust = compose("top", |name| Profile::read(&catalog[name])).unwrap().trust;
-        let site = Site {
-            working_directory: &root,
-            is_kept_folder: false,
-            user_home: Some(&root),
-            roots: None,
-        };
-        Confinement::compile(&trust, site)
+        confine(&trust, &root)
     };
     let Ok(Confinement::Required(policy)) = union("~/private") else { panic!("not contained") };
     assert_eq!(policy.grants, [Grant::write(root.join("work")), Grant::read(root.join("private"))]);
     symlink("../private", root.join("work/cache")).unwrap();
     assert!(union("~/work/cache").unwrap_err().advice.contains("link"));
+}
+
+#[test]
+fn a_denial_beats_a_grant_and_cannot_hang_on_a_link_that_the_process_could_remove() {
+    let (_guard, root) = fixture();
+    let mut profile = paths(&[("~/work", "read-write"), ("~/private", "read-only")]);
+    profile["denied-paths"] = json!(["~/private", "~/work/.env"]);
+    assert_eq!(grants(&[profile.clone()], &root), [Grant::write(root.join("work"))]);
+    symlink("src", root.join("work/.env")).unwrap();
+    assert!(compile(&[profile], &root).unwrap_err().advice.contains("link's target"));
 }

@@ -8,16 +8,18 @@ use landlock::{
     RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use outrigger_trust::Access;
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
-use super::syscalls;
-use crate::backend::OWN_PROGRAM;
-use crate::grant::Grant;
+use super::{OWN_PROGRAM, syscalls};
+use crate::backend::is_root;
+use crate::backend::mounts::is_virtual;
+use crate::control::Rules;
+use crate::grant::{self, Grant};
 
 /// The first that can keep signals inside the sandbox. Linux 6.12 has it.
-const REQUIRED: ABI = ABI::V6;
+const WANTED: ABI = ABI::V6;
 
 /// A sandbox that is built, for a child to enter.
 pub(super) struct Cage {
@@ -26,29 +28,36 @@ pub(super) struct Cage {
 }
 
 impl Cage {
-    pub(super) fn new(grants: &[Grant], network: bool, own_program: bool) -> io::Result<Self> {
+    pub(super) fn new(rules: &Rules, own_program: bool) -> io::Result<Self> {
+        let Rules { grants, has_sockets, interior } = rules;
+        // Under `mxc`, mounts and namespaces do what the later versions of Landlock add.
+        let later = match interior {
+            Some(_) => CompatLevel::BestEffort,
+            None => CompatLevel::HardRequirement,
+        };
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
-            .handle_access(AccessFs::from_all(REQUIRED))
-            .and_then(|ruleset| ruleset.scope(Scope::from_all(REQUIRED)))
+            .handle_access(AccessFs::from_all(ABI::V1))
+            .and_then(|it| it.set_compatibility(later).handle_access(AccessFs::from_all(WANTED)))
+            .and_then(|it| it.scope(Scope::from_all(WANTED)))
             .and_then(Ruleset::create)
             .map_err(io::Error::other)?;
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        for Grant { path, access } in grants {
-            // The compiler resolved every link, so one that is here now was swapped in since.
-            let file =
-                rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-                    .map_err(|error| {
-                        io::Error::other(format!("granting {}: {error}", path.display()))
-                    })?;
-            allow(&mut ruleset, file, *access)?;
+        let own = interior.iter().flat_map(|it| &it.own).filter(|grant| grant.path.exists());
+        // The host's `/proc` and `/dev` may have what the sandbox's lack.
+        let is_there =
+            |it: &&Grant| interior.is_none() || !is_virtual(&it.path) || it.path.exists();
+        for Grant { path, access } in grants.iter().filter(is_there).chain(own) {
+            allow(&mut ruleset, grant::open(path)?, *access)?;
         }
         if own_program {
-            let file = rustix::fs::open(OWN_PROGRAM, flags, Mode::empty())?;
+            let file =
+                rustix::fs::open(OWN_PROGRAM, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
             allow(&mut ruleset, file, Access::ReadOnly)?;
         }
-        let is_root = rustix::process::geteuid().is_root();
-        let refusals = syscalls::refusals(network, is_root).map_err(io::Error::other)?;
+        // Read-only mounts keep root from the system's modes, and nothing else does.
+        let guards_metadata = is_root() && interior.is_none();
+        let refusals =
+            syscalls::refusals(*has_sockets, guards_metadata).map_err(io::Error::other)?;
         Ok(Self { ruleset, filters: [syscalls::unknown(), refusals] })
     }
 
@@ -60,7 +69,7 @@ impl Cage {
         let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
         rustix::thread::set_capabilities(None, sets)?;
         let status = self.ruleset.restrict_self().map_err(io::Error::other)?;
-        if status.ruleset != RulesetStatus::FullyEnforced {
+        if status.ruleset == RulesetStatus::NotEnforced {
             return Err(rustix::io::Errno::NOTSUP.into());
         }
         for filter in &self.filters {
@@ -72,13 +81,13 @@ impl Cage {
 
 fn allow(ruleset: &mut RulesetCreated, file: OwnedFd, access: Access) -> io::Result<()> {
     let mut rights = match access {
-        Access::ReadOnly => AccessFs::from_read(REQUIRED),
+        Access::ReadOnly => AccessFs::from_read(WANTED),
         Access::ReadWrite => {
-            AccessFs::from_all(REQUIRED) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
+            AccessFs::from_all(WANTED) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
         }
     };
     if !FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_dir() {
-        rights &= AccessFs::from_file(REQUIRED);
+        rights &= AccessFs::from_file(WANTED);
     }
     ruleset.add_rule(PathBeneath::new(file, rights)).map_err(io::Error::other)?;
     Ok(())

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -15,8 +14,6 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use crate::control::Exit;
 use crate::orphans::{children, signal};
 
-/// How long the program has to notice that its input is closed.
-const INPUT_GRACE: Duration = Duration::from_millis(250);
 /// How long the tree has between SIGTERM and SIGKILL.
 const TERM_GRACE: Duration = Duration::from_secs(1);
 /// An orphan is adopted with no signal, so the list of children is read again this often.
@@ -29,18 +26,30 @@ struct Reaper {
     told_to_stop: bool,
 }
 
-/// Waits until the program exits, the launcher's end of `control` closes, or the shim is told to
-/// stop. Then ends the whole tree.
-pub(super) fn supervise(program: Pid, control: &UnixStream) -> io::Result<Exit> {
+/// Gives this process a session of its own, and makes it the parent of every orphan below it. Call it
+/// before any thread or child is started.
+pub(super) fn adopt_orphans() -> io::Result<SignalFd> {
+    rustix::process::setsid()?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let caught = SigSet::from_iter([Caught::SIGCHLD, Caught::SIGTERM, Caught::SIGINT]);
     caught.thread_block()?;
-    let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    Ok(SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
+}
+
+/// Waits until the program exits, the launcher's end of `control` closes, or the shim is told to
+/// stop. Then gives the program `grace` to exit, and ends the whole tree.
+pub(super) fn supervise(
+    program: Pid,
+    signals: SignalFd,
+    control: &UnixStream,
+    grace: Duration,
+) -> io::Result<Exit> {
     let mut reaper = Reaper { program, exit: None, signals, told_to_stop: false };
 
     while reaper.reap()? && reaper.exit.is_none() && !reaper.told_to_stop {
         reaper.wait(Some(control), None)?;
     }
-    let deadline = Instant::now() + INPUT_GRACE;
+    let deadline = Instant::now() + grace;
     while reaper.reap()? && reaper.exit.is_none() && Instant::now() < deadline {
         reaper.wait(None, Some(RECHECK))?;
     }
@@ -79,9 +88,8 @@ impl Reaper {
 
     /// Sleeps until a signal comes, `control` closes, or the time is up.
     fn wait(&mut self, control: Option<&UnixStream>, limit: Option<Duration>) -> io::Result<()> {
-        let watched = [Some(self.signals.as_fd()), control.map(AsFd::as_fd)].into_iter().flatten();
-        let mut watched: Vec<_> =
-            watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let mut watched = vec![PollFd::new(&self.signals, PollFlags::IN)];
+        watched.extend(control.map(|control| PollFd::new(control, PollFlags::RDHUP)));
         let limit = limit.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, limit.as_ref()))?;
         self.told_to_stop |= watched.get(1).is_some_and(|control| !control.revents().is_empty());

@@ -86,11 +86,11 @@ fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule, BackendEr
 }
 
 /// Answers EPERM. A call of another architecture kills the process.
-pub(super) fn refusals(network: bool, is_root: bool) -> Result<BpfProgram, BackendError> {
+pub(super) fn refusals(network: bool, guards_metadata: bool) -> Result<BpfProgram, BackendError> {
     const SOCKET_TYPE: SeccompCmpOp = MaskedEq(0xf);
     let outright = |calls: &'static [c_long]| calls.iter().map(|call| (*call, Vec::new()));
     let mut rules: BTreeMap<_, _> = outright(ALWAYS).collect();
-    if is_root {
+    if guards_metadata {
         rules.extend(outright(AS_ROOT).chain(outright(LEGACY_AS_ROOT)));
         let ioctls = ATTRIBUTE_IOCTLS.iter().map(|request| when(&[(1, Eq, *request)]));
         rules.insert(libc::SYS_ioctl, ioctls.collect::<Result<_, _>>()?);

@@ -29,7 +29,8 @@ fn launch(connection: Value, values: &[(&str, &str)]) -> Result<Agent, Problem> 
 fn line(agent: &Agent) -> CommandLine {
     // From what is stored, as after a restart.
     let tool = Definition::read(&agent.written).unwrap().tools.remove(0);
-    let Ok(Runs::Program(outrigger_wire::v1::Program { kind: Some(Kind::CommandLine(line)) })) =
+    use outrigger_wire::v1::{Program, open_start::Server};
+    let Ok(Runs::Server(Server::Program(Program { kind: Some(Kind::CommandLine(line)) }))) =
         tool.runs
     else {
         panic!("not a command")

@@ -1,0 +1,86 @@
+//! The arguments of `mcp` and `exec`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
+use clap::{Args, Subcommand};
+
+#[derive(Subcommand)]
+pub(crate) enum McpAction {
+    /// Add another client's servers to the catalog, and print that client's new configuration
+    Import {
+        /// A file of Claude, Cursor, VS Code, Copilot or Codex
+        file: PathBuf,
+        /// The machine that will run them [default: this one]
+        #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
+        on: Option<String>,
+    },
+    /// Offer a catalog's server on standard input and output
+    Connect(Server),
+    /// Offer a catalog's server as Streamable HTTP at /mcp
+    Serve(Serve),
+    /// Sign in to a server with OAuth, in your browser
+    Login {
+        /// A server in this machine's catalog, or its URL
+        name: String,
+        /// The loopback port of the redirect, for a client that is registered with one
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Server {
+    /// Its name in the catalog of the machine that runs it
+    pub(crate) name: String,
+    /// The machine that runs it [default: this one]
+    #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
+    pub(crate) on: Option<String>,
+    /// Applies beside the entry's own; one of the two is needed
+    #[arg(long, value_name = "PROFILE", value_parser = NonEmpty::new())]
+    pub(crate) trust_profile: Option<String>,
+    /// Its working directory [default: the current folder, or on another machine one that is kept]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cwd: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("who").args(["token_secret", "no_auth"]).required(true))]
+pub(crate) struct Serve {
+    #[command(flatten)]
+    pub(crate) server: Server,
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", value_parser = super::with_port)]
+    pub(crate) listen: String,
+    /// The secret that clients must send as a bearer token
+    #[arg(long, value_name = "NAME")]
+    pub(crate) token_secret: Option<String>,
+    /// Let anybody on this machine use it; only on loopback
+    #[arg(long)]
+    pub(crate) no_auth: bool,
+    /// Another name that clients or pages reach it under
+    #[arg(long = "allow-host", value_name = "NAME")]
+    pub(crate) hosts: Vec<String>,
+    /// End a server that no client has used for this long
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = idle_time)]
+    pub(crate) idle: Duration,
+}
+
+#[derive(Args)]
+pub(crate) struct Exec {
+    /// A name in this machine's catalog, or a file
+    #[arg(long, value_name = "PROFILE", value_parser = NonEmpty::new())]
+    pub(crate) trust_profile: String,
+    /// The working directory [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cwd: Option<PathBuf>,
+    /// The program and its arguments; no shell is involved
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub(crate) command: Vec<String>,
+}
+
+fn idle_time(text: &str) -> Result<Duration, String> {
+    let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (time >= Duration::from_secs(1)).then_some(time).ok_or_else(|| "the least is 1s".into())
+}

@@ -1,0 +1,147 @@
+//! `mcp connect`, `mcp serve` and `mcp login`.
+
+mod import;
+
+use std::io::IsTerminal;
+
+use outrigger_access::{Resolver, variable};
+use outrigger_catalog::{Catalog, Secrets};
+use outrigger_manifest::{Connection, ProfileRef};
+use outrigger_relay::Login;
+use outrigger_relay::front::{self, Access, HttpFront, Target};
+use outrigger_transport::Service;
+use outrigger_wire::v1::{
+    HttpServer, LaunchContext, OpenStart, Program, TrustReference, open_start, program,
+};
+use outrigger_wire::{Code, Operation};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::net::TcpListener;
+
+use super::launch::rooted;
+use crate::args::{McpAction, Serve, Server, split_address};
+use crate::background;
+use crate::failure::{self, Failure, Outcome, refuse};
+use crate::home::Home;
+use crate::node::stop_signal;
+use crate::output::Output;
+
+pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
+    match action {
+        McpAction::Import { file, on } => import::import(&file, on, output).await,
+        McpAction::Connect(server) => {
+            let hosted = target(server, output).await?.open().await?;
+            Ok(front::connect(hosted, std::io::stdin(), tokio::io::stdout()).await?)
+        }
+        McpAction::Serve(flags) => serve(flags, output).await,
+        McpAction::Login { name, port } => login(&name, port, output).await,
+    }
+}
+
+async fn target(
+    Server { name, on, trust_profile, cwd }: Server,
+    output: Output,
+) -> Outcome<Target> {
+    let network = background::connect(output).await?;
+    let own_id = &network.me().machine_id;
+    let machine = network.machine(on.as_ref().unwrap_or(own_id)).await.map_err(Failure::Local)?;
+    let catalog = Catalog::in_home(&Home::locate()?.0, network.name());
+    let pin = |name: String| {
+        let revision =
+            catalog.profile(&ProfileRef::Named(name.clone())).map_err(Failure::Local)?.revision;
+        Outcome::Ok(TrustReference { name, revision, ..Default::default() })
+    };
+    // The same at each use, so that the folder which another machine keeps for it is too.
+    let digest = Sha256::digest(format!("{own_id}/{name}"));
+    let session =
+        uuid::Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid();
+    let cwd = cwd.or((machine.id == *own_id).then(|| ".".into()));
+    let context = LaunchContext {
+        session_id: session.to_string(),
+        component: name.clone(),
+        trust: trust_profile.into_iter().map(pin).collect::<Outcome<_>>()?,
+        working_directory: cwd.map(rooted).transpose()?.unwrap_or_default(),
+        ..Default::default()
+    };
+    let server =
+        open_start::Server::Program(Program { kind: Some(program::Kind::CatalogEntry(name)) });
+    let start =
+        OpenStart { context: Some(context), server: Some(server), require_trust_profile: true };
+    Ok(Target { relay: network.channel(&machine.id, Service::Relay), machine: machine.name, start })
+}
+
+async fn serve(flags: Serve, output: Output) -> Outcome {
+    let Serve { server, listen, token_secret, mut hosts, idle, .. } = flags;
+    let (home, stop) = (Home::locate()?, stop_signal()?);
+    let read = |name: String| {
+        let missing =
+            format!("There is no secret `{name}`. Make it with `outrigger secret set {name}`.");
+        let token = Secrets::in_home(&home.0).get(&name).map_err(Failure::Local)?;
+        let token = token.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        token.ok_or_else(|| refuse(Code::NotFound, missing))
+    };
+    let token = token_secret.map(read).transpose()?;
+    let unusable =
+        || failure::local(format!("Nothing can listen on {listen}. Try another address."));
+    let addresses: Vec<_> = tokio::net::lookup_host(&listen).await.map_err(unusable())?.collect();
+    if !addresses.iter().all(|address| address.ip().is_loopback()) {
+        if token.is_none() {
+            return Err(refuse(
+                Code::InvalidRequest,
+                "`--no-auth` works only on loopback. Use `--token-secret NAME`.",
+            ));
+        }
+        output.note("warning: this is plain HTTP, so the network can read the token. Put TLS or a tunnel in front.");
+        hosts.extend(whoami::hostname());
+    }
+    hosts.extend(split_address(&listen).map(|(host, _)| host));
+    let listener = TcpListener::bind(&addresses[..]).await.map_err(unusable())?;
+    let url = format!("http://{}/mcp", listener.local_addr().map_err(unusable())?);
+
+    let name = server.name.clone();
+    let target = target(server, output).await?;
+    home.start_log("mcp-serve")?;
+    let plain = format!("`{name}` on `{}` is at {url}", target.machine);
+    let ready = json!({"name": name, "machine": target.machine, "url": url});
+    let front = HttpFront::open(target, Access { token, hosts }, idle).await?;
+    output.result(&ready, &plain)?;
+    front.serve(listener, futures::FutureExt::map(stop, drop)).await.map_err(unusable())
+}
+
+async fn login(name: &str, port: u16, output: Output) -> Outcome {
+    let home = Home::locate()?;
+    let network = home.network()?;
+    let catalog = Catalog::in_home(&home.0, network.name());
+    let server = match name.contains("://") {
+        true => HttpServer { url: name.into(), ..Default::default() },
+        false => match catalog.server(name, network.me()).map_err(Failure::Local)?.connection {
+            Connection::Http(server) => server,
+            Connection::Stdio(_) => {
+                let message = format!(
+                    "`{name}` is a program, and has no login. Give it a secret in its `env`."
+                );
+                return Err(refuse(Code::InvalidRequest, message));
+            }
+        },
+    };
+    let resolver = Resolver::unrestricted(catalog.secrets.clone(), network.name(), Operation::Tool);
+    let variables = |placeholder: &str| resolver.resolve(placeholder);
+    let login =
+        Login::begin(&server, &variables, &catalog.secrets, port).await.map_err(Failure::Local)?;
+    output.result(
+        &json!({"url": login.url()}),
+        &format!("Open this page to sign in:\n{}", login.url()),
+    )?;
+    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|it| variable(it).is_some());
+    if has_desktop
+        && std::io::stdin().is_terminal()
+        && let Err(error) = outrigger_sandbox::daemon::open_page(login.url())
+    {
+        output.note(&format!("No browser could be started: {error}."));
+    }
+    let secret = login.finish().await.map_err(Failure::Local)?;
+    output.result(
+        &json!({"secret": secret}),
+        &format!("Logged in. To log out: outrigger secret remove {secret}"),
+    )
+}

@@ -1,0 +1,114 @@
+//! `mcp import`.
+
+mod convert;
+mod file;
+mod values;
+
+use std::path::Path;
+
+use outrigger_access::variable;
+use outrigger_catalog::Secrets;
+use outrigger_manifest::EntityKind;
+use outrigger_wire::{Code, Operation};
+use serde_json::{Value, json};
+
+use self::convert::{Converted, Status};
+use self::file::{ClientFile, Foreign};
+use self::values::Here;
+use crate::args::On;
+use crate::background;
+use crate::commands::catalog::Remote;
+use crate::failure::{self, Failure, Outcome};
+use crate::home::{self, Home};
+use crate::output::Output;
+
+struct Importer {
+    remote: Remote,
+    here: Here,
+}
+
+pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> Outcome {
+    let read = outrigger_catalog::read_text(path).and_then(|text| ClientFile::parse(&text));
+    let mut file = read
+        .map_err(|it| Failure::Local(it.about(&path.display().to_string(), Operation::Catalog)))?;
+    file.warnings().for_each(|warning| output.note(&format!("warning: {warning}")));
+    let (network, home) = (background::connect(output).await?, Home::locate()?);
+    let remote = Remote::named(&network, On { machine: on }).await?;
+    let here = Here {
+        secrets: Secrets::in_home(&home.0),
+        user_home: std::env::home_dir().unwrap_or_default(),
+        elsewhere: (remote.machine.id != network.me().machine_id)
+            .then(|| remote.machine.name.clone()),
+    };
+    let mut importer = Importer { remote, here };
+    let program =
+        std::env::current_exe().map_err(failure::local("This program cannot be found."))?;
+    // A client starts its servers with few of its own variables.
+    let env = variable(home::VARIABLE).map(|_| (home::VARIABLE, home.0.display().to_string()));
+
+    let mut rows = Vec::new();
+    for (name, foreign) in file.servers() {
+        let converted = match foreign {
+            Ok(foreign) => importer.add(&name, &foreign).await?,
+            Err(problem) => Converted::skipped(format!("{problem}.")),
+        };
+        let Converted { status, notes, cwd, .. } = converted;
+        if status != Status::Skipped {
+            let flags = [("--on", importer.here.elsewhere.clone()), ("--cwd", cwd)];
+            let flags =
+                flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
+            let args = ["mcp".into(), "connect".into()].into_iter().chain(flags);
+            let args = args.chain(name.starts_with('-').then(|| "--".into())).chain([name.clone()]);
+            file.replace(&name, &program.to_string_lossy(), args.collect(), env.clone());
+        }
+        if !output.json {
+            let notes: String = notes.iter().map(|note| format!("\n  {note}")).collect();
+            output.note(&format!("{name}: {}{notes}", status.name().replace('-', " ")));
+        }
+        rows.push(json!({"name": name, "status": status.name(), "notes": notes}));
+    }
+    let configuration = file.to_string();
+    output
+        .result(&json!({"servers": rows, "configuration": configuration}), configuration.trim_end())
+}
+
+impl Importer {
+    /// What the catalog has already may have been edited, and is never replaced.
+    async fn add(&mut self, name: &str, foreign: &Foreign) -> Outcome<Converted> {
+        let mut converted = convert::convert(name, foreign, &self.here);
+        if converted.status == Status::Skipped {
+            return Ok(converted);
+        }
+        if self.has(EntityKind::McpServer, name).await? {
+            let note = format!(
+                "The catalog has a server of that name. To import this one, run `outrigger delete mcp-server {name}` first."
+            );
+            return Ok(Converted::skipped(note));
+        }
+        for (secret, value) in &converted.secrets {
+            self.here.secrets.set(secret, value).map_err(Failure::Local)?;
+        }
+        let profile = convert::profile_name(name);
+        if self.has(EntityKind::TrustProfile, &profile).await? {
+            converted
+                .notes
+                .push(format!("It uses the profile `{profile}` that was there already."));
+        } else {
+            self.apply(&profile, &converted.profile).await?;
+        }
+        self.apply(name, &converted.entry).await?;
+        Ok(converted)
+    }
+
+    async fn has(&mut self, kind: EntityKind, name: &str) -> Outcome<bool> {
+        match self.remote.get(kind.name().into(), name.into()).await {
+            Ok(found) => Ok(found.entity.is_some_and(|entity| !entity.built_in)),
+            Err(error) if error.code() == Code::NotFound => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn apply(&mut self, name: &str, entity: &Value) -> Outcome {
+        Ok(self.remote.apply(name.into(), format!("{entity:#}\n")).await.map(drop)?)
+    }
+}

@@ -1,0 +1,89 @@
+//! `ps` and `kill`.
+
+use std::time::SystemTime;
+
+use outrigger_transport::{Channel, Network, Service};
+use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
+use outrigger_wire::v1::{EndLaunchRequest, LaunchSummary, ListLaunchesRequest};
+use outrigger_wire::{Code, Error, Operation};
+use serde_json::json;
+
+use crate::background;
+use crate::failure::{Outcome, refuse};
+use crate::output::Output;
+
+fn executor(network: &Network) -> ExecutorServiceClient<Channel> {
+    ExecutorServiceClient::new(network.own(Service::Executor))
+}
+
+async fn launches(network: &Network) -> Result<Vec<LaunchSummary>, Error> {
+    let listed = executor(network).list_launches(ListLaunchesRequest {}).await;
+    Ok(listed
+        .map_err(|it| Error::from_call(&it, Operation::Launch, network.name()))?
+        .into_inner()
+        .launches)
+}
+
+pub(super) async fn ps(output: Output) -> Outcome {
+    let network = background::connect(output).await?;
+    let machines = network.directory().machines().unwrap_or_default();
+    let row = |launch: LaunchSummary| {
+        let asker = machines.iter().find(|machine| machine.id == launch.machine_id);
+        let started = launch.start_time.and_then(|time| SystemTime::try_from(time).ok());
+        let backend = launch.containment.map(|it| it.backend).filter(|it| !it.is_empty());
+        let id = |id: String| if output.json { id } else { id.chars().take(8).collect() };
+        let profiles = &launch.trust_profiles;
+        json!({
+            "id": id(launch.launch_id),
+            "component": launch.component,
+            "sessionId": id(launch.session_id),
+            "user": launch.user,
+            "machine": asker.map_or(&launch.machine_id, |machine| &machine.name),
+            "machineId": launch.machine_id,
+            "trustProfiles": if output.json { json!(profiles) } else { profiles.join(", ").into() },
+            "backend": if output.json { backend } else { backend.or(Some("unconfined".into())) },
+            "pid": launch.pid,
+            "started": started.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
+        })
+    };
+    let columns = [
+        ("LAUNCH", "id"),
+        ("COMPONENT", "component"),
+        ("USER", "user"),
+        ("FROM", "machine"),
+        ("SESSION", "sessionId"),
+        ("PROFILES", "trustProfiles"),
+        ("SANDBOX", "backend"),
+        ("PID", "pid"),
+        ("STARTED", "started"),
+    ];
+    output.table(launches(&network).await?.into_iter().map(row).collect(), &columns)
+}
+
+pub(super) async fn kill(prefix: &str, output: Output) -> Outcome {
+    let network = background::connect(output).await?;
+    let mut found = launches(&network).await?;
+    found.retain(|launch| launch.launch_id.starts_with(prefix));
+    let LaunchSummary { launch_id, component, .. } = match &found[..] {
+        [only] => only,
+        [] => {
+            return Err(refuse(
+                Code::NotFound,
+                "Nothing runs under that id. `outrigger ps` lists what does.",
+            ));
+        }
+        _ => {
+            return Err(refuse(
+                Code::InvalidRequest,
+                "Several launches start so. Give more of the id.",
+            ));
+        }
+    };
+    let ended =
+        executor(&network).end_launch(EndLaunchRequest { launch_id: launch_id.clone() }).await;
+    ended.map_err(|status| Error::from_call(&status, Operation::Launch, network.name()))?;
+    output.result(
+        &json!({"id": launch_id, "component": component}),
+        &format!("`{component}` is gone."),
+    )
+}

@@ -1,0 +1,156 @@
+//! Judging a destination, and connecting to the very address that was judged.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+use std::{fmt, io};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderValue, Method, Request, Uri};
+use outrigger_catalog::Secrets;
+use outrigger_sandbox::{Failure, Gateway};
+use outrigger_trust::{Network, Trust};
+use outrigger_wire::Code;
+use tokio::net::{TcpStream, ToSocketAddrs};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest name that DNS has.
+const NAME_BYTES: usize = 253;
+
+pub(super) struct Destination {
+    /// In lower case. An IPv6 address has its brackets.
+    host: String,
+    port: u16,
+}
+
+pub(super) enum Fault {
+    Refused(&'static str),
+    Unreachable(String),
+}
+
+pub(super) struct Route {
+    pub(super) stream: TcpStream,
+    /// If that leads to a proxy, and not to the destination.
+    pub(super) upstream: Option<Upstream>,
+}
+
+#[derive(Clone)]
+pub(super) struct Upstream {
+    address: String,
+    is_required: bool,
+    pub(super) login: Option<HeaderValue>,
+}
+
+pub(super) struct Dialler {
+    trust: Trust,
+    upstream: Option<Upstream>,
+}
+
+impl Destination {
+    pub(super) fn of<B>(request: &Request<B>) -> Option<Self> {
+        let uri = request.uri();
+        let port = match (request.method() == Method::CONNECT, uri.scheme_str()) {
+            (true, None) => uri.port_u16()?,
+            (false, Some("http")) => uri.port_u16().unwrap_or(80),
+            _ => return None,
+        };
+        let host = uri.host()?.trim_end_matches('.').to_ascii_lowercase();
+        (1..=NAME_BYTES).contains(&host.len()).then_some(Self { host, port })
+    }
+
+    /// The addresses that it has inside the sandbox, if it names the computer that it is on.
+    fn on_own_loopback(&self) -> &'static [IpAddr] {
+        const BOTH: &[IpAddr] = &[IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+        match self.host.as_str() {
+            "localhost" => BOTH,
+            "127.0.0.1" => &BOTH[..1],
+            "[::1]" => &BOTH[1..],
+            _ => &[],
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}
+
+impl Upstream {
+    fn new(written: &outrigger_trust::Upstream, secrets: &Secrets) -> Result<Self, Failure> {
+        let url = written.url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
+        let address =
+            url.and_then(|url| Some(format!("{}:{}", url.host()?, url.port_u16().unwrap_or(80))));
+        let advice = "The `proxy-url` of its profile must be `http://HOST:PORT`.";
+        let address =
+            address.ok_or_else(|| Failure::new(Code::UnsupportedPolicy, advice, &written.url))?;
+        let login = |name: &String| {
+            let advice = format!(
+                "Its proxy needs a login. Run `outrigger secret set {name:.128}` there, and give USER:PASSWORD."
+            );
+            let secret = secrets.get(name).map_err(Failure::setup)?;
+            let secret = secret.ok_or_else(|| Failure::new(Code::LaunchFailed, advice, name))?;
+            format!("Basic {}", BASE64_STANDARD.encode(secret)).parse().map_err(Failure::setup)
+        };
+        let login = written.credentials.as_ref().map(login).transpose()?;
+        Ok(Self { address, is_required: written.is_required, login })
+    }
+}
+
+impl Dialler {
+    pub(super) fn new(trust: Trust, secrets: &Secrets) -> Result<Self, Failure> {
+        let written = trust.upstream().filter(|_| trust.network() != Network::None);
+        let upstream = written.map(|written| Upstream::new(written, secrets)).transpose()?;
+        Ok(Self { trust, upstream })
+    }
+
+    pub(super) async fn dial(&self, to: &Destination, gateway: &Gateway) -> Result<Route, Fault> {
+        // A test suite's own server, say. Clients send even that through their proxy.
+        for address in to.on_own_loopback() {
+            if let Ok(stream) = gateway.connect_inside((*address, to.port).into()).await {
+                return Ok(Route { stream, upstream: None });
+            }
+        }
+        // A look-up can carry data out, so the name is judged first.
+        if !self.trust.allows_name(&to.host, to.port) {
+            return Err(Fault::Refused("it is not in the profile's `allowed-hosts`"));
+        }
+        let found = tokio::net::lookup_host((to.host.trim_matches(['[', ']']), to.port)).await;
+        let found: io::Result<Vec<SocketAddr>> = found.map(Iterator::collect);
+        let is_allowed = match &found {
+            Ok(addresses) => addresses.iter().all(|it| self.trust.allows_address(&to.host, *it)),
+            // Behind a proxy, often only that can look public names up.
+            Err(_) => self.trust.allows_public_addresses(),
+        };
+        if !is_allowed {
+            return Err(Fault::Refused("the profile does not allow its class of address"));
+        }
+        let is_local = !to.on_own_loopback().is_empty();
+        if let Some(upstream) = self.upstream.as_ref().filter(|it| it.is_required || !is_local) {
+            match connect(&upstream.address).await {
+                Ok(stream) => return Ok(Route { stream, upstream: Some(upstream.clone()) }),
+                Err(error) if upstream.is_required => {
+                    return Err(Fault::Unreachable(format!("the required proxy failed: {error}")));
+                }
+                Err(error) => tracing::debug!(%error, "the optional proxy is skipped"),
+            }
+        }
+        let mut connected = Err(io::ErrorKind::NotFound.into());
+        for address in found? {
+            if connected.is_err() {
+                connected = connect(address).await;
+            }
+        }
+        Ok(Route { stream: connected?, upstream: None })
+    }
+}
+
+async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
+    let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    stream.set_nodelay(true).map(|()| stream)
+}

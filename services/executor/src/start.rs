@@ -1,0 +1,129 @@
+//! Starting a caller's process: admitted, resolved, launched, listed and audited.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use outrigger_access::{Admitted, Runnable};
+use outrigger_sandbox::{Contained, Launch, Process};
+use outrigger_telemetry::log::AUDIT;
+use outrigger_telemetry::metrics;
+use outrigger_transport::Peer;
+use outrigger_wire::v1::{
+    Containment, ContainmentKind, LaunchStart, LaunchSummary, Launched, open_start,
+};
+use outrigger_wire::{Code, Error, Operation};
+use tonic::Status;
+
+use crate::egress::Egress;
+use crate::resolve::Resolving;
+use crate::{Executor, Parts};
+
+pub(crate) struct Started {
+    pub(crate) launched: Launched,
+    pub(crate) process: Process,
+    pub(crate) egress: Arc<Egress>,
+}
+
+impl Executor {
+    pub(crate) async fn start(&self, caller: &Peer, start: LaunchStart) -> Result<Started, Status> {
+        let principal = self.principal(caller, &start.on_behalf_of)?;
+        let counted = self.0.gate.count(&principal)?;
+        let launch_id = uuid::Uuid::new_v4().to_string();
+        let id = launch_id.clone();
+        let (launch, egress, admitted) =
+            self.blocking(move |it| it.prepare(id, principal, start)).await?;
+        let refusal = |failure| self.0.resolving(&admitted).refusal(failure).under(&launch_id);
+        let process = self.0.sandbox.launch(launch).await.map_err(refusal)?;
+
+        let backend = process.contained.map(|contained| contained.backend.name());
+        metrics().launch(backend.unwrap_or("none"), "ok");
+        let Admitted { caller: Peer { user, machine_id, .. }, context, profiles, .. } = admitted;
+        let trust_profiles: Vec<_> = profiles.into_iter().map(|(name, _)| name).collect();
+        let (component, session_id, correlation_id) =
+            (context.component, context.session_id, &launch_id);
+        tracing::info!(correlation_id, backend, "launched `{component}`");
+        let profiles = trust_profiles.join(", ");
+        tracing::info!(target: AUDIT, user, machine_id, session_id, component, profiles, backend, correlation_id, "launched");
+
+        let (containment, tree) = (Some(containment(process.contained)), process.tree.watch());
+        let summary = LaunchSummary {
+            launch_id: launch_id.clone(),
+            component,
+            session_id,
+            user,
+            machine_id,
+            trust_profiles,
+            containment: containment.clone(),
+            start_time: Some(SystemTime::now().into()),
+            pid: tree.pid,
+        };
+        self.0.running.add(summary, tree, counted);
+        Ok(Started {
+            launched: Launched { launch_id, containment, ..Default::default() },
+            process,
+            egress,
+        })
+    }
+
+    /// Whom a launch is for. Only this machine's own services may speak for another.
+    fn principal(&self, caller: &Peer, on_behalf_of: &str) -> Result<Peer, Error> {
+        if on_behalf_of.is_empty() {
+            return Ok(caller.clone());
+        }
+        Peer::parse(on_behalf_of).filter(|_| caller == self.0.gate.network.me()).ok_or_else(|| {
+            Operation::Launch.error(
+                Code::Unauthorized,
+                "Only a machine's own relay may launch on another's behalf.",
+            )
+        })
+    }
+}
+
+impl Parts {
+    fn resolving<'a>(&'a self, admitted: &'a Admitted) -> Resolving<'a> {
+        Resolving {
+            gate: &self.gate,
+            host: self.sandbox.host(),
+            compiled: &self.compiled,
+            admitted,
+        }
+    }
+
+    /// Blocks on the disk.
+    fn prepare(
+        &self,
+        id: String,
+        principal: Peer,
+        start: LaunchStart,
+    ) -> Result<(Launch, Arc<Egress>, Admitted), Error> {
+        let mut admitted = self.gate.admit(principal, start.context)?;
+        let program = open_start::Server::Program(start.program.unwrap_or_default());
+        let server = self.gate.server(&mut admitted, program)?;
+        let has_call_rules = admitted.hosts_own.restricts_calls() || !server.rules.offers_all();
+        if has_call_rules && start.on_behalf_of.is_empty() {
+            let message =
+                "This machine checks that server's calls, so it must be opened through the relay.";
+            return Err(Operation::Launch.error(Code::Unauthorized, message));
+        }
+        let mut reach = admitted.trust.clone();
+        // Behind a proxy the tool cannot look an address up for itself.
+        if matches!(&server.runs, Runnable::Builtin(name) if name == "web_request") {
+            reach.close_unnamed_private();
+        }
+        let resolving = self.resolving(&admitted);
+        let egress = Egress::new(&id, reach, &self.gate.catalog.secrets);
+        let egress = egress.map_err(|failure| resolving.refusal(failure))?;
+        Ok((resolving.launch(id, server)?, egress, admitted))
+    }
+}
+
+fn containment(contained: Option<Contained>) -> Containment {
+    match contained {
+        Some(Contained { backend, caveat, .. }) => Containment {
+            kind: ContainmentKind::Contained.into(),
+            backend: backend.name().into(),
+            caveat: caveat.unwrap_or_default().into(),
+        },
+        None => Containment { kind: ContainmentKind::Unconfined.into(), ..Default::default() },
+    }
+}

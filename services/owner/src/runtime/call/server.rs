@@ -1,0 +1,165 @@
+//! A call of an MCP server's tool: its progress, the input that it asks for, and its result.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use outrigger_wire::v1::content_part::Kind as Part;
+use outrigger_wire::v1::{ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult};
+use outrigger_wire::{Code, Operation, limits};
+use rmcp::ServiceError;
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, CallToolResult, CancelledNotificationParam,
+    ContentBlock, InputRequest, InputRequiredResult, InputResponses, ProgressNotificationParam,
+    ProgressToken, ResourceContents, ServerResult,
+};
+use rmcp::service::PeerRequestOptions;
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use super::{Call, failed};
+use crate::runtime::Report;
+use crate::runtime::mcp::Client;
+use crate::runtime::router::Route;
+
+/// How often a server may ask for more before it answers.
+const MAX_ROUNDS: usize = 16;
+const MAX_MEDIA: usize = 16;
+const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
+const PROGRESS_BYTES: usize = 1024;
+
+impl Call {
+    /// `None` if it is cancelled first.
+    pub(super) async fn call_server(&self, client: &Client, route: &Route) -> Option<ToolResult> {
+        let (Self { call, cancel, .. }, component) = (self, &route.component);
+        let mut parameters = CallToolRequestParams::new(route.function.clone())
+            .with_arguments(route.arguments.clone());
+        let mut answer = self.round(client, parameters.clone()).await?;
+        for _ in 0..MAX_ROUNDS {
+            let Ok(ServerResult::InputRequiredResult(asked)) = &answer else { break };
+            let Some(given) = cancel.run_until_cancelled(provide(client, asked)).await? else {
+                break;
+            };
+            parameters.input_responses = Some(given).filter(|given| !given.is_empty());
+            parameters.request_state.clone_from(&asked.request_state);
+            answer = self.round(client, parameters.clone()).await?;
+        }
+        cancel.run_until_cancelled(client.until_listed()).await?;
+        Some(match answer {
+            Ok(ServerResult::CallToolResult(result)) => answered(call, result),
+            Err(ServiceError::McpError(error)) => call.result(ToolOutcome::Failed, error.message),
+            Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
+                failed(call, cancel.run_until_cancelled(route.connection.ending()).await??)
+            }
+            other => {
+                let message =
+                    format!("`{component}` answered with something that is not a tool result.");
+                let cause = other.err().map(|error| error.to_string()).unwrap_or_default();
+                failed(
+                    call,
+                    Operation::Tool.error(Code::Unsupported, message).noting(cause).publish(),
+                )
+            }
+        })
+    }
+
+    async fn round(
+        &self,
+        client: &Client,
+        parameters: CallToolRequestParams,
+    ) -> Option<Result<ServerResult, ServiceError>> {
+        let progress = client.news.progress.subscribe();
+        let request = CallToolRequest::new(parameters).into();
+        let sent = client.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
+        let handle = match self.cancel.run_until_cancelled(sent).await? {
+            Ok(handle) => handle,
+            Err(error) => return Some(Err(error)),
+        };
+        let (id, token) = (handle.id.clone(), handle.progress_token.clone());
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => {}
+            () = self.pass_progress(progress, token) => {}
+            answer = handle.await_response() => return Some(answer),
+        }
+        let notice = CancelledNotificationParam::new(Some(id), None);
+        if let Err(error) = client.peer.notify_cancelled(notice).await {
+            tracing::info!(%error, "a server could not be told of a cancelled call");
+        }
+        None
+    }
+
+    /// Never ends, since the client outlives its calls.
+    async fn pass_progress(
+        &self,
+        mut heard: broadcast::Receiver<ProgressNotificationParam>,
+        token: ProgressToken,
+    ) {
+        loop {
+            let said = match heard.recv().await {
+                Ok(said) if said.progress_token == token => said,
+                Ok(_) | Err(RecvError::Lagged(_)) => continue,
+                Err(RecvError::Closed) => return,
+            };
+            let mut message = said.message.unwrap_or_default();
+            message.truncate(message.floor_char_boundary(PROGRESS_BYTES));
+            let (call_id, progress, total) = (self.call.call_id.clone(), said.progress, said.total);
+            self.events
+                .report(Report::Progress(
+                    self.attempt,
+                    ToolProgress { call_id, progress, total, message },
+                ))
+                .await;
+            tokio::time::sleep(PROGRESS_PAUSE).await;
+        }
+    }
+}
+
+/// `None` if the server asks for what we never offered.
+async fn provide(client: &Client, asked: &InputRequiredResult) -> Option<InputResponses> {
+    let mut given = InputResponses::new();
+    for (key, request) in asked.input_requests.iter().flatten() {
+        let InputRequest::Elicitation(request) = request else { return None };
+        let filled = client.elicitor.elicit(request.params.clone()).await;
+        given.insert(key.clone(), serde_json::to_value(filled).ok()?);
+    }
+    Some(given)
+}
+
+/// All of the text is one part, and the images and sounds come after it.
+fn answered(call: &ToolCall, result: CallToolResult) -> ToolResult {
+    let outcome =
+        if result.is_error == Some(true) { ToolOutcome::Failed } else { ToolOutcome::Succeeded };
+    let (mut texts, mut media) = (Vec::new(), Vec::new());
+    for block in result.content {
+        match part(block) {
+            Some(Part::Text(text)) => texts.push(text),
+            Some(other) if media.len() < MAX_MEDIA => media.push(ContentPart::from(other)),
+            _ => texts
+                .push("[The tool also gave content that cannot be kept. It is left out.]".into()),
+        }
+    }
+    if texts.is_empty() {
+        texts.extend(result.structured_content.map(|value| value.to_string()));
+    }
+    let mut result = call.result(outcome, texts.join("\n"));
+    result.content.retain(|_| !texts.is_empty() || media.is_empty());
+    result.content.extend(media);
+    result
+}
+
+fn part(block: ContentBlock) -> Option<Part> {
+    let (media_type, data) = match block {
+        ContentBlock::Text(text) => return Some(Part::Text(text.text)),
+        ContentBlock::ResourceLink(link) => return Some(Part::Text(link.uri)),
+        ContentBlock::Image(image) => (image.mime_type, image.data),
+        ContentBlock::Audio(audio) => (audio.mime_type, audio.data),
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::TextResourceContents { text, .. } => return Some(Part::Text(text)),
+            ResourceContents::BlobResourceContents { mime_type, blob, .. } => (mime_type?, blob),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let data =
+        BASE64_STANDARD.decode(data).ok().filter(|_| media_type.len() <= limits::NAME_BYTES)?;
+    Some(Part::Media(Media { media_type, data: data.into() }))
+}

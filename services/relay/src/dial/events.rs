@@ -1,0 +1,73 @@
+//! A response that is a stream of server-sent events.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use outrigger_wire::{Error, limits, mcp};
+use reqwest::Response;
+use sse_stream::{Sse, SseStream};
+
+/// The read that completes an event may bring a part of the next.
+const EVENT_BYTES: usize = limits::MCP_MESSAGE_BYTES + limits::PAGE_BYTES;
+const PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Events {
+    stream: BoxStream<'static, Result<Sse, sse_stream::Error>>,
+    /// Bytes since the last event.
+    unparsed: Arc<AtomicUsize>,
+    /// Where to go on, if the stream breaks.
+    pub(super) last_id: Option<String>,
+    /// How long to wait before that.
+    pub(super) pause: Duration,
+}
+
+impl Events {
+    pub(super) fn is_in(response: &Response) -> bool {
+        let kind = response.headers().get(http::header::CONTENT_TYPE);
+        let is_stream = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        is_stream && response.status().is_success()
+    }
+
+    pub(super) fn new(response: Response, last_id: Option<String>) -> Self {
+        let unparsed = Arc::new(AtomicUsize::new(0));
+        let counted = unparsed.clone();
+        let bytes = response.bytes_stream().map(move |chunk| {
+            let chunk = chunk.map_err(io::Error::other)?;
+            let is_over = counted.fetch_add(chunk.len(), Ordering::Relaxed) > EVENT_BYTES;
+            if is_over { Err(io::Error::from(io::ErrorKind::FileTooLarge)) } else { Ok(chunk) }
+        });
+        Self {
+            stream: SseStream::from_bytes_stream(bytes).boxed(),
+            unparsed,
+            last_id,
+            pause: PAUSE,
+        }
+    }
+
+    /// The next event's type and data. `None` if the stream has ended or broken.
+    pub(super) async fn next(&mut self) -> Result<Option<(String, String)>, Error> {
+        loop {
+            let Sse { event, data, id, retry } = match self.stream.next().await {
+                Some(Ok(event)) => event,
+                _ if self.unparsed.load(Ordering::Relaxed) > EVENT_BYTES => {
+                    return Err(mcp::too_large());
+                }
+                Some(Err(error)) => {
+                    tracing::info!(%error, "a stream of events broke");
+                    return Ok(None);
+                }
+                None => return Ok(None),
+            };
+            self.unparsed.store(0, Ordering::Relaxed);
+            self.last_id = id.or(self.last_id.take());
+            self.pause = retry.map_or(self.pause, |ms| Duration::from_millis(ms.clamp(50, 60_000)));
+            if let Some(data) = data.filter(|data| !data.is_empty()) {
+                return Ok(Some((event.unwrap_or_else(|| "message".into()), data)));
+            }
+        }
+    }
+}

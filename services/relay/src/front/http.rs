@@ -1,0 +1,147 @@
+//! The Streamable HTTP front. A client that says `initialize` gets a session, with a process of its
+//! own. Clients of revision 2026-07-28 and later have no sessions, and share one warm process.
+
+mod access;
+mod reply;
+mod sessionless;
+mod sessions;
+mod switchboard;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use axum::serve::ListenerExt;
+use http::header::{ALLOW, CONTENT_TYPE};
+use http::{Method, StatusCode};
+use outrigger_wire::{Error, limits};
+use serde::de::IgnoredAny;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::access::Access;
+use self::reply::Refusal;
+use self::switchboard::Switchboard;
+use super::Target;
+use crate::message;
+use crate::mirrors::VERSION_HEADER;
+
+/// The revisions that begin with `initialize`.
+const WITH_SESSIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+/// For the last answers to reach their clients.
+const DRAIN: Duration = Duration::from_secs(1);
+
+pub struct HttpFront {
+    target: Target,
+    access: Access,
+    idle: Duration,
+    /// The process that showed at the start that the server can be opened. Its first client keeps it.
+    spare: Mutex<Option<Arc<Switchboard>>>,
+    sessions: Mutex<HashMap<String, Arc<Switchboard>>>,
+    shared: tokio::sync::Mutex<Option<Arc<Switchboard>>>,
+    places: Arc<tokio::sync::Semaphore>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+}
+
+impl HttpFront {
+    /// Fails if the server cannot be opened. A process that nobody has used for `idle` is ended.
+    pub async fn open(target: Target, access: Access, idle: Duration) -> Result<Self, Error> {
+        let (spare, sessions, shared, tasks, stop) = Default::default();
+        let places = Arc::new(tokio::sync::Semaphore::new(sessions::SESSIONS));
+        let mut front = Self { target, access, idle, spare, sessions, shared, places, tasks, stop };
+        front.spare = Some(front.process().await?).into();
+        Ok(front)
+    }
+
+    /// Serves `/mcp` until `stop` is done, and returns when every process is gone.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let front = Arc::new(self);
+        let listener = listener.tap_io(|socket| {
+            if let Err(error) = socket.set_nodelay(true) {
+                tracing::debug!(%error, "a connection has gone already");
+            }
+        });
+        let routes = Router::new().route("/mcp", any(answer)).with_state(front.clone());
+        let serving = axum::serve(listener, routes)
+            .with_graceful_shutdown(front.stop.clone().cancelled_owned());
+        let mut serving = std::pin::pin!(serving.into_future());
+        let served = tokio::select! {
+            served = &mut serving => Some(served),
+            () = stop => None,
+        };
+        front.stop.cancel();
+        front.tasks.close();
+        front.tasks.wait().await;
+        match served {
+            Some(served) => served,
+            None => tokio::time::timeout(DRAIN, serving).await.unwrap_or(Ok(())),
+        }
+    }
+
+    /// A process that no client has spoken to.
+    async fn process(&self) -> Result<Arc<Switchboard>, Error> {
+        let spare = locked(&self.spare).take();
+        if let Some(spare) = spare.filter(|spare| spare.is_open()) {
+            return Ok(spare);
+        }
+        let hosted = self.target.open().await?;
+        let (board, work) = Switchboard::new(hosted, self.stop.child_token(), self.idle);
+        self.tasks.spawn(work);
+        Ok(board)
+    }
+
+    async fn route(&self, request: Request) -> Result<Response, Refusal> {
+        let (head, body) = request.into_parts();
+        self.access.check(&head.headers)?;
+        let version = head.headers.get(VERSION_HEADER);
+        let has_sessions = version.is_none_or(|it| WITH_SESSIONS.iter().any(|known| it == known));
+        match head.method {
+            Method::POST => {}
+            Method::GET if has_sessions => return self.listen(&head.headers),
+            Method::DELETE if has_sessions => return self.end_session(&head.headers).await,
+            _ => {
+                let allowed = if has_sessions { "GET, POST, DELETE" } else { "POST" };
+                return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, allowed)]).into_response());
+            }
+        }
+        let kind = head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+        if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
+            return Err(Refusal::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "Send `application/json`.",
+            ));
+        }
+        let body = axum::body::to_bytes(body, limits::MCP_MESSAGE_BYTES).await;
+        let body = body.map_err(|_| {
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "A message is limited to 16 MiB.")
+        })?;
+        let json =
+            str::from_utf8(&body).ok().filter(|it| serde_json::from_str::<IgnoredAny>(it).is_ok());
+        let json =
+            json.ok_or_else(|| Refusal::bad("The body is not JSON.").coded(reply::PARSE_ERROR))?;
+        let json = message::on_one_line(json);
+        match has_sessions {
+            true => self.post_in_session(&head.headers, &json).await,
+            false => self.post_sessionless(&head.headers, &json).await,
+        }
+    }
+}
+
+async fn answer(State(front): State<Arc<HttpFront>>, request: Request) -> Response {
+    front.route(request).await.into_response()
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,150 @@
+//! OAuth logins, which are kept among a machine's secrets, one for each server's URL.
+
+mod login;
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError};
+
+use outrigger_catalog::Secrets;
+use outrigger_wire::{Error, chain};
+use reqwest::Url;
+use rmcp::transport::auth::{
+    AuthError, AuthorizationManager, CredentialStore, OAuthClientConfig, StoredCredentials,
+};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+
+pub use self::login::Login;
+
+const FORMAT: u32 = 1;
+
+/// The value of a login's secret.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    format: u32,
+    client_secret: Option<String>,
+    credentials: StoredCredentials,
+}
+
+/// One login's place.
+#[derive(Clone)]
+struct Vault {
+    secrets: Secrets,
+    name: String,
+    client_secret: Option<String>,
+}
+
+/// A lock for each login: a refresh token may be good only once.
+#[derive(Clone, Default)]
+pub(crate) struct Refreshes(Arc<std::sync::Mutex<HashMap<String, Arc<Mutex<()>>>>>);
+
+/// The access tokens of one login.
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    url: Url,
+    vault: Vault,
+    turn: Arc<Mutex<()>>,
+    /// Made at first use, since that asks the server where its tokens come from.
+    manager: Arc<tokio::sync::OnceCell<AuthorizationManager>>,
+}
+
+fn store_fault(error: impl std::fmt::Display) -> AuthError {
+    AuthError::CredentialStoreError(error.to_string())
+}
+
+impl Vault {
+    fn new(url: &Url, secrets: &Secrets) -> Self {
+        let host = url.host_str().unwrap_or_default().replace(['[', ']', ':'], "");
+        let name = format!("oauth-{host:.64}-{}", hex::encode(&Sha256::digest(url.as_str())[..8]));
+        Self { secrets: secrets.clone(), name, client_secret: None }
+    }
+
+    /// One that this version cannot read is as none: a new login mends that.
+    fn record(&self) -> Result<Option<Record>, Error> {
+        let read = self
+            .secrets
+            .get(&self.name)?
+            .and_then(|text| serde_json::from_str::<Record>(&text).ok());
+        Ok(read.filter(|record| record.format == FORMAT))
+    }
+}
+
+#[async_trait::async_trait]
+impl CredentialStore for Vault {
+    async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
+        Ok(self.record().map_err(store_fault)?.map(|record| record.credentials))
+    }
+
+    async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
+        let record =
+            Record { format: FORMAT, client_secret: self.client_secret.clone(), credentials };
+        self.secrets
+            .set(&self.name, &serde_json::to_string(&record).map_err(store_fault)?)
+            .map_err(store_fault)
+    }
+
+    /// A server that is misconfigured for a moment must not cost the user a login.
+    async fn clear(&self) -> Result<(), AuthError> {
+        Ok(())
+    }
+}
+
+impl Tokens {
+    /// `None` if nobody has logged in. Blocks on the disk.
+    pub(crate) fn stored(
+        url: &Url,
+        secrets: &Secrets,
+        refreshes: &Refreshes,
+    ) -> Result<Option<Self>, Error> {
+        let vault = Vault::new(url, secrets);
+        let Some(Record { client_secret, .. }) = vault.record()? else { return Ok(None) };
+        let mut locks = refreshes.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = locks.entry(vault.name.clone()).or_default().clone();
+        Ok(Some(Self {
+            url: url.clone(),
+            vault: Vault { client_secret, ..vault },
+            turn,
+            manager: Arc::default(),
+        }))
+    }
+
+    /// A current token other than `rejected`. The error is the cause, or `None` if only a new login
+    /// will do.
+    pub(crate) async fn get(&self, rejected: Option<String>) -> Result<String, Option<String>> {
+        let tokens = self.clone();
+        // A refresh that was dropped half way would lose the new refresh token.
+        let got = tokio::spawn(async move { tokens.current(rejected).await }).await;
+        got.map_err(|panic| Some(panic.to_string()))?.map_err(|error| match error {
+            AuthError::AuthorizationRequired | AuthError::TokenRefreshRejected(_) => None,
+            other => Some(chain(&other)),
+        })
+    }
+
+    async fn current(&self, rejected: Option<String>) -> Result<String, AuthError> {
+        let _turn = self.turn.lock().await;
+        let manager = self.manager.get_or_try_init(|| self.discover()).await?;
+        let token = manager.get_access_token().await?;
+        if rejected.as_ref() != Some(&token) {
+            return Ok(token);
+        }
+        manager.refresh_token().await?;
+        manager.get_access_token().await
+    }
+
+    async fn discover(&self) -> Result<AuthorizationManager, AuthError> {
+        let mut manager =
+            AuthorizationManager::new_allowing_private_addresses(self.url.clone()).await?;
+        manager.set_credential_store(self.vault.clone());
+        if !manager.initialize_from_store().await? {
+            return Err(AuthError::AuthorizationRequired);
+        }
+        if let Some(secret) = &self.vault.client_secret {
+            let client =
+                OAuthClientConfig::new(manager.get_credentials().await?.0, self.url.as_str());
+            manager.configure_client(client.with_client_secret(secret))?;
+        }
+        Ok(manager)
+    }
+}

@@ -1,0 +1,151 @@
+//! The interactive part: a browser, and its redirect to a listener on loopback.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use http::{StatusCode, Uri};
+use outrigger_catalog::Secrets;
+use outrigger_manifest::placeholder::{Variables, expand};
+use outrigger_wire::v1::HttpServer;
+use outrigger_wire::{Code, Error, Operation};
+use reqwest::Url;
+use rmcp::transport::auth::{
+    AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession,
+};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::Vault;
+use crate::dial::parse_url;
+
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// For the browser to get its last page.
+const DRAIN: Duration = Duration::from_secs(1);
+
+/// A login that waits for its browser.
+pub struct Login {
+    session: AuthorizationSession,
+    listener: TcpListener,
+    secret_name: String,
+}
+
+/// What the browser asked for, and where its page goes.
+type Visit = (Uri, oneshot::Sender<(StatusCode, &'static str)>);
+
+fn failed(what: &str, cause: &dyn std::error::Error) -> Error {
+    Operation::Tool.error(Code::Unauthorized, format!("The login failed: {what}.")).because(cause)
+}
+
+fn parameter(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into())
+}
+
+impl Login {
+    /// Finds the authorization server, and registers a client unless the entry names one. Port 0
+    /// picks a free one.
+    pub async fn begin(
+        server: &HttpServer,
+        variables: Variables<'_>,
+        secrets: &Secrets,
+        port: u16,
+    ) -> Result<Self, Error> {
+        let (url, client) = (parse_url(&server.url)?, server.oauth.clone().unwrap_or_default());
+        let no_port = |error| failed("its port on loopback is not free", &error);
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(no_port)?;
+        let redirect = format!("http://{}/callback", listener.local_addr().map_err(no_port)?);
+
+        let unfound =
+            |error: AuthError| failed("the server names no usable authorization server", &error);
+        let mut manager = AuthorizationManager::new_allowing_private_addresses(url.clone())
+            .await
+            .map_err(unfound)?;
+        manager.set_metadata(manager.resolve_metadata().await.map_err(unfound)?.metadata);
+        let scopes =
+            if client.scopes.is_empty() { manager.select_scopes(None, &[]) } else { client.scopes };
+        let (id, client_secret) = if client.client_id.is_empty() {
+            let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
+            let registered = manager.register_client("Outrigger", &redirect, &scopes).await;
+            let what = "no client could be registered. Give the entry a `clientId`";
+            registered
+                .map(|it| (it.client_id, it.client_secret))
+                .map_err(|error| failed(what, &error))?
+        } else {
+            let secret =
+                Some(expand(&client.client_secret, variables)?).filter(|it| !it.is_empty());
+            (expand(&client.client_id, variables)?, secret)
+        };
+
+        let mut request =
+            AuthorizationRequest::new(redirect).with_scopes(scopes).with_preregistered_client(id);
+        request.client_secret.clone_from(&client_secret);
+        let vault = Vault { client_secret, ..Vault::new(&url, secrets) };
+        let secret_name = vault.name.clone();
+        manager.set_credential_store(vault);
+        let session = AuthorizationSession::new(manager, request)
+            .await
+            .map_err(|(_, error)| unfound(error))?;
+        Ok(Self { session, listener, secret_name })
+    }
+
+    /// The page for the user to open.
+    pub fn url(&self) -> &str {
+        self.session.get_authorization_url()
+    }
+
+    /// Waits for the redirect and stores the tokens. Gives the name of their secret.
+    pub async fn finish(self) -> Result<String, Error> {
+        let (visit, mut visits) = mpsc::channel::<Visit>(1);
+        let callback = async move |uri: Uri| {
+            let (page, on_page) = oneshot::channel();
+            let answered = async { visit.send((uri, page)).await.ok().and(on_page.await.ok()) };
+            answered.await.unwrap_or((StatusCode::GONE, "This login is over."))
+        };
+        let over = CancellationToken::new();
+        let serving = axum::serve(self.listener, Router::new().route("/callback", get(callback)));
+        let serving = serving.with_graceful_shutdown(over.clone().cancelled_owned());
+        let serving = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+
+        let outcome = tokio::time::timeout(PATIENCE, redeem(&self.session, &mut visits)).await;
+        over.cancel();
+        if tokio::time::timeout(DRAIN, serving).await.is_err() {
+            tracing::debug!("a browser kept its connection");
+        }
+        outcome.map_err(|late| failed("nobody finished it within 10 minutes", &late))??;
+        Ok(self.secret_name)
+    }
+}
+
+async fn redeem(
+    session: &AuthorizationSession,
+    visits: &mut mpsc::Receiver<Visit>,
+) -> Result<(), Error> {
+    let state =
+        Url::parse(session.get_authorization_url()).ok().and_then(|url| parameter(&url, "state"));
+    loop {
+        let Some((uri, page)) = visits.recv().await else { return std::future::pending().await };
+        // Any page in the browser can reach this port, and must not be able to end the login.
+        let url =
+            Url::parse(&format!("{}?{}", session.redirect_uri, uri.query().unwrap_or_default()));
+        let Some(url) = url.ok().filter(|url| parameter(url, "state") == state) else {
+            page.send((StatusCode::BAD_REQUEST, "This is not the login that is waiting.")).ok();
+            continue;
+        };
+        let outcome = match parameter(&url, "error") {
+            Some(error) => Err(failed("it was declined", &std::io::Error::other(error))),
+            None => session
+                .handle_callback_url(url.as_str())
+                .await
+                .map(drop)
+                .map_err(|error| failed("its code was not accepted", &error)),
+        };
+        let shown = match outcome {
+            Ok(()) => (StatusCode::OK, "You are logged in. You can close this page."),
+            Err(_) => (StatusCode::FORBIDDEN, "The login failed. Your terminal says why."),
+        };
+        page.send(shown).ok();
+        return outcome;
+    }
+}

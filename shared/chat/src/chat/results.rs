@@ -1,0 +1,91 @@
+//! What tools report: progress and results.
+
+use outrigger_wire::limits;
+use outrigger_wire::v1::content_part::Kind as Part;
+use outrigger_wire::v1::{
+    ContentReference, HistoryItem, Immediacy, Media, Role, ToolCall, ToolProgress, ToolResult,
+    frame,
+};
+use prost::bytes::Bytes;
+
+use super::{Chat, Now};
+use crate::{Attempt, Change};
+
+/// How much of a text that is stored apart stays in its item.
+const PREVIEW_BYTES: usize = 64 << 10;
+
+/// The result of a call, and who gave it.
+#[derive(Clone, Debug)]
+pub struct ToolReport {
+    pub result: ToolResult,
+    pub component: String,
+    pub machine_id: String,
+}
+
+impl Chat {
+    pub fn tool_progress(&mut self, attempt: Attempt, progress: ToolProgress) {
+        if self.is_current(attempt) {
+            self.emit(frame::Kind::ToolProgress(progress));
+        }
+    }
+
+    pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {
+        self.now = now;
+        let is_current = self.is_current(attempt);
+        let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) else { return };
+        let answers = |call: &ToolCall| call.call_id == report.result.call_id;
+        let Some(index) = turn.pending.iter().position(answers) else { return };
+        turn.pending.remove(index);
+        let is_last = turn.pending.is_empty();
+        self.append_result(report);
+        if is_last {
+            self.consume(&[Immediacy::Immediate]);
+            self.begin_step();
+        }
+    }
+
+    /// Stores content that is too large for an item, and gives what stands in for it.
+    fn store_apart(&mut self, media: Media, preview: String) -> Part {
+        let Media { media_type, data: whole } = media;
+        let (content_id, size_bytes) = (self.next_id("content"), whole.len() as u64);
+        let serial = self.head.serial;
+        for (page, data) in (0..=u8::MAX).zip(whole.chunks(limits::PAGE_BYTES)) {
+            self.output.changes.push(Change::Content { serial, page, data: whole.slice_ref(data) });
+        }
+        Part::Reference(ContentReference { content_id, media_type, size_bytes, preview })
+    }
+
+    pub(super) fn append_result(&mut self, mut report: ToolReport) {
+        let mut room = limits::ITEM_BYTES;
+        for part in &mut report.result.content {
+            part.kind = part.kind.take().map(|kind| match kind {
+                Part::Text(text) if text.len() > room => {
+                    let preview: String = text[..text.floor_char_boundary(PREVIEW_BYTES)].into();
+                    let media_type = "text/plain; charset=utf-8".into();
+                    room = room.saturating_sub(preview.len());
+                    self.store_apart(Media { media_type, data: Bytes::from(text) }, preview)
+                }
+                Part::Media(media) if media.data.len() > room => {
+                    self.store_apart(media, String::new())
+                }
+                kept => {
+                    room -= match &kept {
+                        Part::Text(text) => text.len(),
+                        Part::Media(media) => media.data.len(),
+                        _ => 0,
+                    };
+                    kept
+                }
+            });
+        }
+        let item = HistoryItem {
+            id: self.next_id("result"),
+            role: Role::Tool.into(),
+            author: report.component,
+            parts: vec![Part::ToolResult(report.result).into()],
+            machine_id: report.machine_id,
+            ..Default::default()
+        };
+        self.append(item);
+    }
+}

@@ -1,0 +1,141 @@
+//! A policy as the file system that `mxc` builds.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use outrigger_trust::Access;
+use serde::{Deserialize, Serialize};
+
+use crate::grant::{self, Grant};
+use crate::{Policy, system};
+
+/// `mxc` mounts these by itself, each as a folder even where the host has a link into `/usr`.
+pub(crate) const SYSTEM_ALIASES: [&str; 6] =
+    ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+/// What is mounted at each path. `None` hides it.
+pub(crate) type Table = BTreeMap<PathBuf, Option<Access>>;
+
+/// What the shim checks and adds once it is inside.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Interior {
+    /// Each mount, with the device and inode that it must show unless it hides something.
+    pub(crate) mounts: Vec<(PathBuf, Option<(u64, u64)>)>,
+    /// The host's links that lead to grants from outside them, each with its target.
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
+    /// What belongs to the sandbox alone, and so can be granted freely.
+    pub(crate) own: Vec<Grant>,
+    pub(crate) has_gateway: bool,
+}
+
+/// Whether bubblewrap puts its own in place of this path.
+pub(crate) fn is_virtual(path: &Path) -> bool {
+    path.starts_with("/dev") || path.starts_with("/proc")
+}
+
+pub(super) fn lacks(policy: &Policy) -> Option<&'static str> {
+    let is_unmountable = |Grant { path, .. }: &Grant| {
+        path.parent().is_none() || (is_virtual(path) && !system::is_listed(path))
+    };
+    let has_two_names = |hidden: &Path| {
+        SYSTEM_ALIASES.iter().flat_map(std::fs::canonicalize).any(|real| hidden.starts_with(real))
+    };
+    if policy.grants.iter().any(is_unmountable) {
+        Some("`mxc` cannot grant `/` itself, a device or a part of `/proc`.")
+    } else if policy.hidden().any(|path| is_virtual(path) || has_two_names(path)) {
+        Some("`mxc` cannot deny one of the system's programs or libraries.")
+    } else {
+        None
+    }
+}
+
+pub(crate) fn table(policy: &Policy) -> Table {
+    let hidden: Vec<_> = policy.hidden().collect();
+    let mut table = Table::new();
+    for Grant { path, access } in &policy.grants {
+        // A deeper mount would override a wider grant, where Landlock takes their union.
+        let is_covered = policy.grants.iter().any(|outer| {
+            let is_cut_off = |at: &&Path| path.starts_with(at) && at.starts_with(&outer.path);
+            let is_above = path != &outer.path && path.starts_with(&outer.path);
+            is_above && outer.access >= *access && !hidden.iter().any(is_cut_off)
+        });
+        let is_there = is_virtual(path) || (path.starts_with("/etc") && system::is_listed(path));
+        if !is_covered && !is_there {
+            let mounted = table.entry(path.clone()).or_default();
+            *mounted = Some(*access).max(*mounted);
+        }
+    }
+    for path in hidden {
+        // A mount cannot be renamed, so what is hidden cannot be moved to where it would not be.
+        let movable = path.ancestors().skip(1).filter(|folder| policy.is_writable(folder));
+        table.extend(movable.map(|folder| (folder.to_owned(), Some(Access::ReadWrite))));
+        table.insert(path.to_owned(), None);
+    }
+    table
+}
+
+impl Interior {
+    /// Blocks on the disk.
+    pub(crate) fn new(policy: &Policy, table: &Table) -> io::Result<Self> {
+        let mut mounts = Vec::new();
+        for (path, access) in table {
+            let found = rustix::fs::fstat(grant::open(path)?)?;
+            mounts.push((path.clone(), access.map(|_| (found.st_dev, found.st_ino))));
+        }
+        let outside = policy.links.iter().filter(|link| !policy.is_granted(link));
+        let links = outside.filter_map(|link| Some((link.clone(), link.read_link().ok()?)));
+
+        let readable = SYSTEM_ALIASES.iter().chain(&["/proc"]).map(|at| Grant::read(at.into()));
+        // With a mount below it, a write beside that mount would seem to succeed, and be lost.
+        let tmp = table.keys().all(|path| !path.starts_with("/tmp")).then_some("/tmp");
+        let writable = ["/dev/shm", "/dev/pts"].into_iter().chain(tmp);
+        Ok(Self {
+            mounts,
+            links: links.collect(),
+            own: readable.chain(writable.map(|at| Grant::write(at.into()))).collect(),
+            has_gateway: policy.network != outrigger_trust::Network::None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn path() -> impl Strategy<Value = PathBuf> {
+        "(/(a|b)){1,4}".prop_map(PathBuf::from)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            cases: 2000,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn the_deepest_mount_gives_what_the_policy_does_and_nothing_hidden_can_be_moved(
+            grants in prop::collection::vec((path(), any::<bool>()), 0..5),
+            denied in prop::collection::vec(path(), 0..3),
+            at in path(),
+        ) {
+            let grant = |(path, writes)| if writes { Grant::write(path) } else { Grant::read(path) };
+            let mut policy = Policy { denied, ..Policy::closed("/home".into()) };
+            policy.grant(grants.iter().cloned().map(grant));
+            let table = table(&policy);
+
+            let is_denied = policy.denied.iter().any(|denied| at.starts_with(denied));
+            let above = grants.into_iter().map(grant).filter(|grant| at.starts_with(&grant.path));
+            let expected = above.map(|grant| grant.access).max().filter(|_| !is_denied);
+            let seen = |at: &Path| at.ancestors().find_map(|at| table.get(at)).copied().flatten();
+            prop_assert_eq!(seen(&at), expected);
+
+            let holds_denied = policy.denied.iter().any(|denied| denied.starts_with(&at));
+            let can_move = at.parent().and_then(seen) == Some(Access::ReadWrite);
+            prop_assert!(!holds_denied || !can_move || table.contains_key(&at));
+        }
+    }
+}

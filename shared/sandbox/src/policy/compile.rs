@@ -1,0 +1,193 @@
+//! From merged trust profiles to a policy. Compiling only reads the disk.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use outrigger_trust::{Mode, PathRule, Trust};
+use outrigger_wire::Code;
+
+use super::{Confinement, Policy, writable};
+use crate::grant::{Grant, intersect};
+use crate::resolve::Resolved;
+use crate::{Failure, Host};
+
+const WORKING_DIRECTORY: &str = "${working-directory}";
+const ABSENT: [io::ErrorKind; 2] = [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory];
+
+/// What the placeholders of a profile stand for.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    pub host: &'a Host,
+    pub working_directory: &'a Path,
+    /// The node made the working directory for this session, inside its own home.
+    pub is_kept_folder: bool,
+    /// For a caller who is held to some folders: where the working directory, and each path that
+    /// starts from it, must really be.
+    pub roots: Option<&'a [String]>,
+}
+
+/// The paths of the profiles that a caller names, resolved. It serves any number of launches.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    directory: Resolved,
+    granted: Option<Granted>,
+}
+
+impl Compiled {
+    pub fn new(named: &Trust, site: Site<'_>) -> Result<Self, Failure> {
+        let directory = site.resolve(WORKING_DIRECTORY, false)?.unwrap_or_default();
+        Ok(Self { directory, granted: site.paths(named)? })
+    }
+
+    /// The working directory, with no link in it.
+    pub fn directory(&self) -> &Path {
+        &self.directory.path
+    }
+
+    /// For one launch. `imposed` is what the host adds to the named profiles, and `all` is the merge
+    /// of both. Denied paths are looked up now, so that one which has appeared since is hidden too.
+    pub fn confinement(
+        &self,
+        Sides { all, imposed }: Sides<'_>,
+        site: Site<'_>,
+    ) -> Result<Confinement, Failure> {
+        if !all.requires_containment() {
+            return Ok(Confinement::NotRequired);
+        }
+        let directory = &self.directory.path;
+        let Granted { grants, routes } = match (self.granted.clone(), site.paths(imposed)?) {
+            (Some(named), Some(imposed)) => named.merge(Mode::Restrictive, imposed)?,
+            (Some(only), None) | (None, Some(only)) => only,
+            (None, None) => {
+                Granted { grants: vec![Grant::write(directory.clone())], routes: vec![] }
+            }
+        };
+        let mut policy = Policy {
+            denied: site.denied(all, &grants)?,
+            links: routes.iter().chain([&self.directory]).flat_map(|it| it.links.clone()).collect(),
+            network: all.network(),
+            untrusted: writable(&grants).chain([&**directory]).map(Path::to_owned).collect(),
+            kept_folder: site.is_kept_folder.then(|| directory.clone()),
+            has_toolchains: all.wants_toolchains(),
+            ..Policy::closed(site.host.node_home.clone())
+        };
+        policy.grant(grants);
+        Ok(Confinement::Required(policy))
+    }
+}
+
+/// The profiles of one launch.
+#[derive(Clone, Copy)]
+pub struct Sides<'a> {
+    pub all: &'a Trust,
+    pub imposed: &'a Trust,
+}
+
+/// Grants, and how each path of their profiles was resolved.
+#[derive(Clone, Debug, Default)]
+struct Granted {
+    grants: Vec<Grant>,
+    routes: Vec<Resolved>,
+}
+
+impl Granted {
+    /// A union can make a folder writable that holds a link which the other side follows.
+    fn merge(mut self, mode: Mode, other: Self) -> Result<Self, Failure> {
+        self.grants = match mode {
+            Mode::Restrictive => intersect(&self.grants, &other.grants),
+            Mode::Permissive => [self.grants, other.grants].concat(),
+        };
+        self.routes.extend(other.routes);
+        self.checked()
+    }
+
+    fn checked(self) -> Result<Self, Failure> {
+        let escapes =
+            |route: &&Resolved| writable(&self.grants).any(|folder| route.escapes(folder));
+        let Some(route) = self.routes.iter().find(escapes) else { return Ok(self) };
+        let advice = "A path of its profile is a link that leads out of a writable folder. Remove \
+                      the link, or name its target in the profile.";
+        Err(Failure::new(Code::LaunchFailed, advice, format!("{route:?}")))
+    }
+}
+
+impl Site<'_> {
+    /// `None` if no profile lists any.
+    fn paths(&self, trust: &Trust) -> Result<Option<Granted>, Failure> {
+        let merge = |mode, left: Result<Granted, _>, right| left?.merge(mode, right?);
+        trust.paths().map(|lists| lists.fold(&|rules| self.granted(rules), &merge)).transpose()
+    }
+
+    fn denied(&self, trust: &Trust, grants: &[Grant]) -> Result<Vec<PathBuf>, Failure> {
+        let mut denied = Vec::new();
+        for written in trust.denied_paths() {
+            let Some(Resolved { path, links }) = self.resolve(written, true)? else { continue };
+            // Removing such a link would lift the denial at the next launch.
+            let is_loose = links.iter().any(|link| writable(grants).any(|at| link.starts_with(at)));
+            let overlaps = |it: &Grant| path.starts_with(&it.path) || it.path.starts_with(&path);
+            if is_loose && grants.iter().any(overlaps) {
+                let advice = "A denied path of its profile is a link in a writable folder. Deny the \
+                              link's target instead.";
+                return Err(Failure::new(Code::LaunchFailed, advice, written));
+            }
+            denied.push(path);
+        }
+        Ok(denied)
+    }
+
+    fn granted(&self, rules: &[PathRule]) -> Result<Granted, Failure> {
+        let mut granted = Granted::default();
+        for rule in rules {
+            if let Some(route) = self.resolve(&rule.source_path, rule.optional)? {
+                granted.grants.push(Grant { path: route.path.clone(), access: rule.access_mode });
+                granted.routes.push(route);
+            }
+        }
+        granted.checked()
+    }
+
+    /// `None` if the path is `optional` and missing.
+    fn resolve(&self, written: &str, optional: bool) -> Result<Option<Resolved>, Failure> {
+        let path = self.absolute(written).ok_or_else(|| {
+            let advice = "A path of its profile cannot be resolved. Start it with `/`, \
+                          `${working-directory}` or, if the node has a `HOME`, `~`.";
+            Failure::new(Code::UnsupportedPolicy, advice, written)
+        })?;
+        let resolved = match Resolved::new(&path) {
+            Ok(resolved) => Ok(Some(resolved)),
+            Err(error) if optional && ABSENT.contains(&error.kind()) => return Ok(None),
+            Err(error) => Err(missing(&path, &error)),
+        };
+        // One answer for all that is outside, so that it does not tell what exists there.
+        let is_inside = resolved.iter().flatten().any(|resolved| self.is_in_roots(&resolved.path));
+        if self.roots.is_some() && written.starts_with(WORKING_DIRECTORY) && !is_inside {
+            let advice = "Its working directory must be a folder inside your `working-roots` there, with no link that leads out.";
+            return Err(Failure::new(
+                Code::Unauthorized,
+                advice,
+                format!("{}: {resolved:?}", path.display()),
+            ));
+        }
+        resolved
+    }
+
+    fn absolute(&self, written: &str) -> Option<PathBuf> {
+        let written = Path::new(written);
+        match (written.strip_prefix("~"), written.strip_prefix(WORKING_DIRECTORY)) {
+            (Ok(rest), _) => self.host.user_home.as_ref().map(|home| home.join(rest)),
+            (_, Ok(rest)) => Some(self.working_directory.join(rest)),
+            _ => written.is_absolute().then(|| written.to_owned()),
+        }
+    }
+
+    fn is_in_roots(&self, path: &Path) -> bool {
+        let written = self.roots.unwrap_or_default().iter().filter_map(|root| self.absolute(root));
+        let roots = written.chain(self.is_kept_folder.then(|| self.working_directory.into()));
+        roots.flat_map(|root| root.canonicalize()).any(|root| path.starts_with(root))
+    }
+}
+
+fn missing(path: &Path, error: &io::Error) -> Failure {
+    let advice = "A path of its profile does not exist there. Create it, or mark it `optional`.";
+    Failure::new(Code::LaunchFailed, advice, format!("{}: {error}", path.display()))
+}

@@ -1,0 +1,178 @@
+//! `mcp import`. The servers that it adds are run only where they are the test's own.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn import(machine: &Machine, text: impl ToString, flags: &[&str]) -> (Value, String) {
+    let file = machine.write("client", text);
+    let mut imported =
+        machine.run(&[&["mcp", "import", &file, "--json"], flags].concat()).ok().json();
+    let status = |it: &Value| (it["name"].as_str().unwrap().to_owned(), it["status"].clone());
+    let statuses = imported["servers"].as_array().unwrap().iter().map(status).collect();
+    (statuses, imported["configuration"].take().as_str().unwrap().into())
+}
+
+fn entry(machine: &Machine, name: &str) -> Value {
+    machine.run(&["get", "mcp-server", name, "--json"]).ok().json()["mcp-server"].take()
+}
+
+fn profile(machine: &Machine, name: &str) -> Value {
+    machine.run(&["get", "trust-profile", &format!("mcp-{name}"), "--json"]).ok().json()
+}
+
+#[test]
+fn a_claude_file_becomes_entries_profiles_and_secrets_and_its_new_form_works() {
+    let machine = Machine::founder();
+    let (script, data) = (machine.write("app/src/server.py", SERVER), machine.text_path("work"));
+    machine.write("app/pyproject.toml", "");
+    let servers = json!({
+        "own": {"command": "python3", "args": [script, "~/work", "$${x}"], "env": {"KEY": "hunter2", "MODE": "fast"}, "autoApprove": ["about"]},
+        "files": {"command": "npx", "args": ["-y", "@scope/files", "/no/such/folder"]},
+        "boxed": {"command": "docker", "args": ["run", "-i", "-e", "API_TOKEN", "image"]},
+        "hosted": {"type": "http", "url": "https://mcp.example.test/mcp", "headers": {"Authorization": "Bearer ${REMOTE_KEY}"}},
+        "open": {"command": "npx", "args": ["db", "postgresql://app:pw@db.test/app"]},
+        "off": {"command": "x", "disabled": true},
+        "odd": {"command": ["x"]},
+    });
+    let written = json!({"theme": "dark", "mcpServers": servers});
+    let (statuses, new) = import(&machine, &written, &[]);
+
+    let expected = json!({"own": "ready", "files": "needs-a-path", "boxed": "cannot-be-contained", "hosted": "needs-a-secret", "open": "skipped", "off": "skipped", "odd": "skipped"});
+    assert_eq!(statuses, expected);
+    assert_eq!(
+        entry(&machine, "own")["connection"]["env"],
+        json!({"KEY": "${SECRET:own-KEY}", "MODE": "fast"})
+    );
+    let grants = json!([{"source-path": machine.path("app"), "access-mode": "read-only"}, {"source-path": data, "access-mode": "read-write"}]);
+    assert_eq!(profile(&machine, "own")["filesystem-paths"], grants);
+    assert_eq!(profile(&machine, "files")["allowed-hosts"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        entry(&machine, "hosted")["connection"]["headers"]["Authorization"],
+        "Bearer ${REMOTE_KEY}"
+    );
+
+    let new: Value = serde_json::from_str(&new).unwrap();
+    let own = &new["mcpServers"]["own"];
+    assert!(
+        !new.to_string().contains("hunter2")
+            && new["theme"] == "dark"
+            && own["autoApprove"] == json!(["about"])
+    );
+    assert_eq!(new["mcpServers"]["open"], servers["open"]);
+    let mut command = std::process::Command::new(own["command"].as_str().unwrap());
+    command
+        .args(serde_json::from_value::<Vec<String>>(own["args"].clone()).unwrap())
+        .current_dir("/")
+        .env_clear();
+    command.env("OUTRIGGER_HOME", own["env"]["OUTRIGGER_HOME"].as_str().unwrap());
+    let about = Running::start(&mut command).greeted().ask(&request(
+        1,
+        "tools/call",
+        json!({"name": "about"}),
+    ));
+    let about = values(about["result"]["content"][0]["text"].as_str().unwrap()).remove(0);
+    assert_eq!((&about["key"], &about["args"]), (&json!("hunter2"), &json!([data, "${x}"])));
+    assert_eq!(machine.audited("launched")[0]["backend"], "mxc");
+
+    // Neither the old file nor the new one replaces what is there.
+    let again = written.to_string().replace("hunter2", "other");
+    for text in [again, new.to_string()] {
+        assert!(
+            import(&machine, text, &[]).0.as_object().unwrap().values().all(|it| it == "skipped")
+        );
+    }
+    assert_eq!(machine.read("home/secrets/own-KEY"), "hunter2");
+}
+
+#[test]
+fn vs_code_cursor_and_copilot_files_keep_their_meaning() {
+    let machine = Machine::founder();
+    let code = "\u{feff}// Mine\r\n{\"inputs\": [{\"id\": \"pat\", \"password\": true}], \"servers\": {\"code\": {\"type\": \"stdio\", \"command\": \"tool\",
+        \"args\": [\"--root=${workspaceFolder}/src\", 8080], \"env\": {\"PAT\": \"${input:pat}\", \"PORT\": 80, \"GONE\": null, \"DIR\": \"${userHome}/work\", \"L\": \"${UNSET:-info}\"},},
+        \"events\": {\"type\": \"sse\", \"url\": \"https://mcp.example.test/sse\"}}}";
+    let (statuses, new) = import(&machine, code, &[]);
+    assert_eq!(statuses, json!({"code": "needs-a-secret", "events": "ready"}));
+    let connection = entry(&machine, "code")["connection"].take();
+    assert_eq!(connection["args"], json!(["--root=./src", "8080"]));
+    assert_eq!(
+        connection["env"],
+        json!({"DIR": format!("{}/work", machine.text_path("")), "L": "info", "PAT": "${SECRET:code-pat}", "PORT": "80"})
+    );
+    assert_eq!(
+        profile(&machine, "code")["filesystem-paths"][0]["source-path"],
+        "${working-directory}/src"
+    );
+    assert_eq!(entry(&machine, "events")["type"], "sse");
+    let new = values(&new).remove(0)["servers"].take();
+    assert_eq!(
+        new["code"]["args"],
+        json!(["mcp", "connect", "--cwd", "${workspaceFolder}", "code"])
+    );
+    assert_eq!(new["events"]["type"], "stdio");
+
+    let others = json!({"mcpServers": {
+        "cursor": {"url": "https://mcp.example.test/mcp", "auth": {"CLIENT_ID": "app", "CLIENT_SECRET": "hush"}, "headers": {"X-Team": "${env:TEAM}"}},
+        "copilot": {"type": "local", "command": "tool", "tools": ["read"]},
+        "all": {"type": "local", "command": "tool", "tools": ["*"]},
+    }});
+    let new = values(&import(&machine, others, &[]).1).remove(0);
+    let cursor = entry(&machine, "cursor")["connection"].take();
+    assert_eq!(
+        json!([cursor["kind"], cursor["clientSecret"], cursor["headers"]]),
+        json!(["oauth", "${SECRET:cursor-CLIENT_SECRET}", {"X-Team": "${TEAM}"}])
+    );
+    assert_eq!(
+        json!([entry(&machine, "copilot")["allowedTools"], entry(&machine, "all")["allowedTools"]]),
+        json!([["read"], null])
+    );
+    assert_eq!(
+        json!([new["mcpServers"]["copilot"]["type"], new["mcpServers"]["copilot"]["tools"]]),
+        json!(["local", ["read"]])
+    );
+}
+
+#[test]
+fn a_codex_file_goes_to_another_machine_and_its_secrets_stay_here() {
+    let (laptop, worker) = Machine::pair();
+    let codex = "# Mine\nmodel = 'm'\n\n[mcp_servers.docs]\ncommand = 'uvx'\nargs = ['docs']\ndisabled_tools = ['drop']\nstartup_timeout_sec = 20\n\n\
+                 [mcp_servers.docs.env]\nACCOUNT = 'a1-marker'\n\n[mcp_servers.web]\nurl = 'https://mcp.example.test/mcp'\nhttp_headers = {X-Api-Key = 'b2-marker'}\nbearer_token_env_var = 'WEB'\n";
+    let (statuses, new) = import(&laptop, codex, &["--on", "worker"]);
+
+    assert_eq!(statuses, json!({"docs": "needs-a-secret", "web": "needs-a-secret"}));
+    assert_eq!(
+        [laptop.read("home/secrets/docs-ACCOUNT"), laptop.read("home/secrets/web-X-Api-Key")],
+        ["a1-marker", "b2-marker"]
+    );
+    assert_eq!(
+        worker
+            .exec("unconfined", "grep -rl marker ../home; grep -rl 'SECRET:' ../home | wc -l")
+            .stdout,
+        "2\n"
+    );
+    assert_eq!(
+        profile(&worker, "docs")["restricted-mcp-tool-call-schemas"][0]["properties"]["toolName"]["enum"],
+        json!(["drop"])
+    );
+    assert!(
+        new.starts_with("# Mine\nmodel = 'm'")
+            && new.contains("startup_timeout_sec = 20")
+            && !new.contains("marker"),
+        "{new}"
+    );
+    assert!(new.contains(r#"args = ["mcp", "connect", "--on", "worker", "web"]"#), "{new}");
+}
+
+#[test]
+fn a_file_that_has_no_servers_says_so_and_starts_no_node() {
+    let machine = Machine::new();
+    for (text, words) in [
+        ("{}", "has no servers"),
+        ("{\"mcpServers\": {", "not valid JSON"),
+        ("key = 'hunter2", "neither JSON nor"),
+    ] {
+        let ran = machine.run(&["mcp", "import", &machine.write("client", text)]).fails(&[words]);
+        assert!(!ran.stderr.contains("hunter2"));
+    }
+    assert!(!machine.path("home").exists());
+}
