@@ -58,10 +58,6 @@ impl Policy {
         self.grants.iter().any(|grant| path.starts_with(&grant.path))
     }
 
-    pub(crate) fn is_writable(&self, path: &Path) -> bool {
-        writable(&self.grants).any(|folder| path.starts_with(folder))
-    }
-
     /// The denied paths that a grant would show, without those that another of them hides.
     pub(crate) fn hidden(&self) -> impl Iterator<Item = &Path> {
         let all = || self.denied.iter().chain([&self.node_home]).map(PathBuf::as_path);

@@ -52,23 +52,28 @@ pub(super) fn lacks(policy: &Policy) -> Option<&'static str> {
 
 pub(crate) fn table(policy: &Policy) -> Table {
     let hidden: Vec<_> = policy.hidden().collect();
+    // A grant does not reach below what is hidden inside it.
+    let reaches = |grant: &Grant, path: &Path| {
+        let is_cut_off = |at: &&Path| path.starts_with(at) && at.starts_with(&grant.path);
+        path.starts_with(&grant.path) && !hidden.iter().any(is_cut_off)
+    };
     let mut table = Table::new();
     for Grant { path, access } in &policy.grants {
         // A deeper mount would override a wider grant, where Landlock takes their union.
-        let is_covered = policy.grants.iter().any(|outer| {
-            let is_cut_off = |at: &&Path| path.starts_with(at) && at.starts_with(&outer.path);
-            let is_above = path != &outer.path && path.starts_with(&outer.path);
-            is_above && outer.access >= *access && !hidden.iter().any(is_cut_off)
-        });
+        let covers = |it: &Grant| it.path != *path && it.access >= *access && reaches(it, path);
+        let is_covered = policy.grants.iter().any(covers);
         let is_there = is_virtual(path) || (path.starts_with("/etc") && system::is_listed(path));
         if !is_covered && !is_there {
             let mounted = table.entry(path.clone()).or_default();
             *mounted = Some(*access).max(*mounted);
         }
     }
-    for path in hidden {
+    let is_writable = |folder: &&Path| {
+        policy.grants.iter().any(|it| it.access == Access::ReadWrite && reaches(it, folder))
+    };
+    for path in hidden.iter().copied() {
         // A mount cannot be renamed, so what is hidden cannot be moved to where it would not be.
-        let movable = path.ancestors().skip(1).filter(|folder| policy.is_writable(folder));
+        let movable = path.ancestors().skip(1).filter(is_writable);
         table.extend(movable.map(|folder| (folder.to_owned(), Some(Access::ReadWrite))));
         table.insert(path.to_owned(), None);
     }
@@ -107,6 +112,24 @@ mod tests {
 
     fn path() -> impl Strategy<Value = PathBuf> {
         "(/(a|b)){1,4}".prop_map(PathBuf::from)
+    }
+
+    #[test]
+    fn a_denial_in_a_kept_folder_shows_no_more_of_the_nodes_home() {
+        let denied = vec!["/u/node/kept/a/.env".into()];
+        let mut policy = Policy { denied, ..Policy::closed("/u/node".into()) };
+        policy.grant(["/u", "/u/node/kept/a"].map(|path| Grant::write(path.into())));
+        let writable = Some(Access::ReadWrite);
+        let expected = [
+            ("/u", writable),
+            ("/u/node", None),
+            ("/u/node/kept/a", writable),
+            ("/u/node/kept/a/.env", None),
+        ];
+        assert_eq!(
+            table(&policy),
+            Table::from(expected.map(|(path, access)| (path.into(), access)))
+        );
     }
 
     proptest! {
