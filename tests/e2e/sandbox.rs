@@ -164,6 +164,20 @@ fn a_denied_path_stays_hidden_however_it_is_moved_and_whenever_it_appears() {
 }
 
 #[test]
+fn an_installed_program_runs_from_the_root_or_the_home_folder_too() {
+    let machine = Machine::new();
+    let program = machine.write(".local/bin/tool", "#!/bin/sh\necho ran");
+    machine.exec("unconfined", &format!("chmod +x {program}")).ok();
+    let profile =
+        machine.write("none.json", json!({"filesystem-paths": [], "network-capabilities": []}));
+    for (backend, cwd) in [("mxc", "/"), ("mxc", ".."), ("landlock", "/"), ("landlock", "..")] {
+        machine.set_backends(&[backend]);
+        let ran = machine.run(&["exec", "--trust-profile", &profile, "--cwd", cwd, "--", &program]);
+        assert_eq!(ran.ok().stdout, "ran\n");
+    }
+}
+
+#[test]
 fn mxc_hides_the_nodes_home_inside_a_grant() {
     for (machine, _) in users() {
         let machine = machine.contained_by("mxc");

@@ -62,11 +62,15 @@ impl Compiled {
                 Granted { grants: vec![Grant::write(directory.clone())], routes: vec![] }
             }
         };
+        // Editors start their servers in `/` or `~`, which hold the installed programs too.
+        let is_project =
+            !site.host.user_home.as_deref().unwrap_or("/".as_ref()).starts_with(directory);
+        let project = is_project.then_some(&**directory);
         let mut policy = Policy {
             denied: site.denied(all, &grants)?,
             links: routes.iter().chain([&self.directory]).flat_map(|it| it.links.clone()).collect(),
             network: all.network(),
-            untrusted: writable(&grants).chain([&**directory]).map(Path::to_owned).collect(),
+            untrusted: writable(&grants).chain(project).map(Path::to_owned).collect(),
             kept_folder: site.is_kept_folder.then(|| directory.clone()),
             has_toolchains: all.wants_toolchains(),
             ..Policy::closed(site.host.node_home.clone())
