@@ -115,6 +115,10 @@ fn a_profile_must_be_named_and_the_entrys_own_rules_hold() {
     assert_eq!(call("read")["result"], "tools/call");
     let refused = call("write");
     assert!(refused["result"]["isError"] == true && refused["id"] == u64::MAX);
+
+    let mut client = machine.connect(&["bare", "--trust-profile", "no-tool"]);
+    let refused = client.ask(&modern(1, "tools/call", json!({"name": "read"})));
+    assert!(refused["result"]["isError"] == true && refused["result"]["resultType"] == "complete");
 }
 
 #[test]

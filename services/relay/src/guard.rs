@@ -1,4 +1,5 @@
-//! The checks on tool calls that only this machine can make: a ceiling's, and a catalog entry's.
+//! The checks on tool calls that only this machine can make: a ceiling's, a catalog entry's, and
+//! all of them for a caller that is no session's owner.
 //!
 //! What is checked must be what the server will read, so a message that two parsers could read
 //! differently is not passed on.
@@ -25,7 +26,7 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    /// `trust` is what this machine imposes.
+    /// `trust` has the profiles that nobody else checks calls against.
     pub(crate) fn new(server: Server, trust: Trust) -> Self {
         Self { server: server.name, trust, rules: server.rules }
     }

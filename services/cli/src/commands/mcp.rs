@@ -65,8 +65,7 @@ async fn target(
     };
     let server =
         open_start::Server::Program(Program { kind: Some(program::Kind::CatalogEntry(name)) });
-    let start =
-        OpenStart { context: Some(context), server: Some(server), require_trust_profile: true };
+    let start = OpenStart { context: Some(context), server: Some(server), standalone: true };
     Ok(Target { relay: network.channel(&machine.id, Service::Relay), machine: machine.name, start })
 }
 

@@ -84,7 +84,7 @@ impl Hosting<'_> {
         let start = OpenStart {
             context: Some(self.scope.context(&self.tool.name, self.site)),
             server: Some(server),
-            require_trust_profile: false,
+            standalone: false,
         };
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
         let relay =
