@@ -120,6 +120,7 @@ async fn an_upstream_proxy_gets_what_is_allowed_and_a_required_one_is_never_skip
     };
     let file = machine.write("proxied.json", profile("required", &upstream.address));
     assert!(machine.exec(&file, "true").exits(125).stderr.contains("secret set proxy"));
+    machine.exec(&machine.write("lax.json", profile("optional", &upstream.address)), "true").ok();
     machine.set_secret("proxy", "user:pw");
 
     for mode in ["required", "optional"] {

@@ -105,7 +105,17 @@ impl Upstream {
 impl Dialler {
     pub(super) fn new(trust: Trust, secrets: &Secrets) -> Result<Self, Failure> {
         let written = trust.upstream().filter(|_| trust.network() != Network::None);
-        let upstream = written.map(|written| Upstream::new(written, secrets)).transpose()?;
+        let upstream = match written.map(|it| (Upstream::new(it, secrets), it.is_required)) {
+            Some((Err(unusable), false)) => {
+                tracing::warn!(
+                    cause = unusable.cause,
+                    "An optional proxy is skipped. {}",
+                    unusable.advice
+                );
+                None
+            }
+            other => other.map(|(upstream, _)| upstream).transpose()?,
+        };
         Ok(Self { trust, upstream })
     }
 
