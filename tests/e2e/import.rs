@@ -27,7 +27,7 @@ fn a_claude_file_becomes_entries_profiles_and_secrets_and_its_new_form_works() {
     let (script, data) = (machine.write("app/src/server.py", SERVER), machine.text_path("work"));
     machine.write("app/pyproject.toml", "");
     let servers = json!({
-        "own": {"command": "python3", "args": [script, "~/work", "$${x}"], "env": {"KEY": "hunter2", "MODE": "fast"}, "autoApprove": ["about"]},
+        "own": {"command": "python3", "args": [script, "~/work", "$${x}"], "env": {"KEY": "hunter2", "MODE": "fast", "PATH": "/usr/bin", "CONF": "/etc/passwd"}, "autoApprove": ["about"]},
         "files": {"command": "npx", "args": ["-y", "@scope/files", "/no/such/folder"]},
         "boxed": {"command": "docker", "args": ["run", "-i", "-e", "API_TOKEN", "image"]},
         "hosted": {"type": "http", "url": "https://mcp.example.test/mcp", "headers": {"Authorization": "Bearer ${REMOTE_KEY}"}},
@@ -42,9 +42,9 @@ fn a_claude_file_becomes_entries_profiles_and_secrets_and_its_new_form_works() {
     assert_eq!(statuses, expected);
     assert_eq!(
         entry(&machine, "own")["connection"]["env"],
-        json!({"KEY": "${SECRET:own-KEY}", "MODE": "fast"})
+        json!({"KEY": "${SECRET:own-KEY}", "MODE": "fast", "PATH": "/usr/bin", "CONF": "/etc/passwd"})
     );
-    let grants = json!([{"source-path": machine.path("app"), "access-mode": "read-only"}, {"source-path": data, "access-mode": "read-write"}]);
+    let grants = json!([{"source-path": machine.path("app"), "access-mode": "read-only"}, {"source-path": data, "access-mode": "read-write"}, {"source-path": "/etc/passwd", "access-mode": "read-only"}]);
     assert_eq!(profile(&machine, "own")["filesystem-paths"], grants);
     assert_eq!(profile(&machine, "files")["allowed-hosts"].as_array().unwrap().len(), 1);
     assert_eq!(

@@ -16,6 +16,7 @@ use super::values::{Here, is_path, is_secret_name};
 /// These hand the work to a daemon, which is outside any sandbox of ours.
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
 const SCRIPTS: [&str; 6] = [".js", ".mjs", ".cjs", ".ts", ".py", ".jar"];
+const SYSTEM_FOLDERS: [&str; 6] = ["/bin", "/etc", "/lib", "/opt", "/sbin", "/usr"];
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
 
 /// The greater is the one that is reported.
@@ -198,8 +199,12 @@ impl Converting<'_> {
         let values = args.iter().map(|arg| {
             arg.split_once('=').filter(|_| arg.starts_with('-')).map_or(&**arg, |it| it.1)
         });
-        let values =
-            values.chain(env.values().filter_map(Value::as_str).filter(|it| !it.contains(':')));
+        let values = values.chain(
+            env.iter()
+                .filter(|it| !["HOME", "PATH"].contains(&it.0.as_str()))
+                .filter_map(|it| it.1.as_str())
+                .filter(|it| !it.contains(':')),
+        );
         let is_script =
             |it: &str| SCRIPTS.iter().any(|end| it.ends_with(end)) && !it.contains([':', '@']);
         let base = PathBuf::from(cwd.as_deref().unwrap_or_default());
@@ -229,8 +234,11 @@ impl Converting<'_> {
         Ok((connection, profile))
     }
 
-    /// A script is read with the project around it. Any other path is the server's to work in.
+    /// A script is read with the project around it. Any other path is the server's to work in,
+    /// unless it is the system's.
     fn grant(&mut self, mut path: PathBuf, is_script: bool) -> Value {
+        // `uv --directory` and the like look for a relative script somewhere else.
+        let optional = is_script && path.is_relative();
         if path.is_relative() {
             path = Path::new("${working-directory}").join(path).components().collect();
         } else if let Some(machine) = &self.here.elsewhere {
@@ -251,7 +259,16 @@ impl Converting<'_> {
             let below_home = path.ancestors().take_while(|it| !self.here.user_home.starts_with(it));
             path = below_home.into_iter().find(is_project).unwrap_or(&path).into();
         }
-        json!({"source-path": path.to_string_lossy(), "access-mode": if is_script { "read-only" } else { "read-write" }})
+        let is_read_only =
+            is_script || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        let (may, mode) =
+            if is_read_only { ("read", "read-only") } else { ("read and write", "read-write") };
+        self.flag(Status::Ready, format!("It can {may} {}.", path.display()));
+        let mut grant = json!({"source-path": path.to_string_lossy(), "access-mode": mode});
+        if optional {
+            grant["optional"] = true.into();
+        }
+        grant
     }
 }
 
