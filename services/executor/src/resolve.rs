@@ -29,25 +29,33 @@ pub struct Explainer {
     pub backends: Vec<Backend>,
 }
 
+pub enum Explanation {
+    NotAProcess,
+    Unconfined,
+    /// With its policy.
+    Contained(serde_json::Value),
+}
+
 impl Explainer {
-    /// `None` if it would be no process. `Some(None)` if it would not be contained.
-    pub fn policy(
+    pub fn explain(
         &self,
         context: LaunchContext,
         server: open_start::Server,
-    ) -> Result<Option<Option<serde_json::Value>>, Error> {
+    ) -> Result<Explanation, Error> {
         let Self { gate, host, backends } = self;
         let mut admitted = gate.admit(gate.network.me().clone(), Some(context))?;
         if let Runnable::Http(_) = gate.server(&mut admitted, server)?.runs {
-            return Ok(None);
+            return Ok(Explanation::NotAProcess);
         }
         let resolving =
             Resolving { gate, host, compiled: &Contexts::default(), admitted: &admitted };
         let described = resolving.compile().and_then(|(_, confinement)| match confinement {
-            Confinement::NotRequired => Ok(None),
-            Confinement::Required(policy) => policy.describe(host, backends).map(Some),
+            Confinement::NotRequired => Ok(Explanation::Unconfined),
+            Confinement::Required(policy) => {
+                policy.describe(host, backends).map(Explanation::Contained)
+            }
         });
-        described.map(Some).map_err(|failure| resolving.refusal(failure))
+        described.map_err(|failure| resolving.refusal(failure))
     }
 }
 

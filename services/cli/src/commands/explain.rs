@@ -1,6 +1,6 @@
 //! `explain`: what `run` would do, with nothing stored or launched.
 
-use outrigger_executor::Explainer;
+use outrigger_executor::{Explainer, Explanation};
 use outrigger_manifest::{Definition, Runs, document};
 use outrigger_wire::Operation;
 use outrigger_wire::v1::{LaunchContext, Placement};
@@ -54,12 +54,12 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
                 ..Default::default()
             };
             let is_here = placement.machine_id == network.me().machine_id;
-            let policy = is_here.then(|| explainer.policy(context, server));
+            let policy = is_here.then(|| explainer.explain(context, server));
             (part["containment"], part["policy"]) = match policy {
                 None => ("decided-there".into(), Value::Null),
-                Some(Ok(None)) => ("not-a-process".into(), Value::Null),
-                Some(Ok(Some(None))) => ("unconfined".into(), Value::Null),
-                Some(Ok(Some(Some(policy)))) => ("contained".into(), policy),
+                Some(Ok(Explanation::NotAProcess)) => ("not-a-process".into(), Value::Null),
+                Some(Ok(Explanation::Unconfined)) => ("unconfined".into(), Value::Null),
+                Some(Ok(Explanation::Contained(policy))) => ("contained".into(), policy),
                 Some(Err(error)) => {
                     output.error(&error, false);
                     outcome = Err(Failure::Reported);
