@@ -188,3 +188,11 @@ fn a_redirect_takes_web_request_no_further_than_its_profile() {
         "{said}"
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn past_a_thousand_refusals_the_rest_are_counted() {
+    let machine = Machine::founder();
+    fetch(&machine, json!({"allowed-hosts": ["127.0.0.2:1"]}), &["127.0.0.2:2"; 502]).await;
+    eventually("the count is there", || machine.audited("egress-refused").len() == 1001);
+    assert_eq!(machine.audited("egress-refused")[1000]["reason"], "4 more were refused");
+}

@@ -127,3 +127,24 @@ fn a_key_is_the_dialling_machines_own_and_goes_to_no_other_origin() {
     worker.add_server("far", connection(&url.replace("/mcp", "/away")), "unconfined");
     assert!(connect().ask(&initialize()).to_string().contains("HTTP status 307"));
 }
+
+#[test]
+fn an_answer_is_fetched_after_its_stream_has_closed_and_a_lost_session_ends_the_use() {
+    let (machine, (_server, url)) = (Machine::founder(), listening("guarded.py", &[]));
+    machine.add_server(
+        "far",
+        json!({"kind": "key", "endpoint": url, "apiKey": "static-key"}),
+        "unconfined",
+    );
+    let mut client = machine.connect(&["far"]).greeted();
+    assert_eq!(
+        client.ask(&request(7, "x/later", json!({}))),
+        json!({"jsonrpc": "2.0", "id": 7, "result": {}})
+    );
+    assert_error(
+        &client.ask(&request(8, "x/forget", json!({})))["error"]["data"],
+        "unavailable",
+        "tool",
+    );
+    client.wait().fails(&["has ended its session"]);
+}

@@ -208,3 +208,27 @@ async fn closing_a_response_cancels_and_a_crash_answers_everyone_and_is_recovere
     drop(front);
     eventually("a killed front's server is gone", || descendants(machine.pid()).is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_that_nobody_reads_does_not_keep_an_answer_back() {
+    let (_machine, _front, url) = mirrored(&[]);
+    let session = session(&url).await;
+    let _unread = listen(&url, &session).await;
+    let chatter = post(&url, request(1, "x/chatter", json!({}))).header("mcp-session-id", &session);
+    assert!(answer(chatter).await.contains(r#""result":"x/chatter""#));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn at_the_limit_an_idle_session_gives_way_and_a_busy_one_does_not() {
+    let machine = Machine::founder();
+    machine.add_server("echo", stdio("sed", &["-u", "s/method/result/"]), "unconfined");
+    let (_front, url) = machine.serve(&["echo"]);
+    let (idle, mut streams) = (session(&url).await, Vec::new());
+    for _ in 0..64 {
+        streams.push(listen(&url, &session(&url).await).await);
+    }
+    assert_eq!(status(http().get(&url).header("mcp-session-id", idle)).await, 404);
+    let refused = values(&answer(post(&url, initialize())).await).remove(0);
+    assert_error(&refused["error"]["data"], "limit-exceeded", "tool");
+    assert_eq!(running(&machine), 64);
+}

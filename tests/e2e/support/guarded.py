@@ -51,6 +51,10 @@ class Handler(BaseHTTPRequestHandler):
         if body is not None:
             self.wfile.write(json.dumps(body, indent=1).encode())
 
+    def event(self, lines):
+        self.reply(200, Content_Type="text/event-stream")
+        self.wfile.write(f"{lines}\r\n".encode())
+
     def challenge(self):
         where = f"{base}/.well-known/oauth-protected-resource/mcp"
         self.reply(401, WWW_Authenticate=f'Bearer resource_metadata="{where}"')
@@ -80,6 +84,10 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200)
         elif url.path == "/seen":
             self.reply(200, granted)
+        elif resumed := self.headers["Last-Event-ID"]:
+            answer = {"jsonrpc": "2.0", "id": int(resumed), "result": {}}
+            lines = json.dumps(answer, indent=1).splitlines()
+            self.event("".join(f"data: {line}\r\n" for line in lines))
         elif url.path == "/mcp" and not self.is_known():
             self.challenge()
         else:
@@ -99,9 +107,13 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(202)
         elif message["method"] == "x/fail":
             self.reply(500, "private words")
+        elif message["method"] == "x/later":
+            self.event(f"id: {message['id']}\r\nretry: 50\r\ndata:\r\n")
+        elif message["method"] == "x/forget":
+            self.reply(404)
         else:
-            answer = result(message, self.headers)
-            self.reply(200, {"jsonrpc": "2.0", "id": message["id"], "result": answer})
+            answer = {"id": message["id"], "result": result(message, self.headers)}
+            self.reply(200, answer | {"jsonrpc": "2.0"}, Mcp_Session_Id="session")
 
     def token(self, form):
         login = base64.b64encode(f"known:{secret}".encode()).decode()

@@ -32,6 +32,9 @@ for line in sys.stdin.buffer:
     elif b'"id"' in line:
         if b'"x/flood"' in line:
             sys.stderr.write("noise\n" * 500_000)
+        if b'"x/chatter"' in line:
+            said = b'{"jsonrpc":"2.0","method":"x/updated","params":"%s"}\n'
+            sys.stdout.buffer.write(said % (b"x" * 100_000) * 500)
         released = held[::-1] if b'"x/release"' in line else []
         held = [other for other in held if other not in released]
         sys.stdout.buffer.writelines(map(answer, [*released, line]))

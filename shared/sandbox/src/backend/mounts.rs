@@ -71,11 +71,11 @@ pub(crate) fn table(policy: &Policy) -> Table {
     let is_writable = |folder: &&Path| {
         policy.grants.iter().any(|it| it.access == Access::ReadWrite && reaches(it, folder))
     };
-    for path in hidden.iter().copied() {
+    for path in &hidden {
         // A mount cannot be renamed, so what is hidden cannot be moved to where it would not be.
         let movable = path.ancestors().skip(1).filter(is_writable);
         table.extend(movable.map(|folder| (folder.to_owned(), Some(Access::ReadWrite))));
-        table.insert(path.to_owned(), None);
+        table.insert(path.to_path_buf(), None);
     }
     table
 }
