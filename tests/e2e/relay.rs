@@ -60,6 +60,17 @@ async fn a_failed_send_ends_a_server_that_stays_alive() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_reads_nothing_is_ended_with_its_input_still_waiting() {
+    let machine = Machine::founder();
+    let Hosted { input, output, .. } = machine.host("workspace", "exec sleep 600").await;
+    let large = format!(r#"{{"jsonrpc":"2.0","x":"{}"}}"#, "y".repeat(10 << 20));
+    input.send(large.into()).await.unwrap();
+    drop(input);
+    output.finish().await.unwrap();
+    assert_eq!(descendants(machine.pid()), [0; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_endless_line_or_two_messages_in_one_is_an_error() {
     assert_eq!(exchange("cat /dev/zero", &[]).await.1.code(), Code::LimitExceeded);
     assert_eq!(exchange("cat", &["{}\n{}"]).await.1.code(), Code::InvalidRequest);
@@ -120,10 +131,9 @@ async fn disposal_during_start_up_joins_the_start_up() {
     let machine = Machine::founder();
     let mute = json!({"kind": "mcp", "serverName": "mute", "connection": stdio("sh", &["-c", "trap '' TERM; sleep 600"]), "trust-profile": "workspace"});
     for waits_for_the_process in [false, true] {
-        let (client, mut viewer) =
-            machine.open(&manifest(echo(), std::slice::from_ref(&mute))).await;
+        let (_, mut viewer) = machine.open(&manifest(echo(), std::slice::from_ref(&mute))).await;
         eventually("it runs", || !waits_for_the_process || descendants(machine.pid()).len() > 4);
-        machine.run(&["stop", &client.sessions("").await.unwrap()[0].session_id]).ok();
+        viewer.command(Do::TerminateSession(v1::TerminateSession {})).await.unwrap();
         assert_eq!(descendants(machine.pid()), [0; 0]);
         next!(viewer, SessionTerminal);
     }

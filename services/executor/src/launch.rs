@@ -1,6 +1,9 @@
 //! `ExecutorService`: one process tree for the life of one stream.
 
-use bytes::BytesMut;
+use std::io;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
 use outrigger_sandbox::{Exit, Process, Watch};
 use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, Responder, ResponseStream, respond};
@@ -13,12 +16,18 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Executor;
 use crate::start::Started;
 
 const READ_BYTES: usize = 64 << 10;
+/// Requests that are read ahead, so that their end is seen behind input which nobody takes.
+const READ_AHEAD: usize = 32;
+/// After that end, how long the program may leave its input untouched.
+const STALLED: Duration = Duration::from_secs(1);
 
 #[tonic::async_trait]
 impl ExecutorService for Executor {
@@ -118,27 +127,57 @@ async fn carry(
 /// Ends the tree when the requests end, or when the program no longer takes input.
 async fn pump_input(
     mut requests: Streaming<LaunchRequest>,
-    mut stdin: pipe::Sender,
+    stdin: pipe::Sender,
     tree: &Watch,
 ) -> Result<(), Status> {
-    let feed = async move {
-        while let Some(request) = requests.message().await? {
-            let Some(launch_request::Kind::Stdin(bytes)) = request.kind else {
-                return Err(out_of_order());
-            };
-            if let Err(error) = stdin.write_all(&bytes).await {
-                tracing::info!(%error, "a process stopped reading its input");
-                break;
+    let ((queue, queued), is_over) = (mpsc::channel(READ_AHEAD), CancellationToken::new());
+    let mut read = Ok(());
+    let on_end = is_over.clone().drop_guard();
+    let reading = async {
+        let rest = async move {
+            let _on_end = on_end;
+            while let Some(request) = requests.message().await? {
+                let Some(launch_request::Kind::Stdin(bytes)) = request.kind else {
+                    return Err(out_of_order());
+                };
+                // Its receiver outlives this.
+                drop(queue.send(bytes).await);
             }
+            Ok(())
+        };
+        read = rest.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = reading => {}
+        written = write_input(queued, stdin, &is_over) => {
+            written.unwrap_or_else(|error| tracing::info!(%error, "a process stopped reading its input"));
         }
-        Ok(())
-    };
-    let fed = tokio::select! {
-        fed = feed => fed,
-        _ = tree.gone() => Ok(()),
-    };
+        _ = tree.gone() => {}
+    }
     tree.end().await;
-    fed
+    read
+}
+
+async fn write_input(
+    mut queued: mpsc::Receiver<Bytes>,
+    mut stdin: pipe::Sender,
+    is_over: &CancellationToken,
+) -> io::Result<()> {
+    while let Some(mut bytes) = queued.recv().await {
+        while !bytes.is_empty() {
+            let stalled = async {
+                is_over.cancelled().await;
+                tokio::time::sleep(STALLED).await;
+            };
+            tokio::select! {
+                biased;
+                written = stdin.write_buf(&mut bytes) => written?,
+                () = stalled => return Err(io::ErrorKind::TimedOut.into()),
+            };
+        }
+    }
+    Ok(())
 }
 
 async fn pump_output(
