@@ -1,0 +1,1 @@
+//! GitHub Copilot's CLI as a model provider. Internal.
