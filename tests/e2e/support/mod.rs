@@ -79,6 +79,12 @@ pub(crate) fn npm_filesystem() -> String {
     tool("npm/node_modules/.bin/mcp-server-filesystem").display().to_string()
 }
 
+/// The Copilot CLI's native program.
+pub(crate) fn copilot_cli() -> PathBuf {
+    let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+    tool(&format!("npm/node_modules/@github/copilot-linux-{arch}/copilot"))
+}
+
 /// Asserts that `error` has the five members and no other, and gives its correlation id.
 pub(crate) fn assert_error<'a>(error: &'a Value, code: &str, operation: &str) -> &'a str {
     let members: Vec<_> = error.as_object().unwrap().keys().collect();

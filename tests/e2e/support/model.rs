@@ -11,6 +11,8 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::copilot_cli;
+
 /// In a reply's text: stop here until [`Model::go_on`].
 const PAUSE: &str = "⏸";
 
@@ -150,6 +152,14 @@ impl Model {
     pub(crate) fn definition(&self) -> Value {
         let connection = json!({"kind": "Anonymous", "endpoint": format!("{}/v1", self.url)});
         json!({"id": "scripted", "provider": "openai", "connection": connection})
+    }
+
+    /// The same for the real Copilot CLI, which an endpoint keeps offline.
+    pub(crate) fn copilot(&self) -> Value {
+        let mut definition = self.definition();
+        definition["provider"] = "github-copilot".into();
+        definition["options"] = json!({"additionalProperties": {"cliPath": copilot_cli()}});
+        definition
     }
 
     pub(crate) fn go_on(&self) {
