@@ -102,6 +102,7 @@ impl Resolving<'_> {
             cwd,
             confinement,
             kept_homes,
+            own_folders: Vec::new(),
             optional_proxy,
             stderr: None,
         })

@@ -52,6 +52,7 @@ impl Trial {
             env: passed_variables(&trust),
             cwd,
             confinement,
+            own_folders: Vec::new(),
             optional_proxy: trust.upstream().map(|upstream| upstream.url.clone()),
             stderr: Some(self.stderr),
         };

@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 use crate::backend::mounts::Interior;
 use crate::grant::Grant;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Order {
     /// `None`: the shim's own program.
     pub(crate) program: Option<PathBuf>,
@@ -29,7 +30,8 @@ pub(crate) struct Order {
     pub(crate) rules: Option<Rules>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Rules {
     pub(crate) grants: Vec<Grant>,
     /// IPv4 and IPv6 ones, on whichever network the shim is in.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// `path` is absolute and holds no link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Grant {
     pub(crate) path: PathBuf,
     pub(crate) access: Access,

@@ -1,30 +1,28 @@
 //! Starting a process.
 
 mod plan;
+mod staged;
+mod start;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::net::unix::pipe;
-use tokio::process::Command;
-use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::plan::Contained;
 use self::plan::Plan;
+pub use self::staged::{Entry, Staged};
+pub use self::start::Arrived;
+use self::start::{Starting, Wiring};
+use crate::installation::Finder;
 use crate::orphans::Shim;
-use crate::scratch::Scratch;
-use crate::shim::{OWN_PROGRAM, keeper};
-use crate::tree::Supervisor;
-use crate::{Backend, Confinement, Exit, Failure, Gateway, Policy, Tree, control};
-
-/// Gets the cause if the program does not start.
-type OnStarted = oneshot::Receiver<Result<(), String>>;
+use crate::{
+    Backend, Confinement, Exit, Failure, Gateway, Policy, Scratch, Tree, control, handoff, shim,
+};
 
 /// What a launcher knows of its machine.
 #[derive(Clone, Debug)]
@@ -57,6 +55,14 @@ pub struct KeptHomes {
     pub of_command: PathBuf,
 }
 
+/// A folder that the node keeps for a process, whatever its profile grants.
+#[derive(Clone, Debug)]
+pub struct OwnFolder {
+    /// Absolute, and below the node's home.
+    pub path: PathBuf,
+    pub is_writable: bool,
+}
+
 /// One process to start.
 pub struct Launch {
     /// The correlation id of its lines in the log.
@@ -68,6 +74,8 @@ pub struct Launch {
     pub cwd: PathBuf,
     pub confinement: Confinement,
     pub kept_homes: Option<KeptHomes>,
+    /// Each is created if it is missing, and granted to a contained process.
+    pub own_folders: Vec<OwnFolder>,
     /// For the proxy variables of a process that dials by itself.
     pub optional_proxy: Option<String>,
     /// Where its standard error goes. `None`: to the log.
@@ -84,8 +92,8 @@ pub struct Process {
     pub tree: Tree,
 }
 
-/// Starts processes and owns their trees. A process that has one must start no child another way:
-/// it would be taken for an orphan. Its `main` must call [`crate::shim::run`].
+/// Starts processes and owns their trees. A process that has one must let no other child start a
+/// session: it would be taken for an orphan. Its `main` must call [`crate::shim::run`].
 #[derive(Clone)]
 pub struct Sandbox {
     host: Arc<Host>,
@@ -100,6 +108,7 @@ impl Sandbox {
     pub async fn open(host: Host, wanted: &[Backend]) -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Scratch::sweep(&host.launches())?;
+        Scratch::sweep(&handoff::root(&host.node_home))?;
         let (working, broken, tasks, stop) = Default::default();
         let mut sandbox = Self { host: Arc::new(host), working, broken, tasks, stop };
         for backend in wanted.iter().copied() {
@@ -123,6 +132,7 @@ impl Sandbox {
             cwd: "/".into(),
             confinement: Confinement::Required(Policy::closed(self.host.node_home.clone())),
             kept_homes: None,
+            own_folders: Vec::new(),
             optional_proxy: None,
             stderr: None,
         };
@@ -146,68 +156,54 @@ impl Sandbox {
         &self.broken
     }
 
+    /// A fresh private folder below the node's home. If this process is killed before it drops
+    /// the folder, the next start removes it.
+    pub fn scratch(&self) -> io::Result<Scratch> {
+        Scratch::new(&self.host.launches(), "scratch")
+    }
+
     /// Starts a process. If this fails or is dropped, nothing stays behind.
-    pub async fn launch(&self, mut launch: Launch) -> Result<Process, Failure> {
+    pub async fn launch(&self, launch: Launch) -> Result<Process, Failure> {
+        let (plan, wiring) = self.prepare(launch).await?;
+        let (stdin, stdout, starting) = self.spawn(plan, wiring).map_err(Failure::setup)?;
+        let Arrived { contained, gateway, tree } = starting.finish().await?;
+        Ok(Process { stdin, stdout, contained, gateway, tree })
+    }
+
+    /// Prepares a launch for a library that insists on spawning its program, and on owning that
+    /// program's input and output.
+    pub async fn stage(&self, launch: Launch) -> Result<Staged, Failure> {
+        let (plan, wiring) = self.prepare(launch).await?;
+        let sandbox = self.clone();
+        let staged = tokio::task::spawn_blocking(|| Staged::new(sandbox, plan, wiring));
+        staged.await.map_err(Failure::setup)?.map_err(Failure::setup)
+    }
+
+    async fn prepare(&self, mut launch: Launch) -> Result<(Plan, Wiring), Failure> {
         let (host, backends) = (self.host.clone(), self.working.clone());
         let (id, stderr) = (launch.id.clone(), launch.stderr.take());
         let plan = tokio::task::spawn_blocking(move || Plan::new(launch, &host, &backends));
         let plan = plan.await.map_err(Failure::setup)??;
-        let has_gateway = plan.has_gateway();
-        let (mut process, way_out, started) =
-            self.spawn(id, plan, stderr).map_err(Failure::setup)?;
-        let started = started.await.unwrap_or_else(|_| Err("the shim ended without a word".into()));
-        let open = || has_gateway.then(|| Gateway::receive(way_out)).transpose();
-        match started.and_then(|()| open().map_err(|error| error.to_string())) {
-            Ok(gateway) => process.gateway = gateway,
-            Err(cause) => {
-                process.tree.watch().end().await;
-                return Err(Failure::setup(cause));
-            }
-        }
-        Ok(process)
+        Ok((plan, Wiring::new(id, stderr).map_err(Failure::setup)?))
     }
 
     fn spawn(
         &self,
-        launch_id: String,
         plan: Plan,
-        own_stderr: Option<pipe::Sender>,
-    ) -> io::Result<(Process, UnixStream, OnStarted)> {
-        let (control, theirs) = UnixStream::pair()?;
-        let (way_out, their_way_out) = UnixStream::pair()?;
+        Wiring { ours, theirs }: Wiring,
+    ) -> io::Result<(pipe::Sender, pipe::Receiver, Starting)> {
         let (stdin, child_stdin) = pipe::pipe()?;
         let (child_stdout, stdout) = pipe::pipe()?;
-        let (logged_stderr, stderr) = pipe::pipe()?;
         let descriptors = [
             child_stdin.into_blocking_fd()?,
             child_stdout.into_blocking_fd()?,
-            own_stderr.unwrap_or(logged_stderr).into_blocking_fd()?,
-            their_way_out.into(),
+            theirs.stderr,
+            theirs.way_out,
         ];
-        control::send_descriptors(&control, descriptors)?;
-        control.set_nonblocking(true)?;
-        let control = tokio::net::UnixStream::from_std(control)?;
+        control::send_descriptors(&ours.control, descriptors)?;
         let order = control::line(&plan.order)?;
-
-        let mut command = Command::new(OWN_PROGRAM);
-        command.arg0("outrigger").args(plan.shim_arguments).current_dir("/");
-        command.env_clear().env("PATH", keeper::SEARCH_PATH);
-        command
-            .stdin(std::os::fd::OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        let shim = Shim::spawn(command)?;
-
-        let stop = self.stop.child_token();
-        let (started, on_started) = oneshot::channel();
-        let (exit, on_exit) = watch::channel(None);
-        let tree = Tree::new(shim.pid, stop.clone(), on_exit);
-        let Plan { scratch, contained, .. } = plan;
-        self.tasks.spawn(
-            Supervisor { launch_id, shim, control, order, stderr, scratch, stop, started, exit }
-                .run(),
-        );
-        Ok((Process { stdin, stdout, contained, gateway: None, tree }, way_out, on_started))
+        let shim = Shim::spawn(shim::command(&plan.shim_arguments, theirs.control).into())?;
+        Ok((stdin, stdout, self.supervise(shim, plan, ours, order)))
     }
 
     /// Ends every tree, and waits until all are gone.
@@ -219,6 +215,13 @@ impl Sandbox {
 }
 
 impl Host {
+    /// The program that a launch of `command` would run, if it has no `PATH` of its own.
+    pub fn find(&self, command: &str, cwd: &Path) -> Result<PathBuf, Failure> {
+        let finder =
+            Finder { search_path: &self.search_path, cwd, user_home: None, untrusted: &[] };
+        plan::find(&finder, command)
+    }
+
     /// Holds each contained launch's private folders.
     fn launches(&self) -> PathBuf {
         self.node_home.join("launches")

@@ -1,10 +1,13 @@
 //! This process's children, and what a killed shim leaves among them.
 
 use std::collections::BTreeSet;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
 /// The live shims. The lock is held over each spawn, so a sweep never takes one for an orphan.
@@ -16,8 +19,16 @@ fn shims() -> MutexGuard<'static, BTreeSet<u32>> {
 
 /// A running shim.
 pub(crate) struct Shim {
-    child: Child,
+    parent: Parent,
+    /// Of the child of this process: the shim, or its entry.
     pub(crate) pid: u32,
+}
+
+enum Parent {
+    Launcher(Child),
+    /// A pidfd of the library's child. The library reaps that child: it may signal the id until it
+    /// has, and by then another process could have it.
+    Entry(AsyncFd<OwnedFd>),
 }
 
 impl Shim {
@@ -26,26 +37,61 @@ impl Shim {
         let child = command.spawn()?;
         let pid = child.id().ok_or(io::ErrorKind::NotFound)?;
         shims.insert(pid);
-        Ok(Self { child, pid })
+        Ok(Self { parent: Parent::Launcher(child), pid })
     }
 
-    /// Waits for the shim. If it did not finish its work, ends what it left.
-    pub(crate) async fn finish(mut self) -> io::Result<()> {
-        let status = self.child.wait().await;
-        shims().remove(&self.pid);
-        if !status?.success() {
-            tokio::task::spawn_blocking(sweep).await??;
+    /// The shim that `entry` is about to start. Fails unless a library of this process spawned it.
+    pub(crate) fn below(entry: Pid) -> io::Result<Self> {
+        let pidfd = rustix::process::pidfd_open(entry, PidfdFlags::empty())?;
+        // Only a parent may wait.
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), peek)?;
+        if has_left_session(entry) {
+            return Err(io::Error::other("it is in another session"));
         }
-        Ok(())
+        // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
+        let pidfd = unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?;
+        Ok(Self { parent: Parent::Entry(pidfd), pid: entry.as_raw_pid().cast_unsigned() })
+    }
+
+    /// Waits until its entry is dead, and for ever if it has none.
+    pub(crate) async fn abandoned(&self) -> io::Result<()> {
+        match &self.parent {
+            Parent::Launcher(_) => std::future::pending().await,
+            Parent::Entry(pidfd) => pidfd.readable().await.map(drop),
+        }
+    }
+
+    /// Waits for the shim. If it may not have finished its work, ends what it left.
+    pub(crate) async fn finish(mut self) -> io::Result<()> {
+        if let Parent::Launcher(child) = &mut self.parent {
+            let status = child.wait().await;
+            shims().remove(&self.pid);
+            if status?.success() {
+                return Ok(());
+            }
+        } else {
+            self.abandoned().await?;
+        }
+        tokio::task::spawn_blocking(sweep).await?
     }
 }
 
-/// Kills and reaps every child that is not a shim, until none is left.
+/// All that a shim starts has left this process's session for good, and a library's child has not.
+fn has_left_session(child: Pid) -> bool {
+    // SAFETY: the calls take no pointer. Unlike rustix's, they can give 0, for a session that began
+    // outside our PID namespace.
+    let (theirs, ours) = unsafe { (libc::getsid(child.as_raw_pid()), libc::getsid(0)) };
+    theirs != -1 && theirs != ours
+}
+
+/// Kills and reaps every child that a shim has left, until there is none.
 fn sweep() -> io::Result<()> {
     loop {
         let shims = shims();
         let mut orphans = children()?;
         orphans.retain(|child| !shims.contains(&child.as_raw_pid().cast_unsigned()));
+        orphans.retain(|child| has_left_session(*child));
         if orphans.is_empty() {
             return Ok(());
         }

@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// A folder in the node's home. It is locked while it is in use, since a node and `exec` can run
-/// side by side, and each clears what the dead have left.
-pub(crate) struct Scratch {
+/// A folder in the node's home, removed on drop. It is locked while it is in use, since a node and
+/// `exec` can run side by side, and each clears what the dead have left.
+pub struct Scratch {
     pub(crate) path: PathBuf,
     lock: Option<File>,
 }
@@ -16,10 +16,18 @@ impl Scratch {
     pub(crate) fn new(parent: &Path, launch_id: &str) -> io::Result<Self> {
         let no_sweep = File::open(parent)?;
         no_sweep.lock_shared()?;
-        let path = tempfile::TempDir::with_prefix_in(format!("{launch_id}."), parent)?.keep();
+        let path = tempfile::Builder::new()
+            .prefix(&format!("{launch_id}."))
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(parent)?
+            .keep();
         let lock = File::open(&path)?;
         lock.lock()?;
         Ok(Self { path, lock: Some(lock) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(crate) fn close(mut self) -> io::Result<()> {

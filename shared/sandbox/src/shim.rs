@@ -2,17 +2,18 @@
 //! stays outside that confinement as the reaper of its tree.
 
 mod confine;
+pub(crate) mod entry;
 mod interior;
 pub(crate) mod keeper;
 mod reaper;
 mod syscalls;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::SigSet;
@@ -34,8 +35,19 @@ pub fn run(arguments: &[OsString]) -> Option<io::Result<()>> {
     match arguments {
         [only] if only == ARGUMENT => Some(serve()),
         [first, rest @ ..] if first == keeper::ARGUMENT => Some(keeper::run(rest)),
+        [first, rest @ ..] if first == entry::DIRECT => Some(entry::direct(rest)),
+        [first, rest @ ..] if first == entry::WRAPPER => Some(entry::wrapper(rest)),
         _ => None,
     }
+}
+
+/// Starts a shim or a keeper, which inherits no variable.
+pub(crate) fn command(arguments: &[impl AsRef<OsStr>], control: OwnedFd) -> Command {
+    let mut command = Command::new(OWN_PROGRAM);
+    command.arg0("outrigger").args(arguments).current_dir("/");
+    command.env_clear().env("PATH", keeper::SEARCH_PATH);
+    command.stdin(control).stdout(Stdio::null()).stderr(Stdio::null());
+    command
 }
 
 /// The control socket is standard input.

@@ -24,7 +24,7 @@ pub struct Tree(Watch);
 /// A view of a [`Tree`] that does not own it.
 #[derive(Clone)]
 pub struct Watch {
-    /// Of the shim at its top.
+    /// Of the process at its top: the shim, or the entry that a library started.
     pub pid: u32,
     stop: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
@@ -100,10 +100,13 @@ impl Supervisor {
             (Report::Ended(how), _) => exit = how,
             (Report::Started, None) => {}
         };
-        complain(
-            "talking to the shim",
-            converse(&mut control, &order, &stop, &mut on_report).await,
-        );
+        let stop = async {
+            tokio::select! {
+                () = stop.cancelled() => {}
+                dead = shim.abandoned() => complain("watching the entry", dead),
+            }
+        };
+        complain("talking to the shim", converse(&mut control, &order, stop, &mut on_report).await);
         drop(control);
         complain("reaping", shim.finish().await);
 
@@ -122,16 +125,16 @@ impl Supervisor {
 async fn converse(
     control: &mut UnixStream,
     order: &[u8],
-    stop: &CancellationToken,
+    stop: impl Future<Output = ()>,
     on_report: &mut (impl FnMut(Report) + Send),
 ) -> io::Result<()> {
     let (reader, mut writer) = control.split();
     writer.write_all(order).await?;
     let mut lines = BufReader::new(reader).lines();
-    let mut stopping = false;
+    let (mut stop, mut stopping) = (std::pin::pin!(stop), false);
     loop {
         tokio::select! {
-            () = stop.cancelled(), if !stopping => {
+            () = &mut stop, if !stopping => {
                 stopping = true;
                 writer.shutdown().await?;
             }

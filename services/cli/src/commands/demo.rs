@@ -193,6 +193,7 @@ impl Demo<'_> {
             cwd: self.root.into(),
             confinement: Confinement::NotRequired,
             kept_homes: None,
+            own_folders: Vec::new(),
             optional_proxy: None,
             stderr: None,
         };

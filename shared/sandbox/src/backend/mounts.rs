@@ -18,7 +18,8 @@ pub(crate) const SYSTEM_ALIASES: [&str; 6] =
 pub(crate) type Table = BTreeMap<PathBuf, Option<Access>>;
 
 /// What the shim checks and adds once it is inside.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Interior {
     /// Each mount, with the device and inode that it must show unless it hides something.
     pub(crate) mounts: Vec<(PathBuf, Option<(u64, u64)>)>,

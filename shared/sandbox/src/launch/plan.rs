@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Component, Path, PathBuf};
 
 use outrigger_trust::Network;
 use outrigger_wire::Code;
 
-use super::{Executable, Host, Launch};
+use super::{Executable, Host, Launch, OwnFolder};
 use crate::backend::mounts::{self, Interior};
 use crate::control::{Order, Rules};
 use crate::grant::Grant;
@@ -41,11 +43,16 @@ pub struct Contained {
 impl Plan {
     /// Blocks on the disk.
     pub(super) fn new(launch: Launch, host: &Host, backends: &[Backend]) -> Result<Self, Failure> {
-        let untrusted = match &launch.confinement {
+        for folder in &launch.own_folders {
+            folder.create(host).map_err(Failure::setup)?;
+        }
+        let mut untrusted = match &launch.confinement {
             _ if matches!(launch.executable, Executable::GuestCommand(_)) => vec!["/".into()],
             Confinement::Required(policy) => policy.untrusted.clone(),
             Confinement::NotRequired => Vec::new(),
         };
+        let writable = launch.own_folders.iter().filter(|folder| folder.is_writable);
+        untrusted.extend(writable.map(|folder| folder.path.clone()));
         let finder = Finder {
             search_path: launch.env.get("PATH").unwrap_or(&host.search_path),
             cwd: &launch.cwd,
@@ -55,12 +62,7 @@ impl Plan {
         let program = match &launch.executable {
             Executable::Own => None,
             Executable::Command(name) | Executable::GuestCommand(name) => {
-                Some(finder.command(name).map_err(|error| {
-                    let advice =
-                        "Its command was not found. Install it there, or give its full path.";
-                    let cause = format!("{name}: {error}; PATH is {}", finder.search_path);
-                    Failure::new(Code::LaunchFailed, advice, cause)
-                })?)
+                Some(find(&finder, name)?)
             }
         };
         let fixed = [("PATH".into(), host.search_path.clone()), ("LANG".into(), "C.UTF-8".into())];
@@ -129,12 +131,7 @@ impl Plan {
         policy.keep_out_of_home()
     }
 
-    fn add_folders(
-        &mut self,
-        policy: &mut Policy,
-        launch: &Launch,
-        host: &Host,
-    ) -> std::io::Result<()> {
+    fn add_folders(&mut self, policy: &mut Policy, launch: &Launch, host: &Host) -> io::Result<()> {
         let scratch = Scratch::new(&host.launches(), &launch.id)?;
         let kept = match &launch.kept_homes {
             Some(kept) if self.runner().is_some() => Some(&kept.of_command),
@@ -152,6 +149,7 @@ impl Plan {
             fs::write(tmp.join(".gitconfig"), git_identity(home))?;
             self.set("GIT_CONFIG_GLOBAL", tmp.join(".gitconfig").display());
         }
+        policy.grants.extend(launch.own_folders.iter().map(OwnFolder::grant));
         self.scratch = Some(scratch);
         Ok(())
     }
@@ -160,7 +158,7 @@ impl Plan {
         runners::find(self.order.program.as_deref()?, &self.order.args)
     }
 
-    fn enforce(&mut self, policy: Policy, backend: Backend) -> std::io::Result<()> {
+    fn enforce(&mut self, policy: Policy, backend: Backend) -> io::Result<()> {
         // It would otherwise try for a minute before it gave up.
         let offline = self.runner().filter(|_| policy.network == Network::None);
         offline.iter().for_each(|runner| self.set(runner.offline_variable, true));
@@ -176,4 +174,30 @@ impl Plan {
         self.order.rules = Some(Rules { grants: policy.grants, has_sockets, interior });
         Ok(())
     }
+}
+
+impl OwnFolder {
+    fn create(&self, host: &Host) -> io::Result<()> {
+        let is_below = self.path.starts_with(&host.node_home)
+            && self.path != host.node_home
+            && self.path.components().all(|part| part != Component::ParentDir);
+        if !is_below {
+            let path = self.path.display();
+            return Err(io::Error::other(format!("{path} is not below the node's home")));
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.path)
+    }
+
+    fn grant(&self) -> Grant {
+        let grant = if self.is_writable { Grant::write } else { Grant::read };
+        grant(self.path.clone())
+    }
+}
+
+pub(super) fn find(finder: &Finder<'_>, name: &str) -> Result<PathBuf, Failure> {
+    finder.command(name).map_err(|error| {
+        let advice = "Its command was not found. Install it there, or give its full path.";
+        let cause = format!("{name}: {error}; PATH is {}", finder.search_path);
+        Failure::new(Code::LaunchFailed, advice, cause)
+    })
 }
