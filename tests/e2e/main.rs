@@ -20,6 +20,7 @@ mod exec;
 mod failures;
 mod grpcurl;
 mod guests;
+mod handoff;
 mod http_servers;
 mod import;
 mod lifetime;
