@@ -13,6 +13,7 @@ mod coder;
 mod config;
 mod conformance;
 mod context;
+mod copilot;
 mod docs;
 mod durability;
 mod egress;

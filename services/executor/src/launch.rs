@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use outrigger_sandbox::{Exit, Process, Watch};
-use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, Responder, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::launch_response::Kind;
@@ -13,7 +12,7 @@ use outrigger_wire::v1::{
     EndLaunchRequest, EndLaunchResponse, LaunchRequest, LaunchResponse, ListLaunchesRequest,
     ListLaunchesResponse, ProcessExit, StdoutClosed, launch_request, process_exit,
 };
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
@@ -21,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Executor;
-use crate::start::Started;
+use crate::start::{Started, count_refusal};
 
 const READ_BYTES: usize = 64 << 10;
 /// Requests that are read ahead, so that their end is seen behind input which nobody takes.
@@ -46,10 +45,7 @@ impl ExecutorService for Executor {
             else {
                 return Err(out_of_order());
             };
-            let started = executor.start(&caller, start).await.inspect_err(|status| {
-                let code = Error::in_status(status).map_or(Code::InternalError, |it| it.code());
-                metrics().launch("none", code.as_str());
-            })?;
+            let started = executor.start(&caller, start).await.inspect_err(count_refusal)?;
             carry(started, requests, &responder).await
         }))
     }

@@ -1,7 +1,8 @@
 //! `ModelService`: one conversation for the life of one stream.
 
 use futures::StreamExt;
-use outrigger_manifest::{Model, document};
+use outrigger_access::Admitted;
+use outrigger_manifest::{Model, Provider as Named, document};
 use outrigger_models::{Host, Prompt, Provider, Step};
 use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, Responder, ResponseStream, respond};
@@ -29,43 +30,83 @@ impl ModelService for Executor {
         self.0.gate.authorize(&caller)?;
         let (executor, mut requests) = (self.clone(), request.into_inner());
         Ok(respond(|responder| async move {
-            let Some(ConverseRequest { kind: Some(Asked::Start(mut start)) }) =
+            let Some(ConverseRequest { kind: Some(Asked::Start(start)) }) =
                 requests.message().await?
             else {
                 return Err(out_of_order());
             };
-            let prompt = Prompt {
-                instructions: std::mem::take(&mut start.instructions),
-                ..Default::default()
-            };
-            let _counted = executor.0.gate.count(&caller)?;
-            let provider = executor.blocking(|parts| parts.open_model(caller, start)).await?;
+            let counted = executor.0.gate.count(&caller)?;
+            let stream = Stream { requests, responder };
+            if !start.subagent_id.is_empty() {
+                return executor.join_subagent(&caller, &start.subagent_id, stream).await;
+            }
+            let asked = executor.blocking(|parts| parts.admit_model(caller, start)).await?;
+            if asked.model.provider == Ok(Named::Copilot) {
+                return executor.host_copilot(asked, counted, stream).await;
+            }
+            let Wanted { model, host, start, .. } = asked;
+            let provider = executor.blocking(|_| outrigger_models::open(model, host)).await?;
             let containment =
                 Containment { kind: ContainmentKind::NotAProcess.into(), ..Default::default() };
-            let started = Said::Started(ConverseStarted { containment: Some(containment) });
-            responder.send(ConverseResponse { attempt: 0, kind: Some(started) }).await?;
-            converse(&*provider, prompt, requests, &responder).await
+            stream.start(containment, Vec::new()).await?;
+            let prompt = Prompt { instructions: start.instructions, ..Default::default() };
+            converse(&*provider, prompt, stream).await
         }))
     }
 }
 
+/// A model that its caller may have.
+pub(crate) struct Wanted {
+    pub(crate) admitted: Admitted,
+    pub(crate) model: Model,
+    pub(crate) host: Host,
+    pub(crate) start: ConverseStart,
+}
+
+/// The two halves of one conversation.
+pub(crate) struct Stream {
+    pub(crate) requests: Streaming<ConverseRequest>,
+    responder: Responder<ConverseResponse>,
+}
+
+impl Stream {
+    pub(crate) fn start(
+        &self,
+        containment: Containment,
+        provider_tools: Vec<String>,
+    ) -> impl Future<Output = Result<(), Status>> {
+        let started = ConverseStarted { containment: Some(containment), provider_tools };
+        self.send(ConverseResponse { attempt: 0, kind: Some(Said::Started(started)) })
+    }
+
+    pub(crate) fn send(
+        &self,
+        response: ConverseResponse,
+    ) -> impl Future<Output = Result<(), Status>> {
+        if let Some(Said::Usage(usage)) = &response.kind {
+            count(usage);
+        }
+        self.responder.send(response)
+    }
+}
+
 impl Parts {
-    fn open_model(&self, caller: Peer, start: ConverseStart) -> Result<Box<dyn Provider>, Error> {
-        let admitted = self.gate.admit(caller, start.context)?;
+    fn admit_model(&self, caller: Peer, mut start: ConverseStart) -> Result<Wanted, Error> {
+        let admitted = self.gate.admit(caller, start.context.take())?;
         let read = document::parse(&start.model_json).and_then(|written| Model::read(&written));
         let (model, _) = read.map_err(|problem| problem.about("The model", Operation::Model))?;
         self.gate.check_model(&admitted, &model)?;
         let resolver = self.gate.resolver(&admitted, false, Operation::Model);
         let variables = Box::new(move |placeholder: &str| resolver.resolve(placeholder));
-        outrigger_models::open(model, Host { name: self.gate.network.name().into(), variables })
+        let host = Host { name: self.gate.network.name().into(), variables };
+        Ok(Wanted { admitted, model, host, start })
     }
 }
 
 async fn converse(
     provider: &dyn Provider,
     mut prompt: Prompt,
-    mut requests: Streaming<ConverseRequest>,
-    responder: &Responder<ConverseResponse>,
+    mut stream: Stream,
 ) -> Result<(), Status> {
     let idle = || -> Step { futures::stream::pending().boxed() };
     let (mut step, mut attempt, mut is_last) = (idle(), 0, false);
@@ -73,7 +114,7 @@ async fn converse(
     while is_running || !is_last {
         tokio::select! {
             // A caller that has sent all it has still gets the step that it asked for.
-            request = requests.message(), if !is_last => match request?.map(|request| request.kind) {
+            request = stream.requests.message(), if !is_last => match request?.map(|request| request.kind) {
                 None => is_last = true,
                 Some(Some(Asked::Item(item))) => prompt.history.push(item),
                 Some(Some(Asked::Tools(list))) => prompt.tools = list.tools,
@@ -84,7 +125,9 @@ async fn converse(
                     (step, is_running) = (provider.resume(answer).ok_or_else(out_of_order)?, true);
                 }
                 Some(Some(Asked::Interrupt(_))) => (step, is_running) = (idle(), false),
-                Some(Some(Asked::Start(_)) | None) => return Err(out_of_order()),
+                Some(Some(Asked::Start(_) | Asked::RunCall(_) | Asked::DismissSubagent(_)) | None) => {
+                    return Err(out_of_order());
+                }
             },
             event = step.next() => {
                 let Some(event) = event else {
@@ -92,10 +135,7 @@ async fn converse(
                     continue;
                 };
                 let said = event.unwrap_or_else(|error| Said::Failed(error.publish()));
-                if let Said::Usage(usage) = &said {
-                    count(usage);
-                }
-                responder.send(ConverseResponse { attempt, kind: Some(said) }).await?;
+                stream.send(ConverseResponse { attempt, kind: Some(said) }).await?;
             }
         }
     }
@@ -108,7 +148,7 @@ fn count(usage: &Usage) {
     }
 }
 
-fn out_of_order() -> Status {
+pub(crate) fn out_of_order() -> Status {
     let message = "Send `start` first and only once, and `answer` only to a question.";
     Operation::Model.error(Code::InvalidRequest, message).into()
 }

@@ -37,14 +37,16 @@ pub enum Explanation {
 }
 
 impl Explainer {
+    /// With no `server`, it is for a model's own process.
     pub fn explain(
         &self,
         context: LaunchContext,
-        server: open_start::Server,
+        server: Option<open_start::Server>,
     ) -> Result<Explanation, Error> {
         let Self { gate, host, backends } = self;
         let mut admitted = gate.admit(gate.network.me().clone(), Some(context))?;
-        if let Runnable::Http(_) = gate.server(&mut admitted, server)?.runs {
+        let server = server.map(|server| gate.server(&mut admitted, server)).transpose()?;
+        if matches!(server, Some(Server { runs: Runnable::Http(_), .. })) {
             return Ok(Explanation::NotAProcess);
         }
         let resolving =
@@ -168,9 +170,13 @@ pub(crate) fn passed_variables(trust: &Trust) -> BTreeMap<String, String> {
     trust.environment().filter_map(|name| Some((name.clone(), variable(name)?))).collect()
 }
 
+/// A folder's name for any text.
+pub(crate) fn digest(text: String) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
+}
+
 pub(crate) fn kept_homes(user: &str, revisions: &[&str], line: &CommandLine) -> KeptHomes {
-    let folder =
-        |of: String| ["homes", user, &hex::encode(&Sha256::digest(of)[..16])].iter().collect();
+    let folder = |of: String| ["homes", user, &digest(of)].iter().collect();
     let CommandLine { command, args, env, .. } = line;
     KeptHomes {
         of_profiles: folder(revisions.join(" ")),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use outrigger_access::{Admitted, Runnable};
-use outrigger_sandbox::{Contained, Launch, Process};
+use outrigger_sandbox::{Contained, Launch, Process, Watch};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_telemetry::metrics;
 use outrigger_transport::Peer;
@@ -24,6 +24,12 @@ pub(crate) struct Started {
     pub(crate) egress: Arc<Egress>,
 }
 
+pub(crate) struct Enlisted<'a> {
+    pub(crate) launch_id: &'a str,
+    pub(crate) admitted: &'a Admitted,
+    pub(crate) contained: Option<Contained>,
+}
+
 impl Executor {
     pub(crate) async fn start(&self, caller: &Peer, start: LaunchStart) -> Result<Started, Status> {
         let principal = self.principal(caller, &start.on_behalf_of)?;
@@ -35,34 +41,12 @@ impl Executor {
         let refusal = |failure| self.0.resolving(&admitted).refusal(failure).under(&launch_id);
         let process = self.0.sandbox.launch(launch).await.map_err(refusal)?;
 
-        let backend = process.contained.map(|contained| contained.backend.name());
-        metrics().launch(backend.unwrap_or("none"), "ok");
-        let Admitted { caller: Peer { user, machine_id, .. }, context, profiles, .. } = admitted;
-        let trust_profiles: Vec<_> = profiles.into_iter().map(|(name, _)| name).collect();
-        let (component, session_id, correlation_id) =
-            (context.component, context.session_id, &launch_id);
-        tracing::info!(correlation_id, backend, "launched `{component}`");
-        let profiles = trust_profiles.join(", ");
-        tracing::info!(target: AUDIT, user, machine_id, session_id, component, profiles, backend, correlation_id, "launched");
-
-        let (containment, tree) = (Some(containment(process.contained)), process.tree.watch());
-        let summary = LaunchSummary {
-            launch_id: launch_id.clone(),
-            component,
-            session_id,
-            user,
-            machine_id,
-            trust_profiles,
-            containment: containment.clone(),
-            start_time: Some(SystemTime::now().into()),
-            pid: tree.pid,
-        };
-        self.0.running.add(summary, tree, counted);
-        Ok(Started {
-            launched: Launched { launch_id, containment, ..Default::default() },
-            process,
-            egress,
-        })
+        let contained = process.contained;
+        let enlisted = Enlisted { launch_id: &launch_id, admitted: &admitted, contained };
+        self.0.enlist(enlisted, process.tree.watch(), counted);
+        let launched =
+            Launched { launch_id, containment: Some(containment(contained)), ..Default::default() };
+        Ok(Started { launched, process, egress })
     }
 
     /// Whom a launch is for. Only this machine's own services may speak for another.
@@ -80,7 +64,32 @@ impl Executor {
 }
 
 impl Parts {
-    fn resolving<'a>(&'a self, admitted: &'a Admitted) -> Resolving<'a> {
+    /// Counts, audits and lists a tree that has started. `held` is kept until it is gone.
+    pub(crate) fn enlist(&self, launch: Enlisted<'_>, tree: &Watch, held: impl Send + 'static) {
+        let Enlisted { launch_id: correlation_id, admitted, contained } = launch;
+        let backend = contained.map(|contained| contained.backend.name());
+        metrics().launch(backend.unwrap_or("none"), "ok");
+        let Admitted { caller: Peer { user, machine_id, .. }, context, profiles, .. } = admitted;
+        let trust_profiles: Vec<_> = profiles.iter().map(|(name, _)| name.clone()).collect();
+        let (component, session_id) = (&context.component, &context.session_id);
+        tracing::info!(correlation_id, backend, "launched `{component}`");
+        let profiles = trust_profiles.join(", ");
+        tracing::info!(target: AUDIT, user, machine_id, session_id, component, profiles, backend, correlation_id, "launched");
+        let summary = LaunchSummary {
+            launch_id: correlation_id.into(),
+            component: component.clone(),
+            session_id: session_id.clone(),
+            user: user.clone(),
+            machine_id: machine_id.clone(),
+            trust_profiles,
+            containment: Some(containment(contained)),
+            start_time: Some(SystemTime::now().into()),
+            pid: tree.pid,
+        };
+        self.running.add(summary, tree, held);
+    }
+
+    pub(crate) fn resolving<'a>(&'a self, admitted: &'a Admitted) -> Resolving<'a> {
         Resolving {
             gate: &self.gate,
             host: self.sandbox.host(),
@@ -117,7 +126,12 @@ impl Parts {
     }
 }
 
-fn containment(contained: Option<Contained>) -> Containment {
+pub(crate) fn count_refusal(status: &Status) {
+    let code = Error::in_status(status).map_or(Code::InternalError, |it| it.code());
+    metrics().launch("none", code.as_str());
+}
+
+pub(crate) fn containment(contained: Option<Contained>) -> Containment {
     match contained {
         Some(Contained { backend, caveat, .. }) => Containment {
             kind: ContainmentKind::Contained.into(),

@@ -46,6 +46,9 @@ struct Session {
     trust_references: Vec<Pinned>,
     working_directory: Option<String>,
     caller_directory: Option<CallerDirectory>,
+    /// For a subagent that its parent's provider ran: its id there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider_subagent_id: Option<String>,
     definition: Value,
 }
 
@@ -96,6 +99,7 @@ impl Session {
             trust_references: record.trust_references,
             working_directory: record.working_directory,
             caller_directory: record.caller_directory,
+            provider_subagent_id: record.provider_subagent_id,
             definition: record.definition,
             parameter_values: record.parameter_values,
             parameter_selections: record.parameter_selections,
@@ -144,6 +148,7 @@ impl Session {
                 .working_directory
                 .or(definition.model.working_directory.filter(|_| self.archive_version.is_none())),
             caller_directory: self.caller_directory,
+            provider_subagent_id: self.provider_subagent_id,
         })
     }
 }

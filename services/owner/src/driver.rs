@@ -5,6 +5,7 @@ mod asks;
 mod budget;
 mod live;
 mod node;
+mod provider_subagents;
 mod settle;
 mod subagents;
 
@@ -177,6 +178,8 @@ impl Driver {
         let chat = &mut self.nodes[index].chat;
         match report {
             Report::Model(attempt, event) => chat.model_event(attempt, event, now),
+            Report::Broken(attempt, error) => chat.fail(attempt, error, now),
+            Report::Subagent(input) => self.instruct_for_provider(index, input).await?,
             Report::Summary(summary) => chat.set_summary(summary),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
             Report::Result(attempt, report) => chat.tool_result(attempt, report, now),

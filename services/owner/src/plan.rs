@@ -11,7 +11,7 @@ use outrigger_store::Record;
 use outrigger_transport::{Directory, Network};
 use outrigger_wire::Operation;
 use outrigger_wire::v1::{
-    Component, ComponentState, Information, Machine, Placement, TrustReference,
+    Component, ComponentState, Information, Machine, Placement, ProviderToolFilter, TrustReference,
 };
 
 pub(crate) struct Plan {
@@ -24,6 +24,8 @@ pub(crate) struct Plan {
     pub(crate) budget: Budget,
     pub(crate) pricing: Option<Pricing>,
     pub(crate) context_window: Option<NonZeroU32>,
+    /// Set for a subagent that its parent's provider runs. It uses that session's tools.
+    pub(crate) provider_subagent_id: Option<String>,
 }
 
 /// Where a component runs.
@@ -51,7 +53,9 @@ impl Part<'_> {
 
     fn descriptor(self, bindings: &Bindings) -> Result<Descriptor, Problem> {
         match self {
-            Self::Model(_) => bindings.of(self.executor(), Bindings::MODEL_DEFAULT),
+            Self::Model(_) | Self::Tool(Tool { runs: Ok(Runs::Provider(_)), .. }) => {
+                bindings.of(self.executor(), Bindings::MODEL_DEFAULT)
+            }
             Self::Tool(Tool { executor: None, runs: Ok(runs), .. })
                 if !matches!(runs, Runs::Server(_)) =>
             {
@@ -64,7 +68,7 @@ impl Part<'_> {
     /// The profiles that apply to it: those of the sessions, its executor's, and its own.
     pub(crate) fn profiles(self, record: &Record) -> Vec<ProfileRef> {
         let (own, default) = match self {
-            Self::Model(_) => (None, None),
+            Self::Model(model) => (model.tools_profile.clone(), None),
             Self::Tool(tool) => (tool.trust_profile.clone(), tool.default_profile),
         };
         let executors = self
@@ -148,7 +152,8 @@ impl Plan {
         let site = |part: Part<'_>| part.site(record, &network.me().machine_id, &machines);
         let model = site(Part::Model(&definition.model)).map_err(|p| p.within("model"))?;
         let mut tools = Vec::new();
-        for tool in definition.tools {
+        let provider_subagent_id = record.provider_subagent_id.clone();
+        for tool in definition.tools.into_iter().filter(|_| provider_subagent_id.is_none()) {
             let site =
                 site(Part::Tool(&tool)).map_err(|p| p.within(&format!("tools[{}]", tool.name)))?;
             tools.push((tool, site));
@@ -159,7 +164,7 @@ impl Plan {
             name: definition.name,
             display_name: definition.display_name,
             description: definition.description,
-            accepts_user_input: true,
+            accepts_user_input: provider_subagent_id.is_none(),
             model_id: Some(definition.model.id),
             definition_json: record.definition.to_string(),
             model_placement: Some(model.placement.clone()),
@@ -173,7 +178,21 @@ impl Plan {
             budget: definition.budget,
             pricing: definition.model.pricing,
             context_window: definition.model.context_window,
+            provider_subagent_id,
         })
+    }
+
+    /// The provider's own tools, with their index.
+    pub(crate) fn provider_tools(&self) -> Option<(usize, &ProviderToolFilter)> {
+        self.tools.iter().enumerate().find_map(|(index, (tool, _))| match &tool.runs {
+            Ok(Runs::Provider(filter)) => Some((index, filter)),
+            _ => None,
+        })
+    }
+
+    /// Whether the provider runs tools, and fits the history to its model, by itself.
+    pub(crate) fn has_agent_provider(&self) -> bool {
+        self.provider_subagent_id.is_some() || self.provider_tools().is_some()
     }
 
     /// The tools as they are with no runtime.

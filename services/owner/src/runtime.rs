@@ -5,6 +5,7 @@ mod call;
 mod conversation;
 mod elicitation;
 mod entities;
+mod line;
 mod mcp;
 mod model;
 mod questions;
@@ -12,11 +13,17 @@ mod router;
 mod server;
 mod summary;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, Head, ModelEvent, Summary, ToolReport};
+use outrigger_store::End;
 use outrigger_trust::{Host, Trust};
-use outrigger_wire::v1::{self, Containment, LaunchContext, Modal, ModalResponse, ToolCall};
+use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::{
+    self, Containment, HistoryItem, LaunchContext, Modal, ModalResponse, ToolCall, ToolDefinition,
+    ToolResult,
+};
 use outrigger_wire::{Error, Operation};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
@@ -26,9 +33,10 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 pub(crate) use self::builtin::Order;
-use self::model::Step;
+use self::line::Line;
+use self::model::{Link, Step, Wish};
 use self::questions::{Question, Questions};
-use self::router::Router;
+use self::router::{Route, Router};
 use self::server::Connection;
 use crate::Parts;
 use crate::driver::Reply;
@@ -50,20 +58,42 @@ pub(crate) struct Scope {
 /// News for the chat. `index` is a tool's place in the definition.
 pub(crate) enum Report {
     Model(Attempt, ModelEvent),
+    /// The conversation in which that step's calls run is gone.
+    Broken(Attempt, v1::Error),
+    Subagent(v1::SubagentInput),
     Summary(Summary),
     Progress(Attempt, v1::ToolProgress),
     Result(Attempt, ToolReport),
-    Ready { index: usize, containment: Containment, names: Vec<String> },
-    Failed { index: usize, error: v1::Error },
-    Raised { modal: Modal, subject: Option<String> },
+    Ready {
+        index: usize,
+        containment: Containment,
+        names: Vec<String>,
+    },
+    Failed {
+        index: usize,
+        error: v1::Error,
+    },
+    Raised {
+        modal: Modal,
+        subject: Option<String>,
+    },
     Withdrawn(String),
-    ForViewer { attempt: Attempt, component: String, call: ToolCall },
-    Order { attempt: Attempt, order: Order, reply: Reply<Value> },
+    ForViewer {
+        attempt: Attempt,
+        component: String,
+        call: ToolCall,
+    },
+    Order {
+        attempt: Attempt,
+        order: Order,
+        reply: Reply<Value>,
+    },
 }
 
 enum Event {
     Report(Box<Report>),
     Connected(usize, Arc<Connection>),
+    Opened(Line),
     Asked(Box<Question>),
 }
 
@@ -86,7 +116,10 @@ pub(crate) struct Runtime {
     scope: Arc<Scope>,
     router: Router,
     questions: Questions,
-    steps: watch::Sender<Option<Step>>,
+    wishes: watch::Sender<Wish>,
+    /// The length of the stored history.
+    stored: watch::Sender<u64>,
+    line: Option<Line>,
     /// Cancels the tool calls in flight.
     calls: CancellationToken,
     events: Events,
@@ -113,6 +146,12 @@ impl Scope {
         }
     }
 
+    /// Items from one end of `range`, oldest first.
+    async fn history(&self, range: Range<u64>, from: End) -> Result<Vec<HistoryItem>, Error> {
+        let read = self.parts.store.history(self.session, range, from).await;
+        read.map_err(self.parts.store_fault(Operation::Model))
+    }
+
     /// The owner's own reading of a component's profiles, if it can be reached. Its host makes another.
     async fn verify(&self, component: &str, site: &Site) -> Result<Trust, Error> {
         site.target_json.clone().map_err(|why| {
@@ -131,23 +170,22 @@ impl Scope {
 impl Runtime {
     pub(crate) fn new(scope: Scope, summary: Summary) -> Self {
         let (events, inbox) = mpsc::channel(EVENTS);
-        let (steps, wanted) = watch::channel(None);
+        let ((wishes, wanted), (stored, on_stored)) =
+            (watch::channel(Wish::Rest), watch::channel(0));
         let mut runtime = Self {
             router: Router::new(scope.plan.clone()),
             questions: Questions::default(),
             calls: scope.disposing.child_token(),
             scope: Arc::new(scope),
-            steps,
+            wishes,
+            stored,
+            line: None,
             events: Events(events),
             inbox,
             tasks: JoinSet::new(),
         };
-        runtime.spawn(model::link(
-            summary,
-            wanted,
-            runtime.events.clone(),
-            runtime.scope.disposing.clone(),
-        ));
+        let link = Link::new(summary, on_stored, runtime.events.clone());
+        runtime.spawn(link.serve(wanted, runtime.scope.clone()));
         runtime
     }
 
@@ -159,28 +197,40 @@ impl Runtime {
 
     /// Safe to cancel.
     pub(crate) async fn next(&mut self) -> Report {
-        let event = tokio::select! {
-        biased;
-        modal_id = self.questions.abandoned() => return Report::Withdrawn(modal_id),
-        event = self.inbox.recv() => event,
-        };
-        match event {
-            Some(Event::Asked(question)) => self.questions.open(*question),
-            Some(Event::Connected(index, connection)) => {
+        loop {
+            let event = tokio::select! {
+                biased;
+                modal_id = self.questions.abandoned() => return Report::Withdrawn(modal_id),
+                event = self.inbox.recv() => event,
+            };
+            let Some(event) = event else { return std::future::pending().await };
+            if let Some(report) = self.take_in(event) {
+                return report;
+            }
+        }
+    }
+
+    fn take_in(&mut self, event: Event) -> Option<Report> {
+        Some(match event {
+            Event::Asked(question) => self.questions.open(*question),
+            Event::Opened(line) => {
+                self.line = Some(line);
+                return None;
+            }
+            Event::Connected(index, connection) => {
                 let names =
                     connection.functions.iter().map(|function| function.name.clone()).collect();
                 let containment = connection.containment.clone();
                 self.router.set(index, Ok(connection));
                 Report::Ready { index, containment, names }
             }
-            Some(Event::Report(report)) => {
+            Event::Report(report) => {
                 if let Report::Failed { index, error } = &*report {
                     self.router.set(*index, Err(error.clone()));
                 }
                 *report
             }
-            None => std::future::pending().await,
-        }
+        })
     }
 
     /// For what is launched from now on.
@@ -189,20 +239,60 @@ impl Runtime {
     }
 
     pub(crate) fn launch(&mut self, index: usize) {
-        self.spawn(server::host(self.scope.clone(), index, self.events.clone()));
+        if self.scope.plan.provider_tools().is_some_and(|(providers, _)| providers == index) {
+            self.wishes.send_replace(Wish::Open(self.scope.clone()));
+        } else {
+            self.spawn(server::host(self.scope.clone(), index, self.events.clone()));
+        }
     }
 
-    pub(crate) fn generate(&mut self, attempt: Attempt, history_length: u64, disabled: &[String]) {
-        let (scope, tools) = (self.scope.clone(), self.router.offer(disabled));
-        self.steps.send_replace(Some(Step { scope, attempt, history_length, tools }));
+    pub(crate) fn offer(&mut self, disabled: &[String]) -> Arc<Vec<ToolDefinition>> {
+        self.router.offer(disabled)
     }
 
-    pub(crate) fn call(&mut self, attempt: Attempt, call: ToolCall, disabled: &[String]) {
-        let route = self.router.route(&call, disabled);
+    pub(crate) fn generate(
+        &mut self,
+        attempt: Attempt,
+        history_length: u64,
+        tools: Arc<Vec<ToolDefinition>>,
+    ) {
+        let scope = self.scope.clone();
+        self.wishes.send_replace(Wish::Step(Step { scope, attempt, history_length, tools }));
+    }
+
+    /// The history has been stored up to this length.
+    pub(crate) fn stored(&self, length: u64) {
+        self.stored.send_if_modified(|stored| std::mem::replace(stored, length) != length);
+    }
+
+    /// The error is the call's result.
+    pub(crate) fn route(
+        &self,
+        call: &ToolCall,
+        disabled: &[String],
+    ) -> Result<Route, Box<ToolResult>> {
+        self.router.route(call, disabled)
+    }
+
+    pub(crate) fn call(
+        &mut self,
+        attempt: Attempt,
+        call: ToolCall,
+        route: Result<Route, Box<ToolResult>>,
+    ) {
         let own_id = self.scope.parts.network.me().machine_id.clone();
-        let call =
-            call::Call { attempt, call, events: self.events.clone(), cancel: self.calls.clone() };
-        self.spawn(call.run(route, own_id));
+        let (events, cancel, line) = (self.events.clone(), self.calls.clone(), self.line.clone());
+        self.spawn(call::Call { attempt, call, events, cancel, line }.run(route, own_id));
+    }
+
+    /// Tells the provider that a subagent of its own will get no session.
+    pub(crate) fn dismiss(&mut self, subagent_id: String) {
+        let (Some(line), disposing) = (self.line.clone(), self.scope.disposing.clone()) else {
+            return;
+        };
+        self.spawn(async move {
+            disposing.run_until_cancelled(line.send(Asked::DismissSubagent(subagent_id))).await;
+        });
     }
 
     pub(crate) fn answer(&mut self, response: ModalResponse) {
@@ -210,7 +300,7 @@ impl Runtime {
     }
 
     pub(crate) fn cancel(&mut self) {
-        self.steps.send_replace(None);
+        self.wishes.send_replace(Wish::Rest);
         std::mem::replace(&mut self.calls, self.scope.disposing.child_token()).cancel();
     }
 

@@ -1,6 +1,6 @@
 //! What an admitted caller may run.
 
-use outrigger_manifest::{Connection, Model, Tool, ToolRules};
+use outrigger_manifest::{Connection, Model, Provider, Tool, ToolRules};
 use outrigger_trust::Network;
 use outrigger_wire::v1::{CommandLine, HttpServer, Program, open_start, program};
 use outrigger_wire::{Code, Error, Operation};
@@ -93,8 +93,12 @@ impl Gate {
         Ok(Server { runs, name: entry.name, rules: entry.rules, is_hosts_own: true })
     }
 
-    /// A model client is no process, so nothing else would hold it to the ceiling's network.
+    /// A model's requests leave from the node, so nothing else would hold them to the ceiling's
+    /// network. Copilot has a shell.
     pub fn check_model(&self, admitted: &Admitted, model: &Model) -> Result<(), Error> {
+        if model.provider == Ok(Provider::Copilot) && !admitted.may_inline() {
+            return Err(self.not_inline("Copilot sessions"));
+        }
         let may_choose = admitted.may_inline() && admitted.hosts_own.network() == Network::Open;
         if may_choose || model.endpoint.is_none() {
             return Ok(());

@@ -1,1 +1,91 @@
 //! GitHub Copilot's CLI as a model provider. Internal.
+//!
+//! The CLI runs its own loop of model requests and tool calls. Each of them passes a hook, where it
+//! is held until the conversation's caller asks for that step or decides on that call. So the caller
+//! drives Copilot as it drives any model, and its history stays the record.
+
+mod cli;
+mod forward;
+mod home;
+mod hooks;
+mod settings;
+mod shared;
+mod state;
+mod transcript;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use outrigger_manifest::Model;
+use outrigger_models::Host;
+use outrigger_wire::Error;
+use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::{ConverseResponse, ProviderToolFilter};
+use serde_json::Value;
+use uuid::Uuid;
+
+pub use self::cli::Copilot;
+pub use self::settings::{UNPACK_ONLY, environment};
+use self::shared::Shared;
+
+/// The host's own check of a call of a Copilot tool, by its name and arguments.
+pub type Allows = Box<dyn Fn(&str, &Value) -> bool + Send + Sync>;
+
+/// One conversation with a CLI.
+pub struct Setup {
+    /// The correlation id of the CLI's launch.
+    pub launch_id: String,
+    /// Names the CLI's session.
+    pub id: Uuid,
+    pub model: Model,
+    pub host: Host,
+    pub instructions: String,
+    pub tools: ProviderToolFilter,
+    /// `COPILOT_HOME`. The CLI's shell can write below it, so nothing there is trusted.
+    pub home: PathBuf,
+    pub working_directory: PathBuf,
+}
+
+/// What the SDK starts in the CLI's place.
+pub struct Starter {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+}
+
+/// The caller's end of the main agent's conversation, or of a subagent's. Dropping it abandons the
+/// agent's work.
+pub struct Seat {
+    shared: Shared,
+    agent: String,
+}
+
+/// The way to the subagents of one CLI.
+#[derive(Clone)]
+pub struct Subagents(Shared);
+
+impl Seat {
+    /// False for a request that has no place in a running conversation.
+    pub fn ask(&self, asked: Asked) -> bool {
+        self.shared.change(|state| state.ask(&self.agent, asked))
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&self) -> Result<ConverseResponse, Error> {
+        self.shared.until(|state| state.next_response(&self.agent)).await
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.shared.change(|state| state.leave(&self.agent));
+    }
+}
+
+impl Subagents {
+    /// `None` unless such a subagent has been announced, and has no conversation.
+    pub fn join(&self, subagent_id: &str) -> Option<Seat> {
+        let agent = self.0.change(|state| state.join(subagent_id))?;
+        Some(Seat { shared: self.0.clone(), agent })
+    }
+}

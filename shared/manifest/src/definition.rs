@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::problem::all_within;
-use crate::{Budget, Model, Problem, ProfileRef, Tool, document, model, tool};
+use crate::{Budget, Model, Problem, ProfileRef, Provider, Runs, Tool, document, model, tool};
 
 /// The limit of tools in one definition.
 const MAX_TOOLS: usize = 64;
@@ -64,9 +64,19 @@ impl Definition {
         let budget = metadata.get("budget").filter(|budget| !budget.is_null()).map(document::read);
         let budget = budget.transpose().map_err(|problem| problem.within("metadata.budget"))?;
 
-        let (model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
+        let (mut model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
         warnings.extend(all_within(more, "model"));
-        let tools = read_tools(&written.tools.unwrap_or_default(), &mut warnings)?;
+        let mut tools = written.tools.unwrap_or_default();
+        let is_copilot = model.provider == Ok(Provider::Copilot);
+        if is_copilot && tools.iter().all(|tool| tool["kind"] != Tool::COPILOTS) {
+            tools.push(serde_json::json!({"kind": Tool::COPILOTS}));
+        }
+        let mut tools = read_tools(&tools, &mut warnings)?;
+        for (index, tool) in tools.iter_mut().enumerate() {
+            let path = format!("tools[{index}]");
+            let warning = join_provider(tool, &mut model).map_err(|p| p.within(&path))?;
+            warnings.extend(warning.map(|warning| warning.within(&path)));
+        }
 
         let profile = ProfileRef::read(metadata.get("trust-profile"), "metadata.trust-profile")?;
         if profile.is_some() && model.trust_profile.is_some() && profile != model.trust_profile {
@@ -118,6 +128,25 @@ impl Definition {
         }
         Ok(())
     }
+}
+
+/// A provider's own tools and its model are one process, with one machine and one set of profiles.
+/// Gives a warning if the model has no such tools.
+fn join_provider(tool: &mut Tool, model: &mut Model) -> Result<Option<Problem>, Problem> {
+    if !matches!(tool.runs, Ok(Runs::Provider(_))) {
+        return Ok(None);
+    }
+    if model.provider != Ok(Provider::Copilot) {
+        let mend = "needs the `github-copilot` provider, so the session runs without these tools";
+        tool.runs = Err(Problem::invalid("kind", mend));
+        return Ok(tool.runs.clone().err());
+    }
+    if tool.executor.is_some() && tool.executor != model.executor {
+        return Err(Problem::invalid("executor", "differs from the model's; remove it"));
+    }
+    tool.executor.clone_from(&model.executor);
+    model.tools_profile.clone_from(&tool.trust_profile);
+    Ok(None)
 }
 
 fn read_tools(written: &[Value], warnings: &mut Vec<Problem>) -> Result<Vec<Tool>, Problem> {

@@ -19,6 +19,7 @@ pub enum Provider {
     GitHubModels,
     Ollama,
     Anthropic,
+    Copilot,
 }
 
 /// The model of a definition. `api_key` and `headers` still hold their placeholders.
@@ -40,6 +41,10 @@ pub struct Model {
     /// In tokens.
     pub context_window: Option<NonZeroU32>,
     pub executor: Option<String>,
+    /// Copilot's program, if it is not `copilot` on the host's `PATH`.
+    pub cli_path: Option<String>,
+    /// That of the provider's own tools, which run in its process.
+    pub tools_profile: Option<ProfileRef>,
     /// The whole session's.
     pub working_directory: Option<String>,
     /// The whole session's.
@@ -83,7 +88,7 @@ pub enum Effort {
 #[schemars(rename = "Model")]
 pub(crate) struct Written {
     id: String,
-    /// `echo`, `openai`, `azure-openai`, `github-models`, `ollama` or `anthropic`.
+    /// `echo`, `openai`, `azure-openai`, `github-models`, `ollama`, `anthropic` or `github-copilot`.
     provider: String,
     connection: Option<ModelConnection>,
     options: Option<ModelOptions>,
@@ -202,6 +207,8 @@ impl Model {
             pricing: options.pricing,
             context_window: options.context_window.or(more.num_ctx),
             executor,
+            cli_path: more.cli_path.filter(|path| !path.is_empty()),
+            tools_profile: None,
             working_directory: more.working_directory.filter(|path| !path.is_empty()),
             trust_profile: ProfileRef::read(
                 value.pointer("/options/additionalProperties/trust-profile"),
@@ -210,26 +217,26 @@ impl Model {
         };
         let mut warnings = document::ignored(unknown);
         match &model.provider {
-            Ok(provider) => {
-                warnings.extend(model.drop_foreign_options(*provider, more.cli_path.is_some()))
-            }
+            Ok(provider) => warnings.extend(model.drop_foreign_options(*provider)),
             Err(problem) => warnings.push(problem.clone()),
         }
         Ok((model, warnings))
     }
 
     /// An API refuses a request with an option that it does not have.
-    fn drop_foreign_options(&mut self, provider: Provider, has_cli_path: bool) -> Vec<Problem> {
-        use Provider::{Anthropic, Echo, Ollama, OpenAi};
-        let Self { sampling, uses_responses, endpoint, .. } = self;
+    fn drop_foreign_options(&mut self, provider: Provider) -> Vec<Problem> {
+        use Provider::{Anthropic, Copilot, Echo, Ollama, OpenAi};
+        let Self { sampling, uses_responses, endpoint, cli_path, .. } = self;
         let is_foreign_api =
             matches!(provider, Anthropic | Ollama) && std::mem::take(uses_responses);
         let is_openai_itself = endpoint.as_ref().is_none_or(|url| url.contains("//api.openai.com"));
         let has_top_k = matches!(provider, Anthropic | Ollama)
             || (provider == OpenAi && !is_openai_itself && !*uses_responses);
-        let has_penalties = provider != Anthropic && !*uses_responses;
+        let has_penalties = !matches!(provider, Anthropic | Copilot) && !*uses_responses;
         let dropped = [
             ("connection.wireApi", is_foreign_api),
+            ("options.temperature", provider == Copilot && sampling.temperature.take().is_some()),
+            ("options.topP", provider == Copilot && sampling.top_p.take().is_some()),
             ("options.topK", !has_top_k && sampling.top_k.take().is_some()),
             (
                 "options.frequencyPenalty",
@@ -247,7 +254,10 @@ impl Model {
                 "options.additionalProperties.keep_alive",
                 provider != Ollama && sampling.keep_alive.take().is_some(),
             ),
-            ("options.additionalProperties.cliPath", has_cli_path),
+            (
+                "options.additionalProperties.cliPath",
+                provider != Copilot && cli_path.take().is_some(),
+            ),
         ];
         let warned = dropped.into_iter().filter(|(_, is_dropped)| *is_dropped && provider != Echo);
         warned
@@ -267,9 +277,10 @@ impl Provider {
             "github-models" => Self::GitHubModels,
             "ollama" => Self::Ollama,
             "anthropic" => Self::Anthropic,
+            "github-copilot" => Self::Copilot,
             other => {
                 let what = format!(
-                    "`{other:.64}`; it has `openai`, `azure-openai`, `github-models`, `ollama`, `anthropic` and `echo`"
+                    "`{other:.64}`; it has `openai`, `azure-openai`, `github-models`, `ollama`, `anthropic`, `github-copilot` and `echo`"
                 );
                 return Err(Problem::unsupported("provider", &what));
             }

@@ -47,6 +47,11 @@ impl ToolRules {
         self.offers_all() || self.allowed_tools.iter().any(|name| name == function)
     }
 
+    /// Whether it says which calls need an approval.
+    pub fn decides_approvals(&self) -> bool {
+        self.approval_mode.is_some()
+    }
+
     pub fn needs_approval(&self, function: &str) -> bool {
         let Some(mode) = &self.approval_mode else { return false };
         let lists = |names: &[String]| names.iter().any(|name| name == function);

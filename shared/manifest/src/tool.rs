@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use outrigger_wire::limits;
 use outrigger_wire::v1::open_start::Server;
-use outrigger_wire::v1::{Program, program};
+use outrigger_wire::v1::{Program, ProviderToolFilter, program};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -30,7 +30,7 @@ const KINDS: [&str; 12] = [
     "current-session",
     "agent-session",
     "agent-definition",
-    "github-cli-builtin-tools",
+    Tool::COPILOTS,
 ];
 
 /// One tool of a definition: a component that offers the model one or more functions.
@@ -63,6 +63,8 @@ pub enum Runs {
     Offer { description: String, agent: Offer },
     /// `workspace-gui`.
     Viewer,
+    /// `github-cli-builtin-tools`: they run in the model's own process.
+    Provider(ProviderToolFilter),
 }
 
 /// Where a subagent's definition is.
@@ -104,19 +106,21 @@ pub(crate) struct Written {
     #[serde(rename = "manifest-reference")]
     manifest_reference: Option<Value>,
     #[serde(rename = "available-tools")]
-    _available_tools: Option<CopilotTools>,
+    available_tools: Option<CopilotTools>,
     #[serde(rename = "excluded-tools")]
-    _excluded_tools: Option<CopilotTools>,
+    excluded_tools: Option<CopilotTools>,
 }
 
 /// Some of Copilot's own tools.
 #[derive(Deserialize, JsonSchema)]
 struct CopilotTools {
-    #[serde(rename = "tools")]
-    _tools: Vec<String>,
+    tools: Vec<String>,
 }
 
 impl Tool {
+    /// The kind, and always the name, of Copilot's own tools.
+    pub const COPILOTS: &str = "github-cli-builtin-tools";
+
     /// Reads a tool, and lists its warnings.
     pub(crate) fn read(value: &Value) -> Result<(Self, Vec<Problem>), Problem> {
         let (mut members, _): (Map<String, Value>, _) = document::read(value)?;
@@ -125,7 +129,8 @@ impl Tool {
         let (written, unknown): (Written, _) = document::read(&members.into())?;
         let mut warnings = document::ignored(unknown);
         let kind = if written.kind == "web" { "web_request" } else { &written.kind };
-        let name = written.server_name.or(written.name).unwrap_or_else(|| kind.into());
+        let name = written.server_name.or(written.name).filter(|_| kind != Self::COPILOTS);
+        let name = name.unwrap_or_else(|| kind.into());
         if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
             return Err(Problem::invalid("", "needs a name of 1 to 128 bytes"));
         }
@@ -149,10 +154,24 @@ impl Tool {
                 description: written.description.unwrap_or_default(),
                 agent: Offer::read(written.definition, written.manifest_reference, &mut warnings)?,
             }),
+            (Self::COPILOTS, _) => {
+                let mut available = written.available_tools.map(|listed| listed.tools);
+                if !written.allowed_tools.is_empty() {
+                    let available = available.get_or_insert_with(|| written.allowed_tools.clone());
+                    available.retain(|name| written.allowed_tools.contains(name));
+                }
+                Ok(Runs::Provider(ProviderToolFilter {
+                    only_available: available.is_some(),
+                    available: available.unwrap_or_default(),
+                    excluded: written.excluded_tools.map_or_else(Vec::new, |listed| listed.tools),
+                }))
+            }
             _ => Err(Problem::unsupported("kind", &format!("tools of kind `{kind:.64}`"))),
         };
         let is_bound = written.executor.as_ref().is_some_and(|executor| executor != "local");
-        if is_bound && !matches!(runs, Ok(Runs::Server(_) | Runs::Entities) | Err(_)) {
+        if is_bound
+            && !matches!(runs, Ok(Runs::Server(_) | Runs::Entities | Runs::Provider(_)) | Err(_))
+        {
             return Err(Problem::invalid(
                 "executor",
                 "cannot move a tool that runs in the owner; remove it",

@@ -1,6 +1,7 @@
 //! Providers with an HTTP API.
 
 mod events;
+mod failure;
 mod messages;
 mod ollama;
 mod options;
@@ -14,7 +15,9 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use outrigger_manifest::{Model, Provider as Named};
 use outrigger_wire::{Code, Error, Operation};
 
-use self::target::Head;
+pub use self::failure::{refusal, unreachable};
+pub use self::messages::images;
+pub use self::target::Head;
 use crate::{Host, Prompt, Provider, Step};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -33,6 +36,11 @@ impl Http {
         Head::new(provider, &model, &host)?;
         Ok(Self { clients: clients(&host.name)?, provider, model, host })
     }
+}
+
+/// The client with which every model request is sent. It follows no redirect.
+pub fn client(machine: &str) -> Result<reqwest::Client, Error> {
+    Ok(clients(machine)?.0)
 }
 
 /// One pool of connections for the whole process.

@@ -28,6 +28,8 @@ pub struct Record {
     pub trust_references: Vec<Pinned>,
     pub working_directory: Option<String>,
     pub caller_directory: Option<CallerDirectory>,
+    /// For a subagent that its parent's provider runs: its id there.
+    pub provider_subagent_id: Option<String>,
 }
 
 /// A trust profile at the revision that it had when the session was created or repinned.

@@ -157,6 +157,10 @@ impl Trust {
         self.environment.iter().flatten()
     }
 
+    pub fn data_sharing(&self) -> Option<&DataSharing> {
+        self.data_sharing.as_ref()
+    }
+
     pub fn wants_toolchains(&self) -> bool {
         self.toolchains == Some(true)
     }

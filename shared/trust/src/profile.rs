@@ -96,7 +96,7 @@ pub(crate) enum Capability {
 /// The greater keeps more.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum DataSharing {
+pub enum DataSharing {
     None,
     Regime(String),
     Full,

@@ -1,6 +1,13 @@
 //! Rules about values that the owner and its clients share.
 
-use crate::v1::{Information, Usage, command};
+use crate::v1::{Information, ProviderToolFilter, Usage, command};
+
+impl ProviderToolFilter {
+    pub fn offers(&self, name: &str) -> bool {
+        let lists = |names: &[String]| names.iter().any(|listed| listed == name);
+        (!self.only_available || lists(&self.available)) && !lists(&self.excluded)
+    }
+}
 
 impl Usage {
     /// Whether the cost is finite and not negative, and no count is a negative number in disguise.

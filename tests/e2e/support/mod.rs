@@ -4,7 +4,7 @@ mod launches;
 mod link;
 mod machine;
 mod mcp;
-mod model;
+pub(crate) mod model;
 mod process;
 mod session;
 

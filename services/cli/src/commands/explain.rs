@@ -45,7 +45,12 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
             continue;
         };
         let mut part = placed("tool", &component.name, placement);
-        if let Ok(Runs::Server(server)) = tool.runs {
+        let is_providers = matches!(tool.runs, Ok(Runs::Provider(_)));
+        let server = match tool.runs {
+            Ok(Runs::Server(server)) => Some(server),
+            _ => None,
+        };
+        if server.is_some() || is_providers {
             let context = LaunchContext {
                 session_id: information.session_id.clone(),
                 component: component.name.clone(),
@@ -66,6 +71,9 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
                     ("refused".into(), Value::Null)
                 }
             };
+        }
+        if is_providers {
+            parts[0]["containment"] = part["containment"].clone();
         }
         parts.push(part);
     }

@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::asks::Answer;
 use super::live::Live;
+use super::node::Node;
 use super::{Driver, ROOT};
 use crate::Parts;
 use crate::runtime::{Runtime, Scope};
@@ -51,6 +52,7 @@ impl Driver {
 
             for (node, output) in self.nodes.iter().zip(&mut outputs) {
                 if let Some(live) = &node.live {
+                    live.runtime.stored(node.chat.head().history_length);
                     live.publish(std::mem::take(&mut output.frames), self.origin.elapsed());
                 }
             }
@@ -86,18 +88,25 @@ impl Driver {
         if self.is_over_budget(index, &effect) {
             return Ok(());
         }
-        let node = &mut self.nodes[index];
-        let Some(live) = &mut node.live else { return Ok(()) };
-        let disabled = &node.chat.head().disabled_tools;
+        let Some(live) = &mut self.nodes[index].live else { return Ok(()) };
         match effect {
             Effect::Launch(tool) => live.runtime.launch(tool),
             Effect::Generate { attempt, history_length } => {
-                live.runtime.generate(attempt, history_length, disabled)
+                let tools = self.with_tools(index, |runtime, disabled| runtime.offer(disabled));
+                if let Some((live, tools)) = self.nodes[index].live.as_mut().zip(tools) {
+                    live.runtime.generate(attempt, history_length, tools);
+                }
             }
-            Effect::Call { attempt, call } if node.chat.is_current(attempt) => {
-                live.runtime.call(attempt, call, disabled)
+            Effect::Call { attempt, call } => {
+                let route =
+                    self.with_tools(index, |runtime, disabled| runtime.route(&call, disabled));
+                let Node { chat, live, .. } = &mut self.nodes[index];
+                if let Some((live, route)) = live.as_mut().zip(route)
+                    && chat.is_current(attempt)
+                {
+                    live.runtime.call(attempt, call, route);
+                }
             }
-            Effect::Call { .. } => {}
             Effect::Cancel => live.runtime.cancel(),
             Effect::Answer(response) => live.runtime.answer(response),
             Effect::Release(viewer) => live.release(viewer),
@@ -114,6 +123,18 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    /// Asks the runtime whose tools a session uses, and gives it those that are switched off.
+    fn with_tools<T>(
+        &mut self,
+        index: usize,
+        ask: impl FnOnce(&mut Runtime, &[String]) -> T,
+    ) -> Option<T> {
+        let has_tools = |above: &usize| self.nodes[*above].plan.provider_subagent_id.is_none();
+        let holder = self.line(index).find(has_tools).unwrap_or(ROOT);
+        let Node { chat, live, .. } = &mut self.nodes[holder];
+        Some(ask(&mut live.as_mut()?.runtime, &chat.head().disabled_tools))
     }
 
     /// Whether a session may have a runtime.

@@ -43,6 +43,14 @@ impl Driver {
             }
             (_, None) => Err(refusal(Code::NotFound, "You have no subagent with that id.")),
             (Order::Get { .. }, Some(target)) => Ok(self.describe(target).await?),
+            (Order::Send { .. }, Some(target))
+                if !self.nodes[target].plan.information.accepts_user_input =>
+            {
+                Err(refusal(
+                    Code::InvalidRequest,
+                    "That subagent is the provider's. Use its tools.",
+                ))
+            }
             (Order::Send { text, .. }, Some(target)) => {
                 self.instruct(caller, target, &text).await?
             }
@@ -99,7 +107,12 @@ impl Driver {
         Ok(described)
     }
 
-    async fn instruct(&mut self, caller: usize, target: usize, text: &str) -> Handled<Value> {
+    pub(super) async fn instruct(
+        &mut self,
+        caller: usize,
+        target: usize,
+        text: &str,
+    ) -> Handled<Value> {
         if !self.may_run(target) {
             return Ok(Err(refusal(
                 Code::Conflict,
@@ -114,9 +127,7 @@ impl Driver {
 
     async fn create(&mut self, caller: usize, name: &str, text: &str) -> Handled<Value> {
         let above = self.nodes[caller].chat.head().clone();
-        let depth = above.ancestors.len() + 1;
-        if let Err(error) = crate::check_room_for_subagent(depth, self.nodes.len(), Operation::Tool)
-        {
+        if let Err(error) = self.check_room_below(caller) {
             return Ok(Err(error));
         }
         if text.trim().is_empty() {
@@ -138,10 +149,26 @@ impl Driver {
             record::prepare(&self.parts, parent.derive(&self.parts, offer).await?, Keys::Store)
                 .await
         };
-        let Prepared { record, mut head, .. } = match prepared.await {
-            Ok(prepared) => prepared,
+        let child = match prepared.await {
+            Ok(prepared) => self.adopt(caller, prepared).await?,
             Err(error) => return Ok(Err(error)),
         };
+        self.instruct(caller, child, text).await
+    }
+
+    pub(super) fn check_room_below(&self, parent: usize) -> Result<(), Error> {
+        let depth = self.nodes[parent].chat.head().ancestors.len() + 1;
+        crate::check_room_for_subagent(depth, self.nodes.len(), Operation::Tool)
+    }
+
+    /// Stores a new session below `caller`, and gives its place.
+    pub(super) async fn adopt(
+        &mut self,
+        caller: usize,
+        prepared: Prepared,
+    ) -> Result<usize, Error> {
+        let (Prepared { record, mut head, .. }, above) =
+            (prepared, self.nodes[caller].chat.head().clone());
         head.ancestors = [above.ancestors, vec![above.session_id]].concat();
         head.generation = above.generation;
 
@@ -156,7 +183,7 @@ impl Driver {
         let now = self.now();
         let node = Node::load(&self.parts, id, Some(caller), now).await?;
         self.nodes.push(node.ok_or_else(|| crate::no_such_session(Operation::Tool))?);
-        self.instruct(caller, self.nodes.len() - 1, text).await
+        Ok(self.nodes.len() - 1)
     }
 }
 

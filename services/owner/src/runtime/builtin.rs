@@ -63,7 +63,7 @@ pub(super) fn functions(runs: &Runs, plan: &Plan) -> Vec<ToolDefinition> {
             json!({}),
             &[],
         )],
-        Runs::Offer { .. } | Runs::Server(_) => Vec::new(),
+        Runs::Offer { .. } | Runs::Server(_) | Runs::Provider(_) => Vec::new(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! One tool call, which is never retried.
 
+mod provider;
 mod server;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::line::Line;
 use super::router::Route;
 use super::server::Callee;
 use super::{Events, Order, Report};
@@ -20,6 +22,8 @@ pub(super) struct Call {
     pub(super) call: ToolCall,
     pub(super) events: Events,
     pub(super) cancel: CancellationToken,
+    /// To the model's host, once the conversation has been opened.
+    pub(super) line: Option<Line>,
 }
 
 /// The result of a call that Outrigger itself could not carry out.
@@ -46,21 +50,13 @@ impl Call {
     /// `None` if it is cancelled first, or if a viewer will give the result.
     async fn dispatch(&self, route: &Route) -> Option<ToolResult> {
         let Route { component, function, .. } = route;
-        if route.needs_approval {
-            let modal =
-                approval(format!("Allow `{function}` of `{component}`?"), self.call.clone());
-            let asked = self.events.ask(modal, Some(json!([component, function]).to_string()));
-            if self.cancel.run_until_cancelled(asked).await?
-                != Answer::OptionId(APPROVE_ONCE.into())
-            {
-                return Some(self.call.result(
-                    ToolOutcome::NotApproved,
-                    "The call needs an approval, and did not get it.",
-                ));
-            }
+        if route.needs_approval && !self.cancel.run_until_cancelled(self.is_approved(route)).await?
+        {
+            return Some(self.not_approved());
         }
         match &route.connection.callee {
             Callee::Server(client) => self.call_server(client, route).await,
+            Callee::Provider => self.cancel.run_until_cancelled(self.call_provider(route)).await?,
             Callee::Driver => self.cancel.run_until_cancelled(self.call_driver(route)).await?,
             Callee::Fixed(text) => Some(self.call.result(ToolOutcome::Succeeded, text)),
             Callee::Entities(entities) => {
@@ -88,6 +84,17 @@ impl Call {
                 None
             }
         }
+    }
+
+    async fn is_approved(&self, Route { component, function, .. }: &Route) -> bool {
+        let modal = approval(format!("Allow `{function}` of `{component}`?"), self.call.clone());
+        let answer = self.events.ask(modal, Some(json!([component, function]).to_string())).await;
+        answer == Answer::OptionId(APPROVE_ONCE.into())
+    }
+
+    fn not_approved(&self) -> ToolResult {
+        self.call
+            .result(ToolOutcome::NotApproved, "The call needs an approval, and did not get it.")
     }
 
     async fn call_driver(&self, route: &Route) -> Option<ToolResult> {

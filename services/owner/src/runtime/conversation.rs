@@ -1,26 +1,47 @@
 //! One `Converse` stream, which is the same for any provider on any machine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use outrigger_chat::Attempt;
 use outrigger_manifest::Pricing;
 use outrigger_transport::{Service, requests};
+use outrigger_trust::Trust;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::converse_response::Kind as Said;
 use outrigger_wire::v1::model_service_client::ModelServiceClient;
-use outrigger_wire::v1::{ConverseRequest, ConverseResponse, ConverseStart, Generate, Usage};
+use outrigger_wire::v1::{
+    AbandonStep, ConverseRequest, ConverseResponse, ConverseStart, ConverseStarted, Generate,
+    SubagentInput, Usage,
+};
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
-use super::Scope;
+use super::line::Line;
+use super::{Event, Events, Report, Scope};
+
+/// For a host to end the provider's processes.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Conversation {
     scope: Arc<Scope>,
+    events: Events,
     requests: mpsc::Sender<ConverseRequest>,
     responses: Streaming<ConverseResponse>,
+    pub(super) line: Line,
+    /// Received, and not yet with the driver.
+    unreported: Option<SubagentInput>,
     /// The running step, and the bytes and calls that it has given.
     step: (u64, usize, usize),
+}
+
+/// A conversation that its host has accepted.
+pub(super) struct Opened {
+    pub(super) conversation: Conversation,
+    pub(super) started: ConverseStarted,
+    /// The owner's own reading of the model's profiles.
+    pub(super) trust: Trust,
 }
 
 fn broken(scope: &Scope, status: &tonic::Status) -> Error {
@@ -28,23 +49,51 @@ fn broken(scope: &Scope, status: &tonic::Status) -> Error {
 }
 
 impl Conversation {
-    pub(super) async fn open(scope: Arc<Scope>, instructions: String) -> Result<Self, Error> {
+    /// It adds the context and the model to `start`.
+    pub(super) async fn open(
+        scope: Arc<Scope>,
+        start: ConverseStart,
+        events: Events,
+    ) -> Result<Opened, Error> {
         let plan = &scope.plan;
-        scope.verify("model", &plan.model).await?;
+        let trust = scope.verify("model", &plan.model).await?;
         let start = Asked::Start(ConverseStart {
             context: Some(scope.context("model", &plan.model)),
             model_json: plan.model_json.clone(),
-            instructions,
+            ..start
         });
         let (requests, stream) = requests(ConverseRequest { kind: Some(start) });
         let channel =
             scope.parts.network.channel(&plan.model.placement.machine_id, Service::Executor);
         let responses = ModelServiceClient::new(channel).converse(stream).await;
         let responses = responses.map_err(|status| broken(&scope, &status))?.into_inner();
-        let mut conversation = Self { scope, requests, responses, step: Default::default() };
-        // The conversation is sent only to a host that has accepted it.
-        conversation.receive().await?;
-        Ok(conversation)
+        let (line, (unreported, step)) = (Line::new(&requests), Default::default());
+        let mut conversation = Self { scope, events, requests, responses, line, unreported, step };
+        let started = match conversation.receive().await?.kind {
+            Some(Said::Started(started)) => started,
+            _ => ConverseStarted::default(),
+        };
+        Ok(Opened { conversation, started, trust })
+    }
+
+    /// Returns once the provider's processes are gone, or their machine has been given up on.
+    pub(super) async fn close(mut self) {
+        if !self.scope.plan.has_agent_provider() {
+            return;
+        }
+        let (requests, responses) = (self.requests, &mut self.responses);
+        let closing = async move {
+            drop(
+                requests
+                    .send(ConverseRequest { kind: Some(Asked::Interrupt(AbandonStep {})) })
+                    .await,
+            );
+            drop(requests);
+            while let Ok(Some(_)) = responses.message().await {}
+        };
+        if tokio::time::timeout(CLOSE_TIMEOUT, closing).await.is_err() {
+            tracing::warn!("the model's host did not confirm the conversation's end");
+        }
     }
 
     /// If the stream is broken, the next [`Conversation::receive`] says why.
@@ -78,10 +127,25 @@ impl Conversation {
         }
     }
 
+    /// Passes on what belongs to no step. Safe to cancel.
     pub(super) async fn receive(&mut self) -> Result<ConverseResponse, Error> {
-        let ended = || Err(tonic::Status::unavailable("the model's stream ended"));
-        let response = self.responses.message().await.transpose().unwrap_or_else(ended);
-        response.map_err(|status| broken(&self.scope, &status))
+        loop {
+            if self.unreported.is_some() {
+                let room = self.events.0.reserve().await.ok();
+                if let Some((room, input)) = room.zip(self.unreported.take()) {
+                    room.send(Event::Report(Report::Subagent(input).into()));
+                }
+            }
+            let ended = || Err(tonic::Status::unavailable("the model's stream ended"));
+            let response = self.responses.message().await.transpose().unwrap_or_else(ended);
+            let ConverseResponse { attempt, kind } =
+                response.map_err(|status| broken(&self.scope, &status))?;
+            match kind {
+                Some(Said::CallUpdate(update)) => self.line.deliver(attempt, update),
+                Some(Said::SubagentInput(input)) => self.unreported = Some(input),
+                kind => return Ok(ConverseResponse { attempt, kind }),
+            }
+        }
     }
 }
 

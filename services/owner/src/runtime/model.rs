@@ -1,25 +1,30 @@
 //! The link to the model: it runs each step that the chat wants.
 
+mod told;
+
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, ModelEvent, Summary};
-use outrigger_store::End;
+use outrigger_wire::Error;
 use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::converse_response::Kind as Said;
-use outrigger_wire::v1::streaming_updated::Kind as Delta;
-use outrigger_wire::v1::{
-    AbandonStep, HistoryItem, Modal, ModalKind, ModalResponse, ToolDefinition, ToolList,
-};
-use outrigger_wire::{Code, Error, Operation};
-use prost::Message;
+use outrigger_wire::v1::{AbandonStep, ConverseStart, ToolDefinition};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
-use super::conversation::Conversation;
-use super::summary::{self, BYTES_PER_TOKEN, Summariser};
-use super::{Events, Report, Scope};
+use self::told::{Ended, Told};
+use super::conversation::{Conversation, Opened};
+use super::server::Connection;
+use super::summary::{BYTES_PER_TOKEN, Summariser};
+use super::{Event, Events, Report, Scope};
 
-/// A step that the chat wants.
+/// What the chat wants of the model. A newer wish ends the one before it.
+#[derive(Clone)]
+pub(super) enum Wish {
+    Rest,
+    /// The provider's own tools are to start.
+    Open(Arc<Scope>),
+    Step(Step),
+}
+
 #[derive(Clone)]
 pub(super) struct Step {
     pub(super) scope: Arc<Scope>,
@@ -28,205 +33,146 @@ pub(super) struct Step {
     pub(super) tools: Arc<Vec<ToolDefinition>>,
 }
 
-struct Link {
+pub(super) struct Link {
     events: Events,
     summary: Summary,
+    /// The length of the stored history.
+    stored: watch::Receiver<u64>,
     /// Opened at first use, and again after it breaks or the summary changes.
     open: Option<Told>,
-}
-
-/// A conversation, and what it has been told.
-struct Told {
-    conversation: Conversation,
-    history_length: u64,
-    tools: Arc<Vec<ToolDefinition>>,
-    /// Of the history.
-    bytes: usize,
-    /// How much more the provider counted at the last step: instructions, tools, dense text.
-    overhead: usize,
-}
-
-/// A newer wish ends the step before it.
-pub(super) async fn link(
-    summary: Summary,
-    mut wanted: watch::Receiver<Option<Step>>,
-    events: Events,
-    disposing: CancellationToken,
-) {
-    let mut link = Link { events, summary, open: None };
-    loop {
-        let step = wanted.borrow_and_update().clone();
-        tokio::select! {
-            biased;
-            () = disposing.cancelled() => return,
-            changed = wanted.changed() => if changed.is_err() { return },
-            () = link.pursue(step) => {}
-        }
-    }
-}
-
-impl Step {
-    /// Items from one end of `range`, oldest first.
-    pub(super) async fn history(
-        &self,
-        range: std::ops::Range<u64>,
-        from: End,
-    ) -> Result<Vec<HistoryItem>, Error> {
-        let parts = &self.scope.parts;
-        parts
-            .store
-            .history(self.scope.session, range, from)
-            .await
-            .map_err(parts.store_fault(Operation::Model))
-    }
+    /// The index of the provider's own tools, while the chat takes them to be ready or starting.
+    provider_tools: Option<usize>,
 }
 
 impl Link {
-    /// Runs the step, then watches the conversation for ever.
-    async fn pursue(&mut self, step: Option<Step>) {
-        match (step, &mut self.open) {
-            (Some(step), _) => {
-                let last = self.run(&step).await.unwrap_or_else(|error| {
-                    self.open = None;
-                    ModelEvent::Failed(error.publish())
-                });
-                self.events.report(Report::Model(step.attempt, last)).await;
+    pub(super) fn new(summary: Summary, stored: watch::Receiver<u64>, events: Events) -> Self {
+        Self { events, summary, stored, open: None, provider_tools: None }
+    }
+
+    /// Serves wishes until the epoch is disposed.
+    pub(super) async fn serve(mut self, mut wanted: watch::Receiver<Wish>, scope: Arc<Scope>) {
+        loop {
+            let wish = wanted.borrow_and_update().clone();
+            tokio::select! {
+                biased;
+                () = scope.disposing.cancelled() => break,
+                changed = wanted.changed() => if changed.is_err() { break },
+                () = self.pursue(wish) => {}
             }
-            (None, Some(told)) => told.conversation.send(Asked::Interrupt(AbandonStep {})).await,
-            (None, None) => {}
+        }
+        if let Some(told) = self.open {
+            told.conversation.close().await;
+        }
+    }
+
+    /// Carries the wish out, then watches the conversation for ever.
+    async fn pursue(&mut self, wish: Wish) {
+        let mut agents_step = None;
+        match (wish, &mut self.open) {
+            (Wish::Step(step), _) => {
+                let last = match self.run(&step).await {
+                    Ok(last) => last,
+                    Err(error) => ModelEvent::Failed(self.lose(error).await),
+                };
+                self.events.report(Report::Model(step.attempt, last)).await;
+                agents_step = step.scope.plan.has_agent_provider().then_some(step);
+            }
+            (Wish::Open(scope), _) => {
+                self.provider_tools = scope.plan.provider_tools().map(|(index, _)| index);
+                if let Err(error) = self.open(&scope).await {
+                    self.lose(error).await;
+                }
+            }
+            (Wish::Rest, Some(told)) => {
+                told.conversation.send(Asked::Interrupt(AbandonStep {})).await
+            }
+            (Wish::Rest, None) => {}
         }
         while let Some(told) = &mut self.open {
-            // A break between turns fails no turn: the next one opens a new conversation.
-            if told.conversation.receive().await.is_err() {
-                self.open = None;
+            let has_results = |stored: &u64| *stored > told.history_length;
+            let stored = async { self.stored.wait_for(has_results).await.map(|stored| *stored) };
+            let watched = tokio::select! {
+                received = told.conversation.receive() => received.map(drop),
+                Ok(stored) = stored, if agents_step.is_some() => told.tell(stored).await,
+            };
+            // A break between turns fails no turn: the next one opens a new conversation. An agent's
+            // calls do not outlive theirs.
+            if let Err(error) = watched {
+                let error = self.lose(error).await;
+                if let Some(step) = &agents_step {
+                    self.events.report(Report::Broken(step.attempt, error)).await;
+                }
             }
         }
         std::future::pending().await
     }
 
+    /// Forgets a conversation that has failed.
+    async fn lose(&mut self, error: Error) -> outrigger_wire::v1::Error {
+        self.open = None;
+        let error = error.publish();
+        if let Some(index) = self.provider_tools {
+            self.events.report(Report::Failed { index, error: error.clone() }).await;
+            self.provider_tools = None;
+        }
+        error
+    }
+
+    async fn open(&mut self, scope: &Arc<Scope>) -> Result<&mut Told, Error> {
+        if let Some(told) = self.open.take() {
+            return Ok(self.open.insert(told));
+        }
+        let (index, filter) = scope.plan.provider_tools().unzip();
+        let start = ConverseStart {
+            instructions: scope.plan.instructions.clone(),
+            conversation_id: scope.session.to_string(),
+            provider_tools: filter.cloned(),
+            subagent_id: scope.plan.provider_subagent_id.clone().unwrap_or_default(),
+            ..Default::default()
+        };
+        let Opened { conversation, started, trust } =
+            Conversation::open(scope.clone(), start, self.events.clone()).await?;
+        self.events.send(Event::Opened(conversation.line.clone())).await;
+        if let Some(index) = index {
+            let connection = Arc::new(Connection::of_provider(started, trust));
+            self.events.send(Event::Connected(index, connection)).await;
+        }
+        self.provider_tools = index;
+        Ok(self.open.insert(Told::new(conversation, scope.clone(), &self.summary).await))
+    }
+
     /// Gives the step's last event. Each round that does not end it summarises more of the history.
     async fn run(&mut self, step: &Step) -> Result<ModelEvent, Error> {
-        let window =
-            step.scope.plan.context_window.map(|tokens| tokens.get() as usize * BYTES_PER_TOKEN);
-        let mut may_be_near = true;
+        let (plan, events) = (&step.scope.plan, self.events.clone());
+        let window = plan.context_window.map(|tokens| tokens.get() as usize * BYTES_PER_TOKEN);
+        let mut may_be_near = !plan.has_agent_provider();
         loop {
-            let told = match &mut self.open {
-                Some(told) => told,
-                None => self.open.insert(Told::open(step, &self.summary).await?),
-            };
-            told.catch_up(step).await?;
+            let told = self.open(&step.scope).await?;
+            told.tell(step.history_length).await?;
+            told.offer(&step.tools).await?;
             let near =
                 window.filter(|window| may_be_near && told.bytes + told.overhead > window / 5 * 4);
             let last = match near {
                 Some(_) => None,
-                None => match told.generate(step, &self.events).await? {
-                    Ended::TooLong(refusal) => Some(refusal),
-                    Ended::With(last) => return Ok(last),
+                None => match told.generate(step.attempt, &events).await? {
+                    Ended::TooLong(refusal) if plan.provider_subagent_id.is_none() => Some(refusal),
+                    Ended::TooLong(last) | Ended::With(last) => return Ok(last),
                 },
             };
             may_be_near = false;
             let room = told.bytes.min(window.unwrap_or(usize::MAX));
             let told = self.open.take();
             let before = self.summary.end;
-            Summariser { step, events: &self.events, room }.extend(&mut self.summary).await?;
-            if self.summary.end == before {
-                self.open = told;
-                if let Some(refusal) = last {
-                    return Ok(refusal);
+            Summariser { step, events: &events, room }.extend(&mut self.summary).await?;
+            match told {
+                Some(told) if self.summary.end != before => told.conversation.close().await,
+                unchanged => {
+                    self.open = unchanged;
+                    if let Some(refusal) = last {
+                        return Ok(refusal);
+                    }
                 }
             }
         }
-    }
-}
-
-enum Ended {
-    With(ModelEvent),
-    /// The provider refused the history for its size, before it said anything.
-    TooLong(ModelEvent),
-}
-
-impl Told {
-    async fn open(step: &Step, summary: &Summary) -> Result<Self, Error> {
-        let mut conversation =
-            Conversation::open(step.scope.clone(), step.scope.plan.instructions.clone()).await?;
-        if summary.end > 0 {
-            conversation.send(Asked::Item(summary::item(summary))).await;
-        }
-        let (history_length, bytes) = (summary.end, summary.text.len());
-        Ok(Self { conversation, history_length, tools: Arc::default(), bytes, overhead: 0 })
-    }
-
-    /// Safe to cancel.
-    async fn catch_up(&mut self, step: &Step) -> Result<(), Error> {
-        while self.history_length < step.history_length {
-            for item in step.history(self.history_length..step.history_length, End::Oldest).await? {
-                let bytes = summary::size(&item);
-                self.conversation.send(Asked::Item(item)).await;
-                self.history_length += 1;
-                self.bytes += bytes;
-            }
-        }
-        if !Arc::ptr_eq(&self.tools, &step.tools) {
-            let list = ToolList { tools: step.tools.to_vec() };
-            if list.encoded_len() > outrigger_wire::limits::MESSAGE_BYTES / 2 {
-                let message =
-                    "The tools' descriptions are over 2 MiB. Choose some with `allowedTools`.";
-                return Err(Operation::Model.error(Code::LimitExceeded, message));
-            }
-            self.conversation.send(Asked::Tools(list)).await;
-            self.tools = step.tools.clone();
-        }
-        Ok(())
-    }
-
-    async fn generate(&mut self, step: &Step, events: &Events) -> Result<Ended, Error> {
-        self.conversation.generate(step.attempt).await;
-        let mut has_spoken = false;
-        loop {
-            let event = match self.conversation.next().await? {
-                Said::Text(text) if !text.is_empty() => ModelEvent::Delta(Delta::Text(text)),
-                Said::Reasoning(text) if !text.is_empty() => {
-                    ModelEvent::Delta(Delta::Reasoning(text))
-                }
-                Said::Text(_) | Said::Reasoning(_) | Said::Started(_) => continue,
-                Said::ToolCall(call) => ModelEvent::Call(call),
-                Said::Usage(usage) => {
-                    let counted = (usage.input_tokens() as usize).saturating_mul(BYTES_PER_TOKEN);
-                    self.overhead = counted.saturating_sub(self.bytes).min(u32::MAX as usize);
-                    ModelEvent::Usage(usage)
-                }
-                Said::Question(question) => {
-                    self.ask(question, events).await;
-                    continue;
-                }
-                Said::Completed(completed) => {
-                    return Ok(Ended::With(ModelEvent::Completed(completed)));
-                }
-                Said::Failed(error)
-                    if !has_spoken && error.code == Code::LimitExceeded.as_str() =>
-                {
-                    return Ok(Ended::TooLong(ModelEvent::Failed(error)));
-                }
-                Said::Failed(error) => return Ok(Ended::With(ModelEvent::Failed(error))),
-            };
-            has_spoken = true;
-            events.report(Report::Model(step.attempt, event)).await;
-        }
-    }
-
-    /// A model's question can never pass for one of the owner's approvals.
-    async fn ask(&mut self, question: Modal, events: &Events) {
-        let is_choice = question.kind() != ModalKind::Freeform && !question.options.is_empty();
-        let kind = if is_choice { ModalKind::MultipleChoice } else { ModalKind::Freeform };
-        let modal = Modal {
-            kind: kind.into(),
-            prompt: question.prompt,
-            options: question.options,
-            ..Default::default()
-        };
-        let answer = Some(events.ask(modal, None).await);
-        self.conversation
-            .send(Asked::Answer(ModalResponse { modal_id: question.id, answer }))
-            .await;
     }
 }

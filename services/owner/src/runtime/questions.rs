@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 
 use outrigger_wire::v1::modal_response::Answer;
-use outrigger_wire::v1::{Modal, ModalResponse};
+use outrigger_wire::v1::{Modal, ModalKind, ModalResponse};
 use tokio::sync::oneshot;
 
 use super::{Event, Events, Report};
@@ -25,6 +25,19 @@ impl Events {
         let (reply, answer) = oneshot::channel();
         self.send(Event::Asked(Question { modal, subject, reply }.into())).await;
         answer.await.unwrap_or(Answer::Declined(true))
+    }
+
+    /// A model's question can never pass for one of the owner's approvals.
+    pub(super) async fn ask_for_model(&self, question: Modal) -> ModalResponse {
+        let is_choice = question.kind() != ModalKind::Freeform && !question.options.is_empty();
+        let kind = if is_choice { ModalKind::MultipleChoice } else { ModalKind::Freeform };
+        let modal = Modal {
+            kind: kind.into(),
+            prompt: question.prompt,
+            options: question.options,
+            ..Default::default()
+        };
+        ModalResponse { modal_id: question.id, answer: Some(self.ask(modal, None).await) }
     }
 }
 

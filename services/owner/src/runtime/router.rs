@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use outrigger_manifest::Tool;
 use outrigger_trust::Call;
 use outrigger_wire::v1::{self, ToolCall, ToolDefinition, ToolOutcome, ToolResult};
 
@@ -30,13 +31,15 @@ pub(super) struct Router {
 }
 
 /// A call that its profiles allow.
-pub(super) struct Route {
+pub(crate) struct Route {
     pub(super) connection: Arc<Connection>,
     pub(super) function: String,
     pub(super) arguments: Map<String, Value>,
     pub(super) component: String,
     pub(super) machine_id: String,
     pub(super) needs_approval: bool,
+    /// No rule says whether it needs one, so a provider may ask.
+    pub(super) may_need_approval: bool,
 }
 
 impl Router {
@@ -62,9 +65,19 @@ impl Router {
         }
         let list = || {
             let mut offered = Vec::new();
+            // A provider offers its own tools itself, and cannot rename them.
+            let providers = self.plan.provider_tools().map(|(index, _)| index);
+            if let Some((index, Ok(own))) = providers.and_then(|it| self.servers.get_key_value(&it))
+            {
+                for function in &own.functions {
+                    self.names.show(Tool::COPILOTS, (*index, function.name.clone()));
+                }
+            }
             for (index, (tool, _)) in self.plan.tools.iter().enumerate() {
                 let server = self.servers.get(&index).filter(|_| !disabled.contains(&tool.name));
-                let Some(Ok(connection)) = server else { continue };
+                let Some(Ok(connection)) = server.filter(|_| Some(index) != providers) else {
+                    continue;
+                };
                 for function in &connection.functions {
                     let name = self.names.show(&tool.name, (index, function.name.clone()));
                     offered.push(ToolDefinition { name, ..function.clone() });
@@ -83,12 +96,16 @@ impl Router {
     ) -> Result<Route, Box<ToolResult>> {
         let refuse = |outcome, text: &str| Box::new(call.result(outcome, text));
         let unknown = || refuse(ToolOutcome::Failed, "There is no tool of that name.");
-        let (index, function) = self.names.functions.get(&call.name).ok_or_else(unknown)?;
-        let (tool, site) = &self.plan.tools[*index];
+        // A provider's subagents have tools that it does not list.
+        let providers = self.plan.provider_tools().filter(|(_, filter)| filter.offers(&call.name));
+        let named = self.names.functions.get(&call.name).map(|(index, name)| (*index, name));
+        let (index, function) =
+            named.or(providers.map(|(index, _)| (index, &call.name))).ok_or_else(unknown)?;
+        let (tool, site) = &self.plan.tools[index];
         if disabled.contains(&tool.name) {
             return Err(refuse(ToolOutcome::Denied, "The user has switched this tool off."));
         }
-        let connection = self.servers.get(index).ok_or_else(unknown)?.clone();
+        let connection = self.servers.get(&index).ok_or_else(unknown)?.clone();
         let connection = connection.map_err(|error| failed(call, error))?;
 
         let written = Some(call.arguments_json.trim()).filter(|text| !["", "null"].contains(text));
@@ -109,7 +126,16 @@ impl Router {
             tool.rules.needs_approval(function) || connection.hosts_rules.needs_approval(function),
             function.clone(),
         );
-        Ok(Route { connection, function, arguments, component, machine_id, needs_approval })
+        let may_need_approval = !tool.rules.decides_approvals();
+        Ok(Route {
+            connection,
+            function,
+            arguments,
+            component,
+            machine_id,
+            needs_approval,
+            may_need_approval,
+        })
     }
 }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 use outrigger_manifest::{Runs, Tool, ToolRules};
 use outrigger_transport::{Hosted, Service};
 use outrigger_trust::Trust;
-use outrigger_wire::v1::{self, Containment, ContainmentKind, Launched, OpenStart, ToolDefinition};
+use outrigger_wire::v1::{
+    self, Containment, ContainmentKind, ConverseStarted, Launched, OpenStart, ToolDefinition,
+};
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::watch;
 
@@ -26,6 +28,8 @@ pub(super) enum Callee {
     Server(Arc<mcp::Client>),
     Driver,
     Viewer,
+    /// The model's own process.
+    Provider,
     Entities(Box<Entities>),
     /// It always gives this.
     Fixed(String),
@@ -44,6 +48,20 @@ pub(super) struct Connection {
 }
 
 impl Connection {
+    /// The tools that a model's host has of its own.
+    pub(super) fn of_provider(started: ConverseStarted, trust: Trust) -> Self {
+        let named = |name| ToolDefinition { name, ..Default::default() };
+        let names = started.provider_tools.into_iter().take(MAX_FUNCTIONS);
+        Self {
+            callee: Callee::Provider,
+            functions: names.filter(|name| name.len() <= limits::NAME_BYTES).map(named).collect(),
+            containment: started.containment.unwrap_or_default(),
+            trust,
+            hosts_rules: ToolRules::default(),
+            ended: watch::channel(None).1,
+        }
+    }
+
     /// Waits to learn why the server ended. `None` if it was disposed.
     pub(super) async fn ending(&self) -> Option<v1::Error> {
         self.ended.clone().wait_for(Option::is_some).await.ok()?.clone()
@@ -106,6 +124,7 @@ impl Hosting<'_> {
     async fn offer_builtin(&self, runs: &Runs, trust: Trust) -> Result<(), Error> {
         let callee = match runs {
             Runs::Viewer => Callee::Viewer,
+            Runs::Provider(_) => Callee::Provider,
             Runs::CurrentSession => Callee::Fixed(builtin::current_session(self.scope).to_string()),
             Runs::Entities => {
                 let opened = Entities::open(self.scope, &self.tool.name, self.site);

@@ -4,7 +4,7 @@ use outrigger_chat::{ModelEvent, Summary};
 use outrigger_store::End;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::converse_response::Kind as Said;
-use outrigger_wire::v1::{ContentPart, HistoryItem, Role, content_part};
+use outrigger_wire::v1::{ContentPart, ConverseStart, HistoryItem, Role, content_part};
 use outrigger_wire::{Code, Error, Operation, limits};
 use prost::Message;
 
@@ -102,7 +102,7 @@ impl Summariser<'_> {
     async fn first_kept(&self, start: u64) -> Result<u64, Error> {
         let (mut end, mut bytes, mut kept) = (self.step.history_length, 0, None);
         while start < end {
-            for item in self.step.history(start..end, End::Newest).await?.iter().rev() {
+            for item in self.step.scope.history(start..end, End::Newest).await?.iter().rev() {
                 bytes += size(item);
                 if let (Some(kept), true) = (kept, bytes > self.room / 4) {
                     return Ok(kept);
@@ -120,7 +120,7 @@ impl Summariser<'_> {
     ) -> Result<(String, Option<HistoryItem>), Error> {
         let mut piece = String::new();
         while !range.is_empty() {
-            for item in self.step.history(range.clone(), End::Oldest).await? {
+            for item in self.step.scope.history(range.clone(), End::Oldest).await? {
                 let lines = record(&item, self.room / 2);
                 if !piece.is_empty() && piece.len() + lines.len() > self.room / 2 {
                     return Ok((piece, Some(item)));
@@ -133,8 +133,9 @@ impl Summariser<'_> {
     }
 
     async fn ask(&self, record: String) -> Result<String, Error> {
-        let mut conversation =
-            Conversation::open(self.step.scope.clone(), INSTRUCTIONS.into()).await?;
+        let start = ConverseStart { instructions: INSTRUCTIONS.into(), ..Default::default() };
+        let opened = Conversation::open(self.step.scope.clone(), start, self.events.clone());
+        let mut conversation = opened.await?.conversation;
         conversation.send(Asked::Item(from_user(record))).await;
         conversation.generate(self.step.attempt).await;
         let mut text = String::new();
@@ -148,7 +149,7 @@ impl Summariser<'_> {
                 }
                 Said::Failed(error) => return Err(error.into()),
                 Said::Completed(_) | Said::Question(_) => break,
-                Said::Reasoning(_) | Said::ToolCall(_) | Said::Started(_) => {}
+                _ => {}
             }
         }
         if text.trim().is_empty() {

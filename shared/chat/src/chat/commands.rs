@@ -82,6 +82,9 @@ impl Chat {
     /// Gives the id of what the command made, which is empty if it made nothing.
     fn apply(&mut self, caller: &Caller, command: Kind) -> Result<String, Denial> {
         match command {
+            Kind::EnqueueInput(_) if !self.information.accepts_user_input => {
+                return invalid("Only the agent above this subagent can give it input.");
+            }
             Kind::EnqueueInput(input) => return self.enqueue(&caller.user, input),
             Kind::CreateQueue(create) => return self.create_queue(create),
             Kind::EditQueueItem(edit) => self.edit_item(edit)?,

@@ -24,7 +24,15 @@ pub(super) struct Harness {
 
 pub(crate) fn information() -> Information {
     let [session_id, agent_id, name, display_name, description] = ["s"; 5].map(String::from);
-    Information { session_id, agent_id, name, display_name, description, ..Default::default() }
+    Information {
+        session_id,
+        agent_id,
+        name,
+        display_name,
+        description,
+        accepts_user_input: true,
+        ..Default::default()
+    }
 }
 
 /// Writes a change as a store does.

@@ -7,6 +7,7 @@ use outrigger_wire::v1::{StepCompleted, ToolCall, Usage};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::Value;
 
+use super::{refusal, unreachable};
 use crate::{Event, Step};
 
 pub(super) fn translate(
@@ -95,41 +96,12 @@ pub(super) fn unwrapped(error: &genai::Error) -> &genai::Error {
     }
 }
 
-/// No API has a status for this, so the words of each are all that there is to go by.
-fn is_too_long(refusal: &genai::Error) -> bool {
-    const SIGNS: [&str; 6] = [
-        "context_length",
-        "context length",
-        "context size",
-        "context window",
-        "prompt is too long",
-        "tokens_limit_reached",
-    ];
-    let said = refusal.to_string().to_lowercase();
-    SIGNS.iter().any(|sign| said.contains(sign))
-}
-
 fn failure(error: &genai::Error, machine: &str) -> Error {
-    let Some(status) = unwrapped(error).status().map(|status| status.as_u16()) else {
-        let message = format!(
-            "`{machine}` got no usable answer from the model's endpoint. Check that its server \
-             runs, and send the message again."
-        );
-        let cause: &dyn std::error::Error = match error {
-            genai::Error::WebStream { error, .. } => &**error,
-            other => other,
-        };
-        return Operation::Model.error(Code::Unavailable, message).because(cause);
-    };
-    let (code, advice) = match status {
-        401 | 403 => (Code::Unauthorized, "Check the API key there."),
-        300..=399 | 404 => (Code::NotFound, "Check the endpoint and the model's id."),
-        408 | 429 | 500.. => (Code::Unavailable, "Send the message again later."),
-        _ if status == 413 || is_too_long(unwrapped(error)) => {
-            (Code::LimitExceeded, "The request does not fit the model. Send less at once.")
+    match (unwrapped(error).status(), error) {
+        (Some(status), _) => {
+            refusal(status.as_u16(), &unwrapped(error).to_string(), machine).because(error)
         }
-        _ => (Code::InvalidRequest, "The log there has its reason."),
-    };
-    let message = format!("The model's endpoint answered `{machine}` with HTTP {status}. {advice}");
-    Operation::Model.error(code, message).because(error)
+        (None, genai::Error::WebStream { error, .. }) => unreachable(machine).because(&**error),
+        (None, _) => unreachable(machine).because(error),
+    }
 }

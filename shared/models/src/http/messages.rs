@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use genai::chat::{self, ChatMessage, ChatRequest, MessageContent, Tool, ToolResponse};
 use outrigger_wire::v1::content_part::Kind;
-use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolDefinition};
+use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolDefinition, ToolResult};
 use serde_json::{Map, Value};
 
 use crate::Prompt;
@@ -12,8 +12,8 @@ use crate::Prompt;
 pub(super) const CAPTION: &str = "The images in the tool results above:";
 const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
 
-/// Each step's results together, and every other item alone, with the images to show after it, by
-/// type and in Base64. Only the running turn's are shown: they cost much, and a model that refuses
+/// Each step's results together, and every other item alone, with the images to show after it.
+/// Only the running turn's are shown: they cost much, and a model that refuses
 /// images would otherwise fail for the rest of the session.
 pub(super) fn groups(
     prompt: &Prompt,
@@ -23,16 +23,19 @@ pub(super) fn groups(
     groups.map(move |items| {
         let results =
             items.iter().filter(|it| Some(&it.turn_id) == turn).flat_map(HistoryItem::tool_results);
-        let images =
-            results.flat_map(|result| &result.content).filter_map(|part| match &part.kind {
-                Some(Kind::Media(Media { media_type, data }))
-                    if IMAGE_TYPES.contains(&media_type.as_str()) =>
-                {
-                    Some((media_type.as_str(), BASE64_STANDARD.encode(data)))
-                }
-                _ => None,
-            });
-        (items, images.collect())
+        (items, results.flat_map(images).collect())
+    })
+}
+
+/// Those of a result's images that models take, by type and in Base64.
+pub fn images(result: &ToolResult) -> impl Iterator<Item = (&str, String)> {
+    result.content.iter().filter_map(|part| match &part.kind {
+        Some(Kind::Media(Media { media_type, data }))
+            if IMAGE_TYPES.contains(&media_type.as_str()) =>
+        {
+            Some((media_type.as_str(), BASE64_STANDARD.encode(data)))
+        }
+        _ => None,
     })
 }
 

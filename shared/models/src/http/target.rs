@@ -32,6 +32,7 @@ fn api(provider: Provider, uses_responses: bool) -> Api {
     };
     match provider {
         Provider::OpenAi | Provider::Echo => openai,
+        Provider::Copilot => Api { default_endpoint: None, usual_key: None, ..openai },
         Provider::AzureOpenAi => Api {
             default_endpoint: None,
             usual_key: Some("AZURE_OPENAI_API_KEY"),
@@ -61,14 +62,14 @@ fn api(provider: Provider, uses_responses: bool) -> Api {
 }
 
 /// A request's URL and headers, with the key in them.
-pub(super) struct Head {
+pub struct Head {
     adapter: AdapterKind,
-    pub(super) url: Url,
-    pub(super) headers: BTreeMap<String, String>,
+    pub url: Url,
+    pub headers: BTreeMap<String, String>,
 }
 
 impl Head {
-    pub(super) fn new(provider: Provider, model: &Model, host: &Host) -> Result<Self, Error> {
+    pub fn new(provider: Provider, model: &Model, host: &Host) -> Result<Self, Error> {
         let api = api(provider, model.uses_responses);
         let (url, headers) = request_head(&api, model, host)?;
         Ok(Self { adapter: api.adapter, url, headers })

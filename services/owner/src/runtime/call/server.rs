@@ -24,7 +24,7 @@ use crate::runtime::router::Route;
 const MAX_ROUNDS: usize = 16;
 const MAX_MEDIA: usize = 16;
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
-const PROGRESS_BYTES: usize = 1024;
+pub(super) const PROGRESS_BYTES: usize = 1024;
 
 impl Call {
     /// `None` if it is cancelled first.

@@ -1,0 +1,41 @@
+//! A call that the model's provider runs itself, once it is let.
+
+use outrigger_wire::v1::call_update::Kind as Update;
+use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::{RunCall, ToolProgress, ToolResult};
+
+use super::Call;
+use super::server::PROGRESS_BYTES;
+use crate::runtime::Report;
+use crate::runtime::router::Route;
+
+impl Call {
+    /// `None` if the conversation breaks, which fails the turn.
+    pub(super) async fn call_provider(&self, route: &Route) -> Option<ToolResult> {
+        let (line, call_id) = (self.line.as_ref()?, &self.call.call_id);
+        let mut updates = line.follow(self.attempt, call_id);
+        let run = |approved| {
+            let (attempt, call_id) = (self.attempt.0, call_id.clone());
+            line.send(Asked::RunCall(RunCall { attempt, call_id, approved }))
+        };
+        run(route.needs_approval || !route.may_need_approval).await;
+        loop {
+            match updates.recv().await? {
+                Update::NeedsApproval(_) if self.is_approved(route).await => run(true).await,
+                Update::NeedsApproval(_) => return Some(self.not_approved()),
+                Update::Question(question) => {
+                    line.send(Asked::Answer(self.events.ask_for_model(question).await)).await
+                }
+                Update::Progress(mut message) => {
+                    message.truncate(message.floor_char_boundary(PROGRESS_BYTES));
+                    let progress =
+                        ToolProgress { call_id: call_id.clone(), message, ..Default::default() };
+                    self.events.report(Report::Progress(self.attempt, progress)).await;
+                }
+                Update::Result(result) => {
+                    return Some(self.call.result(result.outcome(), result.text()));
+                }
+            }
+        }
+    }
+}

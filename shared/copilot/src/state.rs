@@ -1,0 +1,144 @@
+//! What is known of one CLI's agents, and what each hook and conversation may do next. No I/O.
+
+mod agent;
+mod calls;
+mod events;
+mod main_agent;
+mod subagents;
+
+use std::collections::HashMap;
+
+use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::{ConverseResponse, Role};
+use outrigger_wire::{Code, Error, Operation};
+
+use self::agent::{Agent, Gate};
+pub(crate) use self::calls::{CallKey, Permit};
+use self::main_agent::MainAgent;
+pub(crate) use self::main_agent::{Beginning, Command};
+use crate::Allows;
+
+/// The key of the agent that is no subagent.
+pub(crate) const MAIN: &str = "";
+
+pub(crate) struct State {
+    machine: String,
+    /// What makes a subagent's id differ from those of every other CLI.
+    launch_id: String,
+    allows: Allows,
+    agents: HashMap<String, Agent>,
+    main: MainAgent,
+    /// By the id of each open request for a permission: the agent that made it.
+    requesters: HashMap<String, String>,
+    /// Subagents that the CLI has yet to be told to stop.
+    to_cancel: Vec<String>,
+    last_call: CallKey,
+    /// Why the CLI is gone.
+    ending: Option<Error>,
+}
+
+/// What becomes of a model request.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Admission {
+    Passes,
+    /// It lacks the newest input. The CLI will be made to replace it.
+    Outdated,
+    Refused,
+}
+
+impl State {
+    pub(crate) fn new(machine: String, launch_id: String, allows: Allows) -> Self {
+        let agents = HashMap::from([(MAIN.into(), Agent::default())]);
+        let (main, requesters, to_cancel, last_call, ending) = Default::default();
+        Self { machine, launch_id, allows, agents, main, requesters, to_cancel, last_call, ending }
+    }
+
+    fn agent(&mut self, key: &str) -> &mut Agent {
+        self.agents.entry(key.into()).or_default()
+    }
+
+    pub(crate) fn ask(&mut self, key: &str, asked: Asked) -> bool {
+        match asked {
+            Asked::Start(_) => return false,
+            Asked::Item(item) => {
+                let is_cut_short = item.tool_results().any(|result| !self.take_result(key, result));
+                if is_cut_short || (item.role() == Role::Assistant && !self.agent(key).has_stepped)
+                {
+                    self.abandon(key);
+                }
+                if key == MAIN {
+                    self.main.history.push(item);
+                }
+            }
+            Asked::Tools(list) if key == MAIN => self.main.offer(list.tools),
+            // A subagent has the main agent's.
+            Asked::Tools(_) => {}
+            Asked::Generate(generate) => {
+                if self.agent(key).step.is_some() {
+                    self.abandon(key);
+                }
+                self.agent(key).begin(generate.attempt);
+                if key != MAIN {
+                    self.begin_subagent(key);
+                }
+            }
+            Asked::Interrupt(_) if self.agent(key).is_in_turn => self.abandon(key),
+            Asked::Interrupt(_) => {}
+            Asked::RunCall(run) => self.let_run(key, &run),
+            Asked::Answer(response) => self.take_answer(key, response),
+            Asked::DismissSubagent(id) => self.dismiss(&id),
+        }
+        true
+    }
+
+    /// Ends an agent's turn with no word to its caller, whose history now differs from the CLI's.
+    fn abandon(&mut self, key: &str) {
+        if key == MAIN { self.abandon_main() } else { self.abandon_subagent(key) }
+    }
+
+    pub(crate) fn next_response(&mut self, key: &str) -> Option<Result<ConverseResponse, Error>> {
+        let Some(agent) = self.agents.get_mut(key) else {
+            let message = "Copilot has ended this subagent, since the turn above it ended.";
+            return Some(Err(Operation::Model.error(Code::Unavailable, message)));
+        };
+        agent.outbox.next().or_else(|| self.ending.clone().map(Err))
+    }
+
+    /// `None` until the agent's caller asks for a step.
+    pub(crate) fn admit(&mut self, key: &str, tag: Option<&str>) -> Option<Admission> {
+        if self.ending.is_some() {
+            return Some(Admission::Refused);
+        }
+        let agent = self.agents.get_mut(key)?;
+        if agent.is_abandoned {
+            return Some(Admission::Refused);
+        }
+        let step = agent.step.as_mut()?;
+        match &step.gate {
+            Gate::Shut | Gate::Opening => return None,
+            Gate::For(awaited) if tag != Some(awaited) => {
+                self.main.must_flush = true;
+                return Some(Admission::Outdated);
+            }
+            Gate::For(_) | Gate::Open | Gate::Passed => {}
+        }
+        (step.gate, step.failure, agent.is_running) = (Gate::Passed, None, true);
+        Some(Admission::Passes)
+    }
+
+    /// What the step fails with, unless the CLI tries again.
+    pub(crate) fn note_failure(&mut self, key: &str, failure: Error) {
+        if let Some(step) = self.agents.get_mut(key).and_then(|agent| agent.step.as_mut()) {
+            step.failure = Some(failure);
+        }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    pub(crate) fn end(&mut self, why: Error) {
+        self.agents.values_mut().for_each(|agent| agent.calls.clear());
+        self.ending.get_or_insert(why);
+    }
+}

@@ -1,0 +1,269 @@
+//! A step's tool calls, from the model's message to their results. None runs before its caller's word.
+
+use outrigger_wire::limits;
+use outrigger_wire::v1::call_update::Kind as Update;
+use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::modal_response::Answer;
+use outrigger_wire::v1::{
+    CallUpdate, Modal, ModalResponse, RunCall, ToolCall, ToolOutcome, ToolResult,
+};
+use serde_json::{Value, json};
+
+use super::State;
+use super::agent::Agent;
+
+const PROGRESS_BYTES: usize = 1024;
+const NOT_ANNOUNCED: &str = "The call is not one that the model made.";
+const ENDED: &str = "The turn has ended.";
+
+/// Tells a call from every other of its CLI.
+pub(crate) type CallKey = u64;
+/// The error is what the model is told.
+pub(crate) type Permit = Result<(), String>;
+
+pub(super) struct Call {
+    key: CallKey,
+    /// As the caller knows it.
+    told: ToolCall,
+    /// The CLI's id for it, which need not be unique.
+    cli_id: String,
+    arguments: Value,
+    /// The caller runs it, and not the CLI.
+    is_callers: bool,
+    has_passed_hook: bool,
+    verdict: Verdict,
+    /// From the CLI, once it has finished with the call.
+    outcome: Option<ToolResult>,
+    answer: Option<Answer>,
+}
+
+enum Verdict {
+    Awaited,
+    Run {
+        is_approved: bool,
+    },
+    /// The caller's result.
+    Given(ToolResult),
+}
+
+/// The CLI gives arguments as an object or as its text, and a free-form tool's as plain text.
+fn parsed(arguments: &Value) -> Value {
+    let read = arguments.as_str().and_then(|text| serde_json::from_str(text).ok());
+    match read.map_or_else(|| arguments.clone(), Value::Object) {
+        Value::Null => json!({}),
+        other => other,
+    }
+}
+
+impl Agent {
+    fn update(&mut self, index: usize, update: Update) {
+        let call_id = self.calls[index].told.call_id.clone();
+        self.say(Said::CallUpdate(CallUpdate { call_id, kind: Some(update) }));
+    }
+
+    /// The call that the CLI means by one of its ids.
+    fn unfinished(&self, cli_id: &str) -> Option<usize> {
+        self.calls.iter().position(|call| call.cli_id == cli_id && call.outcome.is_none())
+    }
+
+    pub(super) fn progress(&mut self, cli_id: &str, output: &str) {
+        if let Some(index) = self.unfinished(cli_id).filter(|_| self.outbox.is_empty()) {
+            let newest = output.ceil_char_boundary(output.len().saturating_sub(PROGRESS_BYTES));
+            self.update(index, Update::Progress(output[newest..].into()));
+        }
+    }
+
+    pub(super) fn finish(&mut self, cli_id: &str, outcome: ToolOutcome, text: &str) {
+        let Some(index) = self.unfinished(cli_id) else { return };
+        let call = &mut self.calls[index];
+        let result =
+            call.told.result(outcome, &text[..text.floor_char_boundary(limits::ITEM_BYTES)]);
+        call.outcome = Some(result.clone());
+        if matches!(call.verdict, Verdict::Run { .. }) {
+            self.update(index, Update::Result(result));
+        }
+    }
+}
+
+impl State {
+    /// Takes in one of a message's `toolRequests`.
+    pub(super) fn announce(&mut self, key: &str, request: &Value) {
+        let text = |member: &str| request[member].as_str().unwrap_or_default().to_owned();
+        let (cli_id, name, arguments) =
+            (text("toolCallId"), text("name"), parsed(&request["arguments"]));
+        let arguments_json = match &arguments {
+            Value::String(_) if request["type"] == "custom" => {
+                json!({"input": arguments}).to_string()
+            }
+            Value::String(malformed) => malformed.clone(),
+            other => other.to_string(),
+        };
+        let is_callers = self.main.tools.iter().any(|tool| tool.name == name);
+        self.last_call += 1;
+        let (call_key, agent) = (self.last_call, self.agent(key));
+        let mut call_id = cli_id.clone();
+        while call_id.is_empty() || agent.calls.iter().any(|call| call.told.call_id == call_id) {
+            call_id += &format!("-{call_key}");
+        }
+        let told = ToolCall { call_id, name, arguments_json };
+        agent.say(Said::ToolCall(told.clone()));
+        agent.calls.push(Call {
+            key: call_key,
+            told,
+            cli_id,
+            arguments,
+            is_callers,
+            has_passed_hook: false,
+            verdict: Verdict::Awaited,
+            outcome: None,
+            answer: None,
+        });
+    }
+
+    fn find(&mut self, key: CallKey) -> Option<(&mut Agent, usize)> {
+        self.agents.values_mut().find_map(|agent| {
+            let index = agent.calls.iter().position(|call| call.key == key)?;
+            Some((agent, index))
+        })
+    }
+
+    fn call(&self, key: CallKey) -> Option<&Call> {
+        self.agents.values().flat_map(|agent| &agent.calls).find(|call| call.key == key)
+    }
+
+    pub(super) fn let_run(&mut self, key: &str, run: &RunCall) {
+        let agent = self.agents.get_mut(key).filter(|agent| agent.attempt == run.attempt);
+        let Some(agent) = agent else { return };
+        let is_meant = |call: &Call| call.told.call_id == run.call_id;
+        let Some(index) = agent.calls.iter().position(is_meant) else { return };
+        let call = &mut agent.calls[index];
+        if matches!(call.verdict, Verdict::Given(_)) {
+            return;
+        }
+        let input = serde_json::from_str(&call.told.arguments_json).unwrap_or_default();
+        let result = if (self.allows)(&call.told.name, &input) {
+            call.verdict = Verdict::Run { is_approved: run.approved };
+            call.outcome.clone()
+        } else {
+            let text = "The trust profile does not allow this call.";
+            Some(call.told.result(ToolOutcome::Denied, text))
+        };
+        result.into_iter().for_each(|result| agent.update(index, Update::Result(result)));
+    }
+
+    /// False if the caller has given the call up.
+    pub(super) fn take_result(&mut self, key: &str, result: &ToolResult) -> bool {
+        let is_meant = |call: &&mut Call| call.told.call_id == result.call_id;
+        let Some(call) = self.agent(key).calls.iter_mut().find(is_meant) else { return true };
+        call.verdict = Verdict::Given(result.clone());
+        result.outcome() != ToolOutcome::Cancelled
+    }
+
+    /// Matches the hook that comes before a tool to its call. `None` while that may yet be announced.
+    pub(crate) fn claim(
+        &mut self,
+        key: &str,
+        name: &str,
+        arguments: &Value,
+    ) -> Option<Result<CallKey, String>> {
+        let Some(agent) = self.agents.get_mut(key) else { return Some(Err(ENDED.into())) };
+        let arguments = parsed(arguments);
+        let is_meant = |call: &&mut Call| {
+            !call.has_passed_hook && call.told.name == name && call.arguments == arguments
+        };
+        if let Some(call) = agent.calls.iter_mut().find(is_meant) {
+            call.has_passed_hook = true;
+            return Some(Ok(call.key));
+        }
+        agent.asked_step().is_none().then(|| Err(NOT_ANNOUNCED.into()))
+    }
+
+    /// Whether the CLI may start the call. `None` until that is known.
+    pub(crate) fn permit(&self, key: CallKey) -> Option<Permit> {
+        let Some(call) = self.call(key) else { return Some(Err(ENDED.into())) };
+        match &call.verdict {
+            _ if call.is_callers => Some(Ok(())),
+            Verdict::Awaited => None,
+            Verdict::Run { .. } => Some(Ok(())),
+            Verdict::Given(refusal) => Some(Err(refusal.text())),
+        }
+    }
+
+    /// Passes a request for a permission on, if the call needs an approval. `None` until its event
+    /// has said whose it is.
+    pub(crate) fn request_approval(
+        &mut self,
+        request_id: &str,
+        cli_id: &str,
+    ) -> Option<Result<CallKey, String>> {
+        if self.main.is_stale || self.ending.is_some() {
+            return Some(Err(ENDED.into()));
+        }
+        let key = self.requesters.remove(request_id)?;
+        let agent = self.agent(&key);
+        let Some(index) = agent.unfinished(cli_id) else { return Some(Err(NOT_ANNOUNCED.into())) };
+        // Calls that share an id cannot be told apart, so one's approval must not serve another.
+        if agent.calls.iter().filter(|call| call.cli_id == cli_id).count() > 1 {
+            return Some(Err("Several calls have one id. Make them one at a time.".into()));
+        }
+        if matches!(agent.calls[index].verdict, Verdict::Run { is_approved: false }) {
+            agent.update(index, Update::NeedsApproval(true));
+        }
+        Some(Ok(agent.calls[index].key))
+    }
+
+    pub(crate) fn approval(&self, key: CallKey) -> Option<Permit> {
+        match self.call(key).map(|call| &call.verdict) {
+            None => Some(Err(ENDED.into())),
+            Some(Verdict::Run { is_approved: true }) => Some(Ok(())),
+            Some(Verdict::Given(refusal)) => Some(Err(refusal.text())),
+            Some(Verdict::Awaited | Verdict::Run { .. }) => None,
+        }
+    }
+
+    /// The call of the caller's tool that the CLI is now making.
+    pub(crate) fn callers(
+        &mut self,
+        key: &str,
+        cli_id: &str,
+        arguments: &Value,
+    ) -> Option<CallKey> {
+        let mut calls = self.agents.get(key)?.calls.iter().filter(|call| call.cli_id == cli_id);
+        let same = calls.clone().find(|call| call.arguments == parsed(arguments));
+        same.or(calls.next()).map(|call| call.key)
+    }
+
+    /// The inner `None`: there will be no result.
+    pub(crate) fn result(&self, key: CallKey) -> Option<Option<ToolResult>> {
+        match self.call(key).map(|call| &call.verdict) {
+            None => Some(None),
+            Some(Verdict::Given(result)) => Some(Some(result.clone())),
+            Some(_) => None,
+        }
+    }
+
+    /// Passes on the question of the running call that has it as an argument.
+    pub(crate) fn raise(&mut self, question: Modal) -> Option<CallKey> {
+        let mut calls = self.agents.values().flat_map(|agent| &agent.calls);
+        let asks = |call: &&Call| {
+            matches!(call.verdict, Verdict::Run { .. })
+                && call.outcome.is_none()
+                && call.arguments["question"] == question.prompt
+        };
+        let key = calls.find(asks)?.key;
+        let (agent, index) = self.find(key)?;
+        agent.update(index, Update::Question(Modal { id: key.to_string(), ..question }));
+        Some(key)
+    }
+
+    pub(super) fn take_answer(&mut self, key: &str, response: ModalResponse) {
+        let is_meant = |call: &&mut Call| call.key.to_string() == response.modal_id;
+        if let Some(call) = self.agent(key).calls.iter_mut().find(is_meant) {
+            call.answer = response.answer;
+        }
+    }
+
+    pub(crate) fn answer(&self, key: CallKey) -> Option<Answer> {
+        self.call(key).map_or(Some(Answer::Declined(true)), |call| call.answer.clone())
+    }
+}

@@ -1,0 +1,83 @@
+//! The CLI's subagents. Each is announced in its parent's conversation, and waits for one of its own.
+
+use outrigger_wire::limits;
+use outrigger_wire::v1::SubagentInput;
+use outrigger_wire::v1::converse_response::Kind as Said;
+
+use super::agent::Gate;
+use super::{MAIN, State};
+
+#[derive(Default)]
+pub(super) struct Subagent {
+    pub(super) name: String,
+    pub(super) description: String,
+    /// It has work, until the CLI says that it has ended.
+    pub(super) is_busy: bool,
+    pub(super) parent: String,
+    is_joined: bool,
+}
+
+impl State {
+    fn subagent_key(&self, id: &str) -> Option<String> {
+        let key = id.strip_prefix(&self.launch_id)?.strip_prefix('/')?;
+        (key != MAIN && self.agents.contains_key(key)).then(|| key.into())
+    }
+
+    /// Starts a turn of a subagent that is not in one.
+    pub(super) fn instruct(&mut self, key: &str, text: &str) {
+        let subagent_id = format!("{}/{key}", self.launch_id);
+        let Some(agent) = self.agents.get_mut(key).filter(|agent| !agent.is_in_turn) else {
+            return;
+        };
+        (agent.is_in_turn, agent.is_abandoned, agent.subagent.is_busy) = (true, false, true);
+        let Subagent { name, description, parent, .. } = &agent.subagent;
+        let (name, description, parent) = (name.clone(), description.clone(), parent.clone());
+        let text = text[..text.floor_char_boundary(limits::ITEM_BYTES)].into();
+        let input = SubagentInput { subagent_id, name, description, text };
+        self.agent(&parent).say(Said::SubagentInput(input));
+    }
+
+    /// A subagent that makes a request after its answer has been woken by something that it started.
+    pub(crate) fn wake(&mut self, key: &str) {
+        let has_answered = |agent: &super::Agent| agent.has_stepped && !agent.is_abandoned;
+        if key != MAIN && self.agents.get(key).is_some_and(has_answered) {
+            self.instruct(key, "Go on.");
+        }
+    }
+
+    pub(crate) fn join(&mut self, id: &str) -> Option<String> {
+        let key = self.subagent_key(id)?;
+        (!std::mem::replace(&mut self.agent(&key).subagent.is_joined, true)).then_some(key)
+    }
+
+    pub(crate) fn leave(&mut self, key: &str) {
+        let Some(agent) = self.agents.get_mut(key) else { return };
+        (agent.subagent.is_joined, agent.outbox) = Default::default();
+        if agent.is_in_turn {
+            self.abandon(key);
+        }
+    }
+
+    pub(super) fn begin_subagent(&mut self, key: &str) {
+        let agent = self.agent(key);
+        match &mut agent.step {
+            Some(step) if agent.subagent.is_busy => step.gate = Gate::Open,
+            _ => agent.complete(false),
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, id: &str) {
+        if let Some(key) = self.subagent_key(id) {
+            self.abandon_subagent(&key);
+        }
+    }
+
+    pub(super) fn abandon_subagent(&mut self, key: &str) {
+        let Some(agent) = self.agents.get_mut(key) else { return };
+        agent.calls.clear();
+        (agent.step, agent.is_in_turn, agent.is_abandoned) = (None, false, true);
+        if std::mem::take(&mut agent.subagent.is_busy) {
+            self.to_cancel.push(key.into());
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Copilot's subagents, as sessions below ours.
+
+use super::*;
+
+/// The main agent gives a task, for which the subagent makes these calls and then answers.
+fn delegating(mode: &'static str, work: Vec<(&'static str, Value)>) -> Model {
+    Model::answering(move |request| {
+        let is_subagent = request.said("user")[0].contains("THE-TASK");
+        match (is_subagent, roles(request).as_str()) {
+            (true, "u") => calls(&work),
+            (true, _) => Reply::text("Found it"),
+            (false, "u") => {
+                let task = json!({
+                    "name": "scout", "description": "Look around", "prompt": "THE-TASK",
+                    "agent_type": "general-purpose", "mode": mode,
+                });
+                calls(&[("task", task)])
+            }
+            (false, "uat") => Reply::text("Delegated"),
+            (false, _) => Reply::text("Woken"),
+        }
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_is_a_session_whose_calls_pass_its_parents_tools_and_approvals() {
+    let model = delegating("sync", vec![bash("touch made"), ("get_current_session", json!({}))]);
+    let laptop = Machine::founder();
+    let agent = manifest(model.copilot(), &[json!({"kind": "current-session"})]);
+    let (client, mut root) = laptop.open(&agent).await;
+    root.enqueue("Go").await.unwrap();
+    let modal = next!(root, ModalRaised);
+    let child = modal.session_id.clone();
+    assert_eq!(root.state().subagents[0].session_id, child);
+    respond(&mut root, &modal, Answer::OptionId("once".into())).await;
+    assert_eq!(next!(root, TurnCompleted).final_text, "Delegated");
+
+    assert!(laptop.path("work/made").exists());
+    assert!(results(&client, root.session_id()).await[0].2.contains("Found it"));
+    assert!(results(&client, &child).await.iter().map(|it| it.1).eq([ToolOutcome::Succeeded; 2]));
+    let said = texts(&client, &child).await;
+    assert!(said[0].contains("THE-TASK") && said[4] == "Found it", "{said:?}");
+    let mut below = client.attach(&child, AttachIntent::Attach).await.unwrap();
+    assert_eq!(below.state().usage.unwrap().input_tokens, Some(22));
+    assert!(below.enqueue("Psst").await.unwrap_err().to_string().contains("Only the agent above"));
+    assert_eq!(laptop.audited("launched").len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_turn_lasts_until_its_background_task_has_been_heard() {
+    let model = delegating("background", vec![bash("until [ -e go ]; do sleep 0.05; done")]);
+    let laptop = Machine::founder();
+    let (_, mut root) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+    root.enqueue("Go").await.unwrap();
+    next!(root, StreamingUpdated);
+    laptop.write("work/go", "");
+    assert_eq!(next!(root, TurnCompleted).final_text, "Delegated\n\nWoken");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stopping_a_subagent_fails_its_task_and_an_interrupt_above_ends_it() {
+    for stops_child in [true, false] {
+        let (model, laptop) = (delegating("sync", vec![bash("sleep 86403")]), Machine::founder());
+        let (client, mut root) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+        root.enqueue("Go").await.unwrap();
+        until_state(&mut root, |state| !state.subagents.is_empty()).await;
+        let child = root.state().subagents[0].session_id.clone();
+        eventually("the command runs", || !running(&laptop, "86403").is_empty());
+        if stops_child {
+            laptop.run(&["stop", &child]).ok();
+            assert_eq!(next!(root, TurnCompleted).final_text, "Delegated");
+        } else {
+            root.command(Do::Interrupt(v1::Interrupt {})).await.unwrap();
+            let mut below = client.attach(&child, AttachIntent::Attach).await.unwrap();
+            until_state(&mut below, |state| !state.busy).await;
+        }
+        eventually("the command ends", || running(&laptop, "86403").is_empty());
+        assert_eq!(results(&client, &child).await[0].1, ToolOutcome::Cancelled);
+    }
+}

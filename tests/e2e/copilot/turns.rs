@@ -1,0 +1,168 @@
+//! Streaming, steering, interrupts, failures and resuming.
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn text_and_reasoning_stream_and_usage_is_counted() {
+    let mut first = Reply::text("Hello ⏸ there");
+    let thought = json!({"choices": [{"index": 0, "delta": {"reasoning_content": "Hmm."}}]});
+    first.chunks.insert(1, format!("data: {thought}\n\n"));
+    let (model, laptop) = (Model::start([first, Reply::text("Again")]), Machine::founder());
+    let mut agent = manifest(model.copilot(), &[]);
+    agent["template"]["instructions"] = "Speak like a sailor.".into();
+    let (client, mut viewer) = laptop.open(&agent).await;
+
+    viewer.enqueue("One").await.unwrap();
+    let delta = |update: v1::StreamingUpdated| update.kind.unwrap();
+    use v1::streaming_updated::Kind::{Reasoning, Text};
+    assert_eq!(delta(next!(viewer, StreamingUpdated)), Reasoning("Hmm.".into()));
+    assert!(
+        matches!(delta(next!(viewer, StreamingUpdated)), Text(text) if text.starts_with("Hello"))
+    );
+    model.go_on();
+    let usage = next!(viewer, TurnCompleted).usage.unwrap();
+    assert_eq!(
+        (usage.input_tokens, usage.output_tokens, usage.cost_usd),
+        (Some(11), Some(7), None)
+    );
+
+    turn(&mut viewer, "Two").await;
+    assert_eq!(texts(&client, viewer.session_id()).await, ["One", "Hello there", "Two", "Again"]);
+    let [first, second] = &model.requests()[..] else { panic!("not two requests") };
+    assert!(first.body["messages"][0].to_string().contains("Speak like a sailor."));
+    assert_eq!((first.path.as_str(), roles(second).as_str()), ("/v1/chat/completions", "uau"));
+    assert_eq!(laptop.audited("launched").len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn steering_joins_the_turn_after_a_result_and_queued_input_waits() {
+    let wait = bash("touch started; until [ -e go ]; do sleep 0.05; done; echo finished");
+    let replies =
+        [calls(&[wait]), calls(&[bash("true")]), Reply::text("Turned"), Reply::text("Later")];
+    let (model, laptop) = (Model::start(replies), Machine::founder());
+    let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+    viewer.enqueue("Go").await.unwrap();
+    eventually("the command runs", || laptop.path("work/started").exists());
+    viewer.enqueue("Afterwards").await.unwrap();
+    viewer.command(input("immediate", "Turn left")).await.unwrap();
+    laptop.write("work/go", "");
+
+    assert_eq!(next!(viewer, TurnCompleted).final_text, "Turned");
+    assert_eq!(next!(viewer, TurnCompleted).final_text, "Later");
+    let requests = model.requests();
+    assert_eq!(Vec::from_iter(requests.iter().map(roles)), ["u", "uatu", "uatuat", "uatuatau"]);
+    assert!(requests[1].said("tool")[0].contains("finished"));
+    assert!(requests[1].said("user")[1].contains("Turn left"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_interrupt_ends_a_stream_or_a_command_and_the_model_sees_what_was_kept() {
+    let replies = [Reply::text("Half ⏸ done"), calls(&[bash("sleep 86401")]), Reply::text("Fine")];
+    let (model, laptop) = (Model::start(replies), Machine::founder());
+    let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+    viewer.enqueue("One").await.unwrap();
+    next!(viewer, StreamingUpdated);
+    viewer.command(Do::Interrupt(v1::Interrupt {})).await.unwrap();
+    assert_eq!(next!(viewer, TurnCompleted).outcome(), v1::TurnOutcome::Interrupted);
+
+    viewer.enqueue("Two").await.unwrap();
+    eventually("the command runs", || !running(&laptop, "86401").is_empty());
+    viewer.command(Do::Interrupt(v1::Interrupt {})).await.unwrap();
+    next!(viewer, TurnCompleted);
+    eventually("the command ends", || running(&laptop, "86401").is_empty());
+
+    assert_eq!(turn(&mut viewer, "Three").await.final_text, "Fine");
+    let last = model.requests().pop().unwrap();
+    assert_eq!((roles(&last).as_str(), last.said("assistant")[0].trim()), ("uauatu", "Half"));
+    assert_eq!(laptop.audited("launched").len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refusal_fails_the_turn_in_our_words_and_no_redirect_is_followed() {
+    let replies =
+        [Reply::refusal(401, "PROVIDER-WORDS"), Reply::refusal(307, ""), Reply::text("Fine")];
+    let (model, laptop) = (Model::start(replies), Machine::founder());
+    let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[])).await;
+    let error = turn(&mut viewer, "One").await.error.unwrap();
+    assert_eq!(error.code, "unauthorized");
+    assert!(error.message.contains("HTTP 401") && !error.message.contains("PROVIDER-WORDS"));
+    assert!(turn(&mut viewer, "Two").await.error.unwrap().message.contains("HTTP 307"));
+    assert_eq!(turn(&mut viewer, "Three").await.final_text, "Fine");
+    assert!(model.requests().iter().all(|request| request.path == "/v1/chat/completions"));
+    assert_eq!(model.requests()[2].said("user").len(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cli_that_is_missing_or_dies_is_named_and_the_next_turn_starts_it() {
+    let replies = [Reply::text("Half ⏸ done"), calls(&[bash("sleep 86402")]), Reply::text("Back")];
+    let (model, laptop) = (Model::start(replies), Machine::founder());
+    let mut definition = model.copilot();
+    definition["options"]["additionalProperties"]["cliPath"] = laptop.text_path("copilot").into();
+    let (_, mut viewer) = laptop.open(&manifest(definition, &[unasked()])).await;
+    let error = turn(&mut viewer, "One").await.error.unwrap();
+    assert!(error.message.contains("npm install -g @github/copilot"), "{error:?}");
+
+    std::os::unix::fs::symlink(copilot_cli(), laptop.path("copilot")).unwrap();
+    let kill = || {
+        for pid in running(&laptop, "--stdio")
+            .into_iter()
+            .filter(|pid| !running(&laptop, "__").contains(pid))
+        {
+            let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+        }
+    };
+    viewer.enqueue("Two").await.unwrap();
+    next!(viewer, StreamingUpdated);
+    kill();
+    let error = next!(viewer, TurnCompleted).error.unwrap();
+    assert!(error.message.contains("Copilot on `laptop` ended"), "{error:?}");
+
+    viewer.enqueue("Three").await.unwrap();
+    eventually("the command runs", || !running(&laptop, "86402").is_empty());
+    kill();
+    assert_eq!(next!(viewer, TurnCompleted).error.unwrap().code, "unavailable");
+    assert!(running(&laptop, "86402").is_empty());
+    assert_eq!(turn(&mut viewer, "Four").await.final_text, "Back");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_resumes_from_the_owners_history_here_and_on_a_new_host() {
+    let replies =
+        [calls(&[bash("echo $((6 * 7))")]), Reply::text("A"), Reply::text("B"), Reply::text("C")];
+    let (model, laptop, other) = (Model::start(replies), Machine::founder(), Machine::founder());
+    let mut agent = manifest(model.copilot(), &[unasked()]);
+    agent["template"]["model"]["options"]["additionalProperties"]["working-directory"] = "/".into();
+    let (_, mut viewer) = laptop.open(&agent).await;
+    let id = viewer.session_id().to_owned();
+    turn(&mut viewer, "One").await;
+    laptop.run(&["stop", &id]).ok();
+    assert!(running(&laptop, "--stdio").is_empty());
+    laptop.run(&["send", &id, "--wait", "Two"]).ok();
+
+    let archive = other.write("session.jsonl", laptop.run(&["export", &id]).ok().stdout);
+    other.run(&["import", &archive]).ok();
+    other.run(&["send", &other.session("sessionId"), "--wait", "Three"]).ok();
+    let requests = model.requests();
+    assert_eq!([roles(&requests[2]), roles(&requests[3])], ["uatau", "uatauau"]);
+    assert!(requests[3].said("tool")[0].contains("42"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_history_that_does_not_fit_is_summarised_without_tools() {
+    let mut has_refused = false;
+    let model = Model::answering(move |request| match roles(request).len() {
+        _ if offered(request).is_empty() => Reply::text("The gist"),
+        5 if !std::mem::replace(&mut has_refused, true) => {
+            Reply::refusal(400, "maximum context length")
+        }
+        _ => Reply::text(&"word ".repeat(300)),
+    });
+    let laptop = Machine::founder();
+    let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[])).await;
+    for text in ["One", "Two", "Three"] {
+        assert_eq!(turn(&mut viewer, text).await.error, None);
+    }
+    assert!(model.requests().pop().unwrap().said("user")[0].contains("The gist"));
+}
