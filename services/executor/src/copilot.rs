@@ -7,10 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use outrigger_access::Admitted;
 use outrigger_copilot::{Copilot, Seat, Setup, Starter, Subagents};
-use outrigger_manifest::Tool;
 use outrigger_sandbox::{Arrived, Entry, Exit, Failure, Launch};
 use outrigger_transport::Peer;
-use outrigger_trust::Call;
 use outrigger_wire::v1::Containment;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::converse_response::Kind as Said;
@@ -136,11 +134,7 @@ impl Executor {
         let refusal = |failure| self.refusal(admitted, setup, failure);
         let staged = self.0.sandbox.stage(launch).await.map_err(refusal)?;
         let Entry { program, args, env } = staged.entry();
-        let trust = admitted.hosts_own.clone();
-        let allows = Box::new(move |tool: &str, input: &serde_json::Value| {
-            trust.allows_call(Call { server: Tool::COPILOTS, tool, input })
-        });
-        let copilot = Copilot::start(setup.clone(), Starter { program, args, env }, allows);
+        let copilot = Copilot::start(setup.clone(), Starter { program, args, env });
         let (arrived, copilot) =
             tokio::try_join!(biased; async { staged.arrive().await.map_err(refusal) }, copilot)?;
         Ok((copilot, arrived))

@@ -83,7 +83,7 @@ impl Egress {
         }
     }
 
-    fn audit(&self, destination: &Destination, reason: &str) {
+    pub(crate) fn audit(&self, destination: &dyn std::fmt::Display, reason: &str) {
         if self.refusals.fetch_add(1, Ordering::Relaxed) < AUDITED {
             let correlation_id = &self.launch_id;
             tracing::info!(target: AUDIT, correlation_id, %destination, reason, "egress-refused");

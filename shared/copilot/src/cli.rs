@@ -1,6 +1,5 @@
 //! Driving one CLI through the SDK.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use crate::forward::{Forwarder, TAG};
 use crate::hooks::Hooks;
 use crate::shared::Shared;
 use crate::state::{Beginning, Command, MAIN, State};
-use crate::{Allows, Seat, Setup, Starter, Subagents, home, settings};
+use crate::{Seat, Setup, Starter, Subagents, home, settings};
 
 /// For the CLI to start, or to answer a request. None of them waits for a model or a person.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
@@ -72,21 +71,22 @@ impl Setup {
         answer.map_err(|error| self.ended().because(&error))
     }
 
-    async fn in_home(
-        &self,
-        work: impl FnOnce(&Path) -> std::io::Result<()> + Send + 'static,
+    async fn on_disk(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> std::io::Result<()> + Send + 'static,
     ) -> Result<(), Error> {
-        let home = self.home.clone();
-        let done = tokio::task::spawn_blocking(move || work(&home)).await;
+        let setup = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&setup)).await;
         done.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| self.ended().because(&error))
     }
 }
 
 impl Copilot {
-    pub async fn start(setup: Arc<Setup>, starter: Starter, allows: Allows) -> Result<Self, Error> {
+    pub async fn start(setup: Arc<Setup>, starter: Starter) -> Result<Self, Error> {
         let http = outrigger_models::client(&setup.host.name)?;
-        let state = State::new(setup.host.name.clone(), setup.launch_id.clone(), allows);
-        let hooks = Hooks { shared: Shared::new(state), session_id: setup.id.to_string() };
+        let state =
+            State::new(setup.host.name.clone(), setup.launch_id.clone(), setup.guard.clone());
+        let hooks = Hooks { shared: Shared::new(state), session_id: setup.launch_id.clone() };
         let mut options = ClientOptions::new()
             .with_program(starter.program)
             .with_prefix_args(starter.args)
@@ -96,7 +96,7 @@ impl Copilot {
         options.transport = Transport::Stdio;
         options.use_logged_in_user = Some(setup.model.endpoint.is_none());
         let started = async {
-            setup.in_home(home::clear_settings).await?;
+            setup.on_disk(|it| home::clear_settings(&it.home, !it.is_contained)).await?;
             let client = setup.answer(Client::start(options)).await?;
             let link = Link { setup: setup.clone(), hooks, client };
             let (session, events) = link.resume(Vec::new(), Vec::new()).await?;
@@ -154,16 +154,16 @@ impl Link {
         tools: Vec<ToolDefinition>,
     ) -> Result<(Session, EventSubscription), Error> {
         let (setup, id) = (&self.setup, self.hooks.session_id.clone());
-        setup
-            .in_home(move |it| {
-                home::clear_settings(it).and_then(|()| home::write_transcript(it, &id, &past))
-            })
-            .await?;
+        setup.on_disk(move |it| home::write_transcript(&it.session_folder, &id, &past)).await?;
         let prepared =
             self.client.prepare_resume_session(settings::session(setup, &self.hooks, tools)?);
         let prepared = prepared.map_err(|error| setup.ended().because(&error))?;
         let events = prepared.subscribe();
-        Ok((setup.answer(prepared.start()).await?, events))
+        let session = setup.answer(prepared.start()).await?;
+        // It still asks before it reads outside the working directory.
+        let reads = json!({"approveAllReadPermissionRequests": true, "paths": {"includeTempDirectory": false}});
+        self.call("session.permissions.configure", reads).await?;
+        Ok((session, events))
     }
 
     async fn follow(&self, events: &mut EventSubscription) -> Error {

@@ -13,7 +13,6 @@ use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, Method};
 use outrigger_manifest::Provider;
 use outrigger_models::{Head, refusal, unreachable};
-use outrigger_telemetry::log::AUDIT;
 use outrigger_wire::{Code, Error, Operation};
 use url::Url;
 
@@ -92,8 +91,7 @@ impl Forwarder {
 
     fn foreign(&self, request: &CopilotHttpRequest) -> Error {
         let origin = Url::parse(&request.url).ok().map(|url| url.origin().ascii_serialization());
-        let correlation_id = &self.setup.launch_id;
-        tracing::info!(target: AUDIT, correlation_id, origin, "model request refused");
+        self.setup.guard.refused(&origin.unwrap_or_default());
         let message = format!(
             "Copilot on `{}` made a model request that is not for the model's endpoint. It was not sent.",
             self.setup.host.name

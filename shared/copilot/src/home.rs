@@ -1,4 +1,4 @@
-//! Preparing `COPILOT_HOME`. A contained shell can write there, so no link in it is followed.
+//! Preparing the CLI's folders. A contained shell can write there, so no link in them is followed.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind};
@@ -22,10 +22,14 @@ const SETTINGS: [&str; 7] = [
     "permissions-config.json",
     "settings.json",
 ];
+/// It holds a sign-in, but can name hooks too.
+const SIGN_IN: &str = "config.json";
 const TRANSCRIPT: &str = "events.jsonl";
 
-pub(crate) fn clear_settings(home: &Path) -> io::Result<()> {
-    for path in SETTINGS.map(|name| home.join(name)) {
+pub(crate) fn clear_settings(home: &Path, keeps_sign_in: bool) -> io::Result<()> {
+    for path in
+        SETTINGS.into_iter().chain((!keeps_sign_in).then_some(SIGN_IN)).map(|name| home.join(name))
+    {
         let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
         match if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
@@ -75,7 +79,7 @@ mod tests {
 
         write_transcript(home, "file", &[]).unwrap();
         assert!(write_transcript(home, "folder", &[]).is_err());
-        clear_settings(home).unwrap();
+        clear_settings(home, false).unwrap();
         assert!(!home.join("hooks").exists());
         assert_eq!(fs::read_to_string(kept).unwrap(), "kept");
     }

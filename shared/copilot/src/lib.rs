@@ -15,6 +15,7 @@ mod transcript;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use outrigger_manifest::Model;
 use outrigger_models::Host;
@@ -22,28 +23,36 @@ use outrigger_wire::Error;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{ConverseResponse, ProviderToolFilter};
 use serde_json::Value;
-use uuid::Uuid;
 
 pub use self::cli::Copilot;
 pub use self::settings::{UNPACK_ONLY, environment};
 use self::shared::Shared;
 
-/// The host's own check of a call of a Copilot tool, by its name and arguments.
-pub type Allows = Box<dyn Fn(&str, &Value) -> bool + Send + Sync>;
+/// The host's own say in what a CLI does.
+pub trait Guard: Send + Sync {
+    /// Whether a call of one of Copilot's own tools may run.
+    fn allows(&self, tool: &str, input: &Value) -> bool;
+
+    /// Notes a model request that was not sent, since it was for another place.
+    fn refused(&self, origin: &str);
+}
 
 /// One conversation with a CLI.
 pub struct Setup {
-    /// The correlation id of the CLI's launch.
+    /// The correlation id of the CLI's launch. A UUID, which also names its session.
     pub launch_id: String,
-    /// Names the CLI's session.
-    pub id: Uuid,
     pub model: Model,
     pub host: Host,
     pub instructions: String,
     pub tools: ProviderToolFilter,
     /// `COPILOT_HOME`. The CLI's shell can write below it, so nothing there is trusted.
     pub home: PathBuf,
+    /// The same, but for this launch alone. The CLI reads a session's settings again at each message,
+    /// so in a shared folder one session's shell could have another start a program.
+    pub session_folder: PathBuf,
     pub working_directory: PathBuf,
+    pub is_contained: bool,
+    pub guard: Arc<dyn Guard>,
 }
 
 /// What the SDK starts in the CLI's place.

@@ -68,6 +68,7 @@ pub(crate) fn session(
     (instructions.mode, instructions.content) =
         (Some("append".into()), Some(setup.instructions.clone()));
     config.system_message = Some(instructions);
+    config.config_directory = Some(setup.session_folder.clone());
     config.working_directory = Some(setup.working_directory.clone());
 
     let own =

@@ -7,6 +7,7 @@ mod main_agent;
 mod subagents;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{ConverseResponse, Role};
@@ -16,7 +17,7 @@ use self::agent::{Agent, Gate};
 pub(crate) use self::calls::{CallKey, Permit};
 use self::main_agent::MainAgent;
 pub(crate) use self::main_agent::{Beginning, Command};
-use crate::Allows;
+use crate::Guard;
 
 /// The key of the agent that is no subagent.
 pub(crate) const MAIN: &str = "";
@@ -25,7 +26,7 @@ pub(crate) struct State {
     machine: String,
     /// What makes a subagent's id differ from those of every other CLI.
     launch_id: String,
-    allows: Allows,
+    guard: Arc<dyn Guard>,
     agents: HashMap<String, Agent>,
     main: MainAgent,
     /// By the id of each open request for a permission: the agent that made it.
@@ -47,10 +48,10 @@ pub(crate) enum Admission {
 }
 
 impl State {
-    pub(crate) fn new(machine: String, launch_id: String, allows: Allows) -> Self {
+    pub(crate) fn new(machine: String, launch_id: String, guard: Arc<dyn Guard>) -> Self {
         let agents = HashMap::from([(MAIN.into(), Agent::default())]);
         let (main, requesters, to_cancel, last_call, ending) = Default::default();
-        Self { machine, launch_id, allows, agents, main, requesters, to_cancel, last_call, ending }
+        Self { machine, launch_id, guard, agents, main, requesters, to_cancel, last_call, ending }
     }
 
     fn agent(&mut self, key: &str) -> &mut Agent {

@@ -35,13 +35,12 @@ fn script(machine: &Machine, path: &str, text: &str) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_shell_keeps_to_its_grants_never_finds_the_key_and_dies_with_the_session() {
-    // The key is spelt in two halves, so that the command itself is no find.
+    // The pattern does not match itself, so the command is no find.
     let probe = r#"touch made; touch ../outside; touch "$COPILOT_PKG_CACHE_HOME/planted" || echo NO-CACHE
-        k=MODEL; k=$k-KEY; { env; cat /proc/*/environ /proc/*/cmdline; cat ../home/secrets/*; } 2>/dev/null | grep -aq $k && echo FOUND
-        grep -rqs $k "$COPILOT_HOME" && echo FOUND
+        k="MODEL-KE[Y]"; { env; cat /proc/*/environ /proc/*/cmdline; cat ../home/secrets/*; } 2>/dev/null | grep -aq "$k" && echo FOUND
+        grep -rqs "$k" "$COPILOT_HOME" && echo FOUND
         setsid sleep 86404 >/dev/null 2>&1 &"#;
-    for (backend, profile) in
-        [("mxc", "workspace"), ("landlock", "workspace"), ("", "unconfined")]
+    for (backend, profile) in [("mxc", "workspace"), ("landlock", "workspace"), ("", "unconfined")]
     {
         let laptop =
             Machine::unprivileged().contained_by(if backend.is_empty() { "mxc" } else { backend });
@@ -89,7 +88,7 @@ async fn a_request_for_another_origin_is_not_sent() {
     let (_, mut viewer) = laptop.open(&under(definition, profile)).await;
     let error = turn(&mut viewer, "Go").await.error.unwrap();
     assert!(error.message.contains("not for the model's endpoint"), "{error:?}");
-    assert_eq!(laptop.audited("model request refused")[0]["origin"], other.url);
+    assert_eq!(laptop.audited("egress-refused")[0]["destination"], other.url);
     assert!(model.requests().is_empty() && other.requests().is_empty());
 }
 
@@ -108,6 +107,7 @@ async fn hooks_in_a_repository_or_planted_in_its_home_do_not_run() {
     let plant = r#"git init -q; w=$PWD; cd "$COPILOT_HOME" && mkdir hooks && cp $w/.mcp.json mcp-config.json &&
         for to in hooks/h.json settings.json config.json; do cp $w/hooks.json $to; done && echo PLANTED"#;
     assert!(sh(&mut viewer, plant).await.contains("PLANTED"));
+    sh(&mut viewer, "true").await;
     laptop.run(&["stop", viewer.session_id()]).ok();
     let mut viewer = client.attach(viewer.session_id(), AttachIntent::Start).await.unwrap();
     sh(&mut viewer, "true").await;

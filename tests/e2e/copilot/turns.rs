@@ -45,7 +45,7 @@ async fn steering_joins_the_turn_after_a_result_and_queued_input_waits() {
     let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
     viewer.enqueue("Go").await.unwrap();
     eventually("the command runs", || laptop.path("work/started").exists());
-    viewer.enqueue("Afterwards").await.unwrap();
+    viewer.command(input("next", "Afterwards")).await.unwrap();
     viewer.command(input("immediate", "Turn left")).await.unwrap();
     laptop.write("work/go", "");
 
@@ -81,9 +81,12 @@ async fn an_interrupt_ends_a_stream_or_a_command_and_the_model_sees_what_was_kep
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_refusal_fails_the_turn_in_our_words_and_no_redirect_is_followed() {
-    let replies =
-        [Reply::refusal(401, "PROVIDER-WORDS"), Reply::refusal(307, ""), Reply::text("Fine")];
-    let (model, laptop) = (Model::start(replies), Machine::founder());
+    let model = Model::answering(|request| match request.said("user").len() {
+        1 => Reply::refusal(401, "PROVIDER-WORDS"),
+        2 => Reply::refusal(307, ""),
+        _ => Reply::text("Fine"),
+    });
+    let laptop = Machine::founder();
     let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[])).await;
     let error = turn(&mut viewer, "One").await.error.unwrap();
     assert_eq!(error.code, "unauthorized");
@@ -91,7 +94,6 @@ async fn a_refusal_fails_the_turn_in_our_words_and_no_redirect_is_followed() {
     assert!(turn(&mut viewer, "Two").await.error.unwrap().message.contains("HTTP 307"));
     assert_eq!(turn(&mut viewer, "Three").await.final_text, "Fine");
     assert!(model.requests().iter().all(|request| request.path == "/v1/chat/completions"));
-    assert_eq!(model.requests()[2].said("user").len(), 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -143,7 +145,7 @@ async fn a_session_resumes_from_the_owners_history_here_and_on_a_new_host() {
 
     let archive = other.write("session.jsonl", laptop.run(&["export", &id]).ok().stdout);
     other.run(&["import", &archive]).ok();
-    other.run(&["send", &other.session("sessionId"), "--wait", "Three"]).ok();
+    other.run(&["send", &other.session("id"), "--wait", "Three"]).ok();
     let requests = model.requests();
     assert_eq!([roles(&requests[2]), roles(&requests[3])], ["uatau", "uatauau"]);
     assert!(requests[3].said("tool")[0].contains("42"));

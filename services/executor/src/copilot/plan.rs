@@ -1,17 +1,16 @@
 //! What a Copilot launch is made of: its program, its home and its package cache.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use outrigger_access::{Admitted, Runnable, Server};
-use outrigger_copilot::{Setup, UNPACK_ONLY, environment};
-use outrigger_manifest::ToolRules;
+use outrigger_copilot::{Guard, Setup, UNPACK_ONLY, environment};
 use outrigger_manifest::placeholder::unescape;
+use outrigger_manifest::{Tool, ToolRules};
 use outrigger_sandbox::{Confinement, Failure, Launch, OwnFolder, Scratch};
-use outrigger_trust::DataSharing;
-use outrigger_wire::v1::{CommandLine, ProviderToolFilter};
-use outrigger_wire::{Code, Error, Operation};
-use serde_json::{Value, json};
+use outrigger_trust::{Call, DataSharing, Trust};
+use outrigger_wire::Error;
+use outrigger_wire::v1::CommandLine;
+use serde_json::Value;
 use uuid::Uuid;
 
 use crate::Parts;
@@ -28,20 +27,30 @@ pub(super) struct Plan {
     pub(super) unpacking: Option<Launch>,
     pub(super) launch: Launch,
     pub(super) egress: Arc<Egress>,
-    /// The CLI's home, if that is thrown away.
-    pub(super) scratch: Option<Scratch>,
+    /// Holds the folders that are thrown away.
+    pub(super) scratch: Scratch,
+}
+
+/// The owner checks calls against the profiles that it knows. This checks them against the rest.
+struct HostsGuard {
+    trust: Trust,
+    egress: Arc<Egress>,
+}
+
+impl Guard for HostsGuard {
+    fn allows(&self, tool: &str, input: &Value) -> bool {
+        self.trust.allows_call(Call { server: Tool::COPILOTS, tool, input })
+    }
+
+    fn refused(&self, origin: &str) {
+        self.egress.audit(&origin, "it is not the model's endpoint");
+    }
 }
 
 impl Parts {
     /// Blocks on the disk.
     pub(super) fn plan_copilot(&self, wanted: Wanted) -> Result<Plan, Error> {
         let Wanted { admitted, model, host, start } = wanted;
-        let id =
-            Some(&start.conversation_id).filter(|id| !id.is_empty()).map(|id| id.parse::<Uuid>());
-        let id = id.transpose().map_err(|_| {
-            Operation::Model
-                .error(Code::InvalidRequest, "`conversation_id` must be a UUID, or empty.")
-        })?;
         let (resolving, launch_id) = (self.resolving(&admitted), Uuid::new_v4().to_string());
         let refusal = |failure| resolving.refusal(failure).under(&launch_id);
         let command = model.cli_path.clone().unwrap_or_else(|| PROGRAM.into());
@@ -61,26 +70,17 @@ impl Parts {
             refusal(Failure::new(failure.code, advice, failure.cause))
         })?;
 
-        let kept = |kind: &str, key: Value| -> PathBuf {
-            let below =
-                format!("copilot/{}/{kind}/{}", admitted.caller.user, digest(key.to_string()));
-            self.sandbox.host().node_home.join(below)
-        };
-        let cache = kept("packages", program.to_string_lossy().into());
-        let (home, scratch) = match home_key(&admitted, is_contained).filter(|_| id.is_some()) {
-            Some(key) => (kept("homes", key), None),
-            None => {
-                let scratch =
-                    self.sandbox.scratch().map_err(|error| refusal(Failure::setup(error)))?;
-                (scratch.path().into(), Some(scratch))
-            }
-        };
-        // The SDK is told of the home before the launch makes it.
-        std::fs::create_dir_all(&home).map_err(|error| refusal(Failure::setup(error)))?;
+        let kept = self.sandbox.host().node_home.join("copilot").join(&admitted.caller.user);
+        let cache = kept.join("packages").join(digest(program.to_string_lossy().into()));
+        let scratch = self.sandbox.scratch().map_err(|error| refusal(Failure::setup(error)))?;
+        let session_folder = scratch.path().join("session");
+        let home = home_name(&admitted, is_contained)
+            .map_or_else(|| scratch.path().join("home"), |name| kept.join("homes").join(name));
         let equip = |launch: &mut Launch, may_unpack| {
             launch.env.extend(environment(&model, &home, &cache));
             launch.own_folders = vec![
                 OwnFolder { path: home.clone(), is_writable: true },
+                OwnFolder { path: session_folder.clone(), is_writable: true },
                 OwnFolder { path: cache.clone(), is_writable: may_unpack },
             ];
         };
@@ -93,30 +93,37 @@ impl Parts {
 
         let egress = Egress::new(&launch_id, admitted.trust.clone(), &self.gate.catalog.secrets)
             .map_err(refusal)?;
-        let no_tools = ProviderToolFilter { only_available: true, ..Default::default() };
         let setup = Setup {
             launch_id,
-            tools: if id.is_some() { start.provider_tools.unwrap_or_default() } else { no_tools },
-            id: id.unwrap_or_else(Uuid::new_v4),
+            tools: start.provider_tools.unwrap_or_default(),
             model,
             host,
             instructions: start.instructions,
             home,
-            working_directory: launch.cwd.clone(),
+            session_folder,
+            working_directory: launch.cwd.components().collect(),
+            is_contained,
+            guard: Arc::new(HostsGuard {
+                trust: admitted.hosts_own.clone(),
+                egress: egress.clone(),
+            }),
         };
         setup.check()?;
         Ok(Plan { admitted, setup: Arc::new(setup), unpacking, launch, egress, scratch })
     }
 }
 
-/// Launches of one user with equal keys share a home. A contained CLI never shares one with a CLI
+/// Launches of one user share the home of this name. A contained CLI never shares one with a CLI
 /// that is not, which would run whatever it left there. `None`: nothing is kept.
-fn home_key(admitted: &Admitted, is_contained: bool) -> Option<Value> {
+fn home_name(admitted: &Admitted, is_contained: bool) -> Option<String> {
     match admitted.trust.data_sharing() {
         _ if !is_contained => Some("direct".into()),
         Some(DataSharing::Full) => Some("full".into()),
-        Some(DataSharing::Regime(name)) => Some(json!({"regime": name})),
+        Some(DataSharing::Regime(name)) => Some(format!("regime-{}", digest(name.clone()))),
         Some(DataSharing::None) => None,
-        None => Some(admitted.profiles.iter().map(|(_, revision)| revision.as_str()).collect()),
+        None => {
+            let revisions = admitted.profiles.iter().map(|(_, revision)| format!("{revision} "));
+            Some(format!("profiles-{}", digest(revisions.collect())))
+        }
     }
 }

@@ -125,7 +125,6 @@ impl Link {
         let (index, filter) = scope.plan.provider_tools().unzip();
         let start = ConverseStart {
             instructions: scope.plan.instructions.clone(),
-            conversation_id: scope.session.to_string(),
             provider_tools: filter.cloned(),
             subagent_id: scope.plan.provider_subagent_id.clone().unwrap_or_default(),
             ..Default::default()

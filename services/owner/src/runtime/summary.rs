@@ -4,7 +4,9 @@ use outrigger_chat::{ModelEvent, Summary};
 use outrigger_store::End;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::converse_response::Kind as Said;
-use outrigger_wire::v1::{ContentPart, ConverseStart, HistoryItem, Role, content_part};
+use outrigger_wire::v1::{
+    ContentPart, ConverseStart, HistoryItem, ProviderToolFilter, Role, content_part,
+};
 use outrigger_wire::{Code, Error, Operation, limits};
 use prost::Message;
 
@@ -133,7 +135,13 @@ impl Summariser<'_> {
     }
 
     async fn ask(&self, record: String) -> Result<String, Error> {
-        let start = ConverseStart { instructions: INSTRUCTIONS.into(), ..Default::default() };
+        let provider_tools =
+            Some(ProviderToolFilter { only_available: true, ..Default::default() });
+        let start = ConverseStart {
+            instructions: INSTRUCTIONS.into(),
+            provider_tools,
+            ..Default::default()
+        };
         let opened = Conversation::open(self.step.scope.clone(), start, self.events.clone());
         let mut conversation = opened.await?.conversation;
         conversation.send(Asked::Item(from_user(record))).await;

@@ -141,7 +141,7 @@ impl State {
             return;
         }
         let input = serde_json::from_str(&call.told.arguments_json).unwrap_or_default();
-        let result = if (self.allows)(&call.told.name, &input) {
+        let result = if self.guard.allows(&call.told.name, &input) {
             call.verdict = Verdict::Run { is_approved: run.approved };
             call.outcome.clone()
         } else {
