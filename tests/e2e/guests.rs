@@ -185,3 +185,28 @@ fn an_entry_for_the_machines_own_user_restricts_them_and_closes_the_catalog() {
     worker.apply("worker", "mine", &json!({})).ok();
     worker.apply("laptop", "mine", &json!({})).fails(&["unauthorized"]);
 }
+
+#[test]
+fn copilot_needs_inline_and_its_calls_pass_the_ceiling() {
+    let touch = json!({"command": "touch made", "description": "A step"}).to_string();
+    let model = Model::start([Reply::calls(&[("bash", touch)]), Reply::text("Done")]);
+    let run = |host: &Machine, guest: &Machine| {
+        let cwd = host.text_path("work/shared");
+        let flags = ["--model-on", "laptop", "--cwd", &cwd, "--yes", "-p", "Go"];
+        guest.run_agent(&manifest(model.copilot(), &[]), &flags)
+    };
+    let (host, guest) = host_and_guest("");
+    run(&host, &guest).fails(&["no Copilot sessions from you"]);
+
+    let (host, guest) = host_and_guest("inline = true");
+    let grants = json!([
+        {"source-path": "${working-directory}", "access-mode": "read-write"},
+        {"source-path": copilot_cli().parent().unwrap(), "access-mode": "read-only"},
+    ]);
+    let no_shell = json!([{"properties": {"toolName": {"const": "bash"}}}]);
+    let cap = json!({"filesystem-paths": grants, "restricted-mcp-tool-call-schemas": no_shell});
+    host.write("home/catalog/cap.json", cap);
+    assert!(run(&host, &guest).ok().stderr.contains("contained by mxc"));
+    assert!(model.requests()[1].said("tool")[0].contains("does not allow this call"));
+    assert!(!host.path("work/shared/made").exists());
+}

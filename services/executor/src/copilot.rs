@@ -84,7 +84,7 @@ impl Executor {
             exit = tree.watch().gone() => Err(setup.ended().noting(format!("{exit:?}")).into()),
             never = egress.serve(gateway) => match never {},
         };
-        drop(listing);
+        drop((listing, seat, copilot));
         tree.watch().end().await;
         outcome
     }

@@ -5,6 +5,8 @@ mod calls;
 mod events;
 mod main_agent;
 mod subagents;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -61,6 +63,8 @@ impl State {
     pub(crate) fn ask(&mut self, key: &str, asked: Asked) -> bool {
         match asked {
             Asked::Start(_) => return false,
+            // Its next response says so.
+            _ if !self.agents.contains_key(key) => {}
             Asked::Item(item) => {
                 let is_cut_short = item.tool_results().any(|result| !self.take_result(key, result));
                 if is_cut_short || (item.role() == Role::Assistant && !self.agent(key).has_stepped)

@@ -160,3 +160,16 @@ async fn with_no_back_end_nothing_starts() {
     assert_eq!(turn(&mut viewer, "«touch made»").await.error.unwrap().code, "containment-required");
     assert!(model.requests().is_empty() && laptop.audited("launched").is_empty());
 }
+
+#[test]
+fn explain_gives_the_clis_containment() {
+    let (model, laptop) = (shell(), Machine::founder());
+    let mut own = unasked();
+    own["trust-profile"] = "workspace".into();
+    for (tools, containment) in [(vec![own], "contained"), (vec![], "unconfined")] {
+        let agent = laptop.write("agent.json", manifest(model.copilot(), &tools));
+        let parts = laptop.run(&["explain", &agent, "--json"]).ok().json()["components"].take();
+        assert_eq!([&parts[0]["containment"], &parts[1]["containment"]], [containment; 2]);
+        assert_eq!(parts[0]["trustProfiles"], parts[1]["trustProfiles"]);
+    }
+}
