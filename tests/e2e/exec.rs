@@ -70,9 +70,7 @@ async fn exec_ends_its_tree_at_a_signal_and_leaves_a_nodes_launches_alone() {
 #[test]
 fn where_namespaces_are_blocked_doctor_says_so_and_what_needs_mxc_does_not_start() {
     let machine = Machine::new();
-    let statuses = |ran: Ran| {
-        json!(ran.json().as_array().unwrap().iter().map(|it| &it["status"]).collect::<Vec<_>>())
-    };
+    let statuses = |ran: Ran| json!([0, 1].map(|backend| ran.json()[backend]["status"].take()));
     assert_eq!(statuses(machine.run(&["doctor", "--json"]).ok()), json!(["ok", "ok"]));
 
     let blocked = |args: &[&str]| {

@@ -15,6 +15,7 @@ mod conformance;
 mod context;
 mod copilot;
 mod docs;
+mod doctor;
 mod durability;
 mod egress;
 mod exec;

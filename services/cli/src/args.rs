@@ -137,7 +137,7 @@ pub(crate) enum Command {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         launch: String,
     },
-    /// Check that this machine's sandbox back ends work
+    /// Check that this machine's sandbox back ends work, and look for the Copilot CLI
     Doctor,
     /// Show who launched, attached or was refused on this machine
     Audit,

@@ -53,9 +53,14 @@ impl Backend {
         }
     }
 
+    /// Whether it refuses every change of a file's mode or times, even inside a grant.
+    pub fn freezes_metadata(self) -> bool {
+        self == Self::Landlock && is_root()
+    }
+
     /// What the policy means to allow, but will not work under it.
     pub(crate) fn caveat(self, policy: &Policy) -> Option<&'static str> {
-        (self == Self::Landlock && policy.has_toolchains && is_root()).then_some(
+        (self.freezes_metadata() && policy.has_toolchains).then_some(
             "As root, `landlock` refuses every change of a file's mode or times, so `git init`, \
              `tar` and some builds fail. Install bubblewrap for `mxc`, or run the node as an \
              ordinary user.",

@@ -42,7 +42,7 @@ pub struct Policy {
 
 impl Policy {
     /// Grants nothing.
-    pub(crate) fn closed(node_home: PathBuf) -> Self {
+    pub fn closed(node_home: PathBuf) -> Self {
         let (grants, denied, links, untrusted) = Default::default();
         let (network, kept_folder, has_toolchains) = (Network::None, None, false);
         Self { grants, denied, links, network, untrusted, node_home, kept_folder, has_toolchains }

@@ -15,6 +15,10 @@ use super::{Ran, Running, tool, values};
 const BINARY: &str = env!("CARGO_BIN_EXE_outrigger");
 const NOBODY: u32 = 65534;
 
+fn search_path() -> String {
+    format!("{}:/usr/bin:/bin", tool("conda/bin").display())
+}
+
 pub(crate) struct Machine {
     /// `None` while it is not up in the foreground. Dropping it is `kill -9`.
     pub(crate) node: Option<Running>,
@@ -57,6 +61,11 @@ impl Machine {
             machine.own(&["", "work"]);
         }
         machine
+    }
+
+    /// Puts a folder first on the `PATH` of the commands that follow.
+    pub(crate) fn search_first(&mut self, folder: &std::path::Path) {
+        self.env.push(("PATH", format!("{}:{}", folder.display(), search_path())));
     }
 
     /// Gives files to the user that the node runs as.
@@ -132,14 +141,21 @@ impl Machine {
         self.text_path(path)
     }
 
+    /// The same for a shell script, which can then be run.
+    pub(crate) fn write_script(&self, path: &str, script: &str) -> String {
+        // `install` writes it, for the reason that `cp` does above.
+        let source = self.write(&format!("{path}.sh"), format!("#!/bin/sh\n{script}\n"));
+        Running::start(Command::new("install").arg(source).arg(self.path(path))).wait().ok();
+        self.text_path(path)
+    }
+
     pub(crate) fn read(&self, path: &str) -> String {
         fs::read_to_string(self.path(path)).unwrap()
     }
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        let search_path = format!("{}:/usr/bin:/bin", tool("conda/bin").display());
-        command.args(args).current_dir(self.path("work")).env_clear().env("PATH", search_path);
+        command.args(args).current_dir(self.path("work")).env_clear().env("PATH", search_path());
         command
             .env("HOME", self.path(""))
             .env("OUTRIGGER_HOME", self.path("home"))

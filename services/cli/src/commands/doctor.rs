@@ -1,5 +1,7 @@
 //! `doctor`.
 
+mod copilot;
+
 use outrigger_sandbox::Backend;
 use serde_json::{Value, json};
 
@@ -19,7 +21,7 @@ pub(super) async fn doctor(output: Output) -> Outcome {
         let status = remedy.map_or("ok", |_| if has_any { "warning" } else { "failed" });
         json!({"check": format!("sandbox/{}", backend.name()), "status": status, "detail": detail, "remedy": remedy})
     };
-    let checks = [Backend::Mxc, Backend::Landlock].map(check);
+    let checks = [check(Backend::Mxc), check(Backend::Landlock), copilot::check(&sandbox).await];
     let lines = checks.iter().map(|check| {
         let text = |member| check.get(member).and_then(Value::as_str).unwrap_or_default();
         let remedy =

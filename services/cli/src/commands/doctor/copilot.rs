@@ -1,0 +1,80 @@
+//! Whether the Copilot CLI is there, and starts.
+
+use std::time::Duration;
+
+use outrigger_sandbox::{Confinement, Executable, Exit, Launch, Policy, Process, Sandbox};
+use serde_json::{Value, json};
+use tokio::io::AsyncReadExt;
+
+const COMMAND: &str = "copilot";
+const INSTALL: &str = "npm install -g @github/copilot";
+/// It unpacks itself before it answers.
+const TIMEOUT: Duration = Duration::from_secs(60);
+const OUTPUT_BYTES: u64 = 4096;
+const OFFLINE: [(&str, &str); 2] = [("COPILOT_OFFLINE", "true"), ("COPILOT_AUTO_UPDATE", "false")];
+
+/// Never `failed`: only one provider needs the CLI.
+pub(super) async fn check(sandbox: &Sandbox) -> Value {
+    let found = sandbox.host().find(COMMAND, "/".as_ref());
+    let id = uuid::Uuid::new_v4().to_string();
+    let (status, detail, remedy) = match found.as_ref().map(|path| path.display()) {
+        Err(_) => (
+            "note",
+            "It is not on PATH. Only the `github-copilot` provider needs it.".into(),
+            Some(format!("Install it with `{INSTALL}`.")),
+        ),
+        Ok(path) if sandbox.working().is_empty() => {
+            ("note", format!("{path} was not tried, since no sandbox works."), None)
+        }
+        Ok(path) if sandbox.working().first().is_some_and(|it| it.freezes_metadata()) => (
+            "note",
+            format!(
+                "{path} was not tried, since it cannot unpack itself under `landlock` as root."
+            ),
+            None,
+        ),
+        Ok(path) => match version(sandbox, path.to_string(), &id).await {
+            Ok(version) => ("ok", format!("{path} is {version}."), None),
+            Err(cause) => (
+                "warning",
+                format!("{path} gave no version in a sandbox: {cause}."),
+                Some(format!(
+                    "`outrigger logs {id:.8}` has what it said. `{INSTALL}` installs it again."
+                )),
+            ),
+        },
+    };
+    json!({"check": COMMAND, "status": status, "detail": detail, "remedy": remedy})
+}
+
+/// Runs it with no network, no grant, and a home that is thrown away.
+async fn version(sandbox: &Sandbox, program: String, id: &str) -> Result<String, String> {
+    let launch = Launch {
+        id: id.into(),
+        executable: Executable::Command(program),
+        args: vec!["--version".into()],
+        env: OFFLINE.map(|(name, value)| (name.into(), value.into())).into(),
+        cwd: "/".into(),
+        confinement: Confinement::Required(Policy::closed(sandbox.host().node_home.clone())),
+        kept_homes: None,
+        own_folders: Vec::new(),
+        optional_proxy: None,
+        stderr: None,
+    };
+    let Process { stdin, stdout, tree, .. } =
+        sandbox.launch(launch).await.map_err(|failure| failure.cause)?;
+    drop(stdin);
+    let answer = async {
+        let mut said = String::new();
+        let read = stdout.take(OUTPUT_BYTES).read_to_string(&mut said).await;
+        read.map_err(|error| error.to_string())?;
+        match (tree.watch().gone().await, said.lines().next()) {
+            (Exit::Code(0), Some(line)) => Ok(line.trim_end_matches('.').into()),
+            (Exit::Code(code), _) => Err(format!("it exited with {code}")),
+            (Exit::Signal(_) | Exit::Unknown, _) => Err("it was killed".into()),
+        }
+    };
+    let answer = tokio::time::timeout(TIMEOUT, answer).await;
+    tree.watch().end().await;
+    answer.unwrap_or_else(|_| Err("it did not end in time".into()))
+}
