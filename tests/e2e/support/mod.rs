@@ -1,11 +1,14 @@
 //! What the suites share.
 
+mod browser;
+mod handoffs;
 mod launches;
 mod link;
 mod machine;
 mod mcp;
 pub(crate) mod model;
 mod process;
+mod recorder;
 mod session;
 
 use std::path::{Path, PathBuf};
@@ -13,12 +16,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub(crate) use self::browser::{get, log_in};
+pub(crate) use self::handoffs::Handoffs;
 pub(crate) use self::launches::*;
 pub(crate) use self::link::Link;
 pub(crate) use self::machine::Machine;
 pub(crate) use self::mcp::*;
 pub(crate) use self::model::{Model, Reply};
 pub(crate) use self::process::{Ran, Running, descendants, is_alive};
+pub(crate) use self::recorder::Recorder;
 pub(crate) use self::session::*;
 
 /// Only a test that has already failed waits this long.

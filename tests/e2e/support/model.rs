@@ -148,6 +148,17 @@ impl Model {
         Self { url, script, runtime: Some(runtime) }
     }
 
+    /// Makes this call in each turn, and answers with its result.
+    pub(crate) fn calling(name: &'static str, arguments: Value) -> Self {
+        Self::answering(move |request| {
+            let last = request.body["messages"].as_array().unwrap().last().unwrap();
+            match last["role"] == "tool" {
+                true => Reply::text(last["content"].as_str().unwrap()),
+                false => Reply::calls(&[(name, arguments.to_string())]),
+            }
+        })
+    }
+
     /// A definition's `model` member.
     pub(crate) fn definition(&self) -> Value {
         let connection = json!({"kind": "Anonymous", "endpoint": format!("{}/v1", self.url)});

@@ -1,0 +1,208 @@
+//! Nothing that a host resolves reaches another machine, or a stored session.
+//!
+//! `phone` views, `laptop` owns and `worker` hosts. All that `worker` resolves has the marker in it.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const MARKER: &str = "marker-";
+/// Words of a profile or of a compiled policy, and the handoffs' folder.
+const POLICY_WORDS: [&str; 6] =
+    ["filesystem-paths", "read-write", "grants\"", "grants:", "/usr/lib", "handoff"];
+
+struct Mesh {
+    phone: Machine,
+    worker: Machine,
+    laptop: Machine,
+    recorder: Recorder,
+}
+
+fn granting(path: &str) -> Value {
+    let grant = json!({"source-path": path, "access-mode": "read-write"});
+    let here = json!({"source-path": "${working-directory}", "access-mode": "read-write"});
+    json!({"filesystem-paths": [grant, here], "network-capabilities": [], "environment": ["PASSED"]})
+}
+
+impl Mesh {
+    fn new() -> Self {
+        let (recorder, mut worker) = (Recorder::new(), Machine::new());
+        worker.write("marker-grant/file", "");
+        std::os::unix::fs::symlink("marker-grant", worker.path("project")).unwrap();
+        worker.set_backends(&["mxc"]);
+        worker.env.push(("PASSED", "marker-environment".into()));
+        worker.search_first(&worker.path("marker-path"));
+
+        let laptop = recorder.found(Machine::new());
+        let worker = recorder.enrol(&laptop, worker, &["worker", "--mine", "--role", "worker"]);
+        let phone = recorder.enrol(&laptop, Machine::new(), &["phone", "--mine"]);
+        worker.set_secret("key", "marker-secret");
+        let profiles = [
+            ("open", json!({"environment": ["PASSED"]})),
+            ("closed", granting("~/project")),
+            ("stale", granting("~/project")),
+            ("no-such-grant", granting("~/project/absent")),
+            ("too-wide", granting("~/home/secrets")),
+        ];
+        for (name, profile) in profiles {
+            drop(
+                [&laptop, &worker]
+                    .map(|it| it.write(&format!("home/catalog/{name}.json"), &profile)),
+            );
+        }
+        worker.write("home/catalog/stale.json", granting("~/marker-grant"));
+        laptop.write("home/catalog/owners-only.json", granting("~/project"));
+        Self { phone, worker, laptop, recorder }
+    }
+
+    fn start(&self, agent: &Value, profile: &str, flags: &[&str]) -> Running {
+        let usual = ["--on", "laptop", "--trust-profile", profile, "--yes", "--json"];
+        self.phone.start_agent(agent, &[&usual, flags].concat())
+    }
+
+    /// Runs a turn that succeeds. The worker's processes must have `planted` in their command
+    /// lines and environments, and the resolved grant if they are contained.
+    #[track_caller]
+    fn succeeds(&self, mut run: Running, planted: &[&str]) -> Ran {
+        run.expect("turnCompleted");
+        let files = descendants(self.worker.pid()).into_iter().flat_map(|pid| {
+            ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{pid}/{file}")))
+        });
+        let given =
+            String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>().concat()).to_string();
+        assert!(planted.iter().all(|it| given.contains(it)), "not {planted:?} in {given:?}");
+        let ran = run.wait().ok();
+        assert_eq!(
+            given.contains("marker-grant"),
+            ran.stderr.contains("under closed"),
+            "{given:?}"
+        );
+        ran
+    }
+
+    /// Runs a turn that fails with this code, which the recorder must hear from the worker.
+    #[track_caller]
+    fn fails(&self, agent: &Value, [profile, prompt]: [&str; 2], code: &str) {
+        let error = self.start(agent, profile, &["-p", prompt]).wait().exits(1).error();
+        assert_eq!(error["code"], code, "under {profile}: {error}");
+        let id = error["correlationId"].as_str().unwrap();
+        let heard = self.recorder.heard();
+        let (relayed, first): (Vec<_>, Vec<_>) =
+            heard.iter().filter(|it| it.contains(id)).partition(|it| it.contains("SessionService"));
+        assert!(!first.is_empty() && !relayed.is_empty(), "under {profile}: {error}");
+    }
+
+    /// The failures that a profile causes, whatever is launched.
+    fn fails_under_each_bad_profile(&self, agent: &Value) {
+        for (profile, code) in [
+            ("stale", "trust-profile-stale"),
+            ("owners-only", "trust-profile-missing"),
+            ("no-such-grant", "launch-failed"),
+            ("too-wide", "containment-required"),
+        ] {
+            self.fails(agent, [profile, "Hi"], code);
+        }
+    }
+
+    /// Where one of `words` is: on the wire, in a stored session, or in any file of the other homes.
+    fn places_with(&self, words: &[&str]) -> Vec<String> {
+        let mut texts = Vec::from_iter(self.recorder.heard().into_iter().map(|it| ("wire", it)));
+        for session in self.laptop.run(&["sessions", "--json"]).ok().json().as_array().unwrap() {
+            let export = self.laptop.run(&["export", session["id"].as_str().unwrap()]);
+            texts.push(("session", export.ok().stdout));
+        }
+        for machine in [&self.laptop, &self.phone] {
+            texts.extend(contents(&machine.path("home")).into_iter().map(|it| ("disk", it)));
+        }
+        let found = |(place, text): &(&str, String)| {
+            let at = words.iter().find_map(|word| text.find(word))?;
+            let around =
+                text.floor_char_boundary(at.saturating_sub(200))..text.ceil_char_boundary(at + 200);
+            Some(format!("{place}: {}", &text[around]))
+        };
+        texts.iter().filter_map(found).collect()
+    }
+
+    #[track_caller]
+    fn assert_nothing_leaked(&self, more: &[String]) {
+        let root = self.worker.text_path("");
+        let words = [MARKER, root.trim_end_matches('/')].into_iter().chain(POLICY_WORDS);
+        let words = Vec::from_iter(words.chain(more.iter().map(String::as_str)));
+        assert_eq!(self.places_with(&words), [""; 0]);
+    }
+
+    /// The control: what is sent on purpose is found in each place.
+    #[track_caller]
+    fn assert_found_everywhere(&self, word: &str) {
+        let found = self.places_with(&[word]);
+        for place in ["wire", "session", "disk"] {
+            assert!(found.iter().any(|it| it.starts_with(place)), "{place}: {found:#?}");
+        }
+        let from_worker = |it: &String| it.contains(word) && !it.contains("SessionService");
+        assert!(self.recorder.heard().iter().any(from_worker));
+    }
+}
+
+/// Of every file below a folder, but for the profiles that the test itself wrote.
+fn contents(path: &Path) -> Vec<String> {
+    match path.read_dir() {
+        Ok(_) if path.ends_with("catalog") => Vec::new(),
+        Ok(entries) => entries.flat_map(|entry| contents(&entry.unwrap().path())).collect(),
+        Err(_) => vec![String::from_utf8_lossy(&fs::read(path).unwrap()).into()],
+    }
+}
+
+#[test]
+fn a_stdio_server_leaks_nothing_on_success_or_on_any_failure() {
+    let mesh = Mesh::new();
+    let noisy = |script: &str| {
+        let script = format!("echo marker-stderr $KEY $PASSED $PWD >&2; {script}");
+        let env = json!({"KEY": "${SECRET:key}", "LITERAL": "marker-literal"});
+        json!({"kind": "stdio", "command": "sh", "args": ["-c", script, SERVER], "env": env})
+    };
+    let http = Model::answering(|_| Reply::refusal(500, "marker-body"));
+    let http = json!({"kind": "key", "endpoint": format!("{}/marker-url", http.url), "apiKey": "${SECRET:key}"});
+    let agent = |name: &str, connection: Value| {
+        let entry = json!({"serverName": name, "connection": connection});
+        mesh.worker.write(&format!("home/catalog/{name}.json"), entry);
+        manifest(echo(), &[json!({"kind": "mcp-server-entity", "name": name, "executor": "far"})])
+    };
+    let working = agent("working", noisy(r#"exec python3 -c "$0" marker-argv"#));
+
+    for profile in ["open", "closed"] {
+        let mut run = mesh.start(&working, profile, &[]);
+        run.write("/tool greet {}\n");
+        let planted = ["marker-argv", "marker-environment", "marker-literal", "marker-secret"];
+        assert_eq!(mesh.succeeds(run, &planted).frames("turnCompleted")[0]["finalText"], "hello");
+
+        mesh.fails(&working, [profile, "/tool crash {}"], "unavailable");
+        mesh.fails(&agent("dying", noisy("exit 1")), [profile, "Hi"], "unavailable");
+        let absent = agent("absent", stdio("marker-command", &[]));
+        mesh.fails(&absent, [profile, "Hi"], "launch-failed");
+    }
+    mesh.fails_under_each_bad_profile(&working);
+    let private = agent("private", Value::Null);
+    mesh.worker.add_server("private", noisy(""), "current-machine");
+    mesh.fails(&private, ["closed", "Hi"], "unauthorized");
+    let mut astray = noisy("");
+    astray["cwd"] = "marker-cwd".into();
+    mesh.fails(&agent("astray", astray), ["closed", "Hi"], "launch-failed");
+    mesh.fails(&agent("dialled", http), ["closed", "Hi"], "unsupported-policy");
+    mesh.fails(
+        &agent("locked", teller(&["marker-argv"], "${SECRET:absent}")),
+        ["closed", "Hi"],
+        "launch-failed",
+    );
+
+    let log = mesh.worker.read("home/logs/node.log");
+    for cause in ["marker-stderr", "marker-command", "marker-cwd", "marker-path"] {
+        assert!(log.contains(cause), "{cause} is not in {log}");
+    }
+    mesh.assert_nothing_leaked(&[]);
+
+    mesh.start(&working, "closed", &["-p", ABOUT]).wait().ok();
+    mesh.assert_found_everywhere("marker-argv");
+}
