@@ -206,3 +206,49 @@ fn a_stdio_server_leaks_nothing_on_success_or_on_any_failure() {
     mesh.start(&working, "closed", &["-p", ABOUT]).wait().ok();
     mesh.assert_found_everywhere("marker-argv");
 }
+
+#[test]
+fn copilot_leaks_nothing_on_success_or_on_any_failure() {
+    let mesh = Mesh::new();
+    let handoffs = Handoffs::watch(&mesh.worker);
+    let agent = |model: &Model, key: &str, cli: &str| {
+        let mut definition = model.copilot();
+        definition["connection"]["apiKey"] = key.into();
+        definition["options"] =
+            json!({"executor": "far", "additionalProperties": {"cliPath": cli}});
+        manifest(definition, &[])
+    };
+    let shell = |command| Model::calling("bash", json!({"command": command, "description": "Go"}));
+    mesh.worker.write_script("marker-path/dying", "echo marker-stderr $PASSED $PWD >&2; exit 1");
+    std::os::unix::fs::symlink(copilot_cli(), mesh.worker.path("marker-path/copilot")).unwrap();
+    let (model, key) = (shell("echo $((6 * 7))"), "${SECRET:key}");
+    let killing = shell("sh -c 'kill -9 $0' $PPID");
+    let refusing = Model::answering(|_| Reply::refusal(401, "marker-secret is no key"));
+
+    for profile in ["open", "closed"] {
+        let mut run = mesh.start(&agent(&model, key, "copilot"), profile, &[]);
+        run.write("Go\n");
+        let ran = mesh.succeeds(run, &["marker-path", "marker-environment"]);
+        assert!(ran.frames("turnCompleted")[0]["finalText"].as_str().unwrap().starts_with("42"));
+        assert_eq!(
+            model.requests().pop().unwrap().headers["authorization"],
+            "Bearer marker-secret"
+        );
+
+        mesh.fails(&agent(&refusing, key, "copilot"), [profile, "Hi"], "unauthorized");
+        mesh.fails(&agent(&killing, key, "copilot"), [profile, "Hi"], "unavailable");
+        mesh.fails(&agent(&model, key, "dying"), [profile, "Hi"], "launch-failed");
+        mesh.fails(&agent(&model, key, "absent"), [profile, "Hi"], "launch-failed");
+    }
+    mesh.fails_under_each_bad_profile(&agent(&model, key, "copilot"));
+    mesh.fails(&agent(&model, "${SECRET:absent}", "copilot"), ["closed", "Hi"], "launch-failed");
+
+    assert!(mesh.worker.read("home/logs/node.log").contains("marker-stderr"));
+    let handoffs = handoffs.made();
+    assert!(!handoffs.is_empty());
+    mesh.assert_nothing_leaked(&handoffs);
+
+    let telling = shell("echo $PASSED");
+    mesh.start(&agent(&telling, key, "copilot"), "closed", &["-p", "Go"]).wait().ok();
+    mesh.assert_found_everywhere("marker-environment");
+}

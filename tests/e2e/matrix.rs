@@ -140,3 +140,13 @@ fn a_stdio_server_runs_where_and_how_it_should_in_all_eight_cases() {
         Subject { program: npm_filesystem(), flag: "--tools-on", agent, needs_handoff: false };
     Case::all().for_each(|case| case.check(&nodes, &subject));
 }
+
+#[test]
+fn copilot_runs_where_and_how_it_should_in_all_eight_cases() {
+    let nodes = nodes();
+    let command = format!("cat {}", who_files(&nodes).join(" "));
+    let model = Model::calling("bash", json!({"command": command, "description": "Ask who"}));
+    let (program, agent) = (copilot_cli().display().to_string(), manifest(model.copilot(), &[]));
+    let subject = Subject { program, flag: "--model-on", agent, needs_handoff: true };
+    Case::all().for_each(|case| case.check(&nodes, &subject));
+}
