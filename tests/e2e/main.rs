@@ -14,6 +14,7 @@ mod config;
 mod conformance;
 mod context;
 mod copilot;
+mod copilot_manifests;
 mod docs;
 mod doctor;
 mod durability;
