@@ -9,7 +9,6 @@ use outrigger_client::v1::ToolOutcome;
 use outrigger_client::v1::modal_response::Answer;
 use serde_json::{Value, json};
 
-use crate::support::model::Request;
 use crate::support::*;
 
 const OWN_TOOLS: &str = "github-cli-builtin-tools";

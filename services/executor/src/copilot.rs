@@ -118,7 +118,12 @@ impl Executor {
         match process.tree.watch().gone().await {
             Exit::Code(0) => Ok(()),
             other => {
-                let advice = "Copilot could not unpack itself. The log there has its last words.";
+                let advice = match process.contained {
+                    Some(contained) if contained.backend.freezes_metadata() => {
+                        "As root, Copilot cannot unpack itself under `landlock`. Install bubblewrap for `mxc`, or run the node as an ordinary user."
+                    }
+                    _ => "Copilot could not unpack itself. The log there has its last words.",
+                };
                 Err(Failure::new(Code::LaunchFailed, advice, format!("{other:?}")))
             }
         }

@@ -10,50 +10,34 @@ mod mcp;
 mod model;
 mod questions;
 mod router;
+mod scope;
 mod server;
 mod summary;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use outrigger_chat::{Attempt, Head, ModelEvent, Summary, ToolReport};
-use outrigger_store::End;
-use outrigger_trust::{Host, Trust};
+use outrigger_chat::{Attempt, ModelEvent, Summary, ToolReport};
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{
-    self, Containment, HistoryItem, LaunchContext, Modal, ModalResponse, ToolCall, ToolDefinition,
-    ToolResult,
+    self, Containment, Modal, ModalResponse, ToolCall, ToolDefinition, ToolResult,
 };
-use outrigger_wire::{Error, Operation};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use uuid::Uuid;
 
 pub(crate) use self::builtin::Order;
 use self::line::Line;
 use self::model::{Link, Step, Wish};
 use self::questions::{Question, Questions};
 use self::router::{Route, Router};
+pub(crate) use self::scope::Scope;
 use self::server::Connection;
-use crate::Parts;
 use crate::driver::Reply;
-use crate::plan::{Plan, Site};
+use crate::plan::Plan;
 
 const EVENTS: usize = 256;
-
-/// What every task of an epoch knows.
-#[derive(Clone)]
-pub(crate) struct Scope {
-    parts: Arc<Parts>,
-    plan: Arc<Plan>,
-    session: Uuid,
-    /// Launches are the root's, so that its subagents share the folders that hosts keep for it.
-    root: LaunchContext,
-    disposing: CancellationToken,
-}
 
 /// News for the chat. `index` is a tool's place in the definition.
 pub(crate) enum Report {
@@ -125,46 +109,6 @@ pub(crate) struct Runtime {
     events: Events,
     inbox: mpsc::Receiver<Event>,
     tasks: JoinSet<()>,
-}
-
-impl Scope {
-    pub(crate) fn new(parts: Arc<Parts>, plan: Arc<Plan>, session: Uuid, root: &Head) -> Self {
-        let (session_id, generation, epoch) =
-            (root.session_id.clone(), root.generation, root.epoch);
-        let root = LaunchContext { session_id, generation, epoch, ..Default::default() };
-        Self { parts, plan, session, root, disposing: CancellationToken::new() }
-    }
-
-    fn context(&self, component: &str, site: &Site) -> LaunchContext {
-        let placement = &site.placement;
-        LaunchContext {
-            target_json: site.target_json.clone().unwrap_or_default(),
-            component: component.into(),
-            trust: placement.trust.clone(),
-            working_directory: placement.working_directory.clone(),
-            ..self.root.clone()
-        }
-    }
-
-    /// Items from one end of `range`, oldest first.
-    async fn history(&self, range: Range<u64>, from: End) -> Result<Vec<HistoryItem>, Error> {
-        let read = self.parts.store.history(self.session, range, from).await;
-        read.map_err(self.parts.store_fault(Operation::Model))
-    }
-
-    /// The owner's own reading of a component's profiles, if it can be reached. Its host makes another.
-    async fn verify(&self, component: &str, site: &Site) -> Result<Trust, Error> {
-        site.target_json.clone().map_err(|why| {
-            why.about(&format!("The executor of `{component}`"), Operation::Launch)
-        })?;
-        let (parts, placement) = (self.parts.clone(), site.placement.clone());
-        crate::blocking(move || {
-            let is_owner = placement.machine_id == parts.network.me().machine_id;
-            let host = Host { id: &placement.machine_id, name: &placement.machine_name, is_owner };
-            parts.catalog.verify(&placement.trust, host)
-        })
-        .await
-    }
 }
 
 impl Runtime {

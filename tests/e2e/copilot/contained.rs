@@ -173,3 +173,36 @@ fn explain_gives_the_clis_containment() {
         assert_eq!(parts[0]["trustProfiles"], parts[1]["trustProfiles"]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_callers_share_one_cli_and_a_stop_during_its_start_leaves_nothing() {
+    let (model, laptop) = (Model::answering(|_| Reply::text("Done")), Machine::founder());
+    let (client, id) = laptop.create(&under(model.copilot(), "workspace".into())).await;
+    let senders = ["a", "b", "c", "d"].map(|text| laptop.start(&["send", &id, "--wait", text]));
+    // A viewer keeps the session running between their turns.
+    let _viewer = client.attach(&id, AttachIntent::Start).await.unwrap();
+    senders.into_iter().for_each(|mut sender| drop(sender.wait().ok()));
+    assert_eq!(laptop.audited("launched").len(), 1);
+    laptop.run(&["stop", &id]).ok();
+
+    let is_empty = |folder| std::fs::read_dir(laptop.path(folder)).unwrap().count() == 0;
+    for milliseconds in [0, 20, 60, 120, 200, 400, 800] {
+        let mut viewer = client.attach(&id, AttachIntent::Start).await.unwrap();
+        tokio::time::sleep(std::time::Duration::from_millis(milliseconds)).await;
+        viewer.command(Do::TerminateSession(Default::default())).await.unwrap();
+        eventually("nothing is left", || {
+            descendants(laptop.pid()).is_empty()
+                && is_empty("home/handoffs")
+                && is_empty("home/launches")
+        });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn as_root_under_landlock_the_error_has_the_remedy() {
+    let (model, laptop) = (shell(), Machine::new().contained_by("landlock"));
+    let (_, mut viewer) = laptop.open(&under(model.copilot(), "workspace".into())).await;
+    let advice = turn(&mut viewer, "«true»").await.error.map(|error| error.message);
+    let names_remedy = advice.map(|advice| advice.contains("Install bubblewrap"));
+    assert_eq!(names_remedy, rustix::process::geteuid().is_root().then_some(true));
+}

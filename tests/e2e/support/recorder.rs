@@ -179,7 +179,7 @@ impl Flow {
 }
 
 fn decoded(kind: &MessageDescriptor, bytes: &[u8]) -> String {
-    outrigger_wire::strict::check(kind, bytes).expect("a message holds only what the API declares");
+    outrigger_wire::strict::check(kind, bytes).unwrap();
     text(&Value::Message(DynamicMessage::decode(kind.clone(), bytes).unwrap()))
 }
 

@@ -2,7 +2,7 @@
 //! The tests run one after another, since each counts this process's children.
 
 #![expect(clippy::disallowed_methods, reason = "the tests play a library that spawns its program")]
-#![expect(clippy::unwrap_used, clippy::panic, clippy::print_stdout, reason = "it has no harness")]
+#![expect(clippy::unwrap_used, clippy::print_stdout, reason = "it has no harness")]
 
 mod rig;
 

@@ -1,0 +1,69 @@
+//! What every task of an epoch knows.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use outrigger_chat::Head;
+use outrigger_store::End;
+use outrigger_trust::{Host, Trust};
+use outrigger_wire::v1::{HistoryItem, LaunchContext};
+use outrigger_wire::{Error, Operation};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::Parts;
+use crate::plan::{Plan, Site};
+
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub(super) parts: Arc<Parts>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) session: Uuid,
+    /// Launches are the root's, so that its subagents share the folders that hosts keep for it.
+    pub(super) root: LaunchContext,
+    pub(super) disposing: CancellationToken,
+}
+
+impl Scope {
+    pub(crate) fn new(parts: Arc<Parts>, plan: Arc<Plan>, session: Uuid, root: &Head) -> Self {
+        let (session_id, generation, epoch) =
+            (root.session_id.clone(), root.generation, root.epoch);
+        let root = LaunchContext { session_id, generation, epoch, ..Default::default() };
+        Self { parts, plan, session, root, disposing: CancellationToken::new() }
+    }
+
+    pub(super) fn context(&self, component: &str, site: &Site) -> LaunchContext {
+        let placement = &site.placement;
+        LaunchContext {
+            target_json: site.target_json.clone().unwrap_or_default(),
+            component: component.into(),
+            trust: placement.trust.clone(),
+            working_directory: placement.working_directory.clone(),
+            ..self.root.clone()
+        }
+    }
+
+    /// Items from one end of `range`, oldest first.
+    pub(super) async fn history(
+        &self,
+        range: Range<u64>,
+        from: End,
+    ) -> Result<Vec<HistoryItem>, Error> {
+        let read = self.parts.store.history(self.session, range, from).await;
+        read.map_err(self.parts.store_fault(Operation::Model))
+    }
+
+    /// The owner's own reading of a component's profiles, if it can be reached. Its host makes another.
+    pub(super) async fn verify(&self, component: &str, site: &Site) -> Result<Trust, Error> {
+        site.target_json.clone().map_err(|why| {
+            why.about(&format!("The executor of `{component}`"), Operation::Launch)
+        })?;
+        let (parts, placement) = (self.parts.clone(), site.placement.clone());
+        crate::blocking(move || {
+            let is_owner = placement.machine_id == parts.network.me().machine_id;
+            let host = Host { id: &placement.machine_id, name: &placement.machine_name, is_owner };
+            parts.catalog.verify(&placement.trust, host)
+        })
+        .await
+    }
+}
