@@ -67,8 +67,8 @@ impl State {
             _ if !self.agents.contains_key(key) => {}
             Asked::Item(item) => {
                 let is_cut_short = item.tool_results().any(|result| !self.take_result(key, result));
-                if is_cut_short || (item.role() == Role::Assistant && !self.agent(key).has_stepped)
-                {
+                let differs = !self.agent(key).has_stepped || (item.incomplete && key == MAIN);
+                if is_cut_short || (item.role() == Role::Assistant && differs) {
                     self.abandon(key);
                 }
                 if key == MAIN {
@@ -79,7 +79,9 @@ impl State {
             // A subagent has the main agent's.
             Asked::Tools(_) => {}
             Asked::Generate(generate) => {
-                if self.agent(key).step.is_some() {
+                // The caller may have given a step up just as it ended, and never seen its calls.
+                let agent = self.agent(key);
+                if agent.step.is_some() || agent.has_open_calls() {
                     self.abandon(key);
                 }
                 self.agent(key).begin(generate.attempt);

@@ -61,6 +61,10 @@ impl Agent {
         self.say(Said::CallUpdate(CallUpdate { call_id, kind: Some(update) }));
     }
 
+    pub(super) fn has_open_calls(&self) -> bool {
+        self.calls.iter().any(|call| !matches!(call.verdict, Verdict::Given(_)))
+    }
+
     /// The call that the CLI means by one of its ids.
     fn unfinished(&self, cli_id: &str) -> Option<usize> {
         self.calls.iter().position(|call| call.cli_id == cli_id && call.outcome.is_none())
@@ -151,12 +155,16 @@ impl State {
         result.into_iter().for_each(|result| agent.update(index, Update::Result(result)));
     }
 
-    /// False if the caller has given the call up.
+    /// False if the CLI's conversation cannot go on: the caller has given the call up, or the CLI
+    /// has a result that the caller never let it have.
     pub(super) fn take_result(&mut self, key: &str, result: &ToolResult) -> bool {
         let is_meant = |call: &&mut Call| call.told.call_id == result.call_id;
         let Some(call) = self.agent(key).calls.iter_mut().find(is_meant) else { return true };
+        let has_run =
+            call.outcome.as_ref().is_some_and(|it| it.outcome() == ToolOutcome::Succeeded);
+        let was_let = matches!(call.verdict, Verdict::Run { .. });
         call.verdict = Verdict::Given(result.clone());
-        result.outcome() != ToolOutcome::Cancelled
+        result.outcome() != ToolOutcome::Cancelled && (was_let || !has_run)
     }
 
     /// Matches the hook that comes before a tool to its call. `None` while that may yet be announced.

@@ -130,18 +130,45 @@ fn no_request_or_call_passes_without_the_callers_word() {
     assert!(passed.iter().all(|count| *count > 100), "{passed:?}");
 }
 
-#[test]
-fn a_hook_for_a_call_that_the_model_did_not_make_is_refused() {
+/// With its first model request under way.
+fn asking() -> State {
     let mut state = State::new("m".into(), "l".into(), Arc::new(NoRm));
     state.ask(MAIN, Asked::Generate(Generate { attempt: 1 }));
     state.next_command();
     assert!(state.open_gate(1, None) && state.admit(MAIN, None) == Some(Admission::Passes));
-    let arguments = json!({"command": "ls"});
-    assert_eq!(state.claim(MAIN, "bash", &arguments), None);
+    state
+}
+
+fn make_call(state: &mut State, arguments: &Value) {
     let call = json!({"toolCallId": "a", "name": "bash", "arguments": arguments});
     state.take_event(MAIN, "assistant.message", &json!({"model": "m", "toolRequests": [call]}));
+}
+
+#[test]
+fn a_hook_for_a_call_that_the_model_did_not_make_is_refused() {
+    let (mut state, arguments) = (asking(), json!({"command": "ls"}));
+    assert_eq!(state.claim(MAIN, "bash", &arguments), None);
+    make_call(&mut state, &arguments);
 
     let mut is_matched = |arguments| state.claim(MAIN, "bash", &arguments).unwrap().is_ok();
     let tries = [json!({"command": "rm"}), arguments.to_string().into(), arguments];
     assert_eq!(tries.map(&mut is_matched), [false, true, false]);
+}
+
+#[test]
+fn the_conversation_is_rebuilt_once_it_differs_from_the_callers() {
+    let refusal =
+        ToolCall { call_id: "a".into(), ..Default::default() }.result(ToolOutcome::Denied, "");
+    for (has_run, has_result, is_rebuilt) in
+        [(false, true, false), (false, false, true), (true, true, true)]
+    {
+        let mut state = asking();
+        make_call(&mut state, &json!({}));
+        let ending = json!({"toolCallId": "a", "success": has_run});
+        state.take_event(MAIN, "tool.execution_complete", &ending);
+        let parts = Vec::from_iter(has_result.then(|| Part::ToolResult(refusal.clone()).into()));
+        state.ask(MAIN, Asked::Item(HistoryItem { parts, ..Default::default() }));
+        state.ask(MAIN, Asked::Generate(Generate { attempt: 2 }));
+        assert_eq!(matches!(state.next_command(), Some(Command::Abort)), is_rebuilt);
+    }
 }
