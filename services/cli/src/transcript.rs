@@ -60,10 +60,12 @@ impl<'a> Transcript<'a> {
             },
             Some(frame::Kind::ToolsChanged(changed)) => self.tools(&changed.tools),
             Some(frame::Kind::ToolProgress(it)) => {
-                let total = it.total.map(|total| format!(" of {total}")).unwrap_or_default();
-                self.aside(
-                    format!("… {}{total} {}", it.progress, brief(&it.message, BRIEF)).trim_end(),
-                )
+                let count = match it.total {
+                    Some(total) => format!("{} of {total} ", it.progress),
+                    None if it.progress == 0.0 => String::new(),
+                    None => format!("{} ", it.progress),
+                };
+                self.aside(format!("… {count}{}", brief(&it.message, BRIEF)).trim_end())
             }
             Some(frame::Kind::OperationError(error)) => self.error(error),
             _ => Ok(()),

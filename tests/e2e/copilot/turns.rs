@@ -38,13 +38,14 @@ async fn text_and_reasoning_stream_and_usage_is_counted() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn steering_joins_the_turn_after_a_result_and_queued_input_waits() {
-    let wait = bash("touch started; until [ -e go ]; do sleep 0.05; done; echo finished");
+    let wait =
+        bash("echo first; until [ -e go ]; do echo waiting; sleep 0.05; done; echo finished");
     let replies =
         [calls(&[wait]), calls(&[bash("true")]), Reply::text("Turned"), Reply::text("Later")];
     let (model, laptop) = (Model::start(replies), Machine::founder());
     let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
     viewer.enqueue("Go").await.unwrap();
-    eventually("the command runs", || laptop.path("work/started").exists());
+    while next!(viewer, ToolProgress).message != "waiting" {}
     viewer.command(input("next", "Afterwards")).await.unwrap();
     viewer.command(input("immediate", "Turn left")).await.unwrap();
     laptop.write("work/go", "");

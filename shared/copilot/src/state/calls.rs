@@ -32,6 +32,8 @@ pub(super) struct Call {
     is_callers: bool,
     has_passed_hook: bool,
     verdict: Verdict,
+    /// The last line of output that the caller was told of.
+    progress: String,
     /// From the CLI, once it has finished with the call.
     outcome: Option<ToolResult>,
     answer: Option<Answer>,
@@ -71,9 +73,14 @@ impl Agent {
     }
 
     pub(super) fn progress(&mut self, cli_id: &str, output: &str) {
-        if let Some(index) = self.unfinished(cli_id).filter(|_| self.outbox.is_empty()) {
-            let newest = output.ceil_char_boundary(output.len().saturating_sub(PROGRESS_BYTES));
-            self.update(index, Update::Progress(output[newest..].into()));
+        let Some(index) = self.unfinished(cli_id).filter(|_| self.outbox.is_empty()) else {
+            return;
+        };
+        let line = output.trim_end().lines().next_back().unwrap_or_default();
+        let line = &line[..line.floor_char_boundary(PROGRESS_BYTES)];
+        if self.calls[index].progress != line {
+            self.calls[index].progress = line.into();
+            self.update(index, Update::Progress(line.into()));
         }
     }
 
@@ -119,6 +126,7 @@ impl State {
             is_callers,
             has_passed_hook: false,
             verdict: Verdict::Awaited,
+            progress: String::new(),
             outcome: None,
             answer: None,
         });
