@@ -59,7 +59,7 @@ impl Executor {
         mut stream: Stream,
     ) -> Result<(), Status> {
         let planned = self.blocking(|parts| parts.plan_copilot(wanted)).await;
-        let Plan { admitted, setup, unpacking, launch, egress, scratch } =
+        let Plan { admitted, setup, unpacking, launch, egress } =
             planned.inspect_err(count_refusal)?;
         let started = async {
             self.unpack(unpacking).await.map_err(|it| self.refusal(&admitted, &setup, it))?;
@@ -69,7 +69,7 @@ impl Executor {
             started.await.inspect_err(count_refusal)?;
         let (launch_id, containment) = (&setup.launch_id, containment(contained));
         let enlisted = Enlisted { launch_id, admitted: &admitted, contained };
-        self.0.enlist(enlisted, tree.watch(), (held, scratch));
+        self.0.enlist(enlisted, tree.watch(), held);
 
         let (caller, subagents) = (admitted.caller.clone(), copilot.subagents());
         let listing = self

@@ -61,6 +61,9 @@ pub struct OwnFolder {
     /// Absolute, and below the node's home.
     pub path: PathBuf,
     pub is_writable: bool,
+    /// What it lies in, if it is to be thrown away. That is kept until the launch has left nothing
+    /// that could make the folder again, even if its caller gives up first.
+    pub scratch: Option<Arc<Scratch>>,
 }
 
 /// One process to start.

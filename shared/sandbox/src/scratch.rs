@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 /// A folder in the node's home, removed on drop. It is locked while it is in use, since a node and
 /// `exec` can run side by side, and each clears what the dead have left.
+#[derive(Debug)]
 pub struct Scratch {
     pub(crate) path: PathBuf,
     lock: Option<File>,

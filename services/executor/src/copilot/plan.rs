@@ -6,7 +6,7 @@ use outrigger_access::{Admitted, Runnable, Server};
 use outrigger_copilot::{Guard, Setup, UNPACK_ONLY, environment};
 use outrigger_manifest::placeholder::unescape;
 use outrigger_manifest::{Tool, ToolRules};
-use outrigger_sandbox::{Confinement, Failure, Launch, OwnFolder, Scratch};
+use outrigger_sandbox::{Confinement, Failure, Launch, OwnFolder};
 use outrigger_trust::{Call, DataSharing, Trust};
 use outrigger_wire::Error;
 use outrigger_wire::v1::CommandLine;
@@ -27,8 +27,6 @@ pub(super) struct Plan {
     pub(super) unpacking: Option<Launch>,
     pub(super) launch: Launch,
     pub(super) egress: Arc<Egress>,
-    /// Holds the folders that are thrown away.
-    pub(super) scratch: Scratch,
 }
 
 /// The owner checks calls against the profiles that it knows. This checks them against the rest.
@@ -73,16 +71,18 @@ impl Parts {
         let kept = self.sandbox.host().node_home.join("copilot").join(&admitted.caller.user);
         let cache = kept.join("packages").join(digest(program.to_string_lossy().into()));
         let scratch = self.sandbox.scratch().map_err(|error| refusal(Failure::setup(error)))?;
+        let scratch = Arc::new(scratch);
         let session_folder = scratch.path().join("session");
         let home = home_name(&admitted, is_contained)
             .map_or_else(|| scratch.path().join("home"), |name| kept.join("homes").join(name));
         let equip = |launch: &mut Launch, may_unpack| {
             launch.env.extend(environment(&model, &home, &cache));
-            launch.own_folders = vec![
-                OwnFolder { path: home.clone(), is_writable: true },
-                OwnFolder { path: session_folder.clone(), is_writable: true },
-                OwnFolder { path: cache.clone(), is_writable: may_unpack },
-            ];
+            let folders = [(&home, true), (&session_folder, true), (&cache, may_unpack)];
+            launch.own_folders.extend(folders.map(|(path, is_writable)| OwnFolder {
+                path: path.clone(),
+                is_writable,
+                scratch: path.starts_with(scratch.path()).then(|| scratch.clone()),
+            }));
         };
         equip(&mut launch, !is_contained);
         let mut unpacking = is_contained.then(resolve).transpose()?;
@@ -109,7 +109,7 @@ impl Parts {
             }),
         };
         setup.check()?;
-        Ok(Plan { admitted, setup: Arc::new(setup), unpacking, launch, egress, scratch })
+        Ok(Plan { admitted, setup: Arc::new(setup), unpacking, launch, egress })
     }
 }
 

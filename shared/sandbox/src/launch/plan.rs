@@ -28,6 +28,7 @@ pub(super) struct Plan {
     pub(super) shim_arguments: Vec<OsString>,
     pub(super) contained: Option<Contained>,
     pub(super) scratch: Option<Scratch>,
+    pub(super) own_folders: Vec<OwnFolder>,
 }
 
 /// How a process is confined.
@@ -69,7 +70,8 @@ impl Plan {
         let (args, cwd) = (launch.args.clone(), launch.cwd.clone());
         let order = Order { program, args, env: BTreeMap::from(fixed), cwd, rules: None };
         let shim_arguments = vec![shim::ARGUMENT.into()];
-        let mut plan = Self { order, shim_arguments, contained: None, scratch: None };
+        let own_folders = launch.own_folders.clone();
+        let mut plan = Self { order, shim_arguments, contained: None, scratch: None, own_folders };
 
         match launch.confinement.clone() {
             Confinement::NotRequired => {

@@ -126,8 +126,8 @@ async fn own_folders_are_made_and_granted_as_asked(rig: &Rig) {
     let mut launch = rig.script(r#"cat "$1/given" "$3/key"; echo >"$1/new"; echo >"$2/new""#);
     launch.args.extend([scratch.path(), &kept, &rig.home()].map(|at| at.display().to_string()));
     launch.own_folders = vec![
-        OwnFolder { path: scratch.path().into(), is_writable: false },
-        OwnFolder { path: kept.clone(), is_writable: true },
+        OwnFolder { path: scratch.path().into(), is_writable: false, scratch: None },
+        OwnFolder { path: kept.clone(), is_writable: true, scratch: None },
     ];
     let (spawned, _arrived) = rig.start(launch).await;
     let is_free = rig.mode.is_none();
@@ -141,7 +141,7 @@ async fn own_folders_are_made_and_granted_as_asked(rig: &Rig) {
 
 async fn an_own_folder_outside_the_nodes_home_is_refused(rig: &Rig) {
     for path in [rig.home(), rig.home().join("../beside"), rig.root.join("beside")] {
-        let own_folders = vec![OwnFolder { path, is_writable: true }];
+        let own_folders = vec![OwnFolder { path, is_writable: true, scratch: None }];
         let staged = rig.sandbox.stage(Launch { own_folders, ..rig.script("") }).await;
         assert!(staged.err().unwrap().cause.contains("not below"));
     }
