@@ -16,6 +16,7 @@ fn delegating(mode: &'static str, work: Vec<(&'static str, Value)>) -> Model {
                 });
                 calls(&[("task", task)])
             }
+            (false, "uat") if mode == "background" => Reply::text("Delegated ⏸"),
             (false, "uat") => Reply::text("Delegated"),
             (false, _) => Reply::text("Woken"),
         }
@@ -48,13 +49,23 @@ async fn a_task_is_a_session_whose_calls_pass_its_parents_tools_and_approvals() 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_turn_lasts_until_its_background_task_has_been_heard() {
-    let model = delegating("background", vec![bash("until [ -e go ]; do sleep 0.05; done")]);
-    let laptop = Machine::founder();
-    let (_, mut root) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
-    root.enqueue("Go").await.unwrap();
-    next!(root, StreamingUpdated);
-    laptop.write("work/go", "");
-    assert_eq!(next!(root, TurnCompleted).final_text, "Delegated\n\nWoken");
+    for ends_first in [true, false] {
+        let model = delegating("background", vec![bash("until [ -e go ]; do sleep 0.05; done")]);
+        let laptop = Machine::founder();
+        let (client, mut root) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+        root.enqueue("Go").await.unwrap();
+        next!(root, StreamingUpdated);
+        until_state(&mut root, |state| !state.subagents.is_empty()).await;
+        let child = &root.state().subagents[0].session_id;
+        let mut below = client.attach(child, AttachIntent::Attach).await.unwrap();
+        if !ends_first {
+            model.go_on();
+        }
+        laptop.write("work/go", "");
+        next!(below, TurnCompleted);
+        model.go_on();
+        assert_eq!(next!(root, TurnCompleted).final_text, "Delegated \n\nWoken", "{ends_first}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

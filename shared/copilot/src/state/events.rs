@@ -49,9 +49,14 @@ impl State {
             "subagent.completed" if key != MAIN => {
                 agent.subagent.is_busy = false;
                 agent.complete(false);
+                self.main.has_news = true;
             }
             "session.error" => self.fail(key, text("errorType"), text("message")),
-            "subagent.failed" if key != MAIN => self.fail(key, "", text("error")),
+            "subagent.failed" if key != MAIN => {
+                self.fail(key, "", text("error"));
+                self.main.has_news = true;
+            }
+            "assistant.turn_start" if key == MAIN => self.main.has_news = false,
             _ => {}
         }
     }

@@ -15,6 +15,8 @@ pub(super) struct MainAgent {
     pub(super) is_stale: bool,
     pub(super) tools: Vec<ToolDefinition>,
     has_new_tools: bool,
+    /// A subagent has ended since the newest model request was put together.
+    pub(super) has_news: bool,
     must_abort: bool,
     pub(super) must_flush: bool,
 }
@@ -115,7 +117,8 @@ impl State {
     /// The main agent has nothing to do. `is_alone`: nor has anything that it started.
     pub(super) fn rest(&mut self, is_alone: bool) {
         // A subagent's end wakes the main agent, and what it then says belongs to this turn.
-        let will_wake = !is_alone && self.agents.values().any(|agent| agent.subagent.is_busy);
+        let is_awaiting = self.agents.values().any(|agent| agent.subagent.is_busy);
+        let will_wake = !is_alone && (is_awaiting || self.main.has_news);
         let message = format!("Copilot on `{}` did not go on. Send a message.", self.machine);
         let agent = self.agent(MAIN);
         agent.is_running &= is_alone;
