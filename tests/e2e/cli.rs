@@ -46,7 +46,7 @@ fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
         assert_eq!(machine.run(wrong).exits(2).stdout, "");
     }
     for reserved in
-        [&["takeover"][..], &["up", "--hub", "x"], &["invite", "x", "--mine", "--role", "client"]]
+        [&["console"][..], &["up", "--hub", "x"], &["invite", "x", "--mine", "--role", "client"]]
     {
         machine.run(reserved).fails(&["unsupported"]);
     }

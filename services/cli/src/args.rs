@@ -3,6 +3,7 @@
 mod catalog;
 mod launch;
 mod mcp;
+mod takeover;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -11,11 +12,12 @@ use outrigger_wire::{Code, Operation};
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::launch::{Launch, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
+pub(crate) use self::takeover::Takeover;
 use crate::failure::{Failure, Outcome, refuse};
+use crate::telemetry::LogFormat;
 
 /// Commands and flags whose names are settled, but which this version does not have.
-const RESERVED: &[&str] =
-    &["console", "revoke", "takeover", "--console", "--hub", "--store", "--ttl"];
+const RESERVED: &[&str] = &["console", "revoke", "--console", "--hub", "--ttl"];
 
 /// Runs AI agent sessions across machines that you control.
 #[derive(Parser)]
@@ -104,6 +106,8 @@ pub(crate) enum Command {
     Interrupt(Session),
     /// Stop a session and its processes; its history stays
     Stop(Session),
+    /// Make this machine, or another of yours, a session's owner
+    Takeover(Takeover),
     /// Accept the present revisions of a session's trust profiles
     #[command(group = clap::ArgGroup::new("which").args(["id", "all"]).required(true))]
     Repin {
@@ -178,6 +182,12 @@ pub(crate) struct NodeFlags {
     /// Where to serve Prometheus's /metrics [default: 127.0.0.1:0]
     #[arg(long, value_name = "ADDR", value_parser = with_port)]
     pub(crate) metrics: Option<String>,
+    /// Where sessions are kept: `embedded`, or a postgres:// URL [default: embedded]
+    #[arg(long, value_name = "URL")]
+    pub(crate) store: Option<String>,
+    /// Also write the log to standard error, in this form; not kept
+    #[arg(long, value_name = "FORMAT")]
+    pub(crate) log_format: Option<LogFormat>,
 }
 
 #[derive(Args)]
@@ -240,6 +250,7 @@ impl Command {
             Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) | Self::Repin { .. } => {
                 Operation::Mutate
             }
+            Self::Takeover(_) => Operation::Takeover,
             Self::Validate { .. }
             | Self::Apply(_)
             | Self::Get { .. }

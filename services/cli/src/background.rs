@@ -19,9 +19,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Starts the node, and gives its ready line.
 pub(crate) async fn start(home: &Home, flags: NodeFlags) -> Outcome<Value> {
-    let NodeFlags { name, listen, advertise, metrics } = flags;
-    let given =
-        [("name", name), ("listen", listen), ("advertise", advertise), ("metrics", metrics)];
+    // A detached node has no standard error to log to.
+    let NodeFlags { name, listen, advertise, metrics, store, log_format: _ } = flags;
+    let given = [
+        ("name", name),
+        ("listen", listen),
+        ("advertise", advertise),
+        ("metrics", metrics),
+        ("store", store),
+    ];
     let given = given.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
     let args: Vec<OsString> =
         ["up".into(), "--json".into()].into_iter().chain(given).map(Into::into).collect();

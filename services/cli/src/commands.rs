@@ -17,6 +17,7 @@ mod run;
 mod search;
 mod secrets;
 mod sessions;
+mod takeover;
 
 use clap::CommandFactory;
 use outrigger_transport::Service;
@@ -66,6 +67,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Sessions { action: Some(SessionsAction::Delete(session)) } => {
             sessions::delete(&session.id, output).await
         }
+        Command::Takeover(flags) => takeover::takeover(flags, output).await,
         Command::Repin { id, .. } => sessions::repin(id.as_deref(), output).await,
         Command::Export(session) => archive::export(&session.id, output).await,
         Command::Import { file, on } => archive::import(&file, on.as_deref(), output).await,

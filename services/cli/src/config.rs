@@ -17,7 +17,7 @@ use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
 
 /// Keys whose names are settled, but which this version would not honour.
-const RESERVED: [&str; 4] = ["console", "hub", "store", "tls"];
+const RESERVED: [&str; 3] = ["console", "hub", "tls"];
 
 /// A machine's `config.toml`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -32,6 +32,8 @@ pub(crate) struct Config {
     advertise: Option<String>,
     /// Where `/metrics` is served: `HOST:PORT`.
     metrics: Option<String>,
+    /// Where sessions are kept: `embedded`, or a `postgres://` URL.
+    pub(crate) store: Option<String>,
     /// `PROVIDER/ID`, for `run` with `coder` or no manifest.
     pub(crate) default_model: Option<String>,
     /// The machine that owns the sessions that `run` starts here.
@@ -127,19 +129,33 @@ impl Config {
         }
     }
 
-    /// Keeps a process's addresses for its next start. The rest of the file stays as it is.
+    /// Keeps a process's addresses for its next start.
     pub(crate) fn save(home: &Home, service: Service, addresses: &Addresses) -> Outcome {
+        let Addresses { listen, advertise, metrics } = addresses;
+        let table = Some(service.name()).filter(|_| service != Service::Executor);
+        Self::keep(
+            home,
+            table,
+            &[("listen", listen), ("advertise", advertise), ("metrics", metrics)],
+        )
+    }
+
+    /// Writes the values that are given, in a table or at the top. The rest of the file stays as it is.
+    pub(crate) fn keep(
+        home: &Home,
+        table: Option<&str>,
+        values: &[(&str, &Option<String>)],
+    ) -> Outcome {
         let fault = || failure::local(format!("{} cannot be written.", home.config().display()));
         let lock = fs::File::create(home.config_lock()).map_err(fault())?;
         lock.lock().map_err(fault())?;
         let mut document: DocumentMut = text(home)?.parse().map_err(invalid(home))?;
-        let table = match service {
-            Service::Executor => document.as_item_mut(),
-            other => document.entry(other.name()).or_insert(toml_edit::table()),
+        let table = match table {
+            None => document.as_item_mut(),
+            Some(name) => document.entry(name).or_insert(toml_edit::table()),
         };
-        let Addresses { listen, advertise, metrics } = addresses;
         let mut is_changed = false;
-        for (key, new) in [("listen", listen), ("advertise", advertise), ("metrics", metrics)] {
+        for &(key, new) in values {
             let old = table.get(key).and_then(toml_edit::Item::as_value);
             if let Some(new) =
                 new.as_deref().filter(|new| old.and_then(|old| old.as_str()) != Some(new))

@@ -10,6 +10,7 @@ mod node;
 mod output;
 #[cfg(test)]
 mod schemas;
+mod telemetry;
 mod transcript;
 
 use std::process::ExitCode;

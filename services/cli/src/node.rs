@@ -2,6 +2,7 @@
 
 mod listeners;
 mod services;
+pub(crate) mod store;
 
 use std::time::Duration;
 
@@ -41,11 +42,12 @@ pub(crate) async fn run(
         [one] => (*one, one.name()),
         _ => (Service::Executor, "node"),
     };
-    home.start_log(log_name)?;
+    crate::telemetry::start_node(&home, log_name, flags.log_format)?;
 
     let listeners = Listeners::bind(&config, lead, &flags).await?;
     let network = identity(&home, flags.name.as_deref().or(config.name.as_deref()), output)?;
-    let services = Services::open(&home, &config, &network, wanted).await?;
+    let store = store::for_node(&home, &config, wanted, &flags.store).await?;
+    let services = Services::open(&home, &config, &network, wanted, store).await?;
     Config::save(&home, lead, &listeners.kept)?;
 
     let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());

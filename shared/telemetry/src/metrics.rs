@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -23,6 +23,9 @@ pub struct Metrics {
     launches: Family<Labels<2>, Counter>,
     tokens: Family<Labels<1>, Counter>,
     commits: Histogram,
+    takeovers: Family<Labels<1>, Counter>,
+    lost_leases: Counter,
+    certificate_expiry: Gauge,
     /// Sessions that have a runtime.
     pub sessions: Gauge,
     /// Process trees that the executor owns.
@@ -43,6 +46,9 @@ impl Metrics {
             launches: Family::default(),
             tokens: Family::default(),
             commits: Histogram::new(exponential_buckets(0.0001, 4.0, 8)),
+            takeovers: Family::default(),
+            lost_leases: Counter::default(),
+            certificate_expiry: Gauge::default(),
             sessions: Gauge::default(),
             processes: Gauge::default(),
         };
@@ -52,6 +58,22 @@ impl Metrics {
         registry.register("tokens", "Tokens that providers reported", metrics.tokens.clone());
         registry.register("sessions_running", "Sessions with a runtime", metrics.sessions.clone());
         registry.register("processes_running", "Live process trees", metrics.processes.clone());
+        registry.register(
+            "takeovers",
+            "Attempts to take a session over",
+            metrics.takeovers.clone(),
+        );
+        registry.register(
+            "leases_lost",
+            "Leases that could not be renewed",
+            metrics.lost_leases.clone(),
+        );
+        registry.register_with_unit(
+            "certificate_expiry_timestamp",
+            "When the certificate ends",
+            Unit::Seconds,
+            metrics.certificate_expiry.clone(),
+        );
         registry.register_with_unit(
             "store_commit_duration",
             "Time until a session's change is on disk",
@@ -75,6 +97,22 @@ impl Metrics {
     /// Counts tokens of one kind.
     pub fn tokens(&self, kind: &'static str, count: u64) {
         self.tokens.get_or_create(&[("kind", kind.into())]).inc_by(count);
+    }
+
+    /// Counts a takeover, on the machine that takes. `result` is `ok` or an error code.
+    pub fn takeover(&self, result: &'static str) {
+        self.takeovers.get_or_create(&[("result", result.into())]).inc();
+    }
+
+    /// Counts a session that was fenced because its lease could not be renewed.
+    pub fn lease_lost(&self) {
+        self.lost_leases.inc();
+    }
+
+    /// Records the end of the certificate that the process shows.
+    pub fn certificate_expires(&self, end: SystemTime) {
+        let seconds = end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        self.certificate_expiry.set(seconds.try_into().unwrap_or(i64::MAX));
     }
 
     /// Records how long a commit took.

@@ -100,6 +100,7 @@ impl tower::Service<Request<Body>> for Channel {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        crate::tracing::outgoing(request.headers_mut());
         match self.0.clone() {
             Route::Dialled(channel) => Box::pin(async move {
                 channel.oneshot(request).await.map_err(|error| Status::from_error(error.into()))

@@ -11,6 +11,7 @@ mod peer;
 mod server;
 mod streams;
 pub mod tls;
+mod tracing;
 
 pub use channel::Channel;
 pub use credentials::{Credentials, IdentityFolder};

@@ -1,6 +1,7 @@
 //! `doctor`.
 
 mod copilot;
+mod store;
 
 use outrigger_sandbox::Backend;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 
 pub(super) async fn doctor(output: Output) -> Outcome {
-    let (_, sandbox) = super::exec::sandbox("doctor").await?;
+    let (home, sandbox) = super::exec::sandbox("doctor").await?;
     let has_any = !sandbox.working().is_empty();
     let check = |backend: Backend| {
         let broken = sandbox.broken().iter().find(|(broken, _)| *broken == backend);
@@ -21,7 +22,9 @@ pub(super) async fn doctor(output: Output) -> Outcome {
         let status = remedy.map_or("ok", |_| if has_any { "warning" } else { "failed" });
         json!({"check": format!("sandbox/{}", backend.name()), "status": status, "detail": detail, "remedy": remedy})
     };
-    let checks = [check(Backend::Mxc), check(Backend::Landlock), copilot::check(&sandbox).await];
+    let mut checks =
+        vec![check(Backend::Mxc), check(Backend::Landlock), copilot::check(&sandbox).await];
+    checks.extend(store::check(&home).await);
     let lines = checks.iter().map(|check| {
         let text = |member| check.get(member).and_then(Value::as_str).unwrap_or_default();
         let remedy =

@@ -5,7 +5,7 @@ use outrigger_mesh::{CatalogApi, Mesh};
 use outrigger_owner::Owner;
 use outrigger_relay::Relay;
 use outrigger_sandbox::Sandbox;
-use outrigger_store::SledStore;
+use outrigger_store::Store;
 use outrigger_transport::{Handler, Network, Service};
 use outrigger_wire::v1::{
     catalog_service_server, executor_service_server, mesh_service_server, model_service_server,
@@ -25,19 +25,19 @@ pub(super) struct Services {
 }
 
 impl Services {
+    /// There is a `store` if the owner is wanted.
     pub(super) async fn open(
         home: &Home,
         config: &Config,
         network: &Network,
         wanted: &[Service],
+        store: Option<Box<dyn Store>>,
     ) -> Outcome<Self> {
         let gate = home.gate(network, config);
         let (mut routes, mut names) = (Routes::builder(), Vec::new());
         let (mut owner, mut executor) = (None, None);
 
-        if wanted.contains(&Service::Owner) {
-            let unusable = format!("The store in {} cannot be opened.", home.store().display());
-            let store = Box::new(SledStore::open(&home.store()).map_err(failure::local(unusable))?);
+        if let Some(store) = store {
             let (network, catalog, reconnect_grace) =
                 (network.clone(), gate.catalog.clone(), config.reconnect_grace());
             let opened =

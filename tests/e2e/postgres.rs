@@ -1,0 +1,1 @@
+//! Owners that share a PostgreSQL server.
