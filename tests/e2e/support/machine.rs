@@ -10,7 +10,7 @@ use outrigger_client::Client;
 use outrigger_transport::Network;
 use serde_json::Value;
 
-use super::{Ran, Running, tool, values};
+use super::{Host, Ran, Running, tool, values};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_outrigger");
 const NOBODY: u32 = 65534;
@@ -28,6 +28,7 @@ pub(crate) struct Machine {
     pub(crate) env: Vec<(&'static str, String)>,
     program: PathBuf,
     user: Option<u32>,
+    host: Option<Host>,
     root: tempfile::TempDir,
 }
 
@@ -46,6 +47,7 @@ impl Machine {
             env: Vec::new(),
             program: BINARY.into(),
             user: None,
+            host: None,
             root,
         }
     }
@@ -61,6 +63,13 @@ impl Machine {
             machine.own(&["", "work"]);
         }
         machine
+    }
+
+    /// All of its commands run on this host. Unless told otherwise, [`Machine::up`] listens at the
+    /// host's address.
+    pub(crate) fn on(mut self, host: &Host) -> Self {
+        self.host = Some(host.clone());
+        self
     }
 
     /// Puts a folder first on the `PATH` of the commands that follow.
@@ -116,7 +125,10 @@ impl Machine {
     }
 
     pub(crate) fn up(&mut self, flags: &[&str]) {
-        let mut node = self.start(&[&["up", "--json"], flags].concat());
+        let is_unset = self.ready.is_null() && !flags.contains(&"--listen");
+        let listen = self.host.iter().filter(|_| is_unset).map(|host| host.address(0));
+        let mut command = self.command(&[&["up", "--json"], flags].concat());
+        let mut node = Running::start(command.args(listen.map(|at| format!("--listen={at}"))));
         self.ready = values(&node.expect("\n")).remove(0);
         self.node = Some(node);
     }
@@ -154,13 +166,16 @@ impl Machine {
     }
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = match &self.host {
+            Some(host) => host.command_as(self.user, &self.program),
+            None => Command::new(&self.program),
+        };
         command.args(args).current_dir(self.path("work")).env_clear().env("PATH", search_path());
         command
             .env("HOME", self.path(""))
             .env("OUTRIGGER_HOME", self.path("home"))
             .envs(self.env.clone());
-        if let Some(user) = self.user {
+        if let (Some(user), None) = (self.user, &self.host) {
             command.uid(user).gid(user);
         }
         command
@@ -225,8 +240,9 @@ impl Machine {
     }
 
     pub(crate) fn metrics(&self) -> String {
-        let mut socket =
-            std::net::TcpStream::connect(self.ready["metrics"].as_str().unwrap()).unwrap();
+        let address = self.ready["metrics"].as_str().unwrap();
+        let connect = || std::net::TcpStream::connect(address).unwrap();
+        let mut socket = self.host.as_ref().map_or_else(connect, |host| host.run(connect));
         socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         let mut page = String::new();
         socket.read_to_string(&mut page).unwrap();

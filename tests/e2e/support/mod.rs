@@ -2,6 +2,7 @@
 
 mod browser;
 mod handoffs;
+mod hosts;
 mod launches;
 mod link;
 mod machine;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 
 pub(crate) use self::browser::{get, log_in};
 pub(crate) use self::handoffs::Handoffs;
+pub(crate) use self::hosts::{Host, Lan};
 pub(crate) use self::launches::*;
 pub(crate) use self::link::Link;
 pub(crate) use self::machine::Machine;
