@@ -1,1 +1,3 @@
 //! Moving a session to another owner.
+
+mod launches;

@@ -42,15 +42,19 @@ impl ModelService for Executor {
             }
             let asked = executor.blocking(|parts| parts.admit_model(caller, start)).await?;
             if asked.model.provider == Ok(Named::Copilot) {
+                executor.0.running.outwait_fenced().await;
                 return executor.host_copilot(asked, counted, stream).await;
             }
-            let Wanted { model, host, start, .. } = asked;
+            let Wanted { admitted, model, host, start } = asked;
             let provider = executor.blocking(|_| outrigger_models::open(model, host)).await?;
             let containment =
                 Containment { kind: ContainmentKind::NotAProcess.into(), ..Default::default() };
             stream.start(containment, Vec::new()).await?;
             let prompt = Prompt { instructions: start.instructions, ..Default::default() };
-            converse(&*provider, prompt, stream).await
+            tokio::select! {
+                ended = converse(&*provider, prompt, stream) => ended,
+                error = admitted.fence.passed() => Err(error.into()),
+            }
         }))
     }
 }

@@ -3,12 +3,20 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use outrigger_access::Fence;
 use outrigger_sandbox::Watch;
 use outrigger_telemetry::log::AUDIT;
 use outrigger_telemetry::{Counted, metrics};
 use outrigger_wire::v1::LaunchSummary;
 
-type Trees = HashMap<String, (LaunchSummary, Watch)>;
+type Trees = HashMap<String, Listed>;
+
+#[derive(Clone)]
+pub(crate) struct Listed {
+    pub(crate) summary: LaunchSummary,
+    pub(crate) tree: Watch,
+    pub(crate) fence: Fence,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Running(Arc<Mutex<Trees>>);
@@ -19,14 +27,21 @@ impl Running {
     }
 
     /// Lists a tree, and keeps `held`, until the tree is really gone. That can be after its stream.
-    pub(crate) fn add(&self, summary: LaunchSummary, tree: &Watch, held: impl Send + 'static) {
-        let (running, tree, correlation_id) =
-            (self.clone(), tree.clone(), summary.launch_id.clone());
-        self.trees().insert(correlation_id.clone(), (summary, tree.clone()));
+    pub(crate) fn add(&self, listed: Listed, held: impl Send + 'static) {
+        let (running, correlation_id) = (self.clone(), listed.summary.launch_id.clone());
+        let (tree, fence) = (listed.tree.clone(), listed.fence.clone());
+        self.trees().insert(correlation_id.clone(), listed);
         let counted = Counted::new(&metrics().processes);
         // The tree owns this task, and the sandbox ends every tree when it closes.
         tokio::spawn(async move {
-            let exit = tree.gone().await;
+            let exit = tokio::select! {
+                biased;
+                _ = fence.passed() => {
+                    tracing::info!(target: AUDIT, correlation_id, "fenced");
+                    tree.end().await
+                }
+                exit = tree.gone() => exit,
+            };
             tracing::info!(target: AUDIT, correlation_id, ?exit, "ended");
             running.trees().remove(&correlation_id);
             drop((counted, held));
@@ -34,14 +49,24 @@ impl Running {
     }
 
     pub(crate) fn list(&self) -> Vec<LaunchSummary> {
-        let mut all: Vec<_> = self.trees().values().map(|(summary, _)| summary.clone()).collect();
+        let mut all: Vec<_> = self.trees().values().map(|it| it.summary.clone()).collect();
         all.sort_by_key(|summary| summary.start_time.map(|time| (time.seconds, time.nanos)));
         all
     }
 
+    /// Waits for the trees of sessions' earlier owners, which may hold what a new one needs.
+    pub(crate) async fn outwait_fenced(&self) {
+        let is_fenced = |it: &&Listed| it.fence.is_passed();
+        let fenced: Vec<_> =
+            self.trees().values().filter(is_fenced).map(|it| it.tree.clone()).collect();
+        futures::future::join_all(fenced.iter().map(Watch::gone)).await;
+    }
+
     /// Says whether there was such a tree.
     pub(crate) async fn end(&self, correlation_id: &str) -> bool {
-        let Some((_, tree)) = self.trees().get(correlation_id).cloned() else { return false };
+        let Some(Listed { tree, .. }) = self.trees().get(correlation_id).cloned() else {
+            return false;
+        };
         tracing::info!(target: AUDIT, correlation_id, "killed");
         tree.end().await;
         self.trees().remove(correlation_id);

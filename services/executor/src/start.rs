@@ -16,6 +16,7 @@ use tonic::Status;
 
 use crate::egress::Egress;
 use crate::resolve::Resolving;
+use crate::running::Listed;
 use crate::{Executor, Parts};
 
 pub(crate) struct Started {
@@ -38,6 +39,7 @@ impl Executor {
         let id = launch_id.clone();
         let (launch, egress, admitted) =
             self.blocking(move |it| it.prepare(id, principal, start)).await?;
+        self.0.running.outwait_fenced().await;
         let refusal = |failure| self.0.resolving(&admitted).refusal(failure).under(&launch_id);
         let process = self.0.sandbox.launch(launch).await.map_err(refusal)?;
 
@@ -86,7 +88,8 @@ impl Parts {
             start_time: Some(SystemTime::now().into()),
             pid: tree.pid,
         };
-        self.running.add(summary, tree, held);
+        self.running
+            .add(Listed { summary, tree: tree.clone(), fence: admitted.fence.clone() }, held);
     }
 
     pub(crate) fn resolving<'a>(&'a self, admitted: &'a Admitted) -> Resolving<'a> {

@@ -4,6 +4,7 @@
 
 mod contexts;
 mod entry;
+mod generations;
 mod programs;
 mod variables;
 
@@ -20,6 +21,8 @@ use uuid::Uuid;
 
 pub use self::contexts::Contexts;
 pub use self::entry::AccessEntry;
+pub use self::generations::Fence;
+use self::generations::Generations;
 pub use self::programs::{Runnable, Server};
 pub use self::variables::{Resolver, variable};
 
@@ -30,6 +33,7 @@ pub struct Gate {
     pub catalog: Catalog,
     entries: Arc<[(AccessEntry, Arc<Semaphore>)]>,
     verified: Arc<Contexts<Result<Trust, Error>>>,
+    generations: Arc<Generations>,
 }
 
 /// A launch that may go ahead.
@@ -37,6 +41,7 @@ pub struct Admitted {
     pub caller: Peer,
     pub session: Uuid,
     pub context: LaunchContext,
+    pub fence: Fence,
     /// The caller's entry, if it has one.
     pub entry: Option<AccessEntry>,
     /// Every profile that applies.
@@ -63,6 +68,7 @@ impl Gate {
             catalog,
             entries: entries.iter().map(counted).collect(),
             verified: Arc::default(),
+            generations: Arc::default(),
         }
     }
 
@@ -125,6 +131,7 @@ impl Gate {
             let message = "A launch needs a `session_id` that is a UUID, and a `component` of 1 to 128 bytes.";
             return Err(Operation::Launch.error(Code::InvalidRequest, message));
         };
+        let fence = self.generations.enter(&caller.user, session, context.generation)?;
         self.check_target(&context)?;
         if caller != *self.network.me()
             && context.trust.iter().any(|profile| !profile.inline_json.is_empty())
@@ -141,7 +148,7 @@ impl Gate {
             context.trust.iter().map(|it| (it.name.clone(), it.revision.clone())).collect();
         let (trust, hosts_own) = (named.clone(), Trust::default());
         let mut admitted =
-            Admitted { caller, session, context, entry, trust, named, hosts_own, profiles };
+            Admitted { caller, session, context, fence, entry, trust, named, hosts_own, profiles };
         if let Some(name) = admitted.entry.as_ref().map(|entry| entry.ceiling.clone()) {
             let ceiling = self.catalog.profile(&ProfileRef::Named(name.clone()))?;
             let trust = ceiling.trust.into_ceiling().ok_or_else(|| {

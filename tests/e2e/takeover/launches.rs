@@ -1,0 +1,28 @@
+//! What a launch host does when a session's next owner comes to it.
+
+use outrigger_wire::v1::LaunchContext;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_later_generation_ends_the_earlier_launches_and_shuts_them_out() {
+    let laptop = Machine::founder();
+    let (network, other_session) = (laptop.network(), laptop.context("workspace"));
+    let first = LaunchContext { generation: 1, ..laptop.context("workspace") };
+    let second = LaunchContext { generation: 2, ..first.clone() };
+    let holder = ["flock", "lock", "sh", "-c", "trap '' TERM; echo held; sleep 600"];
+    let mut old = Launch::start(&network, &first, &holder).await.unwrap();
+    let mut bystander = Launch::start(&network, &other_session, &["cat"]).await.unwrap();
+    assert_eq!(old.output().await, "held\n");
+
+    let new = Launch::start(&network, &second, &["flock", "-n", "lock", "echo", "free"]).await;
+    assert_eq!(new.unwrap().finish().await.0, "free\n");
+    old.finish().await;
+    assert_eq!(laptop.audited("fenced").len(), 1);
+    let refused = Launch::start(&network, &first, &["true"]).await.err().unwrap();
+    assert_eq!(refused.code(), Code::GenerationMismatch);
+
+    let stdin = Some(v1::launch_request::Kind::Stdin("still here".into()));
+    bystander.input.as_ref().unwrap().send(v1::LaunchRequest { kind: stdin }).await.unwrap();
+    assert_eq!(bystander.output().await, "still here");
+}
