@@ -64,6 +64,7 @@ pub(crate) struct Lan {
 
 impl Lan {
     /// `None` without root: `let Some(lan) = Lan::new() else { return };`
+    #[expect(clippy::print_stdout, reason = "a test that is skipped says so")]
     pub(crate) fn new() -> Option<Self> {
         if !rustix::process::geteuid().is_root() {
             println!("skipped: network namespaces need root");
