@@ -63,16 +63,17 @@ async fn on_every_rpc_a_worker_and_another_user_get_the_answer_for_a_missing_ses
     let (owner, own) =
         (laptop.ready["machineId"].as_str().unwrap(), laptop.network().own(Service::Owner));
     let before = client.sessions("").await.unwrap();
+    let listed = laptop.network().machine(owner).await.unwrap();
 
     for outsider in [&worker, &guest] {
         let channel = outsider.network().channel(owner, Service::Owner);
         for method in methods().iter().filter(|method| method.starts_with("SessionService/")) {
             match method.trim_start_matches("SessionService/") {
                 "ListSessions" => assert_eq!(
-                    Client::over(channel.clone(), "").sessions(&stopped).await.unwrap(),
+                    Client::in_mesh(&outsider.network(), &listed).sessions(&stopped).await.unwrap(),
                     []
                 ),
-                "CreateSession" | "Import" => {
+                "CreateSession" | "Import" | "Takeover" => {
                     assert_eq!(refusal(&channel, method, ()).await.code(), Code::Unauthorized)
                 }
                 _ => {
@@ -97,7 +98,8 @@ async fn a_sessions_identity_is_its_owners_whatever_the_viewer_claims() {
     let laptop = Machine::founder();
     let phone = laptop.enrol(Machine::new(), &["phone", "--mine"]);
     let (owner, viewer) = (laptop.network().me().clone(), phone.network().me().machine_id.clone());
-    let client = Client::over(phone.network().channel(&owner.machine_id, Service::Owner), "laptop");
+    let client =
+        Client::in_mesh(&phone.network(), &phone.network().machine("laptop").await.unwrap());
     let claims = json!({
         "agent-session-id": uuid::Uuid::nil(),
         "host-profile-entity-id": viewer,
@@ -196,5 +198,5 @@ async fn an_unknown_field_or_an_oversized_request_is_refused() {
         refusal(&channel, "SessionService/GetStatus", "x".repeat(4 << 20)).await.code(),
         Code::LimitExceeded
     );
-    assert_eq!(refusal(&channel, "SessionService/Takeover", ()).await.code(), Code::Unsupported);
+    assert_eq!(refusal(&channel, "SessionService/Unheard", ()).await.code(), Code::Unsupported);
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-pub(crate) use self::export::export;
+pub(crate) use self::export::{check_exportable, export};
 pub(crate) use self::import::import;
 
 const VERSION: u32 = 1;

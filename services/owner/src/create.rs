@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outrigger_manifest::{Bindings, Descriptor, Inputs, ProfileRef, Selection, document, keys};
-use outrigger_store::{CallerDirectory, Record};
+use outrigger_store::{Batch, CallerDirectory, Record};
 use outrigger_transport::Peer;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;
@@ -99,11 +99,9 @@ pub(crate) async fn create(
     let session = Some(head.status());
     if !request.validate_only {
         let id = record.agent_session_id;
-        parts
-            .store
-            .create(vec![(record, head)])
-            .await
-            .map_err(parts.store_fault(Operation::Launch))?;
+        let (mut batch, fault) = (Batch::default(), parts.store_fault(Operation::Launch));
+        batch.session(&record, head).map_err(&fault)?;
+        parts.store.create(id, batch).await.map_err(fault)?;
         tracing::info!(session = %id, "created a session");
     }
     Ok(CreateSessionResponse {

@@ -3,6 +3,8 @@
 
 mod asks;
 mod budget;
+mod hold;
+mod lease;
 mod live;
 mod node;
 mod provider_subagents;
@@ -15,20 +17,24 @@ use std::time::SystemTime;
 use futures::FutureExt;
 use futures::future::{OptionFuture, select_all};
 use outrigger_chat::Now;
-use outrigger_wire::Error;
+use outrigger_store::Claim;
 use outrigger_wire::v1::StopReason;
+use outrigger_wire::{Code, Error, Operation};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use self::asks::Answer;
 pub(crate) use self::asks::{Ask, Letter, Reply};
+pub(crate) use self::hold::{Arrival, Hold};
+use self::lease::Lease;
 use self::live::Stirring;
 use self::node::Node;
 use self::subagents::Waiter;
+use crate::Parts;
 use crate::registry::Mailbox;
 use crate::replay::Replay;
 use crate::runtime::Report;
-use crate::{Parts, no_such_session};
 
 /// How many inputs may share one commit.
 const BATCH: usize = 128;
@@ -38,7 +44,12 @@ const ROOT: usize = 0;
 struct Driver {
     parts: Arc<Parts>,
     replay: Replay,
-    /// The root first, and each subagent after its parent. Empty if there is no such session.
+    claim: Claim,
+    /// Held while the root runs, if the store is shared.
+    lease: Option<Lease>,
+    /// Cancelled when that is lost.
+    fence: CancellationToken,
+    /// The root first, and each subagent after its parent. Empty unless this machine owns it.
     nodes: Vec<Node>,
     /// The zero of the chats' clock.
     origin: Instant,
@@ -56,9 +67,22 @@ enum Input {
 
 /// Serves a session until it is stopped and nobody asks for it.
 pub(crate) async fn run(parts: Arc<Parts>, replay: Replay, mut mailbox: Mailbox) {
-    let mut driver = Driver::new(parts, replay);
-    let Err(error) = driver.serve(&mut mailbox).await else { return };
-    driver.abort(&error).await;
+    let mut driver = Driver::new(parts, replay, mailbox.root);
+    // It may be waiting for the very database that it has lost.
+    let served = driver.fence.clone().run_until_cancelled(driver.serve(&mut mailbox)).await;
+    let (error, reason) = match served {
+        Some(Ok(())) => return,
+        Some(Err(error)) if error.code() == Code::OwnerMismatch => (error, StopReason::TakenOver),
+        Some(Err(error)) => (error, StopReason::Crashed),
+        None => {
+            let message = format!(
+                "`{}` could not renew its lease on the session, and has stopped it. Run `outrigger doctor` there.",
+                driver.parts.network.name()
+            );
+            (Operation::Mutate.error(Code::Unavailable, message), StopReason::LeaseExpired)
+        }
+    };
+    driver.abort(&error, reason).await;
     while !mailbox.retire() {
         let Some(letter) = mailbox.letters.recv().await else { return };
         letter.ask.refuse(|_| error.clone());
@@ -68,16 +92,25 @@ pub(crate) async fn run(parts: Arc<Parts>, replay: Replay, mut mailbox: Mailbox)
 /// Stores what a crash did to a session that has no driver.
 pub(crate) async fn recover(parts: &Arc<Parts>, root: Uuid) -> Result<(), Error> {
     tracing::warn!(session = %root, "the session was running when its owner died");
-    Driver::new(parts.clone(), Replay::default()).load(root).await
+    Driver::new(parts.clone(), Replay::default(), root).load().await
 }
 
 impl Driver {
-    fn new(parts: Arc<Parts>, replay: Replay) -> Self {
-        let (nodes, answers, waiters) = Default::default();
-        Self { parts, replay, nodes, origin: Instant::now(), answers, waiters }
+    fn new(parts: Arc<Parts>, replay: Replay, root: Uuid) -> Self {
+        let (lease, fence, nodes, answers, waiters) = Default::default();
+        let (claim, origin) = (Claim { root, generation: 0 }, Instant::now());
+        Self { parts, replay, claim, lease, fence, nodes, origin, answers, waiters }
     }
 
-    async fn load(&mut self, root: Uuid) -> Result<(), Error> {
+    /// Reads the tree afresh. Nothing of it may be running.
+    async fn load(&mut self) -> Result<(), Error> {
+        let root = self.claim.root;
+        self.nodes.clear();
+        self.waiters.clear();
+        let custody = self.parts.find(root, Operation::Attach).await?.map(|found| found.custody);
+        let held = custody.filter(|it| it.root == root && it.is_held_by(self.parts.own_id()));
+        let Some(custody) = held else { return Ok(()) };
+        self.claim = custody.claim();
         let mut wanted = vec![(root, None)];
         while let Some((id, parent)) = wanted.pop() {
             let Some(node) = Node::load(&self.parts, id, parent, self.now()).await? else {
@@ -115,7 +148,7 @@ impl Driver {
     }
 
     async fn serve(&mut self, mailbox: &mut Mailbox) -> Result<(), Error> {
-        self.load(mailbox.root).await?;
+        self.load().await?;
         while self.is_running() || !(mailbox.closing.is_cancelled() || mailbox.retire()) {
             let mut next = Some(self.input(mailbox).await);
             for taken in 1.. {
@@ -155,12 +188,7 @@ impl Driver {
     async fn handle(&mut self, input: Input) -> Result<(), Error> {
         let now = self.now();
         match input {
-            Input::Letter(letter) => {
-                match self.nodes.iter().position(|node| node.id() == letter.session) {
-                    Some(index) => self.answer(index, letter.ask).await?,
-                    None => letter.ask.refuse(no_such_session),
-                }
-            }
+            Input::Letter(letter) => self.answer(*letter).await?,
             Input::Runtime(index, Stirring::ViewerLost(viewer)) => {
                 self.nodes[index].chat.lose(viewer, now)
             }
@@ -200,11 +228,13 @@ impl Driver {
         Ok(())
     }
 
-    /// The store has failed, so the chats are ahead of it and none of their output may be used.
-    async fn abort(&mut self, error: &Error) {
+    /// The store has failed or the lease is lost, so the chats are ahead of it and none of their output may be used.
+    async fn abort(&mut self, error: &Error, reason: StopReason) {
+        self.lease = None;
         self.answers.drain(..).for_each(|answer| answer.fail(error));
         let (published, elapsed) = (error.clone().publish(), self.origin.elapsed());
         let lives = self.nodes.iter_mut().filter_map(|node| node.live.take());
-        futures::future::join_all(lives.map(|live| live.abort(published.clone(), elapsed))).await;
+        futures::future::join_all(lives.map(|live| live.abort(published.clone(), reason, elapsed)))
+            .await;
     }
 }

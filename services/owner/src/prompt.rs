@@ -43,7 +43,9 @@ pub(crate) async fn prompt(
 
     let detach = command::Kind::Detach(Detach { attachment_token: token.clone() });
     match prompting.command(token, detach, Some(viewer.epoch())).await {
-        Err(error) if error.code() != Code::RuntimeChanged => error.log(),
+        Err(error) if !matches!(error.code(), Code::RuntimeChanged | Code::OwnerMismatch) => {
+            error.log()
+        }
         _ => {}
     }
     turn
@@ -132,6 +134,7 @@ impl Prompting<'_> {
     async fn look_up(&self, item: &String) -> Result<Option<TurnCompleted>, Error> {
         let parts = &self.owner.parts;
         let loaded = parts.store.load(self.session).await.map_err(parts.store_fault(OPERATION))?;
+        parts.head(self.session, OPERATION).await?;
         if loaded.ok_or_else(|| no_such_session(OPERATION))?.1.is_pending(item) {
             return Ok(None);
         }

@@ -102,7 +102,7 @@ pub(crate) async fn prepare(
 ) -> Result<Prepared, Error> {
     let callers = record.caller_directory.as_ref().map(|folder| &folder.path);
     let mut folders = record.working_directory.iter().chain(callers);
-    folders.clone().try_for_each(|path| check_directory(path))?;
+    folders.clone().try_for_each(|path| check_directory(path, Operation::Launch))?;
     let working_directory = folders.next().cloned().unwrap_or_default();
     Definition::read(&record.definition)
         .and_then(|read| read.model.provider.map_err(|p| p.within("model")))
@@ -185,11 +185,11 @@ pub(crate) async fn pin_profiles(parts: &Parts, mut record: Record) -> Result<Re
     .await
 }
 
-fn check_directory(path: &str) -> Result<(), Error> {
+pub(crate) fn check_directory(path: &str, operation: Operation) -> Result<(), Error> {
     let is_rooted = path == "~" || path.starts_with("~/") || path.starts_with('/');
     if is_rooted && path.len() <= PATH_BYTES {
         return Ok(());
     }
     let message = "A working directory must start with `/` or `~/`, and have at most 4,096 bytes.";
-    Err(Operation::Launch.error(Code::InvalidRequest, message))
+    Err(operation.error(Code::InvalidRequest, message))
 }

@@ -10,9 +10,9 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use crate::driver::{self, Ask, Letter, Reply};
+use crate::Parts;
+use crate::driver::{self, Ask, Hold, Letter, Reply};
 use crate::replay::Replay;
-use crate::{Parts, no_such_session, root_of};
 
 /// Room for every viewer to have two calls waiting.
 const MAILBOX: usize = 2048;
@@ -50,9 +50,23 @@ impl Registry {
         let is_driven_root = self.mailboxes().contains_key(&session);
         let root = match is_driven_root {
             true => session,
-            false => root_of(&self.parts.head(session, operation).await?)
-                .ok_or_else(|| no_such_session(operation))?,
+            false => self.parts.held(session, operation).await?.0.root,
         };
+        self.send(root, session, operation, ask).await
+    }
+
+    /// Holds the driver of a root still, whoever owns it and whether or not it exists.
+    pub(crate) async fn hold(&self, root: Uuid) -> Result<Hold, Error> {
+        self.send(root, root, Operation::Takeover, Ask::Hold).await
+    }
+
+    async fn send<T>(
+        &self,
+        root: Uuid,
+        session: Uuid,
+        operation: Operation,
+        ask: impl FnOnce(Reply<T>) -> Ask,
+    ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
         self.post(root, operation, Letter { session, ask: ask(reply) })?;
         answer.await.unwrap_or_else(|_| Err(self.stopping(operation)))
@@ -67,6 +81,11 @@ impl Registry {
         let work = self.closing.clone().run_until_cancelled_owned(work);
         let done = self.tasks.spawn(work.in_current_span()).await;
         done.ok().flatten().unwrap_or_else(|| Err(self.stopping(operation)))
+    }
+
+    /// Runs work until it is done, or the owner closes.
+    pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.closing.clone().run_until_cancelled_owned(work));
     }
 
     fn post(&self, root: Uuid, operation: Operation, letter: Letter) -> Result<(), Error> {

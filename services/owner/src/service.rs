@@ -1,29 +1,40 @@
 //! `SessionService`. Each call is authorized before anything is looked up.
 
 use outrigger_chat::{Caller, Head, serial_of};
-use outrigger_store::End;
+use outrigger_store::{Custody, End, Place};
 use outrigger_telemetry::log::AUDIT;
+use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
     AttachRequest, AttachResponse, CreateSessionRequest, CreateSessionResponse,
     DeleteSessionRequest, DeleteSessionResponse, ExportRequest, ExportResponse, GetStatusRequest,
-    GetStatusResponse, ImportRequest, ImportResponse, ListSessionsRequest, ListSessionsResponse,
-    MutateRequest, MutateResponse, PromptRequest, PromptResponse, ReadContentRequest,
-    ReadContentResponse, ReadHistoryRequest, ReadHistoryResponse, RepinRequest, RepinResponse,
+    GetStatusResponse, HandOverRequest, HandOverResponse, ImportRequest, ImportResponse,
+    ListSessionsRequest, ListSessionsResponse, MachineRole, MutateRequest, MutateResponse,
+    PromptRequest, PromptResponse, ReadContentRequest, ReadContentResponse, ReadHistoryRequest,
+    ReadHistoryResponse, RepinRequest, RepinResponse, SessionState, SessionStatus, TakeoverRequest,
+    TakeoverResponse,
 };
 use outrigger_wire::{Code, Error, Operation};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use crate::driver::Ask;
-use crate::{Owner, archive, create, no_such_session, not_a_root, prompt};
+use crate::{Owner, archive, create, no_such_session, prompt, takeover};
 
 const SESSIONS_PAGE: u32 = 200;
 const HISTORY_PAGE: u32 = 1000;
 
 fn page_size(asked: u32, most: u32) -> u32 {
     if asked == 0 { most } else { asked.min(most) }
+}
+
+fn listed((custody, head): &(Custody, Head)) -> SessionStatus {
+    let mut status = head.status();
+    if custody.place == Place::Leaving {
+        status.set_state(SessionState::Moving);
+    }
+    status
 }
 
 impl Owner {
@@ -45,12 +56,16 @@ impl Owner {
     }
 
     /// The caller, if it may make a session here.
-    fn authorize_making<T>(&self, request: &Request<T>) -> Result<Peer, Error> {
-        let (caller, me) = (Peer::of(request, Operation::Launch)?, self.parts.network.me());
+    fn authorize_making<T>(
+        &self,
+        request: &Request<T>,
+        operation: Operation,
+    ) -> Result<Peer, Error> {
+        let (caller, me) = (Peer::of(request, operation)?, self.parts.network.me());
         if !caller.may_use_sessions_of(me) || !me.may_use_sessions_of(me) {
             let message = "Sessions are for a machine's own user, and a `worker` has none. Run \
                            this on another of your machines.";
-            return Err(Operation::Launch.error(Code::Unauthorized, message));
+            return Err(operation.error(Code::Unauthorized, message));
         }
         Ok(caller)
     }
@@ -60,12 +75,13 @@ impl Owner {
 impl SessionService for Owner {
     type AttachStream = ResponseStream<AttachResponse>;
     type ExportStream = ResponseStream<ExportResponse>;
+    type HandOverStream = ResponseStream<HandOverResponse>;
 
     async fn create_session(
         &self,
         request: Request<CreateSessionRequest>,
     ) -> Result<Response<CreateSessionResponse>, Status> {
-        let caller = self.authorize_making(&request)?;
+        let caller = self.authorize_making(&request, Operation::Launch)?;
         Ok(create::create(&self.parts, caller, request.into_inner()).await?.into())
     }
 
@@ -112,21 +128,28 @@ impl SessionService for Owner {
         if !Peer::of(&request, Operation::Attach)?.may_use_sessions_of(self.parts.network.me()) {
             return Ok(ListSessionsResponse::default().into());
         }
-        let ListSessionsRequest { id_prefix, page_size: asked, page_token } = request.into_inner();
+        let ListSessionsRequest { id_prefix, page_size: asked, page_token, include_other_owners } =
+            request.into_inner();
         let after = Some(page_token).filter(|token| !token.is_empty()).map(|token| token.parse());
         let after = after.transpose().map_err(|_| {
             Operation::Attach
                 .error(Code::InvalidRequest, "`page_token` is not from an earlier page.")
         })?;
         let size = page_size(asked, SESSIONS_PAGE) as usize;
-        let heads = self.parts.store.heads(&id_prefix.to_ascii_lowercase(), after, size + 1).await;
+        let heads =
+            self.parts.store.heads(&id_prefix.to_ascii_lowercase(), after, size as u16 + 1).await;
         let heads = heads.map_err(self.parts.store_fault(Operation::Attach))?;
-        let last = heads.get(size).map(|_| heads[size - 1].session_id.clone());
+        let last = heads.get(size).map(|_| heads[size - 1].1.session_id.clone());
         let sessions = heads
             .iter()
             .take(size)
-            .filter(|head| head.ancestors.is_empty() || !id_prefix.is_empty())
-            .map(Head::status)
+            .filter(|(_, head)| head.ancestors.is_empty() || !id_prefix.is_empty())
+            .filter(|(custody, _)| {
+                include_other_owners
+                    || custody.place == Place::Leaving
+                    || custody.owner == self.parts.own_id()
+            })
+            .map(listed)
             .collect();
         Ok(ListSessionsResponse { sessions, next_page_token: last.unwrap_or_default() }.into())
     }
@@ -192,9 +215,7 @@ impl SessionService for Owner {
     ) -> Result<Response<Self::ExportStream>, Status> {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
-        if !self.parts.head(session, Operation::Attach).await?.ancestors.is_empty() {
-            return Err(not_a_root(Operation::Attach).into());
-        }
+        archive::check_exportable(&self.parts, session).await?;
         Ok(respond(|responder| archive::export(self.parts.clone(), session, responder)))
     }
 
@@ -202,7 +223,7 @@ impl SessionService for Owner {
         &self,
         request: Request<Streaming<ImportRequest>>,
     ) -> Result<Response<ImportResponse>, Status> {
-        self.authorize_making(&request)?;
+        self.authorize_making(&request, Operation::Launch)?;
         let import = archive::import(self.parts.clone(), request.into_inner());
         Ok(ImportResponse {
             session: Some(self.registry.see_through(Operation::Launch, import).await?),
@@ -216,7 +237,44 @@ impl SessionService for Owner {
     ) -> Result<Response<DeleteSessionResponse>, Status> {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
-        self.registry.ask(session, Operation::Mutate, Ask::Delete).await?;
+        match self.parts.find(session, Operation::Mutate).await?.map(|found| found.custody) {
+            Some(copy) if copy.place == Place::Leaving && copy.root == session => {
+                let _hold = self.registry.hold(session).await?;
+                let removed = self.parts.store.remove(copy.claim()).await;
+                removed.map_err(self.parts.store_fault(Operation::Mutate))?;
+            }
+            _ => self.registry.ask(session, Operation::Mutate, Ask::Delete).await?,
+        }
         Ok(DeleteSessionResponse {}.into())
+    }
+
+    async fn takeover(
+        &self,
+        request: Request<TakeoverRequest>,
+    ) -> Result<Response<TakeoverResponse>, Status> {
+        let Peer { user, machine_id, .. } = self.authorize_making(&request, Operation::Takeover)?;
+        let take = takeover::take(self.clone(), request.into_inner());
+        let taken = self.registry.see_through(Operation::Takeover, take).await;
+        metrics().takeover(taken.as_ref().map_or_else(|error| error.code().as_str(), |_| "ok"));
+        let session = taken?;
+        tracing::info!(target: AUDIT, user, machine_id, session_id = session.session_id, "took-over");
+        Ok(TakeoverResponse { session: Some(session) }.into())
+    }
+
+    async fn hand_over(
+        &self,
+        request: Request<Streaming<HandOverRequest>>,
+    ) -> Result<Response<Self::HandOverStream>, Status> {
+        let (taker, me) = (Peer::of(&request, Operation::Takeover)?, self.parts.network.me());
+        let may_own = taker.role != MachineRole::Client && taker.machine_id != me.machine_id;
+        if !taker.may_use_sessions_of(me) || !may_own {
+            let refusal = no_such_session(Operation::Takeover);
+            return Err(refusal.noting(format!("{taker} may not take sessions from here")).into());
+        }
+        let owner = self.clone();
+        Ok(respond(|responder| async move {
+            let give = takeover::give(owner.clone(), taker, request.into_inner(), responder);
+            Ok(owner.registry.see_through(Operation::Takeover, give).await?)
+        }))
     }
 }

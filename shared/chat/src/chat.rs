@@ -80,6 +80,8 @@ pub struct Chat {
     slots: Vec<Slot>,
     viewers: Vec<Viewer>,
     connections: u64,
+    /// Until then it goes on with no viewer, for those who follow it from its last owner.
+    awaited_until: Option<Duration>,
     /// What viewers were last told, and when.
     shown_retention: (Retention, Duration),
     viewer_calls: Vec<ViewerCall>,
@@ -96,8 +98,8 @@ pub struct Chat {
 }
 
 impl Chat {
-    /// Loads a session, which is then stopped. If it was stored as running, its owner crashed,
-    /// and the output records that.
+    /// Loads a session, which is then stopped. If it was stored as running, its owner crashed or
+    /// lost its lease, and the output records that.
     pub fn restore(setup: Setup, stored: Stored, now: Now) -> Self {
         let mut chat = Self {
             information: setup.information,
@@ -109,6 +111,7 @@ impl Chat {
             slots: setup.tools.into_iter().map(Slot::new).collect(),
             viewers: Vec::new(),
             connections: 0,
+            awaited_until: None,
             shown_retention: Default::default(),
             viewer_calls: Vec::new(),
             modals: Vec::new(),
@@ -125,8 +128,11 @@ impl Chat {
         chat.shown_retention.0 = chat.retention();
         if chat.head.is_running() {
             chat.head.set_stop_reason(StopReason::Crashed);
-            chat.end_turn(TurnOutcome::Interrupted, None);
+        } else if chat.head.stop_reason() == StopReason::LeaseExpired {
+            // A store says that of a head which nobody could rewrite.
+            chat.saved.set_stop_reason(StopReason::Unspecified);
         }
+        chat.end_turn(TurnOutcome::Interrupted, None);
         chat
     }
 
@@ -201,6 +207,7 @@ impl Chat {
         self.viewers
             .iter()
             .filter_map(|viewer| viewer.held_until)
+            .chain(self.awaited_until)
             .chain(waiting)
             .chain(self.retention_due())
             .min()
@@ -230,6 +237,7 @@ impl Chat {
         let Some(reason) = self.stopping.take() else { return };
         self.reset_tools();
         self.viewers.clear();
+        self.awaited_until = None;
         self.family.viewers = 0;
         self.show_retention();
         self.emit(frame::Kind::SessionTerminal(SessionTerminal { reason: reason.into() }));

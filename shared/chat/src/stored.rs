@@ -13,6 +13,7 @@ use prost_types::Timestamp;
 pub struct Head {
     #[prost(string, tag = 1)]
     pub session_id: String,
+    /// A store fills this in, and the generation, when the head is read.
     #[prost(string, tag = 2)]
     pub owner_machine_id: String,
     #[prost(uint64, tag = 3)]
@@ -178,8 +179,8 @@ impl Head {
             working_directory: self.working_directory.clone(),
             create_time: self.create_time,
             activity_time: self.activity_time,
-            busy: self.turn.is_some(),
-            waiting: self.waiting,
+            busy: self.turn.is_some() && self.is_running(),
+            waiting: self.waiting && self.is_running(),
             parent_session_id: self.ancestors.last().cloned().unwrap_or_default(),
             command_count: self.command_count,
             queue_revision: self.queue_revision,

@@ -5,6 +5,7 @@ use outrigger_wire::v1::{ArchiveEntry, ExportRequest, ImportRequest, SessionStat
 use outrigger_wire::{Error, Operation};
 
 use crate::Client;
+use crate::routes::call;
 
 impl Client {
     /// All that is stored of a root session and its subagents.
@@ -12,11 +13,10 @@ impl Client {
         &self,
         session_id: &str,
     ) -> Result<impl Stream<Item = Result<ArchiveEntry, Error>> + Unpin, Error> {
-        let response = self.rpc().export(ExportRequest { session_id: session_id.into() }).await;
-        let entries = response.map_err(self.failed(Operation::Attach))?.into_inner();
-        Ok(entries
-            .map_ok(|next| next.entry.unwrap_or_default())
-            .map_err(self.failed(Operation::Attach)))
+        let request = ExportRequest { session_id: session_id.into() };
+        let entries = call!(self, Attach, export(request)).await?;
+        let failed = self.routes.of(session_id).failed(Operation::Attach);
+        Ok(entries.map_ok(|next| next.entry.unwrap_or_default()).map_err(failed))
     }
 
     /// Stores what [`Client::export`] gave as a new session. To give up on the way, send an empty
@@ -25,10 +25,11 @@ impl Client {
         &self,
         entries: impl Stream<Item = ArchiveEntry> + Send + 'static,
     ) -> Result<SessionStatus, Error> {
+        let owner = self.routes.first();
         let response =
-            self.rpc().import(entries.map(|entry| ImportRequest { entry: Some(entry) })).await;
+            owner.rpc().import(entries.map(|entry| ImportRequest { entry: Some(entry) })).await;
         Ok(response
-            .map_err(self.failed(Operation::Launch))?
+            .map_err(owner.failed(Operation::Launch))?
             .into_inner()
             .session
             .unwrap_or_default())

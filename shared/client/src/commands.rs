@@ -6,12 +6,12 @@ use outrigger_wire::{Code, Error, Operation};
 
 use crate::Client;
 use crate::outage::Outage;
+use crate::routes::call;
 
 impl Client {
     /// Sends a request once, as it is.
     pub async fn mutate(&self, request: MutateRequest) -> Result<Outcome, Error> {
-        let response = self.rpc().mutate(request).await.map_err(self.failed(Operation::Mutate))?;
-        response.into_inner().outcome.ok_or_else(|| {
+        call!(self, Mutate, mutate(request)).await?.outcome.ok_or_else(|| {
             Operation::Mutate
                 .error(Code::Unsupported, "The owner's answer is newer than this client.")
         })
@@ -40,7 +40,8 @@ impl Client {
             match self.mutate(request.clone()).await {
                 Ok(outcome) => return applied(outcome),
                 Err(error) => {
-                    tokio::time::sleep_until(outage.next_try(error, self.patience)?).await
+                    tokio::time::sleep_until(outage.next_try(error, self.patience)?).await;
+                    self.routes.look_around(&request.session_id).await;
                 }
             }
             request.first_sent_after = Some(status.command_count);

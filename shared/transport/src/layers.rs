@@ -27,6 +27,7 @@ fn operation(path: &str) -> Operation {
             Operation::Mutate
         }
         Some(("SessionService", "CreateSession" | "Import")) => Operation::Launch,
+        Some(("SessionService", "Takeover" | "HandOver")) => Operation::Takeover,
         Some(("SessionService", _)) => Operation::Attach,
         Some(("ExecutorService", _)) => Operation::Launch,
         Some(("RelayService", _)) => Operation::Tool,

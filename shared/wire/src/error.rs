@@ -115,6 +115,7 @@ impl Operation {
 pub struct Error {
     wire: Box<v1::Error>,
     cause: Option<String>,
+    redirect: Option<Box<v1::OwnerRedirect>>,
 }
 
 impl Error {
@@ -133,6 +134,11 @@ impl Error {
     /// The underlying failure, if the error arose in this process.
     pub fn cause(&self) -> Option<&str> {
         self.cause.as_deref()
+    }
+
+    /// For `owner-mismatch`: where the session has gone.
+    pub fn redirect(&self) -> Option<&v1::OwnerRedirect> {
+        self.redirect.as_deref()
     }
 }
 
@@ -154,6 +160,10 @@ impl Error {
     pub fn under(mut self, correlation_id: &str) -> Self {
         self.wire.correlation_id = correlation_id.into();
         self
+    }
+
+    pub fn redirecting(self, to: v1::OwnerRedirect) -> Self {
+        Self { redirect: Some(to.into()), ..self }
     }
 
     pub fn retryable(mut self, retryable: bool) -> Self {
@@ -188,7 +198,9 @@ impl Error {
     /// The error in a status's details, if one of our nodes put it there.
     pub fn in_status(status: &Status) -> Option<Self> {
         let details = tonic_types::Status::decode(status.details()).ok()?.details;
-        details.iter().find_map(|detail| detail.to_msg::<v1::Error>().ok()).map(Self::from)
+        let error = details.iter().find_map(|detail| detail.to_msg::<v1::Error>().ok())?;
+        let redirect = details.iter().find_map(|detail| detail.to_msg().ok()).map(Box::new);
+        Some(Self { redirect, ..error.into() })
     }
 
     /// What a failed call to `machine` means: its own error, or else that the link failed.
@@ -204,14 +216,15 @@ impl Error {
     }
 
     /// Logs the error, and gives it as a status with the given gRPC code.
-    pub fn into_status(self, code: tonic::Code) -> Status {
-        let wire = self.publish();
-        let detail =
-            prost_types::Any { type_url: v1::Error::type_url(), value: wire.encode_to_vec() };
+    pub fn into_status(mut self, code: tonic::Code) -> Status {
+        fn detail<M: Name>(message: &M) -> prost_types::Any {
+            prost_types::Any { type_url: M::type_url(), value: message.encode_to_vec() }
+        }
+        let (redirect, wire) = (self.redirect.take(), self.publish());
         let details = tonic_types::Status {
             code: code.into(),
             message: wire.message.clone(),
-            details: vec![detail],
+            details: [detail(&wire)].into_iter().chain(redirect.as_deref().map(detail)).collect(),
         };
         Status::with_details(code, wire.message, details.encode_to_vec().into())
     }
@@ -225,7 +238,7 @@ pub fn chain(error: &dyn std::error::Error) -> String {
 
 impl From<v1::Error> for Error {
     fn from(wire: v1::Error) -> Self {
-        Self { wire: Box::new(wire), cause: None }
+        Self { wire: Box::new(wire), cause: None, redirect: None }
     }
 }
 

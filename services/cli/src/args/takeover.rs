@@ -13,5 +13,5 @@ pub(crate) struct Takeover {
     pub(crate) to: Option<String>,
     /// Its working directory from now on
     #[arg(long, value_name = "DIR")]
-    pub(crate) cwd: Option<String>,
+    pub(crate) cwd: Option<std::path::PathBuf>,
 }

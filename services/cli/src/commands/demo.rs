@@ -6,7 +6,6 @@ use std::path::Path;
 
 use outrigger_client::{Attachment, Client};
 use outrigger_sandbox::{Confinement, Executable, Host, Launch, Process, Sandbox};
-use outrigger_transport::Service;
 use outrigger_wire::Code;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::{
@@ -104,7 +103,7 @@ impl Demo<'_> {
         fs::create_dir(&project)
             .and_then(|()| fs::write(project.join("note.txt"), NOTE))
             .map_err(fault())?;
-        let client = Client::over(network.own(Service::Owner), "laptop");
+        let client = Client::in_mesh(&network, &network.machine("laptop").await?);
         let request = CreateSessionRequest {
             source: Some(Source::Manifest(MANIFEST.into())),
             working_directory: project.to_string_lossy().into(),

@@ -58,6 +58,8 @@ struct Viewer<'a> {
     /// Our inputs whose turns have not ended.
     awaited: BTreeSet<String>,
     is_cut_short: bool,
+    has_stopped: bool,
+    generation: u64,
     /// The modal that was shown last, while it is open.
     asked: Option<Modal>,
 }
@@ -76,13 +78,15 @@ pub(super) async fn follow(
         Script::Lines => state.history_start,
         Script::OneTurn(_) => state.history_start + state.history.len() as u64,
     };
-    let transcript = Transcript::new(client, output, from);
+    let (transcript, generation) = (Transcript::new(client, output, from), state.generation);
     let mut viewer = Viewer {
         attachment: &mut attachment,
         transcript,
         output,
         awaited: BTreeSet::new(),
         is_cut_short: false,
+        has_stopped: false,
+        generation,
         asked: None,
     };
     let outcome = tokio::select! {
@@ -91,7 +95,9 @@ pub(super) async fn follow(
     };
     let outcome = outcome.and(viewer.transcript.end_line());
 
-    if attachment.state().retention.is_some_and(|retention| retention.continue_in_background) {
+    if !viewer.has_stopped
+        && attachment.state().retention.is_some_and(|retention| retention.continue_in_background)
+    {
         output.note(&format!(
             "The session goes on. `outrigger stop {}` ends it.",
             short(attachment.session_id())
@@ -218,6 +224,11 @@ impl Viewer<'_> {
 
     async fn show(&mut self, frame: &Frame) -> Outcome {
         let state = self.attachment.state();
+        if std::mem::replace(&mut self.generation, state.generation) != state.generation {
+            self.transcript.end_line()?;
+            self.output.note("The session has moved to another owner.");
+            placements(state, self.output);
+        }
         self.transcript.show(frame, state).await?;
         match &frame.kind {
             Some(frame::Kind::TurnCompleted(turn)) => {
@@ -255,10 +266,13 @@ impl Viewer<'_> {
                 }
             }
             Some(frame::Kind::SessionTerminal(terminal)) => {
+                self.has_stopped = true;
                 let why = match terminal.reason() {
                     StopReason::Terminated => "it was told to",
                     StopReason::HostShutdown => "its node was shut down",
                     StopReason::LastViewerLeft => "its last viewer had gone",
+                    StopReason::TakenOver => "it was being taken over",
+                    StopReason::LeaseExpired => "its owner lost its database",
                     _ => "its owner failed",
                 };
                 let id = short(self.attachment.session_id());

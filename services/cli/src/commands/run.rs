@@ -69,12 +69,13 @@ async fn resume(
             && on.as_ref().is_none_or(|on| *on == found.owner.id)
     };
     let latest = search::search("", output).await?.into_iter().find(is_here);
-    let Found { owner, client, status } = latest.ok_or_else(|| {
+    let latest = latest.ok_or_else(|| {
         refuse(
             Code::NotFound,
             format!("No session has {folder} as its folder. Leave `--continue` out."),
         )
     })?;
+    let Found { owner, client, status, .. } = search::available(latest)?;
     output.note(&format!("session {} on `{}`", short(&status.session_id), owner.name));
 
     // Before the start, at which input that is still queued would run under the old setting.

@@ -13,14 +13,15 @@ use crate::output::Output;
 
 pub(super) async fn list(output: Output) -> Outcome {
     let found = search("", output).await?;
-    let row = |Found { owner, status, .. }| {
+    let row = |found: Found| {
+        let (state, Found { owner, status, .. }) = (found.state(), found);
         let active = status.activity_time.and_then(|time| time.try_into().ok());
         json!({
             "id": if output.json { &status.session_id } else { short(&status.session_id) },
             "owner": owner.name,
             "ownerId": owner.id,
             "generation": status.generation,
-            "state": match status.state() { SessionState::Running => "running", _ => "stopped" },
+            "state": state,
             "busy": status.busy,
             "waiting": status.waiting,
             "title": status.title,

@@ -1,11 +1,53 @@
 //! `takeover`.
 
-use outrigger_wire::Code;
+use outrigger_wire::v1::{SessionState, TakeoverRequest};
+use serde_json::json;
 
+use super::launch::rooted;
+use super::search::{self, short};
 use crate::args::Takeover;
-use crate::failure::{Outcome, refuse};
+use crate::failure::Outcome;
 use crate::output::Output;
 
-pub(super) async fn takeover(_: Takeover, _: Output) -> Outcome {
-    Err(refuse(Code::Unsupported, "This version has no `takeover`."))
+pub(super) async fn takeover(Takeover { session, to, cwd }: Takeover, output: Output) -> Outcome {
+    let working_directory = cwd.map(rooted).transpose()?.unwrap_or_default();
+    let (new_owner, client) = search::owner(to.as_deref(), output).await?;
+    let found = search::locate(&session.id, output).await?;
+    let (id, was, from) = (short(&found.status.session_id), found.state(), &found.keeper);
+    output.note(&match was {
+        "moving" => {
+            format!("Session {id} is on its way from `{}` to `{}`.", from.name, found.owner.name)
+        }
+        "stopped" => format!("Session {id} is not running on `{}`.", from.name),
+        _ => format!("Session {id} is {was} on `{}`.", from.name),
+    });
+
+    let request = TakeoverRequest {
+        session_id: found.status.session_id.clone(),
+        from_machine_id: from.id.clone(),
+        expected_generation: Some(found.status.generation),
+        working_directory,
+        leave_stopped: false,
+    };
+    let taken = client.takeover(request).await?;
+    let (state, next) = match taken.state() {
+        SessionState::Running if taken.continue_in_background => {
+            ("running", "It is running.".into())
+        }
+        SessionState::Running => {
+            ("running", "It is running, for as long as somebody is attached.".into())
+        }
+        _ => ("stopped", format!("`outrigger attach {id}` starts it.")),
+    };
+    let result = json!({
+        "id": taken.session_id,
+        "owner": new_owner.name,
+        "ownerId": new_owner.id,
+        "generation": taken.generation,
+        "state": state,
+        "previousOwner": from.name,
+        "previousOwnerId": from.id,
+        "previousState": was,
+    });
+    output.result(&result, &format!("`{}` owns session {id}. {next}", new_owner.name))
 }

@@ -31,7 +31,7 @@ impl Services {
         config: &Config,
         network: &Network,
         wanted: &[Service],
-        store: Option<Box<dyn Store>>,
+        store: Option<Store>,
     ) -> Outcome<Self> {
         let gate = home.gate(network, config);
         let (mut routes, mut names) = (Routes::builder(), Vec::new());

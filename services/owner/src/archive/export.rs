@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use outrigger_chat::{Stored, serial_of};
-use outrigger_store::{End, Record};
+use outrigger_store::{End, Place, Record};
 use outrigger_transport::Responder;
 use outrigger_wire::v1::archive_entry::Kind;
 use outrigger_wire::v1::{ArchiveEntry, ArchivedState, ContentPage, ExportResponse};
-use outrigger_wire::{Code, Operation};
+use outrigger_wire::{Code, Error, Operation};
 use tonic::Status;
 use uuid::Uuid;
 
 use super::Session;
-use crate::{Parts, no_such_session};
+use crate::{Parts, no_such_session, not_a_root};
 
 const OPERATION: Operation = Operation::Attach;
 
@@ -35,9 +35,19 @@ pub(crate) async fn export(
         wanted.extend(stored.head.children.iter().rev().filter_map(|id| id.parse::<Uuid>().ok()));
         exporter.session(record, stored).await?;
     }
-    // A deletion on the way would have left gaps.
-    parts.head(root, OPERATION).await?;
+    // A deletion or a move on the way would have left gaps.
+    check_exportable(&parts, root).await?;
     exporter.send(Kind::End(exporter.sent)).await
+}
+
+/// The copy of a session that is leaving will do: its new owner may never come back for it.
+pub(crate) async fn check_exportable(parts: &Parts, root: Uuid) -> Result<(), Error> {
+    match parts.find(root, OPERATION).await?.map(|found| found.custody) {
+        Some(it) if it.place == Place::Leaving || it.is_held_by(parts.own_id()) => {
+            (it.root == root).then_some(()).ok_or_else(|| not_a_root(OPERATION))
+        }
+        other => Err(parts.elsewhere(other.as_ref(), OPERATION)),
+    }
 }
 
 impl Exporter {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use outrigger_chat::Head;
-use outrigger_store::Record;
+use outrigger_store::{Claim, Draft, Record};
 use outrigger_wire::v1::archive_entry::Kind;
 use outrigger_wire::v1::{ImportRequest, SessionStatus};
-use outrigger_wire::{Code, Error, Operation, limits};
+use outrigger_wire::{Code, Error, Operation};
 use tonic::Streaming;
 
 use super::Session;
@@ -16,8 +15,10 @@ use crate::record::{self, Keys, Prepared};
 
 const OPERATION: Operation = Operation::Launch;
 
-struct Importer {
-    parts: Arc<Parts>,
+struct Importer<'a> {
+    parts: &'a Parts,
+    /// Begun with the first session.
+    draft: Option<Draft<'a>>,
     /// Each with the id that it has in the archive. The last is still being read.
     sessions: Vec<(String, Record, Restoring)>,
     entries: u64,
@@ -29,20 +30,15 @@ pub(crate) async fn import(
     requests: Streaming<ImportRequest>,
 ) -> Result<SessionStatus, Error> {
     let mut importer =
-        Importer { parts: parts.clone(), sessions: Vec::new(), entries: 0, needs_end: true };
+        Importer { parts: &parts, draft: None, sessions: Vec::new(), entries: 0, needs_end: true };
     let imported = importer.read(requests).await;
-    if imported.is_err() {
-        let ids = importer.sessions.iter().map(|(_, record, _)| record.agent_session_id).collect();
-        parts
-            .store
-            .delete(ids)
-            .await
-            .unwrap_or_else(|error| parts.store_fault(OPERATION)(error).log());
+    if let (Err(_), Some(draft)) = (&imported, importer.draft) {
+        draft.discard().await.unwrap_or_else(|error| parts.store_fault(OPERATION)(error).log());
     }
     imported
 }
 
-impl Importer {
+impl Importer<'_> {
     fn invalid(&self, why: &str) -> Error {
         let message =
             format!("Entry {} of the archive {why}. Nothing was imported.", self.entries + 1);
@@ -72,7 +68,7 @@ impl Importer {
                         return Err(self.invalid("is not a session"));
                     };
                     restoring.add(other).map_err(|why| self.invalid(why))?;
-                    self.store(limits::PAGE_BYTES).await?;
+                    self.store().await?;
                 }
             }
             self.entries += 1;
@@ -81,16 +77,14 @@ impl Importer {
             return Err(self.invalid("is missing, so the archive is cut short"));
         }
         self.finish().await?;
-        let sessions: Vec<(Record, Head)> = self
-            .sessions
-            .iter()
-            .map(|(_, record, restoring)| (record.clone(), restoring.head.clone()))
-            .collect();
-        let status = sessions
-            .first()
-            .map(|(_, head)| head.status())
-            .ok_or_else(|| self.invalid("is not a session"))?;
-        self.parts.store.create(sessions).await.map_err(self.parts.store_fault(OPERATION))?;
+        let (Some(draft), Some((.., root))) = (&mut self.draft, self.sessions.first()) else {
+            return Err(self.invalid("is not a session"));
+        };
+        let (status, fault) = (root.head.status(), self.parts.store_fault(OPERATION));
+        for (_, record, restoring) in &self.sessions {
+            draft.batch.session(record, restoring.head.clone()).map_err(&fault)?;
+        }
+        draft.activate().await.map_err(fault)?;
         tracing::info!(session = status.session_id, "imported a session");
         Ok(status)
     }
@@ -111,8 +105,7 @@ impl Importer {
         }
         self.needs_end = session.archive_version.is_some() || parent.is_some();
         let Prepared { record, mut head, .. } =
-            record::prepare(&self.parts, session.into_record().map_err(about)?, Keys::Store)
-                .await?;
+            record::prepare(self.parts, session.into_record().map_err(about)?, Keys::Store).await?;
         head.set_approvals(approvals.into());
         match parent.map(|parent| &mut self.sessions[parent].2.head) {
             None => head.continue_in_background = is_kept,
@@ -123,6 +116,11 @@ impl Importer {
             }
         }
         crate::check_room_for_subagent(head.ancestors.len(), self.sessions.len(), OPERATION)?;
+        if self.draft.is_none() {
+            let begun =
+                self.parts.store.draft(Claim { root: record.agent_session_id, generation: 1 });
+            self.draft = Some(begun.await.map_err(self.parts.store_fault(OPERATION))?);
+        }
         self.sessions.push((old_id, record, Restoring::new(head)));
         Ok(())
     }
@@ -131,17 +129,17 @@ impl Importer {
     async fn finish(&mut self) -> Result<(), Error> {
         let finished = self.sessions.last_mut().map(|(_, _, restoring)| restoring.finish());
         finished.transpose().map_err(|why| self.invalid(why))?;
-        self.store(0).await
+        self.store().await
     }
 
-    /// Stores what has been read, if that is at least this much.
-    async fn store(&mut self, bytes: usize) -> Result<(), Error> {
-        let Some((_, record, restoring)) = self.sessions.last_mut() else { return Ok(()) };
-        let Some(changes) = restoring.take_changes(bytes) else { return Ok(()) };
-        self.parts
-            .store
-            .commit(record.agent_session_id, changes)
-            .await
-            .map_err(self.parts.store_fault(OPERATION))
+    /// Hands what has been read to the draft.
+    async fn store(&mut self) -> Result<(), Error> {
+        let (Some(draft), Some((_, record, restoring))) =
+            (&mut self.draft, self.sessions.last_mut())
+        else {
+            return Ok(());
+        };
+        draft.batch.changes(record.agent_session_id, restoring.take_changes());
+        draft.write_if_full().await.map_err(self.parts.store_fault(OPERATION))
     }
 }

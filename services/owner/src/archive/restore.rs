@@ -34,7 +34,6 @@ fn check_time(time: Option<Timestamp>) -> Checked {
 pub(super) struct Restoring {
     pub(super) head: Head,
     changes: Vec<Change>,
-    unstored_bytes: usize,
     /// `None` until the state has come.
     summary: Option<Summary>,
     open_calls: Vec<ToolCall>,
@@ -48,28 +47,15 @@ pub(super) struct Restoring {
 impl Restoring {
     pub(super) fn new(head: Head) -> Self {
         let (changes, open_calls, content, keys) = Default::default();
-        Self {
-            head,
-            changes,
-            unstored_bytes: 0,
-            summary: None,
-            open_calls,
-            content,
-            keys,
-            queued_bytes: 0,
-        }
+        Self { head, changes, summary: None, open_calls, content, keys, queued_bytes: 0 }
     }
 
-    pub(super) fn take_changes(&mut self, at_least: usize) -> Option<Vec<Change>> {
-        (self.unstored_bytes >= at_least).then(|| {
-            self.unstored_bytes = 0;
-            std::mem::take(&mut self.changes)
-        })
+    pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
     }
 
     pub(super) fn add(&mut self, entry: Kind) -> Checked {
         require(entry.encoded_len() <= ENTRY_BYTES, "is over the limit of 2 MiB")?;
-        self.unstored_bytes += entry.encoded_len();
         match (entry, self.summary.is_some()) {
             (Kind::State(state), false) => self.state(state),
             (Kind::Item(item), true) => self.item(item),

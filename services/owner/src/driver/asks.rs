@@ -1,7 +1,7 @@
 //! What callers ask of a driver.
 
 use outrigger_chat::{Attached, Caller, Feed, Refusal};
-use outrigger_store::Record;
+use outrigger_store::{Batch, Record};
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{AttachIntent, AttachRequest, MutateRequest, StopReason, TrustReference};
 use outrigger_wire::{Code, Error, Operation};
@@ -9,8 +9,7 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::node::Node;
-use super::{Driver, ROOT};
+use super::{Driver, Hold, ROOT};
 use crate::viewer::Viewer;
 use crate::{not_a_root, record};
 
@@ -28,6 +27,7 @@ pub(crate) enum Ask {
     Mutate { caller: Caller, request: MutateRequest, reply: Reply<Outcome> },
     Repin(Reply<Vec<TrustReference>>),
     Delete(Reply<()>),
+    Hold(Reply<Hold>),
 }
 
 impl Ask {
@@ -37,6 +37,7 @@ impl Ask {
             Self::Mutate { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::Repin(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::Delete(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Hold(reply) => drop(reply.send(Err(error(Operation::Takeover)))),
         }
     }
 }
@@ -67,8 +68,20 @@ fn refused(operation: Operation) -> impl Fn(Refusal) -> Error {
 }
 
 impl Driver {
-    pub(super) async fn answer(&mut self, index: usize, ask: Ask) -> Result<(), Error> {
+    pub(super) async fn answer(&mut self, Letter { session, ask }: Letter) -> Result<(), Error> {
+        let index = match (self.nodes.iter().position(|node| node.id() == session), &ask) {
+            (Some(index), _) => index,
+            (None, Ask::Hold(_)) => ROOT,
+            (None, _) => {
+                let custody =
+                    self.parts.find(session, Operation::Attach).await?.map(|it| it.custody);
+                let others = custody.filter(|it| !it.is_held_by(self.parts.own_id()));
+                ask.refuse(|operation| self.parts.elsewhere(others.as_ref(), operation));
+                return Ok(());
+            }
+        };
         match ask {
+            Ask::Hold(reply) => self.hold(reply).await,
             Ask::Mutate { caller, request, reply } => {
                 let now = self.now();
                 let outcome = self.nodes[index].chat.mutate(&caller, request, now);
@@ -143,11 +156,10 @@ impl Driver {
             }
             records.push(new);
         }
-        self.parts
-            .store
-            .update(&records)
-            .await
-            .map_err(self.parts.store_fault(Operation::Mutate))?;
+        let mut batch = Batch::default();
+        let written = records.iter().try_for_each(|record| batch.record(record));
+        written.map_err(self.parts.store_fault(Operation::Mutate))?;
+        self.commit(batch).await?;
         for (node, record) in self.nodes.iter_mut().zip(records) {
             node.repin(&self.parts, record)?;
         }
@@ -160,8 +172,12 @@ impl Driver {
         self.nodes[ROOT].chat.stop(StopReason::Terminated, now);
         self.settle().await?;
         self.waiters.clear();
-        let ids = std::mem::take(&mut self.nodes).iter().map(Node::id).collect();
-        self.parts.store.delete(ids).await.map_err(self.parts.store_fault(Operation::Mutate))?;
+        self.nodes.clear();
+        self.parts
+            .store
+            .remove(self.claim)
+            .await
+            .map_err(self.parts.store_fault(Operation::Mutate))?;
         tracing::info!("deleted");
         Ok(())
     }

@@ -72,12 +72,10 @@ impl Live {
     }
 
     /// Ends the runtime with no help from the chat or the store.
-    pub(super) async fn abort(mut self, error: Error, elapsed: Duration) {
+    pub(super) async fn abort(mut self, error: Error, reason: StopReason, elapsed: Duration) {
         self.runtime.dispose().await;
-        let terminal = SessionTerminal { reason: StopReason::Crashed.into() };
-        self.publish(
-            vec![frame::Kind::OperationError(error), frame::Kind::SessionTerminal(terminal)],
-            elapsed,
-        );
+        let error = (reason != StopReason::TakenOver).then_some(frame::Kind::OperationError(error));
+        let terminal = frame::Kind::SessionTerminal(SessionTerminal { reason: reason.into() });
+        self.publish(error.into_iter().chain([terminal]).collect(), elapsed);
     }
 }

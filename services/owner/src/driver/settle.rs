@@ -1,17 +1,16 @@
 //! Handling the chats' output, until they have none.
 
-use futures::future::try_join_all;
-use outrigger_chat::{Change, Effect, Family, Feed, Output};
+use outrigger_chat::{Effect, Family, Feed, Output};
+use outrigger_store::Batch;
 use outrigger_telemetry::metrics;
 use outrigger_wire::{Error, Operation};
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::asks::Answer;
+use super::lease::Lease;
 use super::live::Live;
 use super::node::Node;
 use super::{Driver, ROOT};
-use crate::Parts;
 use crate::runtime::{Runtime, Scope};
 
 impl Driver {
@@ -29,6 +28,11 @@ impl Driver {
             node.live = None;
             tracing::info!(session = %node.id(), reason = node.chat.head().stop_reason().as_str_name(), "stopped");
         }
+        if !self.is_running()
+            && let Some(lease) = self.lease.take()
+        {
+            lease.release(&self.parts).await;
+        }
         self.answers.drain(..).for_each(Answer::give);
         self.wake_waiters().await
     }
@@ -41,14 +45,11 @@ impl Driver {
             if outputs.iter().all(Output::is_empty) {
                 return Ok(());
             }
-            let writes = self
-                .nodes
-                .iter()
-                .zip(&mut outputs)
-                .map(|(node, output)| (node.id(), std::mem::take(&mut output.changes)));
-            let writes: Vec<_> = writes.filter(|(_, changes)| !changes.is_empty()).collect();
-            try_join_all(writes.into_iter().map(|(id, changes)| commit(&self.parts, id, changes)))
-                .await?;
+            let mut batch = Batch::default();
+            for (node, output) in self.nodes.iter().zip(&mut outputs) {
+                batch.changes(node.id(), std::mem::take(&mut output.changes));
+            }
+            self.commit(batch).await?;
 
             for (node, output) in self.nodes.iter().zip(&mut outputs) {
                 if let Some(live) = &node.live {
@@ -62,6 +63,16 @@ impl Driver {
                 }
             }
         }
+    }
+
+    pub(super) async fn commit(&mut self, batch: Batch) -> Result<(), Error> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let committed = self.parts.store.commit(self.claim, batch).await;
+        metrics().commit(began.elapsed());
+        committed.map_err(self.parts.store_fault(Operation::Mutate))
     }
 
     /// Shows each session its descendants, and has those follow it.
@@ -154,6 +165,9 @@ impl Driver {
 
     /// Gives a chat that has just started its feed and its runtime.
     pub(super) async fn go_live(&mut self, index: usize) -> Result<(), Error> {
+        if self.parts.store.is_shared() && self.lease.is_none() {
+            self.lease = Some(Lease::take(&self.parts, self.claim, self.fence.clone()).await?);
+        }
         let (now, root) = (self.now(), self.nodes[ROOT].chat.head().clone());
         let node = &mut self.nodes[index];
         let feed = Feed::new(node.chat.epoch(), node.snapshot(&self.parts).await?);
@@ -164,11 +178,4 @@ impl Driver {
         node.chat.tick(now);
         Ok(())
     }
-}
-
-async fn commit(parts: &Parts, session: Uuid, changes: Vec<Change>) -> Result<(), Error> {
-    let began = Instant::now();
-    let committed = parts.store.commit(session, changes).await;
-    metrics().commit(began.elapsed());
-    committed.map_err(parts.store_fault(Operation::Mutate))
 }

@@ -1,7 +1,7 @@
 //! What an agent may do with the sessions below it.
 
 use outrigger_manifest::{Bindings, Definition, Inputs, Offer, Runs, Tool};
-use outrigger_store::Record;
+use outrigger_store::{Batch, Record};
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::{Code, Error, Operation};
@@ -170,16 +170,13 @@ impl Driver {
         let (Prepared { record, mut head, .. }, above) =
             (prepared, self.nodes[caller].chat.head().clone());
         head.ancestors = [above.ancestors, vec![above.session_id]].concat();
-        head.generation = above.generation;
 
         let id = record.agent_session_id;
         self.nodes[caller].chat.adopt(id.to_string());
         self.settle().await?;
-        self.parts
-            .store
-            .create(vec![(record, head)])
-            .await
-            .map_err(self.parts.store_fault(Operation::Tool))?;
+        let mut batch = Batch::default();
+        batch.session(&record, head).map_err(self.parts.store_fault(Operation::Tool))?;
+        self.commit(batch).await?;
         let now = self.now();
         let node = Node::load(&self.parts, id, Some(caller), now).await?;
         self.nodes.push(node.ok_or_else(|| crate::no_such_session(Operation::Tool))?);

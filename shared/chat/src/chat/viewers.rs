@@ -78,6 +78,12 @@ impl Chat {
         self.head.set_stop_reason(StopReason::Unspecified);
     }
 
+    /// The same for a session that has just moved. Its viewers have their usual grace to follow it.
+    pub fn resume(&mut self, now: Now) {
+        self.start(now);
+        self.awaited_until = Some(now.elapsed + self.reconnect_grace);
+    }
+
     /// A viewer's connection ended with no `detach`. Its place is held for a while.
     pub fn lose(&mut self, id: ViewerId, now: Now) {
         if let Some(viewer) = self.viewers.iter_mut().find(|viewer| viewer.id == id) {
@@ -92,6 +98,7 @@ impl Chat {
             return refuse(Code::LimitExceeded, "The session is at its limit of 1,024 viewers.");
         }
         self.connections += 1;
+        self.awaited_until = None;
         let id = ViewerId(self.connections);
         let identity = caller.identity.clone();
         self.viewers.push(Viewer { id, identity, token: token.into(), tools, held_until: None });
@@ -114,7 +121,8 @@ impl Chat {
     pub(super) fn expire_viewers(&mut self) {
         let (before, now) = (self.viewers.len(), self.now.elapsed);
         self.viewers.retain(|viewer| viewer.held_until.is_none_or(|until| now < until));
-        if self.viewers.len() != before {
+        let is_given_up = self.awaited_until.take_if(|until| *until <= now).is_some();
+        if self.viewers.len() != before || is_given_up {
             self.retention_changed();
         }
     }
@@ -124,7 +132,7 @@ impl Chat {
         self.fail_unserved_calls();
         // A subagent is kept by its parent.
         let is_kept = self.head.continue_in_background || !self.head.ancestors.is_empty();
-        if self.retention().viewer_count == 0 && !is_kept {
+        if self.retention().viewer_count == 0 && !is_kept && self.awaited_until.is_none() {
             self.stop(StopReason::LastViewerLeft, self.now);
         }
     }

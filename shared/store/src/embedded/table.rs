@@ -45,9 +45,9 @@ impl Table {
     }
 
     /// Runs reads with no write between them.
-    pub(super) fn consistently<T>(&self, read: impl FnOnce(&Self) -> T) -> T {
+    pub(super) fn consistently<T>(&self, read: impl FnOnce() -> T) -> T {
         let _steady = self.applying.read().unwrap_or_else(PoisonError::into_inner);
-        read(self)
+        read()
     }
 
     pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {

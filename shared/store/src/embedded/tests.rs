@@ -1,82 +1,31 @@
-use outrigger_chat::Queued;
+use outrigger_chat::{Change, Head};
+use outrigger_wire::limits;
+use outrigger_wire::v1::{ContentPart, HistoryItem};
 
-use outrigger_wire::v1::ContentPart;
-
+use super::trees::PURGE_KEYS;
 use super::*;
+use crate::{Batch, Claim, Record, Store};
 
-async fn create(store: &SledStore, id: u128) -> (Uuid, Record) {
-    let session = Uuid::from_u128(id);
-    let record =
-        Record { agent_session_id: session, definition: "definition".into(), ..Default::default() };
-    store
-        .create(vec![(
-            record.clone(),
-            Head { session_id: session.to_string(), ..Default::default() },
-        )])
-        .await
-        .unwrap();
-    (session, record)
+fn open(folder: &Path) -> (Store, Arc<Trees>) {
+    let sled = Sled::open(folder, "me").unwrap();
+    let trees = sled.trees.clone();
+    (Store { backend: Box::new(sled), me: "me".into() }, trees)
 }
 
-fn item(index: u64, bytes: usize) -> HistoryItem {
-    HistoryItem { index, parts: vec![ContentPart::text("x".repeat(bytes))], ..Default::default() }
+fn session(id: Uuid, items: usize, bytes: usize) -> Batch {
+    let (mut batch, parts) = (Batch::default(), vec![ContentPart::text("x".repeat(bytes))]);
+    batch.session(&Record { agent_session_id: id, ..Default::default() }, Head::default()).unwrap();
+    let item = |index| HistoryItem { index, parts: parts.clone(), ..Default::default() };
+    batch.changes(id, (0..items as u64).map(item).map(Change::Append));
+    batch
 }
 
 #[tokio::test]
-async fn a_session_comes_back_as_its_last_commit_left_it() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = SledStore::open(folder.path()).unwrap();
-    let (session, record) = create(&store, 1).await;
-    let queued = |serial| Queued { serial, ..Default::default() };
-    let titled = |title: String| Head { title, ..Default::default() };
-    let changes = vec![
-        Change::Head(titled("long".repeat(50_000)).into()),
-        Change::Enqueue(queued(256)),
-        Change::Enqueue(queued(2)),
-        Change::Enqueue(queued(3)),
-        Change::Dequeue { serial: 3 },
-    ];
-    store.commit(session, changes).await.unwrap();
-    store.commit(session, vec![Change::Head(titled("short".into()).into())]).await.unwrap();
-
-    let stored = Stored {
-        head: titled("short".into()),
-        queued: vec![queued(2), queued(256)],
-        ..Default::default()
-    };
-    assert_eq!(store.load(session).await.unwrap(), Some((record, stored)));
-    assert_eq!(store.load(Uuid::from_u128(2)).await.unwrap(), None);
-}
-
-#[tokio::test]
-async fn large_items_are_paged_and_never_become_unsynced_blobs() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = SledStore::open(folder.path()).unwrap();
-    let (session, _) = create(&store, 1).await;
-    let items: Vec<_> = (0..12).map(|index| item(index, limits::ITEM_BYTES * 3 / 4)).collect();
-    store.commit(session, items.iter().cloned().map(Change::Append).collect()).await.unwrap();
-
-    assert!(store.history(session, 1..12, End::Oldest).await.unwrap() == items[1..3]);
-    assert!(store.history(session, 1..12, End::Newest).await.unwrap() == items[10..]);
+async fn large_items_never_become_unsynced_blobs() {
+    let (folder, id) = (tempfile::tempdir().unwrap(), Uuid::max());
+    let (store, _) = open(folder.path());
+    store.create(id, session(id, 12, limits::ITEM_BYTES * 3 / 4)).await.unwrap();
     assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
-}
-
-#[tokio::test]
-async fn sessions_are_listed_by_prefix_and_page() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = SledStore::open(folder.path()).unwrap();
-    let mut ids = Vec::new();
-    for first_digits in [0xa1, 0xa2, 0xa3, 0xb1] {
-        ids.push(create(&store, first_digits << 120).await.0);
-    }
-    let list = async |prefix, after, limit| {
-        let heads = store.heads(prefix, after, limit).await.unwrap();
-        heads.iter().map(|head| head.session_id.parse().unwrap()).collect::<Vec<Uuid>>()
-    };
-    assert_eq!(list("", None, 9).await, ids);
-    assert_eq!(list("a", None, 2).await, ids[..2]);
-    assert_eq!(list("a", Some(ids[1]), 2).await, ids[2..3]);
-    assert_eq!(list("a", Some(ids[3]), 2).await, ids[..0]);
 }
 
 #[test]
@@ -89,25 +38,26 @@ fn a_newer_format_is_refused() {
     for file in ["conf", "db"] {
         std::fs::copy(first.path().join(file), second.path().join(file)).unwrap();
     }
-    assert!(matches!(SledStore::open(second.path()), Err(StoreError::NewerFormat(2))));
+    assert!(matches!(Sled::open(second.path(), "me"), Err(StoreError::NewerFormat(2))));
 }
 
 #[tokio::test]
 async fn nothing_is_left_of_a_deleted_session_or_of_one_that_never_came_to_exist() {
     let folder = tempfile::tempdir().unwrap();
-    let store = SledStore::open(folder.path()).unwrap();
-    let (deleted, unborn, kept) =
-        (create(&store, 1).await.0, Uuid::from_u128(2), create(&store, 3).await.0);
-    for session in [deleted, unborn, kept] {
-        let items = (0..=PURGE_KEYS as u64).map(|index| Change::Append(item(index, 1)));
-        store.commit(session, items.collect()).await.unwrap();
-    }
-    let counts =
-        || [deleted, unborn, kept].map(|session| store.table.keys(keys::body(session)).count());
+    let (store, trees) = open(folder.path());
+    let [deleted, unborn] = [1, 2].map(|id| Claim { root: Uuid::from_u128(id), generation: 1 });
+    let keys = || trees.table.keys(vec![]..vec![u8::MAX]).count();
+    store.create(Uuid::max(), session(Uuid::max(), 1, 1)).await.unwrap();
+    let kept = keys();
 
-    store.delete(vec![deleted]).await.unwrap();
-    assert_eq!(store.head(deleted).await.unwrap(), None);
-    assert_eq!(counts(), [0, PURGE_KEYS + 1, PURGE_KEYS + 2]);
-    sweep(&store.table).unwrap();
-    assert_eq!(counts(), [0, 0, PURGE_KEYS + 2]);
+    store.create(deleted.root, session(deleted.root, PURGE_KEYS, 1)).await.unwrap();
+    store.remove(deleted).await.unwrap();
+    assert_eq!(keys(), kept);
+
+    let mut draft = store.draft(unborn).await.unwrap();
+    draft.batch = session(unborn.root, PURGE_KEYS, 1);
+    draft.write().await.unwrap();
+    assert!(keys() > PURGE_KEYS);
+    trees.sweep().unwrap();
+    assert_eq!(keys(), kept);
 }

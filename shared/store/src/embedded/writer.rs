@@ -5,12 +5,16 @@ use std::thread::JoinHandle;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::table::{Table, Writes};
-use crate::StoreError;
+use super::table::Writes;
+use super::trees::Trees;
+use crate::{Custody, StoreError};
 
 const GROUP: usize = 256;
 
-type Job = (Writes, oneshot::Sender<Result<(), Arc<StoreError>>>);
+/// Reads the trees with no write under way. Gives what to write, and a tree that is then to be purged.
+type Plan = Box<dyn FnOnce(&Trees) -> Result<(Writes, Option<Custody>), StoreError> + Send>;
+type Outcome = Result<Option<Custody>, StoreError>;
+type Job = (Plan, oneshot::Sender<Outcome>);
 
 pub(super) struct Writer {
     jobs: mpsc::Sender<Job>,
@@ -29,36 +33,39 @@ impl Drop for Joined {
 }
 
 impl Writer {
-    pub(super) fn start(table: Arc<Table>) -> Result<Self, StoreError> {
+    pub(super) fn start(trees: Arc<Trees>) -> Result<Self, StoreError> {
         let (jobs, waiting) = mpsc::channel(GROUP);
         let thread = std::thread::Builder::new().name("store".into());
-        let thread = thread.spawn(move || run(&table, waiting)).map_err(StoreError::failed)?;
+        let thread = thread.spawn(move || run(&trees, waiting)).map_err(StoreError::failed)?;
         Ok(Self { jobs, _thread: Joined(Some(thread)) })
     }
 
-    pub(super) async fn write(&self, writes: Writes) -> Result<(), StoreError> {
+    pub(super) async fn write(&self, plan: Plan) -> Outcome {
         let (done, on_done) = oneshot::channel();
         self.jobs
-            .send((writes, done))
+            .send((plan, done))
             .await
             .map_err(|_| StoreError::failed("the writer has ended"))?;
-        on_done.await.map_err(StoreError::failed)?.map_err(StoreError::failed)
+        on_done.await.map_err(StoreError::failed)?
     }
 }
 
-fn run(table: &Table, mut waiting: mpsc::Receiver<Job>) {
+fn run(trees: &Trees, mut waiting: mpsc::Receiver<Job>) {
     // After a failed write or sync, what the disk holds is unknown, so no later one may succeed.
     let mut health = Ok(());
-    let mut group = Vec::new();
+    let (mut group, mut outcomes) = (Vec::new(), Vec::new());
     while waiting.blocking_recv_many(&mut group, GROUP) > 0 {
-        let (writes, callers): (Vec<_>, Vec<_>) = group.drain(..).unzip();
-        if health.is_ok() {
-            let applied = writes.into_iter().try_for_each(|writes| table.apply(writes));
-            health = applied.and_then(|()| table.sync()).map_err(Arc::new);
+        for (plan, caller) in group.drain(..) {
+            let outcome = plan(trees).map(|(writes, cleared)| {
+                health = health.clone().and_then(|()| trees.table.apply(writes).map_err(Arc::new));
+                cleared
+            });
+            outcomes.push((caller, outcome));
         }
-        for caller in callers {
+        health = health.and_then(|()| trees.table.sync().map_err(Arc::new));
+        for (caller, outcome) in outcomes.drain(..) {
             // A caller that has gone needs no answer.
-            drop(caller.send(health.clone()));
+            drop(caller.send(health.clone().map_err(StoreError::failed).and(outcome)));
         }
     }
 }

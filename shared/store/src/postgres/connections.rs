@@ -1,0 +1,93 @@
+//! A pool of connections, and trying again when one is lost.
+
+use std::error::Error as _;
+use std::io;
+use std::time::Duration;
+
+use deadpool_postgres::{Client, Hook, HookError, Manager, Pool, PoolError};
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::Database;
+use crate::StoreError;
+
+const CONNECTIONS: usize = 8;
+pub(super) const ATTEMPT: Duration = Duration::from_secs(10);
+/// As long as a lease, so that it is the lease which ends a running session.
+const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// An owner that is cut off in a transaction must not keep its lock, and a commit must be on disk.
+const SETTINGS: &str = "
+    SET idle_in_transaction_session_timeout = '10s';
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
+type Work<'a, T> =
+    dyn for<'c> Fn(&'c mut Client) -> BoxFuture<'c, Result<T, StoreError>> + Sync + 'a;
+
+pub(super) struct Connections(Pool);
+
+impl Connections {
+    pub(super) fn new(database: &Database) -> Result<Self, StoreError> {
+        let manager =
+            Manager::new(database.config.clone(), MakeRustlsConnect::new(database.tls.clone()));
+        let set_up = Hook::async_fn(|client, _| {
+            Box::pin(async { client.batch_execute(SETTINGS).await.map_err(HookError::Backend) })
+        });
+        let pool = Pool::builder(manager).max_size(CONNECTIONS).post_create(set_up).build();
+        pool.map(Self).map_err(StoreError::failed)
+    }
+
+    pub(super) async fn once<T>(&self, work: &Work<'_, T>) -> Result<T, StoreError> {
+        let mut held = None;
+        let attempt = async { work(held.insert(self.0.get().await?)).await };
+        let late = |_| Err(StoreError::Unreachable("no answer within 10 s".into()));
+        let outcome = tokio::time::timeout(ATTEMPT, attempt).await.unwrap_or_else(late);
+        if let Err(StoreError::Unreachable(_)) = outcome {
+            // The idle connections have most likely gone the same way.
+            drop((held.map(Client::take), self.0.retain(|_, _| false)));
+        }
+        outcome
+    }
+
+    pub(super) async fn run<T>(&self, work: &Work<'_, T>) -> Result<T, StoreError> {
+        let began = Instant::now();
+        loop {
+            match self.once(work).await {
+                Err(StoreError::Unreachable(_)) if began.elapsed() < PATIENCE => {}
+                outcome => return outcome,
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let may_pass = match error.code().map(|state| state.code()) {
+            // A broken connection; a server that stops, starts or is crowded; one that has become
+            // a standby; our own timeout.
+            Some(state) => {
+                ["08", "57P", "53300", "25006", "25P03"].iter().any(|it| state.starts_with(it))
+            }
+            None => {
+                error.is_closed() || error.source().is_some_and(|cause| cause.is::<io::Error>())
+            }
+        };
+        if may_pass { Self::Unreachable(error.into()) } else { Self::failed(error) }
+    }
+}
+
+impl From<PoolError> for StoreError {
+    fn from(error: PoolError) -> Self {
+        match error {
+            PoolError::Backend(error) | PoolError::PostCreateHook(HookError::Backend(error)) => {
+                error.into()
+            }
+            other => Self::failed(other),
+        }
+    }
+}

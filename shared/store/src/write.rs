@@ -1,0 +1,91 @@
+//! Writes, each of which is conditional on its tree's custody.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::backend::{Transaction, Verdict};
+use crate::{Batch, Claim, Custody, Place, Store, StoreError};
+
+impl Store {
+    pub(crate) async fn transact(
+        &self,
+        root: Uuid,
+        batch: Batch,
+        decide: impl Fn(Option<&Custody>) -> Option<Verdict> + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        self.backend.transact(Transaction { root, decide: Box::new(decide), batch }).await
+    }
+
+    pub(crate) fn held(&self, claim: Claim) -> Custody {
+        Custody::new(claim, Place::Here, &self.me)
+    }
+
+    /// Makes a tree, in its first generation.
+    pub async fn create(&self, root: Uuid, batch: Batch) -> Result<(), StoreError> {
+        let new = self.held(Claim { root, generation: 1 });
+        let decide = move |old: Option<&Custody>| {
+            old.is_none_or(|old| old.is(&new)).then(|| Verdict::Set(new.clone()))
+        };
+        self.transact(root, batch, decide).await
+    }
+
+    pub async fn commit(&self, claim: Claim, batch: Batch) -> Result<(), StoreError> {
+        let held = self.held(claim);
+        self.transact(claim.root, batch, move |old| old?.is(&held).then_some(Verdict::Keep)).await
+    }
+
+    /// Keeps other owners from seizing the tree for this long from now. `None` lets them.
+    pub async fn lease(&self, claim: Claim, lease: Option<Duration>) -> Result<(), StoreError> {
+        let held = Custody { lease, ..self.held(claim) };
+        let decide =
+            move |old: Option<&Custody>| old?.is(&held).then(|| Verdict::Set(held.clone()));
+        self.transact(claim.root, Batch::default(), decide).await
+    }
+
+    /// Gives a tree of ours to another owner: `Here` for one of this store, and else `Leaving`.
+    pub async fn swap(&self, claim: Claim, place: Place, to: &str) -> Result<(), StoreError> {
+        let (held, new) = (self.held(claim), Custody::new(claim.next(), place, to));
+        self.replace(new, move |old| old.is(&held)).await
+    }
+
+    /// Takes a tree from another owner of this store, unless that has a lease.
+    pub async fn seize(&self, claim: Claim) -> Result<(), StoreError> {
+        let is_free = move |old: &Custody| {
+            old.place == Place::Here && old.claim() == claim && old.lease.is_none()
+        };
+        self.replace(self.held(claim.next()), is_free).await
+    }
+
+    async fn replace(
+        &self,
+        new: Custody,
+        may: impl Fn(&Custody) -> bool + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        self.transact(new.root, Batch::default(), move |old| match old? {
+            old if old.is(&new) => Some(Verdict::Keep),
+            old => may(old).then(|| Verdict::Set(new.clone())),
+        })
+        .await
+    }
+
+    /// Removes the entries of a tree of ours, or of one that is leaving.
+    pub async fn remove(&self, claim: Claim) -> Result<(), StoreError> {
+        let me = self.me.clone();
+        // No other store has a copy of a tree in its first generation.
+        let generation = if claim.generation > 1 { claim.generation } else { 0 };
+        let deleted = Custody::new(Claim { generation, ..claim }, Place::Gone, "");
+        self.transact(claim.root, Batch::default(), move |old| match old {
+            None => Some(Verdict::Keep),
+            Some(old) if old.claim() != claim => None,
+            Some(old) => match old.place {
+                Place::Gone => Some(Verdict::Keep),
+                Place::Leaving => {
+                    Some(Verdict::Clear(Custody { place: Place::Gone, ..old.clone() }))
+                }
+                Place::Here => (old.owner == me).then(|| Verdict::Clear(deleted.clone())),
+            },
+        })
+        .await
+    }
+}

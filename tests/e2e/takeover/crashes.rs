@@ -1,0 +1,193 @@
+//! `kill -9` of either owner, before each packet of a move between embedded stores.
+
+use std::collections::BTreeSet;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{from, id_of};
+use crate::support::*;
+
+/// How far a move came, by which of the two machines list the session, and as what.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Reached {
+    StillTheOldOwners,
+    GivenUp,
+    ActivatedUnheard,
+    Done,
+}
+
+/// `laptop`, which reaches `desk` only through a wire that passes so many more packets.
+struct Rig {
+    laptop: Machine,
+    desk: Machine,
+    /// At -1 it has held a packet back. It drops that connection once this changes.
+    allowed: watch::Sender<i64>,
+    _wire: AbortOnDropHandle<()>,
+}
+
+async fn carry(
+    mut from: impl AsyncReadExt + Unpin,
+    mut to: impl AsyncWriteExt + Unpin,
+    allowed: watch::Sender<i64>,
+) {
+    let mut packet = vec![0; 1 << 16];
+    while let Ok(length @ 1..) = from.read(&mut packet).await {
+        allowed.send_modify(|left| *left = (*left - 1).max(-1));
+        if *allowed.borrow() < 0 {
+            allowed.subscribe().wait_for(|left| *left >= 0).await.unwrap();
+            return;
+        }
+        if to.write_all(&packet[..length]).await.is_err() {
+            return;
+        }
+    }
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let (laptop, mut desk) = (Machine::founder(), Machine::new());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        desk.run(&["join", laptop.run(&["invite", "desk", "--mine"]).ok().stdout.trim()]).ok();
+        desk.up(&["--advertise", &listener.local_addr().unwrap().to_string()]);
+        let behind =
+            desk.network().directory().local_address(outrigger_transport::Service::Owner).unwrap();
+        let allowed = watch::Sender::new(i64::MAX);
+        let left = allowed.clone();
+        let wire = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            loop {
+                let (mut near, left) = (listener.accept().await.unwrap().0, left.clone());
+                let Ok(mut far) = TcpStream::connect(&behind).await else { continue };
+                near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
+                connections.spawn(async move {
+                    let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+                    tokio::select! {
+                        () = carry(from_near, to_far, left.clone()) => {}
+                        () = carry(from_far, to_near, left) => {}
+                    }
+                });
+            }
+        });
+        Self { laptop, desk, allowed, _wire: AbortOnDropHandle::new(wire) }
+    }
+
+    /// A session on `desk`, with history and queued input.
+    async fn session(&self) -> String {
+        let (_, mut viewer) = self.desk.open(&manifest(echo(), &[])).await;
+        turn(&mut viewer, "said").await;
+        let id = viewer.session_id().to_owned();
+        viewer.detach().await.unwrap();
+        self.desk.run(&["send", &id, "queued"]).ok();
+        id
+    }
+
+    /// Lets a move pass so many packets, kills one owner, and leaves that down.
+    async fn crash(&mut self, id: &str, packets: i64, kills_old: bool) {
+        // So that the packets of a handshake are not counted.
+        let taker = self.laptop.client();
+        taker.takeover(from(&self.desk, id, 9)).await.unwrap_err();
+        self.allowed.send_replace(packets);
+        let (mut left, request) = (self.allowed.subscribe(), from(&self.desk, id, 1));
+        tokio::select! {
+            taken = taker.takeover(request) => drop(taken.unwrap()),
+            _ = left.wait_for(|left| *left < 0) => {}
+        }
+        *(if kills_old { &mut self.desk.node } else { &mut self.laptop.node }) = None;
+        self.allowed.send_replace(i64::MAX);
+    }
+
+    async fn reached(&self, id: &str) -> Reached {
+        // The new owner first: a move that goes on meanwhile must not look like two owners.
+        let new = self.laptop.client().sessions(id).await.unwrap().pop();
+        let old = self.desk.client().sessions(id).await.unwrap().pop();
+        match (old.map(|it| it.state() == v1::SessionState::Moving), new.is_some()) {
+            (Some(false), false) => Reached::StillTheOldOwners,
+            (Some(true), false) => Reached::GivenUp,
+            (Some(true), true) => Reached::ActivatedUnheard,
+            (None, _) => Reached::Done,
+            (Some(false), true) => panic!("two owners"),
+        }
+    }
+
+    /// Crashes moves, each a packet later, until `wanted` is reached. Gives that session.
+    async fn crash_until(
+        &mut self,
+        wanted: Reached,
+        kills_old: bool,
+        mut after: impl AsyncFnMut(&Self, &str, Reached),
+    ) -> String {
+        for packets in (0..40).cycle().take(120) {
+            let id = self.session().await;
+            self.crash(&id, packets, kills_old).await;
+            (if kills_old { &mut self.desk } else { &mut self.laptop }).up(&[]);
+            match self.reached(&id).await {
+                reached if reached == wanted => return id,
+                reached => after(self, &id, reached).await,
+            }
+        }
+        panic!("no move came to {wanted:?}");
+    }
+}
+
+async fn repeating_the_command_finishes_the_move(kills_old: bool) {
+    let (mut rig, mut seen) = (Rig::new().await, BTreeSet::new());
+    // Other traffic on the wire can make a round miss a step.
+    for _ in 0..3 {
+        let finish = async |rig: &Rig, id: &str, reached| {
+            seen.insert(reached);
+            assert_eq!(rig.laptop.run(&["takeover", id, "--json"]).ok().json()["generation"], 2);
+            rig.laptop.run(&["attach", id]).ok();
+            assert_eq!(texts(&rig.laptop.client(), id).await, ["said", "said", "queued", "queued"]);
+        };
+        rig.crash_until(Reached::Done, kills_old, finish).await;
+        if seen.len() == 3 {
+            return eventually("the old owner has no copy left", || {
+                let listed = tokio::runtime::Handle::current();
+                tokio::task::block_in_place(|| listed.block_on(rig.desk.client().sessions("")))
+                    .unwrap()
+                    .is_empty()
+            });
+        }
+    }
+    panic!("only {seen:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crash_of_the_old_owner_at_any_step_loses_nothing() {
+    repeating_the_command_finishes_the_move(true).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_crash_of_the_new_owner_at_any_step_loses_nothing() {
+    repeating_the_command_finishes_the_move(false).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_that_was_given_up_can_be_exported_and_arrives_by_itself() {
+    let mut rig = Rig::new().await;
+    let id = rig.crash_until(Reached::GivenUp, false, async |_, _, _| {}).await;
+    rig.laptop.node = None;
+    assert_eq!(rig.desk.session("state"), "moving");
+    assert!(rig.desk.run(&["export", &id]).ok().stdout.contains("queued"));
+    rig.desk.run(&["takeover", &id]).fails(&["moving to `laptop`"]);
+
+    rig.laptop.up(&[]);
+    eventually("it has arrived", || rig.desk.session("state") == "stopped");
+    assert_eq!(rig.desk.session("ownerId"), id_of(&rig.laptop));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_old_owner_that_never_heard_of_the_arrival_does_not_revive_a_deleted_session() {
+    let mut rig = Rig::new().await;
+    let id = rig.crash_until(Reached::ActivatedUnheard, true, async |_, _, _| {}).await;
+    rig.desk.node = None;
+    rig.laptop.run(&["sessions", "delete", &id]).ok();
+    rig.desk.up(&[]);
+    eventually("no machine lists it", || {
+        !rig.desk.run(&["sessions", "--json"]).ok().stdout.contains(&id)
+    });
+}
