@@ -142,3 +142,24 @@ async fn a_takeover_that_cannot_work_or_is_not_allowed_leaves_the_session_runnin
     let blocked = desk.client().takeover(from(&laptop, &id, 1)).await.unwrap_err();
     assert_eq!((blocked.code(), blocked.members().retryable), (Code::TakeoverBlocked, true));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_whose_taker_vanishes_starts_again_where_it_was() {
+    use v1::hand_over_request::Kind::{Start, Step};
+
+    let laptop = Machine::founder();
+    let desk = member(&laptop, Machine::new(), "desk", "embedded");
+    let (_, mut viewer) = laptop.open(&manifest(echo(), &[])).await;
+    let start = v1::HandOverStart { session_id: viewer.session_id().into(), ..Default::default() };
+    let (asking, asked) = requests(v1::HandOverRequest { kind: Some(Start(start)) });
+    let accepted = Some(Step(v1::HandOverStep::Accepted.into()));
+    asking.send(v1::HandOverRequest { kind: accepted }).await.unwrap();
+    let channel = desk.network().channel(&id_of(&laptop), Service::Owner);
+    let mut said = SessionServiceClient::new(channel).hand_over(asked).await.unwrap().into_inner();
+    let copied = Some(v1::hand_over_response::Kind::Step(v1::HandOverStep::Copied.into()));
+    while said.message().await.unwrap().unwrap().kind != copied {}
+    drop((said, asking));
+
+    assert_eq!(turn(&mut viewer, "still here").await.final_text, "still here");
+    assert_eq!((viewer.state().generation, viewer.cursor().epoch), (1, 2));
+}

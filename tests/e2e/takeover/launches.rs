@@ -1,6 +1,9 @@
 //! What a launch host does when a session's next owner comes to it.
 
+use outrigger_transport::{Service, requests};
+use outrigger_wire::Error;
 use outrigger_wire::v1::LaunchContext;
+use outrigger_wire::v1::model_service_client::ModelServiceClient;
 
 use crate::support::*;
 
@@ -25,4 +28,21 @@ async fn a_later_generation_ends_the_earlier_launches_and_shuts_them_out() {
     let stdin = Some(v1::launch_request::Kind::Stdin("still here".into()));
     bystander.input.as_ref().unwrap().send(v1::LaunchRequest { kind: stdin }).await.unwrap();
     assert_eq!(bystander.output().await, "still here");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_also_ends_a_conversation_with_a_model() {
+    let laptop = Machine::founder();
+    let (network, first) = (laptop.network(), laptop.context("unconfined"));
+    let (context, model_json) = (Some(first.clone()), echo().to_string());
+    let start = v1::ConverseStart { context, model_json, ..Default::default() };
+    let (_open, asked) =
+        requests(v1::ConverseRequest { kind: Some(v1::converse_request::Kind::Start(start)) });
+    let mut host = ModelServiceClient::new(network.own(Service::Executor));
+    let mut said = host.converse(asked).await.unwrap().into_inner();
+    said.message().await.unwrap().unwrap();
+
+    Launch::start(&network, &LaunchContext { generation: 1, ..first }, &["true"]).await.unwrap();
+    let ended = Error::in_status(&said.message().await.unwrap_err()).unwrap();
+    assert_eq!(ended.code(), Code::GenerationMismatch);
 }
