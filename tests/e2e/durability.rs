@@ -69,7 +69,7 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
         .envs(up.get_envs().map(|(name, value)| (name, value.unwrap())))
         .current_dir(laptop.path(""));
     let mut node = Running::start(&mut small);
-    node.expect("\n");
+    laptop.ready = values(&node.line()).remove(0);
 
     let (client, mut viewer) = laptop.open(&manifest(echo(), &[])).await;
     let id = viewer.session_id().to_owned();
@@ -88,6 +88,7 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     assert!(next!(viewer, OperationError).message.contains("is full"));
     assert_eq!(next!(viewer, SessionTerminal).reason(), v1::StopReason::Crashed);
     laptop.run(&["run", "-p", "Hi"]).fails(&["is full"]);
+    assert!(crate::telemetry::sample(&laptop, "store_failures_total") >= Some(2.0));
 
     node.wait().ok();
     std::fs::remove_dir_all(laptop.path("home/store")).unwrap();

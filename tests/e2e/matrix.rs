@@ -98,7 +98,7 @@ impl Case {
             assert_eq!(Vec::from_iter(listed), Vec::from_iter(expected), "{at}");
 
             let mut audited = machine.audited("launched");
-            audited.retain(|entry| entry.to_string().contains(&id));
+            audited.retain(|it| it.to_string().contains(&id) && it["component"] != "model-unpack");
             assert_eq!(audited.len(), usize::from(is_host), "{at}: {audited:?}");
 
             let log = machine.read("home/logs/node.log");

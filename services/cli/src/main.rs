@@ -40,10 +40,8 @@ fn main() -> ExitCode {
         _ => match args::parse() {
             Ok(Arguments { json, command }) => {
                 output.json = json;
-                (
-                    command.operation(),
-                    block_on(Builder::new_multi_thread(), commands::run(command, output)),
-                )
+                let run = |it| block_on(Builder::new_multi_thread(), commands::run(it, output));
+                (command.operation(), telemetry::traced(command, &words, output, run))
             }
             Err(failure) => (Operation::Launch, Err(failure)),
         },

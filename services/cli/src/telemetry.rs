@@ -1,9 +1,16 @@
 //! Setting up this process's log and traces.
 
-use clap::ValueEnum;
+use std::ffi::OsString;
 
-use crate::failure::Outcome;
+use clap::{CommandFactory, ValueEnum};
+use outrigger_telemetry::log::{self, Format};
+use outrigger_telemetry::trace::{Context, Process, Span, Traces};
+use outrigger_wire::Code;
+
+use crate::args::{Arguments, Command, McpAction};
+use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
+use crate::output::Output;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum LogFormat {
@@ -12,6 +19,81 @@ pub(crate) enum LogFormat {
 }
 
 /// For a node's process, whose log is called `name`.
-pub(crate) fn start_node(home: &Home, name: &str, _: Option<LogFormat>) -> Outcome {
-    home.start_log(name)
+pub(crate) fn start_node(home: &Home, name: &str, copy: Option<LogFormat>) -> Outcome {
+    let copy = copy.map(|format| match format {
+        LogFormat::Text => Format::Text,
+        LogFormat::Json => Format::Json,
+    });
+    log::start_with_copy(&home.logs(), name, copy)
+        .map_err(failure::local("The log cannot be opened."))
+}
+
+/// Runs a command as one span. A server has none, since each call that it serves has a trace of
+/// its own. Wrong settings keep a server from starting, and only cost a command its trace.
+pub(crate) fn traced(
+    command: Command,
+    words: &[OsString],
+    output: Output,
+    run: impl FnOnce(Command) -> Outcome,
+) -> Outcome {
+    let server = match &command {
+        Command::Up { detach: false, .. } => Some("node".into()),
+        Command::Serve { service, .. } => {
+            service.to_possible_value().map(|it| it.get_name().into())
+        }
+        Command::Mcp(McpAction::Serve(_)) => Some("mcp-serve".to_owned()),
+        _ => None,
+    };
+    let is_lasting = server.is_some();
+    let service = format!("outrigger-{}", server.as_deref().unwrap_or("cli"));
+    let traces = match Traces::start(Process { service, is_lasting, machine }) {
+        Ok(traces) => traces,
+        Err(message) if is_lasting => return Err(refuse(Code::InvalidRequest, message)),
+        Err(message) => {
+            warn(output, &format!("this command is not traced. {message}"));
+            None
+        }
+    };
+    let mut span = Span::default();
+    if !is_lasting {
+        let parent = Context::read(|name| std::env::var(name.to_uppercase()).ok());
+        let name = traces.as_ref().map(|_| name(words)).unwrap_or_default();
+        span = Span::command(&parent, &name);
+        span.context().clone().adopt();
+    }
+
+    let outcome = run(command);
+    end(span, &outcome);
+    match traces.map_or(Ok(()), Traces::finish) {
+        Err(cause) if is_lasting => tracing::warn!(cause, "the last spans were not exported"),
+        Err(cause) => warn(output, &format!("this command's trace was not sent: {cause}.")),
+        Ok(()) => {}
+    }
+    outcome
+}
+
+fn warn(output: Output, warning: &str) {
+    output.note(&format!("warning: {warning}"));
+}
+
+fn machine() -> Option<String> {
+    Some(Home::locate().ok()?.network().ok()?.name().into())
+}
+
+/// The subcommands, without their arguments.
+fn name(words: &[OsString]) -> String {
+    let parsed = Arguments::command().no_binary_name(true).try_get_matches_from(words).ok();
+    let first = parsed.as_ref().and_then(|matches| matches.subcommand());
+    let path = std::iter::successors(first, |(_, matches)| matches.subcommand());
+    path.map(|(name, _)| name).collect::<Vec<_>>().join(" ")
+}
+
+fn end(mut span: Span, outcome: &Outcome) {
+    match outcome {
+        Ok(()) => {}
+        Err(Failure::Error(error) | Failure::Local(error)) => span.fail(error),
+        Err(Failure::Own { code, .. }) => span.fail_as(code.as_str()),
+        Err(Failure::Interrupted | Failure::ClosedPipe) => span.fail_as(Code::Cancelled.as_str()),
+        Err(_) => span.fail_as("_OTHER"),
+    }
 }

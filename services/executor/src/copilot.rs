@@ -1,24 +1,25 @@
 //! Hosting Copilot: one CLI for the life of one conversation, which its subagents' conversations join.
 
 mod plan;
+mod start;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use outrigger_access::Admitted;
-use outrigger_copilot::{Copilot, Seat, Setup, Starter, Subagents};
-use outrigger_sandbox::{Arrived, Entry, Exit, Failure, Launch};
+use outrigger_copilot::{Seat, Subagents};
+use outrigger_sandbox::Arrived;
 use outrigger_transport::Peer;
-use outrigger_wire::v1::Containment;
 use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::{Containment, ConverseResponse};
 use outrigger_wire::{Code, Error, Operation};
 use tonic::Status;
 
 use self::plan::Plan;
+use self::start::Starting;
 use crate::Executor;
-use crate::model::{Stream, Wanted, out_of_order};
-use crate::start::{Enlisted, containment, count_refusal};
+use crate::attempt::Attempt;
+use crate::model::{Speaker, Stream, Subject, Wanted};
+use crate::start::containment;
 
 /// The running CLIs, by launch id.
 #[derive(Default)]
@@ -27,6 +28,7 @@ pub(crate) struct Copilots(Mutex<HashMap<String, Hosted>>);
 struct Hosted {
     caller: Peer,
     containment: Containment,
+    subject: Subject,
     subagents: Subagents,
 }
 
@@ -58,28 +60,29 @@ impl Executor {
         held: impl Send + 'static,
         mut stream: Stream,
     ) -> Result<(), Status> {
+        let (subject, mut attempt) =
+            (wanted.subject(), Attempt::new(&wanted.admitted.context.component));
         let planned = self.blocking(|parts| parts.plan_copilot(wanted)).await;
         let Plan { admitted, setup, unpacking, launch, egress } =
-            planned.inspect_err(count_refusal)?;
-        let started = async {
-            self.unpack(unpacking).await.map_err(|it| self.refusal(&admitted, &setup, it))?;
-            Ok(self.start_copilot(&admitted, &setup, launch).await?)
-        };
+            planned.inspect_err(|status| attempt.fail(status))?;
+        let mut starting = Starting { parts: &self.0, admitted: &admitted, setup: &setup, attempt };
+        if let Some(unpacking) = unpacking {
+            starting.unpack(unpacking).await?;
+        }
         let (mut copilot, Arrived { contained, gateway, tree }) =
-            started.await.inspect_err(count_refusal)?;
-        let (launch_id, containment) = (&setup.launch_id, containment(contained));
-        let enlisted = Enlisted { launch_id, admitted: &admitted, contained };
-        self.0.enlist(enlisted, tree.watch(), held);
+            starting.start(launch, held).await?;
 
-        let (caller, subagents) = (admitted.caller.clone(), copilot.subagents());
-        let listing = self
-            .0
-            .copilots
-            .list(launch_id, Hosted { caller, containment: containment.clone(), subagents });
-        let seat = copilot.seat();
+        let containment = containment(contained);
+        let hosted = Hosted {
+            caller: admitted.caller.clone(),
+            containment: containment.clone(),
+            subject: subject.clone(),
+            subagents: copilot.subagents(),
+        };
+        let (listing, mut seat) = (self.0.copilots.list(&setup.launch_id, hosted), copilot.seat());
         stream.start(containment, copilot.tools.clone()).await?;
         let outcome = tokio::select! {
-            carried = carry(&seat, &mut stream) => carried,
+            carried = stream.carry(&mut seat, subject) => carried,
             error = copilot.run() => Err(error.into()),
             exit = tree.watch().gone() => Err(setup.ended().noting(format!("{exit:?}")).into()),
             never = egress.serve(gateway) => match never {},
@@ -96,83 +99,28 @@ impl Executor {
         mut stream: Stream,
     ) -> Result<(), Status> {
         let join = |hosted: &Hosted| {
-            Some((hosted.subagents.join(subagent_id)?, hosted.containment.clone()))
+            Some((
+                hosted.subagents.join(subagent_id)?,
+                hosted.containment.clone(),
+                hosted.subject.clone(),
+            ))
         };
         let joined =
             self.0.copilots.all().values().filter(|it| it.caller == *caller).find_map(join);
         let message = "That subagent has ended with the Copilot that ran it.";
-        let (seat, containment) =
+        let (mut seat, containment, subject) =
             joined.ok_or_else(|| Operation::Model.error(Code::NotFound, message))?;
         stream.start(containment, Vec::new()).await?;
-        carry(&seat, &mut stream).await
-    }
-
-    fn refusal(&self, admitted: &Admitted, setup: &Setup, failure: Failure) -> Error {
-        self.0.resolving(admitted).refusal(failure).under(&setup.launch_id)
-    }
-
-    async fn unpack(&self, unpacking: Option<Launch>) -> Result<(), Failure> {
-        let Some(launch) = unpacking else { return Ok(()) };
-        let process = self.0.sandbox.launch(launch).await?;
-        drop(process.stdin);
-        match process.tree.watch().gone().await {
-            Exit::Code(0) => Ok(()),
-            other => {
-                let advice = match process.contained {
-                    Some(contained) if contained.backend.freezes_metadata() => {
-                        "As root, Copilot cannot unpack itself under `landlock`. Install bubblewrap for `mxc`, or run the node as an ordinary user."
-                    }
-                    _ => "Copilot could not unpack itself. The log there has its last words.",
-                };
-                Err(Failure::new(Code::LaunchFailed, advice, format!("{other:?}")))
-            }
-        }
-    }
-
-    /// The launch has decided between the direct entry and the wrapper, and no other is tried.
-    async fn start_copilot(
-        &self,
-        admitted: &Admitted,
-        setup: &Arc<Setup>,
-        launch: Launch,
-    ) -> Result<(Copilot, Arrived), Error> {
-        let refusal = |failure| self.refusal(admitted, setup, failure);
-        let staged = self.0.sandbox.stage(launch).await.map_err(refusal)?;
-        let Entry { program, args, env } = staged.entry();
-        let copilot = Copilot::start(setup.clone(), Starter { program, args, env });
-        let (arrived, copilot) =
-            tokio::try_join!(biased; async { staged.arrive().await.map_err(refusal) }, copilot)?;
-        Ok((copilot, arrived))
+        stream.carry(&mut seat, subject).await
     }
 }
 
-/// Returns when the caller has sent all it has, and has got the step that it asked for.
-async fn carry(seat: &Seat, stream: &mut Stream) -> Result<(), Status> {
-    let (mut running, mut is_last) = (None, false);
-    while running.is_some() || !is_last {
-        tokio::select! {
-            request = stream.requests.message(), if !is_last => {
-                let Some(request) = request? else {
-                    is_last = true;
-                    continue;
-                };
-                match &request.kind {
-                    Some(Asked::Generate(generate)) => running = Some(generate.attempt),
-                    Some(Asked::Interrupt(_)) => running = None,
-                    _ => {}
-                }
-                if !request.kind.is_some_and(|asked| seat.ask(asked)) {
-                    return Err(out_of_order());
-                }
-            }
-            response = seat.next() => {
-                let response = response?;
-                if matches!(response.kind, Some(Said::Completed(_) | Said::Failed(_))) {
-                    running.take_if(|attempt| *attempt == response.attempt);
-                }
-                stream.send(response).await?;
-            }
-        }
+impl Speaker for Seat {
+    fn ask(&mut self, asked: Asked) -> bool {
+        Seat::ask(self, asked)
     }
-    Ok(())
+
+    async fn next(&mut self) -> Result<ConverseResponse, Error> {
+        Seat::next(self).await
+    }
 }

@@ -84,6 +84,7 @@ impl Egress {
     }
 
     pub(crate) fn audit(&self, destination: &dyn std::fmt::Display, reason: &str) {
+        outrigger_telemetry::metrics().egress_refusal();
         if self.refusals.fetch_add(1, Ordering::Relaxed) < AUDITED {
             let correlation_id = &self.launch_id;
             tracing::info!(target: AUDIT, correlation_id, %destination, reason, "egress-refused");

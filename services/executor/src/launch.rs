@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Executor;
-use crate::start::{Started, count_refusal};
+use crate::start::Started;
 
 const READ_BYTES: usize = 64 << 10;
 /// Requests that are read ahead, so that their end is seen behind input which nobody takes.
@@ -45,7 +45,7 @@ impl ExecutorService for Executor {
             else {
                 return Err(out_of_order());
             };
-            let started = executor.start(&caller, start).await.inspect_err(count_refusal)?;
+            let started = executor.start(&caller, start).await?;
             carry(started, requests, &responder).await
         }))
     }

@@ -147,7 +147,7 @@ impl Resolving<'_> {
 
     /// The wire error for a failure of the sandbox.
     pub(crate) fn refusal(&self, failure: Failure) -> Error {
-        let Failure { code, advice, cause } = failure;
+        let Failure { code, advice, cause, .. } = failure;
         let message = format!(
             "`{}` did not start on `{}`. {advice}",
             self.admitted.context.component,

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use outrigger_access::{Admitted, Runnable};
 use outrigger_sandbox::{Contained, Launch, Process, Watch};
 use outrigger_telemetry::log::AUDIT;
-use outrigger_telemetry::metrics;
 use outrigger_transport::Peer;
 use outrigger_wire::v1::{
     Containment, ContainmentKind, LaunchStart, LaunchSummary, Launched, open_start,
@@ -14,6 +13,7 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error, Operation};
 use tonic::Status;
 
+use crate::attempt::Attempt;
 use crate::egress::Egress;
 use crate::resolve::Resolving;
 use crate::running::Listed;
@@ -27,24 +27,35 @@ pub(crate) struct Started {
 
 pub(crate) struct Enlisted<'a> {
     pub(crate) launch_id: &'a str,
+    pub(crate) component: &'a str,
     pub(crate) admitted: &'a Admitted,
     pub(crate) contained: Option<Contained>,
+    pub(crate) attempt: Attempt,
 }
 
 impl Executor {
     pub(crate) async fn start(&self, caller: &Peer, start: LaunchStart) -> Result<Started, Status> {
-        let principal = self.principal(caller, &start.on_behalf_of)?;
-        let counted = self.0.gate.count(&principal)?;
+        let component = start.context.as_ref().map(|context| context.component.as_str());
+        let mut attempt = Attempt::new(component.unwrap_or_default());
         let launch_id = uuid::Uuid::new_v4().to_string();
-        let id = launch_id.clone();
-        let (launch, egress, admitted) =
-            self.blocking(move |it| it.prepare(id, principal, start)).await?;
-        self.0.running.outwait_fenced().await;
-        let refusal = |failure| self.0.resolving(&admitted).refusal(failure).under(&launch_id);
-        let process = self.0.sandbox.launch(launch).await.map_err(refusal)?;
+        let launching = async {
+            let principal = self.principal(caller, &start.on_behalf_of)?;
+            let (counted, id) = (self.0.gate.count(&principal)?, launch_id.clone());
+            let (launch, egress, admitted) =
+                self.blocking(move |it| it.prepare(id, principal, start)).await?;
+            self.0.running.outwait_fenced().await;
+            let process = self.0.sandbox.launch(launch).await.map_err(|failure| {
+                attempt.under(failure.backend);
+                self.0.resolving(&admitted).refusal(failure).under(&launch_id)
+            })?;
+            Ok((process, egress, admitted, counted))
+        };
+        let (process, egress, admitted, counted) =
+            launching.await.inspect_err(|status| attempt.fail(status))?;
 
-        let contained = process.contained;
-        let enlisted = Enlisted { launch_id: &launch_id, admitted: &admitted, contained };
+        let (component, contained) = (&admitted.context.component, process.contained);
+        let enlisted =
+            Enlisted { launch_id: &launch_id, component, admitted: &admitted, contained, attempt };
         self.0.enlist(enlisted, process.tree.watch(), counted);
         let launched =
             Launched { launch_id, containment: Some(containment(contained)), ..Default::default() };
@@ -68,18 +79,19 @@ impl Executor {
 impl Parts {
     /// Counts, audits and lists a tree that has started. `held` is kept until it is gone.
     pub(crate) fn enlist(&self, launch: Enlisted<'_>, tree: &Watch, held: impl Send + 'static) {
-        let Enlisted { launch_id: correlation_id, admitted, contained } = launch;
+        let Enlisted { launch_id: correlation_id, component, admitted, contained, attempt } =
+            launch;
         let backend = contained.map(|contained| contained.backend.name());
-        metrics().launch(backend.unwrap_or("none"), "ok");
+        attempt.succeed(correlation_id, contained);
         let Admitted { caller: Peer { user, machine_id, .. }, context, profiles, .. } = admitted;
         let trust_profiles: Vec<_> = profiles.iter().map(|(name, _)| name.clone()).collect();
-        let (component, session_id) = (&context.component, &context.session_id);
+        let session_id = &context.session_id;
         tracing::info!(correlation_id, backend, "launched `{component}`");
         let profiles = trust_profiles.join(", ");
         tracing::info!(target: AUDIT, user, machine_id, session_id, component, profiles, backend, correlation_id, "launched");
         let summary = LaunchSummary {
             launch_id: correlation_id.into(),
-            component: component.clone(),
+            component: component.into(),
             session_id: session_id.clone(),
             user: user.clone(),
             machine_id: machine_id.clone(),
@@ -127,11 +139,6 @@ impl Parts {
         let egress = egress.map_err(|failure| resolving.refusal(failure))?;
         Ok((resolving.launch(id, server)?, egress, admitted))
     }
-}
-
-pub(crate) fn count_refusal(status: &Status) {
-    let code = Error::in_status(status).map_or(Code::InternalError, |it| it.code());
-    metrics().launch("none", code.as_str());
 }
 
 pub(crate) fn containment(contained: Option<Contained>) -> Containment {

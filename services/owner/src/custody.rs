@@ -106,6 +106,7 @@ impl Parts {
                     format!("The store of `{name}` failed. Check its disk, then restart its node."),
                 ),
             };
+            outrigger_telemetry::metrics().store_failure();
             operation.error(code, message).because(&error)
         }
     }

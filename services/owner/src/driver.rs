@@ -7,6 +7,7 @@ mod hold;
 mod lease;
 mod live;
 mod node;
+mod observer;
 mod provider_subagents;
 mod settle;
 mod subagents;
@@ -22,6 +23,7 @@ use outrigger_wire::v1::StopReason;
 use outrigger_wire::{Code, Error, Operation};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 use uuid::Uuid;
 
 use self::asks::Answer;
@@ -188,7 +190,10 @@ impl Driver {
     async fn handle(&mut self, input: Input) -> Result<(), Error> {
         let now = self.now();
         match input {
-            Input::Letter(letter) => self.answer(*letter).await?,
+            Input::Letter(letter) => {
+                let carrier = letter.trace.carrier();
+                self.answer(*letter).instrument(carrier).await?
+            }
             Input::Runtime(index, Stirring::ViewerLost(viewer)) => {
                 self.nodes[index].chat.lose(viewer, now)
             }
@@ -207,7 +212,10 @@ impl Driver {
         match report {
             Report::Model(attempt, event) => chat.model_event(attempt, event, now),
             Report::Broken(attempt, error) => chat.fail(attempt, error, now),
-            Report::Subagent(input) => self.instruct_for_provider(index, input).await?,
+            Report::Subagent(input) => {
+                let carrier = self.nodes[index].carrier();
+                self.instruct_for_provider(index, input).instrument(carrier).await?
+            }
             Report::Summary(summary) => chat.set_summary(summary),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
             Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
@@ -220,8 +228,8 @@ impl Driver {
             Report::ForViewer { attempt, component, call } => {
                 chat.call_viewer(attempt, component, call, now)
             }
-            Report::Order { attempt, order, reply } if chat.is_current(attempt) => {
-                self.obey(index, order, reply).await?
+            Report::Order { attempt, order, trace, reply } if chat.is_current(attempt) => {
+                self.obey(index, order, reply).instrument(trace.carrier()).await?
             }
             Report::Order { .. } => {}
         }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use outrigger_telemetry::trace::Context;
 use outrigger_wire::{Code, Error, Operation};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -68,7 +69,7 @@ impl Registry {
         ask: impl FnOnce(Reply<T>) -> Ask,
     ) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        self.post(root, operation, Letter { session, ask: ask(reply) })?;
+        self.post(root, operation, Letter { session, ask: ask(reply), trace: Context::current() })?;
         answer.await.unwrap_or_else(|_| Err(self.stopping(operation)))
     }
 

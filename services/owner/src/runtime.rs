@@ -17,6 +17,7 @@ mod summary;
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, ModelEvent, Summary, ToolReport};
+use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{
     self, Containment, Modal, ModalResponse, ToolCall, ToolDefinition, ToolResult,
@@ -31,9 +32,10 @@ pub(crate) use self::builtin::Order;
 use self::line::Line;
 use self::model::{Link, Step, Wish};
 use self::questions::{Question, Questions};
-use self::router::{Route, Router};
+pub(crate) use self::router::Route;
+use self::router::Router;
 pub(crate) use self::scope::Scope;
-use self::server::Connection;
+use self::server::{Connection, Source};
 use crate::driver::Reply;
 use crate::plan::Plan;
 
@@ -70,6 +72,8 @@ pub(crate) enum Report {
     Order {
         attempt: Attempt,
         order: Order,
+        /// Of the call that gives it.
+        trace: Context,
         reply: Reply<Value>,
     },
 }
@@ -183,10 +187,10 @@ impl Runtime {
     }
 
     pub(crate) fn launch(&mut self, index: usize) {
-        if self.scope.plan.provider_tools().is_some_and(|(providers, _)| providers == index) {
-            self.wishes.send_replace(Wish::Open(self.scope.clone()));
-        } else {
-            self.spawn(server::host(self.scope.clone(), index, self.events.clone()));
+        let scope = self.scope.clone();
+        match Source::of(&scope.plan.tools[index].0, &scope) {
+            Some(source) => self.spawn(server::host(scope, index, source, self.events.clone())),
+            None => drop(self.wishes.send_replace(Wish::Open(scope, Context::current()))),
         }
     }
 
@@ -200,8 +204,8 @@ impl Runtime {
         history_length: u64,
         tools: Arc<Vec<ToolDefinition>>,
     ) {
-        let scope = self.scope.clone();
-        self.wishes.send_replace(Wish::Step(Step { scope, attempt, history_length, tools }));
+        let (scope, trace) = (self.scope.clone(), Context::current());
+        self.wishes.send_replace(Wish::Step(Step { scope, attempt, history_length, tools, trace }));
     }
 
     /// The history has been stored up to this length.
@@ -257,5 +261,7 @@ impl Runtime {
     pub(crate) async fn dispose(&mut self) {
         self.begin_disposal();
         while self.tasks.join_next().await.is_some() {}
+        self.scope.closings.close();
+        self.scope.closings.wait().await;
     }
 }

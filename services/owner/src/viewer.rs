@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, stream};
 use outrigger_chat::Feed;
+use outrigger_telemetry::{Counted, metrics};
 use outrigger_transport::ResponseStream;
 use outrigger_wire::v1::{AttachResponse, Cursor, Frame, frame};
 use tokio::sync::watch;
@@ -15,6 +16,7 @@ pub(crate) struct Viewer {
     /// Cancelled by the driver to release the viewer, and by dropping it to tell the driver.
     link: CancellationToken,
     _on_drop: DropGuard,
+    _counted: Counted,
 }
 
 impl Viewer {
@@ -24,7 +26,8 @@ impl Viewer {
         link: CancellationToken,
     ) -> Self {
         let first = feed.borrow().read(&mut cursor);
-        Self { feed, cursor, first, _on_drop: link.clone().drop_guard(), link }
+        let (_on_drop, _counted) = (link.clone().drop_guard(), Counted::new(&metrics().viewers));
+        Self { feed, cursor, first, link, _on_drop, _counted }
     }
 
     /// The epoch that it follows.

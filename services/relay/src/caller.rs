@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 use tonic::Status;
 
 use crate::guard::Guard;
+use crate::spans::Spans;
 
 pub(crate) type Inbound = BoxStream<'static, Result<OpenRequest, Status>>;
 
@@ -21,6 +22,7 @@ pub(crate) struct Caller {
     subject: String,
     pub(crate) machine: String,
     pub(crate) launch_id: String,
+    pub(crate) spans: Spans,
 }
 
 pub(crate) fn out_of_order() -> Error {
@@ -47,6 +49,7 @@ impl Caller {
             subject,
             machine: machine.into(),
             launch_id: String::new(),
+            spans: Spans::default(),
         }
     }
 
@@ -60,6 +63,7 @@ impl Caller {
     }
 
     pub(crate) async fn send(&self, message: Bytes) -> Result<(), Error> {
+        self.spans.answered(&message);
         let responder = self.responder.lock().await;
         for fragment in mcp::fragments(message) {
             let response = OpenResponse { kind: Some(open_response::Kind::Fragment(fragment)) };
@@ -86,6 +90,7 @@ impl Caller {
                         "An MCP message may hold no line feed. Send its JSON on one line.";
                     return Err(Operation::Tool.error(Code::InvalidRequest, message));
                 }
+                self.spans.asked(&message);
                 match self.guard.refusal(&message)? {
                     Some(answer) => self.send(answer).await.map(|()| None),
                     None => Ok(Some(message)),

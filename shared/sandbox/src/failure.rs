@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use outrigger_wire::Code;
 
+use crate::Backend;
+
 /// A refused or failed launch.
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -12,11 +14,17 @@ pub struct Failure {
     pub advice: String,
     /// For the private log alone.
     pub cause: String,
+    /// If one had been chosen.
+    pub backend: Option<Backend>,
 }
 
 impl Failure {
     pub fn new(code: Code, advice: impl Into<String>, cause: impl Display) -> Self {
-        Self { code, advice: advice.into(), cause: cause.to_string() }
+        Self { code, advice: advice.into(), cause: cause.to_string(), backend: None }
+    }
+
+    pub fn under(self, backend: Option<Backend>) -> Self {
+        Self { backend, ..self }
     }
 
     /// A failure of which the wire can say no more than that.

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +24,8 @@ use crate::orphans::Shim;
 use crate::{
     Backend, Confinement, Exit, Failure, Gateway, Policy, Scratch, Tree, control, handoff, shim,
 };
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What a launcher knows of its machine.
 #[derive(Clone, Debug)]
@@ -48,6 +51,7 @@ pub enum Executable {
 }
 
 /// Paths below the node's home, one of which may be a contained process's `HOME` and keep its caches.
+#[derive(Clone)]
 pub struct KeptHomes {
     /// For a policy with `toolchains`.
     pub of_profiles: PathBuf,
@@ -83,6 +87,24 @@ pub struct Launch {
     pub optional_proxy: Option<String>,
     /// Where its standard error goes. `None`: to the log.
     pub stderr: Option<pipe::Sender>,
+}
+
+impl Launch {
+    /// The same once more, under another id. Its standard error goes to the log.
+    pub fn again(&self, id: String) -> Self {
+        Self {
+            id,
+            executable: self.executable.clone(),
+            args: self.args.clone(),
+            env: self.env.clone(),
+            cwd: self.cwd.clone(),
+            confinement: self.confinement.clone(),
+            kept_homes: self.kept_homes.clone(),
+            own_folders: self.own_folders.clone(),
+            optional_proxy: self.optional_proxy.clone(),
+            stderr: None,
+        }
+    }
 }
 
 /// A process that is running.
@@ -140,9 +162,10 @@ impl Sandbox {
             stderr: None,
         };
         let process = self.launch(launch).await.map_err(|failure| failure.cause)?;
-        match process.tree.watch().gone().await {
-            Exit::Code(0) => Ok(()),
-            other => Err(format!("the probe ended with {other:?}")),
+        match process.tree.watch().gone_within(PROBE_TIMEOUT).await {
+            Some(Exit::Code(0)) => Ok(()),
+            Some(other) => Err(format!("the probe ended with {other:?}")),
+            None => Err("the probe did not end".into()),
         }
     }
 

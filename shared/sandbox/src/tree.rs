@@ -58,6 +58,13 @@ impl Watch {
         self.gone().await
     }
 
+    /// For a program that should end by itself. `None` if it had to be ended.
+    pub async fn gone_within(&self, limit: Duration) -> Option<Exit> {
+        let exit = tokio::time::timeout(limit, self.gone()).await.ok();
+        self.end().await;
+        exit
+    }
+
     /// Waits until the whole tree is gone, and its standard error is in the log.
     pub async fn gone(&self) -> Exit {
         let mut exit = self.exit.clone();

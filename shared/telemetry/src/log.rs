@@ -1,6 +1,8 @@
 //! The private log and the audit log: one JSON object a line, in rotated files that only their user
 //! can read.
 
+mod format;
+
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
@@ -15,6 +17,9 @@ use tracing::{Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
+
+pub use self::format::Format;
 
 const FILE_BYTES: usize = 8 << 20;
 const OLD_FILES: usize = 4;
@@ -28,7 +33,13 @@ pub const AUDIT: &str = "audit";
 /// Sends this process's events and panics to `FOLDER/NAME.log`, and its audit to
 /// `FOLDER/audit/NAME.log`, where no child's output can push it out.
 pub fn start(folder: &Path, name: &str) -> io::Result<()> {
-    let subscriber = subscriber(folder, name, FILE_BYTES)?;
+    start_with_copy(folder, name, None)
+}
+
+/// The same, and the log also goes to standard error if it has a format for that.
+pub fn start_with_copy(folder: &Path, name: &str, copy: Option<Format>) -> io::Result<()> {
+    let copy = copy.map(|format| format.layer(io::stderr).with_filter(ours()));
+    let subscriber = subscriber(folder, name, FILE_BYTES)?.with(copy);
     tracing::subscriber::set_global_default(subscriber).map_err(io::Error::other)?;
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -43,20 +54,27 @@ pub fn capture(folder: &Path) -> io::Result<tracing::subscriber::DefaultGuard> {
     subscriber(folder, "captured", FILE_BYTES).map(tracing::subscriber::set_default)
 }
 
-fn subscriber(folder: &Path, name: &str, file_bytes: usize) -> io::Result<impl Subscriber + use<>> {
+/// Dependencies' debugging output can quote conversations.
+fn ours() -> Targets {
+    Targets::new().with_target("outrigger", Level::INFO).with_default(Level::ERROR)
+}
+
+fn subscriber(
+    folder: &Path,
+    name: &str,
+    file_bytes: usize,
+) -> io::Result<impl Subscriber + for<'a> LookupSpan<'a> + use<>> {
     fs::create_dir_all(folder.join(AUDIT))?;
     let name = format!("{name}.log");
-    // Dependencies' debugging output can quote conversations.
-    let ours = Targets::new().with_target("outrigger", Level::INFO).with_default(Level::ERROR);
     let audited = Targets::new().with_target(AUDIT, Level::INFO);
     Ok(tracing_subscriber::registry()
-        .with(lines(&folder.join(&name), file_bytes)?.with_filter(ours))
+        .with(lines(&folder.join(&name), file_bytes)?.with_filter(ours()))
         .with(lines(&folder.join(AUDIT).join(&name), file_bytes)?.with_filter(audited)))
 }
 
 fn lines<S>(path: &Path, file_bytes: usize) -> io::Result<impl Layer<S> + use<S>>
 where
-    S: Subscriber + for<'a> tracing_subscriber::registry::LookupSpan<'a>,
+    S: Subscriber + for<'a> LookupSpan<'a>,
 {
     let mut options = OpenOptions::new();
     options.create(true).append(true).mode(0o600);
@@ -69,13 +87,12 @@ where
         Compression::None,
         Some(options),
     );
-    let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_current_span(false);
-    Ok(json.with_writer(Mutex::new(file)))
+    Ok(Format::Json.layer(Mutex::new(file)))
 }
 
-/// The entries of every log in `folder`, oldest first: all, or those of one correlation id or
-/// of a prefix of one.
-pub fn read(folder: &Path, correlation_id: Option<&str>) -> io::Result<Vec<Entry>> {
+/// The entries of every log in `folder`, oldest first: all, or those whose correlation id or
+/// trace id starts with `id`.
+pub fn read(folder: &Path, id: Option<&str>) -> io::Result<Vec<Entry>> {
     let text = |entry: &Entry, key| entry.get(key).and_then(Value::as_str).map(str::to_owned);
     let mut entries = Vec::new();
     for file in fs::read_dir(folder)? {
@@ -86,8 +103,9 @@ pub fn read(folder: &Path, correlation_id: Option<&str>) -> io::Result<Vec<Entry
         for line in BufReader::new(File::open(file.path())?).split(b'\n') {
             // A crash can leave half a line.
             let Ok(entry) = serde_json::from_slice::<Entry>(&line?) else { continue };
-            let id = text(&entry, "correlation_id");
-            if correlation_id.is_none_or(|wanted| id.is_some_and(|id| id.starts_with(wanted))) {
+            let mut ids =
+                ["correlation_id", "trace_id"].into_iter().flat_map(|it| text(&entry, it));
+            if id.is_none_or(|wanted| ids.any(|id| id.starts_with(wanted))) {
                 entries.push(entry);
             }
         }

@@ -26,6 +26,8 @@ pub const VIEWERS: usize = 1024;
 pub const REMEMBERED_COMMANDS: usize = 2048;
 /// A command id, an attachment token or a component's name.
 pub const NAME_BYTES: usize = 128;
+/// One report of a call's progress.
+pub const PROGRESS_BYTES: usize = 1024;
 /// Frames in a session's replay buffer.
 pub const REPLAY_FRAMES: usize = 4096;
 /// Bytes in a session's replay buffer.
@@ -44,3 +46,9 @@ pub const TITLE_CHARS: usize = 80;
 pub const WARNINGS: usize = 100;
 /// Machines in a mesh.
 pub const MACHINES: usize = 1024;
+
+/// As much of the start of `text` as fits in `bytes`.
+#[doc(hidden)]
+pub fn clipped(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}

@@ -33,6 +33,19 @@ fn script(machine: &Machine, path: &str, text: &str) -> String {
     path
 }
 
+/// The components in the audit log.
+fn launched(machine: &Machine) -> Vec<Value> {
+    machine.audited("launched").into_iter().map(|mut it| it["component"].take()).collect()
+}
+
+/// A contained agent whose CLI is this shell script.
+fn with_cli(machine: &Machine, model: &Model, text: &str) -> Value {
+    let mut definition = model.copilot();
+    definition["options"]["additionalProperties"]["cliPath"] =
+        machine.write_script("work/cli", text).into();
+    under(definition, "workspace".into())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_shell_keeps_to_its_grants_never_finds_the_key_and_dies_with_the_session() {
     // The pattern does not match itself, so the command is no find.
@@ -182,7 +195,7 @@ async fn racing_callers_share_one_cli_and_a_stop_during_its_start_leaves_nothing
     // A viewer keeps the session running between their turns.
     let _viewer = client.attach(&id, AttachIntent::Start).await.unwrap();
     senders.into_iter().for_each(|mut sender| drop(sender.wait().ok()));
-    assert_eq!(laptop.audited("launched").len(), 1);
+    assert_eq!(launched(&laptop), ["model-unpack", "model"]);
     laptop.run(&["stop", &id]).ok();
 
     let is_empty = |folder| std::fs::read_dir(laptop.path(folder)).unwrap().count() == 0;
@@ -205,4 +218,40 @@ async fn as_root_under_landlock_the_error_has_the_remedy() {
     let advice = turn(&mut viewer, "«true»").await.error.map(|error| error.message);
     let names_remedy = advice.map(|advice| advice.contains("Install bubblewrap"));
     assert_eq!(names_remedy, rustix::process::geteuid().is_root().then_some(true));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unpack_run_that_hangs_is_listed_and_is_ended_at_its_time_limit() {
+    let (model, laptop) = (shell(), Machine::founder());
+    let (_, mut viewer) = laptop.open(&with_cli(&laptop, &model, "sleep 86405")).await;
+    let listed = || laptop.run(&["ps", "--json"]).ok().json();
+    eventually("it is listed", || listed()[0]["component"] == "model-unpack");
+
+    let failure = async {
+        while viewer.state().tools[0].error.is_none() {
+            viewer.next().await.unwrap().unwrap();
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(180), failure).await.unwrap();
+    let error = viewer.state().tools[0].error.clone().unwrap();
+    assert!(error.message.contains("did not unpack itself in 60 s"), "{error:?}");
+    assert!(running(&laptop, "86405").is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cli_is_listed_and_audited_before_it_has_a_session_and_even_if_it_dies_at_once() {
+    for (rest, hangs) in [("sleep 86406", true), ("exit 3", false)] {
+        let (model, laptop) = (shell(), Machine::founder());
+        let text = format!(r#"[ -n "$COPILOT_SEA_EXTRACT_ONLY" ] || {rest}"#);
+        let (_, mut viewer) = laptop.open(&with_cli(&laptop, &model, &text)).await;
+        if hangs {
+            let listed = || laptop.run(&["ps", "--json"]).ok().json()[0].clone();
+            eventually("it is listed", || listed()["component"] == "model");
+            laptop.run(&["kill", listed()["id"].as_str().unwrap()]).ok();
+        }
+        until_state(&mut viewer, |state| state.tools[0].error.is_some()).await;
+        assert_eq!(viewer.state().tools[0].error.as_ref().unwrap().code, "launch-failed");
+        assert_eq!(launched(&laptop), ["model-unpack", "model"]);
+        eventually("both have ended", || laptop.audited("ended").len() == 2);
+    }
 }

@@ -89,3 +89,28 @@ async fn stopping_a_subagent_fails_its_task_and_an_interrupt_above_ends_it() {
         assert_eq!(results(&client, &child).await[0].1, ToolOutcome::Cancelled);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_past_the_limit_of_subagents_fails_and_its_turn_goes_on() {
+    let (model, laptop) = (delegating("sync", vec![bash("touch made")]), Machine::founder());
+    let mut agent = crate::subagents::parent_of(model.copilot(), &[unasked()]);
+    for _ in 1..outrigger_wire::limits::SUBAGENT_DEPTH {
+        agent = crate::subagents::parent_of(echo(), agent["template"]["tools"].as_array().unwrap());
+    }
+    let (client, root) = laptop.open(&agent).await;
+    let mut line = vec![root];
+    let deepest = loop {
+        let above = line.last_mut().unwrap();
+        let child = crate::subagents::create(above, "Go").await;
+        let done = crate::subagents::wait(above, &child).await;
+        if line.len() == outrigger_wire::limits::SUBAGENT_DEPTH {
+            assert_eq!(done["last_turn"]["answer"], "Delegated", "{done}");
+            break child;
+        }
+        line.push(client.attach(&child, AttachIntent::Attach).await.unwrap());
+    };
+
+    assert_eq!(results(&client, &deepest).await[0].0, "task");
+    assert!(!model.requests().iter().any(|it| it.said("user")[0].contains("THE-TASK")));
+    assert!(laptop.run(&["logs"]).ok().stdout.contains("limited to 8 levels"));
+}

@@ -169,3 +169,30 @@ async fn a_history_that_does_not_fit_is_summarised_without_tools() {
     }
     assert!(model.requests().pop().unwrap().said("user")[0].contains("The gist"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_cli_that_writes_a_summary_is_closed_and_is_gone_before_a_stop_returns() {
+    for summary in ["GIST", "Never ⏸ ends"] {
+        let model = Model::answering(move |request| match request.body.to_string() {
+            text if text.contains("Summarise this record") => Reply::text(summary),
+            text if text.contains("GIST") || !text.contains("SECOND") => Reply::text("Fine"),
+            _ => Reply::refusal(400, "This model's maximum context length is 4000 tokens."),
+        });
+        let laptop = Machine::founder();
+        let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &[])).await;
+        turn(&mut viewer, &"A long story. ".repeat(500)).await;
+        viewer.enqueue("SECOND").await.unwrap();
+        let is_summary = |it: &Request| it.body.to_string().contains("Summarise this record");
+        eventually("a summary is asked for", || model.requests().iter().any(is_summary));
+        if summary == "GIST" {
+            assert_eq!(next!(viewer, TurnCompleted).final_text, "Fine");
+        }
+        let processes = descendants(laptop.pid());
+        laptop.run(&["stop", viewer.session_id()]).ok();
+        assert!(!processes.into_iter().any(is_alive));
+
+        let series = r#"rpcs_total{method="outrigger.v1.ModelService.Converse",code="Ok"}"#;
+        let launched = laptop.audited("launched").len() as f64;
+        assert_eq!(crate::telemetry::sample(&laptop, series), Some(launched), "{summary}");
+    }
+}

@@ -52,16 +52,11 @@ impl Parts {
         let (resolving, launch_id) = (self.resolving(&admitted), Uuid::new_v4().to_string());
         let refusal = |failure| resolving.refusal(failure).under(&launch_id);
         let command = model.cli_path.clone().unwrap_or_else(|| PROGRAM.into());
-        let resolve = || {
-            let runs =
-                Runnable::Command(CommandLine { command: command.clone(), ..Default::default() });
-            let (rules, is_hosts_own) = (ToolRules::default(), model.cli_path.is_none());
-            resolving.launch(
-                launch_id.clone(),
-                Server { runs, name: PROGRAM.into(), rules, is_hosts_own },
-            )
-        };
-        let mut launch = resolve()?;
+        let runs =
+            Runnable::Command(CommandLine { command: command.clone(), ..Default::default() });
+        let (rules, is_hosts_own) = (ToolRules::default(), model.cli_path.is_none());
+        let server = Server { runs, name: PROGRAM.into(), rules, is_hosts_own };
+        let mut launch = resolving.launch(launch_id.clone(), server)?;
         let is_contained = matches!(launch.confinement, Confinement::Required(_));
         let program = self.sandbox.host().find(&unescape(&command), &launch.cwd).map_err(|failure| {
             let advice = "Copilot's CLI is not there. Run `npm install -g @github/copilot` there, or set `cliPath`.";
@@ -84,8 +79,8 @@ impl Parts {
                 scratch: path.starts_with(scratch.path()).then(|| scratch.clone()),
             }));
         };
+        let mut unpacking = is_contained.then(|| launch.again(Uuid::new_v4().to_string()));
         equip(&mut launch, !is_contained);
-        let mut unpacking = is_contained.then(resolve).transpose()?;
         if let Some(unpacking) = &mut unpacking {
             equip(unpacking, true);
             unpacking.env.insert(UNPACK_ONLY.0.into(), UNPACK_ONLY.1.into());

@@ -2,6 +2,7 @@
 
 use outrigger_chat::{Attached, Caller, Feed, Refusal};
 use outrigger_store::{Batch, Record};
+use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{AttachIntent, AttachRequest, MutateRequest, StopReason, TrustReference};
 use outrigger_wire::{Code, Error, Operation};
@@ -20,6 +21,7 @@ pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
 pub(crate) struct Letter {
     pub(crate) session: Uuid,
     pub(crate) ask: Ask,
+    pub(crate) trace: Context,
 }
 
 pub(crate) enum Ask {
@@ -68,7 +70,10 @@ fn refused(operation: Operation) -> impl Fn(Refusal) -> Error {
 }
 
 impl Driver {
-    pub(super) async fn answer(&mut self, Letter { session, ask }: Letter) -> Result<(), Error> {
+    pub(super) async fn answer(
+        &mut self,
+        Letter { session, ask, .. }: Letter,
+    ) -> Result<(), Error> {
         let index = match (self.nodes.iter().position(|node| node.id() == session), &ask) {
             (Some(index), _) => index,
             (None, Ask::Hold(_)) => ROOT,
@@ -84,7 +89,7 @@ impl Driver {
             Ask::Hold(reply) => self.hold(reply).await,
             Ask::Mutate { caller, request, reply } => {
                 let now = self.now();
-                let outcome = self.nodes[index].chat.mutate(&caller, request, now);
+                let outcome = self.nodes[index].mutate(&caller, request, now);
                 self.answers.push(Answer(reply, outcome.map_err(refused(Operation::Mutate))));
                 Ok(())
             }

@@ -12,12 +12,14 @@ use outrigger_wire::v1::{Cursor, Error, SessionTerminal, StopReason, frame};
 
 use tokio_util::sync::CancellationToken;
 
+use super::observer::Observer;
 use crate::replay::Share;
 use crate::runtime::{Report, Runtime};
 use crate::viewer::Viewer;
 
 pub(super) struct Live {
     pub(super) runtime: Runtime,
+    pub(super) observer: Observer,
     share: Share,
     links: HashMap<ViewerId, CancellationToken>,
     broken_links: FuturesUnordered<Pin<Box<dyn Future<Output = ViewerId> + Send + Sync>>>,
@@ -31,9 +33,10 @@ pub(super) enum Stirring {
 }
 
 impl Live {
-    pub(super) fn new(share: Share, runtime: Runtime) -> Self {
+    pub(super) fn new(share: Share, runtime: Runtime, observer: Observer) -> Self {
         Self {
             runtime,
+            observer,
             share,
             links: HashMap::new(),
             broken_links: FuturesUnordered::new(),
@@ -63,7 +66,8 @@ impl Live {
         self.links.remove(&id).inspect(|link| link.cancel());
     }
 
-    pub(super) fn publish(&self, frames: Vec<frame::Kind>, elapsed: Duration) {
+    pub(super) fn publish(&mut self, frames: Vec<frame::Kind>, elapsed: Duration) {
+        frames.iter().for_each(|frame| self.observer.see(frame));
         if !frames.is_empty() {
             self.share
                 .feed

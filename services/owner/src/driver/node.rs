@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use outrigger_chat::{Chat, Now, Setup, WINDOW_ITEMS};
+use outrigger_chat::{Caller, Chat, Now, Refusal, Setup, WINDOW_ITEMS};
 use outrigger_store::{End, Record};
-use outrigger_wire::v1::Snapshot;
+use outrigger_wire::v1::mutate_response::Outcome;
+use outrigger_wire::v1::{MutateRequest, Snapshot, command};
 use outrigger_wire::{Code, Error, Operation};
 use uuid::Uuid;
 
@@ -49,6 +50,28 @@ impl Node {
 
     pub(super) fn id(&self) -> Uuid {
         self.record.agent_session_id
+    }
+
+    /// What to instrument the session's own work with.
+    pub(super) fn carrier(&self) -> tracing::Span {
+        self.live.as_ref().map_or_else(tracing::Span::current, |it| it.observer.context().carrier())
+    }
+
+    /// Applies a command, and notes whose trace any new input is from.
+    pub(super) fn mutate(
+        &mut self,
+        caller: &Caller,
+        request: MutateRequest,
+        now: Now,
+    ) -> Result<Outcome, Refusal> {
+        let kind = request.command.as_ref().and_then(|command| command.kind.as_ref());
+        let is_input = matches!(kind, Some(command::Kind::EnqueueInput(_)));
+        let outcome = self.chat.mutate(caller, request, now)?;
+        if let (true, Outcome::Applied(applied), Some(live)) = (is_input, &outcome, &mut self.live)
+        {
+            live.observer.given(Some(&applied.created_id));
+        }
+        Ok(outcome)
     }
 
     /// Takes in a record with other revisions.

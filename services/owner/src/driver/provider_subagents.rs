@@ -2,6 +2,7 @@
 //! pass as any other's do.
 
 use outrigger_store::Record;
+use outrigger_wire::limits::clipped;
 use outrigger_wire::v1::SubagentInput;
 use outrigger_wire::{Error, limits};
 use uuid::Uuid;
@@ -30,7 +31,7 @@ impl Driver {
     }
 
     async fn session_for(&mut self, parent: usize, input: &SubagentInput) -> Handled<usize> {
-        let id = Some(clipped(&input.subagent_id, limits::NAME_BYTES));
+        let id = Some(clipped(&input.subagent_id, limits::NAME_BYTES).to_owned());
         let known =
             self.tree(parent).skip(1).find(|it| self.nodes[*it].plan.provider_subagent_id == id);
         if let Some(child) = known {
@@ -51,8 +52,4 @@ impl Driver {
             Err(error) => Ok(Err(error)),
         }
     }
-}
-
-fn clipped(text: &str, bytes: usize) -> String {
-    text[..text.floor_char_boundary(bytes)].into()
 }

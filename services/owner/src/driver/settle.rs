@@ -5,11 +5,13 @@ use outrigger_store::Batch;
 use outrigger_telemetry::metrics;
 use outrigger_wire::{Error, Operation};
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::asks::Answer;
 use super::lease::Lease;
 use super::live::Live;
 use super::node::Node;
+use super::observer::Observer;
 use super::{Driver, ROOT};
 use crate::runtime::{Runtime, Scope};
 
@@ -51,15 +53,17 @@ impl Driver {
             }
             self.commit(batch).await?;
 
-            for (node, output) in self.nodes.iter().zip(&mut outputs) {
-                if let Some(live) = &node.live {
+            for (node, output) in self.nodes.iter_mut().zip(&mut outputs) {
+                if let Some(live) = &mut node.live {
+                    live.observer.queued.set(node.chat.queue_depth());
                     live.runtime.stored(node.chat.head().history_length);
                     live.publish(std::mem::take(&mut output.frames), self.origin.elapsed());
                 }
             }
             for (index, output) in outputs.into_iter().enumerate() {
                 for effect in output.effects {
-                    self.act(index, effect).await?;
+                    let carrier = self.nodes[index].carrier();
+                    self.act(index, effect).instrument(carrier).await?;
                 }
             }
         }
@@ -115,7 +119,8 @@ impl Driver {
                 if let Some((live, route)) = live.as_mut().zip(route)
                     && chat.is_current(attempt)
                 {
-                    live.runtime.call(attempt, call, route);
+                    let carrier = live.observer.call(&call, route.as_ref().ok()).carrier();
+                    carrier.in_scope(|| live.runtime.call(attempt, call, route));
                 }
             }
             Effect::Cancel => live.runtime.cancel(),
@@ -173,7 +178,8 @@ impl Driver {
         let feed = Feed::new(node.chat.epoch(), node.snapshot(&self.parts).await?);
         let scope = Scope::new(self.parts.clone(), node.plan.clone(), node.id(), &root);
         let runtime = Runtime::new(scope, node.chat.summary().clone());
-        node.live = Some(Live::new(self.replay.admit(node.id(), feed), runtime));
+        let observer = Observer::new(node.id().to_string(), &node.plan);
+        node.live = Some(Live::new(self.replay.admit(node.id(), feed), runtime, observer));
         tracing::info!(session = %node.id(), epoch = node.chat.head().epoch, "started");
         node.chat.tick(now);
         Ok(())

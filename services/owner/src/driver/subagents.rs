@@ -121,6 +121,7 @@ impl Driver {
         }
         self.open(target).await?;
         let (author, now) = (self.nodes[caller].plan.information.name.clone(), self.now());
+        self.nodes[target].live.iter_mut().for_each(|live| live.observer.given(None));
         let sent = self.nodes[target].chat.instruct(&author, text, now);
         Ok(sent.map(|()| self.brief(target)).map_err(|why| refusal(Code::InvalidRequest, why)))
     }

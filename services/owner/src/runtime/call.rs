@@ -6,6 +6,7 @@ mod server;
 use std::time::Duration;
 
 use outrigger_chat::{APPROVE_ONCE, Attempt, ToolReport, approval};
+use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{self, ToolCall, ToolOutcome, ToolResult};
 use serde_json::json;
@@ -100,7 +101,8 @@ impl Call {
     async fn call_driver(&self, route: &Route) -> Option<ToolResult> {
         let give = async |order| {
             let (reply, answer) = oneshot::channel();
-            self.events.report(Report::Order { attempt: self.attempt, order, reply }).await;
+            let (attempt, trace) = (self.attempt, Context::current());
+            self.events.report(Report::Order { attempt, order, trace, reply }).await;
             answer.await.ok()
         };
         let answer = match Order::read(&route.function, route.arguments.clone()) {

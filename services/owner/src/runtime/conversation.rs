@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use outrigger_chat::Attempt;
 use outrigger_manifest::Pricing;
+use outrigger_telemetry::trace::Context;
 use outrigger_transport::{Service, requests};
 use outrigger_trust::Trust;
 use outrigger_wire::v1::converse_request::Kind as Asked;
@@ -16,7 +18,9 @@ use outrigger_wire::v1::{
 };
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use tonic::Streaming;
+use tracing::Instrument;
 
 use super::line::Line;
 use super::{Event, Events, Report, Scope};
@@ -24,11 +28,15 @@ use super::{Event, Events, Report, Scope};
 /// For a host to end the provider's processes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// Dropping it closes it too.
 pub(super) struct Conversation {
     scope: Arc<Scope>,
     events: Events,
     requests: mpsc::Sender<ConverseRequest>,
-    responses: Streaming<ConverseResponse>,
+    /// `None` once it is closing.
+    responses: Option<Streaming<ConverseResponse>>,
+    /// Its host has started some. Until then, breaking the stream off is what stops the start.
+    has_processes: bool,
     pub(super) line: Line,
     /// Received, and not yet with the driver.
     unreported: Option<SubagentInput>,
@@ -66,34 +74,50 @@ impl Conversation {
         let channel =
             scope.parts.network.channel(&plan.model.placement.machine_id, Service::Executor);
         let responses = ModelServiceClient::new(channel).converse(stream).await;
-        let responses = responses.map_err(|status| broken(&scope, &status))?.into_inner();
+        let responses = Some(responses.map_err(|status| broken(&scope, &status))?.into_inner());
         let (line, (unreported, step)) = (Line::new(&requests), Default::default());
-        let mut conversation = Self { scope, events, requests, responses, line, unreported, step };
+        let mut conversation = Self {
+            scope,
+            events,
+            requests,
+            responses,
+            has_processes: false,
+            line,
+            unreported,
+            step,
+        };
         let started = match conversation.receive().await?.kind {
             Some(Said::Started(started)) => started,
             _ => ConverseStarted::default(),
         };
+        conversation.has_processes = conversation.scope.plan.has_agent_provider();
         Ok(Opened { conversation, started, trust })
     }
 
     /// Returns once the provider's processes are gone, or their machine has been given up on.
     pub(super) async fn close(mut self) {
-        if !self.scope.plan.has_agent_provider() {
-            return;
-        }
-        let (requests, responses) = (self.requests, &mut self.responses);
+        let closing = OptionFuture::from(self.begin_closing());
+        drop(self);
+        // A panic has been logged by its hook.
+        drop(closing.await);
+    }
+
+    /// The epoch's disposal waits for the task.
+    fn begin_closing(&mut self) -> Option<JoinHandle<()>> {
+        let mut responses = self.responses.take().filter(|_| self.has_processes)?;
+        let requests = self.requests.clone();
         let closing = async move {
-            drop(
-                requests
-                    .send(ConverseRequest { kind: Some(Asked::Interrupt(AbandonStep {})) })
-                    .await,
-            );
+            let interrupt = ConverseRequest { kind: Some(Asked::Interrupt(AbandonStep {})) };
+            drop(requests.send(interrupt).await);
             drop(requests);
             while let Ok(Some(_)) = responses.message().await {}
         };
-        if tokio::time::timeout(CLOSE_TIMEOUT, closing).await.is_err() {
-            tracing::warn!("the model's host did not confirm the conversation's end");
-        }
+        let closing = async {
+            if tokio::time::timeout(CLOSE_TIMEOUT, closing).await.is_err() {
+                tracing::warn!("the model's host did not confirm the conversation's end");
+            }
+        };
+        Some(self.scope.closings.spawn(closing.in_current_span()))
     }
 
     /// If the stream is broken, the next [`Conversation::receive`] says why.
@@ -103,7 +127,8 @@ impl Conversation {
 
     pub(super) async fn generate(&mut self, attempt: Attempt) {
         self.step = (attempt.0, 0, 0);
-        self.send(Asked::Generate(Generate { attempt: attempt.0 })).await;
+        let trace_context = Context::current().fields().into_iter().collect();
+        self.send(Asked::Generate(Generate { attempt: attempt.0, trace_context })).await;
     }
 
     /// The running step's next event. Usage in it is valid, and has its cost.
@@ -137,7 +162,9 @@ impl Conversation {
                 }
             }
             let ended = || Err(tonic::Status::unavailable("the model's stream ended"));
-            let response = self.responses.message().await.transpose().unwrap_or_else(ended);
+            let response =
+                OptionFuture::from(self.responses.as_mut().map(Streaming::message)).await;
+            let response = response.and_then(Result::transpose).unwrap_or_else(ended);
             let ConverseResponse { attempt, kind } =
                 response.map_err(|status| broken(&self.scope, &status))?;
             match kind {
@@ -146,6 +173,12 @@ impl Conversation {
                 kind => return Ok(ConverseResponse { attempt, kind }),
             }
         }
+    }
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        self.begin_closing();
     }
 }
 

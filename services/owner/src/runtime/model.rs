@@ -5,10 +5,12 @@ mod told;
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, ModelEvent, Summary};
+use outrigger_telemetry::trace::Context;
 use outrigger_wire::Error;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{AbandonStep, ConverseStart, ToolDefinition};
 use tokio::sync::watch;
+use tracing::Instrument;
 
 use self::told::{Ended, Told};
 use super::conversation::{Conversation, Opened};
@@ -21,7 +23,7 @@ use super::{Event, Events, Report, Scope};
 pub(super) enum Wish {
     Rest,
     /// The provider's own tools are to start.
-    Open(Arc<Scope>),
+    Open(Arc<Scope>, Context),
     Step(Step),
 }
 
@@ -31,6 +33,7 @@ pub(super) struct Step {
     pub(super) attempt: Attempt,
     pub(super) history_length: u64,
     pub(super) tools: Arc<Vec<ToolDefinition>>,
+    pub(super) trace: Context,
 }
 
 pub(super) struct Link {
@@ -53,15 +56,16 @@ impl Link {
     pub(super) async fn serve(mut self, mut wanted: watch::Receiver<Wish>, scope: Arc<Scope>) {
         loop {
             let wish = wanted.borrow_and_update().clone();
+            let carrier = match &wish {
+                Wish::Open(_, trace) | Wish::Step(Step { trace, .. }) => trace.carrier(),
+                Wish::Rest => Context::default().carrier(),
+            };
             tokio::select! {
                 biased;
                 () = scope.disposing.cancelled() => break,
                 changed = wanted.changed() => if changed.is_err() { break },
-                () = self.pursue(wish) => {}
+                () = self.pursue(wish).instrument(carrier) => {}
             }
-        }
-        if let Some(told) = self.open {
-            told.conversation.close().await;
         }
     }
 
@@ -77,7 +81,7 @@ impl Link {
                 self.events.report(Report::Model(step.attempt, last)).await;
                 agents_step = step.scope.plan.has_agent_provider().then_some(step);
             }
-            (Wish::Open(scope), _) => {
+            (Wish::Open(scope, _), _) => {
                 self.provider_tools = scope.plan.provider_tools().map(|(index, _)| index);
                 if let Err(error) = self.open(&scope).await {
                     self.lose(error).await;

@@ -10,7 +10,7 @@ use outrigger_wire::v1::{self, ToolCall, ToolDefinition, ToolOutcome, ToolResult
 use serde_json::{Map, Value};
 
 use super::call::failed;
-use super::server::Connection;
+use super::server::{Callee, Connection};
 use crate::plan::Plan;
 
 /// The longest name that the providers' APIs take.
@@ -40,6 +40,16 @@ pub(crate) struct Route {
     pub(super) needs_approval: bool,
     /// No rule says whether it needs one, so a provider may ask.
     pub(super) may_need_approval: bool,
+}
+
+impl Route {
+    pub(crate) fn component(&self) -> &str {
+        &self.component
+    }
+
+    pub(crate) fn is_mcp(&self) -> bool {
+        matches!(self.connection.callee, Callee::Server(_))
+    }
 }
 
 impl Router {

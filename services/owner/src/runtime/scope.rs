@@ -9,6 +9,7 @@ use outrigger_trust::{Host, Trust};
 use outrigger_wire::v1::{HistoryItem, LaunchContext};
 use outrigger_wire::{Error, Operation};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
 use crate::Parts;
@@ -22,6 +23,8 @@ pub(crate) struct Scope {
     /// Launches are the root's, so that its subagents share the folders that hosts keep for it.
     pub(super) root: LaunchContext,
     pub(super) disposing: CancellationToken,
+    /// Each waits for the processes of one conversation to be gone.
+    pub(super) closings: TaskTracker,
 }
 
 impl Scope {
@@ -29,7 +32,8 @@ impl Scope {
         let (session_id, generation, epoch) =
             (root.session_id.clone(), root.generation, root.epoch);
         let root = LaunchContext { session_id, generation, epoch, ..Default::default() };
-        Self { parts, plan, session, root, disposing: CancellationToken::new() }
+        let (disposing, closings) = Default::default();
+        Self { parts, plan, session, root, disposing, closings }
     }
 
     pub(super) fn context(&self, component: &str, site: &Site) -> LaunchContext {

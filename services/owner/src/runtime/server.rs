@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use outrigger_manifest::{Runs, Tool, ToolRules};
+use outrigger_manifest::{Problem, Runs, Tool, ToolRules};
 use outrigger_transport::{Hosted, Service};
 use outrigger_trust::Trust;
 use outrigger_wire::v1::{
     self, Containment, ContainmentKind, ConverseStarted, Launched, OpenStart, ToolDefinition,
+    open_start,
 };
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::watch;
@@ -77,11 +78,37 @@ struct Hosting<'a> {
     ended: watch::Receiver<Option<v1::Error>>,
 }
 
-pub(super) async fn host(scope: Arc<Scope>, index: usize, events: Events) {
+/// Where a tool's functions come from.
+pub(super) enum Source {
+    Server(open_start::Server),
+    Entities,
+    Builtin(Callee),
+    /// This version cannot run it.
+    Unusable(Problem),
+}
+
+impl Source {
+    /// `None` for the provider's own tools, which come with its conversation.
+    pub(super) fn of(tool: &Tool, scope: &Scope) -> Option<Self> {
+        Some(match &tool.runs {
+            Ok(Runs::Provider(_)) => return None,
+            Ok(Runs::Server(server)) => Self::Server(server.clone()),
+            Ok(Runs::Entities) => Self::Entities,
+            Ok(Runs::Viewer) => Self::Builtin(Callee::Viewer),
+            Ok(Runs::Subagents | Runs::Offer { .. }) => Self::Builtin(Callee::Driver),
+            Ok(Runs::CurrentSession) => {
+                Self::Builtin(Callee::Fixed(builtin::current_session(scope).to_string()))
+            }
+            Err(problem) => Self::Unusable(problem.clone()),
+        })
+    }
+}
+
+pub(super) async fn host(scope: Arc<Scope>, index: usize, source: Source, events: Events) {
     let (tool, site) = &scope.plan.tools[index];
     let (ending, ended) = watch::channel(None);
     let hosting = Hosting { scope: &scope, index, tool, site, events: &events, ended };
-    if let Err(error) = hosting.run().await {
+    if let Err(error) = hosting.run(source).await {
         let error = error.publish();
         events.report(Report::Failed { index, error: error.clone() }).await;
         ending.send_replace(Some(error));
@@ -90,15 +117,30 @@ pub(super) async fn host(scope: Arc<Scope>, index: usize, events: Events) {
 
 impl Hosting<'_> {
     /// `Ok` if it was disposed.
-    async fn run(&self) -> Result<(), Error> {
-        let machine = &self.site.placement.machine_name;
-        let subject = format!("The tool `{}`", self.tool.name);
-        let runs = self.tool.runs.clone().map_err(|p| p.about(&subject, Operation::Launch))?;
-        let trust = self.scope.verify(&self.tool.name, self.site).await?;
-        let Runs::Server(server) = runs else {
-            return self.offer_builtin(&runs, trust).await;
+    async fn run(&self, source: Source) -> Result<(), Error> {
+        let verified = self.scope.verify(&self.tool.name, self.site);
+        let (trust, callee) = match source {
+            Source::Unusable(problem) => {
+                let subject = format!("The tool `{}`", self.tool.name);
+                return Err(problem.about(&subject, Operation::Launch));
+            }
+            Source::Server(server) => return self.serve(server, verified.await?).await,
+            Source::Builtin(callee) => (verified.await?, callee),
+            Source::Entities => {
+                let trust = verified.await?;
+                let opened = Entities::open(self.scope, &self.tool.name, self.site);
+                let Some(opened) = self.scope.disposing.run_until_cancelled(opened).await else {
+                    return Ok(());
+                };
+                (trust, Callee::Entities(opened?.into()))
+            }
         };
+        self.offer_builtin(callee, trust).await;
+        Ok(())
+    }
 
+    async fn serve(&self, server: open_start::Server, trust: Trust) -> Result<(), Error> {
+        let machine = &self.site.placement.machine_name;
         let start = OpenStart {
             context: Some(self.scope.context(&self.tool.name, self.site)),
             server: Some(server),
@@ -121,21 +163,9 @@ impl Hosting<'_> {
         outcome.map_err(|first| first.under(&launched.launch_id))
     }
 
-    async fn offer_builtin(&self, runs: &Runs, trust: Trust) -> Result<(), Error> {
-        let callee = match runs {
-            Runs::Viewer => Callee::Viewer,
-            Runs::Provider(_) => Callee::Provider,
-            Runs::CurrentSession => Callee::Fixed(builtin::current_session(self.scope).to_string()),
-            Runs::Entities => {
-                let opened = Entities::open(self.scope, &self.tool.name, self.site);
-                let Some(opened) = self.scope.disposing.run_until_cancelled(opened).await else {
-                    return Ok(());
-                };
-                Callee::Entities(opened?.into())
-            }
-            Runs::Subagents | Runs::Offer { .. } | Runs::Server(_) => Callee::Driver,
-        };
-        let mut functions = builtin::functions(runs, &self.scope.plan);
+    async fn offer_builtin(&self, callee: Callee, trust: Trust) {
+        let of_kind = |runs| builtin::functions(runs, &self.scope.plan);
+        let mut functions = self.tool.runs.as_ref().map(of_kind).unwrap_or_default();
         functions.retain(|function| self.tool.rules.offers(&function.name));
         let connection = Connection {
             callee,
@@ -149,7 +179,6 @@ impl Hosting<'_> {
             ended: self.ended.clone(),
         };
         self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
-        Ok(())
     }
 
     /// Speaks MCP until it is dropped, unless the server does not.

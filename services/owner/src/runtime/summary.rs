@@ -50,10 +50,6 @@ fn may_start(item: &HistoryItem) -> bool {
     matches!(item.role(), Role::User | Role::Assistant)
 }
 
-fn clip(text: &mut String, bytes: usize) {
-    text.truncate(text.floor_char_boundary(bytes));
-}
-
 /// An item as lines of the record, none longer than `bytes`.
 fn record(item: &HistoryItem, bytes: usize) -> String {
     let speaker = if item.role() == Role::User { "User" } else { "Assistant" };
@@ -62,9 +58,8 @@ fn record(item: &HistoryItem, bytes: usize) -> String {
     let calls =
         item.tool_calls().map(|call| format!("Call: {} {}", call.name, call.arguments_json));
     let results = item.tool_results().map(|result| format!("Result: {}", result.text()));
-    let mut lines = said.into_iter().chain(calls).chain(results).collect::<Vec<_>>().join("\n");
-    clip(&mut lines, bytes);
-    lines + "\n"
+    let lines = said.into_iter().chain(calls).chain(results).collect::<Vec<_>>().join("\n");
+    format!("{}\n", limits::clipped(&lines, bytes))
 }
 
 pub(super) struct Summariser<'a> {
@@ -160,11 +155,11 @@ impl Summariser<'_> {
                 _ => {}
             }
         }
+        conversation.close().await;
         if text.trim().is_empty() {
             let message = "The model gave no summary of the older history. Send the message again.";
             return Err(Operation::Model.error(Code::Unavailable, message));
         }
-        clip(&mut text, self.room / 4);
-        Ok(text)
+        Ok(limits::clipped(&text, self.room / 4).into())
     }
 }

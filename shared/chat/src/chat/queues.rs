@@ -34,6 +34,11 @@ fn is_fixed(id: &str) -> bool {
 }
 
 impl Chat {
+    /// How many items wait, in all queues.
+    pub fn queue_depth(&self) -> usize {
+        self.queued.len()
+    }
+
     /// In the order of their making.
     pub(super) fn queues(&self) -> Vec<Queue> {
         if self.head.queues.is_empty() { fixed_queues().into() } else { self.head.queues.clone() }

@@ -60,7 +60,7 @@ impl Chat {
         for part in &mut report.result.content {
             part.kind = part.kind.take().map(|kind| match kind {
                 Part::Text(text) if text.len() > room => {
-                    let preview: String = text[..text.floor_char_boundary(PREVIEW_BYTES)].into();
+                    let preview = limits::clipped(&text, PREVIEW_BYTES).to_owned();
                     let media_type = "text/plain; charset=utf-8".into();
                     room = room.saturating_sub(preview.len());
                     self.store_apart(Media { media_type, data: Bytes::from(text) }, preview)

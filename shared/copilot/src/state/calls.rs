@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::State;
 use super::agent::Agent;
 
-const PROGRESS_BYTES: usize = 1024;
 const NOT_ANNOUNCED: &str = "The call is not one that the model made.";
 const ENDED: &str = "The turn has ended.";
 
@@ -77,7 +76,7 @@ impl Agent {
             return;
         };
         let line = output.trim_end().lines().next_back().unwrap_or_default();
-        let line = &line[..line.floor_char_boundary(PROGRESS_BYTES)];
+        let line = limits::clipped(line, limits::PROGRESS_BYTES);
         if self.calls[index].progress != line {
             self.calls[index].progress = line.into();
             self.update(index, Update::Progress(line.into()));
@@ -87,8 +86,7 @@ impl Agent {
     pub(super) fn finish(&mut self, cli_id: &str, outcome: ToolOutcome, text: &str) {
         let Some(index) = self.unfinished(cli_id) else { return };
         let call = &mut self.calls[index];
-        let result =
-            call.told.result(outcome, &text[..text.floor_char_boundary(limits::ITEM_BYTES)]);
+        let result = call.told.result(outcome, limits::clipped(text, limits::ITEM_BYTES));
         call.outcome = Some(result.clone());
         if matches!(call.verdict, Verdict::Run { .. }) {
             self.update(index, Update::Result(result));

@@ -32,7 +32,7 @@ impl State {
         (agent.is_in_turn, agent.is_abandoned, agent.subagent.is_busy) = (true, false, true);
         let Subagent { name, description, parent, .. } = &agent.subagent;
         let (name, description, parent) = (name.clone(), description.clone(), parent.clone());
-        let text = text[..text.floor_char_boundary(limits::ITEM_BYTES)].into();
+        let text = limits::clipped(text, limits::ITEM_BYTES).into();
         let input = SubagentInput { subagent_id, name, description, text };
         self.agent(&parent).say(Said::SubagentInput(input));
     }

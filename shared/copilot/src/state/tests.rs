@@ -70,7 +70,7 @@ impl Caller {
             }
             _ => {
                 (self.attempt, self.wants_step) = (self.attempt + 1, true);
-                Asked::Generate(Generate { attempt: self.attempt })
+                Asked::Generate(Generate { attempt: self.attempt, ..Default::default() })
             }
         }
     }
@@ -133,7 +133,7 @@ fn no_request_or_call_passes_without_the_callers_word() {
 /// With its first model request under way.
 fn asking() -> State {
     let mut state = State::new("m".into(), "l".into(), Arc::new(NoRm));
-    state.ask(MAIN, Asked::Generate(Generate { attempt: 1 }));
+    state.ask(MAIN, Asked::Generate(Generate { attempt: 1, ..Default::default() }));
     state.next_command();
     assert!(state.open_gate(1, None) && state.admit(MAIN, None) == Some(Admission::Passes));
     state
@@ -168,7 +168,7 @@ fn the_conversation_is_rebuilt_once_it_differs_from_the_callers() {
         state.take_event(MAIN, "tool.execution_complete", &ending);
         let parts = Vec::from_iter(has_result.then(|| Part::ToolResult(refusal.clone()).into()));
         state.ask(MAIN, Asked::Item(HistoryItem { parts, ..Default::default() }));
-        state.ask(MAIN, Asked::Generate(Generate { attempt: 2 }));
+        state.ask(MAIN, Asked::Generate(Generate { attempt: 2, ..Default::default() }));
         assert_eq!(matches!(state.next_command(), Some(Command::Abort)), is_rebuilt);
     }
 }

@@ -80,8 +80,9 @@ impl Plan {
             Confinement::Required(mut policy) => {
                 plan.add_programs(&mut policy, &finder, host)?;
                 let backend = Backend::choose(backends, &policy)?;
-                plan.add_folders(&mut policy, &launch, host).map_err(Failure::setup)?;
-                plan.enforce(policy, backend).map_err(Failure::setup)?;
+                let failed = |cause| Failure::setup(cause).under(Some(backend));
+                plan.add_folders(&mut policy, &launch, host).map_err(failed)?;
+                plan.enforce(policy, backend).map_err(failed)?;
             }
         }
         let proxy = match plan.has_gateway() {

@@ -1,38 +1,122 @@
-//! A span and a count for each call.
+//! A span, a count and a time for each call.
+//!
+//! A stream may last as long as a session, so its span and its time end with its first message,
+//! which says that it has started. It is counted when it ends.
+
+use std::time::Instant;
 
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
+use http_body_util::BodyExt;
 use outrigger_telemetry::metrics;
+use outrigger_telemetry::trace::Span;
+use outrigger_wire::v1::mesh_service_server;
+use outrigger_wire::{Code as Reason, Error};
 use tonic::{Code, Status};
 use tracing::Instrument;
 
+/// The errors with which access, trust or a limit says no.
+const REFUSALS: [Reason; 6] = [
+    Reason::Unauthorized,
+    Reason::UnsupportedPolicy,
+    Reason::TrustProfileMissing,
+    Reason::TrustProfileStale,
+    Reason::ContainmentRequired,
+    Reason::LimitExceeded,
+];
+
 /// Counts its call when the response ends or is dropped.
-struct Counted {
+struct Observed {
     method: String,
     code: Code,
+    /// Until the first answer.
+    waiting: Option<(Instant, Span)>,
 }
 
-impl Counted {
-    fn note(&mut self, fields: &http::HeaderMap) {
-        if let Some(code) = fields.get(Status::GRPC_STATUS) {
-            self.code = Code::from_bytes(code.as_bytes());
+impl Observed {
+    fn answer(&mut self, code: Code, error: Option<&Error>) {
+        let Some((began, mut span)) = self.waiting.take() else { return };
+        metrics().rpc_answered(&self.method, began.elapsed());
+        span.answered(status_name(code));
+        match error {
+            Some(error) => span.fail(error),
+            None if code != Code::Ok => span.fail_as(status_name(code)),
+            None => {}
         }
+    }
+
+    fn note(&mut self, fields: &http::HeaderMap) {
+        let Some(status) = Status::from_header_map(fields) else { return };
+        self.code = status.code();
+        let error = Error::in_status(&status);
+        if let Some(reason) = error.as_ref().map(Error::code).filter(|it| REFUSALS.contains(it)) {
+            metrics().refusal(&self.method, reason);
+        }
+        self.answer(status.code(), error.as_ref());
     }
 }
 
-impl Drop for Counted {
+impl Drop for Observed {
     fn drop(&mut self) {
+        self.answer(self.code, None);
         metrics().rpc(&self.method, &format!("{:?}", self.code));
     }
 }
 
 pub(super) async fn layer(request: Request, next: Next) -> Response {
-    // A caller chooses the path, so only our own methods become labels.
-    let method = outrigger_wire::method(request.uri().path());
-    let method = method.map_or_else(|| "other".into(), |method| method.full_name().to_owned());
-    let span = tracing::info_span!("rpc", method, peer = tracing::field::Empty);
-    let mut counted = Counted { method, code: Code::Cancelled };
-    let response = next.run(request).instrument(span).await;
-    super::on_ending(response, move |fields| counted.note(fields))
+    // A caller chooses the path, so only our own methods become labels and names.
+    let path = request.uri().path();
+    let known = outrigger_wire::method(path);
+    let parent = crate::tracing::incoming(request.headers());
+    let span = match &known {
+        // Nodes make these calls all the time, for no command.
+        Some(it)
+            if it.parent_service().full_name() == mesh_service_server::SERVICE_NAME
+                && !parent.is_some() =>
+        {
+            Span::default()
+        }
+        Some(_) => Span::rpc(&parent, path.trim_start_matches('/')),
+        None => Span::default(),
+    };
+    let method = known.map_or_else(|| "other".into(), |method| method.full_name().to_owned());
+    let carrier = span.context().carrier();
+    let logged = tracing::info_span!(parent: &carrier, "rpc", method, peer = tracing::field::Empty);
+    let waiting = Some((Instant::now(), span));
+    let mut observed = Observed { method, code: Code::Cancelled, waiting };
+
+    let (head, body) = next.run(request).instrument(logged).await.into_parts();
+    observed.note(&head.headers);
+    let body = body.map_frame(move |frame| {
+        match frame.trailers_ref() {
+            Some(trailers) => observed.note(trailers),
+            None => observed.answer(Code::Ok, None),
+        }
+        frame
+    });
+    Response::from_parts(head, axum::body::Body::new(body))
+}
+
+/// As gRPC's specification spells it.
+fn status_name(code: Code) -> &'static str {
+    match code {
+        Code::Ok => "OK",
+        Code::Cancelled => "CANCELLED",
+        Code::Unknown => "UNKNOWN",
+        Code::InvalidArgument => "INVALID_ARGUMENT",
+        Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
+        Code::NotFound => "NOT_FOUND",
+        Code::AlreadyExists => "ALREADY_EXISTS",
+        Code::PermissionDenied => "PERMISSION_DENIED",
+        Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
+        Code::FailedPrecondition => "FAILED_PRECONDITION",
+        Code::Aborted => "ABORTED",
+        Code::OutOfRange => "OUT_OF_RANGE",
+        Code::Unimplemented => "UNIMPLEMENTED",
+        Code::Internal => "INTERNAL",
+        Code::Unavailable => "UNAVAILABLE",
+        Code::DataLoss => "DATA_LOSS",
+        Code::Unauthenticated => "UNAUTHENTICATED",
+    }
 }

@@ -1,11 +1,11 @@
 //! A call that the model's provider runs itself, once it is let.
 
+use outrigger_wire::limits;
 use outrigger_wire::v1::call_update::Kind as Update;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{RunCall, ToolProgress, ToolResult};
 
 use super::Call;
-use super::server::PROGRESS_BYTES;
 use crate::runtime::Report;
 use crate::runtime::router::Route;
 
@@ -26,8 +26,8 @@ impl Call {
                 Update::Question(question) => {
                     line.send(Asked::Answer(self.events.ask_for_model(question).await)).await
                 }
-                Update::Progress(mut message) => {
-                    message.truncate(message.floor_char_boundary(PROGRESS_BYTES));
+                Update::Progress(message) => {
+                    let message = limits::clipped(&message, limits::PROGRESS_BYTES).into();
                     let progress =
                         ToolProgress { call_id: call_id.clone(), message, ..Default::default() };
                     self.events.report(Report::Progress(self.attempt, progress)).await;

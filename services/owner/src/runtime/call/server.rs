@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult};
 use outrigger_wire::{Code, Operation, limits};
@@ -24,7 +25,6 @@ use crate::runtime::router::Route;
 const MAX_ROUNDS: usize = 16;
 const MAX_MEDIA: usize = 16;
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
-pub(super) const PROGRESS_BYTES: usize = 1024;
 
 impl Call {
     /// `None` if it is cancelled first.
@@ -68,7 +68,11 @@ impl Call {
     ) -> Option<Result<ServerResult, ServiceError>> {
         let progress = client.news.progress.subscribe();
         let request = CallToolRequest::new(parameters).into();
-        let sent = client.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
+        let mut options = PeerRequestOptions::no_options();
+        for (name, value) in Context::current().fields() {
+            options.meta.get_or_insert_default().insert(name, value.into());
+        }
+        let sent = client.peer.send_cancellable_request(request, options);
         let handle = match self.cancel.run_until_cancelled(sent).await? {
             Ok(handle) => handle,
             Err(error) => return Some(Err(error)),
@@ -99,8 +103,8 @@ impl Call {
                 Ok(_) | Err(RecvError::Lagged(_)) => continue,
                 Err(RecvError::Closed) => return,
             };
-            let mut message = said.message.unwrap_or_default();
-            message.truncate(message.floor_char_boundary(PROGRESS_BYTES));
+            let message = said.message.unwrap_or_default();
+            let message = limits::clipped(&message, limits::PROGRESS_BYTES).into();
             let (call_id, progress, total) = (self.call.call_id.clone(), said.progress, said.total);
             self.events
                 .report(Report::Progress(

@@ -1,0 +1,46 @@
+//! The count and the span of one attempt to start a process.
+
+use outrigger_sandbox::{Backend, Contained};
+use outrigger_telemetry::metrics;
+use outrigger_telemetry::trace::{Context, Span};
+use outrigger_wire::{Code, Error};
+use tonic::Status;
+
+/// It is counted when it is dropped: as cancelled, unless it has been told otherwise.
+pub(crate) struct Attempt {
+    span: Span,
+    backend: &'static str,
+    failure: Option<Code>,
+}
+
+impl Attempt {
+    pub(crate) fn new(component: &str) -> Self {
+        let span = Span::launch(&Context::current(), component);
+        Self { span, backend: "none", failure: Some(Code::Cancelled) }
+    }
+
+    /// Notes the back end under which it went wrong, if one had been chosen.
+    pub(crate) fn under(&mut self, backend: Option<Backend>) {
+        self.backend = backend.map_or(self.backend, Backend::name);
+    }
+
+    pub(crate) fn fail(&mut self, status: &Status) {
+        let error = Error::in_status(status);
+        self.failure = Some(error.as_ref().map_or(Code::InternalError, Error::code));
+        error.iter().for_each(|error| self.span.fail(error));
+    }
+
+    pub(crate) fn succeed(mut self, launch_id: &str, contained: Option<Contained>) {
+        self.backend = contained.map_or("unconfined", |contained| contained.backend.name());
+        self.failure = None;
+        self.span.launched(launch_id);
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.span.backend(self.backend);
+        self.failure.iter().for_each(|code| self.span.fail_as(code.as_str()));
+        metrics().launch(self.backend, self.failure.map_or("ok", Code::as_str));
+    }
+}

@@ -1,0 +1,112 @@
+//! Starting Copilot's CLI. Each process is audited and listed as soon as it runs.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outrigger_access::Admitted;
+use outrigger_copilot::{Copilot, Setup, Starter};
+use outrigger_sandbox::{Arrived, Entry, Exit, Failure, Launch};
+use outrigger_wire::{Code, Error};
+use tonic::Status;
+
+use crate::Parts;
+use crate::attempt::Attempt;
+use crate::start::Enlisted;
+
+/// It takes a few seconds.
+const UNPACK_TIMEOUT: Duration = Duration::from_secs(60);
+/// The SDK can see the CLI die before the sandbox has said that it started.
+const LATE_ARRIVAL: Duration = Duration::from_secs(2);
+
+pub(super) struct Starting<'a> {
+    pub(super) parts: &'a Parts,
+    pub(super) admitted: &'a Admitted,
+    pub(super) setup: &'a Arc<Setup>,
+    /// The CLI's own.
+    pub(super) attempt: Attempt,
+}
+
+impl Starting<'_> {
+    fn refuse(&mut self, launch_id: &str, failure: Failure) -> Status {
+        self.attempt.under(failure.backend);
+        let status = self.parts.resolving(self.admitted).refusal(failure).under(launch_id).into();
+        self.attempt.fail(&status);
+        status
+    }
+
+    /// Fills the package cache, in a launch of its own.
+    pub(super) async fn unpack(&mut self, launch: Launch) -> Result<(), Status> {
+        let (id, admitted) = (launch.id.clone(), self.admitted);
+        let component = format!("{}-unpack", admitted.context.component);
+        let mut attempt = Attempt::new(&component);
+        let process = self.parts.sandbox.launch(launch).await.map_err(|failure| {
+            attempt.under(failure.backend);
+            let status = self.refuse(&id, failure);
+            attempt.fail(&status);
+            status
+        })?;
+        let (contained, tree) = (process.contained, process.tree.watch());
+        let enlisted =
+            Enlisted { launch_id: &id, component: &component, admitted, contained, attempt };
+        self.parts.enlist(enlisted, tree, ());
+        drop(process.stdin);
+
+        let (exit, backend) =
+            (tree.gone_within(UNPACK_TIMEOUT).await, contained.map(|it| it.backend));
+        let advice = match exit {
+            Some(Exit::Code(0)) => return Ok(()),
+            None => {
+                "Copilot did not unpack itself in 60 s. Check its `cliPath`, and the disk there."
+            }
+            Some(_) if backend.is_some_and(|backend| backend.freezes_metadata()) => {
+                "As root, Copilot cannot unpack itself under `landlock`. Install bubblewrap for `mxc`, or run the node as an ordinary user."
+            }
+            Some(_) => "Copilot could not unpack itself. The log there has its last words.",
+        };
+        let failure = Failure::new(Code::LaunchFailed, advice, format!("{exit:?}"));
+        Err(self.refuse(&id, failure.under(backend)))
+    }
+
+    /// The launch has decided between the direct entry and the wrapper, and no other is tried.
+    /// `held` is kept until the CLI's tree is gone.
+    pub(super) async fn start(
+        mut self,
+        launch: Launch,
+        held: impl Send + 'static,
+    ) -> Result<(Copilot, Arrived), Status> {
+        let Self { parts, admitted, setup, .. } = self;
+        let launch_id = &setup.launch_id;
+        let staged = parts.sandbox.stage(launch).await.map_err(|it| self.refuse(launch_id, it))?;
+        let Entry { program, args, env } = staged.entry();
+        let mut opening = pin!(Copilot::start(setup.clone(), Starter { program, args, env }));
+        let mut arriving = pin!(staged.arrive());
+        let (arrived, opened) = tokio::select! {
+            biased;
+            arrived = &mut arriving => (arrived.map_err(|it| self.refuse(launch_id, it))?, None),
+            opened = &mut opening => match opened {
+                Ok(_) => (arriving.await.map_err(|it| self.refuse(launch_id, it))?, Some(opened)),
+                Err(error) => match tokio::time::timeout(LATE_ARRIVAL, arriving).await {
+                    Ok(Ok(arrived)) => (arrived, Some(Err(error))),
+                    Ok(Err(failure)) => return Err(self.refuse(launch_id, failure)),
+                    Err(_) => return Err(self.give_up(error)),
+                },
+            },
+        };
+        let (component, contained) = (&admitted.context.component, arrived.contained);
+        let enlisted =
+            Enlisted { launch_id, component, admitted, contained, attempt: self.attempt };
+        parts.enlist(enlisted, arrived.tree.watch(), held);
+        let copilot = match opened {
+            Some(opened) => opened,
+            None => opening.await,
+        };
+        Ok((copilot?, arrived))
+    }
+
+    fn give_up(&mut self, error: Error) -> Status {
+        let status = error.into();
+        self.attempt.fail(&status);
+        status
+    }
+}

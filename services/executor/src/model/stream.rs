@@ -1,0 +1,67 @@
+//! Carrying one conversation between its caller and a model of any kind.
+
+use outrigger_transport::Responder;
+use outrigger_wire::Error;
+use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::{Containment, ConverseRequest, ConverseResponse, ConverseStarted};
+use tonic::{Status, Streaming};
+
+use super::out_of_order;
+use super::step::{Steps, Subject};
+
+/// A model's end of a conversation.
+pub(crate) trait Speaker {
+    /// False for a request that has no place in a running conversation.
+    fn ask(&mut self, asked: Asked) -> bool;
+
+    /// Safe to cancel.
+    fn next(&mut self) -> impl Future<Output = Result<ConverseResponse, Error>> + Send;
+}
+
+/// The two halves of one conversation.
+pub(crate) struct Stream {
+    pub(super) requests: Streaming<ConverseRequest>,
+    pub(super) responder: Responder<ConverseResponse>,
+}
+
+impl Stream {
+    pub(crate) fn start(
+        &self,
+        containment: Containment,
+        provider_tools: Vec<String>,
+    ) -> impl Future<Output = Result<(), Status>> {
+        let started = ConverseStarted { containment: Some(containment), provider_tools };
+        self.responder.send(ConverseResponse { attempt: 0, kind: Some(Said::Started(started)) })
+    }
+
+    /// Returns when the caller has sent all it has, and has got the step that it asked for.
+    pub(crate) async fn carry(
+        &mut self,
+        speaker: &mut impl Speaker,
+        subject: Subject,
+    ) -> Result<(), Status> {
+        let (mut steps, mut is_last) = (Steps::new(subject), false);
+        while steps.is_working() || !is_last {
+            tokio::select! {
+                request = self.requests.message(), if !is_last => {
+                    let Some(request) = request? else {
+                        is_last = true;
+                        continue;
+                    };
+                    let asked = request.kind.ok_or_else(out_of_order)?;
+                    steps.asked(&asked);
+                    if !speaker.ask(asked) {
+                        return Err(out_of_order());
+                    }
+                }
+                response = speaker.next() => {
+                    let response = response.inspect_err(|error| steps.fail(error))?;
+                    steps.said(&response);
+                    self.responder.send(response).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

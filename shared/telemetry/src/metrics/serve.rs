@@ -1,0 +1,29 @@
+//! The page that Prometheus scrapes.
+
+use std::{fmt, io};
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use prometheus_client::encoding::prometheus_text;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::{Metrics, metrics};
+
+/// Serves `/metrics` until `stop` is cancelled.
+pub async fn serve_metrics(listener: TcpListener, stop: CancellationToken) -> io::Result<()> {
+    let routes = axum::Router::new().route("/metrics", axum::routing::get(scrape));
+    stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await.unwrap_or(Ok(()))
+}
+
+async fn scrape() -> Result<impl IntoResponse, StatusCode> {
+    let page = metrics().page().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page))
+}
+
+impl Metrics {
+    pub(super) fn page(&self) -> Result<String, fmt::Error> {
+        let mut page = String::new();
+        prometheus_text::encode(&mut page, &self.registry).map(|()| page)
+    }
+}

@@ -1,0 +1,15 @@
+//! OpenTelemetry traces.
+//!
+//! The log's `tracing` spans and events never reach the exporter. What is exported is made by the
+//! constructors of [`Span`], which take names and numbers and have no place for free text.
+
+mod context;
+mod conventions;
+mod export;
+mod settings;
+mod span;
+
+pub use self::context::{Context, TRACEPARENT, TRACESTATE};
+pub use self::conventions::{Agent, McpRequest, ModelStep, ToolCall};
+pub use self::export::{Process, Traces, is_on};
+pub use self::span::Span;

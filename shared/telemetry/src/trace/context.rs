@@ -1,0 +1,135 @@
+//! A place in a trace, and how it travels: between tasks in a `tracing` span, and between processes
+//! in the two values of W3C Trace Context.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceId};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use tracing_subscriber::Registry;
+use tracing_subscriber::registry::{LookupSpan, Scope};
+
+pub const TRACEPARENT: &str = "traceparent";
+pub const TRACESTATE: &str = "tracestate";
+/// What the standard asks everyone to pass on. A longer `tracestate` is dropped.
+const STATE_BYTES: usize = 512;
+
+/// A command's span, below which all of its process's work is.
+static OF_PROCESS: OnceLock<Context> = OnceLock::new();
+
+/// The span that new ones are to be children of. The default is none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Context(pub(super) Option<SpanContext>);
+
+impl Context {
+    /// That of the running task.
+    pub fn current() -> Self {
+        let carried = tracing::Span::current().with_subscriber(|(id, dispatch)| {
+            Self::nearest(dispatch.downcast_ref::<Registry>()?.span(id)?.scope())
+        });
+        carried.flatten().or_else(|| OF_PROCESS.get().cloned()).unwrap_or_default()
+    }
+
+    pub(crate) fn nearest<'a, R: LookupSpan<'a>>(mut scope: Scope<'a, R>) -> Option<Self> {
+        scope.find_map(|span| span.extensions().get::<Self>().cloned())
+    }
+
+    /// What to instrument a future with, so that this is current in it and in the log's lines.
+    pub fn carrier(&self) -> tracing::Span {
+        if *self == Self::current() {
+            return tracing::Span::current();
+        }
+        let id = self.ids().map(|(trace, _)| tracing::field::display(trace));
+        let carrier = tracing::info_span!("trace", id);
+        carrier.with_subscriber(|(id, dispatch)| {
+            dispatch.downcast_ref::<Registry>()?.span(id)?.extensions_mut().replace(self.clone())
+        });
+        carrier
+    }
+
+    /// Makes this current wherever no other is, for the rest of the process's life.
+    pub fn adopt(self) {
+        OF_PROCESS.get_or_init(|| self);
+    }
+
+    /// `get` gives the value of [`TRACEPARENT`] or [`TRACESTATE`]. What is malformed is no context.
+    pub fn read<T: Into<String>>(get: impl Fn(&'static str) -> Option<T>) -> Self {
+        let Some(parent) = get(TRACEPARENT) else { return Self::default() };
+        let mut fields = HashMap::from([(TRACEPARENT.to_owned(), parent.into())]);
+        let state = get(TRACESTATE).map(Into::into).filter(|state| state.len() <= STATE_BYTES);
+        fields.extend(state.map(|state| (TRACESTATE.into(), state)));
+        let read = TraceContextPropagator::new()
+            .extract_with_context(&opentelemetry::Context::new(), &fields);
+        Self(Some(read.span().span_context().clone()).filter(SpanContext::is_valid))
+    }
+
+    /// The names and values that [`Context::read`] takes.
+    pub fn fields(&self) -> HashMap<String, String> {
+        let mut fields = HashMap::new();
+        TraceContextPropagator::new().inject_context(&self.as_parent(), &mut fields);
+        fields.retain(|_, value| !value.is_empty());
+        fields
+    }
+
+    pub fn is_some(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn or(self, other: impl FnOnce() -> Self) -> Self {
+        if self.is_some() { self } else { other() }
+    }
+
+    pub(crate) fn ids(&self) -> Option<(TraceId, SpanId)> {
+        self.0.as_ref().map(|span| (span.trace_id(), span.span_id()))
+    }
+
+    pub(super) fn as_parent(&self) -> opentelemetry::Context {
+        let empty = opentelemetry::Context::new();
+        self.0.clone().map(|span| empty.with_remote_span_context(span)).unwrap_or(empty)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log;
+
+    const TRACE: &str = "0123456789abcdef0123456789abcdef";
+
+    fn read(parent: &str, state: &str) -> Context {
+        Context::read(|name| Some(if name == TRACEPARENT { parent } else { state }))
+    }
+
+    #[test]
+    fn a_context_is_passed_on_as_it_came_unless_it_is_malformed_or_too_long() {
+        let parent = format!("00-{TRACE}-00000000000000aa-01");
+        let fields = read(&parent, "shop=7").fields();
+        assert_eq!((&fields[TRACEPARENT], fields[TRACESTATE].as_str()), (&parent, "shop=7"));
+
+        let long = ["a", "b", "c"].map(|key| format!("{key}={}", "x".repeat(200))).join(",");
+        assert_eq!(read(&parent, &long).fields().into_keys().collect::<Vec<_>>(), [TRACEPARENT]);
+        for wrong in ["", "nonsense", &parent.replace(TRACE, &"0".repeat(32))] {
+            assert!(read(wrong, "").fields().is_empty(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn the_nearest_carrier_decides_what_is_current_and_what_the_log_says() {
+        let folder = tempfile::tempdir().unwrap();
+        let _logging = log::capture(folder.path()).unwrap();
+        let context = read(&format!("00-{TRACE}-00000000000000aa-01"), "");
+        context.carrier().in_scope(|| {
+            let _inner = tracing::info_span!("inner").entered();
+            assert_eq!(Context::current(), context);
+            tracing::info!("traced");
+            let _outside = Context::default().carrier().entered();
+            assert!(!Context::current().is_some());
+            tracing::info!("not traced");
+        });
+
+        let traced = log::read(folder.path(), Some(TRACE)).unwrap();
+        assert_eq!(traced.len(), 1);
+        assert_eq!([&traced[0]["message"], &traced[0]["span_id"]], ["traced", "00000000000000aa"]);
+    }
+}
