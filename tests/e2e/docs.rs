@@ -1,22 +1,28 @@
 //! The manual's examples, run as they are written.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
 
-/// Runs the shell blocks under a heading of `docs/api.md`, in a folder that looks like a checkout.
-fn run_section(heading: &str) -> Ran {
-    let page = include_str!("../../docs/api.md");
+/// The shell blocks under a heading.
+fn blocks<'a>(page: &'a str, heading: &str) -> Vec<&'a str> {
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-    let script: String =
-        section.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
+    section.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect()
+}
 
+/// Runs those of `docs/api.md`, in a folder that looks like a checkout.
+fn run_section(heading: &str) -> Ran {
     let laptop = Machine::founder();
     for folder in ["docs", "proto"] {
         let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder);
         std::os::unix::fs::symlink(original, laptop.path("work").join(folder)).unwrap();
     }
+    run_script(&laptop, &blocks(include_str!("../../docs/api.md"), heading).concat())
+}
+
+fn run_script(laptop: &Machine, script: &str) -> Ran {
     let binary = Path::new(env!("CARGO_BIN_EXE_outrigger")).parent().unwrap().into();
     let path = std::env::join_paths([
         binary,
@@ -26,7 +32,7 @@ fn run_section(heading: &str) -> Ran {
         "/bin".into(),
     ]);
     let mut shell = Command::new("bash");
-    shell.args(["-euo", "pipefail", "-c", &script]).current_dir(laptop.path("work"));
+    shell.args(["-euo", "pipefail", "-c", script]).current_dir(laptop.path("work"));
     shell.env_clear().env("PATH", path.unwrap()).env("OUTRIGGER_HOME", laptop.path("home"));
     Running::start(&mut shell).wait().ok()
 }
@@ -45,4 +51,65 @@ fn the_grpcurl_walk_through_works() {
 #[test]
 fn the_python_client_works() {
     assert_eq!(run_section("A session from Python").stdout, "Hello from Python\n");
+}
+
+#[test]
+fn a_backup_brings_the_first_machine_back_whole_in_another_folder() {
+    let steps = blocks(include_str!("../../docs/operations.md"), "Backup and restore");
+    let (laptop, worker) = Machine::pair();
+    laptop.set_secret("key", "kept");
+    laptop.write(
+        "home/catalog/test.json",
+        manifest(echo(), &[server("python3", &["-c", SERVER], "read-only")]),
+    );
+    laptop.run(&["run", "test", "-p", "Before"]).ok();
+    let (id, machine_id) = (laptop.session("id"), laptop.ready["machineId"].clone());
+    run_script(&laptop, steps[0]);
+
+    let mut restored = Machine::new();
+    let archive = "work/outrigger.tar.gz";
+    assert_eq!(laptop.path(archive).metadata().unwrap().mode() & 0o777, 0o600);
+    std::fs::rename(laptop.path(archive), restored.path(archive)).unwrap();
+    drop(laptop);
+    run_script(&restored, steps[1]);
+    restored.up(&[]);
+
+    assert_eq!(restored.ready["machineId"], machine_id);
+    assert!(restored.run(&["export", &id]).ok().stdout.contains("Before"));
+    assert_eq!(restored.run(&["send", &id, "--wait", "/tool greet {}"]).ok().stdout, "hello\n");
+    assert!(restored.run(&["secret", "list"]).ok().stdout.contains("key"));
+    restored.run(&["get", "agent-manifest", "test"]).ok();
+    let _newcomer = restored.enrol(Machine::new(), &["newcomer", "--mine"]);
+    eventually("the worker hears of it", || worker.run(&["machines"]).stdout.contains("newcomer"));
+}
+
+#[test]
+fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
+    let anchor = |heading: &str| {
+        let kept = heading.trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let pages = docs.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let mut broken = Vec::new();
+    for page in
+        pages.filter(|it| it.extension().unwrap() == "md").chain([docs.join("../README.md")])
+    {
+        let text = std::fs::read_to_string(&page).unwrap();
+        let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+            let file =
+                if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let there = std::fs::read_to_string(&file).unwrap_or_default();
+            let mut headings = there
+                .lines()
+                .filter(|line| line.starts_with('#'))
+                .map(|it| anchor(it.trim_start_matches('#')));
+            if !file.exists() || !(wanted.is_empty() || headings.any(|it| it == wanted)) {
+                broken.push(format!("{:?}: {link}", page.file_name().unwrap()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
 }
