@@ -204,3 +204,41 @@ async fn a_subagents_turn_is_below_the_call_that_gave_it_its_task() {
     assert_eq!(call["gen_ai.operation.name"], "execute_tool");
     receiver.below(turn, &["chat echo"]);
 }
+
+#[test]
+fn copilots_steps_and_its_own_tools_are_traced_as_any_models_are() {
+    let receiver = Receiver::start(&[]);
+    let laptop = founder(&receiver);
+    let model = Model::calling("bash", json!({"command": "echo PRIVATE", "description": PRIVATE}));
+    let agent = manifest(model.copilot(), &[]);
+    laptop.run_agent(&agent, &["--trust-profile", "workspace", "--yes", "-p", PRIVATE]).ok();
+
+    let run = receiver.named("outrigger run");
+    for launch in ["launch model-unpack", "launch model"] {
+        receiver.below(&run, &[ATTACH, "outrigger.v1.ModelService/Converse", launch]);
+    }
+    let turn = receiver.below(&run, &[MUTATE, TURN]);
+    assert_has(
+        &receiver.below(&turn, &["chat scripted"]),
+        &json!({"gen_ai.provider.name": "github.copilot", "gen_ai.usage.input_tokens": 11, "gen_ai.response.finish_reasons": ["tool_call"]}),
+    );
+    assert_has(
+        &receiver.below(&turn, &["execute_tool bash"]),
+        &json!({"outrigger.outcome": "succeeded", "mcp.method.name": null}),
+    );
+    assert_nothing_private(&receiver, &[&laptop]);
+}
+
+#[test]
+fn nodes_that_are_asked_for_nothing_export_nothing() {
+    let receiver = Receiver::start(&[]);
+    let mut laptop = founder(&receiver);
+    laptop.env.clear();
+    let mut worker = Machine::new();
+    worker.run(&["join", laptop.run(&["invite", "worker", "--mine"]).ok().stdout.trim()]).ok();
+    worker.up(&[]);
+    worker.run(&["machines"]).ok();
+    assert!(laptop.metrics().contains("MeshService"));
+    laptop.run(&["down"]).ok();
+    assert_eq!(receiver.spans(), [Value::Null; 0]);
+}

@@ -11,7 +11,6 @@ use axum::response::Response;
 use http_body_util::BodyExt;
 use outrigger_telemetry::metrics;
 use outrigger_telemetry::trace::Span;
-use outrigger_wire::v1::mesh_service_server;
 use outrigger_wire::{Code as Reason, Error};
 use tonic::{Code, Status};
 use tracing::Instrument;
@@ -25,6 +24,10 @@ const REFUSALS: [Reason; 6] = [
     Reason::ContainmentRequired,
     Reason::LimitExceeded,
 ];
+
+/// The services whose calls may start a trace. Nodes call the others all the time, for no command.
+const STARTERS: [&str; 5] =
+    ["SessionService", "ModelService", "RelayService", "ExecutorService", "CatalogService"];
 
 /// Counts its call when the response ends or is dropped.
 struct Observed {
@@ -69,16 +72,10 @@ pub(super) async fn layer(request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let known = outrigger_wire::method(path);
     let parent = crate::tracing::incoming(request.headers());
-    let span = match &known {
-        // Nodes make these calls all the time, for no command.
-        Some(it)
-            if it.parent_service().full_name() == mesh_service_server::SERVICE_NAME
-                && !parent.is_some() =>
-        {
-            Span::default()
-        }
-        Some(_) => Span::rpc(&parent, path.trim_start_matches('/')),
-        None => Span::default(),
+    let service = known.as_ref().map(|method| method.parent_service().name());
+    let span = match service.is_some_and(|it| parent.is_some() || STARTERS.contains(&it)) {
+        true => Span::rpc(&parent, path.trim_start_matches('/')),
+        false => Span::default(),
     };
     let method = known.map_or_else(|| "other".into(), |method| method.full_name().to_owned());
     let carrier = span.context().carrier();
