@@ -1,7 +1,7 @@
 //! Who may call what.
 
 use outrigger_client::Error;
-use outrigger_transport::{Channel, Service, tls};
+use outrigger_transport::{Channel, Dialer, Service, tls};
 use serde_json::json;
 use tonic::codegen::http::uri::PathAndQuery;
 
@@ -150,12 +150,7 @@ async fn with_no_certificate_every_call_but_enrolment_is_refused() {
     let ca: rustls::pki_types::CertificateDer<'_> = ca.unwrap();
     let address = laptop.ready["address"].as_str().unwrap().to_owned();
     let tls = tls::enrolling(tls::fingerprint(&ca)).unwrap();
-    let channel =
-        Channel::dial(
-            tls,
-            laptop.ready["machineId"].as_str().unwrap(),
-            move || Ok(address.clone()),
-        );
+    let channel = Dialer::Fixed(tls).node_at(&address);
 
     let methods = methods();
     assert!(methods.len() > 10);

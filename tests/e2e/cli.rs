@@ -40,14 +40,17 @@ fn down_stops_a_running_session_in_order() {
 #[test]
 fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
     let machine = Machine::founder();
-    for wrong in
-        [&["nonesuch"][..], &["invite", "x"], &["up", "--listen", "7420"], &["stop", ""], &[]]
-    {
+    for wrong in [
+        &["nonesuch"][..],
+        &["invite", "x"],
+        &["up", "--listen", "7420"],
+        &["up", "--hub", "x"],
+        &["stop", ""],
+        &[],
+    ] {
         assert_eq!(machine.run(wrong).exits(2).stdout, "");
     }
-    for reserved in
-        [&["console"][..], &["up", "--hub", "x"], &["invite", "x", "--mine", "--role", "client"]]
-    {
+    for reserved in [&["console"][..], &["up", "--console", "x"]] {
         machine.run(reserved).fails(&["unsupported"]);
     }
     assert_error(&machine.run(&["stop", "zz", "--json"]).exits(1).error(), "not-found", "mutate");

@@ -35,7 +35,10 @@ fn a_setting_that_would_be_ignored_stops_the_start() {
         ("[sandbox]\nbackends = ['none']", ["config.toml", "none"]),
         ("reconnect-grace = 'soon'", ["config.toml", "line 1"]),
         ("listen = 'a b'", ["config.toml", "HOST:PORT"]),
-        ("[tls]", ["unsupported", "tls"]),
+        ("console = '127.0.0.1:0'", ["unsupported", "console"]),
+        ("[tls]", ["config.toml", "ca-file"]),
+        ("hub = 'hub'", ["config.toml", "https://HOST:PORT"]),
+        ("certificate-life = '2y'", ["config.toml", "365d"]),
         ("[[access]]\nuser = 'u'", ["config.toml", "ceiling"]),
         (
             "[[access]]\nuser = 'u'\nceiling = 'c'\nworking-roots = ['srv']",

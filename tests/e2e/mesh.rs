@@ -78,5 +78,5 @@ async fn a_caller_accepts_only_the_machine_that_it_meant() {
         .sessions("")
         .await
         .unwrap_err();
-    assert!(error.cause().unwrap().contains("not valid for name"), "{error:?}");
+    assert!(error.cause().unwrap().contains("another machine answered"), "{error:?}");
 }

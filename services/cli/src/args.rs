@@ -3,6 +3,7 @@
 mod catalog;
 mod launch;
 mod mcp;
+mod mesh;
 mod takeover;
 
 use clap::error::{ContextKind, ContextValue};
@@ -12,12 +13,13 @@ use outrigger_wire::{Code, Operation};
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::launch::{Launch, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
+pub(crate) use self::mesh::{Invite, RoleName};
 pub(crate) use self::takeover::Takeover;
 use crate::failure::{Failure, Outcome, refuse};
 use crate::telemetry::LogFormat;
 
 /// Commands and flags whose names are settled, but which this version does not have.
-const RESERVED: &[&str] = &["console", "revoke", "--console", "--hub", "--ttl"];
+const RESERVED: &[&str] = &["console", "--console"];
 
 /// Runs AI agent sessions across machines that you control.
 #[derive(Parser)]
@@ -60,10 +62,20 @@ pub(crate) enum Command {
         /// What `outrigger invite` printed
         token: String,
     },
-    /// List the mesh's machines
+    /// List the mesh's machines, and how each is reached
     Machines,
+    /// Shut a machine out of the mesh for good
+    Revoke {
+        /// Its name or its id
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        name: String,
+    },
     /// Show this home's identity; with --json, all that another gRPC client needs
-    Identity,
+    Identity {
+        /// The machine that the other client will call [default: this one]
+        #[arg(long, value_name = "MACHINE")]
+        on: Option<String>,
+    },
     /// Check manifests, MCP server entries and trust profiles
     Validate {
         #[arg(required = true, value_name = "FILE")]
@@ -141,7 +153,7 @@ pub(crate) enum Command {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         launch: String,
     },
-    /// Check that this machine's sandbox back ends work, and look for the Copilot CLI
+    /// Check the sandbox, the Copilot CLI, the certificate, the peers and the store
     Doctor,
     /// Show who launched, attached or was refused on this machine
     Audit,
@@ -182,40 +194,15 @@ pub(crate) struct NodeFlags {
     /// Where to serve Prometheus's /metrics [default: 127.0.0.1:0]
     #[arg(long, value_name = "ADDR", value_parser = with_port)]
     pub(crate) metrics: Option<String>,
+    /// Dial this node of the mesh, and be reached through it
+    #[arg(long, value_name = "URL", value_parser = mesh::hub_url)]
+    pub(crate) hub: Option<String>,
     /// Where sessions are kept: `embedded`, or a postgres:// URL [default: embedded]
     #[arg(long, value_name = "URL")]
     pub(crate) store: Option<String>,
     /// Also write the log to standard error, in this form; not kept
     #[arg(long, value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
-}
-
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("whose").args(["mine", "user"]).required(true))]
-pub(crate) struct Invite {
-    /// What the new machine will be called
-    pub(crate) name: String,
-    /// The machine is yours
-    #[arg(long)]
-    pub(crate) mine: bool,
-    /// The machine is this user's
-    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) user: Option<String>,
-    /// What it may do
-    #[arg(long, default_value = "member")]
-    pub(crate) role: RoleName,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum RoleName {
-    /// Hosts components, and sees no session
-    Worker,
-    #[value(hide = true)]
-    Client,
-    /// Hosts components and sessions
-    Member,
-    /// A member that may also invite
-    Admin,
 }
 
 #[derive(Args)]
@@ -243,9 +230,11 @@ impl Command {
     /// What the command's own errors say was being done.
     pub(crate) fn operation(&self) -> Operation {
         match self {
-            Self::Invite(_) | Self::Join { .. } | Self::Machines | Self::Identity => {
-                Operation::Mesh
-            }
+            Self::Invite(_)
+            | Self::Join { .. }
+            | Self::Machines
+            | Self::Revoke { .. }
+            | Self::Identity { .. } => Operation::Mesh,
             Self::Sessions { .. } | Self::Attach(_) | Self::Export(_) => Operation::Attach,
             Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) | Self::Repin { .. } => {
                 Operation::Mutate

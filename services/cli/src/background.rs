@@ -20,12 +20,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Starts the node, and gives its ready line.
 pub(crate) async fn start(home: &Home, flags: NodeFlags) -> Outcome<Value> {
     // A detached node has no standard error to log to.
-    let NodeFlags { name, listen, advertise, metrics, store, log_format: _ } = flags;
+    let NodeFlags { name, listen, advertise, metrics, hub, store, log_format: _ } = flags;
     let given = [
         ("name", name),
         ("listen", listen),
         ("advertise", advertise),
         ("metrics", metrics),
+        ("hub", hub),
         ("store", store),
     ];
     let given = given.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
@@ -50,10 +51,15 @@ pub(crate) async fn start(home: &Home, flags: NodeFlags) -> Outcome<Value> {
     Err(Failure::Local(cause.into_iter().fold(Error::from(error), Error::noting)))
 }
 
-/// The mesh through this home's node, which is started if it is not running.
+/// The mesh through this home's node, which is started if it is not running. A client has none.
 pub(crate) async fn connect(output: Output) -> Outcome<Network> {
     let home = Home::locate()?;
-    if running(&home)?.is_empty() {
+    let known = home.has_identity().then(|| home.network()).transpose()?;
+    if let Some(client) = known.clone().filter(Network::is_client) {
+        renew_client(&client, output).await;
+        return Ok(client);
+    }
+    if !is_running(&home)? {
         let is_new = !home.has_identity();
         match start(&home, NodeFlags::default()).await {
             Ok(_) => {
@@ -63,8 +69,7 @@ pub(crate) async fn connect(output: Output) -> Outcome<Network> {
                 ));
             }
             // Another command got there first.
-            Err(Failure::Local(error))
-                if error.code() == Code::Conflict && !running(&home)?.is_empty() => {}
+            Err(Failure::Local(error)) if error.code() == Code::Conflict && is_running(&home)? => {}
             Err(failure) => return Err(failure),
         }
     }
@@ -72,7 +77,21 @@ pub(crate) async fn connect(output: Output) -> Outcome<Network> {
     let is_ready =
         || Ok(running(&home)?.iter().all(|(service, _)| directory.local_address(*service).is_ok()));
     until(is_ready, "The node has not become ready. `outrigger logs` may say why.").await?;
-    home.network()
+    known.map_or_else(|| home.network(), Ok)
+}
+
+/// A client has no node to renew its certificate, so each command does. The old one serves meanwhile.
+pub(crate) async fn renew_client(network: &Network, output: Output) {
+    if network.is_client()
+        && network.credentials().certificate.is_current()
+        && let Err(error) = outrigger_mesh::renew_if_due(network, Duration::ZERO).await
+    {
+        output.note(&format!("warning: the certificate is due, and was not renewed: {error}"));
+    }
+}
+
+pub(crate) fn is_running(home: &Home) -> Outcome<bool> {
+    Ok(!running(home)?.is_empty())
 }
 
 /// Stops the home's processes, the owner first, and says whether there were any.

@@ -1,13 +1,13 @@
 //! `config.toml`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
 use outrigger_access::AccessEntry;
 use outrigger_sandbox::Backend;
-use outrigger_transport::{Service, files};
+use outrigger_transport::{CredentialFiles, Service, files, node_address};
 use outrigger_wire::{Code, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -17,7 +17,9 @@ use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
 
 /// Keys whose names are settled, but which this version would not honour.
-const RESERVED: [&str; 3] = ["console", "hub", "tls"];
+const RESERVED: [&str; 1] = ["console"];
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A machine's `config.toml`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -32,6 +34,14 @@ pub(crate) struct Config {
     advertise: Option<String>,
     /// Where `/metrics` is served: `HOST:PORT`.
     metrics: Option<String>,
+    /// The `https://HOST:PORT` of the node through which this one is reached.
+    pub(crate) hub: Option<String>,
+    /// How long the certificates last that this machine's CA issues, such as `30d`.
+    #[schemars(with = "Option<String>", default = "Option::<String>::default")]
+    #[serde(deserialize_with = "duration")]
+    certificate_life: Option<Duration>,
+    /// This machine's files from an outside CA.
+    tls: Option<TlsTable>,
     /// Where sessions are kept: `embedded`, or a `postgres://` URL.
     pub(crate) store: Option<String>,
     /// `PROVIDER/ID`, for `run` with `coder` or no manifest.
@@ -56,6 +66,18 @@ struct SandboxTable {
     backends: Option<Vec<Backend>>,
 }
 
+/// PEM files. A relative path starts in the home.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct TlsTable {
+    /// The root, or several.
+    ca_file: PathBuf,
+    /// The certificate, and then any intermediates.
+    cert_file: PathBuf,
+    /// Its key, unencrypted.
+    key_file: PathBuf,
+}
+
 /// One process's addresses.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -66,12 +88,9 @@ pub(crate) struct Addresses {
 }
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    let read =
-        humantime::parse_duration(&String::deserialize(from)?).map_err(serde::de::Error::custom)?;
-    if read > Duration::from_secs(24 * 60 * 60) {
-        return Err(serde::de::Error::custom("the limit is 24h"));
-    }
-    Ok(Some(read))
+    humantime::parse_duration(&String::deserialize(from)?)
+        .map(Some)
+        .map_err(serde::de::Error::custom)
 }
 
 fn invalid<E: std::error::Error>(home: &Home) -> impl FnOnce(E) -> Failure {
@@ -113,6 +132,12 @@ impl Config {
             Err("each of `working-roots` must start with `/` or `~/`")
         } else if self.default_model.as_ref().is_some_and(|model| !model.contains('/')) {
             Err("`default-model` must be `PROVIDER/ID`")
+        } else if self.reconnect_grace() > DAY {
+            Err("the limit of `reconnect-grace` is 24h")
+        } else if !outrigger_mesh::CERTIFICATE_LIVES.contains(&self.certificate_life()) {
+            Err("`certificate-life` must be from 5s to 365d")
+        } else if self.hub.as_ref().is_some_and(|url| node_address(url).is_none()) {
+            Err("`hub` must be `https://HOST:PORT`")
         } else {
             Ok(())
         }
@@ -176,6 +201,21 @@ impl Config {
 
     pub(crate) fn reconnect_grace(&self) -> Duration {
         self.reconnect_grace.unwrap_or(Duration::from_secs(5))
+    }
+
+    pub(crate) fn certificate_life(&self) -> Duration {
+        self.certificate_life.unwrap_or(30 * DAY)
+    }
+
+    /// The files from an outside CA, if there is one.
+    pub(crate) fn outside_files(&self, home: &Home) -> Option<CredentialFiles> {
+        let TlsTable { ca_file, cert_file, key_file } = self.tls.as_ref()?;
+        let resolve = |path: &PathBuf| match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(users)) => users.join(rest),
+            _ => home.0.join(path),
+        };
+        let [ca, cert, key] = [ca_file, cert_file, key_file].map(resolve);
+        Some(CredentialFiles { ca, cert, key })
     }
 
     pub(crate) fn backends(&self) -> &[Backend] {

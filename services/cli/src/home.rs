@@ -12,7 +12,7 @@ use outrigger_transport::{IdentityFolder, Network, Service};
 use outrigger_wire::Code;
 
 use crate::config::Config;
-use crate::failure::{self, Outcome, refuse};
+use crate::failure::{self, Failure, Outcome, refuse};
 
 pub(crate) const VARIABLE: &str = "OUTRIGGER_HOME";
 const SYSTEM_HOME: &str = "/var/lib/outrigger";
@@ -20,6 +20,8 @@ const CATALOG: &str = "catalog";
 const CONFIG: &str = "config.toml";
 const LOGS: &str = "logs";
 const RUN: &str = "run";
+/// For files from an outside CA, which are there before the first start.
+const TLS: &str = "tls";
 const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// An absolute path.
@@ -55,7 +57,7 @@ impl Home {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(fault())?;
         if fs::metadata(&self.0).map_err(fault())?.permissions().mode() & 0o077 != 0 {
             let mut entries = fs::read_dir(&self.0).map_err(fault())?.flatten();
-            let is_ours = |name| [CATALOG, CONFIG, LOGS, RUN].iter().any(|ours| name == *ours);
+            let is_ours = |name| [CATALOG, CONFIG, LOGS, RUN, TLS].iter().any(|ours| name == *ours);
             if !self.has_identity() && !entries.all(|entry| is_ours(entry.file_name())) {
                 let message = format!(
                     "{} is not private, and has other files in it. Set `{VARIABLE}` to a new folder.",
@@ -75,21 +77,34 @@ impl Home {
         IdentityFolder::in_home(&self.0).0.exists()
     }
 
-    /// The mesh as this home sees it.
-    pub(crate) fn network(&self) -> Outcome<Network> {
+    /// The mesh as this home sees it, be its certificate current or not.
+    pub(crate) fn identity(&self) -> Outcome<Network> {
         if !self.has_identity() {
             let message =
                 "This home is in no mesh. Make one with `outrigger up`, or use `outrigger join`.";
             return Err(refuse(Code::NotFound, message));
         }
-        let unreadable = format!("The identity in {} cannot be read.", self.0.display());
-        let network = Network::open(&self.0).map_err(failure::local(unreadable))?;
-        if !network.credentials().is_current {
-            let message = "This machine's certificate is outside its 30 days, and this version \
-                           cannot renew it. Check the clock, or set up a new home.";
-            return Err(refuse(Code::Unauthorized, message));
+        let (files, place) = match Config::read(self)?.outside_files(self) {
+            Some(files) => (files, format!("under `[tls]` in {}", self.config().display())),
+            None => (IdentityFolder::in_home(&self.0).files(), format!("in {}", self.0.display())),
+        };
+        let unusable = failure::local(format!("The identity {place} cannot be used."));
+        Network::with_files(&self.0, files).map_err(unusable)
+    }
+
+    /// The same, for making calls. The home that holds the CA is never too late to renew.
+    pub(crate) fn network(&self) -> Outcome<Network> {
+        let network = self.identity()?;
+        let renew = || {
+            let life = Config::read(self)?.certificate_life();
+            outrigger_mesh::renew_itself(&network, life).map_err(Failure::Local)
+        };
+        if network.credentials().certificate.is_current() || renew()? {
+            return Ok(network);
         }
-        Ok(network)
+        let message =
+            format!("This machine's certificate is outside its dates. {}", way_back(&network));
+        Err(refuse(Code::Unauthorized, message))
     }
 
     pub(crate) fn gate(&self, network: &Network, config: &Config) -> Gate {
@@ -131,6 +146,25 @@ impl Home {
     /// Held while `config.toml` is rewritten.
     pub(crate) fn config_lock(&self) -> PathBuf {
         self.0.join(RUN).join("config.lock")
+    }
+}
+
+/// What to do about a certificate that is outside its dates.
+pub(crate) fn way_back(network: &Network) -> String {
+    let name = network.name();
+    if network.credentials().certificate.not_before > std::time::SystemTime::now() {
+        "It has not begun, so this machine's clock may be behind. Set it.".into()
+    } else if network.has_outside_ca() {
+        "Replace the files under `[tls]` in config.toml with new ones from their CA.".into()
+    } else if !outrigger_mesh::is_renewed(network) {
+        "Its `--ttl` is over. Ask for a new invitation, and run `outrigger join TOKEN` here.".into()
+    } else if network.founder().is_ok_and(|founder| founder.id == network.me().machine_id) {
+        "This home holds the CA, so `outrigger up` renews it.".into()
+    } else {
+        format!(
+            "If the clock is right, have an admin run `outrigger invite {name} --rejoin`, and run \
+             `outrigger join TOKEN` here. It keeps its id and all of its data."
+        )
     }
 }
 

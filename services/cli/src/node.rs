@@ -6,7 +6,7 @@ pub(crate) mod store;
 
 use std::time::Duration;
 
-use outrigger_mesh::Founder;
+use outrigger_mesh::{Founder, Settings};
 use outrigger_sandbox::daemon::Lock;
 use outrigger_transport::{Directory, Network, Service};
 use outrigger_wire::Code;
@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::listeners::Listeners;
-use self::services::Services;
+use self::services::{Given, Services};
 use crate::args::NodeFlags;
 use crate::config::Config;
 use crate::failure::{self, Outcome, refuse};
@@ -45,19 +45,21 @@ pub(crate) async fn run(
     crate::telemetry::start_node(&home, log_name, flags.log_format)?;
 
     let listeners = Listeners::bind(&config, lead, &flags).await?;
-    let network = identity(&home, flags.name.as_deref().or(config.name.as_deref()), output)?;
+    let network = identity(&home, &config, flags.name.as_deref(), output)?;
     let store = store::for_node(&home, &config, wanted, &flags.store).await?;
-    let services = Services::open(&home, &config, &network, wanted, store).await?;
+    let hub_url = flags.hub.clone().or(config.hub.clone());
+    let mesh = Settings { certificate_life: config.certificate_life(), hub_url };
+    let services = Services::open(&home, &config, &network, wanted, Given { store, mesh }).await?;
     Config::save(&home, lead, &listeners.kept)?;
+    Config::keep(&home, None, &[("hub", &flags.hub)])?;
 
     let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-    let serving = outrigger_transport::serve(
+    tasks.spawn(outrigger_transport::serve(
         listeners.grpc,
-        network.credentials(),
+        &network,
         services.handler(),
         stop.clone(),
-    );
-    tasks.spawn(serving.map_err(failure::local("The identity cannot be served."))?);
+    ));
     tasks.spawn(outrigger_telemetry::serve_metrics(listeners.metrics, stop.clone()));
 
     let ready = json!({
@@ -68,19 +70,24 @@ pub(crate) async fn run(
         "metrics": listeners.kept.metrics,
         "pid": std::process::id(),
     });
+    let mut tending = std::pin::pin!(services.tend(&network));
     let live = async {
         announce(&network, wanted, &listeners.advertised, output).await?;
+        services.handler().open();
         for service in wanted {
             let noted = network.directory().set_local_address(*service, &listeners.local);
             noted.map_err(failure::local("The home cannot be written."))?;
         }
-        tracing::info!(
-            version = outrigger_wire::VERSION,
-            address = listeners.advertised,
-            "{log_name} is up"
-        );
-        say_ready(&ready, output)?;
-        services.tend().await
+        let up = async {
+            services.settle().await;
+            tracing::info!(
+                version = outrigger_wire::VERSION,
+                address = listeners.advertised,
+                "{log_name} is up"
+            );
+            say_ready(&ready, output)
+        };
+        tokio::try_join!(up, &mut tending).map(drop)
     };
     let outcome = tokio::select! {
         _ = stop_signal => Ok(()),
@@ -88,9 +95,16 @@ pub(crate) async fn run(
         Some(ended) = tasks.join_next() => Err(refuse(Code::InternalError, format!("A listener ended: {ended:?}"))),
     };
 
-    services.close().await;
-    stop.cancel();
-    let drained = tokio::time::timeout(DRAIN, tasks.join_all()).await.is_ok();
+    let close = async {
+        services.close().await;
+        stop.cancel();
+        tokio::time::timeout(DRAIN, tasks.join_all()).await.is_ok()
+    };
+    // The last frames may have to pass through the hub.
+    let drained = tokio::select! {
+        drained = close => drained,
+        _ = tending => false,
+    };
     tracing::info!(drained, "{log_name} is down");
     outcome
 }
@@ -119,7 +133,8 @@ pub(crate) fn stop_signal() -> Outcome<impl Future<Output = i32>> {
     })
 }
 
-fn lock(home: &Home, wanted: &[Service]) -> Outcome<Vec<Lock>> {
+/// Keeps any other process from running these services.
+pub(crate) fn lock(home: &Home, wanted: &[Service]) -> Outcome<Vec<Lock>> {
     let fault = || failure::local("The home cannot be written.");
     let take = |service: &Service| {
         Lock::take(&home.service_lock(*service)).map_err(fault())?.ok_or_else(|| {
@@ -140,20 +155,31 @@ fn lock(home: &Home, wanted: &[Service]) -> Outcome<Vec<Lock>> {
 }
 
 /// The home's identity, in a new mesh if it has none.
-fn identity(home: &Home, name: Option<&str>, output: Output) -> Outcome<Network> {
+fn identity(home: &Home, config: &Config, name: Option<&str>, output: Output) -> Outcome<Network> {
+    let name = name.or(config.name.as_deref());
     if !home.has_identity() {
         let host = usable(
             whoami::hostname().unwrap_or_default().split('.').next().unwrap_or_default(),
             "machine",
         );
         let user = usable(&whoami::username().unwrap_or_default(), "user");
-        outrigger_mesh::found(&home.0, Founder { name: name.unwrap_or(&host), user: &user })
-            .map_err(failure::Failure::Local)?;
+        let outside = config.outside_files(home);
+        let founder = Founder {
+            name: name.unwrap_or(&host),
+            user: &user,
+            certificate_life: config.certificate_life(),
+            outside: outside.as_ref(),
+        };
+        outrigger_mesh::found(&home.0, founder).map_err(failure::Failure::Local)?;
         if !output.json {
             output.note(&format!("Made a new mesh in {}.", home.0.display()));
         }
     }
     let network = home.network()?;
+    if network.is_client() {
+        let message = "This home is a client, which hosts nothing. Its commands need no node.";
+        return Err(refuse(Code::Unauthorized, message));
+    }
     if name.is_some_and(|name| name != network.name()) {
         let message = format!(
             "This machine is called `{}`, and cannot be renamed. Leave the name out.",

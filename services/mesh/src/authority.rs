@@ -1,20 +1,21 @@
 //! The mesh's certificate authority.
 
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use outrigger_transport::{IdentityFolder, Peer, files, server_name, tls};
+use outrigger_transport::{CLOCK_SKEW, IdentityFolder, Peer, Revoked, files, server_name, tls};
+use outrigger_wire::v1::{RevocationList, SignedRevocations};
+use prost::Message;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SigningKey,
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use time::{Duration, OffsetDateTime};
+use time::OffsetDateTime;
 
-const CA_LIFE: Duration = Duration::days(20 * 365);
-const CERTIFICATE_LIFE: Duration = Duration::days(30);
-const CLOCK_SKEW: Duration = Duration::minutes(5);
+const CA_LIFE: Duration = Duration::from_secs(20 * 365 * 24 * 60 * 60);
 
 pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -27,7 +28,9 @@ impl Authority {
         let mut params = params(&format!("Outrigger mesh {mesh}"), CA_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate().map_err(io::Error::other)?;
+        // Every node checks revocations with this algorithm.
+        let key =
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).map_err(io::Error::other)?;
         let pem = params.self_signed(&key).map_err(io::Error::other)?.pem();
         files::replace(&key_file(folder), key.serialize_pem())?;
         Ok(Self { issuer: Issuer::new(params, key), pem })
@@ -44,15 +47,25 @@ impl Authority {
         Ok(Some(Self { issuer: issuer.map_err(io::Error::other)?, pem }))
     }
 
-    pub(crate) fn fingerprint(&self) -> io::Result<[u8; 32]> {
-        let der = CertificateDer::from_pem_slice(self.pem.as_bytes()).map_err(io::Error::other)?;
-        Ok(tls::fingerprint(&der))
+    pub(crate) fn sign(&self, list: &RevocationList) -> io::Result<SignedRevocations> {
+        let list = list.encode_to_vec();
+        let signature = self.issuer.key().sign(&Revoked::signed_bytes(&list));
+        Ok(SignedRevocations {
+            list: list.into(),
+            signature: signature.map_err(io::Error::other)?.into(),
+        })
     }
 
-    /// A certificate, in PEM, that binds `key` to `identity`.
-    pub(crate) fn issue(&self, identity: &Peer, key: &impl PublicKeyData) -> io::Result<String> {
-        let sign = || {
-            let mut params = params(&identity.machine_id, CERTIFICATE_LIFE);
+    /// A certificate, in PEM, that binds `key` to `identity`, and its end.
+    pub(crate) fn issue(
+        &self,
+        identity: &Peer,
+        key: &impl PublicKeyData,
+        life: Duration,
+    ) -> io::Result<(String, SystemTime)> {
+        let mut params = params(&identity.machine_id, life);
+        let end = params.not_after.into();
+        let mut sign = || {
             params.subject_alt_names = vec![
                 SanType::URI(identity.to_string().try_into()?),
                 SanType::DnsName(server_name(&identity.machine_id).try_into()?),
@@ -64,8 +77,14 @@ impl Authority {
             params.use_authority_key_identifier_extension = true;
             params.signed_by(key, &self.issuer)
         };
-        Ok(sign().map_err(io::Error::other)?.pem())
+        Ok((sign().map_err(io::Error::other)?.pem(), end))
     }
+}
+
+/// What an invitation pins, of a CA in PEM.
+pub(crate) fn fingerprint(pem: &str) -> io::Result<Vec<u8>> {
+    let der = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(io::Error::other)?;
+    Ok(tls::fingerprint(&der).into())
 }
 
 fn key_file(folder: &IdentityFolder) -> PathBuf {
@@ -73,7 +92,7 @@ fn key_file(folder: &IdentityFolder) -> PathBuf {
 }
 
 fn params(common_name: &str, life: Duration) -> CertificateParams {
-    let now = OffsetDateTime::now_utc();
+    let now = OffsetDateTime::now_utc().truncate_to_second();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);

@@ -1,25 +1,28 @@
-//! How a home gets its identity: by making a mesh, or by joining one.
+//! Making a home's identity folder, and with the first one a mesh.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
-use outrigger_transport::{Channel, Directory, IdentityFolder, Peer, files, tls};
-use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
-use outrigger_wire::v1::{EnrollRequest, EnrollResponse, Machine, MachineRole};
-use outrigger_wire::{Code, Error, Operation};
-use rcgen::{CertificateParams, KeyPair};
+use outrigger_transport::{CredentialFiles, Credentials, Directory, IdentityFolder, Peer, files};
+use outrigger_wire::v1::{Machine, MachineRole};
+use outrigger_wire::{Code, Error};
+use rcgen::KeyPair;
+use rustix::fs::{CWD, RenameFlags};
 use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::authority::Authority;
-use crate::token::{self, Token};
-use crate::{check_name, disk_fault};
+use crate::{check_name, disk_fault, refusal};
 
 /// The first machine of a mesh.
 #[derive(Clone, Copy, Debug)]
 pub struct Founder<'a> {
     pub name: &'a str,
     pub user: &'a str,
+    pub certificate_life: Duration,
+    /// From an outside CA. They settle the mesh, the user and the machine's id.
+    pub outside: Option<&'a CredentialFiles>,
 }
 
 /// Makes a new mesh, with this home as its admin. If another process of the home has just done
@@ -27,29 +30,41 @@ pub struct Founder<'a> {
 pub fn found(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
     check_name("machine", founder.name)?;
     check_name("user", founder.user)?;
-    let identity = Peer {
-        mesh: Uuid::new_v4().simple().to_string(),
-        user: founder.user.into(),
-        machine_id: Uuid::new_v4().to_string(),
-        role: MachineRole::Admin,
+    let identity = match founder.outside {
+        Some(files) => read_outside(files)?.certificate.identity,
+        None => Peer {
+            mesh: Uuid::new_v4().simple().to_string(),
+            user: founder.user.into(),
+            machine_id: Uuid::new_v4().to_string(),
+            role: MachineRole::Admin,
+        },
     };
-    let machine = Machine {
+    if identity.role != MachineRole::Admin {
+        let message = "Only an `admin` makes a mesh, and the certificate under `[tls]` has another \
+                       role. Run `outrigger join TOKEN` first.";
+        return Err(refusal(Code::Unauthorized, message));
+    }
+    let mut machine = Machine {
         id: identity.machine_id.clone(),
         name: founder.name.into(),
         user: identity.user.clone(),
         role: identity.role.into(),
-        presence: None,
         holds_ca: true,
+        ..Default::default()
     };
     let make = || {
         let draft = Draft::new(home)?;
-        let authority = Authority::create(&identity.mesh, &draft.folder())?;
-        let certificate_pem = authority.issue(&identity, &draft.key)?;
-        draft.finish(&EnrollResponse {
-            certificate_pem,
-            ca_pem: authority.pem,
-            machines: vec![machine],
-        })
+        let folder = draft.folder();
+        let authority = Authority::create(&identity.mesh, &folder)?;
+        files::replace(&folder.ca_file(), &authority.pem)?;
+        if founder.outside.is_none() {
+            let key = KeyPair::generate().map_err(io::Error::other)?;
+            let (certificate, end) = authority.issue(&identity, &key, founder.certificate_life)?;
+            folder.replace_credentials(&certificate, &key.serialize_pem())?;
+            machine.expire_time = Some(end.into());
+        }
+        Directory::write(&folder.machines_file(), &[machine])?;
+        draft.place()
     };
     match make() {
         Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
@@ -57,56 +72,40 @@ pub fn found(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
     }
 }
 
-/// Enrols this home with an invitation. Its key never leaves it.
-pub async fn join(home: &Path, token: &str) -> Result<(), Error> {
-    let Token { address, machine_id, ca_fingerprint, secret } = Token::parse(token)?;
-    let ca_fingerprint = ca_fingerprint.try_into().map_err(|_| token::malformed())?;
-    if IdentityFolder::in_home(home).0.exists() {
-        let message = "This home is already in a mesh, and this version cannot move it to another. \
-                       Set `OUTRIGGER_HOME` to a new folder, and join from there.";
-        return Err(Operation::Mesh.error(Code::Unsupported, message));
-    }
-    let draft = Draft::new(home).map_err(disk_fault)?;
-    let request =
-        CertificateParams::default().serialize_request(&draft.key).and_then(|csr| csr.pem());
-    let certificate_request_pem = request.map_err(io::Error::other).map_err(disk_fault)?;
-
-    let tls = tls::enrolling(ca_fingerprint).map_err(disk_fault)?;
-    let dialled = address.clone();
-    let mut mesh =
-        MeshServiceClient::new(Channel::dial(tls, &machine_id, move || Ok(dialled.clone())));
-    let enrolled =
-        mesh.enroll(EnrollRequest { secret: secret.into(), certificate_request_pem }).await;
-    let enrolled =
-        enrolled.map_err(|status| Error::from_call(&status, Operation::Mesh, &address))?;
-    draft.finish(enrolled.get_ref()).map_err(disk_fault)
+pub(crate) fn read_outside(files: &CredentialFiles) -> Result<Credentials, Error> {
+    files.read().map_err(|error| {
+        let message = "The files under `[tls]` in config.toml cannot be used. Mend them.";
+        refusal(Code::InvalidRequest, message).because(&error)
+    })
 }
 
 /// An identity folder that is not in its place yet.
-struct Draft<'a> {
-    home: &'a Path,
+pub(crate) struct Draft {
+    home: PathBuf,
     temporary: TempDir,
-    key: KeyPair,
 }
 
-impl<'a> Draft<'a> {
-    fn new(home: &'a Path) -> io::Result<Self> {
-        let key = KeyPair::generate().map_err(io::Error::other)?;
-        Ok(Self { home, temporary: TempDir::with_prefix_in("identity.", home)?, key })
+impl Draft {
+    pub(crate) fn new(home: &Path) -> io::Result<Self> {
+        Ok(Self { home: home.into(), temporary: TempDir::with_prefix_in("identity.", home)? })
     }
 
-    fn folder(&self) -> IdentityFolder {
+    pub(crate) fn folder(&self) -> IdentityFolder {
         IdentityFolder(self.temporary.path().into())
     }
 
-    fn finish(mut self, issued: &EnrollResponse) -> io::Result<()> {
-        let folder = self.folder();
-        files::replace(&folder.key_file(), self.key.serialize_pem())?;
-        files::replace(&folder.cert_file(), &issued.certificate_pem)?;
-        files::replace(&folder.ca_file(), &issued.ca_pem)?;
-        Directory::write(&folder.machines_file(), &issued.machines)?;
-        fs::rename(&folder.0, IdentityFolder::in_home(self.home).0)?;
+    /// Fails if the home has an identity.
+    pub(crate) fn place(mut self) -> io::Result<()> {
+        fs::rename(self.temporary.path(), IdentityFolder::in_home(&self.home).0)?;
         self.temporary.disable_cleanup(true);
-        fs::File::open(self.home)?.sync_all()
+        fs::File::open(&self.home)?.sync_all()
+    }
+
+    /// Takes the place of the home's identity in one step, and removes that.
+    pub(crate) fn displace(self) -> io::Result<()> {
+        let (new, old) = (self.temporary.path(), IdentityFolder::in_home(&self.home).0);
+        rustix::fs::renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE)?;
+        fs::File::open(&self.home)?.sync_all()?;
+        self.temporary.close()
     }
 }

@@ -1,14 +1,16 @@
-//! Open invitations: one file each, named by the hash of its secret.
+//! Open invitations: one file each, named by the public half of its token's key.
 
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use outrigger_transport::{IdentityFolder, files};
+use outrigger_wire::v1::EnrollRequest;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 pub(crate) const LIFE: Duration = Duration::from_secs(60 * 60);
+const KEY_BYTES: usize = 32;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
@@ -17,6 +19,32 @@ pub(crate) struct Invitation {
     /// A `MachineRole`.
     pub(crate) role: i32,
     pub(crate) expires: SystemTime,
+    /// The admin's machine id. Revoking that voids the invitation.
+    pub(crate) inviter: String,
+    /// The life of a temporary client.
+    pub(crate) ttl: Option<Duration>,
+    /// The id of the machine that it lets back in.
+    pub(crate) rejoins: Option<String>,
+}
+
+fn signed_text(request: &EnrollRequest) -> String {
+    format!("{}\n{}", request.machine_id, request.certificate_request_pem)
+}
+
+/// Signs a request with a token's key. `None` if that is no key.
+pub(crate) fn sign(seed: &[u8], mut request: EnrollRequest) -> Option<EnrollRequest> {
+    let key = Ed25519KeyPair::from_seed_unchecked(seed).ok()?;
+    request.invitation = key.public_key().as_ref().to_vec().into();
+    request.signature = key.sign(signed_text(&request).as_bytes()).as_ref().to_vec().into();
+    Some(request)
+}
+
+/// Whether the request is as the holder of its invitation's token made it.
+pub(crate) fn is_signed(request: &EnrollRequest) -> bool {
+    let key = UnparsedPublicKey::new(&ED25519, &request.invitation);
+    request.invitation.len() == KEY_BYTES
+        && !request.machine_id.contains('\n')
+        && key.verify(signed_text(request).as_bytes(), &request.signature).is_ok()
 }
 
 pub(crate) struct Invitations(PathBuf);
@@ -26,36 +54,44 @@ impl Invitations {
         Self(folder.0.join("invitations"))
     }
 
-    /// Stores an invitation, and gives its secret.
+    /// Stores an invitation, and gives the seed of its key, which is kept nowhere.
     pub(crate) fn add(&self, invitation: &Invitation) -> io::Result<Vec<u8>> {
         fs::create_dir_all(&self.0)?;
         for entry in fs::read_dir(&self.0)? {
-            let entry = entry?;
-            if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > LIFE) {
-                fs::remove_file(entry.path())?;
+            let sweep = |entry: fs::DirEntry| match entry.metadata()?.modified()?.elapsed() {
+                Ok(age) if age > LIFE => fs::remove_file(entry.path()),
+                _ => Ok(()),
+            };
+            match entry.and_then(sweep) {
+                // Another call has just spent it, or swept it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                other => other?,
             }
         }
-        let mut secret = vec![0; 32];
-        let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
-        random.fill(&mut secret).map_err(|_| io::Error::other("no randomness"))?;
-        files::replace(&self.file(&secret), serde_json::to_vec(invitation)?)?;
-        Ok(secret)
+        let mut seed = vec![0; KEY_BYTES];
+        aws_lc_rs::rand::fill(&mut seed).map_err(io::Error::other)?;
+        let key = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(io::Error::other)?;
+        files::replace(&self.file(key.public_key().as_ref()), serde_json::to_vec(invitation)?)?;
+        Ok(seed)
     }
 
-    /// Spends the invitation that has this secret, if it is still open.
-    pub(crate) fn take(&self, secret: &[u8], now: SystemTime) -> io::Result<Option<Invitation>> {
-        let stored = match fs::read(self.file(secret)) {
+    /// The invitation with this public key, if it is still open.
+    pub(crate) fn get(&self, key: &[u8], now: SystemTime) -> io::Result<Option<Invitation>> {
+        let stored = match fs::read(self.file(key)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other?,
         };
-        fs::remove_file(self.file(secret))?;
-        fs::File::open(&self.0)?.sync_all()?;
         let invitation: Invitation = serde_json::from_slice(&stored)?;
         Ok((now < invitation.expires).then_some(invitation))
     }
 
-    fn file(&self, secret: &[u8]) -> PathBuf {
-        self.0.join(hex::encode(Sha256::digest(secret)))
+    pub(crate) fn spend(&self, key: &[u8]) -> io::Result<()> {
+        fs::remove_file(self.file(key))?;
+        fs::File::open(&self.0)?.sync_all()
+    }
+
+    fn file(&self, key: &[u8]) -> PathBuf {
+        self.0.join(hex::encode(key))
     }
 }
 
@@ -68,14 +104,43 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let invitations = Invitations(folder.path().into());
         let now = SystemTime::now();
-        let invitation =
-            Invitation { name: "n".into(), user: "u".into(), role: 1, expires: now + LIFE };
-        let (first, second) =
-            (invitations.add(&invitation).unwrap(), invitations.add(&invitation).unwrap());
+        let (name, user, inviter) = ("n".into(), "u".into(), "1".into());
+        let invitation = Invitation {
+            name,
+            user,
+            role: 1,
+            expires: now + LIFE,
+            inviter,
+            ttl: None,
+            rejoins: None,
+        };
+        let seed = invitations.add(&invitation).unwrap();
+        let key = sign(&seed, EnrollRequest::default()).unwrap().invitation;
 
-        assert_eq!(invitations.take(b"guess", now).unwrap(), None);
-        assert_eq!(invitations.take(&first, now).unwrap(), Some(invitation));
-        assert_eq!(invitations.take(&first, now).unwrap(), None);
-        assert_eq!(invitations.take(&second, now + LIFE).unwrap(), None);
+        assert_eq!(invitations.get(&seed, now).unwrap(), None);
+        assert_eq!(invitations.get(&key, now + LIFE).unwrap(), None);
+        assert_eq!(invitations.get(&key, now).unwrap(), Some(invitation));
+        invitations.spend(&key).unwrap();
+        assert_eq!(invitations.get(&key, now).unwrap(), None);
+    }
+
+    #[test]
+    fn whoever_passes_a_request_on_can_change_nothing_in_it() {
+        let asked = EnrollRequest { certificate_request_pem: "a\nb".into(), ..Default::default() };
+        let signed = sign(&[7; KEY_BYTES], asked.clone()).unwrap();
+        assert!(is_signed(&signed));
+        let theirs = sign(&[8; KEY_BYTES], asked).unwrap();
+        for changed in [
+            EnrollRequest { certificate_request_pem: "another key".into(), ..signed.clone() },
+            EnrollRequest { machine_id: "1".into(), ..signed.clone() },
+            EnrollRequest {
+                machine_id: "\na".into(),
+                certificate_request_pem: "b".into(),
+                ..signed.clone()
+            },
+            EnrollRequest { signature: theirs.signature, ..signed.clone() },
+        ] {
+            assert!(!is_signed(&changed));
+        }
     }
 }

@@ -1,26 +1,28 @@
 //! Keeping this machine's list of machines.
 
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use outrigger_transport::{Network, Service};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
-use outrigger_wire::v1::{AnnounceRequest, Machine, Presence};
+use outrigger_wire::v1::{AnnounceRequest, Machine, MachineRole, Presence};
 use outrigger_wire::{Code, Error, FEATURES, Operation, VERSION};
 use prost::Message;
+use tonic::{Response, Status};
 
-use crate::disk_fault;
+use crate::{disk_fault, refusal};
 
 /// With this limit, the whole list fits in one message.
-const PRESENCE_BYTES: usize = 2048;
-const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(3);
+const PRESENCE_BYTES: usize = 1536;
+const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Tells this machine's executor where some of the machine's services can be reached.
+/// Tells this machine's executor where some of the machine's services can be reached. Once that has
+/// answered, the home has asked who was revoked while it was down.
 pub async fn announce(network: &Network, services: &[Service], address: &str) -> Result<(), Error> {
     let presence = Presence {
         addresses: services.iter().map(|service| (service.name().into(), address.into())).collect(),
         version: VERSION.into(),
         features: FEATURES.iter().map(ToString::to_string).collect(),
+        hub_urls: Vec::new(),
     };
     let mut mesh = MeshServiceClient::new(network.own(Service::Executor));
     let announced = mesh.announce(AnnounceRequest { presence: Some(presence) }).await;
@@ -28,85 +30,90 @@ pub async fn announce(network: &Network, services: &[Service], address: &str) ->
 }
 
 #[derive(Clone)]
-pub(crate) struct Roster {
-    pub(crate) network: Network,
-    writing: Arc<Mutex<()>>,
-}
+pub(crate) struct Roster(pub(crate) Network);
 
 impl Roster {
-    pub(crate) fn new(network: Network) -> Self {
-        Self { network, writing: Arc::default() }
-    }
-
-    pub(crate) fn read(&self) -> Result<Vec<Machine>, Error> {
-        self.network.directory().machines().map_err(disk_fault)
-    }
-
     /// Edits the list, one caller at a time. Blocks on the disk.
-    pub(crate) fn change(
+    pub(crate) fn change<T>(
         &self,
-        edit: impl FnOnce(&mut Vec<Machine>) -> Result<(), Error>,
-    ) -> Result<Vec<Machine>, Error> {
-        let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = self.read()?;
+        edit: impl FnOnce(&mut Vec<Machine>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let _alone = self.0.folder().lock("machines").map_err(disk_fault)?;
+        let before = self.0.known_machines()?;
         let mut machines = before.clone();
-        edit(&mut machines)?;
+        let result = edit(&mut machines)?;
         if machines != before {
-            self.network.directory().save(&machines).map_err(disk_fault)?;
+            self.0.directory().save(&machines).map_err(disk_fault)?;
         }
-        Ok(machines)
+        Ok(result)
     }
 
     /// Records what a machine says of itself. Blocks on the disk.
     pub(crate) fn record(
         &self,
         machine_id: &str,
-        mut said: Presence,
-    ) -> Result<Vec<Machine>, Error> {
+        said: impl FnOnce(Presence) -> Presence,
+    ) -> Result<(), Error> {
         self.change(|machines| {
             let machine = machines.iter_mut().find(|machine| machine.id == machine_id);
-            let machine = machine.ok_or_else(|| {
-                let message = "This machine is no longer in the mesh. Join again, from a new home.";
-                Operation::Mesh.error(Code::Unauthorized, message)
-            })?;
-            for (service, address) in machine.presence.take().unwrap_or_default().addresses {
-                said.addresses.entry(service).or_insert(address);
+            let machine =
+                machine.filter(|it| it.role() != MachineRole::Client).ok_or_else(|| {
+                    let message =
+                        "The mesh's list has no such node. Ask for an invitation, and run `outrigger join` in this home.";
+                    refusal(Code::Unauthorized, message)
+                })?;
+            let presence = said(machine.presence.take().unwrap_or_default());
+            if presence.encoded_len() > PRESENCE_BYTES {
+                let message =
+                    "A machine's addresses, version and features are limited to 1,536 bytes.";
+                return Err(refusal(Code::LimitExceeded, message));
             }
-            if said.encoded_len() > PRESENCE_BYTES {
-                let message = "A machine's addresses, version and features are limited to 2 KiB.";
-                return Err(Operation::Mesh.error(Code::LimitExceeded, message));
-            }
-            machine.presence = Some(said);
+            machine.presence = Some(presence);
             Ok(())
         })
     }
 
+    pub(crate) fn own_presence(&self) -> Result<Option<Presence>, Error> {
+        let own = self.0.directory().find(&self.0.me().machine_id).map_err(disk_fault)?;
+        Ok(own.and_then(|own| own.presence))
+    }
+
     /// Announces this machine to the one that holds the CA, and takes over its list.
     pub(crate) async fn exchange(&self) -> Result<(), Error> {
-        let own_id = self.network.me().machine_id.clone();
-        let machines = self.read()?;
-        let founder = machines.iter().find(|machine| machine.holds_ca && machine.id != own_id);
-        let presence =
-            machines.iter().find(|m| m.id == own_id).and_then(|own| own.presence.clone());
-        let (Some(founder), Some(_)) = (founder, &presence) else { return Ok(()) };
-
-        let mut mesh = MeshServiceClient::new(self.network.channel(&founder.id, Service::Executor));
-        let call =
-            tokio::time::timeout(EXCHANGE_TIMEOUT, mesh.announce(AnnounceRequest { presence }));
-        let answer =
-            call.await.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time")));
-        let answer =
-            answer.map_err(|status| Error::from_call(&status, Operation::Mesh, &founder.name))?;
+        let (own_id, founder) = (self.0.me().machine_id.clone(), self.0.founder()?);
+        let presence = self.own_presence()?.filter(|_| founder.id != own_id);
+        if presence.is_none() {
+            return Ok(());
+        }
+        let mut mesh = MeshServiceClient::new(self.0.channel(&founder.id, Service::Executor));
+        let mut listed =
+            answer(&founder, mesh.announce(AnnounceRequest { presence })).await?.machines;
 
         let roster = self.clone();
         let adopt = move |machines: &mut Vec<Machine>| {
-            // Our own record may have changed meanwhile.
-            machines.retain(|machine| machine.id == own_id);
-            machines.extend(answer.into_inner().machines.into_iter().filter(|m| m.id != own_id));
+            // Our own presence may have changed meanwhile.
+            let is_own = |machine: &&mut Machine| machine.id == own_id;
+            if let (Some(ours), Some(theirs)) =
+                (machines.iter_mut().find(is_own), listed.iter_mut().find(is_own))
+            {
+                theirs.presence = ours.presence.take();
+                *machines = listed;
+            }
             Ok(())
         };
-        blocking(move || roster.change(adopt).map(drop)).await
+        blocking(move || roster.change(adopt)).await
     }
+}
+
+/// What a call to `machine` gives, if it does so soon.
+pub(crate) async fn answer<T>(
+    machine: &Machine,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Error> {
+    let answer = tokio::time::timeout(PATIENCE, call).await;
+    let answer = answer.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")));
+    let failed = |status| Error::from_call(&status, Operation::Mesh, &machine.name);
+    answer.map(Response::into_inner).map_err(failed)
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(

@@ -13,15 +13,24 @@ const CHECK_BYTES: usize = 4;
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
 pub(crate) struct Token {
-    /// Of the machine that holds the CA, as is `machine_id`.
+    /// Of the machine that holds the CA, as is `machine_id`. Empty if only a hub reaches it.
     #[prost(string, tag = 1)]
     pub(crate) address: String,
     #[prost(string, tag = 2)]
     pub(crate) machine_id: String,
     #[prost(bytes, tag = 3)]
     pub(crate) ca_fingerprint: Vec<u8>,
+    /// Of the key that signs the request for enrolment.
     #[prost(bytes, tag = 4)]
-    pub(crate) secret: Vec<u8>,
+    pub(crate) seed: Vec<u8>,
+    /// Where the machine that holds the CA listens.
+    #[prost(string, repeated, tag = 5)]
+    pub(crate) founder_hub_urls: Vec<String>,
+    /// For the new machine to listen at. May be empty.
+    #[prost(string, tag = 6)]
+    pub(crate) hub_url: String,
+    #[prost(bool, tag = 7)]
+    pub(crate) has_outside_ca: bool,
 }
 
 impl Token {
@@ -63,10 +72,10 @@ mod tests {
         #[test]
         fn a_wrapped_token_is_read_and_a_cut_one_is_not(
             address: String,
-            secret: Vec<u8>,
+            seed: Vec<u8>,
             cut: prop::sample::Index,
         ) {
-            let token = Token { address, secret, ..Default::default() };
+            let token = Token { address, seed, ..Default::default() };
             let text = token.print();
             let (start, end) = text.split_at(cut.index(text.len()));
             let wrapped = format!(" {start}\r\n{end}\n");

@@ -64,13 +64,14 @@ impl Parts {
             (Place::Here, true) => changed_hands(operation),
             (_, false) => {
                 let known = self.network.directory().find(&custody.owner).ok().flatten();
-                let address =
-                    known.and_then(|it| it.presence?.addresses.remove(Service::Owner.name()));
+                let mut presence = known.and_then(|it| it.presence).unwrap_or_default();
+                let address = presence.addresses.remove(Service::Owner.name());
                 let message = format!("`{name}` owns the session now. Ask there.");
                 operation.error(Code::OwnerMismatch, message).redirecting(OwnerRedirect {
                     machine_id: custody.owner.clone(),
                     generation: custody.generation,
                     address: address.unwrap_or_default(),
+                    hub_urls: presence.hub_urls,
                 })
             }
         }

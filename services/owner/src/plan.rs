@@ -8,7 +8,7 @@ use outrigger_manifest::{
     Tool,
 };
 use outrigger_store::Record;
-use outrigger_transport::{Directory, Network};
+use outrigger_transport::{Directory, Network, Route};
 use outrigger_wire::Operation;
 use outrigger_wire::v1::{
     Component, ComponentState, Information, Machine, Placement, ProviderToolFilter, TrustReference,
@@ -34,6 +34,7 @@ pub(crate) struct Site {
     pub(crate) placement: Placement,
     /// The nested target for that machine to interpret, or else why it cannot be reached.
     pub(crate) target_json: Result<String, Problem>,
+    pub(crate) route: Route,
 }
 
 /// A component, as far as it decides its own site.
@@ -97,6 +98,10 @@ impl Part<'_> {
         let machine_id = match descriptor.target() {
             Ok(Target::Local) => own_id.into(),
             Ok(Target::Machine(id)) => id.into(),
+            Ok(Target::Url(_)) => {
+                let why = "is bound to a URL and to no machine; add that machine's `entity-id`";
+                return Err(Problem::invalid("", why));
+            }
             Err(_) => String::new(),
         };
         let runs = !matches!(self, Self::Tool(Tool { runs: Err(_), .. }));
@@ -135,6 +140,7 @@ impl Part<'_> {
             target_json: descriptor
                 .target()
                 .map(|_| descriptor.nested().iter().map(Descriptor::to_json).collect()),
+            route: descriptor.route().unwrap_or_default(),
             placement: Placement {
                 machine_name: known.unwrap_or_else(|| unknown.into()),
                 machine_id,

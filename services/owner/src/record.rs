@@ -66,10 +66,12 @@ pub(crate) async fn bind(parts: &Parts, agent: Agent, mut record: Record) -> Res
     let bindings = &mut record.executor_bindings;
     for descriptor in bindings.components.values_mut().chain([&mut bindings.session]) {
         // One of a type that we do not know is kept as it is; using it is what fails.
-        if let Ok(Target::Machine(named)) = descriptor.target() {
-            let machine = parts.network.machine(named).await?;
-            descriptor.pin(&machine.id);
-        }
+        let machine = match descriptor.target() {
+            Ok(Target::Machine(named)) => parts.network.machine(named).await?,
+            Ok(Target::Url(url)) => parts.network.machine_at(url).await?,
+            Ok(Target::Local) | Err(_) => continue,
+        };
+        descriptor.pin(&machine.id);
     }
     for selection in record.parameter_selections.values_mut() {
         if let Selection::UserComputerProfile(named) = selection {

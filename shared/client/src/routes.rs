@@ -39,8 +39,8 @@ pub(crate) struct Route {
 
 /// How other owners are reached.
 pub(crate) enum Beyond {
-    /// At the address in a redirect.
-    Addresses(Box<dyn Fn(&OwnerRedirect) -> Channel + Send + Sync>),
+    /// At the address, or the hubs, in a redirect.
+    Addresses(Box<dyn Fn(&OwnerRedirect) -> Route + Send + Sync>),
     Mesh(Network),
 }
 
@@ -109,8 +109,10 @@ impl Routes {
                 Beyond::Mesh(network) => {
                     Route::in_mesh(network, &network.machine(&to.machine_id).await?)
                 }
-                Beyond::Addresses(_) if to.address.is_empty() => return Err(error),
-                Beyond::Addresses(dial) => Route { channel: dial(to), name: to.address.clone() },
+                Beyond::Addresses(_) if to.address.is_empty() && to.hub_urls.is_empty() => {
+                    return Err(error);
+                }
+                Beyond::Addresses(dial) => dial(to),
             };
             self.moved().insert(session_id.into(), next);
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use outrigger_wire::{Route, limits, node_address};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,6 +21,8 @@ pub enum Target<'a> {
     Local,
     /// A machine, by id or by name.
     Machine(&'a str),
+    /// Whichever machine answers at a URL. Pinning it makes it a [`Target::Machine`].
+    Url(&'a str),
 }
 
 /// One `type` of descriptor.
@@ -27,24 +30,47 @@ struct Kind {
     name: &'static str,
     /// The members that it needs, each with its JSON type.
     members: &'static [(&'static str, &'static str)],
-    /// `None` if this version cannot connect so.
-    reach: fn(&Value) -> Option<Target<'_>>,
+    /// From members that have their types.
+    reach: fn(&Value) -> Result<(Target<'_>, Route), Problem>,
 }
 
 const REGISTRY: [Kind; 4] = [
-    Kind { name: "local", members: &[], reach: |_| Some(Target::Local) },
+    Kind { name: "local", members: &[], reach: |_| Ok((Target::Local, Route::Any)) },
     Kind {
         name: "user-computer-profile",
         members: &[("entity-id", "string")],
-        reach: |written| written["entity-id"].as_str().map(Target::Machine),
+        reach: |written| Ok((entity(written), Route::Any)),
     },
-    Kind { name: "http", members: &[("url", "string")], reach: |_| None },
+    Kind { name: "http", members: &[("url", "string")], reach: by_url },
     Kind {
         name: "reverse-http",
         members: &[("entity-id", "string"), ("hub-urls", "array")],
-        reach: |_| None,
+        reach: by_hubs,
     },
 ];
+
+fn entity(written: &Value) -> Target<'_> {
+    Target::Machine(written["entity-id"].as_str().unwrap_or_default())
+}
+
+fn node_url<'a>(member: &str, url: &'a Value) -> Result<&'a str, Problem> {
+    let url = url.as_str().filter(|url| node_address(url).is_some());
+    url.ok_or_else(|| Problem::invalid(member, "must name a node as `https://HOST:PORT`; mend it"))
+}
+
+fn by_url(written: &Value) -> Result<(Target<'_>, Route), Problem> {
+    let url = node_url("url", &written["url"])?;
+    let target = written["entity-id"].as_str().map_or(Target::Url(url), Target::Machine);
+    Ok((target, Route::Url(url.into())))
+}
+
+fn by_hubs(written: &Value) -> Result<(Target<'_>, Route), Problem> {
+    let urls = written["hub-urls"].as_array().filter(|it| (1..=limits::HUBS).contains(&it.len()));
+    let urls =
+        urls.ok_or_else(|| Problem::invalid("hub-urls", "must have 1 to 8 URLs; mend it"))?;
+    let urls = urls.iter().map(|url| node_url("hub-urls", url).map(Into::into));
+    Ok((entity(written), Route::Hubs(urls.collect::<Result<_, _>>()?)))
+}
 
 impl Descriptor {
     pub fn local() -> Self {
@@ -85,12 +111,20 @@ impl Descriptor {
         self.nested().map_or(Ok(()), |nested| nested.check().map_err(|p| p.within("target")))
     }
 
-    pub fn target(&self) -> Result<Target<'_>, Problem> {
+    fn reach(&self) -> Result<(Target<'_>, Route), Problem> {
         self.check()?;
-        let reached = self.kind().and_then(|kind| (kind.reach)(&self.0));
-        reached.ok_or_else(|| {
-            Problem::unsupported("type", &format!("`{}` connections", self.type_name()))
-        })
+        let unknown =
+            || Problem::unsupported("type", &format!("`{}` connections", self.type_name()));
+        (self.kind().ok_or_else(unknown)?.reach)(&self.0)
+    }
+
+    pub fn target(&self) -> Result<Target<'_>, Problem> {
+        self.reach().map(|(target, _)| target)
+    }
+
+    /// How its target is to be dialled.
+    pub fn route(&self) -> Result<Route, Problem> {
+        self.reach().map(|(_, route)| route)
     }
 
     /// The descriptor that the machine which was reached interprets.
@@ -104,14 +138,15 @@ impl Descriptor {
             Target::Machine(other) if !is_here(other) => {
                 Err(Problem::unsupported("entity-id", "going on to a further machine"))
             }
+            Target::Url(_) => Err(Problem::unsupported("url", "going on to a further machine")),
             _ => self.nested().map_or(Ok(()), |nested| nested.check_leads_here(is_here)),
         }
     }
 
-    /// Replaces the name that a person typed with the machine's id.
+    /// Puts the machine's id in place of the name that a person typed, or beside its URL.
     pub fn pin(&mut self, machine_id: &str) {
-        if let Some(named) = self.0.get_mut("entity-id") {
-            *named = machine_id.into();
+        if let Some(members) = self.0.as_object_mut() {
+            members.insert("entity-id".into(), machine_id.into());
         }
     }
 
@@ -150,5 +185,34 @@ impl JsonSchema for Descriptor {
             "properties": {"type": {"type": "string"}, "target": generator.subschema_for::<Self>()},
             "allOf": REGISTRY.iter().filter(|kind| !kind.members.is_empty()).map(rule).collect::<Vec<_>>(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use outrigger_wire::Code;
+
+    use super::*;
+
+    #[test]
+    fn a_url_is_pinned_to_a_machine_and_stays_the_route() {
+        let url = "https://build:7420";
+        let mut descriptor = Descriptor::read(&json!({"type": "http", "url": url})).unwrap();
+        assert_eq!(descriptor.target(), Ok(Target::Url(url)));
+        assert_eq!(descriptor.check_leads_here(&|_| true).unwrap_err().code, Code::Unsupported);
+        descriptor.pin("1");
+        assert_eq!(descriptor.reach(), Ok((Target::Machine("1"), Route::Url(url.into()))));
+    }
+
+    #[test]
+    fn a_url_that_cannot_be_dialled_loads_and_reaches_nothing() {
+        let hubs = |urls| json!({"type": "reverse-http", "entity-id": "m", "hub-urls": urls});
+        let good = Descriptor::read(&hubs(json!(["hub:1"]))).unwrap();
+        assert_eq!(good.reach(), Ok((Target::Machine("m"), Route::Hubs(vec!["hub:1".into()]))));
+        let path = json!({"type": "http", "url": "https://build/agents"});
+        for written in [hubs(json!([])), hubs(json!(["hub:1", 7])), hubs(json!(["hub"])), path] {
+            let problem = Descriptor::read(&written).unwrap().target().unwrap_err();
+            assert_eq!(problem.code, Code::InvalidRequest, "{written}");
+        }
     }
 }

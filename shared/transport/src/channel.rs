@@ -1,24 +1,21 @@
 //! A route for calls to one service of one machine.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use http::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
+use outrigger_wire::{Code, Error, Operation};
 use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::Endpoint;
 use tower::ServiceExt;
 
-use crate::{Handler, Peer, server_name};
+use crate::{Destination, Dialer, Handler, Peer, Reached, Way, greeting, layers};
 
 /// A link that is silent for both of these together, 15 s, is taken for dead.
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,32 +27,99 @@ pub(crate) const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// What a generated client is made from. Cheap to clone.
 #[derive(Clone)]
-pub struct Channel(Route);
+pub struct Channel(Kind);
 
 #[derive(Clone)]
-enum Route {
-    Dialled(tonic::transport::Channel),
+enum Kind {
+    Dialled(Arc<Dialled>),
     /// Straight into this process's own layers and handlers.
     InProcess(Handler, Arc<Peer>),
+    /// Every call fails, with this message.
+    Nowhere(&'static str),
+}
+
+struct Dialled {
+    dialer: Dialer,
+    to: Destination,
+    ways: Arc<dyn Fn() -> io::Result<Vec<Way>> + Send + Sync>,
+    link: Mutex<Option<Link>>,
+}
+
+/// The connection of one pair of certificates. Its streams outlive it.
+struct Link {
+    tls: Arc<ClientConfig>,
+    channel: tonic::transport::Channel,
+    reached: Arc<Mutex<Option<Reached>>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Channel {
-    /// Connects at first use, and again after a failure, to wherever `address` then says. Only the
-    /// machine with this id is accepted there.
+    /// Connects at first use, and again after a failure, by the ways that `ways` then gives.
     pub fn dial(
-        tls: Arc<ClientConfig>,
-        machine_id: &str,
-        address: impl Fn() -> io::Result<String> + Send + 'static,
+        dialer: Dialer,
+        to: Destination,
+        ways: impl Fn() -> io::Result<Vec<Way>> + Send + Sync + 'static,
     ) -> Self {
-        let machine_id = machine_id.to_owned();
+        let dialled = Dialled { dialer, to, ways: Arc::new(ways), link: Mutex::default() };
+        Self(Kind::Dialled(Arc::new(dialled)))
+    }
+
+    pub(crate) fn in_process(handler: Handler, caller: Peer) -> Self {
+        Self(Kind::InProcess(handler, Arc::new(caller)))
+    }
+
+    pub(crate) fn nowhere(message: &'static str) -> Self {
+        Self(Kind::Nowhere(message))
+    }
+
+    /// What its last connection reached.
+    pub fn reached(&self) -> Option<Reached> {
+        let Kind::Dialled(dialled) = &self.0 else { return None };
+        locked(&dialled.link).as_ref().and_then(|link| locked(&link.reached).clone())
+    }
+}
+
+impl Dialled {
+    /// Why no call can work, if that is known without trying.
+    fn check(&self, operation: Operation) -> Result<(), Error> {
+        let Dialer::Member(keyring, revocations) = &self.dialer else { return Ok(()) };
+        if !keyring.current().certificate.is_current() {
+            let message = "The caller's certificate is outside its dates. `outrigger doctor` on \
+                           its machine says what to do.";
+            return Err(operation.error(Code::Unauthorized, message));
+        }
+        let revoked = revocations.as_ref().map(|list| list.current()).unwrap_or_default();
+        let Some(name) = self.to.machine_id.as_ref().and_then(|id| revoked.names.get(id)) else {
+            return Ok(());
+        };
+        let message = format!("Machine `{name}` was revoked. Use another machine.");
+        Err(operation.error(Code::Unavailable, message).retryable(false))
+    }
+
+    /// A new call never uses a connection whose certificate we have replaced, or theirs has ended.
+    fn channel(&self) -> tonic::transport::Channel {
+        let (tls, mut link) = (self.dialer.tls(), locked(&self.link));
+        link.take_if(|link| {
+            let has_ended = |reached: &Reached| !reached.certificate.is_current();
+            !Arc::ptr_eq(&link.tls, &tls) || locked(&link.reached).as_ref().is_some_and(has_ended)
+        });
+        link.get_or_insert_with(|| self.link(tls)).channel.clone()
+    }
+
+    fn link(&self, tls: Arc<ClientConfig>) -> Link {
+        let reached = Arc::<Mutex<_>>::default();
+        let parts = (self.dialer.clone(), self.to.clone(), self.ways.clone(), reached.clone());
         let connector = tower::service_fn(move |_: Uri| {
-            let (tls, machine_id, address) = (tls.clone(), machine_id.clone(), address());
-            async move {
-                let stream = connect(tls, machine_id, address?);
-                io::Result::Ok(TokioIo::new(
-                    tokio::time::timeout(HANDSHAKE_TIMEOUT, stream).await??,
-                ))
-            }
+            let (dialer, to, ways, reached) = parts.clone();
+            let connecting: BoxFuture<'_, io::Result<_>> = Box::pin(async move {
+                let (connection, what) = dialer.connect(&to, ways()?).await?;
+                *locked(&reached) = Some(what);
+                Ok(TokioIo::new(connection))
+            });
+            connecting
         });
         // The connector does the TLS, so tonic must not be told of it; the origin has the scheme.
         let channel = Endpoint::from_static("http://outrigger")
@@ -65,28 +129,18 @@ impl Channel {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .connect_with_connector_lazy(connector);
-        Self(Route::Dialled(channel))
+        Link { tls, channel, reached }
     }
 
-    pub(crate) fn in_process(handler: Handler, caller: Peer) -> Self {
-        Self(Route::InProcess(handler, Arc::new(caller)))
-    }
-}
-
-async fn connect(
-    tls: Arc<ClientConfig>,
-    machine_id: String,
-    address: String,
-) -> io::Result<TlsStream<TcpStream>> {
-    let at = |error: io::Error| io::Error::new(error.kind(), format!("{address}: {error}"));
-    let socket = TcpStream::connect(&address).await.map_err(at)?;
-    socket.set_nodelay(true)?;
-    let name = ServerName::try_from(server_name(&machine_id)).map_err(io::Error::other)?;
-    let stream = TlsConnector::from(tls).connect(name, socket).await.map_err(at)?;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    match certificate.and_then(|certificate| Peer::of_certificate(certificate)) {
-        Some(peer) if peer.machine_id == machine_id => Ok(stream),
-        _ => Err(at(io::Error::other("another machine answered"))),
+    async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Status> {
+        self.check(layers::operation(request.uri().path()))?;
+        let (channel, is_greeting) = (self.channel(), request.uri().path() == greeting::PATH);
+        let response = channel.clone().oneshot(request).await;
+        let response = response.map_err(|error| Status::from_error(error.into()))?;
+        if let Some(revocations) = self.dialer.revocations().filter(|_| !is_greeting) {
+            greeting::if_lists_differ(channel, revocations, response.headers()).await;
+        }
+        Ok(response)
     }
 }
 
@@ -102,14 +156,17 @@ impl tower::Service<Request<Body>> for Channel {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         crate::tracing::outgoing(request.headers_mut());
         match self.0.clone() {
-            Route::Dialled(channel) => Box::pin(async move {
-                channel.oneshot(request).await.map_err(|error| Status::from_error(error.into()))
-            }),
-            Route::InProcess(handler, caller) => Box::pin(async move {
+            Kind::Dialled(dialled) => Box::pin(dialled.call(request)),
+            Kind::InProcess(handler, caller) => Box::pin(async move {
                 request.extensions_mut().insert(Peer::clone(&caller));
-                let Ok(response) = handler.0.oneshot(request).await;
+                let Ok(response) = handler.routes.oneshot(request).await;
                 Ok(response)
             }),
+            Kind::Nowhere(message) => {
+                let operation = layers::operation(request.uri().path());
+                let error = operation.error(Code::InvalidRequest, message);
+                Box::pin(std::future::ready(Err(error.into())))
+            }
         }
     }
 }

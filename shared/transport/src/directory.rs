@@ -30,6 +30,10 @@ impl Service {
             Self::Relay => "relay",
         }
     }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|service| service.name() == name)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,8 +44,8 @@ struct Stored {
     machines: Vec<Value>,
 }
 
-/// Files that every process of a home reads at each use. Only the executor's process writes the
-/// list; each service writes its own address.
+/// Files that every process of a home reads at each use. The executor's process keeps the list, or
+/// each command in a client's home; each service writes its own address.
 #[derive(Clone, Debug)]
 pub struct Directory {
     machines: PathBuf,
@@ -104,17 +108,6 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             other => other,
         }
-    }
-
-    /// Where another machine announced a service.
-    pub(crate) fn announced_address(
-        &self,
-        machine_id: &str,
-        service: Service,
-    ) -> io::Result<String> {
-        let presence = self.find(machine_id)?.and_then(|machine| machine.presence);
-        let address = presence.and_then(|mut presence| presence.addresses.remove(service.name()));
-        address.ok_or_else(|| io::Error::other(format!("it has announced no {}", service.name())))
     }
 
     fn address_file(&self, service: Service) -> PathBuf {

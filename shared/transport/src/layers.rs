@@ -5,23 +5,25 @@ mod observe;
 mod sanitize;
 mod strict;
 
-use axum::middleware::from_fn;
+use axum::middleware::{from_fn, from_fn_with_state};
 use outrigger_wire::Operation;
 use tonic::service::Routes;
 
+pub(crate) use self::identify::Door;
+
 /// The layer that is added last sees a request first.
-pub(crate) fn wrap(routes: Routes) -> Routes {
+pub(crate) fn wrap(routes: Routes, door: Door) -> Routes {
     let router = routes.into_axum_router();
     let router = router
         .layer(from_fn(strict::layer))
-        .layer(from_fn(identify::layer))
+        .layer(from_fn_with_state(door, identify::layer))
         .layer(from_fn(sanitize::layer))
         .layer(from_fn(observe::layer));
     Routes::from(router).prepare()
 }
 
 /// The operation that a layer's error for this request path belongs to.
-fn operation(path: &str) -> Operation {
+pub(crate) fn operation(path: &str) -> Operation {
     match path.trim_start_matches("/outrigger.v1.").split_once('/') {
         Some(("SessionService", "Mutate" | "Prompt" | "Repin" | "DeleteSession")) => {
             Operation::Mutate

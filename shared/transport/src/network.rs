@@ -1,44 +1,60 @@
 //! The mesh as one process of a machine sees it.
 
+mod machines;
+
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
-use outrigger_wire::v1::{ListMachinesRequest, Machine};
-use outrigger_wire::{Code, Error, Operation};
-use rustls::ClientConfig;
+use outrigger_wire::Error;
+use outrigger_wire::v1::{Machine, MachineRole};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::{Channel, Credentials, Directory, Handler, IdentityFolder, Peer, Service, tls};
+use crate::{
+    Channel, CredentialFiles, Credentials, Destination, Dialer, Directory, Greeting, Handler,
+    IdentityFolder, Keyring, Peer, Revocations, Route, Service, Way, greeting,
+};
+
+const NO_NODE: &str =
+    "This home is a client, and has no node. Name one of your machines, or run the command there.";
 
 /// This machine's identity, and channels to every machine. Cheap to clone.
 #[derive(Clone)]
 pub struct Network(Arc<Shared>);
 
 struct Shared {
-    credentials: Credentials,
+    me: Peer,
     name: String,
-    tls: Arc<ClientConfig>,
+    folder: IdentityFolder,
+    keyring: Arc<Keyring>,
+    revocations: Arc<Revocations>,
     directory: Directory,
     channels: Mutex<HashMap<(String, Service), Channel>>,
 }
 
 impl Network {
-    /// Reads a home's identity. It opens no connection.
+    /// Reads a home's identity, which may be outside its dates. It opens no connection.
     pub fn open(home: &Path) -> io::Result<Self> {
-        let credentials = IdentityFolder::in_home(home).credentials()?;
-        let directory = Directory::in_home(home);
-        let own = directory.find(&credentials.identity.machine_id)?;
-        let name = own.ok_or_else(|| io::Error::other("this machine is not in its own list"))?.name;
-        let tls = tls::client(&credentials)?;
-        Ok(Self(Arc::new(Shared { credentials, name, tls, directory, channels: Mutex::default() })))
+        Self::with_files(home, IdentityFolder::in_home(home).files())
+    }
+
+    /// The same for a home whose certificate may come from an outside CA.
+    pub fn with_files(home: &Path, files: CredentialFiles) -> io::Result<Self> {
+        let (folder, directory) = (IdentityFolder::in_home(home), Directory::in_home(home));
+        let keyring = Arc::new(Keyring::open(files)?);
+        let me = keyring.current().certificate.identity.clone();
+        let own = directory.machines()?.into_iter().find(|machine| machine.id == me.machine_id);
+        let own = own.filter(|own| own.user == me.user && own.role() == me.role);
+        let other = || io::Error::other(format!("{me} is not the identity that this home has"));
+        let name = own.ok_or_else(other)?.name;
+        let (revocations, channels) = (Arc::new(Revocations::open(&folder)?), Mutex::default());
+        Ok(Self(Arc::new(Shared { me, name, folder, keyring, revocations, directory, channels })))
     }
 
     pub fn me(&self) -> &Peer {
-        &self.0.credentials.identity
+        &self.0.me
     }
 
     /// This machine's name.
@@ -46,12 +62,38 @@ impl Network {
         &self.0.name
     }
 
-    pub fn credentials(&self) -> &Credentials {
-        &self.0.credentials
+    /// Whether this home has no node.
+    pub fn is_client(&self) -> bool {
+        self.me().role == MachineRole::Client
+    }
+
+    pub fn folder(&self) -> &IdentityFolder {
+        &self.0.folder
+    }
+
+    pub fn files(&self) -> &CredentialFiles {
+        &self.0.keyring.files
+    }
+
+    pub fn has_outside_ca(&self) -> bool {
+        *self.files() != self.folder().files()
+    }
+
+    /// As their files are now.
+    pub fn credentials(&self) -> Arc<Credentials> {
+        self.0.keyring.current()
+    }
+
+    pub fn revocations(&self) -> &Arc<Revocations> {
+        &self.0.revocations
     }
 
     pub fn directory(&self) -> &Directory {
         &self.0.directory
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        Dialer::Member(self.0.keyring.clone(), Some(self.0.revocations.clone()))
     }
 
     /// Makes calls to these services of this machine go straight to `handler`.
@@ -62,22 +104,41 @@ impl Network {
         }
     }
 
-    /// A channel to a service of any machine, this one included.
+    /// A channel to a service of any machine, this one included, by any route.
     pub fn channel(&self, machine_id: &str, service: Service) -> Channel {
-        let dial = || {
-            let (directory, id) = (self.0.directory.clone(), machine_id.to_owned());
-            let is_own = id == self.me().machine_id;
-            Channel::dial(self.0.tls.clone(), machine_id, move || match is_own {
-                true => directory.local_address(service),
-                false => directory.announced_address(&id, service),
-            })
-        };
+        let dial = || self.dial(machine_id, service, Route::Any);
         self.channels().entry((machine_id.to_owned(), service)).or_insert_with(dial).clone()
+    }
+
+    /// The same by one route. This machine is never dialled so.
+    pub fn channel_by(&self, route: &Route, machine_id: &str, service: Service) -> Channel {
+        match *route == Route::Any || machine_id == self.me().machine_id {
+            true => self.channel(machine_id, service),
+            false => self.dial(machine_id, service, route.clone()),
+        }
     }
 
     /// A channel to a service of this machine.
     pub fn own(&self, service: Service) -> Channel {
         self.channel(&self.me().machine_id, service)
+    }
+
+    /// A channel that shares its connection with no other, and so waits for no earlier attempt.
+    pub fn dial(&self, machine_id: &str, service: Service, route: Route) -> Channel {
+        let (directory, id) = (self.0.directory.clone(), machine_id.to_owned());
+        let is_own = id == self.me().machine_id;
+        if is_own && self.is_client() {
+            return Channel::nowhere(NO_NODE);
+        }
+        let to = Destination { machine_id: Some(id.clone()), service };
+        Channel::dial(self.dialer(), to, move || {
+            if is_own {
+                return Ok(vec![Way::Direct(directory.local_address(service)?)]);
+            }
+            let presence = directory.find(&id)?.and_then(|machine| machine.presence);
+            let own_hub = directory.local_address(Service::Executor).ok();
+            Ok(Way::along(&route, &presence.unwrap_or_default(), service, own_hub))
+        })
     }
 
     /// Whether a machine's executor answers.
@@ -86,32 +147,11 @@ impl Network {
         health.check(HealthCheckRequest::default()).await.is_ok()
     }
 
-    /// The whole mesh, as fresh as this machine's executor can get it.
-    pub async fn machines(&self) -> Result<Vec<Machine>, Error> {
-        let mut mesh = MeshServiceClient::new(self.own(Service::Executor));
-        let listed = mesh.list_machines(ListMachinesRequest {}).await;
-        let listed =
-            listed.map_err(|status| Error::from_call(&status, Operation::Mesh, self.name()))?;
-        Ok(listed.into_inner().machines)
-    }
-
-    /// The machine with this id or name. One that is not known yet is asked for.
-    pub async fn machine(&self, id_or_name: &str) -> Result<Machine, Error> {
-        let find = || {
-            self.0.directory.find(id_or_name).map_err(|error| {
-                let message = format!("`{}` cannot read its list of machines.", self.name());
-                Operation::Mesh.error(Code::InternalError, message).because(&error)
-            })
-        };
-        if let Some(machine) = find()?.filter(|machine| machine.presence.is_some()) {
-            return Ok(machine);
-        }
-        self.machines().await?;
-        find()?.ok_or_else(|| {
-            let message =
-                format!("No machine is called `{id_or_name}`. `outrigger machines` lists them.");
-            Operation::Mesh.error(Code::NotFound, message)
-        })
+    /// Exchanges revocations with a machine. It gives up after a few seconds.
+    pub async fn greet(&self, machine: &Machine) -> Result<Greeting, Error> {
+        let channel = self.dial(&machine.id, Service::Executor, Route::Any);
+        let greeting = greeting::greet(channel.clone(), self.revocations(), &machine.name).await?;
+        Ok(Greeting { reached: channel.reached(), ..greeting })
     }
 
     fn channels(&self) -> MutexGuard<'_, HashMap<(String, Service), Channel>> {

@@ -4,7 +4,6 @@ use std::fmt;
 
 use outrigger_wire::v1::MachineRole;
 use outrigger_wire::{Code, Error, Operation};
-use x509_parser::extensions::GeneralName;
 
 const ROLES: [MachineRole; 4] =
     [MachineRole::Worker, MachineRole::Client, MachineRole::Member, MachineRole::Admin];
@@ -53,22 +52,6 @@ impl Peer {
         let peer =
             Self { mesh: mesh.into(), user: user.into(), machine_id: machine_id.into(), role };
         [mesh, user, machine_id].into_iter().all(is_valid_name).then_some(peer)
-    }
-
-    /// The identity in a certificate that has exactly one URI, and is valid now. The caller has
-    /// checked its signature.
-    pub(crate) fn of_certificate(der: &[u8]) -> Option<Self> {
-        let (peer, is_current) = Self::read_certificate(der)?;
-        is_current.then_some(peer)
-    }
-
-    /// The identity in a certificate, and whether that is valid now.
-    pub(crate) fn read_certificate(der: &[u8]) -> Option<(Self, bool)> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
-        let names = &certificate.subject_alternative_name().ok()??.value.general_names;
-        let mut uris = names.iter().filter(|name| matches!(name, GeneralName::URI(_)));
-        let (Some(GeneralName::URI(uri)), None) = (uris.next(), uris.next()) else { return None };
-        Some((Self::parse(uri)?, certificate.validity().is_valid()))
     }
 
     /// Who made a request.

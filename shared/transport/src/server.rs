@@ -1,9 +1,11 @@
 //! Serving RPCs over mutual TLS.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
+use outrigger_wire::v1::peer_service_server::{self, PeerServiceServer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -14,7 +16,10 @@ use tonic::transport::Server;
 use crate::channel::{
     CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW,
 };
-use crate::{Credentials, layers, tls};
+use crate::greeting::Greeter;
+use crate::guarded::Guarded;
+use crate::layers::{self, Door};
+use crate::{Certificate, Network};
 
 const CONCURRENT_HANDSHAKES: usize = 512;
 /// A failed `accept` usually means that descriptors have run out.
@@ -22,11 +27,16 @@ const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 
 /// A process's services, with health and reflection, behind the layers.
 #[derive(Clone)]
-pub struct Handler(pub(crate) Routes);
+pub struct Handler {
+    pub(crate) routes: Routes,
+    opened: CancellationToken,
+}
 
 impl Handler {
-    /// `names` are the full names of the services in `routes`.
-    pub async fn new(routes: Routes, names: &[&str]) -> io::Result<Self> {
+    /// `names` are the full names of the services in `routes`. Calls from other machines wait for
+    /// [`Handler::open`].
+    pub async fn new(routes: Routes, names: &[&str], network: &Network) -> io::Result<Self> {
+        let names = &[names, &[peer_service_server::SERVICE_NAME]].concat();
         let (reporter, health) = tonic_health::server::health_reporter();
         for name in names {
             reporter.set_service_status(name, tonic_health::ServingStatus::Serving).await;
@@ -39,36 +49,44 @@ impl Handler {
             names.fold(builder, |builder, name| builder.with_service_name(*name))
         };
         let routes = routes
+            .add_service(PeerServiceServer::new(Greeter(network.revocations().clone())))
             .add_service(health)
             .add_service(reflection().build_v1().map_err(io::Error::other)?)
             .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
-        Ok(Self(layers::wrap(routes)))
+        let (me, opened) = (Arc::new(network.me().clone()), CancellationToken::new());
+        let door = Door { me, revocations: network.revocations().clone(), opened: opened.clone() };
+        Ok(Self { routes: layers::wrap(routes, door), opened })
+    }
+
+    /// Lets other machines in, now that the node has asked who was revoked while it was down.
+    pub fn open(&self) {
+        self.opened.cancel();
     }
 }
 
 /// Serves until `stop` is cancelled and the calls in flight have ended.
 pub fn serve(
     listener: TcpListener,
-    credentials: &Credentials,
+    network: &Network,
     handler: Handler,
     stop: CancellationToken,
-) -> io::Result<impl Future<Output = io::Result<()>> + use<>> {
-    let incoming = connections(listener, tls::server(credentials)?.into());
+) -> impl Future<Output = io::Result<()>> + use<> {
+    let incoming = connections(listener, network.clone());
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .serve_with_incoming_shutdown(handler.0, incoming, stop.cancelled_owned());
-    Ok(async { server.await.map_err(io::Error::other) })
+        .serve_with_incoming_shutdown(handler.routes, incoming, stop.cancelled_owned());
+    async { server.await.map_err(io::Error::other) }
 }
 
 fn connections(
     listener: TcpListener,
-    acceptor: TlsAcceptor,
-) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    network: Network,
+) -> impl Stream<Item = io::Result<Guarded<TlsStream<TcpStream>>>> {
     let handshake = move |accepted: io::Result<(TcpStream, _)>| {
-        let acceptor = acceptor.clone();
+        let network = network.clone();
         async move {
             let (socket, from) = match accepted {
                 Ok(accepted) => accepted,
@@ -80,10 +98,16 @@ fn connections(
             };
             let secured = async {
                 socket.set_nodelay(true)?;
+                let acceptor = TlsAcceptor::from(network.credentials().server.clone());
                 tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await?
             };
             let refused = |error: &_| tracing::info!(%from, %error, "a TLS handshake failed");
-            secured.await.inspect_err(refused).ok()
+            let stream = secured.await.inspect_err(refused).ok()?;
+            let shown = Certificate::shown_in(stream.get_ref().1);
+            // One that is revoked already is left to the layers, which tell it so.
+            let (list, peer) = (network.revocations(), shown.as_ref().map(|it| &it.identity));
+            let is_watched = peer.is_some_and(|it| it != network.me() && !list.has(&it.machine_id));
+            Some(Guarded::new(stream, shown, is_watched.then(|| list.clone())))
         }
     };
     futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some))

@@ -1,42 +1,58 @@
-//! TLS 1.3 settings. The mesh's CA is the only root.
+//! TLS 1.3 settings. The mesh's CA is the only root, and a certificate's URI the only name.
 
 use std::io;
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, WantsClientCert, verify_server_cert_signed_by_trust_anchor};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore,
-    ServerConfig, SignatureScheme, WantsVerifier,
+    ServerConfig, SignatureScheme,
 };
 use sha2::{Digest, Sha256};
 
-use crate::Credentials;
-
 const HTTP2: &[u8] = b"h2";
 
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(aws_lc_rs::default_provider())
 }
 
-fn roots(ca: &CertificateDer<'_>) -> Result<Arc<RootCertStore>, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add(ca.clone())?;
-    Ok(Arc::new(roots))
-}
+/// The CAs that a machine trusts.
+#[derive(Clone, Debug)]
+pub(crate) struct Roots(Arc<RootCertStore>);
 
-fn client_builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
-    let builder = ClientConfig::builder_with_provider(provider());
-    builder.with_protocol_versions(&[&TLS13]).map_err(io::Error::other)
-}
+impl Roots {
+    pub(crate) fn new(cas: &[CertificateDer<'_>]) -> Result<Self, rustls::Error> {
+        let mut roots = RootCertStore::empty();
+        cas.iter().try_for_each(|ca| roots.add(ca.clone()))?;
+        Ok(Self(Arc::new(roots)))
+    }
 
-fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
-    config.alpn_protocols = vec![HTTP2.into()];
-    Arc::new(config)
+    /// Checks all but the name, which the caller reads from the URI.
+    pub(crate) fn verify_server(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<(), rustls::Error> {
+        let (parsed, algorithms) = (
+            ParsedCertificate::try_from(certificate)?,
+            provider().signature_verification_algorithms,
+        );
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.0, chain, now, algorithms.all)
+    }
+
+    /// A certificate that is shown must be the mesh's. With none, the layers admit only enrolment.
+    pub(crate) fn client_verifier(&self) -> io::Result<Arc<dyn ClientCertVerifier>> {
+        let verifier = WebPkiClientVerifier::builder_with_provider(self.0.clone(), provider());
+        verifier.allow_unauthenticated().build().map_err(io::Error::other)
+    }
 }
 
 /// What an invitation pins.
@@ -44,58 +60,63 @@ pub fn fingerprint(ca: &[u8]) -> [u8; 32] {
     Sha256::digest(ca).into()
 }
 
+fn trusting(trust: Trust) -> io::Result<ConfigBuilder<ClientConfig, WantsClientCert>> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    let builder = builder.with_protocol_versions(&[&TLS13]).map_err(io::Error::other)?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(trust)))
+}
+
+/// A resumed session would carry on certificates that have been replaced.
+fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
+    (config.alpn_protocols, config.resumption) = (vec![HTTP2.into()], Resumption::disabled());
+    Arc::new(config)
+}
+
 /// A client that shows its certificate.
-pub fn client(credentials: &Credentials) -> io::Result<Arc<ClientConfig>> {
-    let Credentials { ca, certificate, key, .. } = credentials;
-    let config = client_builder()?
-        .with_root_certificates(roots(ca).map_err(io::Error::other)?)
-        .with_client_auth_cert(vec![certificate.clone()], key.clone_key());
-    config.map(finish).map_err(io::Error::other)
+pub(crate) fn client(roots: &Roots, own: CertifiedKey) -> io::Result<Arc<ClientConfig>> {
+    let builder = trusting(Trust::Known(roots.clone()))?;
+    Ok(finish(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own)))))
 }
 
 /// A client with no certificate yet, which knows the CA only by its fingerprint.
 pub fn enrolling(ca_fingerprint: [u8; 32]) -> io::Result<Arc<ClientConfig>> {
-    let verifier = Arc::new(PinnedCa(ca_fingerprint));
-    let builder = client_builder()?.dangerous().with_custom_certificate_verifier(verifier);
-    Ok(finish(builder.with_no_client_auth()))
+    Ok(finish(trusting(Trust::Pinned(ca_fingerprint))?.with_no_client_auth()))
 }
 
-/// A certificate that is shown must be the mesh's. With none, the peer layer admits only enrolment.
-pub(crate) fn server(credentials: &Credentials) -> io::Result<Arc<ServerConfig>> {
-    let Credentials { ca, certificate, key, .. } = credentials;
-    let roots = roots(ca).map_err(io::Error::other)?;
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider());
-    let verifier = verifier.allow_unauthenticated().build().map_err(io::Error::other)?;
-    // The chain has the CA in it for a machine that enrols.
-    let chain = vec![certificate.clone(), ca.clone()];
+pub(crate) fn server(roots: &Roots, own: CertifiedKey) -> io::Result<Arc<ServerConfig>> {
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
-        .and_then(|tls| {
-            tls.with_client_cert_verifier(verifier).with_single_cert(chain, key.clone_key())
-        })
-        .map_err(io::Error::other)?;
-    config.alpn_protocols = vec![HTTP2.into()];
+        .map_err(io::Error::other)?
+        .with_client_cert_verifier(roots.client_verifier()?)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
+    (config.alpn_protocols, config.send_tls13_tickets) = (vec![HTTP2.into()], 0);
     Ok(Arc::new(config))
 }
 
-/// Finds the pinned CA in the server's chain, then verifies as usual with that as the root.
 #[derive(Debug)]
-struct PinnedCa([u8; 32]);
+enum Trust {
+    Known(Roots),
+    /// The CA with this fingerprint, which the server's chain must have in it.
+    Pinned([u8; 32]),
+}
 
-impl ServerCertVerifier for PinnedCa {
+impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
+        _: &ServerName<'_>,
+        _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let ca = chain.iter().find(|ca| fingerprint(ca) == self.0);
-        let roots = roots(ca.ok_or(CertificateError::UnknownIssuer)?)?;
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots, provider()).build();
-        let verifier = verifier.map_err(|error| rustls::Error::General(error.to_string()))?;
-        verifier.verify_server_cert(certificate, &[], name, ocsp, now)
+        let roots = match self {
+            Self::Known(roots) => roots.clone(),
+            Self::Pinned(pin) => {
+                let ca = chain.iter().find(|ca| fingerprint(ca) == *pin);
+                Roots::new(std::slice::from_ref(ca.ok_or(CertificateError::UnknownIssuer)?))?
+            }
+        };
+        roots.verify_server(certificate, chain, now).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

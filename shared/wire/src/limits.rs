@@ -46,6 +46,14 @@ pub const TITLE_CHARS: usize = 80;
 pub const WARNINGS: usize = 100;
 /// Machines in a mesh.
 pub const MACHINES: usize = 1024;
+/// Machines that a mesh can revoke. The list of them fits in one message.
+pub const REVOCATIONS: usize = 16_384;
+/// Hubs that are tried for one machine.
+pub const HUBS: usize = 8;
+/// Tunnels through one hub.
+pub const HUB_TUNNELS: usize = 2048;
+/// Those of them that one identity opened.
+pub const CALLER_TUNNELS: usize = 512;
 
 /// As much of the start of `text` as fits in `bytes`.
 #[doc(hidden)]

@@ -11,7 +11,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use http::HeaderMap;
 use http_body_util::BodyExt;
-use outrigger_transport::{Channel, Directory, IdentityFolder, Service, tls};
+use outrigger_transport::{Channel, Dialer, Directory, IdentityFolder, Service, tls};
 use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Value};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -113,15 +113,14 @@ impl Proxy {
         let settings = match connection.peer_certs() {
             Some(chain) => {
                 let caller = IdentityFolder::in_home(&self.shared.homes.lock().unwrap()[&chain[0]]);
-                tls::client(&caller.credentials().unwrap())
+                caller.files().read().map(|credentials| credentials.client)
             }
             None => tls::enrolling(tls::fingerprint(
                 &CertificateDer::from_pem_file(own.ca_file()).unwrap(),
             )),
         };
-        let (id, directory) =
-            (own.credentials().unwrap().identity.machine_id, Directory::in_home(&self.home));
-        Channel::dial(settings.unwrap(), &id, move || directory.local_address(Service::Executor))
+        let address = Directory::in_home(&self.home).local_address(Service::Executor).unwrap();
+        Dialer::Fixed(settings.unwrap()).node_at(&address)
     }
 
     /// Each frame is recorded before it goes on.

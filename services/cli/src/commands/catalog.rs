@@ -7,7 +7,7 @@ use outrigger_transport::{Channel, Network, Service};
 use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
 use outrigger_wire::v1::{
     ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
-    GetEntityResponse, ListEntitiesRequest, Machine,
+    GetEntityResponse, ListEntitiesRequest, Machine, MachineRole,
 };
 use outrigger_wire::{Error, Operation};
 use serde_json::{Value, json};
@@ -71,9 +71,7 @@ impl Remote {
     }
 
     pub(super) async fn named(network: &Network, on: On) -> Outcome<Self> {
-        let machine =
-            network.machine(on.machine.as_ref().unwrap_or(&network.me().machine_id)).await;
-        Ok(Self::of(network, machine.map_err(Failure::Local)?))
+        Ok(Self::of(network, super::mesh::named_or_own(network, on.machine.as_deref()).await?))
     }
 
     fn answer<T>(&self, response: Result<tonic::Response<T>, tonic::Status>) -> Result<T, Error> {
@@ -118,6 +116,7 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
             .await?
             .into_iter()
             .filter(|machine| machine.user == network.me().user)
+            .filter(|machine| !machine.revoked && machine.role() != MachineRole::Client)
             .map(|machine| Remote::of(&network, machine))
             .collect(),
         false => vec![Remote::named(&network, apply.on).await?],

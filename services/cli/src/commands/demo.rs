@@ -91,7 +91,8 @@ impl Demo<'_> {
             ..Default::default()
         };
         let token = request_invitation(&network, request).await?.token;
-        outrigger_mesh::join(&Home(self.root.join("worker")).create()?.0, &token).await?;
+        let home = Home(self.root.join("worker")).create()?;
+        outrigger_mesh::enrol(&home.0, &token, None).await?.install()?;
         let (_, _worker) = self.node("worker").await?;
         let worker = network.machine("worker").await?.id;
         self.step(

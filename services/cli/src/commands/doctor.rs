@@ -1,6 +1,7 @@
 //! `doctor`.
 
 mod copilot;
+mod mesh;
 mod store;
 
 use outrigger_sandbox::Backend;
@@ -11,7 +12,8 @@ use crate::output::Output;
 
 pub(super) async fn doctor(output: Output) -> Outcome {
     let (home, sandbox) = super::exec::sandbox("doctor").await?;
-    let has_any = !sandbox.working().is_empty();
+    // A client launches nothing.
+    let is_enough = !sandbox.working().is_empty() || home.identity().is_ok_and(|it| it.is_client());
     let check = |backend: Backend| {
         let broken = sandbox.broken().iter().find(|(broken, _)| *broken == backend);
         let (detail, remedy) = match broken {
@@ -19,11 +21,12 @@ pub(super) async fn doctor(output: Output) -> Outcome {
             Some((_, cause)) => (cause.as_str(), Some(backend.needs())),
             None => ("It is switched off.", Some("Add it to `[sandbox] backends` in config.toml.")),
         };
-        let status = remedy.map_or("ok", |_| if has_any { "warning" } else { "failed" });
+        let status = remedy.map_or("ok", |_| if is_enough { "warning" } else { "failed" });
         json!({"check": format!("sandbox/{}", backend.name()), "status": status, "detail": detail, "remedy": remedy})
     };
     let mut checks =
         vec![check(Backend::Mxc), check(Backend::Landlock), copilot::check(&sandbox).await];
+    checks.extend(mesh::checks(&home).await?);
     checks.extend(store::check(&home).await);
     let lines = checks.iter().map(|check| {
         let text = |member| check.get(member).and_then(Value::as_str).unwrap_or_default();
@@ -32,6 +35,7 @@ pub(super) async fn doctor(output: Output) -> Outcome {
         format!("{:9}{}: {}{remedy}", text("status"), text("check"), text("detail"))
     });
     let plain = lines.collect::<Vec<_>>().join("\n");
+    let is_sound = checks.iter().all(|check| check["status"] != "failed");
     output.result(&checks.into(), &plain)?;
-    has_any.then_some(()).ok_or(Failure::Reported)
+    is_sound.then_some(()).ok_or(Failure::Reported)
 }

@@ -42,7 +42,7 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
     let Exec { trust_profile, cwd, mut command } = flags;
     let stop = stop_signal()?;
     let (home, sandbox) = sandbox("exec").await?;
-    let name = home.network().map_or_else(|_| "this machine".into(), |it| it.name().to_owned());
+    let name = home.identity().map_or_else(|_| "this machine".into(), |it| it.name().to_owned());
     let catalog = Catalog::in_home(&home.0, &name);
     let fault = || failure::local("The command could not be set up.");
     let (stderr, errors) = pipe::pipe().map_err(fault())?;

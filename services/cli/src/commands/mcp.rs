@@ -44,7 +44,7 @@ async fn target(
 ) -> Outcome<Target> {
     let network = background::connect(output).await?;
     let own_id = &network.me().machine_id;
-    let machine = network.machine(on.as_ref().unwrap_or(own_id)).await.map_err(Failure::Local)?;
+    let machine = super::mesh::named_or_own(&network, on.as_deref()).await?;
     let catalog = Catalog::in_home(&Home::locate()?.0, network.name());
     let pin = |name: String| {
         let revision =

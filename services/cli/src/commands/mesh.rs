@@ -1,136 +1,132 @@
-//! `invite`, `join`, `machines` and `identity`.
+//! `machines` and `revoke`, and the machine that a command means.
 
-use std::time::Duration;
+mod identity;
+mod invite;
+mod join;
 
-use outrigger_transport::{IdentityFolder, Network, Service, role_name, server_name};
+use std::time::{Duration, SystemTime};
+
+use outrigger_transport::{Channel, Greeting, Network, Service, role_name};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
-use outrigger_wire::v1::{InviteRequest, InviteResponse, Machine, MachineRole};
-use outrigger_wire::{Error, Operation};
+use outrigger_wire::v1::{Machine, MachineRole, RevokeRequest, RevokeResponse};
+use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 
-use crate::args::{Invite, RoleName, split_address};
+pub(super) use self::identity::identity;
+pub(super) use self::invite::{invite, request_invitation};
+pub(super) use self::join::join;
 use crate::background;
-use crate::failure::{Failure, Outcome};
+use crate::config::Config;
+use crate::failure::{Failure, Outcome, refuse};
 use crate::home::Home;
 use crate::output::Output;
 
 /// How long a listing waits for another machine.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
-pub(super) async fn request_invitation(
-    network: &Network,
-    request: InviteRequest,
-) -> Outcome<InviteResponse> {
-    let invited = MeshServiceClient::new(network.own(Service::Executor)).invite(request).await;
-    Ok(invited
-        .map_err(|status| Error::from_call(&status, Operation::Mesh, network.name()))?
-        .into_inner())
+pub(super) fn date(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
 }
 
-pub(super) async fn invite(invite: Invite, output: Output) -> Outcome {
-    let (role, rights) = match invite.role {
-        RoleName::Worker => {
-            (MachineRole::Worker, "host that user's models and tools, and see no session")
-        }
-        RoleName::Client => (MachineRole::Client, "use that user's sessions and machines"),
-        RoleName::Member => {
-            (MachineRole::Member, "use that user's sessions, and run anything on their machines")
-        }
-        RoleName::Admin => {
-            (MachineRole::Admin, "use that user's sessions and machines, and invite as any user")
-        }
-    };
-    let name = invite.name;
-    let request = InviteRequest {
-        name: name.clone(),
-        user: invite.user.unwrap_or_default(),
-        role: role.into(),
-    };
-    let invitation = request_invitation(&background::connect(output).await?, request).await?;
-    let InviteResponse { token, address, user, expire_time } = invitation;
+/// The machine that holds the CA, and its name.
+fn registrar(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)> {
+    let founder = network.founder().map_err(Failure::Local)?;
+    Ok((MeshServiceClient::new(network.channel(&founder.id, Service::Executor)), founder.name))
+}
 
-    let role = role_name(role);
-    output.note(&format!(
-        "Whoever has this token can join as `{name}`, a {role} of `{user}`, and {rights}."
-    ));
-    output.note(
-        "It works once, within an hour. There, run `outrigger join TOKEN`, then `outrigger up`.",
-    );
-    if is_loopback(&address) {
+/// The machine that is named, or else this one. A client has `default-owner` for that, or else the
+/// only machine of its user that can own sessions.
+pub(super) async fn named_or_own(network: &Network, named: Option<&str>) -> Outcome<Machine> {
+    let default = match network.is_client() {
+        true => Config::read(&Home::locate()?)?.default_owner,
+        false => Some(network.me().machine_id.clone()),
+    };
+    if let Some(named) = named.or(default.as_deref()) {
+        return network.machine(named).await.map_err(Failure::Local);
+    }
+    let mut owners = network.machines().await?;
+    owners.retain(|machine| {
+        machine.user == network.me().user
+            && machine.role() != MachineRole::Worker
+            && machine.presence.is_some()
+    });
+    owners.pop().filter(|_| owners.is_empty()).ok_or_else(|| {
+        let message = "This home is a client, and has no node. Name one of your machines with \
+                       `--on`, or as `default-owner` in config.toml.";
+        refuse(Code::InvalidRequest, message)
+    })
+}
+
+pub(super) async fn revoke(machine: String, output: Output) -> Outcome {
+    let (mut mesh, founder) = registrar(&background::connect(output).await?)?;
+    let revoked = mesh.revoke(RevokeRequest { machine }).await;
+    let revoked = revoked.map_err(|status| Error::from_call(&status, Operation::Mesh, &founder))?;
+    let RevokeResponse { revocation, number, mut untold } = revoked.into_inner();
+    untold.sort();
+    for name in &untold {
         output.note(&format!(
-            "warning: its address, {address}, works only on this computer. For another one, run \
-             `outrigger down`, then `outrigger up --listen 0.0.0.0:PORT --advertise HOST`, and invite again."
+            "warning: `{name}` does not answer. It learns of this from the first machine that it reaches."
         ));
     }
-    let expires = expire_time.map(|time| time.to_string());
-    let value = json!({"token": token, "name": name, "user": user, "role": role, "address": address, "expireTime": expires});
-    output.result(&value, &token)
+    let revocation = revocation.unwrap_or_default();
+    let value = json!({"name": revocation.name, "id": revocation.machine_id, "number": number, "untold": untold});
+    output.result(&value, &format!("`{}` is revoked.", revocation.name))
 }
 
-fn is_loopback(address: &str) -> bool {
-    split_address(address).is_ok_and(|(host, _)| {
-        let ip = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-        host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback())
-    })
-}
-
-pub(super) async fn join(token: &str, output: Output) -> Outcome {
-    let home = Home::locate()?.create()?;
-    outrigger_mesh::join(&home.0, token).await.map_err(Failure::Local)?;
-    let network = home.network()?;
-    let plain = format!("Joined as `{}`. `outrigger up` serves it.", network.name());
-    output.result(&describe(&home, &network), &plain)
-}
-
-pub(super) fn identity(output: Output) -> Outcome {
-    let home = Home::locate()?;
-    let network = home.network()?;
-    let (name, me) = (network.name(), network.me());
-    let plain = format!("`{name}`, {} of `{}`\n{me}", role_name(me.role), me.user);
-    output.result(&describe(&home, &network), &plain)
-}
-
-fn describe(home: &Home, network: &Network) -> Value {
-    let (me, folder) = (network.me(), IdentityFolder::in_home(&home.0));
-    json!({
-        "machine": network.name(),
-        "machineId": me.machine_id,
-        "user": me.user,
-        "role": role_name(me.role),
-        "mesh": me.mesh,
-        "uri": me.to_string(),
-        "caFile": folder.ca_file().to_string_lossy(),
-        "certFile": folder.cert_file().to_string_lossy(),
-        "keyFile": folder.key_file().to_string_lossy(),
-        "address": network.directory().local_address(Service::Owner).ok(),
-        "serverName": server_name(&me.machine_id),
-    })
+/// `local`, `direct`, or the hub that a greeting went through.
+pub(super) fn route(network: &Network, machines: &[Machine], greeting: &Greeting) -> String {
+    let Some(reached) = &greeting.reached else { return "local".into() };
+    match &reached.hub_id {
+        Some(id) => {
+            format!("via {}", machines.iter().find(|hub| hub.id == *id).map_or(id, |hub| &hub.name))
+        }
+        None if reached.certificate.identity == *network.me() => "local".into(),
+        None => "direct".into(),
+    }
 }
 
 pub(super) async fn machines(output: Output) -> Outcome {
     let network = background::connect(output).await?;
     let mut machines = network.machines().await?;
     machines.sort_by(|a, b| a.name.cmp(&b.name));
-    let row = async |machine: Machine| {
-        let reachable = tokio::time::timeout(PATIENCE, network.is_reachable(&machine.id)).await;
+    let row = async |machine: &Machine| {
+        let greeting = match &machine.presence {
+            Some(_) => Some(network.greet(machine).await),
+            None => None,
+        };
+        if let Some(Err(error)) = &greeting
+            && error.code() == Code::Unauthorized
+        {
+            output.note(&format!("warning: `{}` says: {}", machine.name, error.members().message));
+        }
+        let route = greeting.and_then(Result::ok).map(|it| route(&network, &machines, &it));
         let presence = machine.presence.as_ref();
+        let end = machine.expire_time.and_then(|end| SystemTime::try_from(end).ok());
+        let has_ended = end.is_some_and(|end| end < SystemTime::now());
+        let lapse = machine.revoked.then_some("revoked").or(has_ended.then_some("expired"));
+        let reachable = route.is_some();
         json!({
             "name": machine.name,
             "id": machine.id,
             "user": machine.user,
             "role": role_name(machine.role()),
-            "reachable": reachable.unwrap_or(false),
+            "reachable": lapse.filter(|_| !output.json && !reachable).map_or(json!(reachable), Value::from),
+            "route": route,
+            "revoked": machine.revoked,
             "version": presence.map(|presence| &presence.version),
             "address": presence.and_then(|presence| presence.addresses.get(Service::Executor.name())),
             "addresses": presence.map(|presence| &presence.addresses),
+            "hubUrls": presence.map(|presence| &presence.hub_urls),
+            "expireTime": end.map(date),
         })
     };
-    let rows = futures::future::join_all(machines.into_iter().map(row)).await;
+    let rows = futures::future::join_all(machines.iter().map(row)).await;
     let columns = [
         ("NAME", "name"),
         ("USER", "user"),
         ("ROLE", "role"),
         ("REACHABLE", "reachable"),
+        ("ROUTE", "route"),
         ("VERSION", "version"),
         ("ADDRESS", "address"),
         ("ID", "id"),

@@ -9,7 +9,7 @@ use outrigger_wire::{Code, Error};
 
 use super::mesh::PATIENCE;
 use crate::background;
-use crate::failure::{Failure, Outcome, refuse};
+use crate::failure::{Outcome, refuse};
 use crate::output::Output;
 
 const SHORT_ID: usize = 8;
@@ -124,8 +124,7 @@ pub(super) fn available(found: Found) -> Outcome<Found> {
 /// The machine that `--on` names, or else this one.
 pub(super) async fn owner(named: Option<&str>, output: Output) -> Outcome<(Machine, Client)> {
     let network = background::connect(output).await?;
-    let owner =
-        network.machine(named.unwrap_or(&network.me().machine_id)).await.map_err(Failure::Local)?;
+    let owner = super::mesh::named_or_own(&network, named).await?;
     let client = Client::in_mesh(&network, &owner);
     Ok((owner, client))
 }

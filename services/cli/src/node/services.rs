@@ -1,21 +1,34 @@
 //! The one place where the services meet.
 
+use std::time::Duration;
+
+use futures::future::OptionFuture;
 use outrigger_executor::Executor;
-use outrigger_mesh::{CatalogApi, Mesh};
+use outrigger_mesh::{CatalogApi, Mesh, Settings};
 use outrigger_owner::Owner;
 use outrigger_relay::Relay;
 use outrigger_sandbox::Sandbox;
 use outrigger_store::Store;
 use outrigger_transport::{Handler, Network, Service};
 use outrigger_wire::v1::{
-    catalog_service_server, executor_service_server, mesh_service_server, model_service_server,
-    relay_service_server, session_service_server,
+    catalog_service_server, executor_service_server, hub_service_server, mesh_service_server,
+    model_service_server, relay_service_server, session_service_server,
 };
 use tonic::service::Routes;
 
 use crate::config::Config;
 use crate::failure::{self, Outcome};
 use crate::home::Home;
+
+/// So that the metric follows a renewal in a process that nobody calls.
+const REREAD_CREDENTIALS: Duration = Duration::from_secs(1);
+
+/// What flags have a say in.
+pub(super) struct Given {
+    /// There is one if the owner is wanted.
+    pub(super) store: Option<Store>,
+    pub(super) mesh: Settings,
+}
 
 /// The services of this process.
 pub(super) struct Services {
@@ -25,13 +38,12 @@ pub(super) struct Services {
 }
 
 impl Services {
-    /// There is a `store` if the owner is wanted.
     pub(super) async fn open(
         home: &Home,
         config: &Config,
         network: &Network,
         wanted: &[Service],
-        store: Option<Store>,
+        Given { store, mesh }: Given,
     ) -> Outcome<Self> {
         let gate = home.gate(network, config);
         let (mut routes, mut names) = (Routes::builder(), Vec::new());
@@ -50,17 +62,19 @@ impl Services {
         if wanted.contains(&Service::Executor) {
             let sandbox = Sandbox::open(home.host(), config.backends()).await;
             let sandbox = sandbox.map_err(failure::local("Processes cannot be launched here."))?;
-            let mesh = Mesh::open(&home.0, network.clone())?;
+            let mesh = Mesh::open(network.clone(), mesh)?;
             let opened = Executor::new(gate.clone(), sandbox.clone());
             routes.add_service(executor_service_server::ExecutorServiceServer::new(opened.clone()));
             routes.add_service(model_service_server::ModelServiceServer::new(opened));
             routes.add_service(mesh_service_server::MeshServiceServer::new(mesh.clone()));
+            routes.add_service(hub_service_server::HubServiceServer::new(mesh.hub.clone()));
             routes.add_service(catalog_service_server::CatalogServiceServer::new(CatalogApi::new(
                 gate.clone(),
             )));
             names.extend([
                 catalog_service_server::SERVICE_NAME,
                 executor_service_server::SERVICE_NAME,
+                hub_service_server::SERVICE_NAME,
                 model_service_server::SERVICE_NAME,
                 mesh_service_server::SERVICE_NAME,
             ]);
@@ -71,7 +85,7 @@ impl Services {
             names.push(relay_service_server::SERVICE_NAME);
         }
 
-        let handler = Handler::new(routes.routes(), &names).await;
+        let handler = Handler::new(routes.routes(), &names, network).await;
         let handler = handler.map_err(failure::local("The API cannot be served."))?;
         network.serve_in_process(wanted, &handler);
         Ok(Self { handler, owner, executor })
@@ -82,11 +96,22 @@ impl Services {
     }
 
     /// Does the services' periodic work, for ever.
-    pub(super) async fn tend(&self) -> Outcome {
+    pub(super) async fn tend(&self, network: &Network) -> Outcome {
+        let mesh = OptionFuture::from(self.executor.as_ref().map(|(_, mesh)| mesh.tend()));
+        let reread = async {
+            loop {
+                tokio::time::sleep(REREAD_CREDENTIALS).await;
+                network.credentials();
+            }
+        };
+        tokio::join!(mesh, reread).1
+    }
+
+    /// Waits a little for that work to make this machine reachable.
+    pub(super) async fn settle(&self) {
         if let Some((_, mesh)) = &self.executor {
-            mesh.clone().keep_fresh().await;
+            mesh.settle().await;
         }
-        std::future::pending().await
     }
 
     /// Stops this machine's sessions, then whatever it runs for other machines.

@@ -71,8 +71,7 @@ impl Conversation {
             ..start
         });
         let (requests, stream) = requests(ConverseRequest { kind: Some(start) });
-        let channel =
-            scope.parts.network.channel(&plan.model.placement.machine_id, Service::Executor);
+        let channel = scope.channel(&plan.model, Service::Executor);
         let responses = ModelServiceClient::new(channel).converse(stream).await;
         let responses = Some(responses.map_err(|status| broken(&scope, &status))?.into_inner());
         let (line, (unreported, step)) = (Line::new(&requests), Default::default());

@@ -18,7 +18,7 @@ impl Entities {
     /// Fails if its machine will not host it.
     pub(super) async fn open(scope: &Scope, component: &str, site: &Site) -> Result<Self, Error> {
         let entities = Self {
-            channel: scope.parts.network.channel(&site.placement.machine_id, Service::Executor),
+            channel: scope.channel(site, Service::Executor),
             context: scope.context(component, site),
             machine: site.placement.machine_name.clone(),
         };

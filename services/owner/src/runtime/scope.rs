@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use outrigger_chat::Head;
 use outrigger_store::End;
+use outrigger_transport::{Channel, Service};
 use outrigger_trust::{Host, Trust};
 use outrigger_wire::v1::{HistoryItem, LaunchContext};
 use outrigger_wire::{Error, Operation};
@@ -45,6 +46,10 @@ impl Scope {
             working_directory: placement.working_directory.clone(),
             ..self.root.clone()
         }
+    }
+
+    pub(super) fn channel(&self, site: &Site, service: Service) -> Channel {
+        self.parts.network.channel_by(&site.route, &site.placement.machine_id, service)
     }
 
     /// Items from one end of `range`, oldest first.

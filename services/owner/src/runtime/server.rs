@@ -147,8 +147,7 @@ impl Hosting<'_> {
             standalone: false,
         };
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
-        let relay =
-            self.scope.parts.network.channel(&self.site.placement.machine_id, Service::Relay);
+        let relay = self.scope.channel(self.site, Service::Relay);
         let Hosted { launched, input, mut output } = Hosted::open(relay, start, machine).await?;
         let (ends, pumps) = mcp::join(input, &mut output);
         let outcome = tokio::select! {

@@ -1,14 +1,18 @@
-//! Attaches the caller's identity to a request, refuses one that has none, and audits each refusal.
+//! Attaches the caller's identity to a request, refuses one that has none or is revoked, and audits
+//! each refusal.
 
-use axum::extract::Request;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use outrigger_telemetry::log::AUDIT;
 use outrigger_wire::{Code, Error};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
-use crate::Peer;
+use crate::guarded::Shown;
+use crate::{Peer, Revocations, greeting};
 
 const ENROLL: &str = "/outrigger.v1.MeshService/Enroll";
 const REFUSALS: [Code; 5] = [
@@ -19,29 +23,65 @@ const REFUSALS: [Code; 5] = [
     Code::ContainmentRequired,
 ];
 
-pub(super) async fn layer(mut request: Request, next: Next) -> Response {
-    // The certificate is read for each call, since a connection can outlive it.
-    let peer = match request.extensions().get::<TlsConnectInfo<TcpConnectInfo>>() {
-        Some(tls) => tls.peer_certs().and_then(|chain| Peer::of_certificate(chain.first()?)),
-        None => request.extensions().get::<Peer>().cloned(),
-    };
-    let method = outrigger_wire::method(request.uri().path()).map(|it| it.name().to_owned());
-    let response = match &peer {
-        Some(peer) => {
-            tracing::Span::current().record("peer", tracing::field::display(peer));
-            request.extensions_mut().insert(peer.clone());
-            next.run(request).await
+/// What a process needs to know to let a caller in.
+#[derive(Clone)]
+pub(crate) struct Door {
+    pub(crate) me: Arc<Peer>,
+    pub(crate) revocations: Arc<Revocations>,
+    /// Cancelled once the node has asked who was revoked while it was down.
+    pub(crate) opened: CancellationToken,
+}
+
+impl Door {
+    /// The dates are checked for each call, since a connection can outlive them. An outside CA may
+    /// serve other meshes too.
+    fn identify(&self, request: &Request) -> Option<Peer> {
+        let Some(Shown(shown)) = request.extensions().get() else {
+            return request.extensions().get::<Peer>().cloned();
+        };
+        let shown = shown.as_ref().filter(|it| it.is_current() && it.identity.mesh == self.me.mesh);
+        shown.map(|shown| shown.identity.clone())
+    }
+
+    async fn admit(&self, peer: &Peer, mut request: Request, next: Next) -> Response {
+        // Two nodes that start together must be able to ask each other.
+        if *peer != *self.me && request.uri().path() != greeting::PATH {
+            self.opened.cancelled().await;
         }
-        None if request.uri().path() == ENROLL => next.run(request).await,
-        None => {
-            let message = "This call needs a current client certificate of the mesh. `outrigger \
-                           identity --json` names the files.";
+        let revoked = self.revocations.current();
+        if revoked.names.contains_key(&peer.machine_id) && *peer != *self.me {
+            let message = "The caller's machine was revoked. To come back, it needs a new home \
+                           and an invitation under another name.";
             let error = super::operation(request.uri().path()).error(Code::Unauthorized, message);
-            // It is not audited: anyone could fill the log that way.
-            return error.into_status(tonic::Code::Unauthenticated).into_http();
+            return Status::from(error).into_http();
         }
+        request.extensions_mut().insert(peer.clone());
+        let mut response = next.run(request).await;
+        response.headers_mut().insert(greeting::HEADER, revoked.digest.into());
+        response
+    }
+}
+
+pub(super) async fn layer(State(door): State<Door>, request: Request, next: Next) -> Response {
+    let is_enrolment = request.uri().path() == ENROLL;
+    let Some(peer) = door.identify(&request) else {
+        if is_enrolment {
+            return next.run(request).await;
+        }
+        let message = "This call needs a current client certificate of the mesh. `outrigger \
+                       identity --json` names the files.";
+        let error = super::operation(request.uri().path()).error(Code::Unauthorized, message);
+        // It is not audited: anyone could fill the log that way.
+        return error.into_status(tonic::Code::Unauthenticated).into_http();
     };
-    let Some(Peer { user, machine_id, .. }) = peer else { return response };
+    tracing::Span::current().record("peer", tracing::field::display(&peer));
+    let method = outrigger_wire::method(request.uri().path()).map(|it| it.name().to_owned());
+    let response = door.admit(&peer, request, next).await;
+    // A hub passes these on for anyone.
+    if is_enrolment {
+        return response;
+    }
+    let Peer { user, machine_id, .. } = peer;
     super::on_ending(response, move |fields| {
         let error = Status::from_header_map(fields).as_ref().and_then(Error::in_status);
         let Some(error) = error.filter(|error| REFUSALS.contains(&error.code())) else { return };

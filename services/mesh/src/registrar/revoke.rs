@@ -1,0 +1,76 @@
+//! Shutting a machine out.
+
+use std::sync::Arc;
+
+use outrigger_transport::{Directory, Peer, Revoked};
+use outrigger_wire::v1::{Machine, Revocation, RevocationList, RevokeResponse};
+use outrigger_wire::{Code, Error, limits};
+use uuid::Uuid;
+
+use super::Registrar;
+use crate::roster::blocking;
+use crate::{disk_fault, refusal};
+
+impl Registrar {
+    /// Signs a list with the machine in it, and tells every node.
+    pub(crate) async fn revoke(
+        self: Arc<Self>,
+        admin: Peer,
+        named: String,
+    ) -> Result<RevokeResponse, Error> {
+        let revocation = self.target(&admin, &named)?;
+        let (registrar, entry) = (self.clone(), revocation.clone());
+        let number = blocking(move || registrar.sign(entry)).await?;
+        tracing::info!(%admin, ?revocation, "revoked a machine");
+        let mut answers = self.roster.greet_all().await?;
+        let knows = |list: &Arc<Revoked>| list.names.contains_key(&revocation.machine_id);
+        answers.retain(|(_, list)| !list.as_ref().is_some_and(knows));
+        let untold = answers.into_iter().map(|(machine, _)| machine.name).collect();
+        Ok(RevokeResponse { revocation: Some(revocation), number, untold })
+    }
+
+    fn target(&self, admin: &Peer, named: &str) -> Result<Revocation, Error> {
+        if let Some(revoked) = self.network.revocations().current().find(named) {
+            return Ok(revoked);
+        }
+        let machines = self.network.known_machines()?;
+        // A list that was restored from a backup may lack a machine whose certificate still works.
+        let unlisted = Uuid::try_parse(named).ok().map(|id| id.to_string());
+        let unlisted = unlisted.map(|id| Machine { name: id.clone(), id, ..Default::default() });
+        let wanted = unlisted.as_ref().map_or(named, |unlisted| &unlisted.id);
+        let machine =
+            Directory::find_among(&machines, wanted).or(unlisted.as_ref()).ok_or_else(|| {
+                let message =
+                    format!("No machine is called `{named:.63}`. `outrigger machines` lists them.");
+                refusal(Code::NotFound, message)
+            })?;
+        let message = if machine.holds_ca {
+            "The machine that holds the CA cannot be revoked. If it is lost, make a new mesh."
+        } else if machine.id == admin.machine_id {
+            "A machine cannot revoke itself. Run this on another `admin`."
+        } else {
+            return Ok(Revocation { machine_id: machine.id.clone(), name: machine.name.clone() });
+        };
+        Err(refusal(Code::InvalidRequest, message))
+    }
+
+    /// Makes sure that the stored list has `revocation`, and gives its number.
+    fn sign(&self, revocation: Revocation) -> Result<u64, Error> {
+        let revocations = self.network.revocations();
+        let _alone = self.network.folder().lock("signing").map_err(disk_fault)?;
+        let mut list = revocations.current();
+        let mut names = list.names.clone();
+        if names.insert(revocation.machine_id, revocation.name).is_none() {
+            if names.len() > limits::REVOCATIONS {
+                let message = "A mesh can revoke 16,384 machines, and no more. Make a new mesh.";
+                return Err(refusal(Code::LimitExceeded, message));
+            }
+            let entries =
+                names.into_iter().map(|(machine_id, name)| Revocation { machine_id, name });
+            let next = RevocationList { number: list.number + 1, revocations: entries.collect() };
+            let signed = self.authority.sign(&next).map_err(disk_fault)?;
+            list = revocations.verify(vec![signed]).map_err(disk_fault)?;
+        }
+        revocations.adopt(&list).map(|()| list.number).map_err(disk_fault)
+    }
+}

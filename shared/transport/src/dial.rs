@@ -1,0 +1,148 @@
+//! Making one connection: by whichever way works first, and only to the machine that was meant.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use outrigger_wire::v1::{MachineRole, TunnelTarget};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::channel::HANDSHAKE_TIMEOUT;
+use crate::guarded::Guarded;
+use crate::tunnel::{self, Io};
+use crate::{Certificate, Channel, Keyring, Revocations, Service, Way};
+
+/// How long a way has to itself, before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(300);
+/// TLS wants a name. Nothing goes by it.
+const SERVER_NAME: &str = "outrigger";
+
+pub(crate) type Connection = Guarded<TlsStream<Box<dyn Io>>>;
+
+/// Who dials. Cheap to clone.
+#[derive(Clone)]
+pub enum Dialer {
+    /// An identity of a mesh, which shuns the machines on the list if it has one.
+    Member(Arc<Keyring>, Option<Arc<Revocations>>),
+    /// Settings that never change, such as those for enrolment.
+    Fixed(Arc<ClientConfig>),
+}
+
+/// What a channel leads to.
+#[derive(Clone)]
+pub struct Destination {
+    /// `None` for whichever node of the mesh answers.
+    pub machine_id: Option<String>,
+    pub service: Service,
+}
+
+/// What a connection reached, and how.
+#[derive(Clone, Debug)]
+pub struct Reached {
+    pub certificate: Certificate,
+    /// The id of the hub that it goes through.
+    pub hub_id: Option<String>,
+}
+
+impl Dialer {
+    /// A channel to whichever node of the mesh is at `address`.
+    pub fn node_at(&self, address: &str) -> Channel {
+        let way = Way::Direct(address.into());
+        let anyone = Destination { machine_id: None, service: Service::Executor };
+        Channel::dial(self.clone(), anyone, move || Ok(vec![way.clone()]))
+    }
+
+    pub(crate) fn tls(&self) -> Arc<ClientConfig> {
+        match self {
+            Self::Member(keyring, _) => keyring.current().client.clone(),
+            Self::Fixed(tls) => tls.clone(),
+        }
+    }
+
+    pub(crate) fn revocations(&self) -> Option<&Arc<Revocations>> {
+        match self {
+            Self::Member(_, revocations) => revocations.as_ref(),
+            Self::Fixed(_) => None,
+        }
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        to: &Destination,
+        ways: Vec<Way>,
+    ) -> io::Result<(Connection, Reached)> {
+        let (mut waiting, mut trying) = (ways.into_iter(), FuturesUnordered::new());
+        let mut faults = Vec::new();
+        loop {
+            trying.extend(waiting.next().map(|way| self.attempt(to, way).boxed()));
+            tokio::select! {
+                tried = trying.next() => match tried {
+                    Some(Ok(connected)) => return Ok(connected),
+                    Some(Err(fault)) => faults.push(fault),
+                    None if faults.is_empty() => return Err(io::Error::other("it has announced no address")),
+                    None => return Err(io::Error::other(faults.join("; "))),
+                },
+                () = tokio::time::sleep(HEAD_START), if waiting.len() > 0 => {}
+            }
+        }
+    }
+
+    async fn attempt(&self, to: &Destination, way: Way) -> Result<(Connection, Reached), String> {
+        let connected = async {
+            let (stream, hub_id): (Box<dyn Io>, _) = match &way {
+                Way::Direct(address) => {
+                    let socket = TcpStream::connect(address).await?;
+                    socket.set_nodelay(true)?;
+                    (Box::new(socket), None)
+                }
+                Way::Hub(address) => {
+                    let (hub, machine_id) = (self.node_at(address), to.machine_id.clone());
+                    let (machine_id, service) = (machine_id.unwrap_or_default(), to.service.name());
+                    let target = TunnelTarget { machine_id, service: service.into() };
+                    let stream = tunnel::dial(hub.clone(), target).await?;
+                    (stream, hub.reached().map(|hub| hub.certificate.identity.machine_id))
+                }
+            };
+            let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+            let stream = TlsConnector::from(self.tls()).connect(name, stream).await?;
+            let certificate = self.accept(to, Certificate::shown_in(stream.get_ref().1))?;
+            let guarded =
+                Guarded::new(stream, Some(certificate.clone()), self.revocations().cloned());
+            io::Result::Ok((guarded, Reached { certificate, hub_id }))
+        };
+        let connected = tokio::time::timeout(HANDSHAKE_TIMEOUT, connected).await;
+        connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(
+            |error| match &way {
+                Way::Direct(address) => format!("{address}: {error}"),
+                Way::Hub(address) => format!("through {address}: {error}"),
+            },
+        )
+    }
+
+    /// The handshake has checked the signatures. Nothing has been sent since.
+    fn accept(&self, to: &Destination, shown: Option<Certificate>) -> io::Result<Certificate> {
+        let shown = shown.ok_or_else(|| io::Error::other("what answered has no identity"))?;
+        let peer = &shown.identity;
+        let is_foreign = matches!(self, Self::Member(own, _) if own.current().certificate.identity.mesh != peer.mesh);
+        let fault = if is_foreign || to.machine_id.as_ref().is_some_and(|id| *id != peer.machine_id)
+        {
+            "another machine answered"
+        } else if !shown.is_current() {
+            // The handshake counts whole seconds.
+            "its certificate has ended"
+        } else if peer.role == MachineRole::Client {
+            "a client answered, which may host nothing"
+        } else if self.revocations().is_some_and(|list| list.has(&peer.machine_id)) {
+            "a revoked machine answered"
+        } else {
+            return Ok(shown);
+        };
+        Err(io::Error::other(fault))
+    }
+}

@@ -1,0 +1,103 @@
+//! Finding machines.
+
+use std::time::Duration;
+
+use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
+use outrigger_wire::v1::{ListMachinesRequest, Machine};
+use outrigger_wire::{Code, Error, Operation};
+use tonic::Status;
+
+use crate::{Directory, Network, Service, greeting, node_address};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+impl Network {
+    /// The list that this home has, with what it knows of revocations, which may be newer.
+    pub fn known_machines(&self) -> Result<Vec<Machine>, Error> {
+        let mut machines = self.directory().machines().map_err(|error| {
+            let message = format!("`{}` cannot read its list of machines.", self.name());
+            Operation::Mesh.error(Code::InternalError, message).because(&error)
+        })?;
+        let revoked = self.revocations().current();
+        for machine in machines.iter_mut().filter(|it| revoked.names.contains_key(&it.id)) {
+            (machine.revoked, machine.presence) = (true, None);
+        }
+        Ok(machines)
+    }
+
+    /// The machine that holds the CA, and the list of record.
+    pub fn founder(&self) -> Result<Machine, Error> {
+        self.known_machines()?.into_iter().find(|machine| machine.holds_ca).ok_or_else(|| {
+            let message = "The list of machines lacks the one that made the mesh. Restore it.";
+            Operation::Mesh.error(Code::InternalError, message)
+        })
+    }
+
+    /// The whole mesh, as fresh as this home can get it.
+    pub async fn machines(&self) -> Result<Vec<Machine>, Error> {
+        if self.is_client() {
+            return self.machines_of_a_client().await;
+        }
+        let mut mesh = MeshServiceClient::new(self.own(Service::Executor));
+        let listed = mesh.list_machines(ListMachinesRequest {}).await;
+        let listed =
+            listed.map_err(|status| Error::from_call(&status, Operation::Mesh, self.name()))?;
+        Ok(listed.into_inner().machines)
+    }
+
+    /// Only the CA's machine is believed: any other could give a name to a machine of its choice.
+    async fn machines_of_a_client(&self) -> Result<Vec<Machine>, Error> {
+        let founder = self.founder()?;
+        let mut mesh = MeshServiceClient::new(self.channel(&founder.id, Service::Executor));
+        let listed =
+            tokio::time::timeout(PATIENCE, mesh.list_machines(ListMachinesRequest {})).await;
+        let listed = listed.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")));
+        match listed.map_err(|status| Error::from_call(&status, Operation::Mesh, &founder.name)) {
+            Ok(listed) => self.keep(&listed.into_inner().machines)?,
+            Err(error) if error.code() != Code::Unavailable => return Err(error),
+            Err(_) => {}
+        }
+        self.known_machines()
+    }
+
+    /// A home cannot be opened with a list that lacks it, and one that cannot be written goes on
+    /// with the list that it has.
+    fn keep(&self, machines: &[Machine]) -> Result<(), Error> {
+        if machines.iter().any(|machine| machine.id == self.me().machine_id)
+            && machines != self.known_machines()?
+            && let Err(error) = self.directory().save(machines)
+        {
+            tracing::warn!(%error, "the list of machines could not be stored");
+        }
+        Ok(())
+    }
+
+    /// The machine with this id or name. One that is not known yet is asked for.
+    pub async fn machine(&self, id_or_name: &str) -> Result<Machine, Error> {
+        let find =
+            || self.known_machines().map(|all| Directory::find_among(&all, id_or_name).cloned());
+        // A client has no node that keeps its list fresh.
+        let is_fresh = |machine: &Machine| machine.presence.is_some() && !self.is_client();
+        if let Some(machine) = find()?.filter(is_fresh) {
+            return Ok(machine);
+        }
+        self.machines().await?;
+        find()?.ok_or_else(|| {
+            let message =
+                format!("No machine is called `{id_or_name}`. `outrigger machines` lists them.");
+            Operation::Mesh.error(Code::NotFound, message)
+        })
+    }
+
+    /// The machine whose node answers at this URL.
+    pub async fn machine_at(&self, url: &str) -> Result<Machine, Error> {
+        let address = node_address(url).ok_or_else(|| {
+            let message = "A node's URL is `https://HOST:PORT`, with nothing after it.";
+            Operation::Mesh.error(Code::InvalidRequest, message)
+        })?;
+        let channel = self.dialer().node_at(&address);
+        greeting::greet(channel.clone(), self.revocations(), &address).await?;
+        let reached = channel.reached().map(|reached| reached.certificate.identity.machine_id);
+        self.machine(&reached.unwrap_or(address)).await
+    }
+}
