@@ -10,7 +10,8 @@ groups:
         annotations:
           summary: "The {{ $labels.process }} of {{ $labels.machine }} cannot be scraped. Read its log."
 
-      # Renewal starts with 15 of 30 days left, so by now it has failed for days.
+      # Renewal starts with 15 of 30 days left, so by now it has failed for days. Lower this for a
+      # shorter `certificate-life`.
       - alert: OutriggerCertificateEnding
         expr: (outrigger_certificate_expiry_timestamp_seconds > 0) - time() < 10 * 86400
         for: 10m

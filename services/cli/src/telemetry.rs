@@ -77,7 +77,7 @@ fn warn(output: Output, warning: &str) {
 }
 
 fn machine() -> Option<String> {
-    Some(Home::locate().ok()?.network().ok()?.name().into())
+    Some(Home::locate().ok()?.identity().ok()?.name().into())
 }
 
 /// The subcommands, without their arguments.

@@ -130,6 +130,7 @@ fn prometheus_scrapes_three_processes_and_answers_every_query_of_the_dashboard()
 
     for query in [
         r#"count(up{job="outrigger"} == 1) == 3"#,
+        "count(outrigger_certificate_expiry_timestamp_seconds - time() > 29 * 86400) == 3",
         r#"outrigger_sessions_running{process="owner"} == 1"#,
         r#"outrigger_launches_total{process="executor", backend="mxc", result="ok"} == 1"#,
         r#"outrigger_refusals_total{process="relay", reason="trust-profile-missing"} == 1"#,
