@@ -139,6 +139,7 @@ async fn a_takeover_that_cannot_work_or_is_not_allowed_leaves_the_session_runnin
         ("still", 1)
     );
     laptop.node = None;
+    desk.run(&["takeover", &id]).fails(&["`laptop` does not answer", "error: unavailable"]);
     let blocked = desk.client().takeover(from(&laptop, &id, 1)).await.unwrap_err();
     assert_eq!((blocked.code(), blocked.members().retryable), (Code::TakeoverBlocked, true));
 }

@@ -1,7 +1,5 @@
 //! `kill -9` of either owner, before each packet of a move between embedded stores.
 
-use std::collections::BTreeSet;
-
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -26,6 +24,8 @@ struct Rig {
     desk: Machine,
     /// At -1 it has held a packet back. It drops that connection once this changes.
     allowed: watch::Sender<i64>,
+    /// How many the next move may pass.
+    packets: i64,
     _wire: AbortOnDropHandle<()>,
 }
 
@@ -72,7 +72,7 @@ impl Rig {
                 });
             }
         });
-        Self { laptop, desk, allowed, _wire: AbortOnDropHandle::new(wire) }
+        Self { laptop, desk, allowed, packets: 0, _wire: AbortOnDropHandle::new(wire) }
     }
 
     /// A session on `desk`, with history and queued input.
@@ -113,20 +113,23 @@ impl Rig {
         }
     }
 
-    /// Crashes moves, each a packet later, until `wanted` is reached. Gives that session.
+    /// Crashes moves, each a packet nearer to it, until `wanted` is reached. Gives that session.
     async fn crash_until(
         &mut self,
         wanted: Reached,
         kills_old: bool,
-        mut after: impl AsyncFnMut(&Self, &str, Reached),
+        after: impl AsyncFn(&Self, &str),
     ) -> String {
-        for packets in (0..40).cycle().take(120) {
+        for _ in 0..200 {
             let id = self.session().await;
-            self.crash(&id, packets, kills_old).await;
+            self.crash(&id, self.packets, kills_old).await;
             (if kills_old { &mut self.desk } else { &mut self.laptop }).up(&[]);
             match self.reached(&id).await {
                 reached if reached == wanted => return id,
-                reached => after(self, &id, reached).await,
+                reached => {
+                    self.packets = (self.packets + if reached < wanted { 1 } else { -1 }).max(0);
+                    after(self, &id).await;
+                }
             }
         }
         panic!("no move came to {wanted:?}");
@@ -134,26 +137,22 @@ impl Rig {
 }
 
 async fn repeating_the_command_finishes_the_move(kills_old: bool) {
-    let (mut rig, mut seen) = (Rig::new().await, BTreeSet::new());
-    // Other traffic on the wire can make a round miss a step.
-    for _ in 0..3 {
-        let finish = async |rig: &Rig, id: &str, reached| {
-            seen.insert(reached);
-            assert_eq!(rig.laptop.run(&["takeover", id, "--json"]).ok().json()["generation"], 2);
-            rig.laptop.run(&["attach", id]).ok();
-            assert_eq!(texts(&rig.laptop.client(), id).await, ["said", "said", "queued", "queued"]);
-        };
-        rig.crash_until(Reached::Done, kills_old, finish).await;
-        if seen.len() == 3 {
-            return eventually("the old owner has no copy left", || {
-                let listed = tokio::runtime::Handle::current();
-                tokio::task::block_in_place(|| listed.block_on(rig.desk.client().sessions("")))
-                    .unwrap()
-                    .is_empty()
-            });
-        }
+    let mut rig = Rig::new().await;
+    let finish = async |rig: &Rig, id: &str| {
+        assert_eq!(rig.laptop.run(&["takeover", id, "--json"]).ok().json()["generation"], 2);
+        rig.laptop.run(&["attach", id]).ok();
+        assert_eq!(texts(&rig.laptop.client(), id).await, ["said", "said", "queued", "queued"]);
+    };
+    // How many packets a step takes varies, so each step is sought until it has been hit.
+    for step in
+        [Reached::StillTheOldOwners, Reached::GivenUp, Reached::ActivatedUnheard, Reached::Done]
+    {
+        let id = rig.crash_until(step, kills_old, finish).await;
+        finish(&rig, &id).await;
     }
-    panic!("only {seen:?}");
+    let (runtime, old_owner) = (tokio::runtime::Handle::current(), rig.desk.client());
+    let copies = || tokio::task::block_in_place(|| runtime.block_on(old_owner.sessions("")));
+    eventually("the old owner has no copy left", || copies().unwrap().is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -169,7 +168,7 @@ async fn a_crash_of_the_new_owner_at_any_step_loses_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_session_that_was_given_up_can_be_exported_and_arrives_by_itself() {
     let mut rig = Rig::new().await;
-    let id = rig.crash_until(Reached::GivenUp, false, async |_, _, _| {}).await;
+    let id = rig.crash_until(Reached::GivenUp, false, async |_, _| {}).await;
     rig.laptop.node = None;
     assert_eq!(rig.desk.session("state"), "moving");
     assert!(rig.desk.run(&["export", &id]).ok().stdout.contains("queued"));
@@ -183,7 +182,7 @@ async fn a_session_that_was_given_up_can_be_exported_and_arrives_by_itself() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_old_owner_that_never_heard_of_the_arrival_does_not_revive_a_deleted_session() {
     let mut rig = Rig::new().await;
-    let id = rig.crash_until(Reached::ActivatedUnheard, true, async |_, _, _| {}).await;
+    let id = rig.crash_until(Reached::ActivatedUnheard, true, async |_, _| {}).await;
     rig.desk.node = None;
     rig.laptop.run(&["sessions", "delete", &id]).ok();
     rig.desk.up(&[]);

@@ -1,6 +1,6 @@
 //! What a launch host does when a session's next owner comes to it.
 
-use outrigger_transport::{Service, requests};
+use outrigger_transport::{Hosted, Service, requests};
 use outrigger_wire::Error;
 use outrigger_wire::v1::LaunchContext;
 use outrigger_wire::v1::model_service_client::ModelServiceClient;
@@ -45,4 +45,19 @@ async fn it_also_ends_a_conversation_with_a_model() {
     Launch::start(&network, &LaunchContext { generation: 1, ..first }, &["true"]).await.unwrap();
     let ended = Error::in_status(&said.message().await.unwrap_err()).unwrap();
     assert_eq!(ended.code(), Code::GenerationMismatch);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_also_ends_the_use_of_an_http_server() {
+    let laptop = Machine::founder();
+    let (network, first) = (laptop.network(), laptop.context("unconfined"));
+    let idle = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/mcp", idle.local_addr().unwrap());
+    let server =
+        Some(v1::open_start::Server::HttpServer(v1::HttpServer { url, ..Default::default() }));
+    let start = v1::OpenStart { context: Some(first.clone()), server, ..Default::default() };
+    let mut hosted = Hosted::open(network.own(Service::Relay), start, "laptop").await.unwrap();
+
+    Launch::start(&network, &LaunchContext { generation: 1, ..first }, &["true"]).await.unwrap();
+    assert_eq!(hosted.output.next().await.unwrap_err().code(), Code::GenerationMismatch);
 }

@@ -43,6 +43,11 @@ pub(super) fn short(id: &str) -> &str {
 /// Asks each of the user's machines, and gives the latest session first. Another machine that does
 /// not answer is mentioned.
 pub(super) async fn search(prefix: &str, output: Output) -> Outcome<Vec<Found>> {
+    Ok(survey(prefix, output).await?.0)
+}
+
+/// Also says whether every machine answered.
+async fn survey(prefix: &str, output: Output) -> Outcome<(Vec<Found>, bool)> {
     let network = background::connect(output).await?;
     let machines = network.machines().await?;
     let may_own = |machine: &&Machine| {
@@ -67,7 +72,7 @@ pub(super) async fn search(prefix: &str, output: Output) -> Outcome<Vec<Found>> 
     };
     let lists = futures::future::try_join_all(machines.iter().filter(may_own).map(ask)).await?;
 
-    let mut found = Vec::new();
+    let (mut found, is_whole) = (Vec::new(), lists.iter().all(Option::is_some));
     for (asked, sessions) in lists.into_iter().flatten() {
         for status in sessions {
             let id = &status.owner_machine_id;
@@ -87,14 +92,20 @@ pub(super) async fn search(prefix: &str, output: Output) -> Outcome<Vec<Found>> 
     });
     found.dedup_by(|later, first| later.status.session_id == first.status.session_id);
     found.sort_by_key(|found| found.status.activity_time.map(|time| (-time.seconds, -time.nanos)));
-    Ok(found)
+    Ok((found, is_whole))
 }
 
 /// The one session whose id starts so, whether or not its owner answers.
 pub(super) async fn locate(prefix: &str, output: Output) -> Outcome<Found> {
-    let mut found = search(prefix, output).await?;
+    let (mut found, is_whole) = survey(prefix, output).await?;
     match (found.pop(), found.len()) {
         (Some(one), 0) => Ok(one),
+        (None, _) if !is_whole => Err(refuse(
+            Code::Unavailable,
+            format!(
+                "No machine that answers has a session `{prefix}`. If another has it, bring that one up."
+            ),
+        )),
         (None, _) => Err(refuse(
             Code::NotFound,
             format!("No session's id starts with `{prefix}`. `outrigger sessions` lists yours."),
