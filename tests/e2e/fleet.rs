@@ -89,7 +89,9 @@ fn use_tool(caller: &Machine, machine: &str) -> Ran {
 }
 
 async fn tool_pid(viewer: &mut Attachment) -> i32 {
-    values(&call(viewer, "about", json!({})).await)[0]["pid"].as_i64().unwrap() as i32
+    let about = call(viewer, "about", json!({})).await;
+    assert!(about.starts_with('{'), "{about}\n{:#?}", viewer.state().tools);
+    values(&about)[0]["pid"].as_i64().unwrap() as i32
 }
 
 /// One call, with no check that the library's client would make first.

@@ -71,7 +71,8 @@ pub async fn renew_if_due(network: &Network, life: Duration) -> Result<(), Error
     Ok(())
 }
 
-pub(crate) async fn keep_renewed(network: &Network, life: Duration) {
+/// Does that whenever it is time, until it is dropped.
+pub async fn keep_renewed(network: &Network, life: Duration) {
     let outage = Outage::default();
     loop {
         outage.note(renew_if_due(network, life).await);

@@ -1,5 +1,6 @@
 //! Keeping this machine's list of machines.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use outrigger_transport::{Network, Service};
@@ -22,7 +23,7 @@ pub async fn announce(network: &Network, services: &[Service], address: &str) ->
         addresses: services.iter().map(|service| (service.name().into(), address.into())).collect(),
         version: VERSION.into(),
         features: FEATURES.iter().map(ToString::to_string).collect(),
-        hub_urls: Vec::new(),
+        ..Default::default()
     };
     let mut mesh = MeshServiceClient::new(network.own(Service::Executor));
     let announced = mesh.announce(AnnounceRequest { presence: Some(presence) }).await;
@@ -62,13 +63,13 @@ impl Roster {
                         "The mesh's list has no such node. Ask for an invitation, and run `outrigger join` in this home.";
                     refusal(Code::Unauthorized, message)
                 })?;
-            let presence = said(machine.presence.take().unwrap_or_default());
+            let presence = said(machine.presence.clone().unwrap_or_default());
             if presence.encoded_len() > PRESENCE_BYTES {
                 let message =
                     "A machine's addresses, version and features are limited to 1,536 bytes.";
                 return Err(refusal(Code::LimitExceeded, message));
             }
-            machine.presence = Some(presence);
+            machine.presence = later(machine.presence.take(), Some(presence));
             Ok(())
         })
     }
@@ -86,23 +87,39 @@ impl Roster {
             return Ok(());
         }
         let mut mesh = MeshServiceClient::new(self.0.channel(&founder.id, Service::Executor));
-        let mut listed =
-            answer(&founder, mesh.announce(AnnounceRequest { presence })).await?.machines;
-
+        let listed = answer(&founder, mesh.announce(AnnounceRequest { presence })).await?.machines;
         let roster = self.clone();
-        let adopt = move |machines: &mut Vec<Machine>| {
-            // Our own presence may have changed meanwhile.
-            let is_own = |machine: &&mut Machine| machine.id == own_id;
-            if let (Some(ours), Some(theirs)) =
-                (machines.iter_mut().find(is_own), listed.iter_mut().find(is_own))
-            {
-                theirs.presence = ours.presence.take();
-                *machines = listed;
-            }
+        let change = move |machines: &mut Vec<Machine>| {
+            adopt(machines, listed, &own_id);
             Ok(())
         };
-        blocking(move || roster.change(adopt)).await
+        blocking(move || roster.change(change)).await
     }
+}
+
+/// Announcements overtake each other, as when three processes start together.
+fn later(known: Option<Presence>, heard: Option<Presence>) -> Option<Presence> {
+    [known, heard].into_iter().flatten().max_by_key(|presence| presence.revision)
+}
+
+/// Takes over the list of record, but for what we know better. One that lacks us is of no use.
+fn adopt(machines: &mut Vec<Machine>, mut listed: Vec<Machine>, own_id: &str) {
+    if !listed.iter().any(|machine| machine.id == own_id) {
+        return;
+    }
+    let mut known: HashMap<_, _> = machines.drain(..).map(|it| (it.id, it.presence)).collect();
+    for machine in listed.iter_mut().filter(|machine| !machine.revoked) {
+        machine.presence = match (known.remove(&machine.id).flatten(), machine.presence.take()) {
+            // After a restore from a backup, our own word must outrank what we once said.
+            (Some(ours), Some(theirs))
+                if machine.id == own_id && theirs.revision > ours.revision =>
+            {
+                Some(Presence { revision: theirs.revision.saturating_add(1), ..ours })
+            }
+            (ours, theirs) => later(theirs, ours),
+        };
+    }
+    *machines = listed;
 }
 
 /// What a call to `machine` gives, if it does so soon.
@@ -120,4 +137,28 @@ pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|error| disk_fault(error.into()))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine(id: &str, revision: u64, version: &str) -> Machine {
+        let presence = Presence { revision, version: version.into(), ..Default::default() };
+        Machine { id: id.into(), presence: Some(presence), ..Default::default() }
+    }
+
+    #[test]
+    fn a_list_that_was_overtaken_sets_no_machine_back_and_our_own_word_stands() {
+        let mut machines = ["own", "a", "b", "gone"].map(|id| machine(id, 5, "ours")).to_vec();
+        let before = machines.clone();
+        adopt(&mut machines, vec![machine("a", 9, "theirs")], "own");
+        assert_eq!(machines, before);
+
+        let listed = [("own", 7), ("a", 4), ("b", 6), ("new", 1)];
+        adopt(&mut machines, listed.map(|(id, at)| machine(id, at, "theirs")).into(), "own");
+        let expected =
+            [("own", 8, "ours"), ("a", 5, "ours"), ("b", 6, "theirs"), ("new", 1, "theirs")];
+        assert_eq!(machines, expected.map(|(id, at, version)| machine(id, at, version)));
+    }
 }

@@ -1,7 +1,7 @@
 //! A node's part in the mesh, and the work that it does unasked.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use outrigger_transport::{Network, is_loopback};
 use outrigger_wire::Error;
@@ -102,6 +102,9 @@ impl Mesh {
     pub(crate) async fn record_own(&self, mut said: Presence) -> Result<(), Error> {
         said.hub_urls = Vec::from_iter(self.settings.hub_url.clone());
         let merged = |known: Presence| {
+            // By the clock, so that it also rises in a home that was restored from a backup.
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            said.revision = known.revision.saturating_add(1).max(now);
             said.addresses = known.addresses.into_iter().chain(said.addresses).collect();
             // Another computer would dial its own loopback, before it tried the hub.
             said.addresses.retain(|_, address| said.hub_urls.is_empty() || !is_loopback(address));

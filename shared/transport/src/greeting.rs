@@ -29,18 +29,16 @@ pub struct Greeting {
     pub reached: Option<Reached>,
 }
 
-/// Checks lists, and adds them to ours.
-async fn hear(
-    revocations: &Arc<Revocations>,
-    signed: Vec<SignedRevocations>,
-) -> Result<Arc<Revoked>, Error> {
-    let list = revocations.verify(signed).map_err(|error| {
+fn verify(revocations: &Revocations, lists: Vec<SignedRevocations>) -> Result<Arc<Revoked>, Error> {
+    revocations.verify(lists).map_err(|error| {
         let message = "The mesh's CA did not sign that list of revocations.";
         Operation::Mesh.error(Code::Unauthorized, message).because(&error)
-    })?;
-    let (revocations, heard) = (revocations.clone(), list.clone());
+    })
+}
+
+async fn adopt(revocations: Arc<Revocations>, heard: Arc<Revoked>) -> Result<(), Error> {
     let stored = tokio::task::spawn_blocking(move || revocations.adopt(&heard)).await;
-    stored.unwrap_or_else(|panic| Err(panic.into())).map(|()| list).map_err(|error| {
+    stored.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| {
         let message = "The list of revocations could not be stored. Check the machine's disk.";
         Operation::Mesh.error(Code::InternalError, message).because(&error)
     })
@@ -64,7 +62,10 @@ pub(crate) async fn greet(
         Ok(ahead) => ahead.as_secs_f64(),
         Err(behind) => -behind.duration().as_secs_f64(),
     };
-    Ok(Greeting { revoked: hear(revocations, signed).await?, clock_lead, reached: None })
+    let revoked = verify(revocations, signed)?;
+    // The peer has answered all the same, and a client's home may be read-only.
+    adopt(revocations.clone(), revoked.clone()).await.unwrap_or_else(|error| error.log());
+    Ok(Greeting { revoked, clock_lead, reached: None })
 }
 
 /// Greets a server whose response shows that it has another list than ours.
@@ -89,7 +90,7 @@ impl PeerService for Greeter {
         &self,
         request: Request<GreetRequest>,
     ) -> Result<Response<GreetResponse>, Status> {
-        hear(&self.0, request.into_inner().revocations).await?;
+        adopt(self.0.clone(), verify(&self.0, request.into_inner().revocations)?).await?;
         let revocations = self.0.current().signed();
         Ok(GreetResponse { revocations, time: Some(SystemTime::now().into()) }.into())
     }

@@ -81,17 +81,14 @@ impl Revocations {
 
     /// Adds these to ours. This process obeys them even if they cannot be stored. Blocks on the disk.
     pub fn adopt(&self, heard: &Revoked) -> io::Result<()> {
-        if heard.names.is_empty() {
-            return Ok(());
-        }
         self.watched.update(|old| old.with(heard));
-        let _alone = self.source.folder.lock("revocations")?;
-        // A spoilt file is written anew.
-        let stored = Arc::new(self.source.read().unwrap_or_default());
-        let all = stored.with(&self.current());
-        if Arc::ptr_eq(&all, &stored) {
-            return Ok(());
-        }
+        let unstored = || {
+            // A spoilt file is written anew.
+            let stored = Arc::new(self.source.read().unwrap_or_default());
+            Some(stored.with(&self.current())).filter(|all| !Arc::ptr_eq(all, &stored))
+        };
+        let alone = unstored().map(|_| self.source.folder.lock("revocations")).transpose()?;
+        let Some(all) = alone.as_ref().and_then(|_| unstored()) else { return Ok(()) };
         tracing::info!(number = all.number, "has a new list of revocations");
         let lists =
             all.signed().iter().map(outrigger_wire::to_json).collect::<Result<Vec<_>, _>>()?;

@@ -1,5 +1,7 @@
 //! Homes that have an identity and no node.
 
+use std::os::unix::fs::PermissionsExt;
+
 use outrigger_transport::{Dialer, Service};
 
 use super::*;
@@ -93,6 +95,38 @@ async fn a_connection_that_outlives_its_certificate_is_refused_by_the_server_too
     wait_past(end_of(&brief));
     let error = list_over(&channel).await.unwrap_err();
     assert!(error.members().message.contains("needs a current client certificate"), "{error}");
+}
+
+#[test]
+fn a_client_whose_home_is_read_only_works_and_obeys_a_new_revocation() {
+    let ((laptop, _worker), ci) = (Machine::pair(), Machine::unprivileged());
+    ci.run(&["join", &token(&laptop, &CLIENT)]).ok();
+    let set_mode = |mode| {
+        for folder in ["home", "home/identity"] {
+            std::fs::set_permissions(ci.path(folder), PermissionsExt::from_mode(mode)).unwrap();
+        }
+    };
+    set_mode(0o500);
+    laptop.run(&["revoke", "worker"]).ok();
+
+    assert_eq!(ci.run(&["run", "-p", "Hi"]).ok().stdout, "Hi\n");
+    assert_eq!(listed(&ci, "laptop")["reachable"], true);
+    ci.run(&["get", "manifest", "--on", "worker"]).fails(&["`worker` was revoked"]);
+    assert!(!ci.path("home/identity/revocations.json").exists());
+    set_mode(0o700);
+}
+
+#[test]
+fn a_client_that_serves_mcp_renews_itself_meanwhile() {
+    let laptop = founder_issuing("12s");
+    let entry =
+        json!({"serverName": "odd", "connection": teller(&[], "k"), "trust-profile": "unconfined"});
+    laptop.apply("laptop", "odd", &entry).ok();
+    let ci = joined(&laptop, &CLIENT);
+    let mut serving = ci.start(&["mcp", "serve", "odd", "--listen", "127.0.0.1:0", "--no-auth"]);
+    serving.expect("is at");
+    let end = end_of(&ci);
+    eventually("it has renewed", || end_of(&ci) > end);
 }
 
 fn request() -> String {

@@ -39,6 +39,21 @@ async fn three_processes_behind_the_hub_of_a_token_serve_large_messages_and_clie
     assert_eq!(doctor(&desk, "hub")["status"], "failed");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_viewer_follows_a_session_behind_a_hub_and_hears_that_node_stop() {
+    let laptop = Machine::founder();
+    let desk = laptop.enrol(Machine::new(), &["desk", "--mine", "--hub", &url(&laptop)]);
+    let (client, id) = laptop.create(&manifest(echo(), &[])).await;
+    laptop.run(&["takeover", &id, "--to", "desk"]).ok();
+
+    let mut viewer = client.attach(&id, AttachIntent::Start).await.unwrap();
+    assert_eq!(turn(&mut viewer, "Moved").await.final_text, "Moved");
+    assert_eq!(viewer.state().owner_machine_id, desk.ready["machineId"]);
+
+    desk.run(&["down"]).ok();
+    while viewer.next().await.unwrap().is_some() {}
+}
+
 mod on_hosts {
     use super::*;
 

@@ -85,6 +85,27 @@ fn a_node_that_outlasts_its_certificate_comes_back_with_no_restart() {
     use_tool(&desk, "laptop").ok();
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_announcement_that_comes_late_changes_nothing() {
+    let (laptop, worker) = Machine::pair();
+    let network = worker.network();
+    let mut presence = network.machine("worker").await.unwrap().presence.unwrap();
+    presence.addresses.clear();
+    presence.revision -= 1;
+    let channel =
+        network.channel(&network.founder().unwrap().id, outrigger_transport::Service::Executor);
+    let mut mesh = v1::mesh_service_client::MeshServiceClient::new(channel);
+    let listed = mesh.announce(v1::AnnounceRequest { presence: Some(presence) }).await.unwrap();
+    assert!(
+        listed
+            .get_ref()
+            .machines
+            .iter()
+            .all(|it| it.presence.as_ref().unwrap().addresses.len() == 3)
+    );
+    use_tool(&laptop, "worker").ok();
+}
+
 #[test]
 fn with_the_founder_down_the_others_restart_move_and_go_on() {
     let (mut laptop, mut worker) = Machine::pair();

@@ -32,6 +32,7 @@ async fn revoking_ends_streams_both_ways_in_every_process_and_for_good() {
     phone.run(&["run", "--on", "laptop", "-p", "Hi"]).fails(&["was revoked"]);
     assert!(worker.audited("refused").iter().any(|entry| entry.to_string().contains("revoked")));
     assert_eq!(doctor(&phone, "peer/laptop")["status"], "failed");
+    assert!(laptop.audited("refused").iter().all(|entry| entry["method"] != "Greet"));
     assert_eq!(listed(&worker, "phone")["revoked"], true);
     assert!(!laptop.run(&["sessions"]).ok().stderr.contains("phone"));
 

@@ -3,6 +3,7 @@
 mod import;
 
 use std::io::IsTerminal;
+use std::time::Duration;
 
 use outrigger_access::{Resolver, variable};
 use outrigger_catalog::{Catalog, Secrets};
@@ -104,7 +105,15 @@ async fn serve(flags: Serve, output: Output) -> Outcome {
     let ready = json!({"name": name, "machine": target.machine, "url": url});
     let front = HttpFront::open(target, Access { token, hosts }, idle).await?;
     output.result(&ready, &plain)?;
-    front.serve(listener, futures::FutureExt::map(stop, drop)).await.map_err(unusable())
+    // It may run for longer than a certificate lasts, and a client has no node to renew that.
+    let network = home.identity()?;
+    let stop = async move {
+        tokio::select! {
+            _ = stop => {}
+            () = outrigger_mesh::keep_renewed(&network, Duration::ZERO), if network.is_client() => {}
+        }
+    };
+    front.serve(listener, stop).await.map_err(unusable())
 }
 
 async fn login(name: &str, port: u16, output: Output) -> Outcome {

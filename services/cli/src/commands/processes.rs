@@ -12,6 +12,16 @@ use crate::background;
 use crate::failure::{Outcome, refuse};
 use crate::output::Output;
 
+async fn node(output: Output) -> Outcome<Network> {
+    let network = background::connect(output).await?;
+    if network.is_client() {
+        let message =
+            "This home is a client, and has no node. Run this on the machine that you mean.";
+        return Err(refuse(Code::InvalidRequest, message));
+    }
+    Ok(network)
+}
+
 fn executor(network: &Network) -> ExecutorServiceClient<Channel> {
     ExecutorServiceClient::new(network.own(Service::Executor))
 }
@@ -25,7 +35,7 @@ async fn launches(network: &Network) -> Result<Vec<LaunchSummary>, Error> {
 }
 
 pub(super) async fn ps(output: Output) -> Outcome {
-    let network = background::connect(output).await?;
+    let network = node(output).await?;
     let machines = network.directory().machines().unwrap_or_default();
     let row = |launch: LaunchSummary| {
         let asker = machines.iter().find(|machine| machine.id == launch.machine_id);
@@ -61,7 +71,7 @@ pub(super) async fn ps(output: Output) -> Outcome {
 }
 
 pub(super) async fn kill(prefix: &str, output: Output) -> Outcome {
-    let network = background::connect(output).await?;
+    let network = node(output).await?;
     let mut found = launches(&network).await?;
     found.retain(|launch| launch.launch_id.starts_with(prefix));
     let LaunchSummary { launch_id, component, .. } = match &found[..] {

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use outrigger_telemetry::log::AUDIT;
-use outrigger_wire::{Code, Error};
+use outrigger_wire::{Code, Error, Operation};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -76,9 +76,11 @@ pub(super) async fn layer(State(door): State<Door>, request: Request, next: Next
     };
     tracing::Span::current().record("peer", tracing::field::display(&peer));
     let method = outrigger_wire::method(request.uri().path()).map(|it| it.name().to_owned());
+    let is_of_mesh = super::operation(request.uri().path()) == Operation::Mesh;
     let response = door.admit(&peer, request, next).await;
-    // A hub passes these on for anyone.
-    if is_enrolment {
+    // A hub passes enrolments on for anyone, and a revoked node that still runs calls the mesh for
+    // ever. Either would crowd the rest out of the audit log.
+    if is_enrolment || (is_of_mesh && door.revocations.has(&peer.machine_id)) {
         return response;
     }
     let Peer { user, machine_id, .. } = peer;

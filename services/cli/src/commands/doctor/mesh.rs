@@ -19,6 +19,10 @@ fn verdict(check: &str, status: &str, detail: String, remedy: Option<&str>) -> V
     json!({"check": check, "status": status, "detail": detail, "remedy": remedy})
 }
 
+fn cause(error: &Error) -> &str {
+    error.cause().unwrap_or(&error.members().message).trim_end_matches('.')
+}
+
 /// It starts no node. Like any call, its greetings exchange revocations.
 pub(super) async fn checks(home: &Home) -> Outcome<Vec<Value>> {
     if !home.has_identity() {
@@ -121,10 +125,7 @@ fn peer(
             Some(&error.members().message),
         ),
         Err(error) => {
-            let detail = format!(
-                "It does not answer: {}.",
-                error.cause().unwrap_or(&error.members().message)
-            );
+            let detail = format!("It does not answer: {}.", cause(error));
             let remedy = "Run `outrigger doctor` there. If it accepts no connection, give it `up --hub URL`.";
             verdict(&check, "warning", detail, Some(remedy))
         }
@@ -176,7 +177,7 @@ async fn hub(home: &Home, network: &Network, url: String) -> Outcome<Value> {
         Ok(_) => verdict("hub", "ok", format!("This machine answers through {url}."), None),
         Err(status) => {
             let error = Error::from_call(&status, Operation::Mesh, network.name());
-            let cause = error.cause().unwrap_or(&error.members().message);
+            let cause = cause(&error);
             let remedy = "Check that a node of this mesh runs there, and `hub` in config.toml.";
             verdict(
                 "hub",
