@@ -66,5 +66,28 @@ fn essentials(token: &Token, mut issued: EnrollResponse) -> EnrollResponse {
         true => machine.id == token.machine_id,
         false => Some(&machine.id) == own.as_ref(),
     });
+    for presence in issued.machines.iter_mut().filter_map(|machine| machine.presence.as_mut()) {
+        presence.revision = 0;
+    }
     issued
+}
+
+#[cfg(test)]
+mod tests {
+    use outrigger_wire::v1::{Machine, Presence};
+
+    use super::*;
+
+    #[test]
+    fn a_hub_can_add_no_machine_and_fix_no_address_for_good() {
+        let machine = |id: &str, holds_ca, revision| {
+            let presence = Some(Presence { revision, ..Default::default() });
+            Machine { id: id.into(), holds_ca, presence, ..Default::default() }
+        };
+        let token = Token { machine_id: "ca".into(), ..Default::default() };
+        let machines =
+            vec![machine("hub", true, 1), machine("ca", true, u64::MAX), machine("x", false, 1)];
+        let kept = essentials(&token, EnrollResponse { machines, ..Default::default() });
+        assert_eq!(kept.machines, [machine("ca", true, 0)]);
+    }
 }
