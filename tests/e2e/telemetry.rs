@@ -1,6 +1,7 @@
 //! Traces, metrics, health and logs.
 
 mod export;
+mod health;
 mod logs;
 mod metrics;
 mod on_hosts;
@@ -44,6 +45,16 @@ fn assert_has(span: &Value, members: &Value) {
     for (key, value) in members.as_object().unwrap() {
         assert_eq!(&span[key], value, "{key} of {span:#}");
     }
+}
+
+/// A stock client of a machine's node. `flags` come before the address.
+fn grpcurl(machine: &Machine, flags: &[&str], method: &str) -> Running {
+    let me = machine.identity();
+    let text = |member: &str| me[member].as_str().unwrap();
+    let mut command = std::process::Command::new(tool("conda/bin/grpcurl"));
+    command.env_clear().args(["-cacert", text("caFile"), "-servername", text("serverName")]);
+    command.args(["-cert", text("certFile"), "-key", text("keyFile")]);
+    Running::start(command.args(flags).args([text("address"), method]))
 }
 
 /// The value of one series on a machine's page.

@@ -12,6 +12,8 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 
 use crate::channel::{
     CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW,
@@ -30,6 +32,8 @@ const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 pub struct Handler {
     pub(crate) routes: Routes,
     opened: CancellationToken,
+    /// With each name that it answers for.
+    health: Arc<(HealthReporter, Vec<String>)>,
 }
 
 impl Handler {
@@ -39,7 +43,7 @@ impl Handler {
         let names = &[names, &[peer_service_server::SERVICE_NAME]].concat();
         let (reporter, health) = tonic_health::server::health_reporter();
         for name in names {
-            reporter.set_service_status(name, tonic_health::ServingStatus::Serving).await;
+            reporter.set_service_status(name, ServingStatus::Serving).await;
         }
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure()
@@ -55,12 +59,21 @@ impl Handler {
             .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
         let (me, opened) = (Arc::new(network.me().clone()), CancellationToken::new());
         let door = Door { me, revocations: network.revocations().clone(), opened: opened.clone() };
-        Ok(Self { routes: layers::wrap(routes, door), opened })
+        let names = names.iter().chain(&[""]).map(ToString::to_string).collect();
+        Ok(Self { routes: layers::wrap(routes, door), opened, health: Arc::new((reporter, names)) })
     }
 
     /// Lets other machines in, now that the node has asked who was revoked while it was down.
     pub fn open(&self) {
         self.opened.cancel();
+    }
+
+    /// Has health say that the process is stopping. Calls are still served.
+    pub async fn report_stopping(&self) {
+        let (reporter, names) = &*self.health;
+        for name in names {
+            reporter.set_service_status(name, ServingStatus::NotServing).await;
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! What the spans say, and whose children they are.
 
-use std::process::Command;
-
 use super::*;
 
 const ATTACH: &str = "outrigger.v1.SessionService/Attach";
@@ -126,21 +124,10 @@ fn a_stock_clients_trace_goes_on_even_through_a_node_that_exports_nothing() {
         .run_agent(&far_agent(&model, &worker), &["--cwd", &worker.text_path("work"), "-p", "Go"])
         .ok();
 
-    let me = laptop.identity();
-    let mut grpcurl = Command::new(tool("conda/bin/grpcurl"));
-    let files = [
-        ("-cacert", "caFile"),
-        ("-cert", "certFile"),
-        ("-key", "keyFile"),
-        ("-servername", "serverName"),
-    ];
-    grpcurl
-        .env_clear()
-        .args(files.iter().flat_map(|(flag, member)| [flag, me[member].as_str().unwrap()]));
-    grpcurl.args(["-H", &format!("traceparent: {}", traceparent()), "-H", "tracestate: shop=7"]);
-    grpcurl.args(["-d", &json!({"sessionId": laptop.session("id"), "text": "Go"}).to_string()]);
-    grpcurl.args([me["address"].as_str().unwrap(), "outrigger.v1.SessionService/Prompt"]);
-    Running::start(&mut grpcurl).wait().ok();
+    let parent = format!("traceparent: {}", traceparent());
+    let prompt = json!({"sessionId": laptop.session("id"), "text": "Go"}).to_string();
+    let flags = ["-H", &parent, "-H", "tracestate: shop=7", "-d", &prompt];
+    grpcurl(&laptop, &flags, "outrigger.v1.SessionService/Prompt").wait().ok();
 
     for name in [OPEN, "chat scripted", "tools/call read_file"] {
         let span = receiver.below(&json!({"trace": TRACE, "id": SPAN}), &[name]);

@@ -116,6 +116,7 @@ impl Services {
 
     /// Stops this machine's sessions, then whatever it runs for other machines.
     pub(super) async fn close(&self) {
+        self.handler.report_stopping().await;
         if let Some(owner) = &self.owner {
             owner.close().await;
         }
