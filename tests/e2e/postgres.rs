@@ -87,3 +87,20 @@ async fn a_session_rides_out_a_crash_of_the_database_and_its_owner_one_of_its_ow
     assert_eq!(client.status(&id).await.unwrap().stop_reason(), v1::StopReason::Crashed);
     assert_eq!(texts(&client, &id).await, ["before", "before", "during", "during"]);
 }
+
+#[test]
+fn a_solo_home_keeps_its_sessions_in_a_new_mesh_and_they_outlive_its_revocation() {
+    let (server, mut laptop, mut desk) = (Postgres::start(None), Machine::new(), Machine::new());
+    laptop.up(&["--name", "laptop", "--store", &server.url()]);
+    desk.up(&["--name", "desk", "--store", &server.url()]);
+    desk.run(&["run", "echo", "-p", "alone"]).ok();
+    let id = desk.session("id");
+    assert_eq!(laptop.run(&["sessions", "--json"]).ok().json(), json!([]));
+
+    desk.run(&["join", laptop.run(&["invite", "desk", "--mine"]).ok().stdout.trim()]).ok();
+    desk.up(&[]);
+    assert_eq!(laptop.run(&["send", &id, "joined", "--wait"]).ok().stdout, "joined\n");
+    laptop.run(&["revoke", "desk"]).ok();
+    assert!(laptop.run(&["takeover", &id]).ok().stderr.contains("unavailable on `desk`"));
+    assert!(laptop.run(&["attach", &id]).ok().stdout.contains("alone"));
+}
