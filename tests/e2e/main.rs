@@ -56,5 +56,6 @@ mod support;
 mod takeover;
 mod telemetry;
 mod tools;
+mod tui;
 mod two_machines;
 mod viewers;

@@ -9,8 +9,9 @@ use outrigger_transport::{Peer, Responder, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::launch_response::Kind;
 use outrigger_wire::v1::{
-    EndLaunchRequest, EndLaunchResponse, LaunchRequest, LaunchResponse, ListLaunchesRequest,
-    ListLaunchesResponse, ProcessExit, StdoutClosed, launch_request, process_exit,
+    DescribeHostRequest, DescribeHostResponse, EndLaunchRequest, EndLaunchResponse, LaunchRequest,
+    LaunchResponse, ListLaunchesRequest, ListLaunchesResponse, ProcessExit, StdoutClosed,
+    launch_request, process_exit,
 };
 use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -56,6 +57,15 @@ impl ExecutorService for Executor {
     ) -> Result<Response<ListLaunchesResponse>, Status> {
         self.authorize_operator(&request)?;
         Ok(Response::new(ListLaunchesResponse { launches: self.0.running.list() }))
+    }
+
+    async fn describe_host(
+        &self,
+        request: Request<DescribeHostRequest>,
+    ) -> Result<Response<DescribeHostResponse>, Status> {
+        self.0.gate.authorize(&Peer::of(&request, Operation::Launch)?)?;
+        let sandbox_backends = self.0.sandbox.working().iter().map(|it| it.name().into()).collect();
+        Ok(Response::new(DescribeHostResponse { sandbox_backends }))
     }
 
     async fn end_launch(

@@ -26,9 +26,19 @@ impl Client {
         status: &SessionStatus,
         command: command::Kind,
     ) -> Result<Applied, Error> {
+        self.command_with_id(status, command, uuid::Uuid::new_v4().to_string()).await
+    }
+
+    /// The same under an id of the caller's, who can then repeat the call after an error.
+    pub async fn command_with_id(
+        &self,
+        status: &SessionStatus,
+        command: command::Kind,
+        command_id: String,
+    ) -> Result<Applied, Error> {
         let mut request = MutateRequest {
             session_id: status.session_id.clone(),
-            command_id: uuid::Uuid::new_v4().to_string(),
+            command_id,
             generation: status.generation,
             epoch: (!command.needs_no_runtime()).then_some(status.epoch),
             expected_queue_revision: command.is_queue_edit().then_some(status.queue_revision),

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use outrigger_transport::{Channel, Network, Service};
 use outrigger_wire::v1::session_service_client::SessionServiceClient;
-use outrigger_wire::v1::{GetStatusRequest, Machine, MachineRole, OwnerRedirect};
+use outrigger_wire::v1::{GetStatusRequest, Machine, OwnerRedirect};
 use outrigger_wire::{Error, Operation};
 use tonic::{Response, Status};
 
@@ -122,11 +122,8 @@ impl Routes {
     pub(crate) async fn look_around(&self, session_id: &str) {
         let mut others = vec![self.0.first.clone()];
         if let Beyond::Mesh(network) = &self.0.beyond {
-            let may_own = |it: &&Machine| {
-                it.user == network.me().user
-                    && matches!(it.role(), MachineRole::Member | MachineRole::Admin)
-            };
-            let machines = network.directory().machines().unwrap_or_default();
+            let may_own = |it: &&Machine| crate::fleet::may_own(network, it);
+            let machines = network.known_machines().unwrap_or_default();
             others =
                 machines.iter().filter(may_own).map(|it| Route::in_mesh(network, it)).collect();
         }

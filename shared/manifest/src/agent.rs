@@ -51,7 +51,7 @@ pub(crate) struct Manifest {
     description: Option<String>,
     #[serde(rename = "metadata")]
     _metadata: Option<Value>,
-    parameters: Option<Parameters>,
+    pub(crate) parameters: Option<Parameters>,
     #[schemars(with = "definition::Written")]
     template: Map<String, Value>,
     #[schemars(with = "Option<Vec<Resource>>")]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Inputs, Problem, document};
+use crate::{Field, FieldKind, Inputs, Problem, document};
 
 /// The value of an `executor` parameter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,8 +33,7 @@ struct Parameter {
     required: bool,
     /// Text, or for an `executor` a selection.
     default: Option<Value>,
-    #[serde(rename = "description")]
-    _description: Option<String>,
+    description: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -63,6 +62,20 @@ fn selection(value: &Value) -> Result<Selection, Problem> {
 }
 
 impl Parameters {
+    pub(crate) fn into_fields(self) -> Result<Vec<Field>, Problem> {
+        let mut defaults = self.arguments(None)?.selections;
+        let field = |Parameter { name, kind, required, default, description }| {
+            let kind = match kind {
+                ParameterKind::String => {
+                    FieldKind::Text(default.as_ref().and_then(Value::as_str).map(Into::into))
+                }
+                ParameterKind::Executor => FieldKind::Executor(defaults.remove(&name).flatten()),
+            };
+            Field { name, description, required, kind }
+        };
+        Ok(self.properties.into_iter().map(field).collect())
+    }
+
     /// With no inputs, as when a file is only being checked, each parameter gets a stand-in.
     pub(crate) fn arguments(&self, inputs: Option<&Inputs>) -> Result<Arguments, Problem> {
         let mut arguments = Arguments::default();

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use outrigger_client::fleet::Catalog;
 use outrigger_manifest::{Entity, Problem, document, keys};
 use outrigger_transport::{Channel, Network, Service};
 use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
 use outrigger_wire::v1::{
     ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
-    GetEntityResponse, ListEntitiesRequest, Machine, MachineRole,
+    GetEntityResponse, Machine, MachineRole,
 };
 use outrigger_wire::{Error, Operation};
 use serde_json::{Value, json};
@@ -159,18 +160,11 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
 }
 
 pub(super) async fn list(kind: Kind, on: On, output: Output) -> Outcome {
-    let mut remote = Remote::named(&background::connect(output).await?, on).await?;
-    let (mut request, mut rows) =
-        (ListEntitiesRequest { kind: kind.entity_type(), page_token: String::new() }, Vec::new());
-    let broken = loop {
-        let response = remote.rpc.list_entities(request.clone()).await;
-        let page = remote.answer(response)?;
-        rows.extend(page.entities.into_iter().map(|entity| remote.row(entity)));
-        if page.next_page_token.is_empty() {
-            break page.broken_files;
-        }
-        request.page_token = page.next_page_token;
-    };
+    let network = background::connect(output).await?;
+    let remote = Remote::named(&network, on).await?;
+    let (entities, broken) =
+        Catalog::of(&network, &remote.machine).list(&kind.entity_type()).await?;
+    let rows = entities.into_iter().map(|entity| remote.row(entity)).collect();
     if broken > 0 {
         output.note(&format!("warning: {broken} of the catalog's files cannot be read. `outrigger logs` on `{}` names them.", remote.machine.name));
     }

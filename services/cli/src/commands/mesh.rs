@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use outrigger_transport::{Channel, Greeting, Network, Service, role_name};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
-use outrigger_wire::v1::{Machine, MachineRole, RevokeRequest, RevokeResponse};
+use outrigger_wire::v1::{Machine, RevokeRequest, RevokeResponse};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 
@@ -45,11 +45,7 @@ pub(super) async fn named_or_own(network: &Network, named: Option<&str>) -> Outc
         return network.machine(named).await.map_err(Failure::Local);
     }
     let mut owners = network.machines().await?;
-    owners.retain(|machine| {
-        machine.user == network.me().user
-            && machine.role() != MachineRole::Worker
-            && machine.presence.is_some()
-    });
+    owners.retain(|machine| outrigger_client::fleet::may_own(network, machine));
     owners.pop().filter(|_| owners.is_empty()).ok_or_else(|| {
         let message = "This home is a client, and has no node. Name one of your machines with \
                        `--on`, or as `default-owner` in config.toml.";
