@@ -3,7 +3,7 @@ names: [[defaults, agent-manifests, coder]]
 manifest:
   name: coder
   displayName: Coder
-  description: Edits and runs the project in the working directory. Choose its model with --model.
+  description: Edits and runs the project in the working directory. Choose a model for it.
   template:
     kind: prompt
     name: coder

@@ -50,9 +50,6 @@ fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
     ] {
         assert_eq!(machine.run(wrong).exits(2).stdout, "");
     }
-    for reserved in [&["console"][..], &["up", "--console", "x"]] {
-        machine.run(reserved).fails(&["unsupported"]);
-    }
     assert_error(&machine.run(&["stop", "zz", "--json"]).exits(1).error(), "not-found", "mutate");
     machine.run(&["logs", "zz"]).fails(&["not-found"]);
     machine.run(&["run", "nonesuch", "-p", "Hi"]).fails(&["no manifest named `nonesuch`"]);

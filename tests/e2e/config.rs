@@ -35,7 +35,7 @@ fn a_setting_that_would_be_ignored_stops_the_start() {
         ("[sandbox]\nbackends = ['none']", ["config.toml", "none"]),
         ("reconnect-grace = 'soon'", ["config.toml", "line 1"]),
         ("listen = 'a b'", ["config.toml", "HOST:PORT"]),
-        ("console = '127.0.0.1:0'", ["unsupported", "console"]),
+        ("console = '0.0.0.0:0'", ["invalid-request", "needs TLS"]),
         ("[tls]", ["config.toml", "ca-file"]),
         ("hub = 'hub'", ["config.toml", "https://HOST:PORT"]),
         ("certificate-life = '2y'", ["config.toml", "365d"]),

@@ -12,6 +12,7 @@ mod cli;
 mod coder;
 mod config;
 mod conformance;
+mod console;
 mod context;
 mod copilot;
 mod copilot_manifests;

@@ -6,20 +6,16 @@ mod mcp;
 mod mesh;
 mod takeover;
 
-use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use outrigger_wire::{Code, Operation};
+use outrigger_wire::Operation;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::launch::{Launch, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
 pub(crate) use self::takeover::Takeover;
-use crate::failure::{Failure, Outcome, refuse};
+use crate::failure::{Failure, Outcome};
 use crate::telemetry::LogFormat;
-
-/// Commands and flags whose names are settled, but which this version does not have.
-const RESERVED: &[&str] = &["console", "--console"];
 
 /// Runs AI agent sessions across machines that you control.
 #[derive(Parser)]
@@ -53,6 +49,12 @@ pub(crate) enum Command {
     },
     /// Stop the node, with its sessions and processes
     Down,
+    /// Print the link to this machine's web console
+    Console {
+        /// Make a new token, which shuts out every earlier link
+        #[arg(long)]
+        rotate: bool,
+    },
     /// Show a sandboxed tool call between two throw-away nodes
     Demo,
     /// Print a one-use token with which another machine can join
@@ -194,6 +196,9 @@ pub(crate) struct NodeFlags {
     /// Where to serve Prometheus's /metrics [default: 127.0.0.1:0]
     #[arg(long, value_name = "ADDR", value_parser = with_port)]
     pub(crate) metrics: Option<String>,
+    /// Where to serve the web console, or `off` [default: 127.0.0.1:0]
+    #[arg(long, value_name = "ADDR", value_parser = port_or_off)]
+    pub(crate) console: Option<String>,
     /// Dial this node of the mesh, and be reached through it
     #[arg(long, value_name = "URL", value_parser = mesh::hub_url)]
     pub(crate) hub: Option<String>,
@@ -252,18 +257,7 @@ impl Command {
 }
 
 pub(crate) fn parse() -> Outcome<Arguments> {
-    Arguments::try_parse().map_err(|error| {
-        let culprit =
-            error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
-        match culprit {
-            Some(ContextValue::String(word)) if RESERVED.contains(&word.as_str()) => {
-                let message =
-                    format!("This version has no `{word}`. `outrigger help` shows what it has.");
-                refuse(Code::Unsupported, message)
-            }
-            _ => Failure::Usage(error),
-        }
-    })
+    Arguments::try_parse().map_err(Failure::Usage)
 }
 
 /// The host and the port of `HOST:PORT`, `[IPv6]:PORT` or a bare host.
@@ -280,6 +274,10 @@ fn with_port(text: &str) -> Result<String, String> {
         .1
         .map(|_| text.to_owned())
         .ok_or_else(|| "expected a port too; 0 picks one".into())
+}
+
+fn port_or_off(text: &str) -> Result<String, String> {
+    if text == crate::node::console::OFF { Ok(text.into()) } else { with_port(text) }
 }
 
 fn dialable(text: &str) -> Result<String, String> {

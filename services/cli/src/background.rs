@@ -20,12 +20,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Starts the node, and gives its ready line.
 pub(crate) async fn start(home: &Home, flags: NodeFlags) -> Outcome<Value> {
     // A detached node has no standard error to log to.
-    let NodeFlags { name, listen, advertise, metrics, hub, store, log_format: _ } = flags;
+    let NodeFlags { name, listen, advertise, metrics, console, hub, store, log_format: _ } = flags;
     let given = [
         ("name", name),
         ("listen", listen),
         ("advertise", advertise),
         ("metrics", metrics),
+        ("console", console),
         ("hub", hub),
         ("store", store),
     ];

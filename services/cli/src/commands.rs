@@ -2,6 +2,7 @@
 
 mod archive;
 mod catalog;
+mod console;
 mod demo;
 mod doctor;
 mod exec;
@@ -50,6 +51,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
             let plain = if stopped { "The node is down." } else { "The node was not running." };
             output.result(&json!({"stopped": stopped}), plain)
         }
+        Command::Console { rotate } => console::console(rotate, output).await,
         Command::Demo => demo::run(output).await,
         Command::Invite(invite) => mesh::invite(invite, output).await,
         Command::Join { token } => mesh::join(&token, output).await,

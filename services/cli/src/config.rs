@@ -13,11 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use toml_edit::DocumentMut;
 
-use crate::failure::{self, Failure, Outcome, refuse};
+use crate::failure::{self, Failure, Outcome};
 use crate::home::Home;
-
-/// Keys whose names are settled, but which this version would not honour.
-const RESERVED: [&str; 1] = ["console"];
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -34,6 +31,12 @@ pub(crate) struct Config {
     advertise: Option<String>,
     /// Where `/metrics` is served: `HOST:PORT`.
     metrics: Option<String>,
+    /// Where the web console is served: `HOST:PORT`, or `off`.
+    pub(crate) console: Option<String>,
+    /// The `https://` URL at which people open the console, if not at that address.
+    pub(crate) console_url: Option<String>,
+    /// The console's own certificate.
+    pub(crate) console_tls: Option<ConsoleTlsTable>,
     /// The `https://HOST:PORT` of the node through which this one is reached.
     pub(crate) hub: Option<String>,
     /// How long the certificates last that this machine's CA issues, such as `30d`.
@@ -78,6 +81,16 @@ struct TlsTable {
     key_file: PathBuf,
 }
 
+/// PEM files. A relative path starts in the home.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) struct ConsoleTlsTable {
+    /// The certificate, and then any intermediates.
+    pub(crate) cert_file: PathBuf,
+    /// Its key, unencrypted.
+    pub(crate) key_file: PathBuf,
+}
+
 /// One process's addresses.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -112,12 +125,6 @@ fn text(home: &Home) -> Outcome<String> {
 impl Config {
     pub(crate) fn read(home: &Home) -> Outcome<Self> {
         let text = text(home)?;
-        let document: DocumentMut = text.parse().map_err(invalid(home))?;
-        if let Some(key) = RESERVED.iter().find(|key| document.contains_key(key)) {
-            let message =
-                format!("This version has no `{key}`. Remove it from {}.", home.config().display());
-            return Err(refuse(Code::Unsupported, message));
-        }
         let config: Self = toml_edit::de::from_str(&text).map_err(invalid(home))?;
         config.check().map_err(|fault| invalid(home)(io::Error::other(fault)))?;
         Ok(config)
@@ -210,11 +217,7 @@ impl Config {
     /// The files from an outside CA, if there is one.
     pub(crate) fn outside_files(&self, home: &Home) -> Option<CredentialFiles> {
         let TlsTable { ca_file, cert_file, key_file } = self.tls.as_ref()?;
-        let resolve = |path: &PathBuf| match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(users)) => users.join(rest),
-            _ => home.0.join(path),
-        };
-        let [ca, cert, key] = [ca_file, cert_file, key_file].map(resolve);
+        let [ca, cert, key] = [ca_file, cert_file, key_file].map(|it| home.resolve(it));
         Some(CredentialFiles { ca, cert, key })
     }
 

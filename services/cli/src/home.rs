@@ -121,6 +121,19 @@ impl Home {
         }
     }
 
+    /// A path that `config.toml` names.
+    pub(crate) fn resolve(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(users)) => users.join(rest),
+            _ => self.0.join(path),
+        }
+    }
+
+    /// Where the running node's console is opened. Empty if it has none.
+    pub(crate) fn console_url(&self) -> PathBuf {
+        self.0.join(RUN).join("console.url")
+    }
+
     pub(crate) fn config(&self) -> PathBuf {
         self.0.join(CONFIG)
     }

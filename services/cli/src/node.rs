@@ -1,5 +1,6 @@
 //! A node's process: the whole node, or one service of it.
 
+pub(crate) mod console;
 mod listeners;
 mod services;
 pub(crate) mod store;
@@ -45,6 +46,16 @@ pub(crate) async fn run(
     crate::telemetry::start_node(&home, log_name, flags.log_format)?;
 
     let listeners = Listeners::bind(&config, lead, &flags).await?;
+    let console = match (wanted.contains(&Service::Owner), &flags.console) {
+        (true, flag) => Some(console::listen(&home, &config, flag).await?),
+        (false, None) => None,
+        (false, _) => {
+            return Err(refuse(
+                Code::InvalidRequest,
+                "Only `up` and `serve owner` take `--console`.",
+            ));
+        }
+    };
     let network = identity(&home, &config, flags.name.as_deref(), output)?;
     let store = store::for_node(&home, &config, wanted, &flags.store).await?;
     let hub_url = flags.hub.clone().or(config.hub.clone());
@@ -61,12 +72,24 @@ pub(crate) async fn run(
         stop.clone(),
     ));
     tasks.spawn(outrigger_telemetry::serve_metrics(listeners.metrics, stop.clone()));
+    let mut link = None;
+    if let Some(bound) = console
+        && let Some((listener, settings)) = console::open(&home, &config, &network, bound)?
+    {
+        // Output that goes to a journal must not have the token.
+        link = if flags.log_format.is_some() {
+            Some(settings.url.to_string())
+        } else {
+            console::link(&home)?
+        };
+        tasks.spawn(outrigger_console::serve(listener, settings, stop.clone()));
+    }
 
     let ready = json!({
         "machine": network.name(),
         "machineId": network.me().machine_id,
         "address": listeners.advertised,
-        "console": null,
+        "console": link,
         "metrics": listeners.kept.metrics,
         "pid": std::process::id(),
     });
@@ -112,9 +135,13 @@ pub(crate) async fn run(
 pub(crate) fn say_ready(ready: &Value, output: Output) -> Outcome {
     let text = |member: &str| ready[member].as_str().unwrap_or_default();
     let (machine, address, metrics) = (text("machine"), text("address"), text("metrics"));
+    let console =
+        ready["console"].as_str().map(|link| format!("\nIts console: {link}")).unwrap_or_default();
     output.result(
         ready,
-        &format!("`{machine}` is up at {address}, with metrics at http://{metrics}/metrics"),
+        &format!(
+            "`{machine}` is up at {address}, with metrics at http://{metrics}/metrics{console}"
+        ),
     )
 }
 

@@ -75,7 +75,7 @@ impl Listeners {
 }
 
 /// Also gives the address as it was written, with the port that it got.
-async fn bind(address: &str, flag: &str) -> Outcome<(TcpListener, SocketAddr, String)> {
+pub(super) async fn bind(address: &str, flag: &str) -> Outcome<(TcpListener, SocketAddr, String)> {
     let (host, _) = split(address)?;
     let refused = |cause: std::io::Error| {
         let message =

@@ -88,7 +88,9 @@ impl Call {
     }
 
     async fn is_approved(&self, Route { component, function, .. }: &Route) -> bool {
-        let modal = approval(format!("Allow `{function}` of `{component}`?"), self.call.clone());
+        let whose =
+            if function == component { String::new() } else { format!(" of `{component}`") };
+        let modal = approval(format!("Allow `{function}`{whose}?"), self.call.clone());
         let answer = self.events.ask(modal, Some(json!([component, function]).to_string())).await;
         answer == Answer::OptionId(APPROVE_ONCE.into())
     }

@@ -1,0 +1,109 @@
+//! Where a node serves its web console, and the link to it.
+
+use std::{fs, io};
+
+use outrigger_console::{Settings, TlsFiles, Token};
+use outrigger_transport::{Network, files, is_loopback};
+use outrigger_wire::Code;
+use tokio::net::TcpListener;
+use url::Url;
+
+use super::listeners::bind;
+use crate::args::split_address;
+use crate::config::Config;
+use crate::failure::{self, Failure, Outcome, refuse};
+use crate::home::Home;
+
+pub(crate) const OFF: &str = "off";
+
+/// A console whose settings are sound.
+pub(super) struct Bound {
+    listener: TcpListener,
+    /// For the next start.
+    kept: String,
+    url: Url,
+    tls: Option<TlsFiles>,
+}
+
+/// `None` if it is off. A flag wins over the file.
+pub(super) async fn listen(
+    home: &Home,
+    config: &Config,
+    flag: &Option<String>,
+) -> Outcome<Option<Bound>> {
+    let address = flag.as_ref().or(config.console.as_ref()).map_or("127.0.0.1:0", String::as_str);
+    if address == OFF {
+        return Ok(None);
+    }
+    let tls = config
+        .console_tls
+        .as_ref()
+        .map(|it| TlsFiles { cert: home.resolve(&it.cert_file), key: home.resolve(&it.key_file) });
+    tls.iter().try_for_each(TlsFiles::check).map_err(|cause| Failure::Own {
+        code: Code::InvalidRequest,
+        message: "The files under `[console-tls]` cannot be used. Mend them.".into(),
+        cause: Some(cause.to_string()),
+    })?;
+    let (listener, bound, kept) = bind(address, "--console").await?;
+    if !bound.ip().is_loopback() && tls.is_none() && config.console_url.is_none() {
+        let message = "Off loopback the console needs TLS. Set `[console-tls]` in config.toml, or \
+                       `console-url` to the https:// URL of a proxy.";
+        return Err(refuse(Code::InvalidRequest, message));
+    }
+    let own = || {
+        let host = match bound.ip().is_unspecified() {
+            true => whoami::hostname().unwrap_or_default(),
+            false => split_address(&kept).unwrap_or_default().0,
+        };
+        format!("{}://{host}:{}", if tls.is_some() { "https" } else { "http" }, bound.port())
+    };
+    let url = Url::parse(&config.console_url.clone().unwrap_or_else(own)).ok().filter(|url| {
+        let is_local = url.host_str().is_some_and(|host| is_loopback(&format!("{host}:0")));
+        url.scheme() == "https" || (url.scheme() == "http" && is_local && bound.ip().is_loopback())
+    });
+    let url = url.ok_or_else(|| {
+        refuse(Code::InvalidRequest, "`console-url` in config.toml must be an https:// URL.")
+    })?;
+    Ok(Some(Bound { listener, kept, url, tls }))
+}
+
+/// Notes where the console is, if anywhere. A machine that has no sessions to show serves none.
+pub(super) fn open(
+    home: &Home,
+    config: &Config,
+    network: &Network,
+    bound: Option<Bound>,
+) -> Outcome<Option<(TcpListener, Settings)>> {
+    let unwritable = || failure::local("The home cannot be written.");
+    files::replace(&home.console_url(), "").map_err(unwritable())?;
+    let is_off = bound.is_none();
+    let Some(Bound { listener, kept, url, tls }) =
+        bound.filter(|_| network.me().may_use_sessions_of(network.me()))
+    else {
+        return Config::keep(home, None, &[("console", &is_off.then(|| OFF.into()))])
+            .map(|()| None);
+    };
+    Config::keep(home, None, &[("console", &Some(kept))])?;
+    let token = Token::in_home(&home.0);
+    token
+        .get()
+        .and_then(|_| files::replace(&home.console_url(), url.as_str()))
+        .map_err(unwritable())?;
+    let (default_model, background) = (config.default_model.clone(), config.background);
+    Ok(Some((
+        listener,
+        Settings { network: network.clone(), token, url, tls, default_model, background },
+    )))
+}
+
+/// The link to the console of a running node, with its token. `None` if it serves none.
+pub(crate) fn link(home: &Home) -> Outcome<Option<String>> {
+    let read = || match fs::read_to_string(home.console_url()) {
+        Ok(url) if !url.is_empty() => {
+            Ok(Some(format!("{url}#token={}", Token::in_home(&home.0).get()?)))
+        }
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(None),
+    };
+    read().map_err(failure::local("The console's token cannot be read."))
+}

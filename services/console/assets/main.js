@@ -1,0 +1,28 @@
+// Starts the page.
+
+import * as pages from "./pages.js";
+import { adoptToken } from "./server.js";
+import { Session } from "./session.js";
+import { Tabs } from "./tabs.js";
+
+/** @type {Tabs} */
+const tabs = new Tabs((tab) => {
+  if (tab.kind === "session") return new Session(tab, tabs);
+  return tab.kind === "home" ? pages.home(open) : pages[tab.kind](tab);
+});
+
+/** Shows the session that an element of the console's names. @param {HTMLElement} opener */
+function open({ dataset }) {
+  const [target, owner] = [dataset.open ?? "", dataset.owner ?? ""];
+  tabs.show(tabs.add({ id: crypto.randomUUID(), kind: "session", title: "Session", target, owner, start: "start" in dataset }));
+}
+
+addEventListener("click", ({ target }) => {
+  const opener = target instanceof Element ? target.closest("button[data-open]") : null;
+  if (opener instanceof HTMLElement) open(opener);
+});
+addEventListener("hashchange", () => {
+  if (adoptToken()) location.reload();
+});
+adoptToken();
+tabs.restore();

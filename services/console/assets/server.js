@@ -1,0 +1,48 @@
+// Calls to the console, with its token.
+
+import { one } from "./dom.js";
+
+const KEY = "outrigger-token";
+const LOST = '<p class="notice" role="status">The console cannot be reached. Trying again…</p>';
+
+/** Takes the token out of the link, so that it is in neither the address bar nor the history. */
+export function adoptToken() {
+  const given = /^#token=(\w+)$/.exec(location.hash)?.[1];
+  if (given) {
+    localStorage.setItem(KEY, given);
+    history.replaceState(null, "", location.pathname);
+  }
+  return Boolean(given);
+}
+
+function token() {
+  return localStorage.getItem(KEY) ?? "none";
+}
+
+/**
+ * A GET, or with a form a POST. The answer is markup, also if it failed.
+ * @param {string} path
+ * @param {Record<string, string>} [form]
+ * @returns {Promise<{ok: boolean, html: string, isLost?: boolean}>}
+ */
+export async function ask(path, form) {
+  const posting = form ? { method: "POST", body: new URLSearchParams(form) } : {};
+  try {
+    const response = await fetch(path, { headers: { authorization: `Bearer ${token()}` }, ...posting });
+    const isLocked = response.status === 401;
+    document.body.classList.toggle("locked", isLocked);
+    one(document, "#locked", HTMLElement).hidden = !isLocked;
+    // Any other status is a proxy's or a library's, and its text is not our markup.
+    if (response.ok || response.status === 422) return { ok: response.ok, html: await response.text() };
+  } catch (error) {
+    if (!(error instanceof TypeError)) throw error;
+  }
+  return { ok: false, html: LOST, isLost: true };
+}
+
+/** @param {Record<string, string>} query */
+export function openSocket(query) {
+  const url = new URL(`session?${new URLSearchParams(query).toString()}`, location.href);
+  url.protocol = url.protocol.replace("http", "ws");
+  return new WebSocket(url, ["outrigger", token()]);
+}

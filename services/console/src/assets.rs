@@ -1,0 +1,26 @@
+//! The files of the page. They are the same for everyone, and so need no token.
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+
+use crate::Console;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 9] = [
+    ("/", "text/html; charset=utf-8", include_str!("../assets/index.html")),
+    ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
+    ("/console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
+    ("/main.js", SCRIPT, include_str!("../assets/main.js")),
+    ("/dom.js", SCRIPT, include_str!("../assets/dom.js")),
+    ("/server.js", SCRIPT, include_str!("../assets/server.js")),
+    ("/tabs.js", SCRIPT, include_str!("../assets/tabs.js")),
+    ("/pages.js", SCRIPT, include_str!("../assets/pages.js")),
+    ("/session.js", SCRIPT, include_str!("../assets/session.js")),
+];
+
+pub(crate) fn routes() -> Router<Console> {
+    FILES.into_iter().fold(Router::new(), |routes, (path, kind, text)| {
+        routes.route(path, get(async move || ([(CONTENT_TYPE, kind)], text)))
+    })
+}
