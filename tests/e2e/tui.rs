@@ -1,1 +1,8 @@
-//! The terminal UI, in tmux.
+//! The terminal UI, in a real tmux.
+
+mod conversing;
+mod leaving;
+mod modals;
+mod pane;
+mod placing;
+mod showing;

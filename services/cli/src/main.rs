@@ -12,6 +12,7 @@ mod output;
 mod schemas;
 mod telemetry;
 mod transcript;
+mod tui;
 
 use std::process::ExitCode;
 

@@ -12,16 +12,27 @@ pub(crate) struct Output {
     pub(crate) json: bool,
 }
 
-/// Spells out each control character that `keep` does not list, so that no text can drive a terminal.
-fn escape(text: &str, keep: &[char]) -> String {
+/// A control character, or one that reorders the text around it.
+pub(crate) fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out each such character that `keep` does not list, so that no text can drive a terminal.
+pub(crate) fn escape(text: &str, keep: &[char]) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        match c.is_control() && !keep.contains(&c) {
+        match is_unsafe(c) && !keep.contains(&c) {
             true => safe += &format!("\\u{:04x}", u32::from(c)),
             false => safe.push(c),
         }
     }
     safe
+}
+
+/// The start of an id, which commands take for the whole.
+pub(crate) fn short(id: &str) -> &str {
+    id.get(..8).unwrap_or(id)
 }
 
 /// One line of at most `limit` characters.
@@ -120,8 +131,8 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelled_out_in_a_way_that_json_reads_back() {
-        let text = "a\u{1b}[2J\u{9b}\u{7f}\n";
-        assert_eq!(escape(text, &['\n']), "a\\u001b[2J\\u009b\\u007f\n");
+        let text = "a\u{1b}[2J\u{9b}\u{7f}\u{202e}\n";
+        assert_eq!(escape(text, &['\n']), "a\\u001b[2J\\u009b\\u007f\\u202e\n");
         let printed = escape(&json!(text).to_string(), &['\n']);
         assert_eq!(serde_json::from_str::<String>(&printed).unwrap(), text);
     }

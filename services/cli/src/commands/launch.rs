@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use outrigger_client::Client;
-use outrigger_manifest::{Agent, Entity, Inputs, Selection, keys};
+use outrigger_client::fleet::{self, Catalog};
+use outrigger_manifest::{Agent, Entity, FieldKind, Form, Inputs, Selection, keys};
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{CreateSessionRequest, ExecutorSelection, Machine};
@@ -16,6 +17,7 @@ use crate::config::Config;
 use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
 use crate::output::Output;
+use crate::tui::Missing;
 
 /// The built-in manifest that is there for whichever model is chosen.
 const CODER: &str = "coder";
@@ -27,23 +29,56 @@ pub(super) struct Asking {
 }
 
 pub(super) async fn asking(flags: &Launch, output: Output) -> Outcome<Asking> {
+    Ok(prepare(flags, false, output).await?.0)
+}
+
+/// With `may_ask`, the terminal asks for missing parameters. Also gives the notes that it printed.
+pub(super) async fn prepare(
+    flags: &Launch,
+    may_ask: bool,
+    output: Output,
+) -> Outcome<(Asking, Vec<String>)> {
+    let mut notes = Vec::new();
+    let mut note = |text: String| {
+        output.note(&text);
+        notes.push(text);
+    };
     let home = Home::locate()?;
     let config = Config::read(&home)?;
     let takes_default = flags.manifest.as_ref().is_none_or(|named| named == CODER);
-    let inputs = Inputs {
+    let mut inputs = Inputs {
         values: once_each(&flags.values)?,
         selections: once_each(&flags.selections)?,
         model: flags.model.clone().or(config.default_model.filter(|_| takes_default)),
         endpoint: flags.endpoint.clone(),
     };
     if takes_default && inputs.model.is_none() {
-        output.note("With no model, `echo` answers. Pick one with `--model PROVIDER/ID`, such as `ollama/qwen3`, or set `default-model` in config.toml.");
+        note("With no model, `echo` answers. Pick one with `--model PROVIDER/ID`, such as `ollama/qwen3`, or set `default-model` in config.toml.".into());
     }
     let named =
         flags.manifest.as_deref().unwrap_or(if inputs.model.is_some() { CODER } else { "echo" });
     let about = |problem: outrigger_manifest::Problem| {
         Failure::Local(problem.about(named, Operation::Launch))
     };
+    let on = flags.on.as_deref().or(config.default_owner.as_deref());
+    if may_ask {
+        let find_owner = async || search::owner(on, output).await.map(|(owner, _)| owner);
+        let text = match is_file(named) {
+            true => outrigger_catalog::read_text(named.as_ref()).map_err(about)?,
+            // The launch says what is wrong with a name, and needs no right to read the catalog.
+            false => {
+                let owner = find_owner().await?;
+                Catalog::of(&home.network()?, &owner).text("", named).await.unwrap_or_default()
+            }
+        };
+        if let Some(mut missing) = missing(named, &text, &inputs) {
+            if missing.fields.iter().any(|field| matches!(field.kind, FieldKind::Executor(_))) {
+                let owner = find_owner().await?;
+                missing.choices = fleet::choices(&home.network()?, &owner).await?;
+            }
+            note(format!("To skip the questions: {}", missing.ask(&mut inputs).await?.join(" ")));
+        }
+    }
     // A file is checked here too, where a parser's own words can be shown.
     let read = |text: String| Ok((Agent::resolve(&Entity::parse(&text)?, Some(&inputs))?, text));
     let file = is_file(named)
@@ -51,8 +86,7 @@ pub(super) async fn asking(flags: &Launch, output: Output) -> Outcome<Asking> {
         .transpose()
         .map_err(about)?;
 
-    let (owner, client) =
-        search::owner(flags.on.as_deref().or(config.default_owner.as_deref()), output).await?;
+    let (owner, client) = search::owner(on, output).await?;
     if let Some((agent, _)) = file
         .as_ref()
         .filter(|_| home.network().is_ok_and(|network| network.me().machine_id != owner.id))
@@ -88,7 +122,17 @@ pub(super) async fn asking(flags: &Launch, output: Output) -> Outcome<Asking> {
         tools_machine: flags.tools_on.clone().unwrap_or_default(),
         ..Default::default()
     };
-    Ok(Asking { owner, client, request })
+    Ok((Asking { owner, client, request }, notes))
+}
+
+/// `None` if no parameter is missing, or if the manifest has a fault, which the launch then names.
+fn missing(named: &str, text: &str, inputs: &Inputs) -> Option<Missing> {
+    let Form { title, mut fields, .. } = Entity::parse(text).and_then(|it| Form::of(&it)).ok()?;
+    let is_given =
+        |name: &str| inputs.values.contains_key(name) || inputs.selections.contains_key(name);
+    fields.retain(|field| field.needs_answer() && !is_given(&field.name));
+    let title = title.unwrap_or_else(|| named.into());
+    (!fields.is_empty()).then(|| Missing { title, fields, choices: Vec::new() })
 }
 
 fn once_each<T: Clone>(pairs: &[(String, T)]) -> Outcome<BTreeMap<String, T>> {

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use outrigger_client::{Attachment, Client};
+use outrigger_client::Client;
 use outrigger_wire::Code;
 use outrigger_wire::v1::{
     Approvals, AttachIntent, ContentPart, EnqueueInput, SetApprovals, SetContinueInBackground,
@@ -16,6 +16,15 @@ use super::search::{self, Found, short};
 use crate::args::{Launch, Run};
 use crate::failure::{Outcome, refuse};
 use crate::output::Output;
+use crate::tui::{self, Viewing};
+
+/// A session to attach to.
+struct Chosen {
+    client: Client,
+    id: String,
+    /// They have been printed, where the terminal UI would hide them.
+    notes: Vec<String>,
+}
 
 pub(super) async fn run(flags: Run, output: Output) -> Outcome {
     if flags.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
@@ -27,10 +36,32 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
             (false, true) => Approvals::Ask,
             (false, false) => Approvals::Refuse,
         };
-    let (client, attachment) = match flags.resume {
-        true => resume(&flags.launch, approvals, output).await?,
-        false => create(&flags.launch, approvals, output).await?,
+    let is_tui = flags.prompt.is_none() && tui::is_wanted(output);
+    let open = async {
+        let Chosen { client, id, notes } = match flags.resume {
+            true => resume(&flags.launch, approvals, output).await?,
+            false => {
+                create(launch::prepare(&flags.launch, is_tui, output).await?, approvals, output)
+                    .await?
+            }
+        };
+        let mut attachment = match is_tui {
+            true => tui::attach(&client, &id).await?,
+            false => client.attach(&id, AttachIntent::StartOrAttach).await?,
+        };
+        if let Some(enabled) = flags.launch.background.filter(|_| flags.resume) {
+            attachment
+                .command(command::Kind::SetContinueInBackground(SetContinueInBackground {
+                    enabled,
+                }))
+                .await?;
+        }
+        Ok(Viewing { client, attachment, notes })
     };
+    if is_tui {
+        return tui::view(tui::until_signal(open).await?, output).await;
+    }
+    let Viewing { client, attachment, .. } = open.await?;
     follow::placements(attachment.state(), output);
     let one_turn = |text| {
         Script::OneTurn(EnqueueInput { parts: vec![ContentPart::text(text)], ..Default::default() })
@@ -39,26 +70,23 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
 }
 
 async fn create(
-    flags: &Launch,
+    (Asking { owner, client, mut request }, mut notes): (Asking, Vec<String>),
     approvals: Approvals,
     output: Output,
-) -> Outcome<(Client, Attachment)> {
-    let Asking { owner, client, mut request } = launch::asking(flags, output).await?;
+) -> Outcome<Chosen> {
     request.set_approvals(approvals);
     let created = client.create_session(request).await?;
-    created.warnings.iter().for_each(|warning| output.note(&format!("warning: {warning}.")));
+    for warning in created.warnings.iter().map(|warning| format!("warning: {warning}.")) {
+        output.note(&warning);
+        notes.push(warning);
+    }
     let id = created.session.unwrap_or_default().session_id;
     output.note(&format!("session {} on `{}`", short(&id), owner.name));
-    let attachment = client.attach(&id, AttachIntent::StartOrAttach).await?;
-    Ok((client, attachment))
+    Ok(Chosen { client, id, notes })
 }
 
 /// The flags mean what they do for a new session.
-async fn resume(
-    flags: &Launch,
-    approvals: Approvals,
-    output: Output,
-) -> Outcome<(Client, Attachment)> {
+async fn resume(flags: &Launch, approvals: Approvals, output: Output) -> Outcome<Chosen> {
     let folder = rooted(flags.cwd.clone().unwrap_or(".".into()))?;
     let on = match &flags.on {
         Some(named) => Some(search::owner(Some(named), output).await?.0.id),
@@ -82,11 +110,5 @@ async fn resume(
     client
         .command(&status, command::Kind::SetApprovals(SetApprovals { approvals: approvals.into() }))
         .await?;
-    let mut attachment = client.attach(&status.session_id, AttachIntent::StartOrAttach).await?;
-    if let Some(enabled) = flags.background {
-        attachment
-            .command(command::Kind::SetContinueInBackground(SetContinueInBackground { enabled }))
-            .await?;
-    }
-    Ok((client, attachment))
+    Ok(Chosen { client, id: status.session_id, notes: Vec::new() })
 }

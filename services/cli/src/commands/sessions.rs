@@ -10,6 +10,7 @@ use super::search::{Found, find, search, short};
 use crate::args::Send;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::tui::{self, Viewing};
 
 pub(super) async fn list(output: Output) -> Outcome {
     let found = search("", output).await?;
@@ -43,6 +44,10 @@ pub(super) async fn list(output: Output) -> Outcome {
 
 pub(super) async fn attach(prefix: &str, output: Output) -> Outcome {
     let Found { client, status, .. } = find(prefix, output).await?;
+    if tui::is_wanted(output) {
+        let attachment = tui::attach(&client, &status.session_id).await?;
+        return tui::view(Viewing { client, attachment, notes: Vec::new() }, output).await;
+    }
     let attachment = client.attach(&status.session_id, AttachIntent::StartOrAttach).await?;
     follow::placements(attachment.state(), output);
     follow::follow(&client, attachment, Script::Lines, output).await
