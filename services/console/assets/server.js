@@ -23,7 +23,7 @@ function token() {
  * A GET, or with a form a POST. The answer is markup, also if it failed.
  * @param {string} path
  * @param {Record<string, string>} [form]
- * @returns {Promise<{ok: boolean, html: string, isLost?: boolean}>}
+ * @returns {Promise<{ok: boolean, html: string}>}
  */
 export async function ask(path, form) {
   const posting = form ? { method: "POST", body: new URLSearchParams(form) } : {};
@@ -32,12 +32,13 @@ export async function ask(path, form) {
     const isLocked = response.status === 401;
     document.body.classList.toggle("locked", isLocked);
     one(document, "#locked", HTMLElement).hidden = !isLocked;
-    // Any other status is a proxy's or a library's, and its text is not our markup.
-    if (response.ok || response.status === 422) return { ok: response.ok, html: await response.text() };
+    // Any other answer is a proxy's or a library's, and is not our markup.
+    const isOurs = (response.ok || response.status === 422) && response.headers.get("content-type")?.startsWith("text/html");
+    if (isOurs) return { ok: response.ok, html: await response.text() };
   } catch (error) {
     if (!(error instanceof TypeError)) throw error;
   }
-  return { ok: false, html: LOST, isLost: true };
+  return { ok: false, html: LOST };
 }
 
 /** @param {Record<string, string>} query */

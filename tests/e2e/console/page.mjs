@@ -49,10 +49,11 @@ export const press = (page, name) => tab(page).getByRole("button", { name, exact
 export const transcript = (page) => tab(page).getByRole("log").innerText();
 
 export async function type(page, text, key = "Enter") {
-  const composer = tab(page).getByLabel("Message");
+  // By its handle, since a tool may show another tab.
+  const composer = await tab(page).getByLabel("Message").elementHandle();
   await composer.fill(text);
   await composer.press(key);
-  await page.waitForFunction((it) => it.value === "", await composer.elementHandle());
+  await page.waitForFunction((it) => it.value === "", composer);
 }
 
 export async function launch(page, manifest) {

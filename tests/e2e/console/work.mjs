@@ -14,6 +14,8 @@ await scenario(async (open) => {
   const offered = (group) => picker.locator(`optgroup[label="${group}"] option`).allTextContents();
   assert.deepEqual(await offered("Machines"), ["laptop", "worker"]);
   assert.ok((await offered("Trust profiles")).includes("read-only"));
+  await picker.selectOption({ label: "read-only" });
+  await tab(page).getByRole("region", { name: "Machine laptop" }).getByText("under read-only").first().waitFor();
   await picker.selectOption({ label: "worker" });
   await tab(page).getByLabel("Working directory").fill("relative");
   await sees(page, "must start with");

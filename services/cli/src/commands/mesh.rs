@@ -4,7 +4,7 @@ mod identity;
 mod invite;
 mod join;
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use outrigger_transport::{Channel, Greeting, Network, Service, role_name};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
@@ -20,9 +20,6 @@ use crate::config::Config;
 use crate::failure::{Failure, Outcome, refuse};
 use crate::home::Home;
 use crate::output::Output;
-
-/// How long a listing waits for another machine.
-pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(super) fn date(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()

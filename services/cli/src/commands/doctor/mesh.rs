@@ -1,5 +1,6 @@
 //! The certificate, the peers, their clocks, the revocations and the hub.
 
+use outrigger_client::fleet::PATIENCE;
 use outrigger_transport::{CLOCK_SKEW, Channel, Destination, Greeting, Network, Service, Way};
 use outrigger_wire::v1::peer_service_client::PeerServiceClient;
 use outrigger_wire::v1::{GreetRequest, Machine};
@@ -7,7 +8,7 @@ use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 
 use crate::background;
-use crate::commands::mesh::{PATIENCE, date, route};
+use crate::commands::mesh::{date, route};
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
 use crate::home::{self, Home};
