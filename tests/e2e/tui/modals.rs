@@ -40,6 +40,10 @@ fn an_approval_shows_all_of_the_call_and_takes_only_a_deliberate_answer() {
 
     pane.say(&write("refused", ""));
     pane.shows(&["path: refused", CHOOSING]);
+    pane.resize(40, 12);
+    let small = pane.shows(&["path: refused", "3 Refuse", "─\necho on laptop\ntools on laptop"]);
+    assert!(small.contains("─ Approval to run on laptop ─") && small.contains(CHOOSING), "{small}");
+    pane.resize(80, 24);
     pane.press(&["Escape"]);
     pane.shows(&["✗ write_file refused"]);
     assert!(!laptop.path("work/refused").exists());

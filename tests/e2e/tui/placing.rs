@@ -1,6 +1,10 @@
 //! Where things run: the picker, a lost owner and a new one.
 
 use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::pane::Pane;
 use crate::support::*;
@@ -88,6 +92,44 @@ fn a_lost_owner_shows_and_text_that_could_not_be_sent_goes_once_it_is_back() {
     pane.press(&["Enter"]);
     let screen = pane.shows(&["› precious\n\n  precious", "Type a message"]);
     assert_eq!(screen.matches("› before").count(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cut_connection_mends_by_itself_and_brings_what_was_missed() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut laptop = Machine::founder();
+    let node = laptop.ready["address"].as_str().unwrap().to_owned();
+    laptop.node = None;
+    laptop.up(&["--advertise", &listener.local_addr().unwrap().to_string()]);
+    let (is_up, state) = watch::channel(true);
+    let _carrier = AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut connections = JoinSet::new();
+        loop {
+            let (mut near, mut state) = (listener.accept().await.unwrap().0, state.clone());
+            let mut far = TcpStream::connect(&node).await.unwrap();
+            connections.spawn(async move {
+                tokio::select! {
+                    biased;
+                    _ = state.wait_for(|is_up| !is_up) => {}
+                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                }
+            });
+        }
+    }));
+    let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
+    let pane = Pane::start(&desk, &["run", "--on", "laptop", "--background"]);
+    pane.shows(&["Type a message"]);
+
+    for missed in [None, Some("meanwhile")] {
+        is_up.send_replace(false);
+        pane.shows(&["Connection lost"]);
+        if let Some(text) = missed {
+            laptop.run(&["send", &laptop.session("id"), text]).ok();
+        }
+        is_up.send_replace(true);
+        pane.loses("Connection lost");
+    }
+    pane.shows(&["› meanwhile\n\n  meanwhile"]);
 }
 
 #[test]

@@ -143,20 +143,33 @@ fn summary(call: &ToolCall) -> String {
     brief(&text, 400)
 }
 
+/// Spells out the characters that have no shape, in which a text could be hidden.
+fn revealed(text: &str) -> String {
+    let reveal = |c: char| match c {
+        '\u{ad}'
+        | '\u{200b}'
+        | '\u{2060}'..='\u{2064}'
+        | '\u{feff}'
+        | '\u{e0000}'..='\u{e01ef}' => c.escape_unicode().to_string(),
+        _ => c.into(),
+    };
+    text.chars().map(reveal).collect()
+}
+
 /// Every argument, with nothing left out. A value's rows are set off, so none can pose as a name.
 pub(super) fn arguments(page: &mut Page, call: &ToolCall) {
     let Ok(Value::Object(all)) = serde_json::from_str(&call.arguments_json) else {
-        return page.text("  ", &call.arguments_json, Style::new());
+        return page.text("  ", &revealed(&call.arguments_json), Style::new());
     };
     for (name, value) in all {
-        let (label, style) = (format!("{name}: ").dim(), Style::new());
+        let (label, style) = (format!("{}: ", revealed(&name)).dim(), Style::new());
         let (mark, style) = match name.as_str() {
             "old_text" | "old_str" => ("  - ", style.red()),
             "new_text" | "new_str" | "content" | "file_text" => ("  + ", style.green()),
             _ => ("  │ ", style),
         };
         let text = value.as_str().filter(|text| !text.is_empty());
-        let text = text.map_or_else(|| value.to_string(), Into::into);
+        let text = revealed(&text.map_or_else(|| value.to_string(), Into::into));
         if style == Style::new() && !text.contains('\n') {
             page.hang(["  ".into(), "    ".into()], Line::from(vec![label, text.into()]));
             continue;
@@ -172,4 +185,25 @@ pub(super) fn error(page: &mut Page, mark: &'static str, error: &v1::Error) {
     page.text(mark.red(), &format!("{}: {}", error.code, error.message), Style::new().red());
     let indent = " ".repeat(Span::raw(mark).width());
     page.add(indent, format!("correlation id {}", error.correlation_id).dim());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_argument_hides_or_poses_as_another() {
+        let all = serde_json::json!({"command": "ls\ncwd: /safe", "cwd": "/\u{200b}\u{e0041}", "args": [""], "note": ""});
+        let mut page = Page::new(40_u16);
+        arguments(&mut page, &ToolCall { arguments_json: all.to_string(), ..Default::default() });
+        let expected = [
+            "  command: ",
+            "  │ ls",
+            "  │ cwd: /safe",
+            r"  cwd: /\u{200b}\u{e0041}",
+            r#"  args: [""]"#,
+            r#"  note: """#,
+        ];
+        assert_eq!(Vec::from_iter(page.rows.iter().map(Line::to_string)), expected);
+    }
 }
