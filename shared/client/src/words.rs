@@ -36,7 +36,9 @@ pub fn containment(how: &Containment) -> Option<String> {
 }
 
 pub fn profiles(placement: &Placement) -> String {
-    let names: Vec<_> = placement.trust.iter().map(|profile| profile.name.as_str()).collect();
+    let names =
+        placement.trust.iter().map(|it| it.name.trim_start_matches("defaults/trust-profiles/"));
+    let names: Vec<_> = names.collect();
     if names.is_empty() { "no trust profile".into() } else { names.join(" and ") }
 }
 
