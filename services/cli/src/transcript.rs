@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use outrigger_client::Client;
+use outrigger_client::{Client, words};
 use outrigger_wire::v1::{
-    self, Component, ComponentState, ContainmentKind, ContentPart, Frame, HistoryItem, Role,
-    Snapshot, ToolOutcome, ToolResult, content_part, frame, streaming_updated,
+    self, Component, ComponentState, ContentPart, Frame, HistoryItem, Role, Snapshot, ToolOutcome,
+    ToolResult, content_part, frame, streaming_updated,
 };
 
 use crate::failure::Outcome;
@@ -135,15 +135,8 @@ impl<'a> Transcript<'a> {
             if tool.state() != ComponentState::Ready {
                 self.ready_tools.remove(&tool.name);
             } else if self.ready_tools.insert(tool.name.clone()) {
-                let how = match &tool.containment {
-                    Some(how) if how.kind() == ContainmentKind::Contained => {
-                        format!("contained by {}", how.backend)
-                    }
-                    Some(how) if how.kind() == ContainmentKind::NotAProcess => {
-                        "not a process".into()
-                    }
-                    _ => "unconfined".into(),
-                };
+                let how = tool.containment.as_ref().and_then(words::containment);
+                let how = how.as_deref().unwrap_or("unconfined");
                 self.aside(&format!("tool `{}` is ready, {how}", tool.name))?;
                 if let Some(how) = tool.containment.as_ref().filter(|how| !how.caveat.is_empty())
                     && self.shown_errors.insert(how.caveat.clone())

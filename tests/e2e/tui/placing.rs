@@ -44,7 +44,7 @@ fn one_picker_lists_machines_and_profiles_and_the_session_runs_as_picked() {
     pane.shows(&["3 of 3", "It needs a value."]);
     pane.say("Picked");
     pane.shows(&[
-        "echo on laptop, under defaults/trust-profiles/read-only",
+        "echo on laptop, under read-only",
         "filesystem on worker, under workspace",
         "build=machine:worker",
         "brain=trust-profile:read-only",

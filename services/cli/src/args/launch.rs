@@ -49,7 +49,7 @@ pub(crate) struct Launch {
 pub(crate) struct Run {
     #[command(flatten)]
     pub(crate) launch: Launch,
-    /// Run one turn and print its answer; without this, each line of input is a message
+    /// Run one turn and print its answer; without this, the terminal UI, or each line of a pipe
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(crate) prompt: Option<String>,
     /// Go on with the latest session of this folder

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use futures::StreamExt;
-use outrigger_client::{Attachment, Client};
+use outrigger_client::{Attachment, Client, words};
 use outrigger_wire::v1::{
     ContentPart, EnqueueInput, Frame, HistoryItem, Immediacy, Modal, ModalResponse, Placement,
-    Role, Snapshot, StopReason, TurnOutcome, command, frame, queue_operation,
+    Role, Snapshot, TurnOutcome, command, frame, queue_operation,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
@@ -31,11 +31,7 @@ pub(super) enum Script {
 /// Says where each part of a session runs.
 pub(super) fn placements(state: &Snapshot, output: Output) {
     let describe = |placement: &Placement| {
-        let profiles: Vec<_> =
-            placement.trust.iter().map(|profile| profile.name.as_str()).collect();
-        let trust =
-            if profiles.is_empty() { "no trust profile".into() } else { profiles.join(" and ") };
-        format!("on `{}`, under {trust}", placement.machine_name)
+        format!("on `{}`, under {}", placement.machine_name, words::profiles(placement))
     };
     if let Some((information, placement)) =
         state.information.as_ref().and_then(|i| Some((i, i.model_placement.as_ref()?)))
@@ -267,14 +263,7 @@ impl Viewer<'_> {
             }
             Some(frame::Kind::SessionTerminal(terminal)) => {
                 self.has_stopped = true;
-                let why = match terminal.reason() {
-                    StopReason::Terminated => "it was told to",
-                    StopReason::HostShutdown => "its node was shut down",
-                    StopReason::LastViewerLeft => "its last viewer had gone",
-                    StopReason::TakenOver => "it was being taken over",
-                    StopReason::LeaseExpired => "its owner lost its database",
-                    _ => "its owner failed",
-                };
+                let why = words::stop_reason(terminal.reason());
                 let id = short(self.attachment.session_id());
                 let message =
                     format!("The session stopped: {why}. `outrigger attach {id}` starts it again.");

@@ -9,12 +9,7 @@ use outrigger_wire::v1::Machine;
 use crate::background;
 use crate::failure::{Outcome, refuse};
 use crate::output::Output;
-
-const SHORT_ID: usize = 8;
-
-pub(super) fn short(id: &str) -> &str {
-    id.get(..SHORT_ID).unwrap_or(id)
-}
+pub(super) use crate::output::short;
 
 /// Asks each of the user's machines, and gives the latest session first. Another machine that does
 /// not answer is mentioned.
