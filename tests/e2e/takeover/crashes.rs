@@ -48,9 +48,14 @@ async fn carry(
 }
 
 impl Rig {
-    async fn new() -> Self {
-        let (laptop, mut desk) = (Machine::founder(), Machine::new());
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    async fn on_loopback() -> Self {
+        Self::new([Machine::new(), Machine::new()], "127.0.0.1:0").await
+    }
+
+    /// The wire listens at `wire`, where this task must be.
+    async fn new([mut laptop, mut desk]: [Machine; 2], wire: &str) -> Self {
+        laptop.up(&["--name", "laptop"]);
+        let listener = TcpListener::bind(wire).await.unwrap();
         desk.run(&["join", laptop.run(&["invite", "desk", "--mine"]).ok().stdout.trim()]).ok();
         desk.up(&["--advertise", &listener.local_addr().unwrap().to_string()]);
         let behind =
@@ -136,8 +141,7 @@ impl Rig {
     }
 }
 
-async fn repeating_the_command_finishes_the_move(kills_old: bool) {
-    let mut rig = Rig::new().await;
+async fn repeating_the_command_finishes_the_move(mut rig: Rig, kills_old: bool) {
     let finish = async |rig: &Rig, id: &str| {
         assert_eq!(rig.laptop.run(&["takeover", id, "--json"]).ok().json()["generation"], 2);
         rig.laptop.run(&["attach", id]).ok();
@@ -155,19 +159,33 @@ async fn repeating_the_command_finishes_the_move(kills_old: bool) {
     eventually("the old owner has no copy left", || copies().unwrap().is_empty());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_crash_of_the_old_owner_at_any_step_loses_nothing() {
-    repeating_the_command_finishes_the_move(true).await;
-}
+mod on_hosts {
+    use super::*;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_crash_of_the_new_owner_at_any_step_loses_nothing() {
-    repeating_the_command_finishes_the_move(false).await;
+    fn crash_at_each_step(kills_old: bool) {
+        let Some(lan) = Lan::new() else { return };
+        let hosts = [lan.host(), lan.host()];
+        hosts[0].block_on(async || {
+            let machines = hosts.each_ref().map(|host| Machine::new().on(host));
+            let rig = Rig::new(machines, &hosts[0].address(0)).await;
+            repeating_the_command_finishes_the_move(rig, kills_old).await;
+        });
+    }
+
+    #[test]
+    fn a_crash_of_the_old_owner_at_any_step_loses_nothing() {
+        crash_at_each_step(true);
+    }
+
+    #[test]
+    fn a_crash_of_the_new_owner_at_any_step_loses_nothing() {
+        crash_at_each_step(false);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_session_that_was_given_up_can_be_exported_and_arrives_by_itself() {
-    let mut rig = Rig::new().await;
+    let mut rig = Rig::on_loopback().await;
     let id = rig.crash_until(Reached::GivenUp, false, async |_, _| {}).await;
     rig.laptop.node = None;
     assert_eq!(rig.desk.session("state"), "moving");
@@ -181,7 +199,7 @@ async fn a_session_that_was_given_up_can_be_exported_and_arrives_by_itself() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_old_owner_that_never_heard_of_the_arrival_does_not_revive_a_deleted_session() {
-    let mut rig = Rig::new().await;
+    let mut rig = Rig::on_loopback().await;
     let id = rig.crash_until(Reached::ActivatedUnheard, true, async |_, _| {}).await;
     rig.desk.node = None;
     rig.laptop.run(&["sessions", "delete", &id]).ok();
