@@ -8,20 +8,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Machine;
 
-pub(crate) struct Link {
-    pub(crate) client: Client,
+/// Carries the connections of a listener to a node, while it is up.
+pub(crate) struct Carrier {
     is_up: watch::Sender<bool>,
-    _carrier: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
-impl Link {
-    pub(crate) async fn to(machine: &Machine) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut endpoint = machine.identity();
-        let node = endpoint["address"].as_str().unwrap().to_owned();
-        endpoint["address"] = listener.local_addr().unwrap().to_string().into();
+impl Carrier {
+    pub(crate) fn start(listener: TcpListener, node: String) -> Self {
         let (is_up, state) = watch::channel(true);
-        let carrier = tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
                 let (mut near, mut state) = (listener.accept().await.unwrap().0, state.clone());
@@ -35,17 +31,40 @@ impl Link {
                 });
             }
         });
-        let client = Client::new(&serde_json::from_value(endpoint).unwrap()).unwrap();
-        Self { client, is_up, _carrier: AbortOnDropHandle::new(carrier) }
+        Self { is_up, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// Returns once the client has found it cut.
-    pub(crate) async fn cut(&self) {
+    pub(crate) fn cut(&self) {
         self.is_up.send_replace(false);
-        while self.client.sessions("").await.is_ok() {}
     }
 
     pub(crate) fn mend(&self) {
         self.is_up.send_replace(true);
+    }
+}
+
+pub(crate) struct Link {
+    pub(crate) client: Client,
+    carrier: Carrier,
+}
+
+impl Link {
+    pub(crate) async fn to(machine: &Machine) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut endpoint = machine.identity();
+        let node = endpoint["address"].as_str().unwrap().to_owned();
+        endpoint["address"] = listener.local_addr().unwrap().to_string().into();
+        let client = Client::new(&serde_json::from_value(endpoint).unwrap()).unwrap();
+        Self { client, carrier: Carrier::start(listener, node) }
+    }
+
+    /// Returns once the client has found it cut.
+    pub(crate) async fn cut(&self) {
+        self.carrier.cut();
+        while self.client.sessions("").await.is_ok() {}
+    }
+
+    pub(crate) fn mend(&self) {
+        self.carrier.mend();
     }
 }

@@ -21,7 +21,7 @@ pub(crate) use self::browser::{get, log_in};
 pub(crate) use self::handoffs::Handoffs;
 pub(crate) use self::hosts::{Host, Lan};
 pub(crate) use self::launches::*;
-pub(crate) use self::link::Link;
+pub(crate) use self::link::{Carrier, Link};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::mcp::*;
 pub(crate) use self::model::{Model, Reply, Request};

@@ -1,10 +1,7 @@
 //! Where things run: the picker, a lost owner and a new one.
 
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::net::TcpListener;
 
 use super::pane::Pane;
 use crate::support::*;
@@ -101,32 +98,18 @@ async fn a_cut_connection_mends_by_itself_and_brings_what_was_missed() {
     let node = laptop.ready["address"].as_str().unwrap().to_owned();
     laptop.node = None;
     laptop.up(&["--advertise", &listener.local_addr().unwrap().to_string()]);
-    let (is_up, state) = watch::channel(true);
-    let _carrier = AbortOnDropHandle::new(tokio::spawn(async move {
-        let mut connections = JoinSet::new();
-        loop {
-            let (mut near, mut state) = (listener.accept().await.unwrap().0, state.clone());
-            let mut far = TcpStream::connect(&node).await.unwrap();
-            connections.spawn(async move {
-                tokio::select! {
-                    biased;
-                    _ = state.wait_for(|is_up| !is_up) => {}
-                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
-                }
-            });
-        }
-    }));
+    let carrier = Carrier::start(listener, node);
     let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
     let pane = Pane::start(&desk, &["run", "--on", "laptop", "--background"]);
     pane.shows(&["Type a message"]);
 
     for missed in [None, Some("meanwhile")] {
-        is_up.send_replace(false);
+        carrier.cut();
         pane.shows(&["Connection lost"]);
         if let Some(text) = missed {
             laptop.run(&["send", &laptop.session("id"), text]).ok();
         }
-        is_up.send_replace(true);
+        carrier.mend();
         pane.loses("Connection lost");
     }
     pane.shows(&["› meanwhile\n\n  meanwhile"]);
