@@ -1,0 +1,49 @@
+//! Runs Outrigger and its peers side by side, checks every reply, and prints medians and ratios.
+//! `tests/bench` starts it, in a network namespace that has only loopback.
+
+#![expect(clippy::print_stdout, reason = "the report is plain text of our own")]
+
+mod launches;
+mod mcp;
+mod mesh;
+mod model;
+mod process;
+mod report;
+mod scale;
+mod sessions;
+mod web;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+const PARTS: [&str; 6] = ["mcp", "launches", "sessions", "viewers", "streams", "history"];
+
+/// A file below `tests`.
+fn in_tests(path: &str) -> Result<PathBuf> {
+    Ok(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?.join(path))
+}
+
+fn main() -> Result<()> {
+    let mut parts: Vec<_> = std::env::args().skip(1).collect();
+    if parts == [mcp::echo::ARGUMENT] {
+        return mcp::echo::serve();
+    }
+    if parts.is_empty() {
+        parts = PARTS.map(String::from).into();
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    parts.iter().try_for_each(|part| runtime.block_on(run(part)))
+}
+
+async fn run(part: &str) -> Result<()> {
+    match part {
+        "mcp" => mcp::run().await,
+        "launches" => launches::run().await,
+        "sessions" => sessions::run().await,
+        "viewers" => scale::viewers().await,
+        "streams" => scale::streams().await,
+        "history" => scale::history().await,
+        _ => bail!("there is no part `{part}`; the parts are {}", PARTS.join(", ")),
+    }
+}

@@ -1,0 +1,107 @@
+//! The programs that are measured: starting one, speaking to it, its memory, and its end.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+
+/// A command with a throw-away home, which is also its folder, and nothing of our environment.
+#[expect(clippy::disallowed_methods, reason = "the peers are not ours to confine")]
+pub(crate) fn command(program: impl AsRef<OsStr>, home: &Path) -> Result<Command> {
+    let path = format!("{}:/usr/bin:/bin", crate::in_tests(".tools/conda/bin")?.display());
+    let mut command = Command::new(program);
+    command.current_dir(home).env_clear().env("HOME", home).env("PATH", path);
+    Ok(command)
+}
+
+/// Dropping it kills it, and all below it.
+pub(crate) struct Process {
+    child: Child,
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+}
+
+impl Process {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = started.with_context(|| format!("{command:?}"))?;
+        let input = child.stdin.take().context("no input")?;
+        let output = BufReader::new(child.stdout.take().context("no output")?).lines();
+        Ok(Self { child, input, output })
+    }
+
+    pub(crate) async fn send(&mut self, message: &Value) -> Result<()> {
+        Ok(self.input.write_all(format!("{message}\n").as_bytes()).await?)
+    }
+
+    pub(crate) async fn line(&mut self) -> Result<String> {
+        self.output.next_line().await?.context("the program's output ended")
+    }
+
+    pub(crate) async fn receive(&mut self) -> Result<Value> {
+        let line = self.line().await?;
+        serde_json::from_str(&line).with_context(|| line)
+    }
+
+    /// Its id, and those of all processes below it.
+    pub(crate) fn tree(&self) -> Vec<u32> {
+        let mut tree = Vec::from_iter(self.child.id());
+        let mut next = 0;
+        while let Some(pid) = tree.get(next) {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let children: String =
+                threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+            tree.extend(children.split_whitespace().flat_map(str::parse::<u32>));
+            next += 1;
+        }
+        tree
+    }
+
+    /// Asks it to stop, and waits until it has.
+    pub(crate) async fn stop(&mut self) -> Result<()> {
+        let pid = self.child.id().and_then(|pid| Pid::from_raw(pid as i32));
+        kill_process(pid.context("it has ended already")?, Signal::TERM)?;
+        Ok(self.child.wait().await.map(drop)?)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        for pid in self.tree().into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+            // One may have ended with its parent.
+            kill_process(pid, Signal::KILL).ok();
+        }
+    }
+}
+
+/// In MiB, summed over processes.
+#[derive(Clone, Copy)]
+pub(crate) struct Memory {
+    /// Counts a page that processes share, such as their program's, once for each of them.
+    pub(crate) rss: f64,
+    /// Counts it once in all.
+    pub(crate) pss: f64,
+    /// The highest RSS that each has had.
+    pub(crate) peak: f64,
+}
+
+impl Memory {
+    pub(crate) fn of(pids: &[u32]) -> Self {
+        let sum = |file: &str, field: &str| {
+            let read = |pid| {
+                let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+                let value = text.lines().find_map(|line| line.strip_prefix(field))?;
+                value.trim_end_matches("kB").trim().parse::<f64>().ok()
+            };
+            pids.iter().filter_map(read).sum::<f64>() / 1024.0
+        };
+        let (rss, pss) = (sum("smaps_rollup", "Rss:"), sum("smaps_rollup", "Pss:"));
+        Self { rss, pss, peak: sum("status", "VmHWM:") }
+    }
+}
