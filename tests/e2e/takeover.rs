@@ -161,6 +161,9 @@ async fn a_session_whose_taker_vanishes_starts_again_where_it_was() {
     while said.message().await.unwrap().unwrap().kind != copied {}
     drop((said, asking));
 
-    assert_eq!(turn(&mut viewer, "still here").await.final_text, "still here");
+    // The turn may be over before the viewer has the new epoch's snapshot, so no frame need end it.
+    viewer.enqueue("still here").await.unwrap();
+    until_state(&mut viewer, |state| state.history.len() == 2).await;
+    assert_eq!(viewer.state().history[1].text(), "still here");
     assert_eq!((viewer.state().generation, viewer.cursor().epoch), (1, 2));
 }
