@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use outrigger_client::words::escape;
 use outrigger_wire::Error;
 use serde_json::{Value, json};
 
@@ -10,24 +11,6 @@ use crate::failure::{self, Failure, Outcome};
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
     pub(crate) json: bool,
-}
-
-/// A control character, or one that reorders the text around it.
-pub(crate) fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out each such character that `keep` does not list, so that no text can drive a terminal.
-pub(crate) fn escape(text: &str, keep: &[char]) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match is_unsafe(c) && !keep.contains(&c) {
-            true => safe += &format!("\\u{:04x}", u32::from(c)),
-            false => safe.push(c),
-        }
-    }
-    safe
 }
 
 /// The start of an id, which commands take for the whole.

@@ -60,12 +60,7 @@ impl<'a> Transcript<'a> {
             },
             Some(frame::Kind::ToolsChanged(changed)) => self.tools(&changed.tools),
             Some(frame::Kind::ToolProgress(it)) => {
-                let count = match it.total {
-                    Some(total) => format!("{} of {total} ", it.progress),
-                    None if it.progress == 0.0 => String::new(),
-                    None => format!("{} ", it.progress),
-                };
-                self.aside(format!("… {count}{}", brief(&it.message, BRIEF)).trim_end())
+                self.aside(format!("… {}", brief(&words::progress(it), BRIEF)).trim_end())
             }
             Some(frame::Kind::OperationError(error)) => self.error(error),
             _ => Ok(()),

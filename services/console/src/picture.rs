@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 use outrigger_client::words;
-use outrigger_manifest::{Definition, Provider};
+use outrigger_manifest::Tool;
 use outrigger_wire::v1::{Component, ComponentState, ContainmentKind, Information, Placement};
 
 use crate::widgets::{self, Tone, pill};
@@ -57,9 +57,7 @@ impl Picture<'_> {
 
     /// Copilot is a process, whose containment is shown with its own tools.
     fn has_cli(&self) -> bool {
-        let definition =
-            serde_json::from_str(&self.information.definition_json).unwrap_or_default();
-        Definition::read(&definition).is_ok_and(|it| it.model.provider == Ok(Provider::Copilot))
+        self.tools.iter().any(|tool| tool.name == Tool::COPILOTS && tool.placement.is_some())
     }
 
     fn tool(&self, tool: &Component, machine: &str) -> Markup {
@@ -92,7 +90,7 @@ impl Picture<'_> {
                         @if let Some(state) = &state { (state) " " }
                         "under " (words::profiles(placement)) ", in "
                         @match placement.working_directory.as_str() {
-                            "" => "a folder kept for the session",
+                            "" => (words::KEPT_FOLDER),
                             folder => code { (folder) },
                         }
                     }

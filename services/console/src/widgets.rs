@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
+use outrigger_client::words;
 use outrigger_wire::{Error, v1};
 
 /// A request's failure, and the machine that it was sent to.
@@ -67,15 +68,7 @@ pub(crate) fn action(name: &str, fields: &[(&str, &str)], label: Markup) -> Mark
     }
 }
 
-/// Spells out the characters that could make a command look like another.
+/// Text of many lines, with its control characters spelled out.
 pub(crate) fn visible(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        match reorders || (c.is_control() && !matches!(c, '\n' | '\t')) {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
-    }
-    shown
+    words::escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
 }

@@ -21,7 +21,7 @@ pub struct AccessEntry {
     pub inline: bool,
     /// Processes and model clients at one time.
     #[serde(default = "default_launches")]
-    pub max_launches: u16,
+    pub(crate) max_launches: u16,
 }
 
 fn default_launches() -> u16 {

@@ -35,12 +35,14 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
     document::text(&bytes).map(str::to_owned)
 }
 
-/// Every `.json`, `.jsonc`, `.yaml` and `.yml` file below `folder` that is not hidden.
+/// Whether a name ends as an entity file's does.
+pub fn has_known_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["json", "jsonc", "yaml", "yml"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Every such file below `folder` that is not hidden.
 pub(crate) fn load(folder: &Path) -> Vec<Loaded> {
-    let known = |path: &Path| {
-        let extension = path.extension().unwrap_or_default();
-        ["json", "jsonc", "yaml", "yml"].iter().any(|known| extension.eq_ignore_ascii_case(known))
-    };
     let mut files = Vec::new();
     let is_shown =
         |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
@@ -51,7 +53,7 @@ pub(crate) fn load(folder: &Path) -> Vec<Loaded> {
         .filter_entry(is_shown)
     {
         match entry {
-            Ok(entry) if entry.file_type().is_file() && known(entry.path()) => {
+            Ok(entry) if entry.file_type().is_file() && has_known_extension(entry.path()) => {
                 files.push(loaded(entry.path(), read_text(entry.path())));
             }
             Ok(_) => {}

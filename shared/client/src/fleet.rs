@@ -7,10 +7,11 @@ use outrigger_transport::{Channel, Directory, Network, Service};
 use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
 use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{
-    EntitySummary, GetEntityRequest, ListEntitiesRequest, Machine, MachineRole, SessionState,
-    SessionStatus,
+    ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
+    GetEntityResponse, ListEntitiesRequest, Machine, MachineRole, SessionState, SessionStatus,
 };
 use outrigger_wire::{Error, Operation};
+use tonic::{Response, Status};
 
 use crate::Client;
 
@@ -93,13 +94,13 @@ pub async fn survey(network: &Network, prefix: &str) -> Result<Survey, Error> {
 /// One machine's catalog.
 pub struct Catalog {
     rpc: CatalogServiceClient<Channel>,
-    machine: String,
+    pub machine: Machine,
 }
 
 impl Catalog {
     pub fn of(network: &Network, machine: &Machine) -> Self {
         let rpc = CatalogServiceClient::new(network.channel(&machine.id, Service::Executor));
-        Self { rpc, machine: machine.name.clone() }
+        Self { rpc, machine: machine.clone() }
     }
 
     /// The entities of an entity type, and how many of the catalog's files cannot be read.
@@ -107,8 +108,7 @@ impl Catalog {
         let mut request = ListEntitiesRequest { kind: kind.into(), page_token: String::new() };
         let mut entities = Vec::new();
         loop {
-            let page = self.rpc.clone().list_entities(request.clone()).await;
-            let page = page.map_err(|it| self.failed(&it))?.into_inner();
+            let page = self.answer(self.rpc.clone().list_entities(request.clone()).await)?;
             entities.extend(page.entities);
             if page.next_page_token.is_empty() {
                 return Ok((entities, page.broken_files));
@@ -117,13 +117,14 @@ impl Catalog {
         }
     }
 
+    pub async fn get(&self, kind: &str, name: &str) -> Result<GetEntityResponse, Error> {
+        let request = GetEntityRequest { kind: kind.into(), name: name.into() };
+        self.answer(self.rpc.clone().get_entity(request).await)
+    }
+
     /// An entity's file. An empty `kind` takes a manifest or a definition.
     pub async fn text(&self, kind: &str, name: &str) -> Result<String, Error> {
-        let get = async |kind: &str| {
-            let request = GetEntityRequest { kind: kind.into(), name: name.into() };
-            let got = self.rpc.clone().get_entity(request).await;
-            got.map(|it| it.into_inner().text).map_err(|it| self.failed(&it))
-        };
+        let get = async |kind: &str| self.get(kind, name).await.map(|it| it.text);
         if !kind.is_empty() {
             return get(kind).await;
         }
@@ -133,8 +134,21 @@ impl Catalog {
         }
     }
 
-    fn failed(&self, status: &tonic::Status) -> Error {
-        Error::from_call(status, Operation::Catalog, &self.machine)
+    /// `name` is for an entity whose `text` has none.
+    pub async fn apply(&self, name: &str, text: String) -> Result<ApplyEntityResponse, Error> {
+        self.answer(
+            self.rpc.clone().apply_entity(ApplyEntityRequest { text, name: name.into() }).await,
+        )
+    }
+
+    pub async fn delete(&self, kind: &str, name: &str) -> Result<EntitySummary, Error> {
+        let request = DeleteEntityRequest { kind: kind.into(), name: name.into() };
+        Ok(self.answer(self.rpc.clone().delete_entity(request).await)?.entity.unwrap_or_default())
+    }
+
+    fn answer<T>(&self, response: Result<Response<T>, Status>) -> Result<T, Error> {
+        let failed = |status| Error::from_call(&status, Operation::Catalog, &self.machine.name);
+        response.map(Response::into_inner).map_err(failed)
     }
 }
 

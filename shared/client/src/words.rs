@@ -1,9 +1,13 @@
-//! How the command line and the console put a session's parts to people. None of it is escaped.
+//! How the command line and the console put a session's parts to people. None of it is escaped,
+//! until it has passed [`escape`] or [`revealed`].
 
 use std::time::Duration;
 
+use icu_properties::CodePointSetData;
+use icu_properties::props::DefaultIgnorableCodePoint;
 use outrigger_wire::v1::{
-    Containment, ContainmentKind, EntitySummary, Placement, StopReason, ToolCall, Usage,
+    Containment, ContainmentKind, EntitySummary, Modal, ModalKind, Placement, StopReason, ToolCall,
+    ToolProgress, Usage,
 };
 use serde_json::Value;
 pub use similar::ChangeTag;
@@ -11,6 +15,46 @@ use similar::TextDiff;
 
 /// After this a diff is finished roughly.
 const DIFF_TIME: Duration = Duration::from_millis(50);
+
+/// A control character, or one that reorders the text around it.
+pub fn is_unsafe(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out each such character that `keep` does not list, so that no text can drive a terminal.
+pub fn escape(text: &str, keep: &[char]) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_unsafe(c) && !keep.contains(&c) {
+            true => safe += &format!("\\u{:04x}", u32::from(c)),
+            false => safe.push(c),
+        }
+    }
+    safe
+}
+
+/// For what a person approves. It also spells out the characters that have no shape, in which a
+/// text could be hidden. Elsewhere those stay, since emoji and some scripts need them.
+pub fn revealed(text: &str) -> String {
+    let shapeless = CodePointSetData::new::<DefaultIgnorableCodePoint>();
+    let mut shown = String::with_capacity(text.len());
+    for c in escape(text, &['\n', '\t']).chars() {
+        match !c.is_ascii() && shapeless.contains(c) {
+            true => shown.extend(c.escape_unicode()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// An approval's has the name of a function, which its server chose.
+pub fn prompt(modal: &Modal) -> String {
+    match modal.kind() {
+        ModalKind::Approval => revealed(&modal.prompt),
+        _ => modal.prompt.clone(),
+    }
+}
 
 /// Completes "The session stopped: ".
 pub fn stop_reason(reason: StopReason) -> &'static str {
@@ -36,10 +80,24 @@ pub fn containment(how: &Containment) -> Option<String> {
 }
 
 pub fn profiles(placement: &Placement) -> String {
-    let names =
-        placement.trust.iter().map(|it| it.name.trim_start_matches("defaults/trust-profiles/"));
-    let names: Vec<_> = names.collect();
+    profiles_named(placement.trust.iter().map(|it| it.name.as_str()))
+}
+
+pub fn profiles_named<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let names: Vec<_> = names.map(|it| it.trim_start_matches("defaults/trust-profiles/")).collect();
     if names.is_empty() { "no trust profile".into() } else { names.join(" and ") }
+}
+
+/// Stands for an empty working directory.
+pub const KEPT_FOLDER: &str = "a folder kept for the session";
+
+/// Such as `3 of 10 files are copied`.
+pub fn progress(ToolProgress { progress, total, message, .. }: &ToolProgress) -> String {
+    match total {
+        Some(total) => format!("{progress} of {total} {message}"),
+        None if *progress == 0.0 => message.clone(),
+        None => format!("{progress} {message}"),
+    }
 }
 
 /// Such as `12.3k in · 456 out · ≈$0.02`. What was never reported is left out.
@@ -94,6 +152,16 @@ pub fn edit(call: &ToolCall) -> Option<Edit> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn all_that_could_hide_in_an_approval_is_revealed() {
+        for hidden in "\u{ad}\u{200b}\u{200d}\u{2060}\u{3164}\u{fe0f}\u{feff}\u{e0041}".chars() {
+            let text = format!("é{hidden}\t\n");
+            assert_eq!(revealed(&text), format!("é{}\t\n", hidden.escape_unicode()));
+            assert_eq!(escape(&text, &['\n', '\t']), text);
+        }
+        assert_eq!(revealed("\r\u{1b}\u{200f}\u{202e}"), r"\u000d\u001b\u200f\u202e");
+    }
 
     #[test]
     fn a_count_that_was_never_reported_is_not_shown_as_zero() {

@@ -50,7 +50,7 @@ pub(crate) enum HttpType {
 }
 
 impl Connection {
-    pub fn is_oauth(&self) -> bool {
+    pub(crate) fn is_oauth(&self) -> bool {
         matches!(self, Self::Http(HttpServer { oauth: Some(_), .. }))
     }
 }

@@ -1,8 +1,6 @@
 //! Hosts that a profile allows, and the classes of address.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +8,7 @@ use serde::Deserialize;
 /// An entry of `allowed-hosts`: `host`, `*.domain` or `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct HostPattern {
+pub(crate) struct HostPattern {
     /// In lower case. An IPv6 address has its brackets.
     host: String,
     port: Option<u16>,
@@ -20,18 +18,10 @@ impl TryFrom<String> for HostPattern {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl FromStr for HostPattern {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "malformed, expected `host`, `*.domain` or `host:port`";
         let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
             Some((host, port)) => (host, Some(port.parse().map_err(|_| FORM)?)),
-            None => (text, None),
+            None => (text.as_str(), None),
         };
         let is_label = |label: &str| {
             !label.is_empty()
@@ -46,20 +36,13 @@ impl FromStr for HostPattern {
     }
 }
 
-impl fmt::Display for HostPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.host)?;
-        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
-    }
-}
-
 impl HostPattern {
     /// Whether it names one host, as it must to allow a private address.
-    pub fn is_literal(&self) -> bool {
+    pub(crate) fn is_literal(&self) -> bool {
         !self.host.starts_with('*')
     }
 
-    pub fn matches(&self, host: &str, port: u16) -> bool {
+    pub(crate) fn matches(&self, host: &str, port: u16) -> bool {
         self.covers(&host.to_ascii_lowercase()) && self.port.is_none_or(|own| own == port)
     }
 

@@ -1,7 +1,9 @@
 //! Shorthands for making and reading history content.
 
 use crate::v1::content_part::Kind;
-use crate::v1::{ContentPart, ContentReference, HistoryItem, ToolCall, ToolOutcome, ToolResult};
+use crate::v1::{
+    ContentPart, ContentReference, HistoryItem, QueueItem, ToolCall, ToolOutcome, ToolResult,
+};
 
 impl From<Kind> for ContentPart {
     fn from(kind: Kind) -> Self {
@@ -53,6 +55,13 @@ impl HistoryItem {
             Some(Kind::ToolResult(result)) => Some(result),
             _ => None,
         })
+    }
+}
+
+impl QueueItem {
+    /// The item's plain text.
+    pub fn text(&self) -> String {
+        self.parts.iter().filter_map(ContentPart::as_text).collect()
     }
 }
 

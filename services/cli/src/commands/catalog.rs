@@ -4,12 +4,8 @@ use std::path::{Path, PathBuf};
 
 use outrigger_client::fleet::Catalog;
 use outrigger_manifest::{Entity, Problem, document, keys};
-use outrigger_transport::{Channel, Network, Service};
-use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
-use outrigger_wire::v1::{
-    ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
-    GetEntityResponse, Machine, MachineRole,
-};
+use outrigger_transport::Network;
+use outrigger_wire::v1::{EntitySummary, MachineRole};
 use outrigger_wire::{Error, Operation};
 use serde_json::{Value, json};
 
@@ -57,52 +53,14 @@ pub(super) fn validate(files: &[PathBuf], output: Output) -> Outcome {
     are_valid.then_some(()).ok_or(Failure::Reported)
 }
 
-/// One machine's catalog.
-pub(super) struct Remote {
-    pub(super) machine: Machine,
-    rpc: CatalogServiceClient<Channel>,
+/// That of the machine which `--on` names, or else of this one.
+pub(super) async fn named(network: &Network, on: On) -> Outcome<Catalog> {
+    Ok(Catalog::of(network, &super::mesh::named_or_own(network, on.machine.as_deref()).await?))
 }
 
-impl Remote {
-    fn of(network: &Network, machine: Machine) -> Self {
-        Self {
-            rpc: CatalogServiceClient::new(network.channel(&machine.id, Service::Executor)),
-            machine,
-        }
-    }
-
-    pub(super) async fn named(network: &Network, on: On) -> Outcome<Self> {
-        Ok(Self::of(network, super::mesh::named_or_own(network, on.machine.as_deref()).await?))
-    }
-
-    fn answer<T>(&self, response: Result<tonic::Response<T>, tonic::Status>) -> Result<T, Error> {
-        response
-            .map(tonic::Response::into_inner)
-            .map_err(|status| Error::from_call(&status, Operation::Catalog, &self.machine.name))
-    }
-
-    pub(super) async fn get(
-        &mut self,
-        kind: String,
-        name: String,
-    ) -> Result<GetEntityResponse, Error> {
-        let response = self.rpc.get_entity(GetEntityRequest { kind, name }).await;
-        self.answer(response)
-    }
-
-    pub(super) async fn apply(
-        &mut self,
-        name: String,
-        text: String,
-    ) -> Result<ApplyEntityResponse, Error> {
-        let response = self.rpc.apply_entity(ApplyEntityRequest { text, name }).await;
-        self.answer(response)
-    }
-
-    fn row(&self, entity: EntitySummary) -> Value {
-        let id = Some(entity.id).filter(|id| !id.is_empty());
-        json!({"machine": self.machine.name, "kind": entity.kind, "name": entity.name, "id": id, "builtIn": entity.built_in})
-    }
+fn row(catalog: &Catalog, entity: EntitySummary) -> Value {
+    let id = Some(entity.id).filter(|id| !id.is_empty());
+    json!({"machine": catalog.machine.name, "kind": entity.kind, "name": entity.name, "id": id, "builtIn": entity.built_in})
 }
 
 /// Nothing is applied unless every file is valid. A machine that fails does not hold the others back.
@@ -111,18 +69,18 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
     let checked =
         checked.into_iter().collect::<Result<Vec<_>, _>>().map_err(|_| Failure::Reported)?;
     let network = background::connect(output).await?;
-    let remotes: Vec<_> = match apply.all {
+    let catalogs: Vec<_> = match apply.all {
         true => network
             .machines()
             .await?
             .into_iter()
             .filter(|machine| machine.user == network.me().user)
             .filter(|machine| !machine.revoked && machine.role() != MachineRole::Client)
-            .map(|machine| Remote::of(&network, machine))
+            .map(|machine| Catalog::of(&network, &machine))
             .collect(),
-        false => vec![Remote::named(&network, apply.on).await?],
+        false => vec![named(&network, apply.on).await?],
     };
-    if remotes.iter().any(|remote| remote.machine.id != network.me().machine_id) {
+    if catalogs.iter().any(|catalog| catalog.machine.id != network.me().machine_id) {
         for (file, checked) in apply.files.iter().zip(&checked) {
             keys::check_none(&checked.entity.payload)
                 .map_err(about(file))
@@ -130,12 +88,12 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
         }
     }
     let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-    for mut remote in remotes {
+    for catalog in catalogs {
         for (file, checked) in apply.files.iter().zip(&checked) {
-            let name = file.file_stem().unwrap_or_default().to_string_lossy().into();
-            match remote.apply(name, checked.text.clone()).await {
+            let name = file.file_stem().unwrap_or_default().to_string_lossy();
+            match catalog.apply(&name, checked.text.clone()).await {
                 Ok(applied) => {
-                    let mut row = remote.row(applied.entity.unwrap_or_default());
+                    let mut row = row(&catalog, applied.entity.unwrap_or_default());
                     row["replaced"] = applied.replaced.into();
                     rows.push(row);
                 }
@@ -143,7 +101,7 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
                     output.note(&format!(
                         "{} was not applied on `{}`.",
                         file.display(),
-                        remote.machine.name
+                        catalog.machine.name
                     ));
                     output.error(&error, true);
                     outcome = Err(Failure::Reported);
@@ -160,20 +118,18 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
 }
 
 pub(super) async fn list(kind: Kind, on: On, output: Output) -> Outcome {
-    let network = background::connect(output).await?;
-    let remote = Remote::named(&network, on).await?;
-    let (entities, broken) =
-        Catalog::of(&network, &remote.machine).list(&kind.entity_type()).await?;
-    let rows = entities.into_iter().map(|entity| remote.row(entity)).collect();
+    let catalog = named(&background::connect(output).await?, on).await?;
+    let (entities, broken) = catalog.list(&kind.entity_type()).await?;
+    let rows = entities.into_iter().map(|entity| row(&catalog, entity)).collect();
     if broken > 0 {
-        output.note(&format!("warning: {broken} of the catalog's files cannot be read. `outrigger logs` on `{}` names them.", remote.machine.name));
+        output.note(&format!("warning: {broken} of the catalog's files cannot be read. `outrigger logs` on `{}` names them.", catalog.machine.name));
     }
     output.table(rows, &[("NAME", "name"), ("BUILT IN", "builtIn"), ("ID", "id")])
 }
 
 pub(super) async fn get(kind: Kind, name: String, on: On, output: Output) -> Outcome {
-    let mut remote = Remote::named(&background::connect(output).await?, on).await?;
-    let text = remote.get(kind.entity_type(), name).await?.text;
+    let catalog = named(&background::connect(output).await?, on).await?;
+    let text = catalog.get(&kind.entity_type(), &name).await?.text;
     match output.json {
         true => output.value(
             &document::parse(&text)
@@ -184,10 +140,8 @@ pub(super) async fn get(kind: Kind, name: String, on: On, output: Output) -> Out
 }
 
 pub(super) async fn delete(kind: Kind, name: String, on: On, output: Output) -> Outcome {
-    let mut remote = Remote::named(&background::connect(output).await?, on).await?;
-    let response =
-        remote.rpc.delete_entity(DeleteEntityRequest { kind: kind.entity_type(), name }).await;
-    let entity = remote.answer(response)?.entity.unwrap_or_default();
-    let plain = format!("Deleted `{}` on `{}`.", entity.name, remote.machine.name);
-    output.result(&remote.row(entity), &plain)
+    let catalog = named(&background::connect(output).await?, on).await?;
+    let entity = catalog.delete(&kind.entity_type(), &name).await?;
+    let plain = format!("Deleted `{}` on `{}`.", entity.name, catalog.machine.name);
+    output.result(&row(&catalog, entity), &plain)
 }

@@ -1,5 +1,6 @@
 //! `explain`: what `run` would do, with nothing stored or launched.
 
+use outrigger_client::words;
 use outrigger_executor::{Explainer, Explanation};
 use outrigger_manifest::{Definition, Runs, document};
 use outrigger_wire::Operation;
@@ -107,10 +108,8 @@ fn lines(part: &Value) -> Vec<String> {
     if containment == "unavailable" {
         return vec![format!("{kind} `{name}`: unavailable")];
     }
-    let profiles: Vec<_> =
-        list(&part["trustProfiles"]).iter().map(|profile| text(&profile["name"])).collect();
-    let trust =
-        if profiles.is_empty() { "no trust profile".into() } else { profiles.join(" and ") };
+    let profiles = list(&part["trustProfiles"]);
+    let trust = words::profiles_named(profiles.iter().filter_map(|it| it["name"].as_str()));
     let mut lines = vec![format!(
         "{kind} `{name}` on `{machine}`, under {trust}: {}",
         containment.replace('-', " ")

@@ -42,7 +42,7 @@ pub(super) fn placements(state: &Snapshot, output: Output) {
         state.tools.iter().filter_map(|tool| Some((tool, tool.placement.as_ref()?)))
     {
         let folder = Some(placement.working_directory.as_str()).filter(|folder| !folder.is_empty());
-        let folder = folder.unwrap_or("a folder kept for the session");
+        let folder = folder.unwrap_or(words::KEPT_FOLDER);
         output.note(&format!("tool `{}` {}, in {folder}", tool.name, describe(placement)));
     }
 }

@@ -148,9 +148,7 @@ fn once_each<T: Clone>(pairs: &[(String, T)]) -> Outcome<BTreeMap<String, T>> {
 
 /// A plain word is never a file, so that one in a cloned project cannot pose as `coder`.
 pub(super) fn is_file(named: &str) -> bool {
-    let has_extension =
-        [".json", ".jsonc", ".yaml", ".yml"].iter().any(|end| named.to_lowercase().ends_with(end));
-    has_extension
+    outrigger_catalog::has_known_extension(named.as_ref())
         || named.starts_with(['.', '/'])
         || (named.contains('/') && Path::new(named).is_file())
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::background;
 use crate::failure::{Outcome, refuse};
-use crate::output::Output;
+use crate::output::{Output, short};
 
 async fn node(output: Output) -> Outcome<Network> {
     let network = background::connect(output).await?;
@@ -41,7 +41,7 @@ pub(super) async fn ps(output: Output) -> Outcome {
         let asker = machines.iter().find(|machine| machine.id == launch.machine_id);
         let started = launch.start_time.and_then(|time| SystemTime::try_from(time).ok());
         let backend = launch.containment.map(|it| it.backend).filter(|it| !it.is_empty());
-        let id = |id: String| if output.json { id } else { id.chars().take(8).collect() };
+        let id = |id: String| if output.json { id } else { short(&id).into() };
         let profiles = &launch.trust_profiles;
         json!({
             "id": id(launch.launch_id),

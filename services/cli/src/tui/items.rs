@@ -1,6 +1,6 @@
 //! Items of the history as rows.
 
-use outrigger_client::words::{self, ChangeTag};
+use outrigger_client::words::{self, ChangeTag, revealed};
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{self, HistoryItem, Role, ToolCall, ToolOutcome, ToolResult};
 use ratatui::style::{Style, Stylize};
@@ -141,19 +141,6 @@ fn summary(call: &ToolCall) -> String {
         _ => call.arguments_json.clone(),
     };
     brief(&text, 400)
-}
-
-/// Spells out the characters that have no shape, in which a text could be hidden.
-fn revealed(text: &str) -> String {
-    let reveal = |c: char| match c {
-        '\u{ad}'
-        | '\u{200b}'
-        | '\u{2060}'..='\u{2064}'
-        | '\u{feff}'
-        | '\u{e0000}'..='\u{e01ef}' => c.escape_unicode().to_string(),
-        _ => c.into(),
-    };
-    text.chars().map(reveal).collect()
 }
 
 /// Every argument, with nothing left out. A value's rows are set off, so none can pose as a name.

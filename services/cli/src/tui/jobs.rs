@@ -55,6 +55,8 @@ impl Jobs {
 }
 
 /// Input is for the session wherever it is now. Any other command is for what was `seen`.
+///
+/// The owner is asked first, so that one which is away fails a command at once, and certainly unsent.
 pub(super) async fn apply(
     client: Client,
     seen: SessionStatus,

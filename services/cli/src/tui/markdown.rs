@@ -168,8 +168,9 @@ impl Writer<'_> {
 
 #[cfg(test)]
 mod tests {
+    use outrigger_client::words::is_unsafe;
+
     use super::*;
-    use crate::output::is_unsafe;
     use crate::tui::text::tests::awkward;
 
     fn shown(text: &str, width: usize) -> Vec<Row> {

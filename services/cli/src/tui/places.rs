@@ -70,7 +70,7 @@ pub(super) fn list(page: &mut Page, state: &Snapshot, is_live: bool) {
     for tool in &state.tools {
         let mut line = placed("tool", &tool.name, tool.placement.as_ref());
         line.extend(tool.placement.iter().map(|at| match at.working_directory.as_str() {
-            "" => ", in a folder kept for the session".dim(),
+            "" => format!(", in {}", words::KEPT_FOLDER).dim(),
             folder => format!(", in {folder}").dim(),
         }));
         if is_live {

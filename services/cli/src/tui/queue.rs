@@ -33,14 +33,10 @@ pub(super) fn label((queue, item): (&Queue, &QueueItem), width: usize) -> Row {
     clip(vec![format!("{when} ").dim(), brief(first, width).into()], width)
 }
 
-fn text_of(item: &QueueItem) -> String {
-    item.parts.iter().filter_map(ContentPart::as_text).collect()
-}
-
 impl App {
     pub(super) fn start_edit(&mut self, item: QueueItem) {
         self.end_edit();
-        let draft = std::mem::replace(&mut self.composer, Composer::holding(&text_of(&item)));
+        let draft = std::mem::replace(&mut self.composer, Composer::holding(&item.text()));
         self.editing = Some((item, draft));
     }
 
@@ -61,7 +57,7 @@ impl App {
         if let Some(now) = now.filter(|now| now.parts != item.parts).cloned() {
             self.say(&format!(
                 "Another viewer has changed this message. Enter replaces theirs:\n{}",
-                text_of(&now)
+                now.text()
             ));
             return self.editing.iter_mut().for_each(|(item, _)| *item = now.clone());
         }
@@ -73,7 +69,7 @@ impl App {
     }
 
     pub(super) fn remove(&mut self, item: QueueItem) {
-        self.remember(text_of(&item));
+        self.remember(item.text());
         self.command(Command::RemoveQueueItem(RemoveQueueItem { item_id: item.id }));
     }
 

@@ -12,6 +12,7 @@ use crossterm::event::{
 use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, style};
 use futures::StreamExt;
+use outrigger_client::words::is_unsafe;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use ratatui::style::Color;
@@ -19,7 +20,6 @@ use ratatui::{Frame, Terminal};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{self, Failure, Outcome};
-use crate::output::is_unsafe;
 
 const UNUSABLE: &str = "The terminal cannot be used. With TERM=dumb, plain lines are printed.";
 

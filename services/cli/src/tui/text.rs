@@ -1,10 +1,9 @@
 //! Fitting text to a width. All that passes here has its control characters spelled out.
 
+use outrigger_client::words::escape;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
-
-use crate::output::escape;
 
 /// One row of the screen.
 pub(super) type Row = Line<'static>;
@@ -156,8 +155,9 @@ pub(super) fn hints(keys: &[(&str, &str)], width: usize) -> Row {
 
 #[cfg(test)]
 pub(super) mod tests {
+    use outrigger_client::words::is_unsafe;
+
     use super::*;
-    use crate::output::is_unsafe;
 
     pub(in crate::tui) fn awkward(random: &mut fastrand::Rng) -> String {
         const PIECES: &[&str] = &[

@@ -134,10 +134,7 @@ impl View {
                 Event::OperationError(error) if !self.stored.contains(&error) => {
                     self.log.push(Entry::Error(error))
                 }
-                Event::ToolProgress(it) => {
-                    let count = it.total.map(|total| format!("{} of {total} ", it.progress));
-                    self.progress = format!("{}{}", count.unwrap_or_default(), it.message);
-                }
+                Event::ToolProgress(it) => self.progress = words::progress(&it),
                 Event::TurnCompleted(turn) if turn.outcome() == TurnOutcome::Interrupted => {
                     self.note("The turn was interrupted.");
                 }

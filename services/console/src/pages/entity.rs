@@ -27,6 +27,6 @@ pub(crate) async fn entity(State(console): State<Console>, Query(wanted): Query<
     let text = text.map_err(on(&owner.name))?;
     Ok(html! {
         h2 { (wanted.name) span.fine { "in the catalog of " (owner.name) } }
-        pre { (visible(&text.replace("\r\n", "\n"))) }
+        pre { (visible(&text)) }
     })
 }

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use maud::{Markup, html};
-use outrigger_client::words::{self, ChangeTag};
+use outrigger_client::words::{self, ChangeTag, revealed};
 use outrigger_wire::limits::clipped;
 use outrigger_wire::v1::content_part::Kind;
 use outrigger_wire::v1::{ContentPart, ToolCall, ToolOutcome, ToolResult};
@@ -59,11 +59,11 @@ pub(super) fn arguments(call: &ToolCall) -> Markup {
         @match serde_json::from_str(&call.arguments_json) {
             Ok(Value::Object(members)) => dl.arguments {
                 @for (name, value) in members {
-                    dt { (visible(&name)) }
-                    dd { pre { (visible(&value.as_str().map_or_else(|| format!("{value:#}"), Into::into))) } }
+                    dt { (revealed(&name)) }
+                    dd { pre { (revealed(&value.as_str().map_or_else(|| format!("{value:#}"), Into::into))) } }
                 }
             },
-            _ => pre { (visible(&call.arguments_json)) },
+            _ => pre { (revealed(&call.arguments_json)) },
         }
     }
 }
@@ -74,9 +74,9 @@ pub(super) fn diff(call: &ToolCall) -> Option<Markup> {
         pre.diff aria-label={ "Change to " (edit.path) } {
             @for (tag, line) in &edit.lines {
                 @match tag {
-                    ChangeTag::Delete => del { (visible(line)) },
-                    ChangeTag::Insert => ins { (visible(line)) },
-                    ChangeTag::Equal => span { (visible(line)) },
+                    ChangeTag::Delete => del { (revealed(line)) },
+                    ChangeTag::Insert => ins { (revealed(line)) },
+                    ChangeTag::Equal => span { (revealed(line)) },
                 }
             }
         }
@@ -86,7 +86,7 @@ pub(super) fn diff(call: &ToolCall) -> Option<Markup> {
 pub(super) fn content(part: &ContentPart) -> Markup {
     html! {
         @match &part.kind {
-            Some(Kind::Text(text)) => pre { (visible(&text.replace("\r\n", "\n"))) },
+            Some(Kind::Text(text)) => pre { (visible(text)) },
             Some(Kind::Media(it)) if IMAGES.contains(&it.media_type.as_str()) => {
                 img alt="An image from the tool" src={ "data:" (it.media_type) ";base64," (STANDARD.encode(&it.data)) };
             },
@@ -97,5 +97,17 @@ pub(super) fn content(part: &ContentPart) -> Markup {
             },
             _ => {},
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_approval_reveals_what_has_no_shape() {
+        let arguments_json = "{\"command\": \"ls\u{200b}\u{e0041}\u{200f}\"}".into();
+        let shown = arguments(&ToolCall { arguments_json, ..Default::default() }).0;
+        assert!(shown.contains(r"ls\u{200b}\u{e0041}\u200f"), "{shown}");
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn draw_running(state: &Snapshot, screen: &mut Screen) {
 
 /// `stop` is why it has no runtime.
 pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, screen: &mut Screen) {
-    let information = &state.information.clone().unwrap_or_default();
+    let Some(information) = &state.information else { return };
     let (owner, is_live) = (name_of(names, &state.owner_machine_id), stop.is_none());
     let retention = state.retention.unwrap_or_default();
     let usage = words::usage(&state.usage.unwrap_or_default());
@@ -96,11 +96,11 @@ fn subagents(state: &Snapshot) -> Vec<Markup> {
 fn modal(modal: &Modal, state: &Snapshot) -> Markup {
     let asker = state.subagents.iter().find(|it| it.session_id == modal.session_id);
     let answer = |option: &str, label: &str| {
-        action("choose", &[("modal", &modal.id), ("option", option)], html! { (label) })
+        action("choose", &[("modal", &modal.id), ("option", option)], html! { (visible(label)) })
     };
     html! {
         section.modal role="group" aria-label="A question for you" {
-            p.prompt { (message(&visible(&modal.prompt))) }
+            p.prompt { (message(&visible(&words::prompt(modal)))) }
             @if let Some(asker) = asker { p.fine { "From the subagent " (asker.name) } }
             @if let Some(call) = &modal.tool_call { div.subject { (calls::arguments(call)) } }
             div.row.wrap {

@@ -1,7 +1,7 @@
 //! Input that waits: editing, reordering and holding it.
 
 use maud::{Markup, html};
-use outrigger_wire::v1::{ContentPart, Immediacy, Queue, QueueItem, Snapshot};
+use outrigger_wire::v1::{Immediacy, Queue, QueueItem, Snapshot};
 
 use crate::widgets::action;
 
@@ -36,12 +36,11 @@ fn heading(queue: &Queue) -> Markup {
 
 /// It says nothing of its neighbours, so that a change to those leaves an edit of it alone.
 fn item(item: &QueueItem) -> Markup {
-    let text: String = item.parts.iter().filter_map(ContentPart::as_text).collect();
     html! {
         form.queued {
             input type="hidden" name="item" value=(item.id);
             // A browser drops a text area's first line feed.
-            textarea name="text" rows="1" required aria-label="Queued input" { "\n" (text) }
+            textarea name="text" rows="1" required aria-label="Queued input" { "\n" (item.text()) }
             div.row {
                 button.save.primary name="do" value="edit" { "Save" }
                 button name="do" value="up" formnovalidate aria-label="Move up" title="Move up" { "↑" }

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use outrigger_access::variable;
 use outrigger_catalog::Secrets;
+use outrigger_client::fleet::Catalog;
 use outrigger_manifest::EntityKind;
 use outrigger_wire::{Code, Operation};
 use serde_json::{Value, json};
@@ -17,13 +18,13 @@ use self::file::{ClientFile, Foreign};
 use self::values::Here;
 use crate::args::On;
 use crate::background;
-use crate::commands::catalog::Remote;
+use crate::commands::catalog;
 use crate::failure::{self, Failure, Outcome};
 use crate::home::{self, Home};
 use crate::output::Output;
 
 struct Importer {
-    remote: Remote,
+    remote: Catalog,
     here: Here,
 }
 
@@ -33,7 +34,7 @@ pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> O
         .map_err(|it| Failure::Local(it.about(&path.display().to_string(), Operation::Catalog)))?;
     file.warnings().for_each(|warning| output.note(&format!("warning: {warning}")));
     let (network, home) = (background::connect(output).await?, Home::locate()?);
-    let remote = Remote::named(&network, On { machine: on }).await?;
+    let remote = catalog::named(&network, On { machine: on }).await?;
     let here = Here {
         secrets: Secrets::in_home(&home.0),
         user_home: std::env::home_dir().unwrap_or_default(),
@@ -101,7 +102,7 @@ impl Importer {
     }
 
     async fn has(&mut self, kind: EntityKind, name: &str) -> Outcome<bool> {
-        match self.remote.get(kind.name().into(), name.into()).await {
+        match self.remote.get(kind.name(), name).await {
             Ok(found) => Ok(found.entity.is_some_and(|entity| !entity.built_in)),
             Err(error) if error.code() == Code::NotFound => Ok(false),
             Err(error) => Err(error.into()),
@@ -109,6 +110,6 @@ impl Importer {
     }
 
     async fn apply(&mut self, name: &str, entity: &Value) -> Outcome {
-        Ok(self.remote.apply(name.into(), format!("{entity:#}\n")).await.map(drop)?)
+        Ok(self.remote.apply(name, format!("{entity:#}\n")).await.map(drop)?)
     }
 }

@@ -5,7 +5,7 @@ mod connect;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use maud::Markup;
-use outrigger_client::{Attachment, Client};
+use outrigger_client::{Attachment, Client, words};
 use outrigger_wire::v1::frame::Kind;
 use outrigger_wire::v1::{HistoryItem, Role, SessionStatus, StopReason, command};
 use outrigger_wire::{Code, Error, Operation, limits};
@@ -35,7 +35,7 @@ pub(super) struct Viewing {
     names: Names,
     /// Something is to be drawn.
     pub(super) is_stale: bool,
-    /// More than streaming text has changed.
+    /// More has changed than streaming text and a call's progress.
     has_news: bool,
 }
 
@@ -119,13 +119,12 @@ impl Viewing {
     }
 
     fn take_in(&mut self, frame: Kind, screen: &mut Screen) {
-        self.has_news |= !matches!(frame, Kind::StreamingUpdated(_));
+        self.has_news |= !matches!(frame, Kind::StreamingUpdated(_) | Kind::ToolProgress(_));
         match frame {
             Kind::Snapshot(part) if !part.more => self.redraw(screen),
             Kind::HistoryAppended(item) => self.transcript.append(&item, &self.names, screen),
             Kind::ToolProgress(it) => {
-                let count = it.total.map(|total| format!("{} of {total} ", it.progress));
-                let text = count.unwrap_or_default() + &widgets::visible(&it.message);
+                let text = widgets::visible(&words::progress(&it));
                 screen.push(json!({"op": "progress", "id": it.call_id, "text": text}));
             }
             Kind::OperationError(error) => {
@@ -159,7 +158,7 @@ impl Viewing {
             let title = first.map_or_else(|| attachment.status().title, HistoryItem::text);
             screen.push(json!({
                 "op": "state",
-                "text": limits::clipped(&title, limits::TITLE_CHARS),
+                "text": String::from_iter(title.chars().take(limits::TITLE_CHARS)),
                 "owner": state.owner_machine_id,
                 "revision": state.queue_revision,
                 "busy": state.busy && self.stop.is_none(),
