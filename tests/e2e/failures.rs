@@ -92,6 +92,8 @@ fn a_profile_that_cannot_be_enforced_starts_nothing() {
         worker.write(&format!("home/catalog/{name}.json"), &profile);
         assert_error(&fail(&laptop, &worker, touch(name), "Hi").0, code, "launch");
     }
+    let log = worker.run(&["logs"]).ok().stdout;
+    assert!(log.contains(r#"work here are ["landlock"]"#) && !log.contains(".env"), "{log}");
     let missing =
         json!({"filesystem-paths": [{"source-path": "~/absent", "access-mode": "read-only"}]});
     drop([&laptop, &worker].map(|it| it.write("home/catalog/missing.json", &missing)));

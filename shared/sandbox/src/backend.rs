@@ -87,7 +87,10 @@ impl Backend {
             why_not(Self::Landlock),
             why_not(Self::Mxc)
         );
-        Err(Failure::new(Code::ContainmentRequired, advice, format!("{working:?}: {policy:?}")))
+        // The cause goes to the log, which must not hold the policy.
+        let working: Vec<_> = working.iter().map(|backend| backend.name()).collect();
+        let cause = format!("the back ends that work here are {working:?}");
+        Err(Failure::new(Code::ContainmentRequired, advice, cause))
     }
 }
 
