@@ -1,7 +1,20 @@
-//! Checking a file by itself, with no catalog and no node.
+//! Checking a file by itself, with no node.
 
 use outrigger_manifest::{Agent, Entity, EntityKind, McpServer, Problem, ProfileRef};
 use outrigger_trust::Profile;
+
+use crate::{Catalog, files};
+
+impl Catalog {
+    /// What is wrong with each file that is not valid. These have paths, so they stay on this machine.
+    pub fn faults(&self) -> Vec<String> {
+        let fault = |file: files::Loaded| match file.entity {
+            Ok(entity) => check(&entity).err().map(|it| format!("{}: {it}.", file.path.display())),
+            Err(cause) => Some(cause.trim_end().into()),
+        };
+        files::load(&self.folder).into_iter().filter_map(fault).collect()
+    }
+}
 
 /// Gives the warnings about an entity that is valid.
 pub fn check(entity: &Entity) -> Result<Vec<Problem>, Problem> {

@@ -1,41 +1,56 @@
 //! `doctor`.
 
+mod check;
 mod copilot;
+mod files;
 mod mesh;
 mod store;
 
-use outrigger_sandbox::Backend;
-use serde_json::{Value, json};
+use outrigger_sandbox::{Backend, Sandbox};
+use serde_json::json;
 
+use self::check::{Check, Status};
+use crate::config::Config;
 use crate::failure::{Failure, Outcome};
+use crate::home::Home;
 use crate::output::Output;
 
 pub(super) async fn doctor(output: Output) -> Outcome {
+    let checks = checks().await?;
+    let lines: Vec<_> = checks.iter().map(Check::to_string).collect();
+    output.result(&json!(checks), &lines.join("\n"))?;
+    let is_sound = checks.iter().all(|check| check.status != Status::Failed);
+    is_sound.then_some(()).ok_or(Failure::Reported)
+}
+
+async fn checks() -> Outcome<Vec<Check>> {
+    // Every other check depends on the settings.
+    let config = match Config::read(&Home::locate()?) {
+        Ok(config) => config,
+        Err(failure) => return Ok(vec![Check::of_failure("config", failure)?]),
+    };
     let (home, sandbox) = super::exec::sandbox("doctor").await?;
+    let mut checks = Vec::from(backends(&home, &sandbox));
+    checks.extend([copilot::check(&sandbox).await, files::config(&home), files::catalog(&home)]);
+    checks.extend(mesh::checks(&home, &config).await?);
+    checks.extend(store::check(&home, &config).await?);
+    Ok(checks)
+}
+
+fn backends(home: &Home, sandbox: &Sandbox) -> [Check; 2] {
     // A client launches nothing.
     let is_enough = !sandbox.working().is_empty() || home.identity().is_ok_and(|it| it.is_client());
-    let check = |backend: Backend| {
-        let broken = sandbox.broken().iter().find(|(broken, _)| *broken == backend);
-        let (detail, remedy) = match broken {
-            _ if sandbox.working().contains(&backend) => ("It launched a confined process.", None),
-            Some((_, cause)) => (cause.as_str(), Some(backend.needs())),
-            None => ("It is switched off.", Some("Add it to `[sandbox] backends` in config.toml.")),
-        };
-        let status = remedy.map_or("ok", |_| if is_enough { "warning" } else { "failed" });
-        json!({"check": format!("sandbox/{}", backend.name()), "status": status, "detail": detail, "remedy": remedy})
-    };
-    let mut checks =
-        vec![check(Backend::Mxc), check(Backend::Landlock), copilot::check(&sandbox).await];
-    checks.extend(mesh::checks(&home).await?);
-    checks.extend(store::check(&home).await);
-    let lines = checks.iter().map(|check| {
-        let text = |member| check.get(member).and_then(Value::as_str).unwrap_or_default();
-        let remedy =
-            check["remedy"].as_str().map(|it| format!("\n{:9}{it}", "")).unwrap_or_default();
-        format!("{:9}{}: {}{remedy}", text("status"), text("check"), text("detail"))
-    });
-    let plain = lines.collect::<Vec<_>>().join("\n");
-    let is_sound = checks.iter().all(|check| check["status"] != "failed");
-    output.result(&checks.into(), &plain)?;
-    is_sound.then_some(()).ok_or(Failure::Reported)
+    let lacking = if is_enough { Status::Warning } else { Status::Failed };
+    [Backend::Mxc, Backend::Landlock].map(|backend| {
+        let name = format!("sandbox/{}", backend.name());
+        match sandbox.broken().iter().find(|(broken, _)| *broken == backend) {
+            _ if sandbox.working().contains(&backend) => {
+                Status::Ok.of(&name, "It launched a confined process.")
+            }
+            Some((_, cause)) => lacking.of(&name, cause).remedy(backend.needs()),
+            None => lacking
+                .of(&name, "It is switched off.")
+                .remedy("Add it to `[sandbox] backends` in config.toml."),
+        }
+    })
 }

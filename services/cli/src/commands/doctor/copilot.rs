@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use outrigger_sandbox::{Confinement, Executable, Exit, Launch, Policy, Process, Sandbox};
-use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
+
+use super::check::{Check, Status};
 
 const COMMAND: &str = "copilot";
 const INSTALL: &str = "npm install -g @github/copilot";
@@ -14,37 +15,29 @@ const OUTPUT_BYTES: u64 = 4096;
 const OFFLINE: [(&str, &str); 2] = [("COPILOT_OFFLINE", "true"), ("COPILOT_AUTO_UPDATE", "false")];
 
 /// Never `failed`: only one provider needs the CLI.
-pub(super) async fn check(sandbox: &Sandbox) -> Value {
-    let found = sandbox.host().find(COMMAND, "/".as_ref());
+pub(super) async fn check(sandbox: &Sandbox) -> Check {
+    let Ok(found) = sandbox.host().find(COMMAND, "/".as_ref()) else {
+        return Status::Note
+            .of(COMMAND, "It is not on PATH. Only the `github-copilot` provider needs it.")
+            .remedy(format!("Install it with `{INSTALL}`."));
+    };
+    let path = found.display();
+    let untried = |why| Status::Note.of(COMMAND, format!("{path} was not tried, since {why}."));
     let id = uuid::Uuid::new_v4().to_string();
-    let (status, detail, remedy) = match found.as_ref().map(|path| path.display()) {
-        Err(_) => (
-            "note",
-            "It is not on PATH. Only the `github-copilot` provider needs it.".into(),
-            Some(format!("Install it with `{INSTALL}`.")),
-        ),
-        Ok(path) if sandbox.working().is_empty() => {
-            ("note", format!("{path} was not tried, since no sandbox works."), None)
+    match sandbox.working().first() {
+        None => untried("no sandbox works"),
+        Some(backend) if backend.freezes_metadata() => {
+            untried("it cannot unpack itself under `landlock` as root")
         }
-        Ok(path) if sandbox.working().first().is_some_and(|it| it.freezes_metadata()) => (
-            "note",
-            format!(
-                "{path} was not tried, since it cannot unpack itself under `landlock` as root."
-            ),
-            None,
-        ),
-        Ok(path) => match version(sandbox, path.to_string(), &id).await {
-            Ok(version) => ("ok", format!("{path} is {version}."), None),
-            Err(cause) => (
-                "warning",
-                format!("{path} gave no version in a sandbox: {cause}."),
-                Some(format!(
+        Some(_) => match version(sandbox, path.to_string(), &id).await {
+            Ok(version) => Status::Ok.of(COMMAND, format!("{path} is {version}.")),
+            Err(cause) => Status::Warning
+                .of(COMMAND, format!("{path} gave no version in a sandbox: {cause}."))
+                .remedy(format!(
                     "`outrigger logs {id:.8}` has what it said. `{INSTALL}` installs it again."
                 )),
-            ),
         },
-    };
-    json!({"check": COMMAND, "status": status, "detail": detail, "remedy": remedy})
+    }
 }
 
 /// Runs it with no network, no grant, and a home that is thrown away.

@@ -1,50 +1,39 @@
-//! The certificate, the peers, their clocks, the revocations and the hub.
+//! The certificate, the node, the peers, their clocks, the revocations and the hub.
 
 use outrigger_client::fleet::PATIENCE;
 use outrigger_transport::{CLOCK_SKEW, Channel, Destination, Greeting, Network, Service, Way};
 use outrigger_wire::v1::peer_service_client::PeerServiceClient;
-use outrigger_wire::v1::{GreetRequest, Machine};
+use outrigger_wire::v1::{GreetRequest, Machine, MachineRole};
 use outrigger_wire::{Code, Error, Operation};
-use serde_json::{Value, json};
 
+use super::check::{Check, Status};
 use crate::background;
 use crate::commands::mesh::{date, route};
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
 use crate::home::{self, Home};
 
+const CERTIFICATE: &str = "certificate";
 /// Far less than certificates allow, and far more than a greeting takes.
 const CLOCK_WARNING_SECONDS: f64 = 60.0;
 
-fn verdict(check: &str, status: &str, detail: String, remedy: Option<&str>) -> Value {
-    json!({"check": check, "status": status, "detail": detail, "remedy": remedy})
-}
+type Answer<'a> = (&'a Machine, Result<Greeting, Error>);
 
 fn cause(error: &Error) -> &str {
     error.cause().unwrap_or(&error.members().message).trim_end_matches('.')
 }
 
 /// It starts no node. Like any call, its greetings exchange revocations.
-pub(super) async fn checks(home: &Home) -> Outcome<Vec<Value>> {
+pub(super) async fn checks(home: &Home, config: &Config) -> Outcome<Vec<Check>> {
     if !home.has_identity() {
         let remedy = "`outrigger up` makes one, and `outrigger join` enters another.";
-        return Ok(vec![verdict(
-            "certificate",
-            "note",
-            "This home is in no mesh.".into(),
-            Some(remedy),
-        )]);
+        return Ok(vec![Status::Note.of(CERTIFICATE, "This home is in no mesh.").remedy(remedy)]);
     }
     let network = match home.identity() {
         Ok(network) => network,
         Err(Failure::Own { message, cause: Some(cause), .. }) => {
-            let remedy = "Mend the file, or restore it from a backup.";
-            return Ok(vec![verdict(
-                "certificate",
-                "failed",
-                format!("{message} Cause: {cause}."),
-                Some(remedy),
-            )]);
+            let unusable = Status::Failed.of(CERTIFICATE, format!("{message} Cause: {cause}."));
+            return Ok(vec![unusable.remedy("Mend the file, or restore it from a backup.")]);
         }
         Err(other) => return Err(other),
     };
@@ -54,140 +43,143 @@ pub(super) async fn checks(home: &Home) -> Outcome<Vec<Value>> {
     }
     let mut machines = network.known_machines()?;
     machines.sort_by(|a, b| a.name.cmp(&b.name));
-    let peers =
-        machines.iter().filter(|it| it.presence.is_some() && it.id != network.me().machine_id);
+    let is_own = |machine: &&Machine| machine.id == network.me().machine_id;
+    let is_running = background::is_running(home)?;
+    if !network.is_client() {
+        checks.push(node(machines.iter().find(is_own), is_running));
+    }
+    let (peers, absent): (Vec<_>, Vec<_>) =
+        machines.iter().filter(|it| !is_own(it)).partition(|it| it.presence.is_some());
     let greet = async |machine| (machine, network.greet(machine).await);
-    let answers = futures::future::join_all(peers.map(greet)).await;
-    checks
-        .extend(answers.iter().map(|(machine, answer)| peer(&network, &machines, machine, answer)));
+    let answers = futures::future::join_all(peers.into_iter().map(greet)).await;
+    checks.extend(answers.iter().map(|answer| peer(&network, &machines, answer)));
+    checks.extend(absent.into_iter().filter_map(unannounced));
     let leads = answers
         .iter()
         .filter_map(|(it, answer)| Some((&*it.name, answer.as_ref().ok()?.clock_lead)));
     checks.extend(clock(leads));
     checks.push(revocations(&network, &answers));
-    if let Some(url) = Config::read(home)?.hub {
-        checks.push(hub(home, &network, url).await?);
+    match &config.hub {
+        Some(url) if is_running => checks.push(hub(&network, url).await),
+        Some(url) => checks.push(
+            Status::Note.of("hub", format!("{url} was not tried, since the node is not running.")),
+        ),
+        None => {}
     }
     Ok(checks)
 }
 
-fn certificate(home: &Home, network: &Network) -> Outcome<Value> {
+fn certificate(home: &Home, network: &Network) -> Outcome<Check> {
     let certificate = &network.credentials().certificate;
     let (start, end) = (date(certificate.not_before), date(certificate.not_after));
     let founder = network.founder()?;
     let (is_renewed, key) = (outrigger_mesh::is_renewed(network), &network.files().key);
-    let late = format!(
-        "Have it renewed: run `outrigger up` here, and on `{}`. In a client's home, any command renews it.",
-        founder.name
-    );
-    let (status, remedy) = if !certificate.is_current() {
+    let detail = format!("`{}` is certified from {start} until {end}.", network.name());
+    let found = |status: Status| status.of(CERTIFICATE, detail);
+    Ok(if !certificate.is_current() {
         let is_own_ca = founder.id == network.me().machine_id && is_renewed;
-        (if is_own_ca { "warning" } else { "failed" }, Some(home::way_back(network)))
+        found(if is_own_ca { Status::Warning } else { Status::Failed })
+            .remedy(home::way_back(network))
     } else if certificate.is_due() && network.has_outside_ca() {
-        (
-            "warning",
-            Some(
-                "Half of its life is over. Replace the files under `[tls]`; no restart is needed."
-                    .into(),
-            ),
+        found(Status::Warning).remedy(
+            "Half of its life is over. Replace the files under `[tls]`; no restart is needed.",
         )
     } else if certificate.is_due() && is_renewed {
-        ("warning", Some(late))
+        found(Status::Warning).remedy(format!(
+            "Have it renewed: run `outrigger up` here, and on `{}`. In a client's home, any command renews it.",
+            founder.name
+        ))
     } else if key.canonicalize().is_ok_and(|key| !key.starts_with(&home.0)) {
-        (
-            "warning",
-            Some("Move its key into the home, the only place that every sandbox hides.".into()),
-        )
+        found(Status::Warning)
+            .remedy("Move its key into the home, the only place that every sandbox hides.")
     } else {
-        ("ok", None)
-    };
-    let detail = format!("`{}` is certified from {start} until {end}.", network.name());
-    Ok(verdict("certificate", status, detail, remedy.as_deref()))
+        found(Status::Ok)
+    })
 }
 
-fn peer(
-    network: &Network,
-    all: &[Machine],
-    machine: &Machine,
-    answer: &Result<Greeting, Error>,
-) -> Value {
-    let check = format!("peer/{}", machine.name);
-    match answer {
-        Ok(greeting) => {
-            let version = machine.presence.as_ref().map_or("", |presence| &presence.version);
-            let detail =
-                format!("It answers ({}), at version {version}.", route(network, all, greeting));
-            verdict(&check, "ok", detail, None)
-        }
-        Err(error) if error.code() == Code::Unauthorized => verdict(
-            &check,
-            "failed",
-            "It refuses this machine.".into(),
-            Some(&error.members().message),
-        ),
-        Err(error) => {
-            let detail = format!("It does not answer: {}.", cause(error));
-            let remedy = "Run `outrigger doctor` there. If it accepts no connection, give it `up --hub URL`.";
-            verdict(&check, "warning", detail, Some(remedy))
-        }
+fn node(own: Option<&Machine>, is_running: bool) -> Check {
+    let address = own.and_then(|it| it.presence.as_ref()?.addresses.get(Service::Executor.name()));
+    match address {
+        _ if !is_running => Status::Note
+            .of("node", "It is not running, so no other machine can use this one.")
+            .remedy("`outrigger up --detach` starts it."),
+        Some(address) => Status::Ok.of("node", format!("It runs, and others dial {address}.")),
+        None => Status::Ok.of("node", "It runs, and announces no address."),
     }
 }
 
+fn peer(network: &Network, all: &[Machine], (machine, answer): &Answer) -> Check {
+    let name = format!("peer/{}", machine.name);
+    match answer {
+        Ok(greeting) => {
+            let version = machine.presence.as_ref().map_or("", |presence| &presence.version);
+            let route = route(network, all, greeting);
+            Status::Ok.of(&name, format!("It answers ({route}), at version {version}."))
+        }
+        Err(error) if error.code() == Code::Unauthorized => {
+            Status::Failed.of(&name, "It refuses this machine.").remedy(&error.members().message)
+        }
+        Err(error) => Status::Warning.of(&name, format!("It does not answer: {}.", cause(error))).remedy(
+            "Run `outrigger doctor` there. If it accepts no connection, give it `up --hub URL`.",
+        ),
+    }
+}
+
+/// `None` for a machine that is not meant to have a node.
+fn unannounced(machine: &Machine) -> Option<Check> {
+    (!machine.revoked && machine.role() != MachineRole::Client).then(|| {
+        Status::Warning
+            .of(&format!("peer/{}", machine.name), "It has joined, but has announced no address.")
+            .remedy("Run `outrigger up` there.")
+    })
+}
+
 /// From each peer's name, and the seconds by which its clock is ahead. `None` if no peer answered.
-fn clock<'a>(leads: impl Iterator<Item = (&'a str, f64)>) -> Option<Value> {
+fn clock<'a>(leads: impl Iterator<Item = (&'a str, f64)>) -> Option<Check> {
     let (name, lead) = leads.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))?;
     let status = match lead.abs() {
-        gap if gap >= CLOCK_SKEW.as_secs_f64() => "failed",
-        gap if gap >= CLOCK_WARNING_SECONDS => "warning",
-        _ => "ok",
+        ..1.0 => return Some(Status::Ok.of("clock", "It is within a second of each peer's.")),
+        ..CLOCK_WARNING_SECONDS => Status::Ok,
+        gap if gap < CLOCK_SKEW.as_secs_f64() => Status::Warning,
+        _ => Status::Failed,
     };
     let side = if lead < 0.0 { "behind" } else { "ahead" };
     let detail = format!("The furthest from this one is `{name}`'s, {:.0} s {side}.", lead.abs());
     let remedy = "Set both by NTP. From 5 minutes on, a new certificate is refused.";
-    Some(verdict("clock", status, detail, Some(remedy).filter(|_| status != "ok")))
+    Some(status.of("clock", detail).remedy(remedy))
 }
 
-fn revocations(network: &Network, answers: &[(&Machine, Result<Greeting, Error>)]) -> Value {
+fn revocations(network: &Network, answers: &[Answer]) -> Check {
     let list = network.revocations().current();
-    let detail = format!("This home has list {}, which revokes {}.", list.number, list.names.len());
+    let detail = match list.names.len() {
+        0 => "This home knows of none.".into(),
+        count => format!("This home knows of {count}, from list {}.", list.number),
+    };
     let is_confirmed = answers.is_empty() || answers.iter().any(|(_, answer)| answer.is_ok());
+    let status = if is_confirmed { Status::Ok } else { Status::Warning };
     let remedy = "No peer answers, so there may be a newer list. Mend the connection to one.";
-    let status = if is_confirmed { "ok" } else { "warning" };
-    verdict("revocations", status, detail, Some(remedy).filter(|_| !is_confirmed))
+    status.of("revocations", detail).remedy(remedy)
 }
 
 /// Calls this machine's own node through its hub.
-async fn hub(home: &Home, network: &Network, url: String) -> Outcome<Value> {
-    if !background::is_running(home)? {
-        return Ok(verdict(
-            "hub",
-            "note",
-            format!("{url} was not tried, since the node is not running."),
-            None,
-        ));
-    }
+async fn hub(network: &Network, url: &String) -> Check {
     let to = Destination {
         machine_id: Some(network.me().machine_id.clone()),
         service: Service::Executor,
     };
-    let ways: Vec<_> = Way::hubs(std::slice::from_ref(&url)).collect();
+    let ways: Vec<_> = Way::hubs(std::slice::from_ref(url)).collect();
     let mut own =
         PeerServiceClient::new(Channel::dial(network.dialer(), to, move || Ok(ways.clone())));
     let answer = tokio::time::timeout(PATIENCE, own.greet(GreetRequest::default())).await;
-    Ok(match answer.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time"))) {
-        Ok(_) => verdict("hub", "ok", format!("This machine answers through {url}."), None),
+    match answer.unwrap_or_else(|_| Err(tonic::Status::unavailable("no answer in time"))) {
+        Ok(_) => Status::Ok.of("hub", format!("This machine answers through {url}.")),
         Err(status) => {
             let error = Error::from_call(&status, Operation::Mesh, network.name());
-            let cause = cause(&error);
-            let remedy = "Check that a node of this mesh runs there, and `hub` in config.toml.";
-            verdict(
-                "hub",
-                "failed",
-                format!("This machine does not answer through {url}: {cause}."),
-                Some(remedy),
-            )
+            Status::Failed
+                .of("hub", format!("This machine does not answer at {url}: {}.", cause(&error)))
+                .remedy("Check that a node of this mesh runs there, and `hub` in config.toml.")
         }
-    })
+    }
 }
 
 #[cfg(test)]
@@ -196,12 +188,13 @@ mod tests {
 
     #[test]
     fn the_clock_is_judged_by_the_peer_that_is_furthest_off() {
-        let judged = |lead| clock([("near", 2.0), ("far", lead)].into_iter()).unwrap();
+        let judged = |lead| clock([("near", 0.2), ("far", lead)].into_iter()).unwrap();
         assert_eq!(
-            [-5.0, 90.0, -400.0].map(|lead| judged(lead)["status"].clone()),
-            ["ok", "warning", "failed"]
+            [-5.0, 90.0, -400.0].map(|lead| judged(lead).status),
+            [Status::Ok, Status::Warning, Status::Failed]
         );
-        assert!(judged(-400.0)["detail"].to_string().contains("`far`'s, 400 s behind"));
-        assert_eq!(clock(std::iter::empty()), None);
+        assert!(judged(-400.0).detail.contains("`far`'s, 400 s behind"));
+        assert!(judged(-0.4).detail.contains("within a second"));
+        assert!(clock(std::iter::empty()).is_none());
     }
 }

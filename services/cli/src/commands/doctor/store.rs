@@ -4,42 +4,32 @@ use std::fs;
 use std::io::Write;
 
 use outrigger_wire::chain;
-use serde_json::{Value, json};
 
+use super::check::{Check, Status};
 use crate::config::Config;
-use crate::failure::Failure;
+use crate::failure::Outcome;
 use crate::home::Home;
 use crate::node::store::{database, remedy};
 
-/// `None` for a home that has no store. A status of `failed` must fail the command.
-pub(super) async fn check(home: &Home) -> Option<Value> {
-    let checked = match Config::read(home).and_then(|config| database(home, config.store.as_ref()))
-    {
+const STORE: &str = "store";
+
+/// `None` for a home that has no store.
+pub(super) async fn check(home: &Home, config: &Config) -> Outcome<Option<Check>> {
+    Ok(Some(match database(home, config.store.as_ref()) {
         Ok(Some(database)) => match database.probe().await {
-            Ok(()) => Ok("The database answers, and this version can read it."),
-            Err(error) => Err((chain(&error), remedy(&error))),
+            Ok(()) => Status::Ok.of(STORE, "The database answers, and this version can read it."),
+            Err(error) => Status::Failed.of(STORE, chain(&error)).remedy(remedy(&error)),
         },
-        Ok(None) if !home.store().exists() => return None,
+        Ok(None) if !home.store().exists() => return Ok(None),
         // A node that is running has the store to itself.
         Ok(None) => match has_room(home) {
-            Ok(()) => Ok("It is embedded, and its disk takes writes."),
-            Err(error) => Err((
-                error.to_string(),
-                format!("Make room in {}, or mend its mode.", home.store().display()),
-            )),
+            Ok(()) => Status::Ok.of(STORE, "It is embedded, and its disk takes writes."),
+            Err(error) => Status::Failed
+                .of(STORE, error.to_string())
+                .remedy(format!("Make room in {}, or mend its mode.", home.store().display())),
         },
-        Err(Failure::Own { message, cause, .. }) => Err((cause.unwrap_or_default(), message)),
-        Err(Failure::Local(error)) => {
-            Err((error.cause().unwrap_or_default().into(), error.members().message.clone()))
-        }
-        Err(_) => return None,
-    };
-    Some(match checked {
-        Ok(detail) => json!({"check": "store", "status": "ok", "detail": detail, "remedy": null}),
-        Err((detail, remedy)) => {
-            json!({"check": "store", "status": "failed", "detail": detail, "remedy": remedy})
-        }
-    })
+        Err(failure) => Check::of_failure(STORE, failure)?,
+    }))
 }
 
 fn has_room(home: &Home) -> std::io::Result<()> {

@@ -1,0 +1,58 @@
+//! One finding, and how it is shown.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::failure::{Failure, Outcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Status {
+    Ok,
+    Note,
+    Warning,
+    /// It fails the command.
+    Failed,
+}
+
+#[derive(Serialize)]
+pub(super) struct Check {
+    check: String,
+    pub(super) status: Status,
+    pub(super) detail: String,
+    remedy: Option<String>,
+}
+
+impl Status {
+    pub(super) fn of(self, check: &str, detail: impl Into<String>) -> Check {
+        Check { check: check.into(), status: self, detail: detail.into(), remedy: None }
+    }
+}
+
+impl Check {
+    /// A check that is `ok` needs none, and drops it.
+    pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: (self.status != Status::Ok).then(|| remedy.into()), ..self }
+    }
+
+    /// What another command would fail with: its cause is the detail, and its message the remedy.
+    pub(super) fn of_failure(check: &str, failure: Failure) -> Outcome<Self> {
+        let (cause, message) = match failure {
+            Failure::Own { message, cause, .. } => (cause.unwrap_or_default(), message),
+            Failure::Local(error) => {
+                (error.cause().unwrap_or_default().into(), error.members().message.clone())
+            }
+            other => return Err(other),
+        };
+        Ok(Status::Failed.of(check, cause.trim_end()).remedy(message))
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let status = format!("{:?}", self.status).to_lowercase();
+        let lines: Vec<_> = self.detail.lines().chain(self.remedy.as_deref()).collect();
+        write!(out, "{status:9}{}: {}", self.check, lines.join(&format!("\n{:9}", "")))
+    }
+}
