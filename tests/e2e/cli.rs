@@ -15,7 +15,7 @@ fn a_command_starts_the_node_says_so_and_down_stops_it() {
     assert_eq!(racing.iter().filter(|ran| ran.stderr.contains("in the background")).count(), 1);
 
     assert_eq!(machine.run(&["sessions"]).ok().stdout.lines().count(), 3);
-    machine.run(&["up", "--detach"]).fails(&["conflict", "outrigger down"]);
+    machine.run(&["up", "--detach"]).fails(&["conflict", "home's node", "outrigger down"]);
     assert_eq!(machine.run(&["down", "--json"]).ok().json(), json!({"stopped": true}));
     assert_eq!(machine.run(&["down", "--json"]).ok().json(), json!({"stopped": false}));
 }
@@ -44,13 +44,20 @@ fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
         &["nonesuch"][..],
         &["invite", "x"],
         &["up", "--listen", "7420"],
+        &["up", "--advertise", "7420"],
         &["up", "--hub", "x"],
+        &["up", "--detach", "--log-format", "json"],
+        &["explain", "--model", "qwen3"],
+        &["explain", "--model", "ollama/"],
+        &["explain", "--endpoint", "localhost:8080"],
         &["stop", ""],
         &[],
     ] {
         assert_eq!(machine.run(wrong).exits(2).stdout, "");
     }
     assert_error(&machine.run(&["stop", "zz", "--json"]).exits(1).error(), "not-found", "mutate");
+    machine.run(&["get", "manifest", "zz"]).fails(&["`outrigger get agent-manifest` lists"]);
+    machine.run(&["get", "agent-manifest"]).ok();
     machine.run(&["logs", "zz"]).fails(&["not-found"]);
     machine.run(&["run", "nonesuch", "-p", "Hi"]).fails(&["no manifest named `nonesuch`"]);
     machine.run(&["run", "missing.yaml"]).fails(&["missing.yaml", "No such file"]);
@@ -90,6 +97,19 @@ async fn a_prefix_must_be_unique_among_more_sessions_than_a_page_holds() {
     let shared = ids.windows(2).find(|pair| pair[0][..1] == pair[1][..1]).unwrap()[0];
     machine.run(&["stop", &shared[..1]]).fails(&["Give more of the id"]);
     machine.run(&["stop", &shared[..13].to_uppercase()]).ok();
+}
+
+#[test]
+fn the_audit_gives_an_exit_as_a_status_or_a_signal() {
+    let machine = Machine::founder();
+    for (ended, script) in ["exit 3", "kill -9 $$"].into_iter().enumerate() {
+        let mut tool = server("sh", &["-c", script], "workspace");
+        tool.as_object_mut().unwrap().shift_remove("executor");
+        machine.run_agent(&manifest(echo(), &[tool]), &["-p", "Hi"]).exits(1);
+        eventually("it has ended", || machine.audited("ended").len() > ended);
+    }
+    let exits: Vec<_> = machine.audited("ended").iter().map(|it| it["exit"].clone()).collect();
+    assert_eq!(exits, ["3", "signal-9"]);
 }
 
 #[test]

@@ -113,3 +113,61 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
     }
     assert_eq!(broken, [""; 0]);
 }
+
+/// The short help of a command and of each below it, with the words that name that command.
+fn helps(machine: &Machine, words: &[&str]) -> Vec<(String, String)> {
+    let help = machine.run(&[words, &["-h"]].concat()).ok().stdout;
+    let below = entries(&help, "Commands:").filter_map(|entry| entry.split(' ').next());
+    let below = below.filter(|name| *name != "help");
+    let mut all: Vec<_> =
+        below.flat_map(|name| helps(machine, &[words, &[name]].concat())).collect();
+    all.push((words.join(" "), help));
+    all
+}
+
+/// The first line of each entry under a heading of a help text.
+fn entries<'a>(help: &'a str, heading: &'a str) -> impl Iterator<Item = &'a str> {
+    let lines = help.lines().skip_while(move |line| *line != heading).skip(1);
+    let lines = lines.take_while(|line| !line.is_empty());
+    lines.filter(|line| !line.starts_with("        ")).map(str::trim)
+}
+
+fn flags(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    words.filter(|word| word.len() > 2 && word.starts_with("--") && !word.starts_with("---"))
+}
+
+#[test]
+fn the_help_describes_each_argument_and_agrees_with_the_manual() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let pages = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|it| it.extension().unwrap() == "md").chain([root.join("README.md")]);
+    let manual: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
+    let helps = helps(&Machine::new(), &[]);
+    assert!(helps.iter().any(|(command, _)| command == "mcp serve"));
+    let examples = helps.iter().fold(manual.clone(), |text, (_, help)| text + help);
+
+    let mut faults = Vec::new();
+    for (command, help) in &helps {
+        let listed: Vec<_> = entries(help, "Arguments:").chain(entries(help, "Options:")).collect();
+        let is_described = |entry: &str| {
+            entry.split_once("  ").is_some_and(|(_, text)| !text.trim().starts_with('['))
+        };
+        let bare = listed.iter().filter(|entry| !is_described(entry));
+        faults.extend(bare.map(|entry| format!("{command}: {entry} has no description")));
+
+        let own: Vec<_> = listed.iter().filter_map(|entry| flags(entry).next()).collect();
+        let missing = own.iter().filter(|flag| !flags(&manual).any(|it| it == **flag));
+        faults.extend(missing.map(|flag| format!("{command}: the manual lacks {flag}")));
+
+        if entries(help, "Commands:").next().is_none() {
+            let start = format!("outrigger {command} ");
+            let calls = examples.split(&start).skip(1);
+            let used =
+                calls.filter_map(|rest| rest.split(['\n', '`', '|', '#']).next()).flat_map(flags);
+            let unknown = used.filter(|flag| !own.contains(flag));
+            faults.extend(unknown.map(|flag| format!("{command}: an example has {flag}")));
+        }
+    }
+    assert_eq!(faults, [""; 0]);
+}

@@ -1,6 +1,7 @@
 //! The command line's grammar.
 
 mod catalog;
+mod examples;
 mod launch;
 mod mcp;
 mod mesh;
@@ -20,12 +21,10 @@ use crate::telemetry::LogFormat;
 /// Runs AI agent sessions across machines that you control.
 #[derive(Parser)]
 #[command(name = "outrigger", version)]
-#[command(
-    after_help = "OUTRIGGER_HOME picks this machine's home. To see it all work: outrigger demo"
-)]
+#[command(after_help = examples::FIRST)]
 pub(crate) struct Arguments {
     /// Print results and errors as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, display_order = 100)]
     pub(crate) json: bool,
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -34,15 +33,17 @@ pub(crate) struct Arguments {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run this machine's node, making its home and a new mesh at first use
+    #[command(after_help = examples::UP)]
     Up {
         #[command(flatten)]
         node: NodeFlags,
         /// Leave it running in the background
-        #[arg(long)]
+        #[arg(long, conflicts_with = "log_format")]
         detach: bool,
     },
     /// Run one of the node's services as a process of its own
     Serve {
+        /// The three share a home, and start in any order
         service: ServiceName,
         #[command(flatten)]
         node: NodeFlags,
@@ -58,6 +59,7 @@ pub(crate) enum Command {
     /// Show a sandboxed tool call between two throw-away nodes
     Demo,
     /// Print a one-use token with which another machine can join
+    #[command(after_help = examples::INVITE)]
     Invite(Invite),
     /// Enrol this home in the mesh that a token is from
     Join {
@@ -80,13 +82,16 @@ pub(crate) enum Command {
     },
     /// Check manifests, MCP server entries and trust profiles
     Validate {
+        /// YAML or JSON; each is checked by itself
         #[arg(required = true, value_name = "FILE")]
         files: Vec<std::path::PathBuf>,
     },
     /// Put files into a machine's catalog
     Apply(Apply),
     /// List a catalog's entities of one kind, or print one
+    #[command(after_help = examples::GET)]
     Get {
+        /// The kind of entity
         kind: Kind,
         /// An id, a full name, or the end of one
         name: Option<String>,
@@ -95,7 +100,9 @@ pub(crate) enum Command {
     },
     /// Remove an entity from a catalog
     Delete {
+        /// The kind of entity
         kind: Kind,
+        /// An id, a full name, or the end of one
         name: String,
         #[command(flatten)]
         on: On,
@@ -103,7 +110,8 @@ pub(crate) enum Command {
     /// Manage this machine's secrets
     #[command(subcommand)]
     Secret(SecretAction),
-    /// Start a session
+    /// Start a session with an agent, in the terminal or for one turn
+    #[command(after_help = examples::RUN)]
     Run(Run),
     /// Show where a manifest's parts would run, and what they could reach
     Explain(Launch),
@@ -114,7 +122,7 @@ pub(crate) enum Command {
     },
     /// Follow a session and type to it, starting it if it is stopped
     Attach(Session),
-    /// Queue input for a session
+    /// Send a message to a session
     Send(Send),
     /// Cancel a session's running turn
     Interrupt(Session),
@@ -136,7 +144,7 @@ pub(crate) enum Command {
     Export(Session),
     /// Make a new session from what `export` printed
     Import {
-        /// `-` for standard input
+        /// The file, or `-` for standard input
         file: std::path::PathBuf,
         /// The machine that will own it [default: this one]
         #[arg(long, value_name = "MACHINE")]
@@ -146,6 +154,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Mcp(McpAction),
     /// Run one command under a trust profile, to try the profile out
+    #[command(after_help = examples::EXEC)]
     Exec(Exec),
     /// List what runs on this machine, and for whom
     Ps,
@@ -155,7 +164,7 @@ pub(crate) enum Command {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         launch: String,
     },
-    /// Check the sandbox, the Copilot CLI, the certificate, the peers and the store
+    /// Check this machine's sandbox, files, mesh and store, and say what to mend
     Doctor,
     /// Show who launched, attached or was refused on this machine
     Audit,
@@ -165,7 +174,11 @@ pub(crate) enum Command {
         correlation_id: Option<String>,
     },
     /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        /// The shell that will read them
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -187,7 +200,7 @@ pub(crate) struct NodeFlags {
     /// The machine's name, when a mesh is made [default: the host's name]
     #[arg(long)]
     pub(crate) name: Option<String>,
-    /// Where to serve gRPC; port 0 picks a free one [default: 127.0.0.1:0]
+    /// The HOST:PORT on which to serve gRPC; port 0 picks a free one [default: 127.0.0.1:0]
     #[arg(long, value_name = "ADDR", value_parser = with_port)]
     pub(crate) listen: Option<String>,
     /// The HOST or HOST:PORT that other machines dial [default: where it listens]
@@ -199,7 +212,7 @@ pub(crate) struct NodeFlags {
     /// Where to serve the web console, or `off` [default: 127.0.0.1:0]
     #[arg(long, value_name = "ADDR", value_parser = port_or_off)]
     pub(crate) console: Option<String>,
-    /// Dial this node of the mesh, and be reached through it
+    /// If nothing can dial this machine: the https://HOST:PORT of a node to be reached through
     #[arg(long, value_name = "URL", value_parser = mesh::hub_url)]
     pub(crate) hub: Option<String>,
     /// Where sessions are kept: `embedded`, or a postgres:// URL [default: embedded]
@@ -260,9 +273,11 @@ pub(crate) fn parse() -> Outcome<Arguments> {
     Arguments::try_parse().map_err(Failure::Usage)
 }
 
+const ADDRESS_FORM: &str = "expected HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420";
+
 /// The host and the port of `HOST:PORT`, `[IPv6]:PORT` or a bare host.
 pub(crate) fn split_address(text: &str) -> Result<(String, Option<u16>), String> {
-    let invalid = || "expected HOST:PORT, such as 0.0.0.0:7420 or [::1]:7420".to_owned();
+    let invalid = || ADDRESS_FORM.to_owned();
     let authority: http::uri::Authority = text.parse().map_err(|_| invalid())?;
     let (host, port) = (authority.host(), authority.port_u16());
     let is_whole = text == host || port.is_some_and(|port| text == format!("{host}:{port}"));
@@ -270,10 +285,7 @@ pub(crate) fn split_address(text: &str) -> Result<(String, Option<u16>), String>
 }
 
 fn with_port(text: &str) -> Result<String, String> {
-    split_address(text)?
-        .1
-        .map(|_| text.to_owned())
-        .ok_or_else(|| "expected a port too; 0 picks one".into())
+    split_address(text)?.1.map(|_| text.to_owned()).ok_or_else(|| ADDRESS_FORM.into())
 }
 
 fn port_or_off(text: &str) -> Result<String, String> {
@@ -281,5 +293,7 @@ fn port_or_off(text: &str) -> Result<String, String> {
 }
 
 fn dialable(text: &str) -> Result<String, String> {
-    split_address(text).map(|_| text.to_owned())
+    // A bare port would pass for a host's name.
+    let is_port = text.parse::<u16>().is_ok();
+    if is_port { Err(ADDRESS_FORM.into()) } else { split_address(text).map(|_| text.to_owned()) }
 }

@@ -165,10 +165,9 @@ pub(crate) fn lock(home: &Home, wanted: &[Service]) -> Outcome<Vec<Lock>> {
     let fault = || failure::local("The home cannot be written.");
     let take = |service: &Service| {
         Lock::take(&home.service_lock(*service)).map_err(fault())?.ok_or_else(|| {
-            let message = format!(
-                "This home's {} is already running. `outrigger down` stops it.",
-                service.name()
-            );
+            let what = if wanted.len() == 1 { service.name() } else { "node" };
+            let message =
+                format!("This home's {what} is already running. `outrigger down` stops it.");
             refuse(Code::Conflict, message)
         })
     };

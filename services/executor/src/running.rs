@@ -42,7 +42,7 @@ impl Running {
                 }
                 exit = tree.gone() => exit,
             };
-            tracing::info!(target: AUDIT, correlation_id, ?exit, "ended");
+            tracing::info!(target: AUDIT, correlation_id, %exit, "ended");
             running.trees().remove(&correlation_id);
             drop((counted, held));
         });

@@ -88,9 +88,9 @@ impl Catalog {
     ) -> Result<Found<'a>, Error> {
         self.find(own, &[kind], name)?.ok_or_else(|| {
             let message = format!(
-                "`{}` has no `{}` named `{name:.128}`. `outrigger get` lists them.",
+                "`{}` has no `{kind}` named `{name:.128}`. `outrigger get {kind}` lists them.",
                 self.machine,
-                kind.name()
+                kind = kind.name()
             );
             Operation::Catalog.error(Code::NotFound, message)
         })

@@ -57,6 +57,17 @@ pub enum Exit {
     Unknown,
 }
 
+/// As the audit log has it.
+impl std::fmt::Display for Exit {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(out, "{code}"),
+            Self::Signal(signal) => write!(out, "signal-{signal}"),
+            Self::Unknown => out.write_str("unknown"),
+        }
+    }
+}
+
 /// Sends at most four.
 pub(crate) fn send_descriptors<const N: usize>(
     socket: impl AsFd,

@@ -14,6 +14,7 @@ pub(crate) struct On {
 
 #[derive(Args)]
 pub(crate) struct Apply {
+    /// YAML or JSON; none is applied unless all are valid
     #[arg(required = true, value_name = "FILE")]
     pub(crate) files: Vec<PathBuf>,
     #[command(flatten)]
@@ -52,10 +53,17 @@ impl Kind {
 
 #[derive(Subcommand)]
 pub(crate) enum SecretAction {
-    /// Store what standard input has, without its last line break
-    Set { name: String },
-    /// List the names
+    /// Store a secret, which is asked for on a terminal and otherwise read from standard input
+    #[command(after_help = super::examples::SECRET_SET)]
+    Set {
+        /// What files call it in ${SECRET:NAME}, or a provider's usual name for its key
+        name: String,
+    },
+    /// List the secrets' names
     List,
-    /// Remove one
-    Remove { name: String },
+    /// Remove a secret
+    Remove {
+        /// As `secret list` shows it
+        name: String,
+    },
 }

@@ -16,17 +16,19 @@ pub(crate) struct Launch {
     /// A selection for an executor parameter: NAME=machine:MACHINE or NAME=trust-profile:PROFILE
     #[arg(long = "executor", value_name = "NAME=SELECTION", value_parser = selection)]
     pub(crate) selections: Vec<(String, Selection)>,
-    /// Replace the session's trust profile
+    /// Replace the session's trust profile; `outrigger get trust-profile` lists them
     #[arg(long, value_name = "PROFILE", value_parser = NonEmpty::new())]
     pub(crate) trust_profile: Option<String>,
-    /// The working directory, which each machine reads on its own disk
+    /// The working directory, which each machine reads on its own disk [default: the current
+    /// folder here, and elsewhere one that is kept for the session]
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<PathBuf>,
-    /// Replace the manifest's model, for example with ollama/qwen3
-    #[arg(long, value_name = "PROVIDER/ID", value_parser = NonEmpty::new())]
+    /// The model, in place of the manifest's. Providers: anthropic, azure-openai, echo,
+    /// github-copilot, github-models, ollama, openai
+    #[arg(long, value_name = "PROVIDER/ID", value_parser = model)]
     pub(crate) model: Option<String>,
     /// Replace the base URL of the model's API
-    #[arg(long, value_name = "URL", value_parser = NonEmpty::new())]
+    #[arg(long, value_name = "URL", value_parser = endpoint)]
     pub(crate) endpoint: Option<String>,
     /// The machine that owns the session [default: this one]
     #[arg(long, value_name = "MACHINE")]
@@ -61,6 +63,18 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("expected NAME=VALUE")
+}
+
+fn model(text: &str) -> Result<String, &'static str> {
+    let parts =
+        text.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty());
+    parts.map(|_| text.into()).ok_or("expected PROVIDER/ID, such as ollama/qwen3")
+}
+
+fn endpoint(text: &str) -> Result<String, &'static str> {
+    let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
+    let is_url = matches!(scheme.as_deref(), Some("http" | "https"));
+    is_url.then(|| text.into()).ok_or("expected a URL, such as http://localhost:8080/v1")
 }
 
 fn selection(text: &str) -> Result<(String, Selection), &'static str> {

@@ -9,6 +9,7 @@ use clap::{Args, Subcommand};
 #[derive(Subcommand)]
 pub(crate) enum McpAction {
     /// Add another client's servers to the catalog, and print that client's new configuration
+    #[command(after_help = super::examples::MCP_IMPORT)]
     Import {
         /// A file of Claude, Cursor, VS Code, Copilot or Codex
         file: PathBuf,
@@ -19,6 +20,7 @@ pub(crate) enum McpAction {
     /// Offer a catalog's server on standard input and output
     Connect(Server),
     /// Offer a catalog's server as Streamable HTTP at /mcp
+    #[command(after_help = super::examples::MCP_SERVE)]
     Serve(Serve),
     /// Sign in to a server with OAuth, in your browser
     Login {
@@ -37,7 +39,7 @@ pub(crate) struct Server {
     /// The machine that runs it [default: this one]
     #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
     pub(crate) on: Option<String>,
-    /// Applies beside the entry's own; one of the two is needed
+    /// A profile that applies beside the entry's own, and is needed if that has none
     #[arg(long, value_name = "PROFILE", value_parser = NonEmpty::new())]
     pub(crate) trust_profile: Option<String>,
     /// Its working directory [default: the current folder, or on another machine one that is kept]
@@ -50,10 +52,10 @@ pub(crate) struct Server {
 pub(crate) struct Serve {
     #[command(flatten)]
     pub(crate) server: Server,
-    /// Where to listen; port 0 picks a free one
+    /// The HOST:PORT to listen on; port 0 picks a free one
     #[arg(long, value_name = "ADDR", value_parser = super::with_port)]
     pub(crate) listen: String,
-    /// The secret that clients must send as a bearer token
+    /// The name of the secret that clients must send as a bearer token
     #[arg(long, value_name = "NAME")]
     pub(crate) token_secret: Option<String>,
     /// Let anybody on this machine use it; only on loopback

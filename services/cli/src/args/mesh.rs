@@ -22,7 +22,7 @@ pub(crate) struct Invite {
     #[arg(long)]
     pub(crate) role: Option<RoleName>,
     /// Give a client one certificate of this life, such as 2h, which is never renewed
-    #[arg(long, value_name = "T", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub(crate) ttl: Option<Duration>,
     /// Have the machine dial this hub, as with `up --hub`
     #[arg(long, value_name = "URL", value_parser = hub_url)]
@@ -35,7 +35,7 @@ pub(crate) enum RoleName {
     Worker,
     /// Uses sessions and machines, and needs no node
     Client,
-    /// Both
+    /// Hosts components, and uses sessions and machines
     Member,
     /// A member that may also invite and revoke
     Admin,

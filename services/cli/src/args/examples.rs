@@ -1,0 +1,61 @@
+//! What `--help` shows below the flags.
+
+pub(super) const FIRST: &str = "\
+To begin:
+  outrigger demo                        see it all work, with no model
+  outrigger doctor                      see what works on this machine
+  outrigger run --model ollama/qwen3    start a coding agent in this folder
+
+Settings (config.toml), keys and sessions are in this machine's home: OUTRIGGER_HOME, or else
+~/.local/share/outrigger. A command that needs the node starts it in the background.";
+
+pub(super) const UP: &str = "\
+The addresses, --hub and --store are kept for the next start. To change one while the node runs,
+first run `outrigger down`.
+
+Examples:
+  outrigger up --detach
+  outrigger up --detach --listen 0.0.0.0:7420 --advertise laptop.lan
+  outrigger up --hub https://server.lan:7420";
+
+pub(super) const INVITE: &str = "\
+Examples:
+  outrigger invite build --mine --role worker
+  outrigger invite ci --mine --role client --ttl 2h";
+
+pub(super) const GET: &str = "\
+To edit an entity, print it and apply it again:
+  outrigger get trust-profile mcp-files > profile.json
+  outrigger apply profile.json";
+
+pub(super) const SECRET_SET: &str = "\
+The value is never an argument, where other users could see it. Its last line break is dropped.
+
+Examples:
+  outrigger secret set ANTHROPIC_API_KEY
+  outrigger secret set npm-token < token.txt";
+
+pub(super) const RUN: &str = "\
+Examples:
+  outrigger run --model ollama/qwen3
+  outrigger run --model openai/qwen3 --endpoint http://localhost:8080/v1 -p 'What does this do?'
+  outrigger run agent.yaml --tools-on build --cwd /srv/project
+  outrigger run --continue";
+
+pub(super) const MCP_IMPORT: &str = "\
+The file is not changed. Put what is printed in its place, and restart that client:
+  outrigger mcp import ~/.cursor/mcp.json > new.json
+  mv new.json ~/.cursor/mcp.json";
+
+pub(super) const MCP_SERVE: &str = "\
+Example:
+  outrigger secret set editor
+  outrigger mcp serve files --listen 127.0.0.1:7450 --token-secret editor";
+
+pub(super) const EXEC: &str = "\
+Example:
+  outrigger exec --trust-profile read-only -- touch refused";
+
+pub(super) const COMPLETIONS: &str = "\
+For bash, put this line into ~/.bashrc:
+  source <(outrigger completions bash)";
