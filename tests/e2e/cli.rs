@@ -60,6 +60,7 @@ fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
     machine.run(&["get", "agent-manifest"]).ok();
     machine.run(&["logs", "zz"]).fails(&["not-found"]);
     machine.run(&["run", "nonesuch", "-p", "Hi"]).fails(&["no manifest named `nonesuch`"]);
+    machine.run(&["revoke", "laptop"]).fails(&["`outrigger logs ", "` here, or on the machine"]);
     machine.run(&["run", "missing.yaml"]).fails(&["missing.yaml", "No such file"]);
     machine
         .run(&["run", "--trust-profile", "nonesuch", "-p", "Hi"])

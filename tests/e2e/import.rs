@@ -75,14 +75,36 @@ fn a_claude_file_becomes_entries_profiles_and_secrets_and_its_new_form_works() {
     assert_eq!((&about["key"], &about["args"]), (&json!("hunter2"), &json!([data, "${x}"])));
     assert_eq!(machine.audited("launched")[0]["backend"], "mxc");
 
-    // Neither the old file nor the new one replaces what is there.
-    let again = written.to_string().replace("hunter2", "other");
-    for text in [again, new.to_string()] {
-        assert!(
-            import(&machine, text, &[]).0.as_object().unwrap().values().all(|it| it == "skipped")
-        );
+    // The new file has nothing to import.
+    assert!(import(&machine, new, &[]).0.as_object().unwrap().values().all(|it| it == "skipped"));
+}
+
+#[test]
+fn a_second_import_shares_a_server_that_is_the_same_and_replaces_nothing() {
+    let machine = Machine::founder();
+    let file = |argument: &str, key: &str| json!({"mcpServers": {"own": {"command": "sh", "args": [argument], "env": {"KEY": key}}}});
+    let first = import(&machine, file("a", "hunter2"), &[]);
+    assert_eq!(first.0["own"], "ready");
+    let mut edited = profile(&machine, "own");
+    edited["environment"] = json!(["TZ"]);
+    machine.run(&["apply", &machine.write("profile.json", &edited)]).ok();
+
+    assert_eq!(import(&machine, file("a", "hunter2"), &[]), first);
+    for other in [file("b", "hunter2"), file("a", "other")] {
+        assert_eq!(import(&machine, other, &[]).0["own"], "skipped");
     }
+    assert_eq!(profile(&machine, "own"), edited);
+    assert_eq!(entry(&machine, "own")["connection"]["args"], json!(["a"]));
     assert_eq!(machine.read("home/secrets/own-KEY"), "hunter2");
+}
+
+#[test]
+fn a_command_that_is_not_installed_is_not_ready() {
+    let servers = json!({"bare": {"command": "nonesuch"}, "full": {"command": "/no/such"}, "there": {"command": "/bin/sh"}});
+    assert_eq!(
+        import(&Machine::founder(), json!({"mcpServers": servers}), &[]).0,
+        json!({"bare": "needs-a-path", "full": "needs-a-path", "there": "ready"})
+    );
 }
 
 #[test]

@@ -99,7 +99,7 @@ impl Output {
         let more = match error.cause() {
             Some(cause) => format!("\n  cause: {cause}"),
             None if is_logged => format!(
-                "\n  cause: run `outrigger logs {}` on the machine that failed",
+                "\n  cause: run `outrigger logs {}` here, or on the machine that is named",
                 members.correlation_id
             ),
             None => String::new(),

@@ -9,7 +9,7 @@ use std::path::Path;
 use outrigger_access::variable;
 use outrigger_catalog::Secrets;
 use outrigger_client::fleet::Catalog;
-use outrigger_manifest::EntityKind;
+use outrigger_manifest::{EntityKind, document};
 use outrigger_wire::{Code, Operation};
 use serde_json::{Value, json};
 
@@ -38,6 +38,7 @@ pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> O
     let here = Here {
         secrets: Secrets::in_home(&home.0),
         user_home: std::env::home_dir().unwrap_or_default(),
+        host: home.host(),
         elsewhere: (remote.machine.id != network.me().machine_id)
             .then(|| remote.machine.name.clone()),
     };
@@ -80,9 +81,10 @@ impl Importer {
         if converted.status == Status::Skipped {
             return Ok(converted);
         }
-        if self.has(EntityKind::McpServer, name).await? {
+        let present = self.text(EntityKind::McpServer, name).await?;
+        if present.as_ref().is_some_and(|text| !self.is_same(text, &converted)) {
             let note = format!(
-                "The catalog has a server of that name. To import this one, run `outrigger delete mcp-server {name}` first."
+                "The catalog has another server of that name. To import this one, run `outrigger delete mcp-server {name}` first."
             );
             return Ok(Converted::skipped(note));
         }
@@ -90,21 +92,33 @@ impl Importer {
             self.here.secrets.set(secret, value).map_err(Failure::Local)?;
         }
         let profile = convert::profile_name(name);
-        if self.has(EntityKind::TrustProfile, &profile).await? {
+        if self.text(EntityKind::TrustProfile, &profile).await?.is_some() {
             converted
                 .notes
                 .push(format!("It uses the profile `{profile}` that was there already."));
         } else {
             self.apply(&profile, &converted.profile).await?;
         }
-        self.apply(name, &converted.entry).await?;
+        if present.is_none() {
+            self.apply(name, &converted.entry).await?;
+        }
         Ok(converted)
     }
 
-    async fn has(&mut self, kind: EntityKind, name: &str) -> Outcome<bool> {
+    /// Whether importing it again, as from a second client's file, would change nothing.
+    fn is_same(&self, present: &str, converted: &Converted) -> bool {
+        let is_stored = |(name, value): &(String, String)| {
+            self.here.secrets.get(name).is_ok_and(|stored| stored.as_ref() == Some(value))
+        };
+        document::parse(present).is_ok_and(|entry| entry == converted.entry)
+            && converted.secrets.iter().all(is_stored)
+    }
+
+    /// `None` if the catalog has no such file but a built-in one.
+    async fn text(&mut self, kind: EntityKind, name: &str) -> Outcome<Option<String>> {
         match self.remote.get(kind.name(), name).await {
-            Ok(found) => Ok(found.entity.is_some_and(|entity| !entity.built_in)),
-            Err(error) if error.code() == Code::NotFound => Ok(false),
+            Ok(found) => Ok(found.entity.is_some_and(|it| !it.built_in).then_some(found.text)),
+            Err(error) if error.code() == Code::NotFound => Ok(None),
             Err(error) => Err(error.into()),
         }
     }

@@ -211,6 +211,12 @@ impl Converting<'_> {
         let mut paths = Vec::from_iter(cwd.iter().map(|cwd| self.grant(cwd.into(), false)));
         if !command.starts_with('/') && command.contains('/') {
             paths.push(self.grant(base.clone(), true));
+        } else if self.here.elsewhere.is_none()
+            && self.here.host.find(&command, "/".as_ref()).is_err()
+        {
+            let note =
+                format!("`{command}` is not found. Install it, or give the entry its full path.");
+            self.flag(Status::NeedsPath, note);
         }
         let runner = runners::find(command.as_ref(), &args);
         for value in values.filter(|it| is_path(it) || (is_script(it) && runner.is_none())) {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use outrigger_catalog::Secrets;
 use outrigger_manifest::placeholder::{Piece, pieces};
+use outrigger_sandbox::Host;
 
 /// The parts of a name that say that its value is a secret.
 const SECRET_WORDS: [&str; 7] = ["key", "token", "secret", "passw", "credential", "auth", "cookie"];
@@ -15,6 +16,7 @@ const SECRET_STARTS: [&str; 8] =
 pub(super) struct Here {
     pub(super) secrets: Secrets,
     pub(super) user_home: PathBuf,
+    pub(super) host: Host,
     /// The machine that will run the servers, if that is another.
     pub(super) elsewhere: Option<String>,
 }
