@@ -119,8 +119,9 @@ impl<'de> Visitor<'de> for Unambiguous {
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self, A::Error> {
         let mut seen = HashSet::new();
         while let Some((key, Self)) = members.next_entry::<String, Self>()? {
-            if !seen.insert(folded(&key)) {
-                return Err(de::Error::custom("a key is repeated"));
+            // A `Value` takes an object with such a key for the JSON that its text spells.
+            if key.starts_with("$serde_json::private::") || !seen.insert(folded(&key)) {
+                return Err(de::Error::custom("a key is reserved or repeated"));
             }
         }
         Ok(self)
@@ -149,6 +150,7 @@ mod tests {
             r#"{"id":1,"Method":"tools/call","params":{"name":"write"}}"#,
             r#"{"id":1,"method":"tools/call","params":{"name":"read","argumentſ":{}}}"#,
             r#"{"method":"tools/call","params":{"name":"write"}}"#,
+            r#"{"id":1,"method":"tools/call","params":{"$serde_json::private::RawValue":"{\"name\":\"read\"}"}}"#,
             "{\"x\":\r{\"id\":1,\"method\":\"tools/call\",\"params\":{\"name\":\"write\"}}\r}",
         ] {
             assert_eq!(judge(hidden), None, "{hidden}");

@@ -63,7 +63,8 @@ pub(crate) fn split(line: &str) -> Vec<&str> {
 pub(crate) fn key(id: &str) -> String {
     match serde_json::from_str::<Value>(id) {
         Ok(Value::Number(number)) if number.is_f64() => {
-            number.as_f64().unwrap_or_default().to_string()
+            // The sum makes `-0` into `0`.
+            (number.as_f64().unwrap_or_default() + 0.0).to_string()
         }
         Ok(value) => value.to_string(),
         Err(_) => id.into(),
@@ -114,6 +115,7 @@ mod tests {
     #[test]
     fn ids_are_equal_by_value_and_large_ones_stay_apart() {
         assert_eq!([key("1.50e+1"), key(r#""\u0041""#)], [key("15"), key(r#""A""#)]);
+        assert_eq!([key("-0"), key("-0.0")], [key("0"), key("0")]);
         assert_ne!(key("1"), key(r#""1""#));
         assert_ne!(key("9007199254740993"), key("9007199254740992"));
     }

@@ -20,7 +20,11 @@ pub fn node_address(url: &str) -> Option<String> {
     let uri: Uri = url.parse().ok()?;
     let (host, written) = (uri.host().filter(|host| !host.is_empty())?, uri.authority()?);
     let port = match (uri.scheme_str(), uri.port_u16()) {
-        (None | Some("https" | "http"), Some(port @ 1..)) => port,
+        (None | Some("https" | "http"), Some(port @ 1..))
+            if *written == *format!("{host}:{port}") =>
+        {
+            port
+        }
         (Some("https"), None) if written == host => 443,
         (Some("http"), None) if written == host => 80,
         _ => return None,
@@ -45,7 +49,13 @@ mod tests {
         }
         let bad =
             "hub :1 ftp://hub:1 https://hub:0 https://hub:99999 https://u@hub:1 https://hub:1/x";
-        for url in bad.split(' ').chain(["", "https://hub:1?x", "https://hub:1#x"]) {
+        for url in bad.split(' ').chain([
+            "",
+            "https://hub:1?x",
+            "https://hub:1#x",
+            "http://1[:s:]:7420",
+            "[::1]x:1",
+        ]) {
             assert_eq!(node_address(url), None, "{url}");
         }
     }

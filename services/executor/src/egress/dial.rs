@@ -45,15 +45,26 @@ pub(super) struct Dialler {
     upstream: Option<Upstream>,
 }
 
+/// `None` if anything but a port follows the host. `Uri` takes that for no port, and the next
+/// reader of the URL might not.
+fn host_and_port(uri: &Uri, default: Option<u16>) -> Option<(&str, u16)> {
+    let (host, written) = (uri.host()?, uri.authority()?.as_str().rsplit('@').next()?);
+    let port = match written.strip_prefix(host)? {
+        "" | ":" => default?,
+        rest => rest.strip_prefix(':').filter(|port| !port.starts_with('+'))?.parse().ok()?,
+    };
+    Some((host, port))
+}
+
 impl Destination {
     pub(super) fn of<B>(request: &Request<B>) -> Option<Self> {
         let uri = request.uri();
-        let port = match (request.method() == Method::CONNECT, uri.scheme_str()) {
-            (true, None) => uri.port_u16()?,
-            (false, Some("http")) => uri.port_u16().unwrap_or(80),
+        let (host, port) = match (request.method() == Method::CONNECT, uri.scheme_str()) {
+            (true, None) => host_and_port(uri, None)?,
+            (false, Some("http")) => host_and_port(uri, Some(80))?,
             _ => return None,
         };
-        let host = uri.host()?.trim_end_matches('.').to_ascii_lowercase();
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
         (1..=NAME_BYTES).contains(&host.len()).then_some(Self { host, port })
     }
 
@@ -84,8 +95,8 @@ impl From<io::Error> for Fault {
 impl Upstream {
     fn new(written: &outrigger_trust::Upstream, secrets: &Secrets) -> Result<Self, Failure> {
         let url = written.url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("http"));
-        let address =
-            url.and_then(|url| Some(format!("{}:{}", url.host()?, url.port_u16().unwrap_or(80))));
+        let address = url.as_ref().and_then(|url| host_and_port(url, Some(80)));
+        let address = address.map(|(host, port)| format!("{host}:{port}"));
         let advice = "The `proxy-url` of its profile must be `http://HOST:PORT`.";
         let address =
             address.ok_or_else(|| Failure::new(Code::UnsupportedPolicy, advice, &written.url))?;
@@ -163,4 +174,27 @@ impl Dialler {
 async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
     let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
     stream.set_nodelay(true).map(|()| stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_malformed_port_is_never_taken_for_the_default() {
+        let judged = |url: &str| {
+            Destination::of(&Request::get(url).body(()).unwrap()).map(|to| to.to_string())
+        };
+        for url in ["http://Site.:80/", "http://site:/", "http://user:1@site/"] {
+            assert_eq!(judged(url).as_deref(), Some("site:80"), "{url}");
+        }
+        let secrets = Secrets::in_home("/nonexistent".as_ref());
+        for url in ["http://user:wo0/", "http://site:65558/", "http://site:+1/", "http://[::1]x:1/"]
+        {
+            assert_eq!(judged(url), None, "{url}");
+            let proxy =
+                outrigger_trust::Upstream { url: url.into(), credentials: None, is_required: true };
+            assert!(Upstream::new(&proxy, &secrets).is_err(), "{url}");
+        }
+    }
 }
