@@ -1,0 +1,69 @@
+//! The fuzz targets, of which `FUZZ_TARGET` names one. `tests/fuzz/run` builds and runs them.
+//!
+//! A parser that is private to its crate is compiled in from its source, so that no crate exports
+//! anything for this.
+
+#![cfg_attr(feature = "engine", no_main)]
+#![expect(clippy::unwrap_used, clippy::panic, reason = "a panic is how a target reports a find")]
+#![expect(dead_code, unreachable_pub, reason = "only the parsers of the borrowed files are used")]
+
+#[path = "../../shared/sandbox/src/control.rs"]
+mod control;
+#[path = "../../services/executor/src/egress/dial.rs"]
+mod dial;
+#[path = "../../shared/sandbox/src/grant.rs"]
+mod grant;
+#[path = "../../services/relay/src/guard.rs"]
+mod guard;
+#[path = "../../shared/sandbox/src/handoff.rs"]
+mod handoff;
+#[path = "../../services/relay/src/message.rs"]
+mod message;
+#[path = "../../services/relay/src/mirrors.rs"]
+mod mirrors;
+#[path = "../../shared/sandbox/src/scratch.rs"]
+mod scratch;
+#[path = "../../services/mesh/src/token.rs"]
+mod token;
+
+// What the handoff names of the rest of its crate. So its `interior` is read as any JSON.
+mod backend {
+    pub(crate) mod mounts {
+        pub(crate) type Interior = serde_json::Value;
+    }
+}
+mod shim {
+    pub(crate) const OWN_PROGRAM: &str = "";
+}
+
+mod targets {
+    pub(crate) mod handoff;
+    pub(crate) mod invitation;
+    pub(crate) mod manifest;
+    pub(crate) mod mcp;
+    pub(crate) mod proxy;
+    pub(crate) mod stdio;
+}
+
+use std::sync::LazyLock;
+
+use scratch::Scratch;
+
+static CHECK: LazyLock<fn(&[u8])> =
+    LazyLock::new(|| match std::env::var("FUZZ_TARGET").unwrap_or_default().as_str() {
+        "handoff" => targets::handoff::check,
+        "invitation" => targets::invitation::check,
+        "manifest" => targets::manifest::check,
+        "mcp" => targets::mcp::check,
+        "proxy" => targets::proxy::check,
+        "stdio" => targets::stdio::check,
+        other => panic!("`{other}` is not a target"),
+    });
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| CHECK(input));
+
+/// Without the engine, it checks the files that it is given.
+#[cfg(not(feature = "engine"))]
+fn main() {
+    std::env::args_os().skip(1).for_each(|path| CHECK(&std::fs::read(path).unwrap()));
+}

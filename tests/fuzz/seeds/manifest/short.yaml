@@ -1,0 +1,3 @@
+kind: prompt
+name: &n a
+model: {id: *n, provider: echo}
