@@ -1,4 +1,4 @@
-use outrigger_wire::v1::{BusyChanged, ContentPart, Information, QueueItem, Usage};
+use outrigger_wire::v1::{BusyChanged, ContentPart, Information, ModalDismissed, QueueItem, Usage};
 
 use super::*;
 
@@ -26,6 +26,18 @@ fn only_a_cursor_inside_the_replay_buffer_is_replayed() {
 
     busy(&mut feed, 1, limits::REPLAY_AGE + Duration::from_secs(1));
     assert!(starts_with_snapshot(&feed, 2, 4000), "too old");
+}
+
+#[test]
+fn the_replay_buffer_is_limited_in_bytes_too() {
+    let mut feed = Feed::new(Epoch(1), Snapshot::default());
+    let id = "x".repeat(limits::REPLAY_BYTES / 8 - 100);
+    for count in 1..=9 {
+        let dismissed = ModalDismissed { modal_id: id.clone() };
+        feed.publish(frame::Kind::ModalDismissed(dismissed), Duration::ZERO);
+        assert_eq!(starts_with_snapshot(&feed, 1, 0), count == 9);
+    }
+    assert!(!starts_with_snapshot(&feed, 1, 1));
 }
 
 #[test]

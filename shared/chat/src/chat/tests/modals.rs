@@ -81,3 +81,12 @@ fn a_crowd_of_viewers_is_announced_once_and_is_limited() {
     let refused = h.with(|chat, now| chat.attach(&caller(), &AttachRequest::default(), now));
     assert_eq!(refused.unwrap_err().code, Code::LimitExceeded);
 }
+
+#[test]
+fn a_modal_past_the_limit_is_declined() {
+    let mut h = Harness::running(0);
+    h.say("", "go");
+    (0..=256).for_each(|number| ask(&mut h, &number.to_string(), "a"));
+    assert_eq!(h.mirror.state().modals.len(), 256);
+    assert_eq!(answers(&h), ["256 Declined(true)"]);
+}
