@@ -7,8 +7,10 @@ pub(crate) mod store;
 
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use outrigger_mesh::{Founder, Settings};
-use outrigger_sandbox::daemon::Lock;
+use outrigger_sandbox::Sandbox;
+use outrigger_sandbox::daemon::{self, Lock};
 use outrigger_transport::{Directory, Network, Service};
 use outrigger_wire::Code;
 use serde_json::{Value, json};
@@ -36,6 +38,7 @@ pub(crate) async fn run(
     output: Output,
 ) -> Outcome {
     let stop_signal = stop_signal()?;
+    allow_many_connections()?;
     let home = home.create()?;
     let config = Config::read(&home)?;
     let _locks = lock(&home, wanted)?;
@@ -57,10 +60,13 @@ pub(crate) async fn run(
         }
     };
     let network = identity(&home, &config, flags.name.as_deref(), output)?;
-    let store = store::for_node(&home, &config, wanted, &flags.store).await?;
+    let probed = wanted.contains(&Service::Executor).then(|| Sandbox::open(home.host(), config.backends()));
+    let (sandbox, store) = tokio::join!(OptionFuture::from(probed), store::for_node(&home, &config, wanted, &flags.store));
+    let store = store?;
+    let sandbox = sandbox.transpose().map_err(failure::local("Processes cannot be launched here."))?;
     let hub_url = flags.hub.clone().or(config.hub.clone());
     let mesh = Settings { certificate_life: config.certificate_life(), hub_url };
-    let services = Services::open(&home, &config, &network, wanted, Given { store, mesh }).await?;
+    let services = Services::open(&home, &config, &network, wanted, Given { store, sandbox, mesh }).await?;
     Config::save(&home, lead, &listeners.kept)?;
     Config::keep(&home, None, &[("hub", &flags.hub)])?;
 
@@ -143,6 +149,10 @@ pub(crate) fn say_ready(ready: &Value, output: Output) -> Outcome {
             "`{machine}` is up at {address}, with metrics at http://{metrics}/metrics{console}"
         ),
     )
+}
+
+pub(crate) fn allow_many_connections() -> Outcome {
+    daemon::allow_many_connections().map_err(failure::local("The limit of open files cannot be set."))
 }
 
 /// Waits for SIGTERM or SIGINT, and gives its number.

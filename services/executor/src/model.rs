@@ -40,13 +40,14 @@ impl ModelService for Executor {
             };
             let counted = executor.0.gate.count(&caller)?;
             let mut stream = Stream { requests, responder };
+            // Copilot's futures are large, and boxed so that no other conversation pays for them.
             if !start.subagent_id.is_empty() {
-                return executor.join_subagent(&caller, &start.subagent_id, stream).await;
+                return Box::pin(executor.join_subagent(&caller, &start.subagent_id, stream)).await;
             }
             let asked = executor.blocking(|parts| parts.admit_model(caller, start)).await?;
             if asked.model.provider == Ok(Named::Copilot) {
                 executor.0.running.outwait_fenced().await;
-                return executor.host_copilot(asked, counted, stream).await;
+                return Box::pin(executor.host_copilot(asked, counted, stream)).await;
             }
             let subject = asked.subject();
             let Wanted { admitted, model, host, start } = asked;

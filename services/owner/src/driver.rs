@@ -149,8 +149,9 @@ impl Driver {
         (top..self.nodes.len()).filter(move |index| self.line(*index).any(|above| above == top))
     }
 
+    /// What is large and seldom runs is boxed, here and below: each running session holds this future.
     async fn serve(&mut self, mailbox: &mut Mailbox) -> Result<(), Error> {
-        self.load().await?;
+        Box::pin(self.load()).await?;
         while self.is_running() || !(mailbox.closing.is_cancelled() || mailbox.retire()) {
             let mut next = Some(self.input(mailbox).await);
             for taken in 1.. {
@@ -180,7 +181,7 @@ impl Driver {
         let runtime = OptionFuture::from(is_running.then(|| select_all(stirrings)));
         tokio::select! {
             () = mailbox.closing.cancelled(), if is_running => Input::Closing,
-            Some(letter) = mailbox.letters.recv() => Input::Letter(letter.into()),
+            Some(letter) = mailbox.letters.recv() => Input::Letter(letter),
             Some((input, ..)) = runtime => input,
             Some(()) = due => Input::Deadline,
             else => Input::Closing,
@@ -192,7 +193,7 @@ impl Driver {
         match input {
             Input::Letter(letter) => {
                 let carrier = letter.trace.carrier();
-                self.answer(*letter).instrument(carrier).await?
+                Box::pin(self.answer(*letter)).instrument(carrier).await?
             }
             Input::Runtime(index, Stirring::ViewerLost(viewer)) => {
                 self.nodes[index].chat.lose(viewer, now)
@@ -214,7 +215,7 @@ impl Driver {
             Report::Broken(attempt, error) => chat.fail(attempt, error, now),
             Report::Subagent(input) => {
                 let carrier = self.nodes[index].carrier();
-                self.instruct_for_provider(index, input).instrument(carrier).await?
+                Box::pin(self.instruct_for_provider(index, input)).instrument(carrier).await?
             }
             Report::Summary(summary) => chat.set_summary(summary),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
@@ -229,7 +230,7 @@ impl Driver {
                 chat.call_viewer(attempt, component, call, now)
             }
             Report::Order { attempt, order, trace, reply } if chat.is_current(attempt) => {
-                self.obey(index, order, reply).instrument(trace.carrier()).await?
+                Box::pin(self.obey(index, order, reply)).instrument(trace.carrier()).await?
             }
             Report::Order { .. } => {}
         }

@@ -21,7 +21,7 @@ const MAILBOX: usize = 2048;
 #[derive(Clone)]
 pub(crate) struct Registry {
     parts: Arc<Parts>,
-    mailboxes: Arc<Mutex<HashMap<Uuid, mpsc::Sender<Letter>>>>,
+    mailboxes: Arc<Mutex<HashMap<Uuid, mpsc::Sender<Box<Letter>>>>>,
     replay: Replay,
     tasks: TaskTracker,
     closing: CancellationToken,
@@ -30,7 +30,7 @@ pub(crate) struct Registry {
 /// A driver's place in the registry.
 pub(crate) struct Mailbox {
     pub(crate) root: Uuid,
-    pub(crate) letters: mpsc::Receiver<Letter>,
+    pub(crate) letters: mpsc::Receiver<Box<Letter>>,
     pub(crate) closing: CancellationToken,
     registry: Registry,
 }
@@ -104,7 +104,7 @@ impl Registry {
                 driver::run(self.parts.clone(), self.replay.clone(), mailbox).instrument(span),
             );
         }
-        mailboxes[&root].try_send(letter).map_err(|_| {
+        mailboxes[&root].try_send(letter.into()).map_err(|_| {
             let message = "The session has 2,048 calls waiting. Try again in a moment.";
             operation.error(Code::LimitExceeded, message).retryable(true)
         })
@@ -125,7 +125,7 @@ impl Registry {
         operation.error(Code::Unavailable, message)
     }
 
-    fn mailboxes(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<Letter>>> {
+    fn mailboxes(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<Box<Letter>>>> {
         self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

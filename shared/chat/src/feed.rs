@@ -11,14 +11,17 @@ use crate::{Epoch, Head, Mirror};
 
 /// How many frames one read gives at most.
 const READ_FRAMES: usize = 256;
+/// What a frame takes in the replay buffer beside its encoding.
+const ENTRY_BYTES: usize = 64;
 
 /// Numbers frames, keeps the recent ones for replay, and makes a snapshot for whoever is too far
 /// behind.
 pub struct Feed {
     mirror: Mirror,
     at: Cursor,
-    /// With the time of each.
-    replay: VecDeque<(Duration, Frame)>,
+    /// With the time of each. They are encoded, since a delta of a few bytes would take a hundred
+    /// times that as a `Frame`.
+    replay: VecDeque<(Duration, Box<[u8]>)>,
     replay_bytes: usize,
     byte_limit: usize,
     terminal: Option<Frame>,
@@ -66,8 +69,9 @@ impl Feed {
         }
         self.at = next;
         self.reflect(&frame);
-        self.replay_bytes += frame.encoded_len();
-        self.replay.push_back((elapsed, frame));
+        let encoded = frame.encode_to_vec().into_boxed_slice();
+        self.replay_bytes += ENTRY_BYTES + encoded.len();
+        self.replay.push_back((elapsed, encoded));
         self.evict(elapsed);
     }
 
@@ -83,7 +87,7 @@ impl Feed {
                 || self.replay_bytes > self.byte_limit
                 || *time + limits::REPLAY_AGE < elapsed)
         {
-            self.replay_bytes -= oldest.encoded_len();
+            self.replay_bytes -= ENTRY_BYTES + oldest.len();
             self.replay.pop_front();
         }
     }
@@ -98,13 +102,14 @@ impl Feed {
             Some(first) if first == self.replay.len() => self.terminal.iter().cloned().collect(),
             Some(first) => {
                 let mut bytes = 0;
-                let has_room = |frame: &&Frame| {
+                let has_room = |encoded: &&[u8]| {
                     let before = bytes;
-                    bytes += frame.encoded_len();
+                    bytes += encoded.len();
                     before < limits::PAGE_BYTES
                 };
-                let missed = self.replay.range(first..).map(|(_, frame)| frame);
-                missed.take(READ_FRAMES).take_while(has_room).cloned().collect()
+                let missed = self.replay.range(first..).map(|(_, encoded)| &encoded[..]);
+                let frames = missed.take(READ_FRAMES).take_while(has_room).map(Frame::decode);
+                frames.collect::<Result<_, _>>().unwrap_or_else(|_| self.snapshot())
             }
             None => self.snapshot(),
         };

@@ -9,7 +9,7 @@ use std::process::Stdio;
 
 use rustix::fs::FlockOperation;
 use rustix::io::Errno;
-use rustix::process::{Flock, FlockType, Pid, Signal};
+use rustix::process::{Flock, FlockType, Pid, Resource, Rlimit, Signal};
 use tokio::process::{Child, Command};
 
 /// Runs this program again in a session of its own, so that it outlives the caller and its
@@ -24,6 +24,15 @@ pub fn spawn(args: &[OsString], env: &[(&str, &Path)]) -> io::Result<Child> {
     };
     // SAFETY: the hook makes two system calls, and allocates nothing.
     unsafe { command.pre_exec(detach) }.spawn()
+}
+
+/// Lets this process have a descriptor for each of many clients: the usual soft limit is 1,024.
+/// Its children inherit the new one, and some close every descriptor up to it, so it stays modest.
+pub fn allow_many_connections() -> io::Result<()> {
+    const WANTED: u64 = 16384;
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let current = current.map(|now| now.max(WANTED.min(maximum.unwrap_or(WANTED))));
+    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
 /// Shows a web page to the user. The URL is a server's, so no other scheme is opened.

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -136,8 +137,10 @@ impl Sandbox {
         Scratch::sweep(&handoff::root(&host.node_home))?;
         let (working, broken, tasks, stop) = Default::default();
         let mut sandbox = Self { host: Arc::new(host), working, broken, tasks, stop };
-        for backend in wanted.iter().copied() {
-            match (Self { working: vec![backend], ..sandbox.clone() }).probe().await {
+        let alone = |backend: &Backend| Self { working: vec![*backend], ..sandbox.clone() };
+        let probes = join_all(wanted.iter().map(alone).map(Self::probe)).await;
+        for (backend, probed) in wanted.iter().copied().zip(probes) {
+            match probed {
                 Ok(()) => sandbox.working.push(backend),
                 Err(cause) => {
                     tracing::warn!(cause, "`{}` does not work here", backend.name());
@@ -148,7 +151,7 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    async fn probe(&self) -> Result<(), String> {
+    async fn probe(self) -> Result<(), String> {
         let launch = Launch {
             id: "probe".into(),
             executable: Executable::Own,

@@ -151,7 +151,8 @@ impl Backend for Postgres {
                  SELECT *, row_number() OVER w AS place, lead(number) OVER w IS NOT NULL AS more,
                         sum(octet_length(value)) OVER w - octet_length(value) AS before
                  FROM (SELECT number, value FROM outrigger_entries
-                       WHERE root = (SELECT root FROM outrigger_sessions WHERE id = $1)
+                       WHERE root = (SELECT root FROM outrigger_sessions JOIN outrigger_trees USING (root)
+                                     WHERE id = $1 AND tenant = $6)
                        AND session = $1 AND kind = $2 AND number >= $3 AND number < $4
                        {order} LIMIT $5::bigint + 1) first
                  WINDOW w AS ({order})
@@ -161,7 +162,7 @@ impl Backend for Postgres {
         let [start, end, most] =
             [numbers.start, numbers.end, most.into()].map(|it| Box::new(number(it)));
         let rows = self
-            .query(sql, vec![Box::new(session), Box::new(kind as i16), start, end, most])
+            .query(sql, vec![Box::new(session), Box::new(kind as i16), start, end, most, self.tenant()])
             .await?;
         let mut page = Page::default();
         for row in rows {

@@ -99,7 +99,7 @@ impl Directory {
     }
 
     pub fn set_local_address(&self, service: Service, address: &str) -> io::Result<()> {
-        files::replace(&self.address_file(service), address)
+        files::replace_for_now(&self.address_file(service), address)
     }
 
     /// For a service that is starting, and does not answer yet.

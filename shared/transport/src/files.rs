@@ -4,12 +4,25 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 /// Replaces `path` with a file of mode 0600, and syncs it.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
-    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(content.as_ref())?;
+    let (folder, file) = draft(path, content.as_ref())?;
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
+}
+
+/// The same with no sync, for a file that means nothing after a power cut.
+pub(crate) fn replace_for_now(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    draft(path, content.as_ref())?.1.persist(path)?;
+    Ok(())
+}
+
+fn draft<'a>(path: &'a Path, content: &[u8]) -> io::Result<(&'a Path, NamedTempFile)> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(content)?;
+    Ok((folder, file))
 }

@@ -13,6 +13,7 @@ mod hosted;
 mod layers;
 mod network;
 mod peer;
+mod reflection;
 mod revocations;
 mod route;
 mod server;

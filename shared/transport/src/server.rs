@@ -21,7 +21,7 @@ use crate::channel::{
 use crate::greeting::Greeter;
 use crate::guarded::Guarded;
 use crate::layers::{self, Door};
-use crate::{Certificate, Network};
+use crate::{Certificate, Network, reflection};
 
 const CONCURRENT_HANDSHAKES: usize = 512;
 /// A failed `accept` usually means that descriptors have run out.
@@ -39,28 +39,19 @@ pub struct Handler {
 impl Handler {
     /// `names` are the full names of the services in `routes`. Calls from other machines wait for
     /// [`Handler::open`].
-    pub async fn new(routes: Routes, names: &[&str], network: &Network) -> io::Result<Self> {
+    pub async fn new(routes: Routes, names: &[&str], network: &Network) -> Self {
         let names = &[names, &[peer_service_server::SERVICE_NAME]].concat();
         let (reporter, health) = tonic_health::server::health_reporter();
         for name in names {
             reporter.set_service_status(name, ServingStatus::Serving).await;
         }
-        let reflection = || {
-            let builder = tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(outrigger_wire::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET);
-            let names = names.iter().chain(&[tonic_health::pb::health_server::SERVICE_NAME]);
-            names.fold(builder, |builder, name| builder.with_service_name(*name))
-        };
-        let routes = routes
+        let routes = reflection::add(routes, names)
             .add_service(PeerServiceServer::new(Greeter(network.revocations().clone())))
-            .add_service(health)
-            .add_service(reflection().build_v1().map_err(io::Error::other)?)
-            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+            .add_service(health);
         let (me, opened) = (Arc::new(network.me().clone()), CancellationToken::new());
         let door = Door { me, revocations: network.revocations().clone(), opened: opened.clone() };
         let names = names.iter().chain(&[""]).map(ToString::to_string).collect();
-        Ok(Self { routes: layers::wrap(routes, door), opened, health: Arc::new((reporter, names)) })
+        Self { routes: layers::wrap(routes, door), opened, health: Arc::new((reporter, names)) }
     }
 
     /// Lets other machines in, now that the node has asked who was revoked while it was down.

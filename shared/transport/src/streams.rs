@@ -13,12 +13,12 @@ pub(crate) const IN_FLIGHT: usize = 16;
 pub type ResponseStream<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Where a handler's task sends its responses.
-pub struct Responder<T>(mpsc::Sender<Result<T, Status>>);
+pub struct Responder<T>(mpsc::Sender<T>);
 
 impl<T> Responder<T> {
     /// Waits for room. Fails if the caller has gone.
     pub async fn send(&self, response: T) -> Result<(), Status> {
-        self.0.send(Ok(response)).await.map_err(|_| Status::cancelled("the caller has gone"))
+        self.0.send(response).await.map_err(|_| Status::cancelled("the caller has gone"))
     }
 }
 
@@ -35,7 +35,7 @@ where
         ended.unwrap_or_else(|panic| Err(Status::internal(panic.to_string()))).err().map(Err)
     });
     let sent = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
-    Response::new(sent.chain(ending).boxed())
+    Response::new(sent.map(Ok).chain(ending).boxed())
 }
 
 /// A stream of requests that starts with `first`, and ends when the sender is dropped.

@@ -8,10 +8,12 @@ use serde_json::Value;
 
 /// The encoded `FileDescriptorSet` of `outrigger.v1` and its imports.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+/// The same without comments, which would be most of a pool's memory.
+const BARE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bare-descriptors.bin"));
 
 #[expect(clippy::expect_used, reason = "the build made these bytes, and every test reads them")]
 pub(crate) static POOL: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("valid descriptors"));
+    LazyLock::new(|| DescriptorPool::decode(BARE).expect("valid descriptors"));
 
 /// The RPC of `outrigger.v1` that a request path (`/package.Service/Method`) names.
 pub fn method(path: &str) -> Option<MethodDescriptor> {

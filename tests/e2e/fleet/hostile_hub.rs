@@ -85,7 +85,7 @@ impl Spy {
         let mut endpoint = caller.run(&["identity", "--on", "desk", "--json"]).ok().json();
         endpoint["hubUrls"] = json!([listener.local_addr().unwrap()]);
         let routes = tonic::service::Routes::new(HubServiceServer::new(self.clone()));
-        let handler = Handler::new(routes, &[], &self.hub).await.unwrap();
+        let handler = Handler::new(routes, &[], &self.hub).await;
         handler.open();
         let serving = outrigger_transport::serve(listener, &self.hub, handler, Default::default());
         let client = Client::new(&serde_json::from_value(endpoint).unwrap()).unwrap();

@@ -24,7 +24,7 @@ use crate::args::{McpAction, Serve, Server, split_address};
 use crate::background;
 use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
-use crate::node::stop_signal;
+use crate::node::{allow_many_connections, stop_signal};
 use crate::output::Output;
 
 pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
@@ -73,6 +73,7 @@ async fn target(
 async fn serve(flags: Serve, output: Output) -> Outcome {
     let Serve { server, listen, token_secret, mut hosts, idle, .. } = flags;
     let (home, stop) = (Home::locate()?, stop_signal()?);
+    allow_many_connections()?;
     let read = |name: String| {
         let missing =
             format!("There is no secret `{name}`. Make it with `outrigger secret set {name}`.");

@@ -17,16 +17,18 @@ use outrigger_wire::v1::{
 use tonic::service::Routes;
 
 use crate::config::Config;
-use crate::failure::{self, Outcome};
+use crate::failure::Outcome;
 use crate::home::Home;
 
 /// So that the metric follows a renewal in a process that nobody calls.
 const REREAD_CREDENTIALS: Duration = Duration::from_secs(1);
 
-/// What flags have a say in.
+/// What is settled before the services open.
 pub(super) struct Given {
     /// There is one if the owner is wanted.
     pub(super) store: Option<Store>,
+    /// There is one if the executor is wanted.
+    pub(super) sandbox: Option<Sandbox>,
     pub(super) mesh: Settings,
 }
 
@@ -43,7 +45,7 @@ impl Services {
         config: &Config,
         network: &Network,
         wanted: &[Service],
-        Given { store, mesh }: Given,
+        Given { store, sandbox, mesh }: Given,
     ) -> Outcome<Self> {
         let gate = home.gate(network, config);
         let (mut routes, mut names) = (Routes::builder(), Vec::new());
@@ -59,9 +61,7 @@ impl Services {
             names.push(session_service_server::SERVICE_NAME);
             owner = Some(opened);
         }
-        if wanted.contains(&Service::Executor) {
-            let sandbox = Sandbox::open(home.host(), config.backends()).await;
-            let sandbox = sandbox.map_err(failure::local("Processes cannot be launched here."))?;
+        if let Some(sandbox) = sandbox {
             let mesh = Mesh::open(network.clone(), mesh)?;
             let opened = Executor::new(gate.clone(), sandbox.clone());
             routes.add_service(executor_service_server::ExecutorServiceServer::new(opened.clone()));
@@ -86,7 +86,6 @@ impl Services {
         }
 
         let handler = Handler::new(routes.routes(), &names, network).await;
-        let handler = handler.map_err(failure::local("The API cannot be served."))?;
         network.serve_in_process(wanted, &handler);
         Ok(Self { handler, owner, executor })
     }

@@ -53,7 +53,7 @@ pub(super) async fn for_node(
     }
     let Peer { mesh, user, machine_id, .. } = home.network()?.me().clone();
     let store = match database(home, flag.as_ref().or(config.store.as_ref()))? {
-        None => embedded(home, &machine_id)?,
+        None => embedded(home, &machine_id).await?,
         Some(database) => {
             let opened = Store::postgres(&database, &format!("{mesh}/{user}"), &machine_id).await;
             opened.map_err(|error| Failure::Own {
@@ -70,9 +70,11 @@ pub(super) async fn for_node(
     Ok(Some(store))
 }
 
-fn embedded(home: &Home, machine_id: &str) -> Outcome<Store> {
+async fn embedded(home: &Home, machine_id: &str) -> Outcome<Store> {
     let unusable = format!("The store in {} cannot be opened.", home.store().display());
-    Store::embedded(&home.store(), machine_id).map_err(failure::local(unusable))
+    let (folder, machine_id) = (home.store(), machine_id.to_owned());
+    let opened = tokio::task::spawn_blocking(move || Store::embedded(&folder, &machine_id)).await;
+    opened.map_err(failure::local(&unusable))?.map_err(failure::local(&unusable))
 }
 
 /// Moves the embedded store's sessions to the database, and removes that store once it has none.
@@ -82,7 +84,7 @@ async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Outcome 
             "This home's sessions cannot be moved to the database. None is lost; try again.",
         )
     };
-    let (embedded, mut is_empty) = (embedded(home, machine_id)?, true);
+    let (embedded, mut is_empty) = (embedded(home, machine_id).await?, true);
     for (custody, _) in embedded.roots().try_collect::<Vec<_>>().await.map_err(fault())? {
         let is_superseded = custody.place == Place::Here
             && database.has_had(custody.claim().next()).await.map_err(fault())?;

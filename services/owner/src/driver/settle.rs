@@ -134,7 +134,7 @@ impl Driver {
             }
             Effect::Open(session_id) => {
                 if let Some(child) = self.find(&session_id) {
-                    self.open(child).await?;
+                    Box::pin(self.open(child)).await?;
                 }
             }
         }
