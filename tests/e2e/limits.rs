@@ -110,3 +110,23 @@ fn a_mesh_can_revoke_16384_machines() {
     let heard = Revocations::open(&IdentityFolder::in_home(&others[1].path("home"))).unwrap();
     eventually("the whole list has spread", || heard.current().names.len() == 16_384);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_takes_more_connections_than_the_soft_limit_that_it_inherits() {
+    let laptop = Machine::new();
+    let up = laptop.command(&["up"]);
+    let mut limited = std::process::Command::new("prlimit");
+    limited.arg("--nofile=64:").arg(up.get_program()).args(up.get_args());
+    limited.env_clear().envs(up.get_envs().map(|(name, value)| (name, value.unwrap())));
+    let mut node = Running::start(&mut limited);
+    node.expect("is up");
+
+    let (client, first) = laptop.open(&manifest(echo(), &[])).await;
+    let (endpoint, mut viewers) = (serde_json::from_value(laptop.identity()).unwrap(), Vec::new());
+    for _ in 0..100 {
+        let alone = Client::new(&endpoint).unwrap();
+        viewers.push(alone.attach(first.session_id(), AttachIntent::Attach).await.unwrap());
+    }
+    let status = client.status(first.session_id()).await.unwrap();
+    assert_eq!(status.retention.unwrap().viewer_count, 101);
+}

@@ -60,13 +60,19 @@ pub(crate) async fn run(
         }
     };
     let network = identity(&home, &config, flags.name.as_deref(), output)?;
-    let probed = wanted.contains(&Service::Executor).then(|| Sandbox::open(home.host(), config.backends()));
-    let (sandbox, store) = tokio::join!(OptionFuture::from(probed), store::for_node(&home, &config, wanted, &flags.store));
+    let probed =
+        wanted.contains(&Service::Executor).then(|| Sandbox::open(home.host(), config.backends()));
+    let (sandbox, store) = tokio::join!(
+        OptionFuture::from(probed),
+        store::for_node(&home, &config, wanted, &flags.store)
+    );
     let store = store?;
-    let sandbox = sandbox.transpose().map_err(failure::local("Processes cannot be launched here."))?;
+    let sandbox =
+        sandbox.transpose().map_err(failure::local("Processes cannot be launched here."))?;
     let hub_url = flags.hub.clone().or(config.hub.clone());
     let mesh = Settings { certificate_life: config.certificate_life(), hub_url };
-    let services = Services::open(&home, &config, &network, wanted, Given { store, sandbox, mesh }).await?;
+    let services =
+        Services::open(&home, &config, &network, wanted, Given { store, sandbox, mesh }).await?;
     Config::save(&home, lead, &listeners.kept)?;
     Config::keep(&home, None, &[("hub", &flags.hub)])?;
 
@@ -152,7 +158,8 @@ pub(crate) fn say_ready(ready: &Value, output: Output) -> Outcome {
 }
 
 pub(crate) fn allow_many_connections() -> Outcome {
-    daemon::allow_many_connections().map_err(failure::local("The limit of open files cannot be set."))
+    daemon::allow_many_connections()
+        .map_err(failure::local("The limit of open files cannot be set."))
 }
 
 /// Waits for SIGTERM or SIGINT, and gives its number.

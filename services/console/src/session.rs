@@ -9,12 +9,13 @@ mod tab;
 mod transcript;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use axum::Extension;
 use axum::extract::{Query, State, WebSocketUpgrade};
 use axum::response::Response;
 use outrigger_wire::limits;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
@@ -39,8 +40,7 @@ pub(crate) struct Seats(Mutex<HashMap<String, Weak<CancellationToken>>>);
 
 impl Seats {
     fn take(&self, seat: &str) -> Arc<CancellationToken> {
-        let (mut seats, lost) =
-            (self.0.lock().unwrap_or_else(PoisonError::into_inner), Arc::default());
+        let (mut seats, lost) = (self.0.lock(), Arc::default());
         seats.retain(|_, lost| lost.strong_count() > 0);
         seats
             .insert(seat.into(), Arc::downgrade(&lost))

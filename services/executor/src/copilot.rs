@@ -4,7 +4,6 @@ mod plan;
 mod start;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use outrigger_copilot::{Seat, Subagents};
 use outrigger_sandbox::Arrived;
@@ -12,6 +11,7 @@ use outrigger_transport::Peer;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{Containment, ConverseResponse};
 use outrigger_wire::{Code, Error, Operation};
+use parking_lot::Mutex;
 use tonic::Status;
 
 use self::plan::Plan;
@@ -36,19 +36,15 @@ struct Hosted {
 struct Listing<'a>(&'a Copilots, &'a str);
 
 impl Copilots {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, Hosted>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn list<'a>(&'a self, launch_id: &'a str, hosted: Hosted) -> Listing<'a> {
-        self.all().insert(launch_id.into(), hosted);
+        self.0.lock().insert(launch_id.into(), hosted);
         Listing(self, launch_id)
     }
 }
 
 impl Drop for Listing<'_> {
     fn drop(&mut self) {
-        self.0.all().remove(self.1);
+        self.0.0.lock().remove(self.1);
     }
 }
 
@@ -106,7 +102,7 @@ impl Executor {
             ))
         };
         let joined =
-            self.0.copilots.all().values().filter(|it| it.caller == *caller).find_map(join);
+            self.0.copilots.0.lock().values().filter(|it| it.caller == *caller).find_map(join);
         let message = "That subagent has ended with the Copilot that ran it.";
         let (mut seat, containment, subject) =
             joined.ok_or_else(|| Operation::Model.error(Code::NotFound, message))?;

@@ -3,8 +3,8 @@
 mod dial;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -18,6 +18,7 @@ use outrigger_catalog::Secrets;
 use outrigger_sandbox::{Failure, Gateway};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_trust::Trust;
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
@@ -117,13 +118,13 @@ impl Visit<'_> {
         let server = server.preserve_header_case(true).half_close(true);
         let served = server.serve_connection(TokioIo::new(client), answer).with_upgrades().await;
         if served.is_ok() {
-            self.carriers.into_inner().unwrap_or_else(PoisonError::into_inner).join_all().await;
+            self.carriers.into_inner().join_all().await;
         }
         note(served);
     }
 
     fn carry(&self, carrier: impl Future<Output = ()> + Send + 'static) {
-        let mut carriers = self.carriers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut carriers = self.carriers.lock();
         while carriers.try_join_next().is_some() {}
         carriers.spawn(carrier);
     }

@@ -1,13 +1,14 @@
 //! The process trees that exist, for `ps` and `kill`.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use outrigger_access::Fence;
 use outrigger_sandbox::Watch;
 use outrigger_telemetry::log::AUDIT;
 use outrigger_telemetry::{Counted, metrics};
 use outrigger_wire::v1::LaunchSummary;
+use parking_lot::Mutex;
 
 type Trees = HashMap<String, Listed>;
 
@@ -22,15 +23,11 @@ pub(crate) struct Listed {
 pub(crate) struct Running(Arc<Mutex<Trees>>);
 
 impl Running {
-    fn trees(&self) -> MutexGuard<'_, Trees> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Lists a tree, and keeps `held`, until the tree is really gone. That can be after its stream.
     pub(crate) fn add(&self, listed: Listed, held: impl Send + 'static) {
         let (running, correlation_id) = (self.clone(), listed.summary.launch_id.clone());
         let (tree, fence) = (listed.tree.clone(), listed.fence.clone());
-        self.trees().insert(correlation_id.clone(), listed);
+        self.0.lock().insert(correlation_id.clone(), listed);
         let counted = Counted::new(&metrics().processes);
         // The tree owns this task, and the sandbox ends every tree when it closes.
         tokio::spawn(async move {
@@ -43,13 +40,13 @@ impl Running {
                 exit = tree.gone() => exit,
             };
             tracing::info!(target: AUDIT, correlation_id, %exit, "ended");
-            running.trees().remove(&correlation_id);
+            running.0.lock().remove(&correlation_id);
             drop((counted, held));
         });
     }
 
     pub(crate) fn list(&self) -> Vec<LaunchSummary> {
-        let mut all: Vec<_> = self.trees().values().map(|it| it.summary.clone()).collect();
+        let mut all: Vec<_> = self.0.lock().values().map(|it| it.summary.clone()).collect();
         all.sort_by_key(|summary| summary.start_time.map(|time| (time.seconds, time.nanos)));
         all
     }
@@ -58,18 +55,18 @@ impl Running {
     pub(crate) async fn outwait_fenced(&self) {
         let is_fenced = |it: &&Listed| it.fence.is_passed();
         let fenced: Vec<_> =
-            self.trees().values().filter(is_fenced).map(|it| it.tree.clone()).collect();
+            self.0.lock().values().filter(is_fenced).map(|it| it.tree.clone()).collect();
         futures::future::join_all(fenced.iter().map(Watch::gone)).await;
     }
 
     /// Says whether there was such a tree.
     pub(crate) async fn end(&self, correlation_id: &str) -> bool {
-        let Some(Listed { tree, .. }) = self.trees().get(correlation_id).cloned() else {
+        let Some(Listed { tree, .. }) = self.0.lock().get(correlation_id).cloned() else {
             return false;
         };
         tracing::info!(target: AUDIT, correlation_id, "killed");
         tree.end().await;
-        self.trees().remove(correlation_id);
+        self.0.lock().remove(correlation_id);
         true
     }
 }

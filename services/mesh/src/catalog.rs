@@ -1,6 +1,6 @@
 //! `CatalogService`.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use outrigger_access::Gate;
 use outrigger_manifest::{EntityKind, document};
@@ -12,6 +12,7 @@ use outrigger_wire::v1::{
     ListEntitiesRequest, ListEntitiesResponse,
 };
 use outrigger_wire::{Code, Error, Operation};
+use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
 
 use crate::roster::blocking;
@@ -39,7 +40,7 @@ impl CatalogApi {
         self.gate.authorize_catalog(&caller, is_write)?;
         let (api, request) = (self.clone(), request.into_inner());
         let done = blocking(move || {
-            let _alone = api.one_at_a_time.lock().unwrap_or_else(PoisonError::into_inner);
+            let _alone = api.one_at_a_time.lock();
             work(&api.gate, caller, request)
         });
         Ok(done.await?.into())

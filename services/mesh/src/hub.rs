@@ -4,7 +4,7 @@
 mod places;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,13 +18,14 @@ use outrigger_wire::v1::{
     ListenRequest, ListenResponse, MachineRole, TunnelCall, answer_request, dial_request,
 };
 use outrigger_wire::{Code, Error, Operation, limits};
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::{Request, Response, Status, Streaming};
 
 use self::places::Places;
+use crate::refusal;
 use crate::registrar::uninvited;
 use crate::roster::answer;
-use crate::{locked, refusal};
 
 /// For a stream's first message, and for a machine to answer a call.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -58,7 +59,7 @@ struct HangUp<'a>(&'a Shared, (String, String));
 
 impl Drop for HangUp<'_> {
     fn drop(&mut self) {
-        locked(&self.0.ringing).remove(&self.1);
+        self.0.ringing.lock().remove(&self.1);
     }
 }
 
@@ -83,7 +84,7 @@ impl Hub {
     }
 
     fn listener(&self, machine_id: &str) -> Option<mpsc::Sender<TunnelCall>> {
-        locked(&self.0.listeners).get(machine_id).filter(|calls| !calls.is_closed()).cloned()
+        self.0.listeners.lock().get(machine_id).filter(|calls| !calls.is_closed()).cloned()
     }
 
     /// Passes an enrolment on, if the CA's machine listens here.
@@ -126,7 +127,7 @@ impl HubService for Hub {
             return Err(refusal(Code::Unauthorized, "A `client` hosts nothing.").into());
         }
         let (sender, mut calls) = mpsc::channel(CALLS_IN_FLIGHT);
-        let mut listeners = locked(&self.0.listeners);
+        let mut listeners = self.0.listeners.lock();
         listeners.retain(|id, calls| *id != caller.machine_id && !calls.is_closed());
         if listeners.len() >= limits::MACHINES {
             return Err(refusal(Code::LimitExceeded, "This hub is full. Use another.").into());
@@ -171,7 +172,7 @@ impl HubService for Hub {
         let (to_caller, answered) = oneshot::channel();
         let hang_up = HangUp(&self.0, (target.machine_id, call.id.clone()));
         let ringing = Ringing { from_caller: place.held_by(from_caller), to_caller };
-        locked(&self.0.ringing).insert(hang_up.1.clone(), ringing);
+        self.0.ringing.lock().insert(hang_up.1.clone(), ringing);
         let ring = async move { listener.send(call).await.ok().and(Some(answered))?.await.ok() };
         let from_target =
             tokio::time::timeout(PATIENCE, ring).await.ok().flatten().ok_or_else(away)?;
@@ -194,7 +195,7 @@ impl HubService for Hub {
             );
         };
         let gone = || refusal(Code::NotFound, "No such call waits for this machine.");
-        let ringing = locked(&self.0.ringing).remove(&(caller.machine_id, id)).ok_or_else(gone)?;
+        let ringing = self.0.ringing.lock().remove(&(caller.machine_id, id)).ok_or_else(gone)?;
         let from_target = chunks(requests, |request| match request.kind? {
             answer_request::Kind::Data(data) => Some(data),
             answer_request::Kind::CallId(_) => None,

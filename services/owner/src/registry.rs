@@ -1,10 +1,11 @@
 //! The root sessions that have a driver. A session never has two.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::{Code, Error, Operation};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -48,7 +49,7 @@ impl Registry {
         operation: Operation,
         ask: impl FnOnce(Reply<T>) -> Ask,
     ) -> Result<T, Error> {
-        let is_driven_root = self.mailboxes().contains_key(&session);
+        let is_driven_root = self.mailboxes.lock().contains_key(&session);
         let root = match is_driven_root {
             true => session,
             false => self.parts.held(session, operation).await?.0.root,
@@ -90,7 +91,7 @@ impl Registry {
     }
 
     fn post(&self, root: Uuid, operation: Operation, letter: Letter) -> Result<(), Error> {
-        let mut mailboxes = self.mailboxes();
+        let mut mailboxes = self.mailboxes.lock();
         if self.closing.is_cancelled() {
             return Err(self.stopping(operation));
         }
@@ -112,7 +113,7 @@ impl Registry {
 
     pub(crate) async fn close(&self) {
         {
-            let _no_new_driver = self.mailboxes();
+            let _no_new_driver = self.mailboxes.lock();
             self.closing.cancel();
         }
         self.tasks.close();
@@ -124,16 +125,12 @@ impl Registry {
             format!("`{}` is stopping. Try again once it is up.", self.parts.network.name());
         operation.error(Code::Unavailable, message)
     }
-
-    fn mailboxes(&self) -> MutexGuard<'_, HashMap<Uuid, mpsc::Sender<Box<Letter>>>> {
-        self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Mailbox {
     /// Gives the place up, unless a request waits.
     pub(crate) fn retire(&self) -> bool {
-        let mut mailboxes = self.registry.mailboxes();
+        let mut mailboxes = self.registry.mailboxes.lock();
         self.letters.is_empty() && mailboxes.remove(&self.root).is_some()
     }
 }

@@ -1,10 +1,11 @@
 //! The node's memory for replay buffers, which its running sessions share equally.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use outrigger_chat::Feed;
 use outrigger_wire::limits;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -21,7 +22,7 @@ pub(crate) struct Share {
 impl Replay {
     pub(crate) fn admit(&self, session: Uuid, feed: Feed) -> Share {
         let feed = watch::Sender::new(feed);
-        let mut feeds = self.feeds();
+        let mut feeds = self.0.lock();
         feeds.insert(session, feed.clone());
         // The shares change only when the count passes a power of two.
         match (feeds.len() - 1).is_power_of_two() {
@@ -30,15 +31,11 @@ impl Replay {
         }
         Share { feed, session, replay: self.clone() }
     }
-
-    fn feeds(&self) -> MutexGuard<'_, HashMap<Uuid, watch::Sender<Feed>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let mut feeds = self.replay.feeds();
+        let mut feeds = self.replay.0.lock();
         feeds.remove(&self.session);
         if feeds.len().is_power_of_two() {
             share(feeds.values(), feeds.len());

@@ -5,7 +5,6 @@ mod events;
 mod exchange;
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +12,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, Method};
 use outrigger_wire::v1::HttpTransport;
 use outrigger_wire::{Code, Error};
+use parking_lot::Mutex;
 use reqwest::Url;
 use tokio_util::sync::CancellationToken;
 
@@ -76,17 +76,13 @@ pub(crate) async fn carry(
 }
 
 impl Dialled<'_> {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Sends what must arrive before the next message does.
     async fn accept(&self, message: Bytes) -> Result<Option<Job>, Error> {
         let text = String::from_utf8_lossy(&message).into_owned();
         let members = Members::of(&text);
         let (method, transport) =
             (members.text("method").unwrap_or_default(), self.endpoint.transport);
-        let is_older = self.state().older_inbox.is_some();
+        let is_older = self.state.lock().older_inbox.is_some();
         if !is_older && (transport == HttpTransport::Sse || method == INITIALIZE) {
             if transport != HttpTransport::Sse {
                 let may_fall_back = transport == HttpTransport::Unspecified;
@@ -98,20 +94,25 @@ impl Dialled<'_> {
             return self.post(&message, false).await.map(|_| Some(Job::Follow(events)));
         }
         if let Some(id) = members.asks() {
-            if self.state().open.len() >= OPEN_REQUESTS {
+            if self.state.lock().open.len() >= OPEN_REQUESTS {
                 let error = self
                     .caller
                     .error(Code::LimitExceeded, "has 1,024 open requests. Wait for an answer.");
                 return self.caller.send(message::not_carried(id, &error)).await.map(|()| None);
             }
             let (key, cancel) = (message::key(id), CancellationToken::new());
-            self.state().open.insert(key.clone(), cancel.clone());
+            self.state.lock().open.insert(key.clone(), cancel.clone());
             return Ok(Some(Job::Request(message, key, cancel)));
         }
         if let Some(id) = members.cancels() {
-            self.state().open.remove(&message::key(id)).iter().for_each(CancellationToken::cancel);
+            self.state
+                .lock()
+                .open
+                .remove(&message::key(id))
+                .iter()
+                .for_each(CancellationToken::cancel);
             // With no `initialize`, closing the response is what cancels.
-            if !is_older && !self.state().session.contains_key(VERSION_HEADER) {
+            if !is_older && !self.state.lock().session.contains_key(VERSION_HEADER) {
                 return Ok(None);
             }
         }
@@ -123,7 +124,7 @@ impl Dialled<'_> {
         match job {
             Job::Request(message, key, cancel) => {
                 let posted = cancel.run_until_cancelled(self.post(&message, false)).await;
-                self.state().open.remove(&key);
+                self.state.lock().open.remove(&key);
                 posted.transpose().map(drop)
             }
             Job::Listen => self.listen().await,
@@ -132,7 +133,7 @@ impl Dialled<'_> {
     }
 
     async fn say_goodbye(&self) -> Result<(), Error> {
-        let session = self.state().session.clone();
+        let session = self.state.lock().session.clone();
         if !session.contains_key(SESSION_HEADER) {
             return Ok(());
         }

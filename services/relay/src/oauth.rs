@@ -3,7 +3,7 @@
 mod login;
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use outrigger_catalog::Secrets;
 use outrigger_wire::{Error, chain};
@@ -38,7 +38,7 @@ struct Vault {
 
 /// A lock for each login: a refresh token may be good only once.
 #[derive(Clone, Default)]
-pub(crate) struct Refreshes(Arc<std::sync::Mutex<HashMap<String, Arc<Mutex<()>>>>>);
+pub(crate) struct Refreshes(Arc<parking_lot::Mutex<HashMap<String, Arc<Mutex<()>>>>>);
 
 /// The access tokens of one login.
 #[derive(Clone)]
@@ -100,7 +100,7 @@ impl Tokens {
     ) -> Result<Option<Self>, Error> {
         let vault = Vault::new(url, secrets);
         let Some(Record { client_secret, .. }) = vault.record()? else { return Ok(None) };
-        let mut locks = refreshes.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locks = refreshes.0.lock();
         let turn = locks.entry(vault.name.clone()).or_default().clone();
         Ok(Some(Self {
             url: url.clone(),

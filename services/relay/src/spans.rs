@@ -2,10 +2,10 @@
 //! while traces are on, and are never changed.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use outrigger_telemetry::trace::{self, Context, McpRequest, Span};
 use outrigger_wire::Code;
+use parking_lot::Mutex;
 
 use crate::message::{self, Members};
 
@@ -32,14 +32,10 @@ impl Spans {
         Self { component: component.into(), is_stdio, open: Mutex::default() }
     }
 
-    fn open(&self) -> MutexGuard<'_, HashMap<String, Span>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// A request is in the trace that its `_meta` names, or else in that of the stream.
     pub(crate) fn asked(&self, line: &[u8]) {
         for members in read(line) {
-            let mut open = self.open();
+            let mut open = self.open.lock();
             if let Some(mut span) = members.cancels().and_then(|id| open.remove(&message::key(id)))
             {
                 span.fail_as(Code::Cancelled.as_str());
@@ -64,7 +60,8 @@ impl Spans {
 
     pub(crate) fn answered(&self, line: &[u8]) {
         for members in read(line) {
-            let answered = members.answers().and_then(|id| self.open().remove(&message::key(id)));
+            let answered =
+                members.answers().and_then(|id| self.open.lock().remove(&message::key(id)));
             let Some(mut span) = answered else { continue };
             if members.raw("error").is_some() {
                 let code = members.inner("error").raw("code").and_then(|it| it.parse::<i64>().ok());
@@ -80,6 +77,6 @@ impl Spans {
 
 impl Drop for Spans {
     fn drop(&mut self) {
-        self.open().values_mut().for_each(|span| span.fail_as(Code::Unavailable.as_str()));
+        self.open.lock().values_mut().for_each(|span| span.fail_as(Code::Unavailable.as_str()));
     }
 }

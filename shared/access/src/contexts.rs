@@ -1,11 +1,12 @@
 //! What is worked out once for a caller, session, epoch, set of references and working directory.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use outrigger_transport::Peer;
 use outrigger_wire::v1::LaunchContext;
+use parking_lot::Mutex;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -38,7 +39,7 @@ impl<T: Clone> Contexts<T> {
     fn slot(&self, caller: String, context: &LaunchContext, now: Instant) -> Arc<OnceLock<T>> {
         let shared = LaunchContext { component: String::new(), ..context.clone() };
         let key: [u8; 32] = Sha256::digest(shared.encode_to_vec()).into();
-        let mut callers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = self.0.lock();
         callers.retain(|_, own| {
             own.retain(|_, kept| now.duration_since(kept.used) < IDLE);
             !own.is_empty()

@@ -1,10 +1,10 @@
 //! The newest generation of each session that this machine has been asked to launch for.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use outrigger_wire::{Code, Error, Operation};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use uuid::Uuid;
 
@@ -30,7 +30,7 @@ pub struct Fence {
 impl Generations {
     /// Fences each launch of an earlier generation, and refuses one.
     pub(crate) fn enter(&self, user: &str, session: Uuid, own: u64) -> Result<Fence, Error> {
-        let mut users = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut users = self.0.lock();
         let sessions = users.entry(user.into()).or_default();
         if sessions.len() >= FOR_EACH_USER && !sessions.contains_key(&session) {
             let idle = sessions.iter().filter(|(_, it)| it.generation.is_closed());

@@ -1,7 +1,7 @@
 //! Which owner a call about a session goes to, as sessions move.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -10,6 +10,7 @@ use outrigger_transport::{Channel, Network, Service};
 use outrigger_wire::v1::session_service_client::SessionServiceClient;
 use outrigger_wire::v1::{GetStatusRequest, Machine, OwnerRedirect};
 use outrigger_wire::{Error, Operation};
+use parking_lot::Mutex;
 use tonic::{Response, Status};
 
 /// More than this many redirects in a row are taken for a loop.
@@ -79,12 +80,8 @@ impl Routes {
         &self.0.first
     }
 
-    fn moved(&self) -> MutexGuard<'_, HashMap<String, Route>> {
-        self.0.moved.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn of(&self, session_id: &str) -> Route {
-        self.moved().get(session_id).unwrap_or(&self.0.first).clone()
+        self.0.moved.lock().get(session_id).unwrap_or(&self.0.first).clone()
     }
 
     /// Makes a call, and again wherever the session is said to have gone.
@@ -114,7 +111,7 @@ impl Routes {
                 }
                 Beyond::Addresses(dial) => dial(to),
             };
-            self.moved().insert(session_id.into(), next);
+            self.0.moved.lock().insert(session_id.into(), next);
         }
     }
 
@@ -136,7 +133,7 @@ impl Routes {
         let mut owners =
             FuturesUnordered::from_iter(others.map(ask)).filter_map(std::future::ready);
         if let Ok(Some(owner)) = tokio::time::timeout(GLANCE, owners.next()).await {
-            self.moved().insert(session_id.into(), owner);
+            self.0.moved.lock().insert(session_id.into(), owner);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The state, as the hooks, the conversations and the CLI's driver share it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::state::State;
@@ -15,7 +16,7 @@ impl Shared {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        work(&mut self.0.0.lock().unwrap_or_else(PoisonError::into_inner))
+        work(&mut self.0.0.lock())
     }
 
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

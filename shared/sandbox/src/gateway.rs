@@ -3,9 +3,10 @@
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -46,7 +47,7 @@ impl Gateway {
     pub async fn connect_inside(&self, address: SocketAddr) -> io::Result<TcpStream> {
         let shim = self.shim.clone();
         let ask = move || {
-            let mut shim = shim.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut shim = shim.lock();
             shim.write_all(&[address.is_ipv6().into()])?;
             receive_descriptors(&*shim)
         };

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, io};
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 static SHIMS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
 fn shims() -> MutexGuard<'static, BTreeSet<u32>> {
-    SHIMS.lock().unwrap_or_else(PoisonError::into_inner)
+    SHIMS.lock()
 }
 
 /// A running shim.

@@ -162,7 +162,10 @@ impl Backend for Postgres {
         let [start, end, most] =
             [numbers.start, numbers.end, most.into()].map(|it| Box::new(number(it)));
         let rows = self
-            .query(sql, vec![Box::new(session), Box::new(kind as i16), start, end, most, self.tenant()])
+            .query(
+                sql,
+                vec![Box::new(session), Box::new(kind as i16), start, end, most, self.tenant()],
+            )
             .await?;
         let mut page = Page::default();
         for row in rows {

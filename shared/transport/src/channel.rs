@@ -1,7 +1,7 @@
 //! A route for calls to one service of one machine.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use http::{Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use outrigger_wire::{Code, Error, Operation};
+use parking_lot::Mutex;
 use rustls::ClientConfig;
 use tonic::Status;
 use tonic::body::Body;
@@ -52,10 +53,6 @@ struct Link {
     reached: Arc<Mutex<Option<Reached>>>,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Channel {
     /// Connects at first use, and again after a failure, by the ways that `ways` then gives.
     pub fn dial(
@@ -78,7 +75,7 @@ impl Channel {
     /// What its last connection reached.
     pub fn reached(&self) -> Option<Reached> {
         let Kind::Dialled(dialled) = &self.0 else { return None };
-        locked(&dialled.link).as_ref().and_then(|link| locked(&link.reached).clone())
+        dialled.link.lock().as_ref().and_then(|link| link.reached.lock().clone())
     }
 }
 
@@ -101,10 +98,10 @@ impl Dialled {
 
     /// A new call never uses a connection whose certificate we have replaced, or theirs has ended.
     fn channel(&self) -> tonic::transport::Channel {
-        let (tls, mut link) = (self.dialer.tls(), locked(&self.link));
+        let (tls, mut link) = (self.dialer.tls(), self.link.lock());
         link.take_if(|link| {
             let has_ended = |reached: &Reached| !reached.certificate.is_current();
-            !Arc::ptr_eq(&link.tls, &tls) || locked(&link.reached).as_ref().is_some_and(has_ended)
+            !Arc::ptr_eq(&link.tls, &tls) || link.reached.lock().as_ref().is_some_and(has_ended)
         });
         link.get_or_insert_with(|| self.link(tls)).channel.clone()
     }
@@ -116,7 +113,7 @@ impl Dialled {
             let (dialer, to, ways, reached) = parts.clone();
             let connecting: BoxFuture<'_, io::Result<_>> = Box::pin(async move {
                 let (connection, what) = dialer.connect(&to, ways()?).await?;
-                *locked(&reached) = Some(what);
+                *reached.lock() = Some(what);
                 Ok(TokioIo::new(connection))
             });
             connecting

@@ -5,10 +5,11 @@ mod machines;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use outrigger_wire::Error;
 use outrigger_wire::v1::{Machine, MachineRole};
+use parking_lot::Mutex;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
@@ -100,14 +101,14 @@ impl Network {
     pub fn serve_in_process(&self, services: &[Service], handler: &Handler) {
         for service in services {
             let channel = Channel::in_process(handler.clone(), self.me().clone());
-            self.channels().insert((self.me().machine_id.clone(), *service), channel);
+            self.0.channels.lock().insert((self.me().machine_id.clone(), *service), channel);
         }
     }
 
     /// A channel to a service of any machine, this one included, by any route.
     pub fn channel(&self, machine_id: &str, service: Service) -> Channel {
         let dial = || self.dial(machine_id, service, Route::Any);
-        self.channels().entry((machine_id.to_owned(), service)).or_insert_with(dial).clone()
+        self.0.channels.lock().entry((machine_id.to_owned(), service)).or_insert_with(dial).clone()
     }
 
     /// The same by one route. This machine is never dialled so.
@@ -152,9 +153,5 @@ impl Network {
         let channel = self.dial(&machine.id, Service::Executor, Route::Any);
         let greeting = greeting::greet(channel.clone(), self.revocations(), &machine.name).await?;
         Ok(Greeting { reached: channel.reached(), ..greeting })
-    }
-
-    fn channels(&self) -> MutexGuard<'_, HashMap<(String, Service), Channel>> {
-        self.0.channels.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -24,10 +24,12 @@ pub(crate) fn add(mut routes: Routes, names: &[&str]) -> Routes {
         }
     });
     let router = routes.axum_router_mut();
-    for service in
-        [v1::server_reflection_server::SERVICE_NAME, v1alpha::server_reflection_server::SERVICE_NAME]
-    {
-        *router = std::mem::take(router).route_service(&format!("/{service}/{{*method}}"), answer.clone());
+    for service in [
+        v1::server_reflection_server::SERVICE_NAME,
+        v1alpha::server_reflection_server::SERVICE_NAME,
+    ] {
+        *router = std::mem::take(router)
+            .route_service(&format!("/{service}/{{*method}}"), answer.clone());
     }
     routes
 }

@@ -3,7 +3,9 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 /// For each file that exists: its inode, its size and the time of its last change.
 type Stamp = Vec<Option<(u64, u64, i64, i64)>>;
@@ -40,7 +42,7 @@ impl<T> Watched<T> {
     /// The value, which `reread` replaces if a file has changed. While that fails, the last good
     /// value stands.
     pub(crate) fn get(&self, reread: impl FnOnce(&Arc<T>) -> io::Result<Arc<T>>) -> Arc<T> {
-        let (now, mut state) = (stamp(&self.files), self.state());
+        let (now, mut state) = (stamp(&self.files), self.state.lock());
         if now != state.read {
             match reread(&state.value) {
                 Ok(value) => (state.value, state.read) = (value, now),
@@ -56,11 +58,7 @@ impl<T> Watched<T> {
 
     /// Changes the value ahead of its files.
     pub(crate) fn update(&self, change: impl FnOnce(&Arc<T>) -> Arc<T>) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.value = change(&state.value);
-    }
-
-    fn state(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

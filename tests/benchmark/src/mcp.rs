@@ -137,7 +137,8 @@ pub(crate) async fn run() -> Result<()> {
     let mut memories = gateways.each_ref().map(|it| Memory::of(&it.process.tree()));
     memories[0] = Memory::of(&[mesh.processes(), gateways[0].process.tree()].concat());
 
-    let mut piped = Client::Pipes(Process::start(&mut ours("connect", &[])?)?).initialize().await?;
+    let mut piped =
+        Client::Pipes(Process::start(&mut ours("connect", &[])?)?.into()).initialize().await?;
     let mut piped_call = Samples::default();
     for _ in 0..ROUNDS {
         time_calls(&mut piped, CALLS_A_ROUND, 1, &mut piped_call).await?;

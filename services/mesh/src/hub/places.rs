@@ -1,13 +1,14 @@
 //! The count of a hub's tunnels, by which no caller can take all of them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::StreamExt;
 use outrigger_wire::{Code, Error, limits};
+use parking_lot::Mutex;
 
 use super::Chunks;
-use crate::{locked, refusal};
+use crate::refusal;
 
 /// How many each machine has open.
 #[derive(Clone, Default)]
@@ -20,7 +21,7 @@ pub(super) struct Place {
 
 impl Places {
     pub(super) fn take(&self, machine_id: &str) -> Result<Place, Error> {
-        let mut open = locked(&self.0);
+        let mut open = self.0.lock();
         open.retain(|_, count| *count > 0);
         let is_full = open.values().sum::<usize>() >= limits::HUB_TUNNELS;
         let own = open.entry(machine_id.into()).or_default();
@@ -42,7 +43,7 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        locked(&self.places.0).entry(self.machine_id.clone()).and_modify(|count| *count -= 1);
+        self.places.0.lock().entry(self.machine_id.clone()).and_modify(|count| *count -= 1);
     }
 }
 

@@ -2,7 +2,7 @@
 //! repeats the takeover by itself, so that the session has an owner again and its copy can go.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger_store::Place;
@@ -10,6 +10,7 @@ use outrigger_transport::Service;
 use outrigger_wire::v1::TakeoverRequest;
 use outrigger_wire::v1::session_service_client::SessionServiceClient;
 use outrigger_wire::{Code, Error};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::OPERATION;
@@ -23,13 +24,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub(crate) struct Reminders(Arc<Mutex<HashSet<Uuid>>>);
 
 impl Reminders {
-    fn roots(&self) -> MutexGuard<'_, HashSet<Uuid>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Reminds the new owner for as long as the tree is leaving, if it is.
     pub(crate) fn watch(&self, owner: &Owner, root: Uuid) {
-        if !self.roots().insert(root) {
+        if !self.0.lock().insert(root) {
             return;
         }
         let (reminders, parts) = (self.clone(), owner.parts.clone());
@@ -40,7 +37,7 @@ impl Reminders {
                 pause = LONGEST_PAUSE.min(pause * 2);
                 tokio::time::sleep(pause).await;
             }
-            reminders.roots().remove(&root);
+            reminders.0.lock().remove(&root);
         });
     }
 }

@@ -33,7 +33,7 @@ struct Owed {
 impl Dialled<'_> {
     pub(super) async fn post(&self, message: &Bytes, may_fall_back: bool) -> Result<Posted, Error> {
         let (mut owed, headers) = self.read(&String::from_utf8_lossy(message));
-        let inbox = self.state().older_inbox.clone();
+        let inbox = self.state.lock().older_inbox.clone();
         let request = self.endpoint.request(Method::POST, inbox.as_ref()).headers(headers.clone());
         let request = request.header(CONTENT_TYPE, "application/json").body(message.clone());
         let request = request.header(ACCEPT, "application/json, text/event-stream");
@@ -41,7 +41,7 @@ impl Dialled<'_> {
 
         let status = response.status();
         if status == StatusCode::NOT_FOUND && headers.contains_key(SESSION_HEADER) {
-            self.state().session.remove(SESSION_HEADER);
+            self.state.lock().session.remove(SESSION_HEADER);
             return Err(self.caller.error(Code::Unavailable, "has ended its session."));
         }
         if inbox.is_some() && status.is_success() {
@@ -51,7 +51,7 @@ impl Dialled<'_> {
             && status.is_success()
             && owed.iter().any(|it| it.method == INITIALIZE)
         {
-            self.state().session.insert(SESSION_HEADER, id.clone());
+            self.state.lock().session.insert(SESSION_HEADER, id.clone());
         }
         if Events::is_in(&response) {
             self.await_answers(Events::new(response, None), &mut owed).await?;
@@ -77,7 +77,7 @@ impl Dialled<'_> {
 
     /// The requests in a message, and the headers that go with it.
     fn read(&self, message: &str) -> (Vec<Owed>, HeaderMap) {
-        let state = self.state();
+        let state = self.state.lock();
         let (mut owed, mut headers) = (Vec::new(), state.session.clone());
         for members in message::split(message).into_iter().map(Members::of) {
             let method = members.text("method").unwrap_or_default();
@@ -117,9 +117,12 @@ impl Dialled<'_> {
                 if method == INITIALIZE {
                     let version = members.inner("result").text("protocolVersion");
                     let version = version.and_then(|version| version.parse().ok());
-                    self.state().session.extend(version.map(|version| (VERSION_HEADER, version)));
+                    self.state
+                        .lock()
+                        .session
+                        .extend(version.map(|version| (VERSION_HEADER, version)));
                 } else if method == "tools/list" {
-                    self.state().mirrors.learn(members.raw("result").unwrap_or_default());
+                    self.state.lock().mirrors.learn(members.raw("result").unwrap_or_default());
                 }
             }
         }
@@ -143,7 +146,7 @@ impl Dialled<'_> {
 
     /// `None` if the server offers no such stream.
     async fn get(&self, last_id: Option<String>) -> Result<Option<Events>, Error> {
-        let session = self.state().session.clone();
+        let session = self.state.lock().session.clone();
         let request = self.endpoint.request(Method::GET, None).headers(session);
         let request =
             last_id.iter().fold(request, |request, id| request.header("last-event-id", id));
@@ -181,7 +184,8 @@ impl Dialled<'_> {
             let mut events = self.get(None).await?.ok_or_else(unusable)?;
             let (_, inbox) =
                 events.next().await?.filter(|it| it.0 == "endpoint").ok_or_else(unusable)?;
-            self.state().older_inbox = Some(self.endpoint.beside(&inbox).ok_or_else(unusable)?);
+            self.state.lock().older_inbox =
+                Some(self.endpoint.beside(&inbox).ok_or_else(unusable)?);
             Ok(events)
         };
         tokio::time::timeout(INBOX_TIMEOUT, open).await.map_err(|_| unusable())?

@@ -9,7 +9,7 @@ mod switchboard;
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -20,6 +20,7 @@ use axum::serve::ListenerExt;
 use http::header::{ALLOW, CONTENT_TYPE};
 use http::{Method, StatusCode};
 use outrigger_wire::{Error, limits};
+use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -91,7 +92,7 @@ impl HttpFront {
 
     /// A process that no client has spoken to.
     async fn process(&self) -> Result<Arc<Switchboard>, Error> {
-        let spare = locked(&self.spare).take();
+        let spare = self.spare.lock().take();
         if let Some(spare) = spare.filter(|spare| spare.is_open()) {
             return Ok(spare);
         }
@@ -140,8 +141,4 @@ impl HttpFront {
 
 async fn answer(State(front): State<Arc<HttpFront>>, request: Request) -> Response {
     front.route(request).await.into_response()
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -104,3 +104,12 @@ fn a_mirror_refuses_a_gap_or_a_repeat_and_steps_over_an_unknown_kind() {
     assert!(mirror.apply(&unknown(1)).is_err());
     assert_eq!(mirror.cursor(), Some(Cursor { epoch: 1, sequence: 1 }));
 }
+
+#[test]
+fn small_frames_count_for_the_memory_that_they_take() {
+    let mut feed = Feed::new(Epoch(1), Snapshot::default());
+    feed.set_share(1000 * size_of::<(Duration, Box<[u8]>)>());
+    busy(&mut feed, 1000, Duration::ZERO);
+    assert!(starts_with_snapshot(&feed, 1, 0));
+    assert!(!starts_with_snapshot(&feed, 1, 900));
+}

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{PoisonError, RwLock};
+
+use parking_lot::RwLock;
 
 use crate::StoreError;
 
@@ -46,7 +47,7 @@ impl Table {
 
     /// Runs reads with no write between them.
     pub(super) fn consistently<T>(&self, read: impl FnOnce() -> T) -> T {
-        let _steady = self.applying.read().unwrap_or_else(PoisonError::into_inner);
+        let _steady = self.applying.read();
         read()
     }
 
@@ -83,7 +84,7 @@ impl Table {
                 batch.insert([&key[..], &number.to_be_bytes()].concat(), chunk);
             }
         }
-        let _alone = self.applying.write().unwrap_or_else(PoisonError::into_inner);
+        let _alone = self.applying.write();
         self.db.apply_batch(batch).map_err(fault)
     }
 

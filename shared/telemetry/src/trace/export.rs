@@ -2,7 +2,7 @@
 //! collector that is slow or gone holds up no work.
 
 use std::error::Error;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use opentelemetry::trace::TracerProvider;
@@ -13,6 +13,7 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
 use outrigger_wire::VERSION;
+use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
 use super::settings::Settings;
@@ -86,7 +87,7 @@ impl Traces {
         let flushed = self.provider.shutdown_with_timeout(FLUSH);
         self.runtime.into_iter().for_each(Runtime::shutdown_background);
         flushed.map_err(|_| format!("the collector did not answer in {} s", FLUSH.as_secs()))?;
-        self.failure.lock().unwrap_or_else(PoisonError::into_inner).take().map_or(Ok(()), Err)
+        self.failure.lock().take().map_or(Ok(()), Err)
     }
 }
 
@@ -147,7 +148,7 @@ impl SpanExporter for Exporter {
         let count = batch.len() as u64;
         let exported = self.otlp.export(batch).await;
         metrics().spans(exported.is_ok(), count);
-        let mut failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut failure = self.failure.lock();
         match (&exported, &*failure) {
             (Err(error), None) => tracing::warn!(%error, "spans cannot be exported"),
             (Ok(()), Some(_)) => tracing::info!("spans are exported again"),

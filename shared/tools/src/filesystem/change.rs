@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::read::check_regular;
 
@@ -13,7 +14,7 @@ const EDIT_BYTES: u64 = 16 << 20;
 /// A model's calls run at the same time, and two edits of one file must not undo each other.
 fn alone() -> MutexGuard<'static, ()> {
     static CHANGING: Mutex<()> = Mutex::new(());
-    CHANGING.lock().unwrap_or_else(PoisonError::into_inner)
+    CHANGING.lock()
 }
 
 fn make_room(path: &str) -> io::Result<()> {

@@ -13,7 +13,7 @@ const SESSION: &str = "mcp-session-id";
 
 pub(super) enum Client {
     Http(Connection),
-    Pipes(Process),
+    Pipes(Box<Process>),
 }
 
 fn request(method: &str, params: Value) -> Value {

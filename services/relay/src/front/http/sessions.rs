@@ -6,9 +6,9 @@ use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use outrigger_wire::{Code, Error, Operation};
 
+use super::HttpFront;
 use super::reply::{self, Refusal};
 use super::switchboard::Switchboard;
-use super::{HttpFront, locked};
 use crate::message::{INITIALIZE, Members};
 use crate::mirrors::SESSION_HEADER;
 
@@ -20,7 +20,7 @@ impl HttpFront {
         let id = id.ok_or_else(|| {
             Refusal::bad("Send `initialize` first, and then its `Mcp-Session-Id`.")
         })?;
-        let found = locked(&self.sessions).get(id).filter(|board| board.is_open()).cloned();
+        let found = self.sessions.lock().get(id).filter(|board| board.is_open()).cloned();
         found.ok_or_else(|| {
             Refusal::new(StatusCode::NOT_FOUND, "That session has ended. Send `initialize` again.")
         })
@@ -74,7 +74,7 @@ impl HttpFront {
                 break place;
             }
             let idlest = {
-                let mut sessions = locked(&self.sessions);
+                let mut sessions = self.sessions.lock();
                 let idle = sessions
                     .iter()
                     .filter_map(|(id, board)| Some((board.idle_since()?, id.clone())));
@@ -85,7 +85,7 @@ impl HttpFront {
         };
         let (id, board) = (uuid::Uuid::new_v4().simple().to_string(), self.process().await?);
         board.hold(place);
-        let mut sessions = locked(&self.sessions);
+        let mut sessions = self.sessions.lock();
         sessions.retain(|_, board| !board.is_gone());
         sessions.insert(id.clone(), board.clone());
         Ok((id, board))

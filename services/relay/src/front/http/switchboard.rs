@@ -2,20 +2,20 @@
 
 mod table;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderName;
 use outrigger_transport::{Hosted, HostedOutput};
 use outrigger_wire::Error;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(super) use self::table::Said;
 use self::table::{Delivery, Table};
-use super::locked;
 use super::reply::Refusal;
 use crate::message::{self, Members};
 use crate::mirrors::Mirrors;
@@ -55,7 +55,7 @@ impl Drop for Line {
     fn drop(&mut self) {
         self.board.lines.send_modify(|lines| *lines = (lines.0 - 1, Instant::now()));
         let notice =
-            self.request.take().and_then(|it| locked(&self.board.table).abandon(&it.0, it.1));
+            self.request.take().and_then(|it| self.board.table.lock().abandon(&it.0, it.1));
         notice.into_iter().for_each(|notice| self.board.send_later(notice));
     }
 }
@@ -80,10 +80,10 @@ impl Switchboard {
             ended = self.pump(&mut output) => ended,
         };
         self.stop.cancel();
-        locked(&self.input).take();
-        locked(&self.table).end(ended.clone().err().unwrap_or_else(crate::front::closed));
+        self.input.lock().take();
+        self.table.lock().end(ended.clone().err().unwrap_or_else(crate::front::closed));
         [ended, output.finish().await].into_iter().filter_map(Result::err).for_each(|it| it.log());
-        locked(&self.place).take();
+        self.place.lock().take();
         self.gone.cancel();
     }
 
@@ -92,13 +92,13 @@ impl Switchboard {
             let text = String::from_utf8_lossy(&line);
             for json in message::split(&message::on_one_line(&text)) {
                 let members = Members::of(json);
-                let delivery = locked(&self.table).route(json, &members);
+                let delivery = self.table.lock().route(json, &members);
                 match delivery {
                     Delivery::Done => {}
                     Delivery::Back(answer) => self.send_later(answer),
                     Delivery::To(client, message) => {
                         if client.send_timeout(Said::Aside(message), STALLED).await.is_err() {
-                            locked(&self.table).mute(&client);
+                            self.table.lock().mute(&client);
                         }
                     }
                 }
@@ -111,7 +111,7 @@ impl Switchboard {
         let mut lines = self.lines.subscribe();
         loop {
             let open = lines.borrow_and_update().0;
-            let limit = if locked(&self.table).has_listened { idle.min(DROPPED) } else { idle };
+            let limit = if self.table.lock().has_listened { idle.min(DROPPED) } else { idle };
             if tokio::time::timeout(limit, lines.changed()).await.is_err() && open == 0 {
                 return;
             }
@@ -120,7 +120,7 @@ impl Switchboard {
 
     /// If the server is gone, its work answers whoever waits.
     async fn send(&self, message: Bytes) {
-        let input = locked(&self.input).clone();
+        let input = self.input.lock().clone();
         if let Some(input) = input {
             self.stop.run_until_cancelled(input.send(message)).await;
         }
@@ -128,7 +128,7 @@ impl Switchboard {
 
     /// For where nothing may wait. The task ends with the server at the latest.
     fn send_later(&self, message: Bytes) {
-        let (Some(input), stop) = (locked(&self.input).clone(), self.stop.clone()) else { return };
+        let (Some(input), stop) = (self.input.lock().clone(), self.stop.clone()) else { return };
         tokio::spawn(async move { stop.run_until_cancelled(input.send(message)).await });
     }
 
@@ -144,7 +144,7 @@ impl Switchboard {
         members: &Members<'_>,
     ) -> Result<Line, Refusal> {
         let (client, mut line) = self.line();
-        let entered = locked(&self.table).enter(json, members, client)?;
+        let entered = self.table.lock().enter(json, members, client)?;
         if let Some((request, message)) = entered {
             line.request = Some(request);
             self.send(message).await;
@@ -155,28 +155,28 @@ impl Switchboard {
     /// Passes on a notification or a response.
     pub(super) async fn tell(self: &Arc<Self>, json: &str, members: &Members<'_>) {
         let _busy = self.line();
-        members.cancels().into_iter().for_each(|id| locked(&self.table).withdraw(id));
+        members.cancels().into_iter().for_each(|id| self.table.lock().withdraw(id));
         self.send(json.to_owned().into()).await;
     }
 
     /// The session's own stream, in place of an earlier one, and what has waited for it.
     pub(super) fn listen(self: &Arc<Self>) -> (Vec<Bytes>, Line) {
         let (client, line) = self.line();
-        (locked(&self.table).listen(client), line)
+        (self.table.lock().listen(client), line)
     }
 
     /// From now on it serves many clients at once.
     pub(super) fn share(&self) {
-        locked(&self.table).shared = Some(Mirrors::default());
+        self.table.lock().shared = Some(Mirrors::default());
     }
 
     pub(super) fn mirrors(&self, request: &Members<'_>) -> Vec<(HeaderName, Option<String>)> {
-        locked(&self.table).shared.iter().flat_map(|mirrors| mirrors.of(request)).collect()
+        self.table.lock().shared.iter().flat_map(|mirrors| mirrors.of(request)).collect()
     }
 
     /// Keeps a session's place until the process is gone.
     pub(super) fn hold(&self, place: OwnedSemaphorePermit) {
-        let mut held = locked(&self.place);
+        let mut held = self.place.lock();
         *held = self.is_open().then_some(place);
     }
 
