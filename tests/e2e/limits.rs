@@ -121,12 +121,11 @@ async fn a_node_takes_more_connections_than_the_soft_limit_that_it_inherits() {
     let mut node = Running::start(&mut limited);
     node.expect("is up");
 
-    let (client, first) = laptop.open(&manifest(echo(), &[])).await;
+    let (_, mut first) = laptop.open(&manifest(echo(), &[])).await;
     let (endpoint, mut viewers) = (serde_json::from_value(laptop.identity()).unwrap(), Vec::new());
     for _ in 0..100 {
         let alone = Client::new(&endpoint).unwrap();
         viewers.push(alone.attach(first.session_id(), AttachIntent::Attach).await.unwrap());
     }
-    let status = client.status(first.session_id()).await.unwrap();
-    assert_eq!(status.retention.unwrap().viewer_count, 101);
+    until_state(&mut first, |state| state.retention.unwrap().viewer_count == 101).await;
 }

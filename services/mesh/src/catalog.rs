@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use outrigger_access::Gate;
+use outrigger_catalog::Catalog;
 use outrigger_manifest::{EntityKind, document};
 use outrigger_transport::Peer;
 use outrigger_wire::v1::catalog_service_server::CatalogService;
@@ -102,7 +103,8 @@ impl CatalogService for CatalogApi {
         &self,
         request: Request<CallEntityToolRequest>,
     ) -> Result<Response<CallEntityToolResponse>, Status> {
-        let is_write = request.get_ref().function == "workspaces_entity_update";
+        let function = &request.get_ref().function;
+        let is_write = !function.is_empty() && Catalog::entity_tool_may_write(function);
         self.serve(request, is_write, |gate, caller, call| {
             let admitted = gate.admit(caller, call.context)?;
             if call.function.is_empty() {

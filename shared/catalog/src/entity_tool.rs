@@ -34,6 +34,11 @@ fn about(problem: outrigger_manifest::Problem) -> Error {
 }
 
 impl Catalog {
+    /// A function that is not known to only read counts as one that writes.
+    pub fn entity_tool_may_write(function: &str) -> bool {
+        !matches!(function, "workspaces_entity_get" | "workspaces_entity_generate_guid")
+    }
+
     pub fn call_entity_tool(&self, function: &str, arguments: Value) -> Result<Value, Error> {
         match document::read(&json!({function: arguments})).map_err(about)?.0 {
             Call::Get { entity: None } => {

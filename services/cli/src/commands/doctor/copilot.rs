@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outrigger_sandbox::{Confinement, Executable, Exit, Launch, Policy, Process, Sandbox};
+use outrigger_sandbox::{Executable, Exit, Launch, Process, Sandbox};
 use tokio::io::AsyncReadExt;
 
 use super::check::{Check, Status};
@@ -43,16 +43,8 @@ pub(super) async fn check(sandbox: &Sandbox) -> Check {
 /// Runs it with no network, no grant, and a home that is thrown away.
 async fn version(sandbox: &Sandbox, program: String, id: &str) -> Result<String, String> {
     let launch = Launch {
-        id: id.into(),
-        executable: Executable::Command(program),
-        args: vec!["--version".into()],
         env: OFFLINE.map(|(name, value)| (name.into(), value.into())).into(),
-        cwd: "/".into(),
-        confinement: Confinement::Required(Policy::closed(sandbox.host().node_home.clone())),
-        kept_homes: None,
-        own_folders: Vec::new(),
-        optional_proxy: None,
-        stderr: None,
+        ..Launch::of_version(id.into(), Executable::Command(program), sandbox.host())
     };
     let Process { stdin, stdout, tree, .. } =
         sandbox.launch(launch).await.map_err(|failure| failure.cause)?;
