@@ -4,6 +4,9 @@ mod contract;
 mod on_hosts;
 mod server;
 
+use outrigger_transport::Service;
+use outrigger_wire::Error;
+use outrigger_wire::v1::session_service_client::SessionServiceClient;
 use serde_json::json;
 
 use self::server::PASSWORD;
@@ -103,4 +106,27 @@ fn a_solo_home_keeps_its_sessions_in_a_new_mesh_and_they_outlive_its_revocation(
     laptop.run(&["revoke", "desk"]).ok();
     assert!(laptop.run(&["takeover", &id]).ok().stderr.contains("unavailable on `desk`"));
     assert!(laptop.run(&["attach", &id]).ok().stdout.contains("alone"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_former_owner_never_shows_its_copy_of_a_stopped_session_that_was_seized() {
+    let server = Postgres::start(None);
+    let (url, machines) = (server.url(), [(); 3].map(|()| Machine::new()));
+    let [laptop, desk, _] = crate::takeover::fleet(machines, [&url, &url]);
+    let (_, session_id) = laptop.create(&manifest(echo(), &[])).await;
+    let former = SessionServiceClient::new(laptop.network().own(Service::Owner));
+    let attach = async || {
+        let request = v1::AttachRequest { session_id: session_id.clone(), ..Default::default() };
+        former.clone().attach(request).await
+    };
+    // While calls wait for it, the session stays in its owner's memory.
+    let crowd = futures::future::join_all((0..32).map(async |_| while attach().await.is_ok() {}));
+    let seize = async {
+        attach().await.unwrap();
+        let request = v1::TakeoverRequest { session_id: session_id.clone(), ..Default::default() };
+        desk.client().takeover(request).await.unwrap();
+        attach().await.map(drop).expect_err("the former owner has answered")
+    };
+    let (_, refusal) = tokio::join!(crowd, seize);
+    assert_eq!(Error::in_status(&refusal).unwrap().code(), Code::OwnerMismatch);
 }

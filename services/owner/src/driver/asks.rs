@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::{Driver, Hold, ROOT};
+use crate::custody::changed_hands;
 use crate::viewer::Viewer;
 use crate::{not_a_root, record};
 
@@ -134,11 +135,20 @@ impl Driver {
             _ => {
                 let state = node.snapshot(&self.parts).await?;
                 let feed = Feed::stopped(node.chat.head(), state, request.cursor);
+                self.check_claim().await?;
                 Viewer::new(watch::channel(feed).1, None, CancellationToken::new())
             }
         };
         self.settle().await?;
         Ok(Ok(viewer))
+    }
+
+    /// A stopped tree has no lease, so another owner of the store may have seized it unheard.
+    async fn check_claim(&self) -> Result<(), Error> {
+        let (custody, _) = self.parts.held(self.claim.root, Operation::Attach).await?;
+        (custody.claim() == self.claim)
+            .then_some(())
+            .ok_or_else(|| changed_hands(Operation::Attach))
     }
 
     async fn repin(&mut self) -> Handled<Vec<TrustReference>> {
