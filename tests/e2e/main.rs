@@ -53,6 +53,7 @@ mod runners;
 mod sandbox;
 mod secrets;
 mod sessions;
+mod soak;
 mod spending;
 mod subagents;
 mod support;

@@ -8,6 +8,7 @@ mod world;
 
 use self::checkers::CHECKERS;
 use self::world::{Sabotage, World};
+use crate::Mirror;
 
 const SEEDS: u64 = 2000;
 

@@ -1,11 +1,11 @@
-//! The promises, each judged from the record alone.
+//! The promises, each judged from the record alone. `tests/soak` compiles this file too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use outrigger_wire::v1::frame::Kind;
 use outrigger_wire::v1::{Applied, Frame, Snapshot};
 
-use crate::Mirror;
+use super::Mirror;
 
 /// What a run leaves behind.
 #[derive(Default, PartialEq)]
