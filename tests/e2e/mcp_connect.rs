@@ -130,3 +130,30 @@ fn another_machine_keeps_one_folder_for_a_server() {
         assert_eq!(laptop.connect(&["counter", "--on", "worker"]).message()["runs"], runs);
     }
 }
+
+/// The other tests give it pipes.
+#[test]
+fn a_client_may_give_a_socket_or_files() {
+    use std::io::{BufRead, BufReader, Write};
+    use std::os::fd::OwnedFd;
+
+    let (laptop, worker) = Machine::pair();
+    worker.add_server("mirror", mirror(), "read-only");
+    let connect = || laptop.command(&["mcp", "connect", "mirror", "--on", "worker"]);
+    let asked = format!("{}\n", request(1, "x/echo", json!({"text": "x".repeat(1 << 20)})));
+    let answer = asked.replace("\"method\"", "\"result\"");
+
+    let (mut ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+    let end = || OwnedFd::from(theirs.try_clone().unwrap());
+    let mut child = connect().stdin(end()).stdout(end()).spawn().unwrap();
+    drop(theirs);
+    ours.write_all(asked.as_bytes()).unwrap();
+    let mut heard = String::new();
+    BufReader::new(ours).read_line(&mut heard).unwrap();
+    assert!(child.wait().unwrap().success() && heard == answer, "{heard:.200}");
+
+    let input = std::fs::File::open(laptop.write("asked", asked)).unwrap();
+    let output = std::fs::File::create(laptop.path("heard")).unwrap();
+    assert!(connect().stdin(input).stdout(output).status().unwrap().success());
+    assert!(laptop.read("heard") == answer);
+}

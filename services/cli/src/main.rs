@@ -21,7 +21,7 @@ use outrigger_sandbox::shim;
 use outrigger_wire::Operation;
 use tokio::runtime::Builder;
 
-use self::args::Arguments;
+use self::args::{Arguments, Command, McpAction};
 use self::failure::Outcome;
 use self::output::Output;
 
@@ -41,13 +41,21 @@ fn main() -> ExitCode {
         _ => match args::parse() {
             Ok(Arguments { json, command }) => {
                 output.json = json;
-                let run = |it| block_on(Builder::new_multi_thread(), commands::run(it, output));
+                let run = |it| block_on(runtime_for(&it), commands::run(it, output));
                 (command.operation(), telemetry::traced(command, &words, output, run))
             }
             Err(failure) => (Operation::Launch, Err(failure)),
         },
     };
     outcome.map_or_else(|failure| failure.report(output, operation), |()| ExitCode::SUCCESS)
+}
+
+/// A front does little with each message, and waking a second thread would take longer than that.
+fn runtime_for(command: &Command) -> Builder {
+    match command {
+        Command::Mcp(McpAction::Connect(_) | McpAction::Serve(_)) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    }
 }
 
 fn block_on(mut builder: Builder, work: impl Future<Output = Outcome>) -> Outcome {

@@ -15,7 +15,7 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
 }
 
 /// The same with no sync, for a file that means nothing after a power cut.
-pub(crate) fn replace_for_now(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+pub fn replace_for_now(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     draft(path, content.as_ref())?.1.persist(path)?;
     Ok(())
 }

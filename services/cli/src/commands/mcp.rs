@@ -1,6 +1,7 @@
 //! `mcp connect`, `mcp serve` and `mcp login`.
 
 mod import;
+mod stdio;
 
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -32,7 +33,10 @@ pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
         McpAction::Import { file, on } => import::import(&file, on, output).await,
         McpAction::Connect(server) => {
             let hosted = target(server, output).await?.open().await?;
-            Ok(front::connect(hosted, std::io::stdin(), tokio::io::stdout()).await?)
+            let unusable = || failure::local("Standard input or output cannot be used.");
+            let (input, output) =
+                (stdio::input().map_err(unusable())?, stdio::output().map_err(unusable())?);
+            Ok(front::connect(hosted, input, output).await?)
         }
         McpAction::Serve(flags) => serve(flags, output).await,
         McpAction::Login { name, port } => login(&name, port, output).await,

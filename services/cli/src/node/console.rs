@@ -75,7 +75,7 @@ pub(super) fn open(
     bound: Option<Bound>,
 ) -> Outcome<Option<(TcpListener, Settings)>> {
     let unwritable = || failure::local("The home cannot be written.");
-    files::replace(&home.console_url(), "").map_err(unwritable())?;
+    files::replace_for_now(&home.console_url(), "").map_err(unwritable())?;
     let is_off = bound.is_none();
     let Some(Bound { listener, kept, url, tls }) =
         bound.filter(|_| network.me().may_use_sessions_of(network.me()))
@@ -87,7 +87,7 @@ pub(super) fn open(
     let token = Token::in_home(&home.0);
     token
         .get()
-        .and_then(|_| files::replace(&home.console_url(), url.as_str()))
+        .and_then(|_| files::replace_for_now(&home.console_url(), url.as_str()))
         .map_err(unwritable())?;
     let (default_model, background) = (config.default_model.clone(), config.background);
     Ok(Some((
