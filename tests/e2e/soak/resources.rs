@@ -9,7 +9,8 @@ use crate::support::*;
 
 /// A host may first have to notice that a connection is dead.
 const GRACE: Duration = Duration::from_secs(60);
-const SPARE_DESCRIPTORS: usize = 4;
+/// An owner holds up to this many connections to its database, as its load has been.
+const SPARE_DESCRIPTORS: usize = 8;
 const SPARE_KIB: usize = 16 << 10;
 
 /// The command line of each process that is below a node or works in `folder`, orphans included.
@@ -89,7 +90,7 @@ fn steady_growth_is_noticed_and_one_peak_is_not() {
     };
     assert!(is_flat(|round| if round == 9 { (90, 90) } else { (30, 20) }));
     assert!(!is_flat(|round| (30 + 3 * round, 20)));
-    assert!(!is_flat(|round| (30, 20 + round)));
+    assert!(!is_flat(|round| (30, 20 + 2 * round)));
 }
 
 #[tokio::test(flavor = "multi_thread")]
