@@ -120,6 +120,13 @@ mod tests {
         assert_ne!(key("9007199254740993"), key("9007199254740992"));
     }
 
+    #[test]
+    fn the_key_that_serde_json_reserves_hides_no_id() {
+        let reserved = r#""$serde_json::private::RawValue":"{}""#;
+        let request = format!(r#"{{{reserved},"params":{{{reserved}}},"id":7,"method":"m"}}"#);
+        assert_eq!(Members::of(&request).asks(), Some("7"));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: prop::test_runner::RngSeed::Fixed(1),
