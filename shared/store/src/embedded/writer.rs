@@ -69,3 +69,26 @@ fn run(trees: &Trees, mut waiting: mpsc::Receiver<Job>) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::Table;
+    use super::*;
+
+    #[test]
+    fn commits_that_wait_together_are_answered_after_one_sync() {
+        let folder = tempfile::tempdir().unwrap();
+        let trees = Trees { table: Table::open(folder.path()).unwrap(), me: "me".into() };
+        let (jobs, waiting) = mpsc::channel::<Job>(GROUP);
+        let ((first, on_first), (second, mut on_second)) = (oneshot::channel(), oneshot::channel());
+        let checks_first = move |_: &Trees| {
+            assert!(on_first.is_empty(), "the first had a sync of its own");
+            Ok(Default::default())
+        };
+        assert!(jobs.try_send((Box::new(|_| Ok(Default::default())), first)).is_ok());
+        assert!(jobs.try_send((Box::new(checks_first), second)).is_ok());
+        drop(jobs);
+        run(&trees, waiting);
+        assert!(matches!(on_second.try_recv(), Ok(Ok(None))));
+    }
+}
