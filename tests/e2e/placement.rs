@@ -92,6 +92,7 @@ fn the_model_and_two_servers_run_where_they_are_bound_also_after_a_restart() {
         let ran = laptop.run_agent(&unbound, &["--tools-on", machine, "-p", ABOUT]).ok();
         assert_eq!((&ran.json()["key"], &ran.json()["args"]), (&json!(machine), &json!([label])));
         assert!(ran.stderr.contains("contained by mxc"));
+        assert!(ran.stderr.contains("under any profile that its catalog entry names"));
     }
 }
 

@@ -146,6 +146,7 @@ impl Part<'_> {
                 machine_id,
                 trust: profiles.iter().map(reference).collect::<Result<_, _>>()?,
                 working_directory: working_directory.cloned().unwrap_or_default(),
+                catalog_entry: matches!(self, Self::Tool(tool) if tool.is_catalog_entry()),
             },
         })
     }

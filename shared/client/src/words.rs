@@ -80,11 +80,13 @@ pub fn containment(how: &Containment) -> Option<String> {
 }
 
 pub fn profiles(placement: &Placement) -> String {
-    profiles_named(placement.trust.iter().map(|it| it.name.as_str()))
+    profiles_named(placement.trust.iter().map(|it| it.name.as_str()), placement.catalog_entry)
 }
 
-pub fn profiles_named<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    let names: Vec<_> = names.map(|it| it.trim_start_matches("defaults/trust-profiles/")).collect();
+pub fn profiles_named<'a>(names: impl Iterator<Item = &'a str>, is_catalog_entry: bool) -> String {
+    let names = names.map(|it| it.trim_start_matches("defaults/trust-profiles/"));
+    let of_entry = is_catalog_entry.then_some("any profile that its catalog entry names");
+    let names: Vec<_> = names.chain(of_entry).collect();
     if names.is_empty() { "no trust profile".into() } else { names.join(" and ") }
 }
 

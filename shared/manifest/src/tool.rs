@@ -212,6 +212,11 @@ impl Tool {
         }
     }
 
+    pub fn is_catalog_entry(&self) -> bool {
+        let Ok(Runs::Server(Server::Program(program))) = &self.runs else { return false };
+        matches!(program.kind, Some(program::Kind::CatalogEntry(_)))
+    }
+
     pub fn oauth_must_be_local() -> Problem {
         Problem::invalid(
             "executor",

@@ -95,6 +95,7 @@ fn placed(kind: &str, name: &str, placement: &Placement) -> Value {
         "machine": placement.machine_name,
         "machineId": placement.machine_id,
         "trustProfiles": placement.trust.iter().map(profile).collect::<Value>(),
+        "catalogEntry": placement.catalog_entry,
         "workingDirectory": Some(&placement.working_directory).filter(|folder| !folder.is_empty()),
         "containment": "not-a-process",
     })
@@ -109,7 +110,8 @@ fn lines(part: &Value) -> Vec<String> {
         return vec![format!("{kind} `{name}`: unavailable")];
     }
     let profiles = list(&part["trustProfiles"]);
-    let trust = words::profiles_named(profiles.iter().filter_map(|it| it["name"].as_str()));
+    let names = profiles.iter().filter_map(|it| it["name"].as_str());
+    let trust = words::profiles_named(names, part["catalogEntry"] == true);
     let mut lines = vec![format!(
         "{kind} `{name}` on `{machine}`, under {trust}: {}",
         containment.replace('-', " ")
