@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 use outrigger_wire::Error;
@@ -17,16 +18,18 @@ const NOT_CARRIED: i32 = -32000;
 
 /// The members of an object, each as it is spelt. Anything else has none.
 #[derive(Default)]
-pub(crate) struct Members<'a>(BTreeMap<String, &'a RawValue>);
+pub(crate) struct Members<'a>(BTreeMap<String, &'a str>);
 
 impl<'a> Members<'a> {
     pub(crate) fn of(json: &'a str) -> Self {
-        Self(serde_json::from_str(json).unwrap_or_default())
+        let read = skippable(json);
+        let members: BTreeMap<String, &RawValue> = serde_json::from_str(&read).unwrap_or_default();
+        Self(members.into_iter().map(|(name, it)| (name, &json[span(&read, it.get())])).collect())
     }
 
     /// `None` also for null.
     pub(crate) fn raw(&self, name: &str) -> Option<&'a str> {
-        self.0.get(name).map(|value| value.get()).filter(|value| *value != "null")
+        self.0.get(name).copied().filter(|value| *value != "null")
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<String> {
@@ -55,8 +58,27 @@ impl<'a> Members<'a> {
 
 /// The messages of a batch, or the one message.
 pub(crate) fn split(line: &str) -> Vec<&str> {
-    let batch = serde_json::from_str::<Vec<&RawValue>>(line);
-    batch.map_or_else(|_| vec![line], |batch| batch.into_iter().map(RawValue::get).collect())
+    let read = skippable(line);
+    match serde_json::from_str::<Vec<&RawValue>>(&read) {
+        Ok(batch) => batch.into_iter().map(|it| &line[span(&read, it.get())]).collect(),
+        Err(_) => vec![line],
+    }
+}
+
+/// `json` with every value at the same place, but without the key that serde_json reserves: it
+/// refuses to skip an object that begins with that.
+fn skippable(json: &str) -> Cow<'_, str> {
+    const RESERVED: &str = "\"$serde_json::";
+    match json.contains(RESERVED) {
+        true => json.replace(RESERVED, "\"_serde_json::").into(),
+        false => json.into(),
+    }
+}
+
+/// Where `part`, which is a slice of `whole`, lies in it.
+fn span(whole: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - whole.as_ptr().addr();
+    start..start + part.len()
 }
 
 /// The same for every spelling of one id, since a server may answer `1.0` with `1`.
@@ -76,13 +98,13 @@ pub(crate) fn splice<'a>(
     json: &'a str,
     changes: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> String {
-    let start = |part: &str| part.as_ptr().addr() - json.as_ptr().addr();
-    let mut changes: Vec<_> = changes.into_iter().collect();
-    changes.sort_by_key(|(old, _)| start(old));
+    let mut changes: Vec<_> =
+        changes.into_iter().map(|(old, new)| (span(json, old), new)).collect();
+    changes.sort_by_key(|(old, _)| old.start);
     let (mut spliced, mut done) = (String::with_capacity(json.len()), 0);
     for (old, new) in changes {
-        spliced.extend([&json[done..start(old)], new]);
-        done = start(old) + old.len();
+        spliced.extend([&json[done..old.start], new]);
+        done = old.end;
     }
     spliced + &json[done..]
 }
@@ -125,6 +147,8 @@ mod tests {
         let reserved = r#""$serde_json::private::RawValue":"{}""#;
         let request = format!(r#"{{{reserved},"params":{{{reserved}}},"id":7,"method":"m"}}"#);
         assert_eq!(Members::of(&request).asks(), Some("7"));
+        assert_eq!(Members::of(&request).raw("params").unwrap(), format!("{{{reserved}}}"));
+        assert_eq!(split(&format!("[{request}, 1]")), [request.as_str(), "1"]);
     }
 
     proptest! {
