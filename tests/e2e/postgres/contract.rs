@@ -258,7 +258,9 @@ async fn of_many_owners_one_seizes_a_tree_and_none_while_it_is_leased() {
     let stores = futures::future::join_all(names.map(|name| shared(&server, "ann", name))).await;
     let (claim, stranger) = (create(&stores[0], 1).await, shared(&server, "bob", "e").await);
     assert!(stranger.find(claim.root).await.unwrap().is_none());
-    assert!(stranger.history(claim.root, 0..9, End::Oldest).await.unwrap().is_empty());
+    commit(&stores[0], claim, [Change::Append(item(0, 1))]).await.unwrap();
+    assert_eq!(stores[1].history(claim.root, 0..1, End::Oldest).await.unwrap(), [item(0, 1)]);
+    assert!(stranger.history(claim.root, 0..1, End::Oldest).await.is_err());
     assert!(stranger.heads("", None, 9).await.unwrap().is_empty());
     assert!(
         is_refused(stranger.seize(claim).await) && is_refused(stranger.draft(claim.next()).await)
