@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{from, id_of};
+use super::{from, id_of, member};
 use crate::support::*;
 
 /// How far a move came, by which of the two machines list the session, and as what.
@@ -195,6 +195,16 @@ async fn a_session_that_was_given_up_can_be_exported_and_arrives_by_itself() {
     rig.laptop.up(&[]);
     eventually("it has arrived", || rig.desk.session("state") == "stopped");
     assert_eq!(rig.desk.session("ownerId"), id_of(&rig.laptop));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_takeover_that_lost_to_one_still_under_way_is_told_that_it_lost() {
+    let mut rig = Rig::on_loopback().await;
+    let attic = member(&rig.laptop, Machine::new(), "attic", "embedded");
+    let id = rig.crash_until(Reached::GivenUp, false, async |_, _| {}).await;
+    rig.laptop.node = None;
+    let late = attic.client().takeover(from(&rig.desk, &id, 1)).await;
+    assert_eq!(late.unwrap_err().code(), Code::GenerationMismatch);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -74,6 +74,7 @@ impl Giver<'_> {
         match custody.place {
             _ if custody.root != root => Err(not_a_root(OPERATION)),
             Place::Leaving if custody.owner == self.taker.machine_id => Ok((custody.claim(), None)),
+            Place::Leaving if !is_expected => Err(changed_hands(OPERATION)),
             _ if !custody.is_held_by(self.parts.own_id()) => {
                 Err(self.parts.elsewhere(Some(&custody), OPERATION))
             }

@@ -94,6 +94,9 @@ async fn seize(parts: &Parts, custody: &Custody) -> Result<Option<u64>, Error> {
         {
             Ok(Some(now.lease.unwrap_or_default().as_secs() + 1))
         }
+        Err(StoreError::Refused(Some(now))) if now.place == Place::Leaving => {
+            Err(changed_hands(OPERATION))
+        }
         Err(error) => Err(parts.store_fault(OPERATION)(error)),
     }
 }
