@@ -58,6 +58,9 @@ impl<'a> Members<'a> {
 
 /// The messages of a batch, or the one message.
 pub(crate) fn split(line: &str) -> Vec<&str> {
+    if !line.trim_ascii_start().starts_with('[') {
+        return vec![line];
+    }
     let read = skippable(line);
     match serde_json::from_str::<Vec<&RawValue>>(&read) {
         Ok(batch) => batch.into_iter().map(|it| &line[span(&read, it.get())]).collect(),
