@@ -54,6 +54,24 @@ async fn killing_the_owner_during_a_stream_of_enqueues_loses_none_and_doubles_no
     }
 }
 
+/// Starts a script that may mount. `$0` is the product.
+fn with_own_mounts(machine: &Machine, script: &str) -> Running {
+    let product = machine.command(&[]);
+    let mut shell = std::process::Command::new("unshare");
+    shell.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(product.get_program());
+    shell
+        .env_clear()
+        .envs(product.get_envs().map(|(name, value)| (name, value.unwrap())))
+        .current_dir(machine.path(""));
+    Running::start(&mut shell)
+}
+
+/// Puts the store that a script copied to `kept` in the place of the home's.
+fn take_kept_store(machine: &Machine) {
+    std::fs::remove_dir_all(machine.path("home/store")).unwrap();
+    std::fs::rename(machine.path("kept"), machine.path("home/store")).unwrap();
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     let mut laptop = Machine::founder();
@@ -61,14 +79,7 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     // The store is on a small disk that only the node sees. It is copied out once the node is dead.
     let script = r#"mount -t tmpfs -o size=16m small "$OUTRIGGER_HOME/store" || exit
         "$0" up --json & read -r _; kill -9 $!; wait; cp -a "$OUTRIGGER_HOME/store" kept"#;
-    let up = laptop.command(&[]);
-    let mut small = std::process::Command::new("unshare");
-    small.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(up.get_program());
-    small
-        .env_clear()
-        .envs(up.get_envs().map(|(name, value)| (name, value.unwrap())))
-        .current_dir(laptop.path(""));
-    let mut node = Running::start(&mut small);
+    let mut node = with_own_mounts(&laptop, script);
     laptop.ready = values(&node.line()).remove(0);
 
     let (client, mut viewer) = laptop.open(&manifest(echo(), &[])).await;
@@ -91,10 +102,33 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     assert!(crate::telemetry::sample(&laptop, "store_failures_total") >= Some(2.0));
 
     node.wait().ok();
-    std::fs::remove_dir_all(laptop.path("home/store")).unwrap();
-    std::fs::rename(laptop.path("kept"), laptop.path("home/store")).unwrap();
+    take_kept_store(&laptop);
     laptop.up(&[]);
     laptop.run(&["send", &id, "--wait", "Room again"]).ok();
     let kept = texts(&client, &id).await;
     assert!((0..acknowledged).all(|number| kept.contains(&text(number))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_start_on_a_full_disk_is_refused_and_spoils_nothing() {
+    let mut laptop = Machine::founder();
+    let (_, id) = laptop.create(&manifest(echo(), &[])).await;
+    // A second start fills the data file, so a third finds no room only when it makes a new file.
+    laptop.node = None;
+    laptop.up(&[]);
+    laptop.run(&["send", &id, "--wait", "Before"]).ok();
+    let before = texts(&laptop.client(), &id).await;
+    laptop.node = None;
+
+    let script = r#"store=$OUTRIGGER_HOME/store
+        cp -a "$store" whole && mount -t tmpfs -o size=16m small "$store" || exit 9
+        cp -a --sparse=never whole/. "$store"; cat /dev/zero >"$store/ballast" 2>/dev/null
+        "$0" up; status=$?; rm "$store/ballast"; cp -a "$store" kept; exit $status"#;
+    with_own_mounts(&laptop, script).wait().fails(&["cannot be opened", "No space left"]);
+
+    take_kept_store(&laptop);
+    laptop.up(&[]);
+    assert!(before.contains(&"Before".to_owned()));
+    assert_eq!(texts(&laptop.client(), &id).await, before);
+    laptop.run(&["send", &id, "--wait", "Room again"]).ok();
 }

@@ -5,7 +5,8 @@
 //! one data file ourselves.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{self, File};
+use std::io;
 use std::ops::Range;
 use std::path::Path;
 
@@ -36,6 +37,7 @@ pub(super) struct Table {
 
 impl Table {
     pub(super) fn open(folder: &Path) -> Result<Self, StoreError> {
+        remove_unfinished(folder).map_err(StoreError::failed)?;
         let config = sled::Config::new().path(folder).segment_size(SEGMENT_BYTES);
         let db = config.cache_capacity(CACHE_BYTES).open().map_err(fault)?;
         for path in [&folder.join("conf"), folder, &folder.join("..")] {
@@ -92,6 +94,21 @@ impl Table {
         self.db.flush().map_err(fault)?;
         self.data_file.sync_data().map_err(StoreError::failed)
     }
+}
+
+/// A kill or a full disk can cut short a file that sled writes as it opens, and from then on it
+/// calls the whole store corrupt. Neither file holds data: `conf` is finished before `db` is made,
+/// and a snapshot replaces the last one only once it is whole.
+fn remove_unfinished(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let is_new = !folder.join("db").try_exists()?;
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension() == Some("generating".as_ref()) || (is_new && path.ends_with("conf")) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 /// sled's error does not give an I/O error as its source.

@@ -28,17 +28,44 @@ async fn large_items_never_become_unsynced_blobs() {
     assert_eq!(std::fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
 }
 
-#[test]
-fn a_newer_format_is_refused() {
+/// A table that nothing has open, with one value.
+fn table_with(key: &[u8], value: Vec<u8>) -> tempfile::TempDir {
     let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let table = Table::open(first.path()).unwrap();
-    table.apply([(keys::FORMAT.into(), Some(2u32.encode_to_vec()))].into()).unwrap();
+    table.apply([(key.into(), Some(value))].into()).unwrap();
     table.sync().unwrap();
     // sled lets go of its lock some time after it is dropped.
     for file in ["conf", "db"] {
         std::fs::copy(first.path().join(file), second.path().join(file)).unwrap();
     }
-    assert!(matches!(Sled::open(second.path(), "me"), Err(StoreError::NewerFormat(2))));
+    second
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let folder = table_with(keys::FORMAT, 2u32.encode_to_vec());
+    assert!(matches!(Sled::open(folder.path(), "me"), Err(StoreError::NewerFormat(2))));
+}
+
+#[test]
+fn a_snapshot_that_was_cut_short_does_not_keep_the_store_shut() {
+    for written in [0, 5, 500] {
+        let folder = table_with(b"key", b"value".into());
+        let snapshot = folder.path().join("snap.0000000000000100.generating");
+        std::fs::write(snapshot, vec![1; written]).unwrap();
+        assert_eq!(Table::open(folder.path()).unwrap().get(b"key").unwrap().unwrap(), b"value");
+    }
+}
+
+#[test]
+fn a_first_start_that_was_cut_short_does_not_keep_the_store_shut() {
+    let settings = std::fs::read(table_with(b"key", Vec::new()).path().join("conf")).unwrap();
+    for written in [0, settings.len() / 2, settings.len() - 4] {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("conf"), &settings[..written]).unwrap();
+        Table::open(folder.path()).unwrap();
+        assert_eq!(std::fs::read(folder.path().join("conf")).unwrap().len(), settings.len());
+    }
 }
 
 #[tokio::test]
