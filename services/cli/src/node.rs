@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use outrigger_mesh::{Founder, Settings};
-use outrigger_sandbox::Sandbox;
 use outrigger_sandbox::daemon::{self, Lock};
+use outrigger_sandbox::{Sandbox, heap};
 use outrigger_transport::{Directory, Network, Service};
 use outrigger_wire::Code;
 use serde_json::{Value, json};
@@ -127,6 +127,7 @@ pub(crate) async fn run(
     let outcome = tokio::select! {
         _ = stop_signal => Ok(()),
         outcome = live => outcome,
+        never = heap::keep_trimmed() => match never {},
         Some(ended) = tasks.join_next() => Err(refuse(Code::InternalError, format!("A listener ended: {ended:?}"))),
     };
 

@@ -11,6 +11,7 @@ use outrigger_catalog::{Catalog, Secrets};
 use outrigger_manifest::{Connection, ProfileRef};
 use outrigger_relay::Login;
 use outrigger_relay::front::{self, Access, HttpFront, Target};
+use outrigger_sandbox::heap;
 use outrigger_transport::Service;
 use outrigger_wire::v1::{
     HttpServer, LaunchContext, OpenStart, Program, TrustReference, open_start, program,
@@ -115,6 +116,7 @@ async fn serve(flags: Serve, output: Output) -> Outcome {
     let stop = async move {
         tokio::select! {
             _ = stop => {}
+            never = heap::keep_trimmed() => match never {},
             () = outrigger_mesh::keep_renewed(&network, Duration::ZERO), if network.is_client() => {}
         }
     };
