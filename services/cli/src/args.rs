@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use outrigger_wire::Operation;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
-pub(crate) use self::launch::{Launch, Run};
+pub(crate) use self::launch::{Launch, Models, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
 pub(crate) use self::takeover::Takeover;
@@ -110,6 +110,9 @@ pub(crate) enum Command {
     /// Manage this machine's secrets
     #[command(subcommand)]
     Secret(SecretAction),
+    /// List the models that providers offer to this machine's keys
+    #[command(after_help = examples::MODELS)]
+    Models(Models),
     /// Start a session with an agent, in the terminal or for one turn
     #[command(after_help = examples::RUN)]
     Run(Run),
@@ -258,6 +261,7 @@ impl Command {
                 Operation::Mutate
             }
             Self::Takeover(_) => Operation::Takeover,
+            Self::Models(_) => Operation::Model,
             Self::Validate { .. }
             | Self::Apply(_)
             | Self::Get { .. }

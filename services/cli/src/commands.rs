@@ -13,7 +13,9 @@ mod logs;
 mod mcp;
 mod mesh;
 mod modals;
+mod models;
 mod processes;
+mod prompt;
 mod run;
 mod search;
 mod secrets;
@@ -64,6 +66,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Get { kind, name: Some(name), on } => catalog::get(kind, name, on, output).await,
         Command::Delete { kind, name, on } => catalog::delete(kind, name, on, output).await,
         Command::Secret(action) => secrets::run(action, output),
+        Command::Models(flags) => models::list(flags, output).await,
         Command::Explain(flags) => explain::explain(&flags, output).await,
         Command::Run(flags) => run::run(flags, output).await,
         Command::Sessions { action: None } => sessions::list(output).await,

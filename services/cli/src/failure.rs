@@ -41,6 +41,12 @@ pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
     Failure::Own { code, message: message.into(), cause: None }
 }
 
+/// A call that the grammar takes, and that is wrong all the same.
+pub(crate) fn wrong_call(message: &str) -> Failure {
+    let kind = clap::error::ErrorKind::MissingRequiredArgument;
+    Failure::Usage(clap::Error::raw(kind, format!("{message}\n")))
+}
+
 /// Makes a fault of this machine into a failure that shows it as the cause.
 pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> Failure {
     |cause| Failure::Own {

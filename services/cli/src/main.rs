@@ -2,6 +2,7 @@
 
 mod args;
 mod background;
+mod cause;
 mod commands;
 mod config;
 mod failure;

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use outrigger_client::{Client, words};
+use outrigger_wire::Error;
 use outrigger_wire::v1::{
     self, Component, ComponentState, ContentPart, Frame, HistoryItem, Role, Snapshot, ToolOutcome,
-    ToolResult, content_part, frame, streaming_updated,
+    ToolResult, Wait, WaitKind, content_part, frame, streaming_updated,
 };
 
+use crate::cause;
 use crate::failure::Outcome;
 use crate::output::{Output, brief};
 
@@ -62,6 +64,13 @@ impl<'a> Transcript<'a> {
             Some(frame::Kind::ToolProgress(it)) => {
                 self.aside(format!("… {}", brief(&words::progress(it), BRIEF)).trim_end())
             }
+            // A line every 10 s would bury the rest.
+            Some(frame::Kind::WaitChanged(it))
+                if it.seconds <= 30 || it.seconds % 60 == 0 || it.kind() == WaitKind::Retry =>
+            {
+                self.wait(it);
+                Ok(())
+            }
             Some(frame::Kind::OperationError(error)) => self.error(error),
             _ => Ok(()),
         }
@@ -80,7 +89,19 @@ impl<'a> Transcript<'a> {
             .filter(|item| item.index >= next)
             .try_for_each(|item| self.item(item))?;
         self.tools(&state.tools)?;
-        state.running.iter().try_for_each(|item| self.rest_of(item))
+        state.running.iter().try_for_each(|item| self.rest_of(item))?;
+        if let Some(wait) = &state.wait {
+            self.wait(wait);
+        }
+        Ok(())
+    }
+
+    /// It leaves a line of the model's text open, since more of that may come.
+    fn wait(&self, wait: &Wait) {
+        if let Some(words) = words::wait(wait).filter(|_| !self.output.json) {
+            let new_line = if self.is_mid_line { "\n" } else { "" };
+            self.output.note(&format!("{new_line}… {}", brief(&words, BRIEF)));
+        }
     }
 
     fn item(&mut self, item: &HistoryItem) -> Outcome {
@@ -147,7 +168,9 @@ impl<'a> Transcript<'a> {
         if self.shown_errors.insert(error.correlation_id.clone()) {
             self.has_failure = true;
             self.end_line()?;
-            self.output.error(&error.clone().into(), true);
+            let shown =
+                cause::of_model_error(error).into_iter().fold(error.clone().into(), Error::noting);
+            self.output.error(&shown, true);
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use outrigger_client::{Attachment, Client};
 use outrigger_wire::Error;
-use outrigger_wire::v1::AttachIntent;
+use outrigger_wire::v1::{AttachIntent, AttachRequest};
 use tokio::time::{Instant, sleep_until};
 
 use self::app::App;
@@ -51,7 +51,13 @@ pub(crate) fn is_wanted(output: Output) -> bool {
 
 /// An attachment for [`view`].
 pub(crate) async fn attach(client: &Client, id: &str) -> Result<Attachment, Error> {
-    client.clone().with_patience(ATTACH_PATIENCE).attach(id, AttachIntent::StartOrAttach).await
+    let client = client.clone().with_patience(ATTACH_PATIENCE);
+    client.attach_with(attach_request(id, AttachIntent::StartOrAttach)).await
+}
+
+fn attach_request(id: &str, intent: AttachIntent) -> AttachRequest {
+    let (session_id, intent) = (id.into(), intent.into());
+    AttachRequest { session_id, intent, interactive: true, ..Default::default() }
 }
 
 pub(crate) struct Viewing {

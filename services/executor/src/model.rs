@@ -1,12 +1,13 @@
 //! `ModelService`: one conversation for the life of one stream.
 
 mod plain;
+mod silence;
 mod step;
 mod stream;
 
 use outrigger_access::Admitted;
 use outrigger_manifest::{Model, Provider as Named, document};
-use outrigger_models::Host;
+use outrigger_models::{Host, Prompt};
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::model_service_server::ModelService;
@@ -55,7 +56,9 @@ impl ModelService for Executor {
             let containment =
                 Containment { kind: ContainmentKind::NotAProcess.into(), ..Default::default() };
             stream.start(containment, Vec::new()).await?;
-            let mut model = Plain::new(provider, start.instructions);
+            let (instructions, session_id) = (start.instructions, admitted.session.to_string());
+            let mut model =
+                Plain::new(provider, Prompt { instructions, session_id, ..Default::default() });
             tokio::select! {
                 ended = stream.carry(&mut model, subject) => ended,
                 error = admitted.fence.passed() => Err(error.into()),

@@ -38,6 +38,7 @@ fn inputs(request: &CreateSessionRequest) -> Result<Inputs, Error> {
         selections: request.parameter_selections.iter().map(selection).collect::<Result<_, _>>()?,
         model: given(&request.model),
         endpoint: given(&request.model_endpoint),
+        key_secret: given(&request.model_key_secret),
     })
 }
 
@@ -70,6 +71,8 @@ pub(crate) async fn create(
     if has_crossed {
         keys::check_none(&agent.written).map_err(about_manifest)?;
     }
+    // A stored or imported session opens whatever its provider, and only its turns fail.
+    agent.definition.model.provider.clone().map_err(|p| about_manifest(p.within("model")))?;
     let warnings = agent.warnings.iter().take(limits::WARNINGS).map(ToString::to_string).collect();
     let record = Record {
         agent_session_id: Uuid::new_v4(),

@@ -219,12 +219,13 @@ impl Driver {
             }
             Report::Summary(summary) => chat.set_summary(summary),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
+            Report::Wait(attempt, wait) => chat.waiting(attempt, wait),
             Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
             Report::Ready { index, containment, names } => {
                 chat.tool_ready(index, containment, names, now)
             }
             Report::Failed { index, error } => chat.tool_failed(index, error, now),
-            Report::Raised { modal, subject } => chat.raise(modal, subject),
+            Report::Raised { modal, purpose } => chat.raise(modal, purpose),
             Report::Withdrawn(modal_id) => chat.withdraw(&modal_id),
             Report::ForViewer { attempt, component, call } => {
                 chat.call_viewer(attempt, component, call, now)

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 
 use outrigger_manifest::{
-    Bindings, Budget, Definition, Descriptor, Model, Pricing, Problem, ProfileRef, Runs, Target,
-    Tool,
+    Bindings, Budget, Definition, Descriptor, Model, Pricing, Problem, ProfileRef, Provider, Runs,
+    Target, Tool,
 };
 use outrigger_store::Record;
 use outrigger_transport::{Directory, Network, Route};
@@ -24,6 +24,7 @@ pub(crate) struct Plan {
     pub(crate) budget: Budget,
     pub(crate) pricing: Option<Pricing>,
     pub(crate) context_window: Option<NonZeroU32>,
+    pub(crate) is_echo: bool,
     /// Set for a subagent that its parent's provider runs. It uses that session's tools.
     pub(crate) provider_subagent_id: Option<String>,
 }
@@ -185,6 +186,7 @@ impl Plan {
             budget: definition.budget,
             pricing: definition.model.pricing,
             context_window: definition.model.context_window,
+            is_echo: definition.model.provider == Ok(Provider::Echo),
             provider_subagent_id,
         })
     }

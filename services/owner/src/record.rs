@@ -106,9 +106,7 @@ pub(crate) async fn prepare(
     let mut folders = record.working_directory.iter().chain(callers);
     folders.clone().try_for_each(|path| check_directory(path, Operation::Launch))?;
     let working_directory = folders.next().cloned().unwrap_or_default();
-    Definition::read(&record.definition)
-        .and_then(|read| read.model.provider.map_err(|p| p.within("model")))
-        .map_err(about_manifest)?;
+    Definition::read(&record.definition).map_err(about_manifest)?;
     let given = serde_json::json!([record.parameter_values, record.executor_bindings]).to_string();
     document::text(given.as_bytes())
         .map_err(|problem| about_manifest(problem.within("parameters")))?;

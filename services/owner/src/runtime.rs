@@ -16,12 +16,10 @@ mod summary;
 
 use std::sync::Arc;
 
-use outrigger_chat::{Attempt, ModelEvent, Summary, ToolReport};
+use outrigger_chat::{Attempt, ModelEvent, Purpose, Summary, ToolReport};
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::{
-    self, Containment, Modal, ModalResponse, ToolCall, ToolDefinition, ToolResult,
-};
+use outrigger_wire::v1::{self, Containment, Modal, ModalResponse, ToolCall, ToolResult};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -30,10 +28,11 @@ use tracing::Instrument;
 
 pub(crate) use self::builtin::Order;
 use self::line::Line;
+pub(crate) use self::model::Checkpoint;
 use self::model::{Link, Step, Wish};
 use self::questions::{Question, Questions};
-pub(crate) use self::router::Route;
 use self::router::Router;
+pub(crate) use self::router::{Offer, Route};
 pub(crate) use self::scope::Scope;
 use self::server::{Connection, Source};
 use crate::driver::Reply;
@@ -49,6 +48,7 @@ pub(crate) enum Report {
     Subagent(v1::SubagentInput),
     Summary(Summary),
     Progress(Attempt, v1::ToolProgress),
+    Wait(Attempt, v1::Wait),
     Result(Attempt, ToolReport),
     Ready {
         index: usize,
@@ -61,7 +61,7 @@ pub(crate) enum Report {
     },
     Raised {
         modal: Modal,
-        subject: Option<String>,
+        purpose: Purpose,
     },
     Withdrawn(String),
     ForViewer {
@@ -83,6 +83,15 @@ enum Event {
     Connected(usize, Arc<Connection>),
     Opened(Line),
     Asked(Box<Question>),
+}
+
+/// A step that the chat wants of the model.
+pub(crate) struct StepRequest {
+    pub(crate) attempt: Attempt,
+    pub(crate) history_length: u64,
+    pub(crate) offer: Arc<Offer>,
+    /// A person must first say to go on.
+    pub(crate) checkpoint: Option<Checkpoint>,
 }
 
 /// The tasks' way to the driver.
@@ -132,7 +141,7 @@ impl Runtime {
             inbox,
             tasks: JoinSet::new(),
         };
-        let link = Link::new(summary, on_stored, runtime.events.clone());
+        let link = Link::new(&runtime.scope, summary, on_stored, runtime.events.clone());
         runtime.spawn(link.serve(wanted, runtime.scope.clone()));
         runtime
     }
@@ -194,18 +203,15 @@ impl Runtime {
         }
     }
 
-    pub(crate) fn offer(&mut self, disabled: &[String]) -> Arc<Vec<ToolDefinition>> {
+    pub(crate) fn offer(&mut self, disabled: &[String]) -> Arc<Offer> {
         self.router.offer(disabled)
     }
 
-    pub(crate) fn generate(
-        &mut self,
-        attempt: Attempt,
-        history_length: u64,
-        tools: Arc<Vec<ToolDefinition>>,
-    ) {
+    pub(crate) fn generate(&mut self, request: StepRequest) {
+        let StepRequest { attempt, history_length, offer, checkpoint } = request;
         let (scope, trace) = (self.scope.clone(), Context::current());
-        self.wishes.send_replace(Wish::Step(Step { scope, attempt, history_length, tools, trace }));
+        let step = Step { scope, attempt, history_length, offer, checkpoint, trace };
+        self.wishes.send_replace(Wish::Step(step));
     }
 
     /// The history has been stored up to this length.

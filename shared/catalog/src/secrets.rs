@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use outrigger_manifest::placeholder::{SECRET_NAME_RULE, is_secret_name};
 use outrigger_transport::files::replace;
 use outrigger_wire::{Code, Error, Operation};
 
@@ -39,13 +40,8 @@ impl Secrets {
     }
 
     fn file(&self, name: &str) -> Result<PathBuf, Error> {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        if name.is_empty()
-            || name.len() > 128
-            || name.starts_with(['.', '-'])
-            || !name.chars().all(is_allowed)
-        {
-            let message = "A secret's name has 1 to 128 letters, digits, `_`, `-` or `.`, and does not start with `-` or `.`.";
+        if !is_secret_name(name) {
+            let message = format!("A secret's name {SECRET_NAME_RULE}.");
             return Err(Operation::Catalog.error(Code::InvalidRequest, message));
         }
         Ok(self.0.join(name))

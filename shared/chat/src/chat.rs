@@ -1,5 +1,6 @@
 //! One session: its state, and how its runtime starts and stops.
 
+mod calls;
 mod commands;
 mod components;
 mod family;
@@ -17,13 +18,14 @@ use std::time::{Duration, SystemTime};
 use outrigger_wire::Code;
 use outrigger_wire::v1::{
     Component, HistoryItem, Information, Retention, SessionTerminal, Snapshot, StopReason,
-    TurnOutcome, frame,
+    TurnOutcome, Wait, frame,
 };
 
+pub use self::calls::{ModelCall, Progress};
 use self::components::Slot;
 pub use self::family::Family;
 use self::modals::OpenModal;
-pub use self::modals::{APPROVE_ONCE, approval};
+pub use self::modals::{APPROVE_ONCE, Purpose, approval};
 pub use self::queues::fixed_queues;
 pub use self::results::ToolReport;
 pub use self::turn::ModelEvent;
@@ -90,6 +92,11 @@ pub struct Chat {
     summary: Summary,
     /// The latest step of the open turn.
     step: Option<Step>,
+    progress: Progress,
+    /// What viewers have been told that the turn waits for.
+    wait: Option<Wait>,
+    /// A person is at a viewer of a session above this one.
+    is_attended_above: bool,
     /// Failed tools have had their second chance before the next turn.
     has_retried: bool,
     stopping: Option<StopReason>,
@@ -118,6 +125,9 @@ impl Chat {
             family: Family::default(),
             summary: stored.summary,
             step: None,
+            progress: Progress::default(),
+            wait: None,
+            is_attended_above: false,
             has_retried: false,
             stopping: None,
             now,
@@ -196,6 +206,7 @@ impl Chat {
             queue_revision: self.head.queue_revision,
             busy: self.head.turn.is_some(),
             tools: self.tools(),
+            wait: self.wait.clone(),
             retention: Some(self.shown_retention.0),
             ..Default::default()
         }

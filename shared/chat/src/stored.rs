@@ -88,6 +88,9 @@ pub struct OpenTurn {
     pub pending: Vec<ToolCall>,
     #[prost(message, tag = 4)]
     pub usage: Option<Usage>,
+    /// The ids of the pending calls that are known not to have been sent to their tools.
+    #[prost(string, repeated, tag = 5)]
+    pub held: Vec<String>,
 }
 
 /// Input that waits.

@@ -7,7 +7,7 @@ use icu_properties::CodePointSetData;
 use icu_properties::props::DefaultIgnorableCodePoint;
 use outrigger_wire::v1::{
     Containment, ContainmentKind, EntitySummary, Modal, ModalKind, Placement, StopReason, ToolCall,
-    ToolProgress, Usage,
+    ToolProgress, Usage, Wait, WaitKind,
 };
 use serde_json::Value;
 pub use similar::ChangeTag;
@@ -99,6 +99,17 @@ pub fn progress(ToolProgress { progress, total, message, .. }: &ToolProgress) ->
         Some(total) => format!("{progress} of {total} {message}"),
         None if *progress == 0.0 => message.clone(),
         None => format!("{progress} {message}"),
+    }
+}
+
+/// Such as `no answer for 30 s`. `None` for a wait that is over, or of a kind that this version lacks.
+pub fn wait(wait: &Wait) -> Option<String> {
+    let Wait { seconds, next_try, max_tries, tool_name, .. } = wait;
+    match wait.kind() {
+        WaitKind::Model => Some(format!("no answer for {seconds} s")),
+        WaitKind::Retry => Some(format!("try {next_try} of {max_tries} in {seconds} s")),
+        WaitKind::Tool => Some(format!("no result from {tool_name} for {seconds} s")),
+        WaitKind::Unspecified => None,
     }
 }
 

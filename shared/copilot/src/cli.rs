@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use github_copilot_sdk::session::Session;
 use github_copilot_sdk::{Client, ClientOptions, EventSubscription, Transport};
-use outrigger_manifest::Provider;
-use outrigger_models::Head;
+use outrigger_models::Endpoint;
 use outrigger_wire::v1::{HistoryItem, ToolDefinition};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
@@ -39,7 +38,7 @@ impl Setup {
     /// Refuses settings with which no request could be sent.
     pub fn check(&self) -> Result<(), Error> {
         match self.model.endpoint {
-            Some(_) => Head::new(Provider::Copilot, &self.model, &self.host).map(drop),
+            Some(_) => Endpoint::new(&self.model, &self.host).map(drop),
             None => settings::token(self).map(drop),
         }
     }
@@ -83,7 +82,8 @@ impl Setup {
 
 impl Copilot {
     pub async fn start(setup: Arc<Setup>, starter: Starter) -> Result<Self, Error> {
-        let http = outrigger_models::client(&setup.host.name)?;
+        let http =
+            outrigger_models::client(&"https://a.invalid".parse().unwrap(), &setup.host.name)?;
         let state =
             State::new(setup.host.name.clone(), setup.launch_id.clone(), setup.guard.clone());
         let hooks = Hooks { shared: Shared::new(state), session_id: setup.launch_id.clone() };

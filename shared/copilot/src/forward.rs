@@ -11,8 +11,7 @@ use github_copilot_sdk::copilot_request_handler::{
 };
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, Method};
-use outrigger_manifest::Provider;
-use outrigger_models::{Head, refusal, unreachable};
+use outrigger_models::{Endpoint, Rejection, unreachable};
 use outrigger_wire::{Code, Error, Operation};
 use url::Url;
 
@@ -75,18 +74,21 @@ impl Forwarder {
             let headers = only(&request.headers, |name| !NOT_PASSED.contains(&name.as_str()));
             return Ok((self.http.request(method, url).headers(headers), Vec::new()));
         }
-        let path = if model.uses_responses { "responses" } else { "chat/completions" };
+        let path = if model.wire() == outrigger_manifest::Wire::Responses {
+            "responses"
+        } else {
+            "chat/completions"
+        };
         if request.method != "POST" || request.url != format!("{STAND_IN}/{path}") {
             return Err(self.foreign(request));
         }
-        let Head { url, headers, .. } = Head::new(Provider::Copilot, model, host)?;
         let passed = only(&request.headers, |name| name == ACCEPT || name == CONTENT_TYPE);
-        let mut sent = self.http.post(url).headers(passed);
-        for (name, value) in &headers {
-            sent = sent.header(name, value);
-        }
-        let secret = |value: &String| value.split_whitespace().last().map(String::from);
-        Ok((sent, headers.values().filter_map(secret).collect()))
+        let sent = Endpoint::new(model, host)?.request(
+            Method::POST,
+            &Vec::from_iter(path.split('/')),
+            &[],
+        );
+        Ok((sent.headers(passed), Vec::new()))
     }
 
     fn foreign(&self, request: &CopilotHttpRequest) -> Error {
@@ -130,7 +132,8 @@ impl Forwarder {
         }
         let said = String::from_utf8_lossy(&body).into_owned();
         let said = secrets.iter().fold(said, |said, secret| said.replace(secret, "[hidden]"));
-        let failure = refusal(status.as_u16(), &said, machine).noting(&said);
+        let failure =
+            Rejection::new(Some(status.as_u16()), &said).error(machine, true).noting(&said);
         (whole(status.as_u16(), headers, said), Some(failure))
     }
 

@@ -100,7 +100,14 @@ pub(crate) fn session(
 fn provider(model: &Model) -> ProviderConfig {
     let mut provider = ProviderConfig::new(STAND_IN);
     provider.provider_type = Some("openai".into());
-    provider.wire_api = Some(if model.uses_responses { "responses" } else { "completions" }.into());
+    provider.wire_api = Some(
+        if model.wire() == outrigger_manifest::Wire::Responses {
+            "responses"
+        } else {
+            "completions"
+        }
+        .into(),
+    );
     provider.wire_model = Some(model.wire_name.clone());
     provider.max_prompt_tokens = model.context_window.map(|tokens| tokens.get().into());
     provider.max_output_tokens = model.sampling.max_output_tokens.map(Into::into);

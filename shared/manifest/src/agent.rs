@@ -24,6 +24,8 @@ pub struct Inputs {
     /// `PROVIDER/ID`.
     pub model: Option<String>,
     pub endpoint: Option<String>,
+    /// The name of the secret that holds the model's key.
+    pub key_secret: Option<String>,
 }
 
 /// A manifest or a definition, ready to launch. Resolving one opens no connection.
@@ -165,7 +167,7 @@ impl Agent {
 
 impl Inputs {
     /// One provider's key never goes to another, and one model's prices are not another's.
-    fn replace_model(&self, model: &mut Value) -> Result<(), Problem> {
+    pub fn replace_model(&self, model: &mut Value) -> Result<(), Problem> {
         let mut remove = |parent: &str, member: &str| {
             model
                 .pointer_mut(parent)
@@ -190,6 +192,9 @@ impl Inputs {
         }
         if let Some(endpoint) = &self.endpoint {
             model["connection"]["endpoint"] = placeholder::escape(endpoint).into();
+        }
+        if let Some(name) = &self.key_secret {
+            model["connection"]["apiKey"] = placeholder::of_secret(name)?.into();
         }
         Ok(())
     }

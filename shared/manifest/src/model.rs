@@ -2,25 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::placeholder::{check_no_secret, unescape};
-use crate::{Pricing, Problem, ProfileRef, document};
+use crate::{Pricing, Problem, ProfileRef, Provider, Wire, document};
 
-/// Who serves the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
-    Echo,
-    OpenAi,
-    AzureOpenAi,
-    GitHubModels,
-    Ollama,
-    Anthropic,
-    Copilot,
-}
+/// A local model can take minutes over a long prompt, and a hosted one over its reasoning.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// The model of a definition. `api_key` and `headers` still hold their placeholders.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,8 +25,10 @@ pub struct Model {
     pub endpoint: Option<String>,
     pub api_key: Option<String>,
     pub headers: BTreeMap<String, String>,
-    /// OpenAI's Responses API, in place of its chat completions.
-    pub uses_responses: bool,
+    /// Which of OpenAI's two APIs the definition insists on.
+    pub wire_api: Option<Wire>,
+    /// How long the endpoint may send nothing but pings.
+    pub timeout: Duration,
     /// Only the options that the provider's API has.
     pub sampling: Sampling,
     pub pricing: Option<Pricing>,
@@ -88,7 +82,7 @@ pub enum Effort {
 #[schemars(rename = "Model")]
 pub(crate) struct Written {
     id: String,
-    /// `echo`, `openai`, `azure-openai`, `github-models`, `ollama`, `anthropic` or `github-copilot`.
+    #[schemars(extend("examples" = Vec::from_iter(Provider::names())))]
     provider: String,
     connection: Option<ModelConnection>,
     options: Option<ModelOptions>,
@@ -113,7 +107,7 @@ struct ModelConnection {
     wire_model: Option<String>,
 }
 
-#[derive(PartialEq, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum WireApi {
     ChatCompletions,
@@ -132,6 +126,8 @@ struct ModelOptions {
     pricing: Option<Pricing>,
     /// In tokens.
     context_window: Option<NonZeroU32>,
+    /// How long the endpoint may send nothing but pings. The default is 600.
+    timeout_seconds: Option<NonZeroU32>,
     executor: Option<String>,
     additional_properties: Option<AdditionalOptions>,
 }
@@ -192,7 +188,13 @@ impl Model {
             endpoint: connection.endpoint.as_deref().map(unescape),
             api_key: connection.api_key.filter(|key| !key.is_empty()),
             headers: connection.headers,
-            uses_responses: connection.wire_api == Some(WireApi::Responses),
+            wire_api: connection.wire_api.map(|api| match api {
+                WireApi::ChatCompletions => Wire::ChatCompletions,
+                WireApi::Responses => Wire::Responses,
+            }),
+            timeout: options
+                .timeout_seconds
+                .map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.get().into())),
             sampling: Sampling {
                 temperature: options.temperature,
                 top_p: options.top_p,
@@ -223,16 +225,41 @@ impl Model {
         Ok((model, warnings))
     }
 
+    /// The endpoint is the provider's own, to which its usual key may go.
+    pub fn has_own_endpoint(&self) -> bool {
+        let Ok(Provider::Api(api)) = self.provider else { return false };
+        self.endpoint.as_deref().is_none_or(|endpoint| api.is_own(endpoint))
+    }
+
+    /// The API in which the endpoint is first spoken to.
+    pub fn wire(&self) -> Wire {
+        let usual = match self.provider {
+            Ok(Provider::Api(api)) => api.wire,
+            _ => Wire::ChatCompletions,
+        };
+        // Azure's older URLs name a deployment, and have no Responses API below them.
+        let names_deployment = self.endpoint.iter().any(|url| url.contains("/deployments/"));
+        match self.wire_api.filter(|_| usual.is_openais()) {
+            Some(chosen) => chosen,
+            None if usual == Wire::Responses && (names_deployment || !self.has_own_endpoint()) => {
+                Wire::ChatCompletions
+            }
+            None => usual,
+        }
+    }
+
     /// An API refuses a request with an option that it does not have.
     fn drop_foreign_options(&mut self, provider: Provider) -> Vec<Problem> {
-        use Provider::{Anthropic, Copilot, Echo, Ollama, OpenAi};
-        let Self { sampling, uses_responses, endpoint, cli_path, .. } = self;
-        let is_foreign_api =
-            matches!(provider, Anthropic | Ollama) && std::mem::take(uses_responses);
-        let is_openai_itself = endpoint.as_ref().is_none_or(|url| url.contains("//api.openai.com"));
-        let has_top_k = matches!(provider, Anthropic | Ollama)
-            || (provider == OpenAi && !is_openai_itself && !*uses_responses);
-        let has_penalties = !matches!(provider, Anthropic | Copilot) && !*uses_responses;
+        use Provider::{Copilot, Echo};
+        let (wire, is_own) = (self.wire(), self.has_own_endpoint());
+        let Self { sampling, wire_api, cli_path, .. } = self;
+        let is_foreign_api = !wire.is_openais() && wire_api.take().is_some();
+        let has_top_k = match (wire, provider) {
+            (Wire::ChatCompletions, Provider::Api(api)) => api.has_top_k(is_own),
+            _ => !wire.is_openais(),
+        };
+        let has_penalties =
+            !matches!(wire, Wire::Anthropic | Wire::Responses) && provider != Copilot;
         let dropped = [
             ("connection.wireApi", is_foreign_api),
             ("options.temperature", provider == Copilot && sampling.temperature.take().is_some()),
@@ -248,11 +275,11 @@ impl Model {
             ),
             (
                 "options.additionalProperties.num_ctx",
-                provider != Ollama && sampling.num_ctx.take().is_some(),
+                wire != Wire::Ollama && sampling.num_ctx.take().is_some(),
             ),
             (
                 "options.additionalProperties.keep_alive",
-                provider != Ollama && sampling.keep_alive.take().is_some(),
+                wire != Wire::Ollama && sampling.keep_alive.take().is_some(),
             ),
             (
                 "options.additionalProperties.cliPath",
@@ -265,25 +292,5 @@ impl Model {
                 Problem::invalid(member, "is not sent, since this provider's API lacks it")
             })
             .collect()
-    }
-}
-
-impl Provider {
-    fn named(name: &str) -> Result<Self, Problem> {
-        Ok(match name {
-            "echo" => Self::Echo,
-            "openai" => Self::OpenAi,
-            "azure-openai" => Self::AzureOpenAi,
-            "github-models" => Self::GitHubModels,
-            "ollama" => Self::Ollama,
-            "anthropic" => Self::Anthropic,
-            "github-copilot" => Self::Copilot,
-            other => {
-                let what = format!(
-                    "`{other:.64}`; it has `openai`, `azure-openai`, `github-models`, `ollama`, `anthropic`, `github-copilot` and `echo`"
-                );
-                return Err(Problem::unsupported("provider", &what));
-            }
-        })
     }
 }

@@ -57,6 +57,23 @@ pub fn escape(text: &str) -> String {
     text.replace("${", "$${")
 }
 
+/// What a secret may be called, as a sentence's end.
+pub const SECRET_NAME_RULE: &str =
+    "has 1 to 128 letters, digits, `_`, `-` or `.`, and does not start with `-` or `.`";
+
+pub fn is_secret_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    (1..=128).contains(&name.len()) && !name.starts_with(['.', '-']) && name.chars().all(is_allowed)
+}
+
+/// The placeholder that stands for the secret of this name.
+pub(crate) fn of_secret(name: &str) -> Result<String, Problem> {
+    if !is_secret_name(name) {
+        return Err(Problem::invalid("", format!("a secret's name {SECRET_NAME_RULE}")));
+    }
+    Ok(format!("${{{SECRET}{name}}}"))
+}
+
 pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
     pieces(text).into_iter().filter_map(|piece| match piece {
         Piece::Placeholder(name) => Some(name),

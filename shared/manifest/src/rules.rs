@@ -1,4 +1,7 @@
-//! Which of a tool's functions a model sees, and which need an approval.
+//! Which of a tool's functions a model sees, which need an approval, and how long a call may take.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +12,7 @@ pub struct ToolRules {
     /// Empty: all.
     pub(crate) allowed_tools: Vec<String>,
     pub(crate) approval_mode: Option<ApprovalMode>,
+    pub(crate) timeout_seconds: Option<NonZeroU32>,
 }
 
 /// A typo must not lift an approval, so an unknown member is an error.
@@ -45,6 +49,11 @@ impl ToolRules {
 
     pub fn offers(&self, function: &str) -> bool {
         self.offers_all() || self.allowed_tools.iter().any(|name| name == function)
+    }
+
+    /// How long a call may give neither a result nor progress, if that is set.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout_seconds.map(|seconds| Duration::from_secs(seconds.get().into()))
     }
 
     /// Whether it says which calls need an approval.

@@ -1,5 +1,7 @@
 //! An MCP server's entry in a catalog.
 
+use std::num::NonZeroU32;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -27,6 +29,8 @@ pub(crate) struct Written {
     #[serde(default)]
     allowed_tools: Vec<String>,
     approval_mode: Option<ApprovalMode>,
+    /// How long a call may give neither a result nor progress. The default is 300.
+    timeout_seconds: Option<NonZeroU32>,
     #[serde(rename = "trust-profile")]
     _trust_profile: Option<Value>,
     #[serde(rename = "kind")]
@@ -51,6 +55,7 @@ impl McpServer {
             rules: ToolRules {
                 allowed_tools: written.allowed_tools,
                 approval_mode: written.approval_mode,
+                timeout_seconds: written.timeout_seconds,
             },
             trust_profile: ProfileRef::read(payload.get("trust-profile"), "trust-profile")?,
         };

@@ -55,9 +55,21 @@ pub struct Budget {
     max_tokens: Option<u64>,
     max_cost_usd: Option<Usd>,
     max_tool_calls: Option<u64>,
+    ask_after_steps: Option<u32>,
+    ask_after_repeats: Option<u32>,
 }
 
 impl Budget {
+    /// After how many steps a turn asks whether to go on. Zero means never.
+    pub fn ask_after_steps(&self) -> u32 {
+        self.ask_after_steps.unwrap_or(300)
+    }
+
+    /// The same for steps in a row that make the same calls and get the same results.
+    pub fn ask_after_repeats(&self) -> u32 {
+        self.ask_after_repeats.unwrap_or(10)
+    }
+
     pub fn limits_cost(&self) -> bool {
         self.max_cost_usd.is_some()
     }

@@ -1,5 +1,6 @@
 //! A definition's tools.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use outrigger_wire::limits;
@@ -18,6 +19,8 @@ use crate::{
 
 /// What is read of a tool whose kind we do not have. Its other members are not ours to judge.
 const COMMON: [&str; 4] = ["kind", "name", "executor", "trust-profile"];
+/// The shell ends a command itself, after an hour at the most.
+const SHELL_TIMEOUT: Option<NonZeroU32> = NonZeroU32::new(3660);
 const KINDS: [&str; 12] = [
     "mcp",
     "mcp-server-entity",
@@ -95,6 +98,8 @@ pub(crate) struct Written {
     #[serde(default)]
     allowed_tools: Vec<String>,
     approval_mode: Option<ApprovalMode>,
+    /// How long a call may give neither a result nor progress. The default is 300.
+    timeout_seconds: Option<NonZeroU32>,
     server_name: Option<String>,
     connection: Option<connection::Written>,
     #[serde(rename = "serverDescription")]
@@ -198,6 +203,9 @@ impl Tool {
                 approval_mode: written
                     .approval_mode
                     .or((kind == "shell").then_some(ApprovalMode::ALWAYS)),
+                timeout_seconds: written
+                    .timeout_seconds
+                    .or(SHELL_TIMEOUT.filter(|_| kind == "shell")),
             },
             needs_browser: connection.is_some_and(|connection| connection.is_oauth()),
         };

@@ -1,6 +1,8 @@
 //! No model: it streams the last message back. `/tool NAME {json}` makes that call instead, and
 //! the call's result is then the last message. `/ask TEXT` asks that, and streams the answer.
 
+use std::sync::Arc;
+
 use futures::StreamExt;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{
@@ -15,7 +17,7 @@ const MAX_DELTAS: usize = 1024;
 pub(crate) struct Echo;
 
 impl Provider for Echo {
-    fn step(&self, prompt: &Prompt) -> Step {
+    fn step(&self, prompt: Arc<Prompt>) -> Step {
         let last =
             prompt.history.iter().rfind(|item| matches!(item.role(), Role::User | Role::Tool));
         let text = last

@@ -1,95 +1,75 @@
 //! Providers with an HTTP API.
+//!
+//! A step turns the history into a `transcript` that any API takes, has a `wire` adapter encode it
+//! and decode the `answer`, and on a `rejection` either adapts the request, retries or fails.
 
-mod events;
+mod adapt;
+mod answer;
+mod body;
+mod client;
+mod endpoint;
 mod failure;
-mod messages;
-mod ollama;
-mod options;
+mod learned;
+mod listing;
+mod rejection;
+mod replay;
 mod retry;
-mod target;
+mod schema;
+mod step;
+mod transcript;
+mod wire;
 
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, TryFutureExt};
-use outrigger_manifest::{Model, Provider as Named};
-use outrigger_wire::{Code, Error, Operation};
+use futures::channel::mpsc;
+use futures::{FutureExt, StreamExt, stream};
+use outrigger_manifest::Model;
+use outrigger_wire::Error;
+use parking_lot::Mutex;
 
-pub use self::failure::{refusal, unreachable};
-pub use self::messages::images;
-pub use self::target::Head;
+pub use self::client::client;
+pub use self::endpoint::Endpoint;
+pub use self::failure::unreachable;
+pub use self::listing::{Listed, list};
+pub use self::rejection::Rejection;
+use self::transcript::Repairs;
+pub use self::transcript::images;
 use crate::{Host, Prompt, Provider, Step};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A local model can take minutes over a long prompt.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// Events that a step has made, and its caller has not yet taken.
+const EVENTS: usize = 16;
 
-pub(crate) struct Http {
-    clients: (reqwest::Client, genai::Client),
-    provider: Named,
+pub(crate) struct Http(Arc<Conversation>);
+
+struct Conversation {
     model: Model,
     host: Host,
+    memory: Mutex<Memory>,
+}
+
+/// What a conversation keeps from one step to the next.
+#[derive(Default)]
+struct Memory {
+    repairs: Repairs,
+    /// The context window that the caller was last told of.
+    reported_window: Option<u32>,
+    /// The endpoint has answered before, so one that cannot be reached now may soon be back.
+    has_connected: bool,
+    /// The tries that a broken answer has used, if the caller is about to ask for it again.
+    spent_tries: u32,
 }
 
 impl Http {
-    pub(crate) fn new(provider: Named, model: Model, host: Host) -> Result<Self, Error> {
-        Head::new(provider, &model, &host)?;
-        Ok(Self { clients: clients(&host.name)?, provider, model, host })
+    pub(crate) fn new(model: Model, host: Host) -> Result<Self, Error> {
+        Endpoint::new(&model, &host)?;
+        Ok(Self(Arc::new(Conversation { model, host, memory: Mutex::default() })))
     }
-}
-
-/// The client with which every model request is sent. It follows no redirect.
-pub fn client(machine: &str) -> Result<reqwest::Client, Error> {
-    Ok(clients(machine)?.0)
-}
-
-/// One pool of connections for the whole process.
-fn clients(machine: &str) -> Result<(reqwest::Client, genai::Client), Error> {
-    static CLIENTS: OnceLock<(reqwest::Client, genai::Client)> = OnceLock::new();
-    if let Some(clients) = CLIENTS.get() {
-        return Ok(clients.clone());
-    }
-    let failed = |cause: &dyn std::error::Error| {
-        let message =
-            format!("`{machine}` cannot make an HTTP client. Install its CA certificates.");
-        Operation::Model.error(Code::LaunchFailed, message).because(cause)
-    };
-    let http = reqwest::Client::builder()
-        // A redirect would take the key and the conversation to a place that nobody configured.
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(SILENCE_TIMEOUT)
-        .build()
-        .map_err(|error| failed(&error))?;
-    let genai = genai::Client::builder()
-        .with_reqwest(http.clone())
-        .build()
-        .map_err(|error| failed(&error))?;
-    Ok(CLIENTS.get_or_init(|| (http, genai)).clone())
 }
 
 impl Provider for Http {
-    fn step(&self, prompt: &Prompt) -> Step {
-        let head = match Head::new(self.provider, &self.model, &self.host) {
-            Ok(head) => head,
-            Err(error) => return futures::stream::iter([Err(error)]).boxed(),
-        };
-        let (http, genai) = self.clients.clone();
-        let answer = if self.provider == Named::Ollama {
-            let body = ollama::body(&self.model, prompt);
-            retry::persist(move || ollama::ask(&http, &head, &body)).boxed()
-        } else {
-            let (target, request) = (head.into_target(&self.model), messages::request(prompt));
-            let options = options::options(self.provider, &self.model);
-            let ask = move || {
-                let (genai, target, request, options) =
-                    (genai.clone(), target.clone(), request.clone(), options.clone());
-                let started =
-                    async move { genai.exec_chat_stream(target, request, Some(&options)).await };
-                started.map_ok(|response| response.stream).try_flatten_stream().boxed()
-            };
-            retry::persist(ask).boxed()
-        };
-        events::translate(answer.flatten_stream().boxed(), self.host.name.clone())
+    fn step(&self, prompt: Arc<Prompt>) -> Step {
+        let (sender, events) = mpsc::channel(EVENTS);
+        let work = step::run(self.0.clone(), prompt, sender).into_stream();
+        stream::select(events, work.filter_map(|()| async { None })).boxed()
     }
 }

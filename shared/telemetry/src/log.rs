@@ -101,8 +101,12 @@ pub fn read(folder: &Path, id: Option<&str>) -> io::Result<Vec<Entry>> {
             continue;
         }
         for line in BufReader::new(File::open(file.path())?).split(b'\n') {
+            let line = line?;
+            if id.is_some_and(|id| !String::from_utf8_lossy(&line).contains(id)) {
+                continue;
+            }
             // A crash can leave half a line.
-            let Ok(entry) = serde_json::from_slice::<Entry>(&line?) else { continue };
+            let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { continue };
             let mut ids =
                 ["correlation_id", "trace_id"].into_iter().flat_map(|it| text(&entry, it));
             if id.is_none_or(|wanted| ids.any(|id| id.starts_with(wanted))) {

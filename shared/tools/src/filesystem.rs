@@ -109,7 +109,8 @@ async fn attempt(
 #[tool_router(server_handler)]
 impl Filesystem {
     #[tool(
-        description = "Reads lines of a UTF-8 text file. If there are more, the result ends by saying where."
+        description = "Reads lines of a UTF-8 text file. If there are more, the result ends by saying where.",
+        annotations(read_only_hint = true)
     )]
     async fn read_file(
         &self,
@@ -121,7 +122,10 @@ impl Filesystem {
         .await
     }
 
-    #[tool(description = "Lists a folder, one name to a line. A folder's name ends in `/`.")]
+    #[tool(
+        description = "Lists a folder, one name to a line. A folder's name ends in `/`.",
+        annotations(read_only_hint = true)
+    )]
     async fn list_directory(
         &self,
         Parameters(List { path }): Parameters<List>,
@@ -129,7 +133,10 @@ impl Filesystem {
         attempt("list", path, find::list).await
     }
 
-    #[tool(description = "Finds files by their paths. What git ignores is left out.")]
+    #[tool(
+        description = "Finds files by their paths. What git ignores is left out.",
+        annotations(read_only_hint = true)
+    )]
     async fn glob(
         &self,
         Parameters(Glob { pattern, path }): Parameters<Glob>,
@@ -138,7 +145,8 @@ impl Filesystem {
     }
 
     #[tool(
-        description = "Finds lines in text files, and gives each as `path:line:text`. What git ignores is left out."
+        description = "Finds lines in text files, and gives each as `path:line:text`. What git ignores is left out.",
+        annotations(read_only_hint = true)
     )]
     async fn search(
         &self,

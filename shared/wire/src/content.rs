@@ -1,8 +1,12 @@
 //! Shorthands for making and reading history content.
 
+use prost::Message;
+
+use crate::limits::IMAGE_BYTES;
 use crate::v1::content_part::Kind;
 use crate::v1::{
-    ContentPart, ContentReference, HistoryItem, QueueItem, ToolCall, ToolOutcome, ToolResult,
+    ContentPart, ContentReference, HistoryItem, QueueItem, ToolCall, ToolDefinition, ToolOutcome,
+    ToolResult,
 };
 
 impl From<Kind> for ContentPart {
@@ -49,12 +53,32 @@ impl HistoryItem {
         })
     }
 
+    /// About how much of a model's context window the item takes, in bytes of text.
+    #[doc(hidden)]
+    pub fn prompt_bytes(&self) -> usize {
+        let beyond_cost = |part: &ContentPart| match &part.kind {
+            Some(Kind::Media(media)) => media.data.len().saturating_sub(IMAGE_BYTES),
+            _ => 0,
+        };
+        let content = self.tool_results().flat_map(|result| &result.content);
+        let uncounted: usize = content.map(beyond_cost).sum();
+        self.parts.iter().map(Message::encoded_len).sum::<usize>() - uncounted
+    }
+
     /// The tool results that the item holds.
     pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> {
         self.parts.iter().filter_map(|part| match &part.kind {
             Some(Kind::ToolResult(result)) => Some(result),
             _ => None,
         })
+    }
+}
+
+impl ToolDefinition {
+    /// About how much of a model's context window the tool takes.
+    #[doc(hidden)]
+    pub fn prompt_bytes(&self) -> usize {
+        self.encoded_len()
     }
 }
 
@@ -68,8 +92,13 @@ impl QueueItem {
 impl ToolCall {
     /// The result of a call whose turn ended first.
     pub fn cancelled(&self) -> ToolResult {
-        let text = "The turn ended before the result came. The tool may or may not have acted.";
+        let text = "The turn ended before the result came. The call may have acted.";
         self.result(ToolOutcome::Cancelled, text)
+    }
+
+    /// The result of a call whose turn ended before it was sent to its tool.
+    pub fn never_run(&self) -> ToolResult {
+        self.result(ToolOutcome::Cancelled, "The turn ended first. The call did not run.")
     }
 
     /// A result for this call that says `text`.

@@ -51,6 +51,9 @@ wire_names! {
         TakeoverBlocked = "takeover-blocked",
         Unavailable = "unavailable",
         LimitExceeded = "limit-exceeded",
+        NoCredit = "no-credit",
+        Refused = "refused",
+        NoAnswer = "no-answer",
         InternalError = "internal-error",
     }
 }
@@ -80,7 +83,7 @@ impl Code {
             Self::Cancelled => tonic::Code::Cancelled,
             Self::Unsupported => tonic::Code::Unimplemented,
             Self::Unavailable => tonic::Code::Unavailable,
-            Self::LimitExceeded => tonic::Code::ResourceExhausted,
+            Self::LimitExceeded | Self::NoCredit => tonic::Code::ResourceExhausted,
             Self::InternalError => tonic::Code::Internal,
             Self::OwnerMismatch
             | Self::GenerationMismatch
@@ -90,6 +93,8 @@ impl Code {
             | Self::TrustProfileStale
             | Self::ContainmentRequired
             | Self::LaunchFailed
+            | Self::Refused
+            | Self::NoAnswer
             | Self::TakeoverBlocked => tonic::Code::FailedPrecondition,
         }
     }

@@ -12,6 +12,14 @@ pub const PAGE_BYTES: usize = MIB;
 pub const ITEM_BYTES: usize = MIB;
 /// Tool calls in one step of a model.
 pub const STEP_CALLS: usize = 128;
+/// A guess at the bytes of text in a token, for where no provider has counted.
+#[doc(hidden)]
+pub const BYTES_PER_TOKEN: usize = 4;
+/// An image takes about as much of a context window as this much text, whatever its size.
+#[doc(hidden)]
+pub const IMAGE_BYTES: usize = 6000;
+/// How often a wait is reported.
+pub const WAIT_INTERVAL: Duration = Duration::from_secs(10);
 /// One MCP message.
 pub const MCP_MESSAGE_BYTES: usize = 16 * MIB;
 /// All queued input of a session.

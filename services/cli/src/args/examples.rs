@@ -40,7 +40,13 @@ Examples:
   outrigger run --model ollama/qwen3
   outrigger run --model openai/qwen3 --endpoint http://localhost:8080/v1 -p 'What does this do?'
   outrigger run agent.yaml --tools-on build --cwd /srv/project
+  git diff | outrigger run --model ollama/qwen3 -p 'Review this'
   outrigger run --continue";
+
+pub(super) const MODELS: &str = "\
+Examples:
+  outrigger models
+  outrigger models openai --endpoint https://gateway.example.com/v1 --key-secret gateway";
 
 pub(super) const MCP_IMPORT: &str = "\
 The file is not changed. Put what is printed in its place, and restart that client:

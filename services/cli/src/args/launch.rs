@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use outrigger_manifest::Selection;
+use outrigger_manifest::placeholder::{SECRET_NAME_RULE, is_secret_name};
 
 #[derive(Args)]
 pub(crate) struct Launch {
-    /// A file, or a name in the owner's catalog [default: coder if there is a model, or else echo]
+    /// A file, or a name in the owner's catalog [default: coder]
     pub(crate) manifest: Option<String>,
     /// A value for one of the manifest's parameters
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = pair)]
@@ -23,13 +24,16 @@ pub(crate) struct Launch {
     /// folder here, and elsewhere one that is kept for the session]
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<PathBuf>,
-    /// The model, in place of the manifest's. Providers: anthropic, azure-openai, echo,
-    /// github-copilot, github-models, ollama, openai
+    /// The model, in place of the manifest's. `outrigger models` lists some. Providers: anthropic,
+    /// azure-openai, deepseek, echo, gemini, github-copilot, groq, mistral, ollama, openai, openrouter, xai
     #[arg(long, value_name = "PROVIDER/ID", value_parser = model)]
     pub(crate) model: Option<String>,
     /// Replace the base URL of the model's API
     #[arg(long, value_name = "URL", value_parser = endpoint)]
     pub(crate) endpoint: Option<String>,
+    /// The secret that holds the API's key, on the machine where the model runs
+    #[arg(long, value_name = "NAME", value_parser = secret_name)]
+    pub(crate) key_secret: Option<String>,
     /// The machine that owns the session [default: this one]
     #[arg(long, value_name = "MACHINE")]
     pub(crate) on: Option<String>,
@@ -51,12 +55,33 @@ pub(crate) struct Launch {
 pub(crate) struct Run {
     #[command(flatten)]
     pub(crate) launch: Launch,
-    /// Run one turn and print its answer; without this, the terminal UI, or each line of a pipe
+    /// Run one turn, on this and on what is piped in, and print its answer; without this, the
+    /// terminal UI, or each line of a pipe
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(crate) prompt: Option<String>,
+    /// Run one turn on all of standard input, however long that takes to come
+    #[arg(long)]
+    pub(crate) stdin: bool,
     /// Go on with the latest session of this folder
-    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "model_on", "tools_on"])]
+    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "key_secret", "model_on", "tools_on"])]
     pub(crate) resume: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Models {
+    /// The provider to ask [default: each one that has a key here, and Ollama]
+    pub(crate) provider: Option<String>,
+    /// Replace the base URL of its API
+    #[arg(long, value_name = "URL", value_parser = endpoint, requires = "provider")]
+    pub(crate) endpoint: Option<String>,
+    /// The secret that holds the API's key
+    #[arg(long, value_name = "NAME", value_parser = secret_name, requires = "provider")]
+    pub(crate) key_secret: Option<String>,
+}
+
+fn secret_name(text: &str) -> Result<String, String> {
+    let rule = || format!("expected the name of a secret, which {SECRET_NAME_RULE}");
+    is_secret_name(text).then(|| text.into()).ok_or_else(rule)
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -15,7 +15,11 @@ use crate::home::Home;
 use crate::output::Output;
 
 pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
-    let Asking { owner, client, mut request } = launch::asking(flags, output).await?;
+    let asking = launch::asking(flags, output).await?;
+    if asking.would_echo().await? {
+        output.note(&format!("warning: `run` would refuse this. {}", launch::NO_MODEL));
+    }
+    let Asking { owner, client, mut request, .. } = asking;
     request.validate_only = true;
     let planned = client.create_session(request).await?;
     planned.warnings.iter().for_each(|warning| output.note(&format!("warning: {warning}.")));

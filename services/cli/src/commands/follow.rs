@@ -6,8 +6,8 @@ use std::io::IsTerminal;
 use futures::StreamExt;
 use outrigger_client::{Attachment, Client, words};
 use outrigger_wire::v1::{
-    ContentPart, EnqueueInput, Frame, HistoryItem, Immediacy, Modal, ModalResponse, Placement,
-    Role, Snapshot, TurnOutcome, command, frame, queue_operation,
+    AttachIntent, AttachRequest, ContentPart, EnqueueInput, Frame, HistoryItem, Immediacy, Modal,
+    ModalResponse, Placement, Role, Snapshot, TurnOutcome, command, frame, queue_operation,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,6 +26,14 @@ pub(super) enum Script {
     OneTurn(EnqueueInput),
     /// Each line of standard input. It leaves once that has ended and the session is idle.
     Lines,
+}
+
+/// Attaches to a session, and starts it if it is stopped. `interactive` says that a person is here.
+pub(super) async fn attach(client: &Client, id: &str, interactive: bool) -> Outcome<Attachment> {
+    let (session_id, intent) = (id.into(), AttachIntent::StartOrAttach.into());
+    Ok(client
+        .attach_with(AttachRequest { session_id, intent, interactive, ..Default::default() })
+        .await?)
 }
 
 /// Says where each part of a session runs.

@@ -26,6 +26,24 @@ pub(super) struct Asking {
     pub(super) owner: Machine,
     pub(super) client: Client,
     pub(super) request: CreateSessionRequest,
+    /// It is for `coder`, and neither a flag nor a setting has chosen a model.
+    pub(super) lacks_model: bool,
+}
+
+pub(super) const NO_MODEL: &str = "No model is chosen. Give `--model PROVIDER/ID`, such as `ollama/qwen3`, or set \
+    `default-model` in config.toml. `outrigger models` lists those that your keys can use, and \
+    `outrigger run echo` needs none.";
+
+impl Asking {
+    /// Whether the session would only echo. The user's own `coder` may bring a model with it.
+    pub(super) async fn would_echo(&self) -> Outcome<bool> {
+        if !self.lacks_model {
+            return Ok(false);
+        }
+        let request = CreateSessionRequest { validate_only: true, ..self.request.clone() };
+        let planned = self.client.create_session(request).await?.information;
+        Ok(planned.is_some_and(|it| it.model_id() == "echo"))
+    }
 }
 
 pub(super) async fn asking(flags: &Launch, output: Output) -> Outcome<Asking> {
@@ -51,12 +69,10 @@ pub(super) async fn prepare(
         selections: once_each(&flags.selections)?,
         model: flags.model.clone().or(config.default_model.filter(|_| takes_default)),
         endpoint: flags.endpoint.clone(),
+        key_secret: flags.key_secret.clone(),
     };
-    if takes_default && inputs.model.is_none() {
-        note("With no model, `echo` answers. Pick one with `--model PROVIDER/ID`, such as `ollama/qwen3`, or set `default-model` in config.toml.".into());
-    }
-    let named =
-        flags.manifest.as_deref().unwrap_or(if inputs.model.is_some() { CODER } else { "echo" });
+    let lacks_model = takes_default && inputs.model.is_none();
+    let named = flags.manifest.as_deref().unwrap_or(CODER);
     let about = |problem: outrigger_manifest::Problem| {
         Failure::Local(problem.about(named, Operation::Launch))
     };
@@ -118,11 +134,12 @@ pub(super) async fn prepare(
         continue_in_background: flags.background.unwrap_or(config.background),
         model: inputs.model.unwrap_or_default(),
         model_endpoint: inputs.endpoint.unwrap_or_default(),
+        model_key_secret: inputs.key_secret.unwrap_or_default(),
         model_machine: flags.model_on.clone().unwrap_or_default(),
         tools_machine: flags.tools_on.clone().unwrap_or_default(),
         ..Default::default()
     };
-    Ok((Asking { owner, client, request }, notes))
+    Ok((Asking { owner, client, request, lacks_model }, notes))
 }
 
 /// `None` if no parameter is missing, or if the manifest has a fault, which the launch then names.

@@ -6,15 +6,15 @@ use std::path::Path;
 use outrigger_client::Client;
 use outrigger_wire::Code;
 use outrigger_wire::v1::{
-    Approvals, AttachIntent, ContentPart, EnqueueInput, SetApprovals, SetContinueInBackground,
-    command,
+    Approvals, ContentPart, EnqueueInput, SetApprovals, SetContinueInBackground, command,
 };
 
 use super::follow::{self, Script};
 use super::launch::{self, Asking, rooted};
+use super::prompt;
 use super::search::{self, Found, short};
 use crate::args::{Launch, Run};
-use crate::failure::{Outcome, refuse};
+use crate::failure::{Outcome, refuse, wrong_call};
 use crate::output::Output;
 use crate::tui::{self, Viewing};
 
@@ -27,16 +27,14 @@ struct Chosen {
 }
 
 pub(super) async fn run(flags: Run, output: Output) -> Outcome {
-    if flags.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {
-        return Err(refuse(Code::InvalidRequest, "The prompt is blank. Give `-p` some text."));
-    }
-    let approvals =
-        match (flags.launch.yes, flags.prompt.is_none() && std::io::stdin().is_terminal()) {
-            (true, _) => Approvals::Allow,
-            (false, true) => Approvals::Ask,
-            (false, false) => Approvals::Refuse,
-        };
-    let is_tui = flags.prompt.is_none() && tui::is_wanted(output);
+    let prompt = prompt::read(&flags, output).await?;
+    let is_typed = prompt.is_none() && std::io::stdin().is_terminal();
+    let approvals = match (flags.launch.yes, is_typed) {
+        (true, _) => Approvals::Allow,
+        (false, true) => Approvals::Ask,
+        (false, false) => Approvals::Refuse,
+    };
+    let is_tui = prompt.is_none() && tui::is_wanted(output);
     let open = async {
         let Chosen { client, id, notes } = match flags.resume {
             true => resume(&flags.launch, approvals, output).await?,
@@ -47,7 +45,7 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
         };
         let mut attachment = match is_tui {
             true => tui::attach(&client, &id).await?,
-            false => client.attach(&id, AttachIntent::StartOrAttach).await?,
+            false => follow::attach(&client, &id, is_typed).await?,
         };
         if let Some(enabled) = flags.launch.background.filter(|_| flags.resume) {
             attachment
@@ -66,14 +64,18 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
     let one_turn = |text| {
         Script::OneTurn(EnqueueInput { parts: vec![ContentPart::text(text)], ..Default::default() })
     };
-    follow::follow(&client, attachment, flags.prompt.map_or(Script::Lines, one_turn), output).await
+    follow::follow(&client, attachment, prompt.map_or(Script::Lines, one_turn), output).await
 }
 
 async fn create(
-    (Asking { owner, client, mut request }, mut notes): (Asking, Vec<String>),
+    (asking, mut notes): (Asking, Vec<String>),
     approvals: Approvals,
     output: Output,
 ) -> Outcome<Chosen> {
+    if asking.would_echo().await? {
+        return Err(wrong_call(launch::NO_MODEL));
+    }
+    let Asking { owner, client, mut request, .. } = asking;
     request.set_approvals(approvals);
     let created = client.create_session(request).await?;
     for warning in created.warnings.iter().map(|warning| format!("warning: {warning}.")) {

@@ -1,7 +1,9 @@
 //! The commands that act on existing sessions. Each finds the owner itself.
 
+use std::io::IsTerminal;
+
 use outrigger_wire::v1::{
-    AttachIntent, ContentPart, EnqueueInput, Interrupt, SessionState, TerminateSession, command,
+    ContentPart, EnqueueInput, Interrupt, SessionState, TerminateSession, command,
 };
 use serde_json::json;
 
@@ -48,7 +50,8 @@ pub(super) async fn attach(prefix: &str, output: Output) -> Outcome {
         let attachment = tui::attach(&client, &status.session_id).await?;
         return tui::view(Viewing { client, attachment, notes: Vec::new() }, output).await;
     }
-    let attachment = client.attach(&status.session_id, AttachIntent::StartOrAttach).await?;
+    let attachment =
+        follow::attach(&client, &status.session_id, std::io::stdin().is_terminal()).await?;
     follow::placements(attachment.state(), output);
     follow::follow(&client, attachment, Script::Lines, output).await
 }
@@ -57,7 +60,7 @@ pub(super) async fn send(send: Send, output: Output) -> Outcome {
     let Found { client, status, .. } = find(&send.session.id, output).await?;
     let input = EnqueueInput { queue_id: send.queue, parts: vec![ContentPart::text(send.text)] };
     if send.wait {
-        let attachment = client.attach(&status.session_id, AttachIntent::StartOrAttach).await?;
+        let attachment = follow::attach(&client, &status.session_id, false).await?;
         return follow::follow(&client, attachment, Script::OneTurn(input), output).await;
     }
     let applied = client.command(&status, command::Kind::EnqueueInput(input)).await?;

@@ -1,5 +1,6 @@
 //! The screen, from top to bottom.
 
+use outrigger_client::words;
 use outrigger_wire::v1::{ModalKind, SessionState};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
@@ -135,6 +136,8 @@ impl App {
             }
             _ => (!self.jobs.unsent.is_empty()).then(|| "Sending".dim()),
         });
+        let wait = view.state.wait.as_ref().filter(|_| view.is_busy()).and_then(words::wait);
+        said.extend(wait.map(|wait| words::escape(&wait, &[]).yellow()));
         said.extend((!view.log.is_following()).then(|| "Scrolled back; End returns".yellow()));
         let all = &self.root.state.subagents;
         let working =

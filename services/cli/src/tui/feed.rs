@@ -129,6 +129,7 @@ impl Reader<'_> {
             tools: mirrored.tools.clone(),
             subagents: mirrored.subagents.clone(),
             modals: mirrored.modals.clone(),
+            wait: mirrored.wait.clone(),
             ..*mirrored
         };
         self.next = state.history.last().map_or(self.next, |item| item.index + 1);

@@ -126,13 +126,15 @@ impl App {
         let attach = async move |id: &str| {
             let status = client.status(id).await?;
             if status.parent_session_id.is_empty() {
-                return client.attach(id, AttachIntent::StartOrAttach).await;
+                return client
+                    .attach_with(super::attach_request(id, AttachIntent::StartOrAttach))
+                    .await;
             }
             if status.state() != SessionState::Running {
                 let open = Command::OpenSubagent(OpenSubagent { session_id: id.into() });
                 client.command(&client.status(&status.parent_session_id).await?, open).await?;
             }
-            client.attach(id, AttachIntent::Attach).await
+            client.attach_with(super::attach_request(id, AttachIntent::Attach)).await
         };
         if self.has_room() {
             self.jobs.add(async move {

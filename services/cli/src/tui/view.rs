@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::feed::{Batch, Feed, News};
 use super::log::{Entry, Log};
 use super::places::Places;
+use crate::cause;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Link {
@@ -133,6 +134,11 @@ impl View {
             match event {
                 Event::OperationError(error) if !self.stored.contains(&error) => {
                     self.log.push(Entry::Error(error))
+                }
+                Event::TurnCompleted(v1::TurnCompleted { error: Some(error), .. }) => {
+                    if let Some(cause) = cause::of_model_error(&error) {
+                        self.note(format!("Cause: {cause}"));
+                    }
                 }
                 Event::ToolProgress(it) => self.progress = words::progress(&it),
                 Event::TurnCompleted(turn) if turn.outcome() == TurnOutcome::Interrupted => {

@@ -50,6 +50,7 @@ async fn create(
             (_, "owner") => owner = value,
             (_, "model") => request.model = value.trim().into(),
             (_, "endpoint") => request.model_endpoint = value.trim().into(),
+            (_, "key-secret") => request.model_key_secret = value.trim().into(),
             (_, "directory") => request.working_directory = value.trim().into(),
             (_, "trust-profile") => request.trust_profile = value,
             (_, "approvals") => {

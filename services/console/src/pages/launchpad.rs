@@ -4,7 +4,7 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 use outrigger_client::fleet::{self, Catalog, Choice};
 use outrigger_client::words::short_name;
-use outrigger_manifest::{Entity, Field, FieldKind, Form, Selection};
+use outrigger_manifest::{Entity, Field, FieldKind, Form, Problem, Selection};
 use outrigger_wire::Operation;
 use outrigger_wire::v1::executor_selection::Kind;
 use serde::Deserialize;
@@ -37,10 +37,12 @@ pub(crate) async fn launchpad(
     let ((manifests, _), (definitions, _), choices) = lists.map_err(&failed)?;
     let manifests = [manifests, definitions].concat();
     let name = manifests.iter().find(|it| it.name == picked.manifest).map_or(CODER, |it| &it.name);
-    let form = catalog.text("", name).await.and_then(|text| {
-        let form = Entity::parse(&text).and_then(|entity| Form::of(&entity));
-        form.map_err(|problem| problem.about("The manifest", Operation::Launch))
-    });
+    let about = |problem: Problem| problem.about("The manifest", Operation::Launch);
+    let entity = catalog.text("", name).await.and_then(|text| Entity::parse(&text).map_err(about));
+    // With no model the built-in `coder` would only echo.
+    let needs_model = name == CODER
+        && entity.as_ref().is_ok_and(|it| it.payload["template"]["model"]["provider"] == "echo");
+    let form = entity.and_then(|entity| Form::of(&entity).map_err(about));
     let mut owners = network.known_machines().map_err(on(network.name()))?;
     owners.retain(|machine| fleet::may_own(network, machine));
     let model = settings.default_model.as_ref().filter(|_| name == CODER);
@@ -67,7 +69,8 @@ pub(crate) async fn launchpad(
             }
             div.pair {
                 label { "Model"
-                    input name="model" value=[model] placeholder="PROVIDER/ID, to replace it" spellcheck="false";
+                    input name="model" value=[model] required[needs_model] spellcheck="false"
+                        placeholder=(if needs_model { "PROVIDER/ID" } else { "PROVIDER/ID, to replace it" });
                 }
                 label { "Working directory"
                     input name="directory" placeholder="One kept for the session" spellcheck="false";
@@ -90,7 +93,10 @@ pub(crate) async fn launchpad(
                         }
                     }
                 }
-                label { "Model endpoint" input name="endpoint" placeholder="The agent’s own" spellcheck="false"; }
+                div.pair {
+                    label { "Model endpoint" input name="endpoint" placeholder="The agent’s own" spellcheck="false"; }
+                    label { "Secret with its key" input name="key-secret" placeholder="A secret’s name" spellcheck="false"; }
+                }
                 label.check { input type="checkbox" name="background" checked[settings.background]; "Continue in background" }
             }
             h3 { "Where it will run" }

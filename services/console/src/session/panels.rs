@@ -22,12 +22,14 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
     let (owner, is_live) = (name_of(names, &state.owner_machine_id), stop.is_none());
     let retention = state.retention.unwrap_or_default();
     let usage = words::usage(&state.usage.unwrap_or_default());
+    let wait = state.wait.as_ref().and_then(words::wait).map(|it| visible(&it));
     let title = html! {
         div.row.grow {
             h2.clip { (information.display_name) }
             @match stop {
                 Some(_) => (pill(Tone::Plain, "stopped")),
                 None if !state.modals.is_empty() => (pill(Tone::Wary, "waiting")),
+                None if wait.is_some() => (pill(Tone::Wary, &wait.unwrap_or_default())),
                 None if state.busy => (pill(Tone::Good, "working")),
                 None => (pill(Tone::Plain, "idle")),
             }

@@ -1,5 +1,7 @@
 //! A provider that is no agent, and so is shown the whole prompt at each step.
 
+use std::sync::Arc;
+
 use futures::StreamExt;
 use outrigger_models::{Prompt, Provider, Step};
 use outrigger_wire::Error;
@@ -11,26 +13,26 @@ use super::Speaker;
 
 pub(super) struct Plain {
     provider: Box<dyn Provider>,
-    prompt: Prompt,
+    /// The running step shares it, so it is copied only if it changes during one.
+    prompt: Arc<Prompt>,
     step: Option<Step>,
     attempt: u64,
 }
 
 impl Plain {
-    pub(super) fn new(provider: Box<dyn Provider>, instructions: String) -> Self {
-        let prompt = Prompt { instructions, ..Default::default() };
-        Self { provider, prompt, step: None, attempt: 0 }
+    pub(super) fn new(provider: Box<dyn Provider>, prompt: Prompt) -> Self {
+        Self { provider, prompt: prompt.into(), step: None, attempt: 0 }
     }
 }
 
 impl Speaker for Plain {
     fn ask(&mut self, asked: Asked) -> bool {
         match asked {
-            Asked::Item(item) => self.prompt.history.push(item),
-            Asked::Tools(list) => self.prompt.tools = list.tools,
+            Asked::Item(item) => Arc::make_mut(&mut self.prompt).history.push(item),
+            Asked::Tools(list) => Arc::make_mut(&mut self.prompt).tools = list.tools,
             Asked::Generate(generate) => {
                 (self.step, self.attempt) =
-                    (Some(self.provider.step(&self.prompt)), generate.attempt);
+                    (Some(self.provider.step(self.prompt.clone())), generate.attempt);
             }
             Asked::Answer(answer) => {
                 self.step = self.provider.resume(answer);

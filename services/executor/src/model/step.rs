@@ -25,11 +25,7 @@ impl Wanted {
         // OpenTelemetry's names, where it has one.
         let provider = match self.model.provider {
             Ok(Provider::Echo) => "echo",
-            Ok(Provider::OpenAi) => "openai",
-            Ok(Provider::AzureOpenAi) => "azure.ai.openai",
-            Ok(Provider::GitHubModels) => "github.models",
-            Ok(Provider::Ollama) => "ollama",
-            Ok(Provider::Anthropic) => "anthropic",
+            Ok(Provider::Api(api)) => api.telemetry_name,
             Ok(Provider::Copilot) => "github.copilot",
             Err(_) => "_OTHER",
         };
@@ -113,7 +109,12 @@ impl Steps {
                 self.running = None;
             }
             Said::Failed(error) => self.fail(&error.clone().into()),
-            Said::Started(_) | Said::CallUpdate(_) | Said::SubagentInput(_) => {}
+            Said::Started(_)
+            | Said::CallUpdate(_)
+            | Said::SubagentInput(_)
+            | Said::Wait(_)
+            | Said::ContextWindow(_)
+            | Said::RetryDue(_) => {}
         }
     }
 

@@ -8,6 +8,7 @@ use outrigger_wire::v1::{Containment, ConverseRequest, ConverseResponse, Convers
 use tonic::{Status, Streaming};
 
 use super::out_of_order;
+use super::silence::Silence;
 use super::step::{Steps, Subject};
 
 /// A model's end of a conversation.
@@ -42,6 +43,7 @@ impl Stream {
         subject: Subject,
     ) -> Result<(), Status> {
         let (mut steps, mut is_last) = (Steps::new(subject), false);
+        let mut silence = Silence::new();
         while steps.is_working() || !is_last {
             tokio::select! {
                 request = self.requests.message(), if !is_last => {
@@ -51,6 +53,7 @@ impl Stream {
                     };
                     let asked = request.kind.ok_or_else(out_of_order)?;
                     steps.asked(&asked);
+                    silence.note_request(&asked);
                     if !speaker.ask(asked) {
                         return Err(out_of_order());
                     }
@@ -58,8 +61,11 @@ impl Stream {
                 response = speaker.next() => {
                     let response = response.inspect_err(|error| steps.fail(error))?;
                     steps.said(&response);
-                    self.responder.send(response).await?;
+                    if silence.is_news(&response) {
+                        self.responder.send(response).await?;
+                    }
                 }
+                notice = silence.notice(), if steps.is_working() => self.responder.send(notice).await?,
             }
         }
         Ok(())

@@ -25,7 +25,7 @@ impl Driver {
             );
             let (error, now) =
                 (Operation::Model.error(Code::LimitExceeded, message).publish(), self.now());
-            self.nodes[index].chat.fail(attempt, error, now);
+            self.nodes[index].chat.fail_before_sending(attempt, error, now);
         }
         true
     }

@@ -1,6 +1,6 @@
 //! Handling the chats' output, until they have none.
 
-use outrigger_chat::{Effect, Family, Feed, Output};
+use outrigger_chat::{Attempt, Effect, Family, Feed, Output};
 use outrigger_store::Batch;
 use outrigger_telemetry::metrics;
 use outrigger_wire::{Error, Operation};
@@ -13,7 +13,7 @@ use super::live::Live;
 use super::node::Node;
 use super::observer::Observer;
 use super::{Driver, ROOT};
-use crate::runtime::{Runtime, Scope};
+use crate::runtime::{Checkpoint, Runtime, Scope, StepRequest};
 
 impl Driver {
     /// Goes through to the end of any stop, and gives the answers.
@@ -92,7 +92,10 @@ impl Driver {
         for (index, family) in families.into_iter().enumerate() {
             let stop =
                 self.nodes[index].parent.and_then(|parent| self.nodes[parent].chat.stopping());
+            let is_attended =
+                self.nodes[index].parent.is_some_and(|it| self.nodes[it].chat.is_attended());
             let chat = &mut self.nodes[index].chat;
+            chat.set_attended_above(is_attended);
             chat.set_family(family, now);
             chat.set_approvals(approvals);
             stop.into_iter().for_each(|reason| chat.stop(reason, now));
@@ -107,10 +110,7 @@ impl Driver {
         match effect {
             Effect::Launch(tool) => live.runtime.launch(tool),
             Effect::Generate { attempt, history_length } => {
-                let tools = self.with_tools(index, |runtime, disabled| runtime.offer(disabled));
-                if let Some((live, tools)) = self.nodes[index].live.as_mut().zip(tools) {
-                    live.runtime.generate(attempt, history_length, tools);
-                }
+                self.generate(index, attempt, history_length)
             }
             Effect::Call { attempt, call } => {
                 let route =
@@ -139,6 +139,23 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    fn generate(&mut self, index: usize, attempt: Attempt, history_length: u64) {
+        let (now, offer) = (self.now(), self.with_tools(index, Runtime::offer));
+        let Node { chat, live, plan, .. } = &mut self.nodes[index];
+        let Some((live, offer)) = live.as_mut().zip(offer) else { return };
+        // An agent's own tools start again with its step.
+        if chat.progress().steps == 0
+            && !plan.has_agent_provider()
+            && let Some(cause) = chat.take_start_failure().map(Error::from)
+        {
+            let message = "No tool could start, so the model was not called. Mend what their errors name, and send the message again.";
+            let error = Operation::Launch.error(cause.code(), message).noting(cause.to_string());
+            return chat.fail(attempt, error.publish(), now);
+        }
+        let checkpoint = Checkpoint::due(chat.progress(), &plan.budget);
+        live.runtime.generate(StepRequest { attempt, history_length, offer, checkpoint });
     }
 
     /// Asks the runtime whose tools a session uses, and gives it those that are switched off.

@@ -8,6 +8,17 @@ use serde_json::{Map, Value, json};
 use super::Scope;
 use crate::plan::{Plan, Site};
 
+/// The functions that change nothing.
+pub(super) const READ_ONLY: [&str; 7] = [
+    "agent_session_get",
+    "agent_session_list",
+    "agent_session_wait",
+    "get_current_session",
+    "tab_list",
+    "workspace_list",
+    "workspaces_entity_get",
+];
+
 /// A call of the `agent-session` tool. It names a kind of subagent, and can bring no definition,
 /// executor or folder of its own.
 #[derive(Deserialize)]

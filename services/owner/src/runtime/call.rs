@@ -5,8 +5,9 @@ mod server;
 
 use std::time::Duration;
 
-use outrigger_chat::{APPROVE_ONCE, Attempt, ToolReport, approval};
+use outrigger_chat::{APPROVE_ONCE, Attempt, Purpose, ToolReport, approval};
 use outrigger_telemetry::trace::Context;
+use outrigger_wire::Code;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{self, ToolCall, ToolOutcome, ToolResult};
 use serde_json::json;
@@ -28,9 +29,21 @@ pub(super) struct Call {
 }
 
 /// The result of a call that Outrigger itself could not carry out.
-pub(super) fn failed(call: &ToolCall, error: v1::Error) -> ToolResult {
+fn failed(call: &ToolCall, error: v1::Error) -> ToolResult {
     let result = call.result(ToolOutcome::Failed, &error.message);
     ToolResult { error: Some(error), ..result }
+}
+
+/// The same for one that was sent, and whose answer never came.
+fn unanswered(call: &ToolCall, error: v1::Error) -> ToolResult {
+    let text = format!("{} The call had been sent, so it may have acted.", error.message);
+    ToolResult { error: Some(error), ..call.result(ToolOutcome::Failed, text) }
+}
+
+/// The same for one that was never sent.
+pub(super) fn unsent(call: &ToolCall, error: v1::Error) -> ToolResult {
+    let text = format!("{} The call did not run.", error.message);
+    ToolResult { error: Some(error), ..call.result(ToolOutcome::Failed, text) }
 }
 
 impl Call {
@@ -55,6 +68,10 @@ impl Call {
         {
             return Some(self.not_approved());
         }
+        // An approval can take long, and the server may have ended meanwhile.
+        if let Some(error) = route.connection.ended() {
+            return Some(unsent(&self.call, error));
+        }
         match &route.connection.callee {
             Callee::Server(client) => self.call_server(client, route).await,
             Callee::Provider => self.cancel.run_until_cancelled(self.call_provider(route)).await?,
@@ -68,7 +85,10 @@ impl Call {
                     )
                     .await?;
                 Some(answer.map_or_else(
-                    |error| failed(&self.call, error.publish()),
+                    |error| match error.code() {
+                        Code::Unavailable => unanswered(&self.call, error.publish()),
+                        _ => failed(&self.call, error.publish()),
+                    },
                     |text| self.call.result(ToolOutcome::Succeeded, text),
                 ))
             }
@@ -91,13 +111,16 @@ impl Call {
         let whose =
             if function == component { String::new() } else { format!(" of `{component}`") };
         let modal = approval(format!("Allow `{function}`{whose}?"), self.call.clone());
-        let answer = self.events.ask(modal, Some(json!([component, function]).to_string())).await;
+        let subject = json!([component, function]).to_string();
+        let answer = self.events.ask(modal, Purpose::Approval { subject }).await;
         answer == Answer::OptionId(APPROVE_ONCE.into())
     }
 
     fn not_approved(&self) -> ToolResult {
-        self.call
-            .result(ToolOutcome::NotApproved, "The call needs an approval, and did not get it.")
+        self.call.result(
+            ToolOutcome::NotApproved,
+            "The call needs an approval, and did not get it. It did not run.",
+        )
     }
 
     async fn call_driver(&self, route: &Route) -> Option<ToolResult> {

@@ -130,7 +130,8 @@ impl Conversation {
         self.send(Asked::Generate(Generate { attempt: attempt.0, trace_context })).await;
     }
 
-    /// The running step's next event. Usage in it is valid, and has its cost.
+    /// The running step's next event. Usage in it is valid, and has its cost. After `RetryDue` the
+    /// step starts over, and what it has given so far is void.
     pub(super) async fn next(&mut self) -> Result<Said, Error> {
         loop {
             let response = self.receive().await?;
@@ -138,6 +139,12 @@ impl Conversation {
             let Some(said) = response.kind.filter(|_| response.attempt == *attempt) else {
                 continue;
             };
+            if let Said::RetryDue(_) = said {
+                let attempt = Attempt(*attempt);
+                while !matches!(self.receive().await?.kind, Some(Said::Failed(_))) {}
+                self.generate(attempt).await;
+                return Ok(said);
+            }
             *bytes += said.encoded_len();
             *calls += usize::from(matches!(said, Said::ToolCall(_)));
             if *bytes > limits::ITEM_BYTES || *calls > limits::STEP_CALLS {

@@ -1,5 +1,8 @@
 //! An MCP server's request for input, as one modal for each field of its form.
 
+use std::sync::Arc;
+
+use outrigger_chat::Purpose;
 use outrigger_wire::VERSION;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{Modal, ModalKind, ModalOption};
@@ -22,6 +25,8 @@ const SKIP: &str = "skip";
 pub(super) struct Elicitor {
     pub(super) server: String,
     pub(super) events: Events,
+    /// Each form that is open holds a weak reference to this.
+    open_forms: Arc<()>,
 }
 
 impl ClientHandler for Elicitor {
@@ -43,7 +48,17 @@ impl ClientHandler for Elicitor {
 }
 
 impl Elicitor {
+    pub(super) fn new(server: String, events: Events) -> Self {
+        Self { server, events, open_forms: Arc::default() }
+    }
+
+    /// Whether the server waits for a person.
+    pub(super) fn is_asking(&self) -> bool {
+        Arc::weak_count(&self.open_forms) > 0
+    }
+
     pub(super) async fn elicit(&self, request: ElicitRequestParams) -> ElicitResult {
+        let _open = Arc::downgrade(&self.open_forms);
         let filled = match request {
             ElicitRequestParams::FormElicitationParams { message, requested_schema, .. } => {
                 self.fill(&message, &requested_schema).await
@@ -85,7 +100,7 @@ impl Elicitor {
         let validator = jsonschema::validator_for(field.schema).ok()?;
         let mut prompt = format!("{heading}\n{}", field.label()).trim_end().to_owned();
         loop {
-            let value = match self.events.ask(field.modal(prompt), None).await {
+            let value = match self.events.ask(field.modal(prompt), Purpose::Question).await {
                 Answer::Declined(_) => return None,
                 Answer::OptionId(id) if id == SKIP => return Some(None),
                 Answer::OptionId(id) => {

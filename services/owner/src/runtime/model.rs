@@ -1,6 +1,8 @@
 //! The link to the model: it runs each step that the chat wants.
 
+mod checkpoint;
 mod told;
+mod window;
 
 use std::sync::Arc;
 
@@ -8,15 +10,17 @@ use outrigger_chat::{Attempt, ModelEvent, Summary};
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::Error;
 use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::{AbandonStep, ConverseStart, ToolDefinition};
+use outrigger_wire::v1::{AbandonStep, ConverseStart};
 use tokio::sync::watch;
 use tracing::Instrument;
 
+pub(crate) use self::checkpoint::Checkpoint;
 use self::told::{Ended, Told};
+use self::window::Window;
 use super::conversation::{Conversation, Opened};
 use super::server::Connection;
-use super::summary::{BYTES_PER_TOKEN, Summariser};
-use super::{Event, Events, Report, Scope};
+use super::summary::Summariser;
+use super::{Event, Events, Offer, Report, Scope};
 
 /// What the chat wants of the model. A newer wish ends the one before it.
 #[derive(Clone)]
@@ -32,13 +36,15 @@ pub(super) struct Step {
     pub(super) scope: Arc<Scope>,
     pub(super) attempt: Attempt,
     pub(super) history_length: u64,
-    pub(super) tools: Arc<Vec<ToolDefinition>>,
+    pub(super) offer: Arc<Offer>,
+    pub(super) checkpoint: Option<Checkpoint>,
     pub(super) trace: Context,
 }
 
 pub(super) struct Link {
     events: Events,
     summary: Summary,
+    window: Window,
     /// The length of the stored history.
     stored: watch::Receiver<u64>,
     /// Opened at first use, and again after it breaks or the summary changes.
@@ -48,8 +54,16 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(summary: Summary, stored: watch::Receiver<u64>, events: Events) -> Self {
-        Self { events, summary, stored, open: None, provider_tools: None }
+    pub(super) fn new(
+        scope: &Scope,
+        summary: Summary,
+        stored: watch::Receiver<u64>,
+        events: Events,
+    ) -> Self {
+        // An agent fits the history to its model by itself.
+        let window =
+            Window::new(scope.plan.context_window.filter(|_| !scope.plan.has_agent_provider()));
+        Self { events, summary, window, stored, open: None, provider_tools: None }
     }
 
     /// Serves wishes until the epoch is disposed.
@@ -83,8 +97,11 @@ impl Link {
             }
             (Wish::Open(scope, _), _) => {
                 self.provider_tools = scope.plan.provider_tools().map(|(index, _)| index);
-                if let Err(error) = self.open(&scope).await {
-                    self.lose(error).await;
+                if self.open.is_none() {
+                    match self.open(&scope, &Offer::default()).await {
+                        Ok(told) => self.open = Some(told),
+                        Err(error) => drop(self.lose(error).await),
+                    }
                 }
             }
             (Wish::Rest, Some(told)) => {
@@ -122,13 +139,10 @@ impl Link {
         error
     }
 
-    async fn open(&mut self, scope: &Arc<Scope>) -> Result<&mut Told, Error> {
-        if let Some(told) = self.open.take() {
-            return Ok(self.open.insert(told));
-        }
+    async fn open(&mut self, scope: &Arc<Scope>, offer: &Offer) -> Result<Told, Error> {
         let (index, filter) = scope.plan.provider_tools().unzip();
         let start = ConverseStart {
-            instructions: scope.plan.instructions.clone(),
+            instructions: format!("{}{}", scope.plan.instructions, offer.instructions),
             provider_tools: filter.cloned(),
             subagent_id: scope.plan.provider_subagent_id.clone().unwrap_or_default(),
             ..Default::default()
@@ -141,41 +155,73 @@ impl Link {
             self.events.send(Event::Connected(index, connection)).await;
         }
         self.provider_tools = index;
-        Ok(self.open.insert(Told::new(conversation, scope.clone(), &self.summary).await))
+        Ok(Told::new(conversation, scope.clone(), &self.summary, offer).await)
     }
 
-    /// Gives the step's last event. Each round that does not end it summarises more of the history.
+    async fn close(&mut self) {
+        if let Some(told) = self.open.take() {
+            told.conversation.close().await;
+        }
+    }
+
+    /// Gives the step's last event. Each round that does not end it makes the prompt smaller.
     async fn run(&mut self, step: &Step) -> Result<ModelEvent, Error> {
-        let (plan, events) = (&step.scope.plan, self.events.clone());
-        let window = plan.context_window.map(|tokens| tokens.get() as usize * BYTES_PER_TOKEN);
-        let mut may_be_near = !plan.has_agent_provider();
+        if let Some(checkpoint) = step.checkpoint
+            && let Err(error) = checkpoint.pass(&self.events).await
+        {
+            return Ok(ModelEvent::Failed(error.publish()));
+        }
+        // The size is only a guess, so it leads to one summary, and then the provider judges.
+        let mut may_guess = true;
         loop {
-            let told = self.open(&step.scope).await?;
-            told.tell(step.history_length).await?;
-            told.offer(&step.tools).await?;
-            let near =
-                window.filter(|window| may_be_near && told.bytes + told.overhead > window / 5 * 4);
-            let last = match near {
-                Some(_) => None,
-                None => match told.generate(step.attempt, &events).await? {
-                    Ended::TooLong(refusal) if plan.provider_subagent_id.is_none() => Some(refusal),
-                    Ended::TooLong(last) | Ended::With(last) => return Ok(last),
-                },
+            let result_bytes = self.window.result_bytes();
+            if self.open.as_mut().is_some_and(|told| !told.adopt(&step.offer, result_bytes)) {
+                self.close().await;
+            }
+            let Some(told) = &mut self.open else {
+                self.open = Some(self.open(&step.scope, &step.offer).await?);
+                continue;
             };
-            may_be_near = false;
-            let room = told.bytes.min(window.unwrap_or(usize::MAX));
-            let told = self.open.take();
-            let before = self.summary.end;
-            Summariser { step, events: &events, room }.extend(&mut self.summary).await?;
-            match told {
-                Some(told) if self.summary.end != before => told.conversation.close().await,
-                unchanged => {
-                    self.open = unchanged;
-                    if let Some(refusal) = last {
-                        return Ok(refusal);
+            told.tell(step.history_length).await?;
+            told.offer(&step.offer).await?;
+            let mut overflow = None;
+            if !(may_guess && self.window.is_nearly_full(told.prompt_bytes())) {
+                match told.generate(step.attempt, &mut self.window, &self.events).await? {
+                    Ended::TooLong(refusal) if step.scope.plan.provider_subagent_id.is_none() => {
+                        overflow = Some(refusal);
                     }
+                    Ended::TooLong(last) | Ended::With(last) => return Ok(last),
                 }
             }
+            let largest_result = told.largest_result;
+            if largest_result.min(result_bytes) > self.window.result_bytes() {
+                // The window has just been learned, and cutting a result to its share may be enough.
+                continue;
+            }
+            may_guess = false;
+            let room = told.bytes.min(self.window.bytes().unwrap_or(usize::MAX));
+            if !self.summarise(step, room).await?
+                && let Some(refusal) = overflow
+                && !self.window.squeeze(largest_result)
+            {
+                self.window.relax();
+                return Ok(refusal);
+            }
         }
+    }
+
+    /// False if there was nothing more to summarise.
+    async fn summarise(&mut self, step: &Step, room: usize) -> Result<bool, Error> {
+        // If this is cancelled, the summary may have grown past what the conversation was told.
+        let told = self.open.take();
+        let before = self.summary.end;
+        Summariser { step, events: &self.events, room }.extend(&mut self.summary).await?;
+        self.open = told;
+        if self.summary.end == before {
+            return Ok(false);
+        }
+        self.window.relax();
+        self.close().await;
+        Ok(true)
     }
 }

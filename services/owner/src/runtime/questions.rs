@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 
+use outrigger_chat::Purpose;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{Modal, ModalKind, ModalResponse};
 use tokio::sync::oneshot;
@@ -15,15 +16,15 @@ static MODALS: AtomicU64 = AtomicU64::new(1);
 
 pub(super) struct Question {
     modal: Modal,
-    subject: Option<String>,
+    purpose: Purpose,
     reply: oneshot::Sender<Answer>,
 }
 
 impl Events {
-    /// Dropping this withdraws the modal. `subject` is for an approval.
-    pub(super) async fn ask(&self, modal: Modal, subject: Option<String>) -> Answer {
+    /// Dropping this withdraws the modal.
+    pub(super) async fn ask(&self, modal: Modal, purpose: Purpose) -> Answer {
         let (reply, answer) = oneshot::channel();
-        self.send(Event::Asked(Question { modal, subject, reply }.into())).await;
+        self.send(Event::Asked(Question { modal, purpose, reply }.into())).await;
         answer.await.unwrap_or(Answer::Declined(true))
     }
 
@@ -37,7 +38,10 @@ impl Events {
             options: question.options,
             ..Default::default()
         };
-        ModalResponse { modal_id: question.id, answer: Some(self.ask(modal, None).await) }
+        ModalResponse {
+            modal_id: question.id,
+            answer: Some(self.ask(modal, Purpose::Question).await),
+        }
     }
 }
 
@@ -49,7 +53,7 @@ impl Questions {
     pub(super) fn open(&mut self, question: Question) -> Report {
         let id = format!("modal-{:012}", MODALS.fetch_add(1, Ordering::Relaxed));
         self.0.insert(id.clone(), question.reply);
-        Report::Raised { modal: Modal { id, ..question.modal }, subject: question.subject }
+        Report::Raised { modal: Modal { id, ..question.modal }, purpose: question.purpose }
     }
 
     pub(super) fn answer(&mut self, response: ModalResponse) {

@@ -1,7 +1,8 @@
 //! The names under which a model sees tools, and the checks that each call passes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use outrigger_manifest::Tool;
 use outrigger_trust::Call;
@@ -9,12 +10,14 @@ use outrigger_wire::v1::{self, ToolCall, ToolDefinition, ToolOutcome, ToolResult
 
 use serde_json::{Map, Value};
 
-use super::call::failed;
+use super::call::unsent;
 use super::server::{Callee, Connection};
 use crate::plan::Plan;
 
 /// The longest name that the providers' APIs take.
 const NAME_CHARS: usize = 64;
+/// How long a call may give neither a result nor progress, unless its tool says otherwise.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A function of the tool at an index of the definition.
 type Function = (usize, String);
@@ -25,9 +28,19 @@ pub(super) struct Router {
     servers: HashMap<usize, Result<Arc<Connection>, v1::Error>>,
     names: Names,
     /// `None` once a server has come or gone.
-    offered: Option<Arc<Vec<ToolDefinition>>>,
+    offered: Option<Arc<Offer>>,
     /// The tools that were switched off when that was made.
     disabled: Vec<String>,
+}
+
+/// What the model is told of the tools that are ready.
+#[derive(Default)]
+pub(crate) struct Offer {
+    pub(super) tools: Vec<ToolDefinition>,
+    /// The names of those that change nothing.
+    pub(super) read_only: HashSet<String>,
+    /// The servers' own instructions, which follow the definition's.
+    pub(super) instructions: String,
 }
 
 /// A call that its profiles allow.
@@ -40,6 +53,7 @@ pub(crate) struct Route {
     pub(super) needs_approval: bool,
     /// No rule says whether it needs one, so a provider may ask.
     pub(super) may_need_approval: bool,
+    pub(super) timeout: Duration,
 }
 
 impl Route {
@@ -69,12 +83,12 @@ impl Router {
     }
 
     /// The functions of the tools that are ready, and not switched off.
-    pub(super) fn offer(&mut self, disabled: &[String]) -> Arc<Vec<ToolDefinition>> {
+    pub(super) fn offer(&mut self, disabled: &[String]) -> Arc<Offer> {
         if self.disabled != disabled {
             (self.disabled, self.offered) = (disabled.into(), None);
         }
         let list = || {
-            let mut offered = Vec::new();
+            let mut offer = Offer::default();
             // A provider offers its own tools itself, and cannot rename them.
             let providers = self.plan.provider_tools().map(|(index, _)| index);
             if let Some((index, Ok(own))) = providers.and_then(|it| self.servers.get_key_value(&it))
@@ -88,12 +102,29 @@ impl Router {
                 let Some(Ok(connection)) = server.filter(|_| Some(index) != providers) else {
                     continue;
                 };
+                let first = offer.tools.len();
                 for function in &connection.functions {
                     let name = self.names.show(&tool.name, (index, function.name.clone()));
-                    offered.push(ToolDefinition { name, ..function.clone() });
+                    if connection.read_only.contains(&function.name) {
+                        offer.read_only.insert(name.clone());
+                    }
+                    offer.tools.push(ToolDefinition { name, ..function.clone() });
                 }
+                let first =
+                    offer.tools.get_mut(first).filter(|_| !connection.instructions.is_empty());
+                let Some(first) = first else { continue };
+                // An agent's system prompt is fixed when it starts, which is before its tools do.
+                let text = if providers.is_some() {
+                    &mut first.description
+                } else {
+                    &mut offer.instructions
+                };
+                *text += &format!(
+                    "\n\nThe MCP server `{}` says this about its tools:\n{}",
+                    tool.name, connection.instructions
+                );
             }
-            Arc::new(offered)
+            Arc::new(offer)
         };
         self.offered.get_or_insert_with(list).clone()
     }
@@ -116,7 +147,7 @@ impl Router {
             return Err(refuse(ToolOutcome::Denied, "The user has switched this tool off."));
         }
         let connection = self.servers.get(&index).ok_or_else(unknown)?.clone();
-        let connection = connection.map_err(|error| failed(call, error))?;
+        let connection = connection.map_err(|error| unsent(call, error))?;
 
         let written = Some(call.arguments_json.trim()).filter(|text| !["", "null"].contains(text));
         let arguments: Map<_, _> =
@@ -137,7 +168,9 @@ impl Router {
             function.clone(),
         );
         let may_need_approval = !tool.rules.decides_approvals();
+        let timeout = tool.rules.timeout().or(connection.hosts_rules.timeout());
         Ok(Route {
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             connection,
             function,
             arguments,
@@ -163,7 +196,9 @@ impl Names {
         }
         let safe = |name: &str| {
             let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-            name.chars().map(allowed).take(NAME_CHARS).collect::<String>()
+            // Gemini takes no name that starts with a digit or a hyphen.
+            let start = name.starts_with(|c: char| c.is_ascii_digit() || c == '-').then_some('_');
+            start.into_iter().chain(name.chars().map(allowed)).take(NAME_CHARS).collect::<String>()
         };
         let mut name = safe(&function.1);
         for clashes in 0.. {

@@ -1,5 +1,6 @@
 //! One launch of one tool, from its start until its processes are gone.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Between two readings of a tool list, however often it is said to have changed.
 const RELIST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_FUNCTIONS: usize = 256;
+const INSTRUCTIONS_BYTES: usize = 16 << 10;
 
 /// Who carries a tool's calls out.
 pub(super) enum Callee {
@@ -41,6 +43,10 @@ pub(super) struct Connection {
     pub(super) callee: Callee,
     /// Those that `allowedTools` lets through, under their own names.
     pub(super) functions: Vec<ToolDefinition>,
+    /// The names of those that change nothing. This decides only which calls may overlap.
+    pub(super) read_only: HashSet<String>,
+    /// What the server has to say to the model about using them.
+    pub(super) instructions: String,
     pub(super) containment: Containment,
     pub(super) trust: Trust,
     /// Those of the host's catalog entry, which apply beside the tool's own.
@@ -56,11 +62,18 @@ impl Connection {
         Self {
             callee: Callee::Provider,
             functions: names.filter(|name| name.len() <= limits::NAME_BYTES).map(named).collect(),
+            read_only: HashSet::new(),
+            instructions: String::new(),
             containment: started.containment.unwrap_or_default(),
             trust,
             hosts_rules: ToolRules::default(),
             ended: watch::channel(None).1,
         }
+    }
+
+    /// Why the server has ended, if it has.
+    pub(super) fn ended(&self) -> Option<v1::Error> {
+        self.ended.borrow().clone()
     }
 
     /// Waits to learn why the server ended. `None` if it was disposed.
@@ -170,6 +183,8 @@ impl Hosting<'_> {
             callee,
             hosts_rules: ToolRules::default(),
             functions,
+            read_only: builtin::READ_ONLY.map(String::from).into(),
+            instructions: String::new(),
             containment: Containment {
                 kind: ContainmentKind::NotAProcess.into(),
                 ..Default::default()
@@ -194,9 +209,24 @@ impl Hosting<'_> {
             let announced = client.news.changes.borrow().0;
             let listed = client.tools().await.map_err(|error| unusable(&error));
             let published = async {
+                let listed = listed?;
+                let is_read_only = |it: &&rmcp::model::Tool| {
+                    it.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true))
+                };
+                let instructions = client.peer.peer_info().and_then(|it| it.instructions.clone());
                 let connection = Connection {
                     callee: Callee::Server(client.clone()),
-                    functions: self.functions(listed?, &hosts_rules)?,
+                    read_only: listed
+                        .iter()
+                        .filter(is_read_only)
+                        .map(|it| it.name.to_string())
+                        .collect(),
+                    instructions: limits::clipped(
+                        instructions.unwrap_or_default().trim(),
+                        INSTRUCTIONS_BYTES,
+                    )
+                    .into(),
+                    functions: self.functions(listed, &hosts_rules)?,
                     containment: launched.containment.clone().unwrap_or_default(),
                     trust: trust.clone(),
                     hosts_rules: hosts_rules.clone(),
@@ -210,7 +240,7 @@ impl Hosting<'_> {
             published
         };
         let start = async {
-            let elicitor = Elicitor { server: self.tool.name.clone(), events: self.events.clone() };
+            let elicitor = Elicitor::new(self.tool.name.clone(), self.events.clone());
             let (service, client) = ends.greet(elicitor).await.map_err(|error| unusable(&error))?;
             let client = Arc::new(client);
             publish(&client).await.map(|()| (service, client))
@@ -256,7 +286,7 @@ impl Hosting<'_> {
             description: function.description.unwrap_or_default().into(),
         };
         let mut functions: Vec<_> = offered.map(define).collect();
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         functions.retain(|function| seen.insert(function.name.clone()));
         if functions.len() > MAX_FUNCTIONS
             || functions.iter().any(|f| f.name.len() > limits::NAME_BYTES)

@@ -20,13 +20,21 @@ pub(super) struct Slot {
     /// For its next launch.
     placement: Option<Placement>,
     failures: u32,
+    /// Its last launch failed before it was ready.
+    has_failed_to_start: bool,
     /// If it is starting, until when turns wait for it. If it has failed, when to try again.
     due: Duration,
 }
 
 impl Slot {
     pub(super) fn new(component: Component) -> Self {
-        Self { placement: component.placement.clone(), component, failures: 0, due: Duration::ZERO }
+        Self {
+            placement: component.placement.clone(),
+            component,
+            failures: 0,
+            has_failed_to_start: false,
+            due: Duration::ZERO,
+        }
     }
 
     fn enter(&mut self, state: ComponentState) {
@@ -53,6 +61,7 @@ impl Chat {
     pub fn tool_failed(&mut self, index: usize, error: Error, now: Now) {
         self.now = now;
         let slot = &mut self.slots[index];
+        slot.has_failed_to_start = slot.component.state() == ComponentState::Starting;
         slot.enter(ComponentState::Failed);
         slot.component.error = Some(error.clone());
         slot.due = now.elapsed + Duration::from_secs(1 << slot.failures.min(MAX_DOUBLINGS));
@@ -61,6 +70,25 @@ impl Chat {
         self.tools_changed();
         self.record_failure(name, error);
         self.advance();
+    }
+
+    /// If there are tools to be had, and each of them has failed to start, gives the first one's error.
+    /// The next turn then launches them again at once.
+    pub fn take_start_failure(&mut self) -> Option<Error> {
+        let disabled = &self.head.disabled_tools;
+        let is_wanted = |slot: &&mut Slot| {
+            slot.component.state() != ComponentState::Unavailable
+                && !disabled.contains(&slot.component.name)
+        };
+        let mut wanted = Vec::from_iter(self.slots.iter_mut().filter(is_wanted));
+        let has_failed = |slot: &Slot| {
+            slot.component.state() == ComponentState::Failed && slot.has_failed_to_start
+        };
+        if !wanted.iter().all(|slot| has_failed(slot)) {
+            return None;
+        }
+        wanted.iter_mut().for_each(|slot| slot.due = Duration::ZERO);
+        wanted.first()?.component.error.clone()
     }
 
     /// Launches each tool that is stopped, or that failed long enough ago.

@@ -190,7 +190,9 @@ impl Harness {
     }
 
     pub(super) fn finish(&mut self, calls: &[&str]) {
-        calls.iter().for_each(|id| self.model(ModelEvent::Call(call(id))));
+        calls.iter().for_each(|id| {
+            self.model(ModelEvent::Call(ModelCall { call: call(id), is_read_only: true }))
+        });
         self.model(ModelEvent::Completed(StepCompleted::default()));
     }
 

@@ -16,9 +16,21 @@ const APPROVE_FOR_SESSION: &str = "session";
 /// Twice what one step can ask for. Any more are declined.
 const MAX_MODALS: usize = 256;
 
+/// Why a modal is raised, which decides whether a person sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Purpose {
+    /// `subject` is what "for this session" covers.
+    Approval {
+        subject: String,
+    },
+    Question,
+    /// Whether a turn that seems stuck may go on. No setting answers this in a person's place.
+    Checkpoint,
+}
+
 pub(super) struct OpenModal {
     modal: Modal,
-    subject: Option<String>,
+    purpose: Purpose,
 }
 
 /// The modal that asks whether a call may be made.
@@ -45,24 +57,37 @@ impl Chat {
         self.head.set_approvals(if is_unset { Approvals::Ask } else { approvals });
     }
 
+    /// Whether a person is at one of its viewers, or at one of a session above it.
+    pub fn is_attended(&self) -> bool {
+        self.is_attended_above || self.viewers.iter().any(|viewer| viewer.is_interactive)
+    }
+
+    pub fn set_attended_above(&mut self, is_attended: bool) {
+        self.is_attended_above = is_attended;
+    }
+
     /// Opens a modal whose id is new, if a person is needed. It ends in an [`Effect::Answer`],
-    /// unless it is withdrawn. An approval has a `subject`: what "for this session" covers.
-    pub fn raise(&mut self, mut modal: Modal, subject: Option<String>) {
+    /// unless it is withdrawn.
+    pub fn raise(&mut self, mut modal: Modal, purpose: Purpose) {
         let is_approved = |subject: &String| match self.head.approvals() {
             Approvals::Allow => true,
             Approvals::Refuse => false,
             Approvals::Ask | Approvals::Unspecified => self.head.approved.contains(subject),
         };
-        if subject.as_ref().is_some_and(is_approved) {
+        if matches!(&purpose, Purpose::Approval { subject } if is_approved(subject)) {
             return self.answer(modal.id, Answer::OptionId(APPROVE_ONCE.into()));
         }
-        let may_wait = matches!(self.head.approvals(), Approvals::Ask | Approvals::Unspecified);
+        if let Some(call) = &modal.tool_call {
+            self.set_held(&call.call_id, true);
+        }
+        let may_wait = matches!(self.head.approvals(), Approvals::Ask | Approvals::Unspecified)
+            || (purpose == Purpose::Checkpoint && self.is_attended());
         if !may_wait || self.modals.len() >= MAX_MODALS {
             return self.answer(modal.id, Answer::Declined(true));
         }
         modal.session_id.clone_from(&self.head.session_id);
         self.emit(frame::Kind::ModalRaised(modal.clone()));
-        self.modals.push(OpenModal { modal, subject });
+        self.modals.push(OpenModal { modal, purpose });
         self.head.waiting = true;
     }
 
@@ -85,10 +110,11 @@ impl Chat {
         };
         let answer = response.answer.unwrap_or(Answer::Declined(true));
         let for_session = answer == Answer::OptionId(APPROVE_FOR_SESSION.into());
-        let Some(subject) = open.subject.clone().filter(|_| for_session) else {
+        let purpose = open.purpose.clone();
+        let (Purpose::Approval { subject }, true) = (purpose.clone(), for_session) else {
             return self.answer(response.modal_id, answer);
         };
-        let covered = self.modals.iter().filter(|open| open.subject.as_ref() == Some(&subject));
+        let covered = self.modals.iter().filter(|open| open.purpose == purpose);
         for id in covered.map(|open| open.modal.id.clone()).collect::<Vec<_>>() {
             self.answer(id, Answer::OptionId(APPROVE_ONCE.into()));
         }
@@ -137,6 +163,10 @@ impl Chat {
     }
 
     fn answer(&mut self, modal_id: String, answer: Answer) {
+        let call = self.modals().find(|it| it.id == modal_id).and_then(|it| it.tool_call.as_ref());
+        if let (Some(call), true) = (call, answer == Answer::OptionId(APPROVE_ONCE.into())) {
+            self.set_held(&call.call_id.clone(), false);
+        }
         self.withdraw(&modal_id);
         self.output.effects.push(Effect::Answer(ModalResponse { modal_id, answer: Some(answer) }));
     }

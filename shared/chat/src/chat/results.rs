@@ -3,8 +3,7 @@
 use outrigger_wire::limits;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
-    ContentReference, HistoryItem, Immediacy, Media, Role, ToolCall, ToolProgress, ToolResult,
-    frame,
+    ContentReference, HistoryItem, Immediacy, Media, Role, ToolProgress, ToolResult, Wait, frame,
 };
 use prost::bytes::Bytes;
 
@@ -25,22 +24,31 @@ pub struct ToolReport {
 impl Chat {
     pub fn tool_progress(&mut self, attempt: Attempt, progress: ToolProgress) {
         if self.is_current(attempt) {
+            self.show_wait(Wait::default());
             self.emit(frame::Kind::ToolProgress(progress));
         }
     }
 
     pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {
         self.now = now;
-        let is_current = self.is_current(attempt);
-        let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) else { return };
-        let answers = |call: &ToolCall| call.call_id == report.result.call_id;
-        let Some(index) = turn.pending.iter().position(answers) else { return };
-        turn.pending.remove(index);
+        let step = self.step.as_mut().filter(|step| step.attempt == attempt);
+        let Some((step, turn)) = step.zip(self.head.turn.as_mut()) else { return };
+        if !step.calls.finish(&report.result) {
+            return;
+        }
+        turn.pending.retain(|call| call.call_id != report.result.call_id);
         let is_last = turn.pending.is_empty();
+        if is_last {
+            self.progress.count(&step.calls);
+        }
+        self.set_held(&report.result.call_id, false);
+        self.show_wait(Wait::default());
         self.append_result(report);
         if is_last {
             self.consume(&[Immediacy::Immediate]);
             self.begin_step();
+        } else {
+            self.start_calls();
         }
     }
 

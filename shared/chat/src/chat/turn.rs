@@ -3,10 +3,12 @@
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     BusyChanged, Error, HistoryItem, Immediacy, Role, StepCompleted, StreamingCompleted,
-    StreamingUpdated, ToolCall, TurnCompleted, TurnOutcome, Usage, frame, streaming_updated,
+    StreamingUpdated, ToolCall, TurnCompleted, TurnOutcome, Usage, Wait, WaitKind, frame,
+    streaming_updated,
 };
 
-use super::{Chat, Now, ToolReport};
+use super::calls::Calls;
+use super::{Chat, ModelCall, Now, Progress, ToolReport};
 use crate::mirror::extend;
 use crate::{Attempt, Change, Effect, OpenTurn};
 
@@ -14,17 +16,19 @@ use crate::{Attempt, Change, Effect, OpenTurn};
 #[derive(Clone, Debug)]
 pub enum ModelEvent {
     Delta(streaming_updated::Kind),
-    Call(ToolCall),
+    Call(ModelCall),
     Usage(Usage),
+    /// The answer broke off, and is being asked for again.
+    Restarted,
     Completed(StepCompleted),
     Failed(Error),
 }
 
 pub(super) struct Step {
-    attempt: Attempt,
+    pub(super) attempt: Attempt,
     /// `None` once the model has finished, while its calls run.
     item: Option<HistoryItem>,
-    calls: Vec<ToolCall>,
+    pub(super) calls: Calls,
     /// Of the finished item.
     text: String,
 }
@@ -44,6 +48,7 @@ impl Chat {
         else {
             return;
         };
+        let ends_wait = matches!(event, ModelEvent::Delta(_) | ModelEvent::Completed(_));
         match event {
             ModelEvent::Delta(delta) => {
                 let started = item.parts.is_empty().then(|| item.clone());
@@ -52,12 +57,10 @@ impl Chat {
                 self.output.frames.extend(started.map(frame::Kind::StreamingStarted));
                 self.emit(frame::Kind::StreamingUpdated(updated));
             }
-            ModelEvent::Call(mut call) => {
-                // Some servers send no ids, or the same one for every call.
-                while call.call_id.is_empty() || calls.iter().any(|c| c.call_id == call.call_id) {
-                    call.call_id += &format!("{}-{}", item.id, calls.len());
-                }
-                calls.push(call);
+            ModelEvent::Call(call) => calls.add(call, &item.id),
+            ModelEvent::Restarted => {
+                self.store_step(|item| item.incomplete = true);
+                self.step = Some(self.new_step(Some(attempt)));
             }
             ModelEvent::Usage(usage) => {
                 self.head
@@ -70,7 +73,26 @@ impl Chat {
             ModelEvent::Completed(completed) => self.complete_step(completed),
             ModelEvent::Failed(error) => self.end_turn(TurnOutcome::Failed, Some(error)),
         }
+        if ends_wait {
+            self.show_wait(Wait::default());
+        }
         self.advance();
+    }
+
+    /// Tells viewers what this attempt's step or calls wait for.
+    pub fn waiting(&mut self, attempt: Attempt, wait: Wait) {
+        if self.is_current(attempt) {
+            self.show_wait(wait);
+        }
+    }
+
+    /// A wait of no kind ends the one that is shown.
+    pub(super) fn show_wait(&mut self, wait: Wait) {
+        let wait = Some(wait).filter(|wait| wait.kind() != WaitKind::Unspecified);
+        if self.wait != wait {
+            self.wait.clone_from(&wait);
+            self.emit(frame::Kind::WaitChanged(wait.unwrap_or_default()));
+        }
     }
 
     /// Ends the turn in place of this attempt's step or calls.
@@ -80,6 +102,15 @@ impl Chat {
             self.end_turn(TurnOutcome::Failed, Some(error));
             self.advance();
         }
+    }
+
+    /// The same, from a driver that has sent none of the calls that it was last handed.
+    pub fn fail_before_sending(&mut self, attempt: Attempt, error: Error, now: Now) {
+        let is_current = self.is_current(attempt);
+        if let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) {
+            turn.held = turn.pending.iter().map(|call| call.call_id.clone()).collect();
+        }
+        self.fail(attempt, error, now);
     }
 
     pub fn is_current(&self, attempt: Attempt) -> bool {
@@ -105,6 +136,7 @@ impl Chat {
         }
         if self.tools_awaited_until().is_none() {
             self.has_retried = false;
+            self.progress = Progress::default();
             self.head.turn = Some(OpenTurn { id: self.next_id("turn"), ..Default::default() });
             self.emit(frame::Kind::BusyChanged(BusyChanged { busy: true }));
             self.consume(&[Immediacy::Immediate, Immediacy::Queue]);
@@ -113,6 +145,14 @@ impl Chat {
     }
 
     pub(super) fn begin_step(&mut self) {
+        let step = self.new_step(None);
+        let (attempt, history_length) = (step.attempt, self.head.history_length);
+        self.step = Some(step);
+        self.output.effects.push(Effect::Generate { attempt, history_length });
+    }
+
+    /// With no attempt to go on with, it begins one.
+    fn new_step(&mut self, attempt: Option<Attempt>) -> Step {
         let placement = self.information.model_placement.clone().unwrap_or_default();
         let item = HistoryItem {
             id: self.next_id("step"),
@@ -123,16 +163,13 @@ impl Chat {
             turn_id: self.head.turn.iter().map(|turn| turn.id.as_str()).collect(),
             ..Default::default()
         };
-        let attempt = Attempt(self.head.serial);
-        self.step =
-            Some(Step { attempt, item: Some(item), calls: Vec::new(), text: String::new() });
-        let history_length = self.head.history_length;
-        self.output.effects.push(Effect::Generate { attempt, history_length });
+        let attempt = attempt.unwrap_or(Attempt(self.head.serial));
+        Step { attempt, item: Some(item), calls: Calls::default(), text: String::new() }
     }
 
     fn complete_step(&mut self, completed: StepCompleted) {
-        let Some(step) = &mut self.step else { return };
-        let (attempt, calls) = (step.attempt, std::mem::take(&mut step.calls));
+        let Some(step) = &self.step else { return };
+        let calls = Vec::from_iter(step.calls.waiting().cloned());
         self.store_step(|item| {
             item.parts.extend(calls.iter().map(|call| Part::ToolCall(call.clone()).into()));
             (item.provider_data, item.incomplete) = (completed.provider_data, completed.truncated);
@@ -142,8 +179,11 @@ impl Chat {
         }
         self.head.tool_calls += calls.len() as u64;
         let brief = |call: &ToolCall| ToolCall { arguments_json: String::new(), ..call.clone() };
-        self.head.turn.iter_mut().for_each(|turn| turn.pending = calls.iter().map(brief).collect());
-        self.output.effects.extend(calls.into_iter().map(|call| Effect::Call { attempt, call }));
+        if let Some(turn) = &mut self.head.turn {
+            turn.pending = calls.iter().map(brief).collect();
+            turn.held = calls.into_iter().map(|call| call.call_id).collect();
+        }
+        self.start_calls();
     }
 
     /// Moves the step's item to the history, unless it has nothing in it.
@@ -166,10 +206,16 @@ impl Chat {
     pub(super) fn end_turn(&mut self, outcome: TurnOutcome, error: Option<Error>) {
         let Some(turn) = &mut self.head.turn else { return };
         let pending = std::mem::take(&mut turn.pending);
+        let held = std::mem::take(&mut turn.held);
+        self.show_wait(Wait::default());
         self.store_step(|item| item.incomplete = true);
         for call in pending {
             self.append_result(ToolReport {
-                result: call.cancelled(),
+                result: if held.contains(&call.call_id) {
+                    call.never_run()
+                } else {
+                    call.cancelled()
+                },
                 component: call.name,
                 machine_id: self.head.owner_machine_id.clone(),
             });

@@ -77,8 +77,12 @@ impl Chat {
             viewers.iter().all(|v| (&v.identity, &v.token) != (&open.identity, &open.token))
         };
         for open in self.viewer_calls.extract_if(.., is_unserved).collect::<Vec<_>>() {
-            let result =
-                open.call.result(ToolOutcome::Failed, "No viewer that has this tool is attached.");
+            let text = if open.token.is_empty() {
+                "No viewer that has this tool is attached. The call did not run."
+            } else {
+                "No viewer that has this tool is attached any more. The call may have acted."
+            };
+            let result = open.call.result(ToolOutcome::Failed, text);
             self.finish_viewer_call(open, result);
         }
     }

@@ -17,6 +17,7 @@ pub(super) struct Viewer {
     pub(super) identity: String,
     pub(super) token: String,
     pub(super) tools: Vec<String>,
+    pub(super) is_interactive: bool,
     /// Set once its connection is lost.
     pub(super) held_until: Option<Duration>,
 }
@@ -101,7 +102,8 @@ impl Chat {
         self.awaited_until = None;
         let id = ViewerId(self.connections);
         let identity = caller.identity.clone();
-        self.viewers.push(Viewer { id, identity, token: token.into(), tools, held_until: None });
+        let (token, is_interactive) = (token.into(), request.interactive);
+        self.viewers.push(Viewer { id, identity, token, tools, is_interactive, held_until: None });
         if !is_back {
             self.retention_changed();
         }

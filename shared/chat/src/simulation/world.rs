@@ -206,14 +206,14 @@ impl World {
         let event = match self.below(12) {
             _ if !self.chat.is_live() => return,
             0..=2 => ModelEvent::Delta(streaming_updated::Kind::Text("word ".into())),
-            3 => ModelEvent::Call(call("a")),
+            3 => ModelEvent::Call(ModelCall { call: call("a"), is_read_only: false }),
             4 | 5 => ModelEvent::Completed(StepCompleted::default()),
             6 => ModelEvent::Usage(Usage { input_tokens: Some(3), ..Default::default() }),
             7 => ModelEvent::Failed(Error::default()),
             8 => {
                 let modal =
                     Modal { id: self.random.to_string(), ..approval("?".into(), call("a")) };
-                return self.chat.raise(modal, None);
+                return self.chat.raise(modal, Purpose::Question);
             }
             9 | 10 => return self.chat.tool_ready(0, Containment::default(), Vec::new(), now),
             _ => {

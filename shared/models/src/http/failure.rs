@@ -1,6 +1,107 @@
-//! What a user is told when an endpoint fails. Its own words are never among it.
+//! Why a request gave no answer, and what a user is told. The provider's own words are only ever the
+//! error's cause, which stays in this machine's log.
 
-use outrigger_wire::{Code, Error, Operation};
+use std::io;
+use std::time::Duration;
+
+use outrigger_wire::{Code, Error, Operation, chain, limits};
+
+use super::Endpoint;
+use super::rejection::{Cause, Rejection};
+
+const WORDS_BYTES: usize = 2048;
+
+#[derive(Debug)]
+pub(super) enum Fault {
+    Rejected(Rejection),
+    /// No connection could be made.
+    Unreachable(String),
+    /// The connection was reset.
+    Reset(String),
+    /// The connection was closed in the middle of the response.
+    Closed(String),
+    /// The response ended, or stopped making sense, before the answer did.
+    Cut(String),
+    /// Nothing but pings came for this long.
+    Stalled(Duration),
+    TooLarge,
+    /// The model declined to answer.
+    Refused(String),
+    Filtered(String),
+    /// The provider broke the answer off, for a reason of its own.
+    Aborted(String),
+}
+
+impl Fault {
+    pub(super) fn of_request(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        match Self::of_transport(&error) {
+            Self::Closed(cause) if error.is_connect() || error.is_builder() => {
+                Self::Unreachable(cause)
+            }
+            other => other,
+        }
+    }
+
+    pub(super) fn of_transport(error: &(dyn std::error::Error + 'static)) -> Self {
+        let mut causes = std::iter::successors(Some(error), |error| error.source());
+        let is_reset = causes.any(|cause| {
+            let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+            matches!(kind, Some(io::ErrorKind::ConnectionReset | io::ErrorKind::ConnectionAborted))
+        });
+        if is_reset { Self::Reset(chain(error)) } else { Self::Closed(chain(error)) }
+    }
+
+    pub(super) fn into_error(self, endpoint: &Endpoint, machine: &str) -> Error {
+        let error = |code, message: String| Operation::Model.error(code, message);
+        let (error, words) = match self {
+            Self::Rejected(rejection) => {
+                (rejection.error(machine, endpoint.has_key()), rejection.words)
+            }
+            Self::Unreachable(cause) => (unreachable(machine), cause),
+            Self::Reset(cause) => {
+                let message = format!(
+                    "The connection from `{machine}` to the model's endpoint was reset. Send the \
+                     message again."
+                );
+                (error(Code::Unavailable, message), cause)
+            }
+            Self::Closed(cause) | Self::Cut(cause) => {
+                let message = format!(
+                    "The answer to `{machine}` was cut off before it was whole. Check that the \
+                     endpoint is the API's base URL, and send the message again."
+                );
+                (error(Code::Unavailable, message), cause)
+            }
+            Self::Stalled(limit) => return stalled(machine, limit),
+            Self::TooLarge => {
+                let message = "One step of the model is limited to 1 MiB and 128 tool calls.";
+                return error(Code::LimitExceeded, message.into());
+            }
+            Self::Refused(words) => {
+                (error(Code::Refused, format!("The model refused to answer. {REPHRASE}")), words)
+            }
+            Self::Filtered(words) => (filtered(), words),
+            Self::Aborted(words) => {
+                let message = format!(
+                    "The provider broke its answer to `{machine}` off. Send the message again."
+                );
+                (error(Code::Unavailable, message), words)
+            }
+        };
+        if words.is_empty() {
+            return error;
+        }
+        error.noting(limits::clipped(&endpoint.mask(&words), WORDS_BYTES))
+    }
+}
+
+const REPHRASE: &str = "What led to that is left out from now on, so say it another way.";
+
+fn filtered() -> Error {
+    let message = format!("The provider's content filter stopped the answer. {REPHRASE}");
+    Operation::Model.error(Code::Refused, message)
+}
 
 pub fn unreachable(machine: &str) -> Error {
     let message = format!(
@@ -10,31 +111,52 @@ pub fn unreachable(machine: &str) -> Error {
     Operation::Model.error(Code::Unavailable, message)
 }
 
-/// `said` is the body that came with the status.
-pub fn refusal(status: u16, said: &str, machine: &str) -> Error {
-    let (code, advice) = match status {
-        401 | 403 => (Code::Unauthorized, "Check the API key there."),
-        300..=399 | 404 => (Code::NotFound, "Check the endpoint and the model's id."),
-        408 | 429 | 500.. => (Code::Unavailable, "Send the message again later."),
-        _ if status == 413 || is_too_long(said) => {
-            (Code::LimitExceeded, "The request does not fit the model. Send less at once.")
-        }
-        _ => (Code::InvalidRequest, "The log there has its reason."),
-    };
-    let message = format!("The model's endpoint answered `{machine}` with HTTP {status}. {advice}");
-    Operation::Model.error(code, message)
+fn stalled(machine: &str, limit: Duration) -> Error {
+    let message = format!(
+        "The model's endpoint gave `{machine}` no answer for {} s. Send the message again, or raise \
+         `timeoutSeconds` in the model's options.",
+        limit.as_secs()
+    );
+    Operation::Model.error(Code::Unavailable, message)
 }
 
-/// No API has a status for this, so the words of each are all that there is to go by.
-fn is_too_long(said: &str) -> bool {
-    const SIGNS: [&str; 6] = [
-        "context_length",
-        "context length",
-        "context size",
-        "context window",
-        "prompt is too long",
-        "tokens_limit_reached",
-    ];
-    let said = said.to_lowercase();
-    SIGNS.iter().any(|sign| said.contains(sign))
+pub(super) const DOES_NOT_FIT: &str = "The request does not fit the model. Send less at once.";
+
+impl Rejection {
+    /// The error, without its cause. `had_key` says whether the request carried a key.
+    pub fn error(&self, machine: &str, had_key: bool) -> Error {
+        let (code, advice) = match self.cause() {
+            Cause::Filter => return filtered(),
+            Cause::NoCredit => (
+                Code::NoCredit,
+                "The account has no credit or quota left. Add some at the provider.",
+            ),
+            Cause::Key if had_key => (
+                Code::Unauthorized,
+                "It refused the API key. Set a valid one there with `outrigger secret set`.",
+            ),
+            Cause::Key => (
+                Code::Unauthorized,
+                "No API key was sent. Run `outrigger secret set NAME` there, and give `--key-secret \
+                 NAME`, or `apiKey` in the manifest.",
+            ),
+            Cause::Overflow => (Code::LimitExceeded, DOES_NOT_FIT),
+            Cause::UnknownModel => (
+                Code::NotFound,
+                "It does not know the model. `outrigger models` lists those that it has.",
+            ),
+            Cause::WrongUrl => (
+                Code::NotFound,
+                "Check that the endpoint is the API's base URL, and the model's id.",
+            ),
+            Cause::Busy => {
+                (Code::Unavailable, "It is overloaded or failing. Send the message again later.")
+            }
+            Cause::Other => (Code::Unavailable, "Send the message again."),
+            Cause::Invalid => (Code::InvalidRequest, "It did not accept the request."),
+        };
+        let how = self.status.map_or("an error".into(), |status| format!("HTTP {status}"));
+        let message = format!("The model's endpoint answered `{machine}` with {how}. {advice}");
+        Operation::Model.error(code, message)
+    }
 }

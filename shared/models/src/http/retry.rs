@@ -1,46 +1,27 @@
-//! Asking again after a rate limit or a server's error, which come before any of the answer.
+//! How long to pause before a request is sent again.
 
 use std::time::{Duration, SystemTime};
 
-use futures::StreamExt;
-use futures::stream::{self, BoxStream};
-use genai::chat::ChatStreamEvent;
+use reqwest::header::HeaderMap;
 
-const RETRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+pub(super) const MAX_TRIES: u32 = 5;
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
 /// If a provider asks for a longer one, the step fails instead.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
-pub(super) type Answer = BoxStream<'static, genai::Result<ChatStreamEvent>>;
+/// The pause after this many tries. `None` if there is to be no other.
+pub(super) fn pause(tries: u32, asked: Option<Duration>) -> Option<Duration> {
+    let doubled =
+        || FIRST_PAUSE.mul_f64(f64::from(1 << (tries - 1)) * (1.0 + fastrand::f64() / 4.0));
+    (tries < MAX_TRIES).then(|| asked.unwrap_or_else(doubled)).filter(|it| *it <= LONGEST_PAUSE)
+}
 
-/// The first answer that is not worth asking again for, or else the last.
-pub(super) async fn persist(ask: impl Fn() -> Answer) -> Answer {
-    for retries in 0..RETRIES {
-        let mut answer = ask();
-        let mut first = answer.next().await;
-        if matches!(first, Some(Ok(ChatStreamEvent::Start))) {
-            first = answer.next().await;
-        }
-        let refusal =
-            first.as_ref().and_then(|first| first.as_ref().err()).map(super::events::unwrapped);
-        let Some(pause) = refusal.and_then(|refusal| pause(refusal, retries)) else {
-            return stream::iter(first).chain(answer).boxed();
-        };
-        tracing::info!(?pause, "the model's endpoint is busy, and will be asked again");
-        tokio::time::sleep(pause).await;
+pub(super) fn pause_in_headers(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    if let Some(milliseconds) = header("retry-after-ms").and_then(|it| it.parse::<f64>().ok()) {
+        return Duration::try_from_secs_f64(milliseconds / 1000.0).ok();
     }
-    ask()
-}
-
-fn pause(refusal: &genai::Error, retries: u32) -> Option<Duration> {
-    refusal.status().filter(|status| matches!(status.as_u16(), 408 | 429 | 500..))?;
-    let header = refusal.headers().and_then(|headers| headers.get("retry-after")?.to_str().ok());
-    let asked = header.and_then(|header| retry_after(header, SystemTime::now()));
-    let doubled = FIRST_PAUSE.mul_f64(f64::from(1 << retries) * (1.0 + fastrand::f64() / 2.0));
-    Some(asked.unwrap_or(doubled)).filter(|pause| *pause <= LONGEST_PAUSE)
-}
-
-fn retry_after(header: &str, now: SystemTime) -> Option<Duration> {
+    let header = header("retry-after")?;
     match header.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => {
@@ -49,30 +30,42 @@ fn retry_after(header: &str, now: SystemTime) -> Option<Duration> {
     }
 }
 
+/// Google sends no header, and an error inside a stream has none. `text` is in lower case.
+pub(super) fn pause_in_words(text: &str) -> Option<Duration> {
+    ["retrydelay ", "retry in ", "try again in "].iter().find_map(|before| {
+        let rest = text.split_once(before)?.1;
+        let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let per_second = match unit.trim_start() {
+            unit if unit.starts_with("ms") => 1000.0,
+            unit if unit.starts_with('s') => 1.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number.parse::<f64>().ok()? / per_second).ok()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn refusal(status: u16, retry_after: Option<&str>) -> genai::Error {
-        let header =
-            retry_after.map(|value| (reqwest::header::RETRY_AFTER, value.parse().unwrap()));
-        genai::Error::HttpError {
-            status: status.try_into().unwrap(),
-            canonical_reason: String::new(),
-            body: String::new(),
-            headers: Box::new(header.into_iter().collect()),
-        }
+    fn asked(name: &'static str, value: &str) -> Option<Duration> {
+        let headers = HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]);
+        pause_in_headers(&headers, SystemTime::UNIX_EPOCH)
     }
 
     #[test]
     fn the_pause_is_what_the_provider_asks_for_or_else_doubles() {
-        assert_eq!(pause(&refusal(429, Some("7")), 0), Some(Duration::from_secs(7)));
-        assert_eq!(pause(&refusal(429, Some("3600")), 0), None);
-        assert_eq!(pause(&refusal(400, Some("7")), 0), None);
-        for header in [None, Some("soon"), Some("-1")] {
-            assert!((4..=6).contains(&pause(&refusal(503, header), 3).unwrap().as_secs()));
+        let seconds = |count| Some(Duration::from_secs(count));
+        assert_eq!(pause(1, asked("retry-after", "7")), seconds(7));
+        assert_eq!(pause(1, asked("retry-after", "3600")), None);
+        assert_eq!(pause(MAX_TRIES, seconds(7)), None);
+        for header in ["soon", "-1"] {
+            assert!((8..=10).contains(&pause(4, asked("retry-after", header)).unwrap().as_secs()));
         }
-        let date = retry_after("Thu, 01 Jan 1970 00:01:00 GMT", SystemTime::UNIX_EPOCH);
-        assert_eq!(date, Some(Duration::from_secs(60)));
+        assert_eq!(asked("retry-after", "Thu, 01 Jan 1970 00:01:00 GMT"), seconds(60));
+        assert_eq!(asked("retry-after-ms", "2000"), seconds(2));
+        assert_eq!(pause_in_words("retrydelay 20s\n"), seconds(20));
+        assert_eq!(pause_in_words("please try again in 250ms."), Some(Duration::from_millis(250)));
+        assert_eq!(pause_in_words("try again in a while"), None);
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::content_part::Kind as Part;
-use outrigger_wire::v1::{ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult};
+use outrigger_wire::v1::{
+    ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult, Wait, WaitKind,
+};
 use outrigger_wire::{Code, Operation, limits};
 use rmcp::ServiceError;
 use rmcp::model::{
@@ -15,8 +17,9 @@ use rmcp::model::{
 };
 use rmcp::service::PeerRequestOptions;
 use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::time::Instant;
 
-use super::{Call, failed};
+use super::{Call, failed, unanswered};
 use crate::runtime::Report;
 use crate::runtime::mcp::Client;
 use crate::runtime::router::Route;
@@ -25,6 +28,10 @@ use crate::runtime::router::Route;
 const MAX_ROUNDS: usize = 16;
 const MAX_MEDIA: usize = 16;
 const PROGRESS_PAUSE: Duration = Duration::from_millis(100);
+/// Many commands take this long, so viewers hear only of a longer wait.
+const NOTABLE_WAIT: Duration = Duration::from_secs(30);
+/// How often a silent call's time is counted.
+const TICK: Duration = Duration::from_secs(1);
 
 impl Call {
     /// `None` if it is cancelled first.
@@ -32,7 +39,7 @@ impl Call {
         let (Self { call, cancel, .. }, component) = (self, &route.component);
         let mut parameters = CallToolRequestParams::new(route.function.clone())
             .with_arguments(route.arguments.clone());
-        let mut answer = self.round(client, parameters.clone()).await?;
+        let mut answer = self.round(client, route, parameters.clone()).await?;
         for _ in 0..MAX_ROUNDS {
             let Ok(ServerResult::InputRequiredResult(asked)) = &answer else { break };
             let Some(given) = cancel.run_until_cancelled(provide(client, asked)).await? else {
@@ -40,14 +47,22 @@ impl Call {
             };
             parameters.input_responses = Some(given).filter(|given| !given.is_empty());
             parameters.request_state.clone_from(&asked.request_state);
-            answer = self.round(client, parameters.clone()).await?;
+            answer = self.round(client, route, parameters.clone()).await?;
         }
         cancel.run_until_cancelled(client.until_listed()).await?;
         Some(match answer {
             Ok(ServerResult::CallToolResult(result)) => answered(call, result),
             Err(ServiceError::McpError(error)) => call.result(ToolOutcome::Failed, error.message),
             Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
-                failed(call, cancel.run_until_cancelled(route.connection.ending()).await??)
+                unanswered(call, cancel.run_until_cancelled(route.connection.ending()).await??)
+            }
+            Err(ServiceError::Timeout { timeout }) => {
+                let message = format!(
+                    "`{component}` gave neither a result nor progress for {} s, so the call was \
+                     cancelled. The tool's `timeoutSeconds` sets that limit.",
+                    timeout.as_secs()
+                );
+                unanswered(call, Operation::Tool.error(Code::Unavailable, message).publish())
             }
             other => {
                 let message =
@@ -64,6 +79,7 @@ impl Call {
     async fn round(
         &self,
         client: &Client,
+        route: &Route,
         parameters: CallToolRequestParams,
     ) -> Option<Result<ServerResult, ServiceError>> {
         let progress = client.news.progress.subscribe();
@@ -73,47 +89,69 @@ impl Call {
             options.meta.get_or_insert_default().insert(name, value.into());
         }
         let sent = client.peer.send_cancellable_request(request, options);
-        let handle = match self.cancel.run_until_cancelled(sent).await? {
-            Ok(handle) => handle,
-            Err(error) => return Some(Err(error)),
-        };
+        let timeout = route.timeout;
+        let handle =
+            match self.cancel.run_until_cancelled(tokio::time::timeout(timeout, sent)).await? {
+                Ok(Ok(handle)) => handle,
+                Ok(Err(error)) => return Some(Err(error)),
+                Err(_) => return Some(Err(ServiceError::Timeout { timeout })),
+            };
         let (id, token) = (handle.id.clone(), handle.progress_token.clone());
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            () = self.cancel.cancelled() => {}
-            () = self.pass_progress(progress, token) => {}
+            () = self.cancel.cancelled() => None,
+            () = self.until_silent(client, (progress, token), timeout) => {
+                Some(Err(ServiceError::Timeout { timeout }))
+            }
             answer = handle.await_response() => return Some(answer),
+        };
+        let notice = client.peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None));
+        // A server that no longer reads its input must not hold the result up.
+        if !matches!(tokio::time::timeout(TICK, notice).await, Ok(Ok(()))) {
+            tracing::info!("a server could not be told of a cancelled call");
         }
-        let notice = CancelledNotificationParam::new(Some(id), None);
-        if let Err(error) = client.peer.notify_cancelled(notice).await {
-            tracing::info!(%error, "a server could not be told of a cancelled call");
-        }
-        None
+        outcome
     }
 
-    /// Never ends, since the client outlives its calls.
-    async fn pass_progress(
+    /// Passes the call's progress on, and returns once there has been none for `timeout`. Time in
+    /// which the server waits for a person does not count.
+    async fn until_silent(
         &self,
-        mut heard: broadcast::Receiver<ProgressNotificationParam>,
-        token: ProgressToken,
+        client: &Client,
+        (mut heard, token): (broadcast::Receiver<ProgressNotificationParam>, ProgressToken),
+        timeout: Duration,
     ) {
-        loop {
-            let said = match heard.recv().await {
-                Ok(said) if said.progress_token == token => said,
-                Ok(_) | Err(RecvError::Lagged(_)) => continue,
-                Err(RecvError::Closed) => return,
+        let (mut since, mut next_notice) = (Instant::now(), NOTABLE_WAIT);
+        while since.elapsed() < timeout {
+            let is_alive = match tokio::time::timeout(TICK, heard.recv()).await {
+                Ok(Ok(progress)) if progress.progress_token == token => {
+                    self.pass_progress(progress).await;
+                    true
+                }
+                // What was skipped may have been this call's.
+                Ok(Err(RecvError::Lagged(_))) => true,
+                Ok(Err(RecvError::Closed)) => return,
+                Ok(Ok(_)) | Err(_) => client.elicitor.is_asking(),
             };
-            let message = said.message.unwrap_or_default();
-            let message = limits::clipped(&message, limits::PROGRESS_BYTES).into();
-            let (call_id, progress, total) = (self.call.call_id.clone(), said.progress, said.total);
-            self.events
-                .report(Report::Progress(
-                    self.attempt,
-                    ToolProgress { call_id, progress, total, message },
-                ))
-                .await;
-            tokio::time::sleep(PROGRESS_PAUSE).await;
+            if is_alive {
+                (since, next_notice) = (Instant::now(), NOTABLE_WAIT);
+            } else if since.elapsed() >= next_notice {
+                let seconds = next_notice.as_secs().try_into().unwrap_or(u32::MAX);
+                let (kind, tool_name) = (WaitKind::Tool.into(), self.call.name.clone());
+                let wait = Wait { kind, seconds, tool_name, ..Default::default() };
+                self.events.report(Report::Wait(self.attempt, wait)).await;
+                next_notice += limits::WAIT_INTERVAL;
+            }
         }
+    }
+
+    async fn pass_progress(&self, reported: ProgressNotificationParam) {
+        let ProgressNotificationParam { progress, total, message, .. } = reported;
+        let message = limits::clipped(&message.unwrap_or_default(), limits::PROGRESS_BYTES).into();
+        let progress =
+            ToolProgress { call_id: self.call.call_id.clone(), progress, total, message };
+        self.events.report(Report::Progress(self.attempt, progress)).await;
+        tokio::time::sleep(PROGRESS_PAUSE).await;
     }
 }
 

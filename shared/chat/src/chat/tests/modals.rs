@@ -5,7 +5,7 @@ use crate::chat::harness::{call, caller};
 
 fn ask(h: &mut Harness, id: &str, subject: &str) {
     let modal = Modal { id: id.into(), ..approval("?".into(), call("a")) };
-    h.with(|chat, _| chat.raise(modal, Some(subject.into())));
+    h.with(|chat, _| chat.raise(modal, Purpose::Approval { subject: subject.into() }));
 }
 
 fn respond(h: &mut Harness, id: &str, option: &str) -> bool {

@@ -33,6 +33,7 @@ pub(super) fn connect(console: &Console, opening: &Opening, wait: Wait) -> Conne
         intent: if opening.start { AttachIntent::StartOrAttach } else { AttachIntent::Attach }
             .into(),
         attachment_token: opening.seat.clone(),
+        interactive: true,
         viewer_tools: TOOLS.map(Into::into).into(),
         ..Default::default()
     };

@@ -1,0 +1,367 @@
+//! Any history, as messages that every API takes.
+//!
+//! A history may come from another provider, from an archive, or from a turn that broke off. In a
+//! transcript the first and the last message are not the assistant's, no text is blank, each call has
+//! a usable id, a usable name and an object for its arguments, and its one result comes right after.
+
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use outrigger_manifest::Wire;
+use outrigger_wire::Code;
+use outrigger_wire::v1::content_part::Kind;
+use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolOutcome, ToolResult};
+use serde_json::{Map, Value};
+
+use super::adapt::Shape;
+use super::replay::{Extra, Replay, Slot};
+
+/// What goes with a tool's images, where an API takes them only from the user.
+pub(super) const CAPTION: &str = "The images in the tool results above:";
+const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
+const WITHHELD: &str = "[This is left out, since the provider refused it.]";
+/// The longest id that every API takes.
+const ID_BYTES: usize = 40;
+const NAME_CHARS: usize = 64;
+
+/// What an endpoint has made a conversation leave out. Each number counts items of the history.
+#[derive(Clone, Default)]
+pub(super) struct Repairs {
+    pub(super) no_replay_before: usize,
+    pub(super) no_images_before: usize,
+    /// These items are sent as one plain text.
+    pub(super) flatten_before: usize,
+    /// What led to a request that was rejected as invalid is left out, as after a refusal.
+    pub(super) withholds_rejected: bool,
+}
+
+pub(super) enum Message {
+    User(String),
+    Assistant(Step),
+    /// One for each call of the step before, in the same order.
+    Results(Vec<CallResult>),
+}
+
+#[derive(Default)]
+pub(super) struct Step {
+    pub(super) parts: Vec<Part>,
+    /// The digest of the request that its opaque parts are bound to.
+    pub(super) prefix: String,
+    /// Its reasoning, as people were shown it.
+    pub(super) reasoning: String,
+}
+
+pub(super) enum Part {
+    Opaque(Value),
+    Text { text: String, extra: Extra },
+    Call(Call),
+}
+
+pub(super) struct Call {
+    pub(super) id: String,
+    pub(super) name: String,
+    pub(super) arguments: Map<String, Value>,
+    pub(super) extra: Extra,
+}
+
+pub(super) struct CallResult {
+    pub(super) call_id: String,
+    pub(super) name: String,
+    pub(super) text: String,
+    pub(super) is_error: bool,
+    pub(super) images: Vec<Image>,
+}
+
+pub(super) struct Image {
+    pub(super) media_type: String,
+    pub(super) base64: String,
+}
+
+impl Image {
+    pub(super) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
+}
+
+impl Step {
+    fn saying(text: &str) -> Self {
+        Self {
+            parts: vec![Part::Text { text: text.into(), extra: Extra::new() }],
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn text(&self) -> String {
+        let texts = self.parts.iter().filter_map(|part| match part {
+            Part::Text { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    pub(super) fn opaque(&self) -> impl Iterator<Item = &Value> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Opaque(value) => Some(value),
+            _ => None,
+        })
+    }
+}
+
+/// Those of a result's images that models take, by type and in Base64.
+pub fn images(result: &ToolResult) -> impl Iterator<Item = (&str, String)> {
+    result.content.iter().filter_map(|part| match &part.kind {
+        Some(Kind::Media(Media { media_type, data }))
+            if IMAGE_TYPES.contains(&media_type.as_str()) =>
+        {
+            Some((media_type.as_str(), BASE64_STANDARD.encode(data)))
+        }
+        _ => None,
+    })
+}
+
+/// Whether the item records that the model's step failed with this code.
+pub(super) fn records_failure(item: &HistoryItem, code: Code) -> bool {
+    item.parts.iter().any(|part| {
+        matches!(&part.kind, Some(Kind::Error(it)) if it.code == code.as_str() && it.operation == "model")
+    })
+}
+
+/// A step that the model finished.
+pub(super) fn is_whole_step(item: &HistoryItem) -> bool {
+    item.role() == Role::Assistant && !item.incomplete
+}
+
+pub(super) struct Transcriber<'a> {
+    pub(super) history: &'a [HistoryItem],
+    /// Whose replay data may be sent.
+    pub(super) origin: &'a str,
+    pub(super) wire: Wire,
+    pub(super) shape: &'a Shape,
+}
+
+impl Transcriber<'_> {
+    pub(super) fn messages(&self) -> Vec<Message> {
+        let Shape { dialect, repairs } = self.shape;
+        let withheld = self.withheld();
+        let (mut messages, mut ids) = (Vec::new(), HashSet::new());
+        let mut flattened = 0;
+        for (index, item) in self.history.iter().enumerate() {
+            match item.role() {
+                Role::User if withheld[index] => messages.push(Message::User(WITHHELD.into())),
+                Role::User if !item.text().trim().is_empty() => {
+                    messages.push(Message::User(item.text()))
+                }
+                Role::Assistant if !withheld[index] && !self.was_retried(index) => {
+                    let step = self.step(index, &mut ids);
+                    let results = self.results(index, &step, &withheld);
+                    if !results.is_empty() {
+                        messages.extend([Message::Assistant(step), Message::Results(results)]);
+                    } else if !step.text().trim().is_empty() {
+                        messages.push(Message::Assistant(step));
+                    }
+                }
+                _ => {}
+            }
+            if index < repairs.flatten_before {
+                flattened = messages.len();
+            }
+        }
+        if flattened > 1 {
+            let record = Message::User(flatten(&messages[..flattened]));
+            messages.splice(..flattened, [record]);
+        }
+        if !matches!(messages.first(), Some(Message::User(_))) {
+            messages.insert(0, Message::User("[The conversation begins.]".into()));
+        }
+        if matches!(messages.last(), Some(Message::Assistant(_))) {
+            messages.push(Message::User("[Go on.]".into()));
+        }
+        if dialect.needs_alternation { alternate(messages) } else { messages }
+    }
+
+    /// For each item, whether it led to a refusal. Sent again, it would be refused in every later turn.
+    fn withheld(&self) -> Vec<bool> {
+        let mut withheld = vec![false; self.history.len()];
+        let mut is_before_refusal = false;
+        for (index, item) in self.history.iter().enumerate().rev() {
+            let was_rejected = self.shape.repairs.withholds_rejected
+                && records_failure(item, Code::InvalidRequest);
+            is_before_refusal |= was_rejected || records_failure(item, Code::Refused);
+            is_before_refusal &= !is_whole_step(item);
+            withheld[index] = is_before_refusal;
+        }
+        withheld
+    }
+
+    /// The item is the start of an answer that broke off and was asked for again.
+    fn was_retried(&self, index: usize) -> bool {
+        let item = &self.history[index];
+        let next = self.history[index + 1..].iter().find(|it| it.role() != Role::Notice);
+        item.incomplete && next.is_none_or(|next| next.role() == Role::Assistant)
+    }
+
+    fn step(&self, index: usize, ids: &mut HashSet<String>) -> Step {
+        let item = &self.history[index];
+        let replay = Replay::of(item, self.origin)
+            .filter(|it| it.wire == self.wire && index >= self.shape.repairs.no_replay_before);
+        let is_own = replay.is_some();
+        let text = item.text();
+        let (prefix, slots) = replay
+            .map(|it| (it.prefix, it.slots))
+            .filter(|it| fits(&it.1, item, &text))
+            .unwrap_or_else(|| {
+                let whole = Slot::Text { start: 0, end: text.len(), extra: Extra::new() };
+                let calls = item.tool_calls().map(|_| Slot::Call(Extra::new()));
+                (String::new(), [whole].into_iter().chain(calls).collect())
+            });
+        let mut calls = item.tool_calls();
+        let parts = slots.into_iter().filter_map(|slot| match slot {
+            Slot::Opaque(value) => Some(Part::Opaque(value)),
+            Slot::Text { start, end, extra } => {
+                let text = text.get(start..end)?.to_owned();
+                (!text.trim().is_empty() || !extra.is_empty()).then_some(Part::Text { text, extra })
+            }
+            Slot::Call(extra) => {
+                let call = calls.next()?;
+                Some(Part::Call(Call {
+                    id: self.call_id(call, is_own, ids),
+                    name: usable_name(&call.name),
+                    // The call's result says what was wrong with arguments that are no object.
+                    arguments: serde_json::from_str(&call.arguments_json).unwrap_or_default(),
+                    extra,
+                }))
+            }
+        });
+        let reasoning = item.parts.iter().filter_map(|part| match &part.kind {
+            Some(Kind::Reasoning(text)) => Some(text.as_str()),
+            _ => None,
+        });
+        Step { parts: parts.collect(), prefix, reasoning: reasoning.collect() }
+    }
+
+    /// An endpoint gets its own ids back. Another's are kept if any API would take them.
+    fn call_id(&self, call: &ToolCall, is_own: bool, ids: &mut HashSet<String>) -> String {
+        let id = &call.call_id;
+        let is_portable =
+            (1..=ID_BYTES).contains(&id.len()) && id.chars().all(is_name_char) && !ids.contains(id);
+        let mut id = id.clone();
+        if self.shape.dialect.needs_plain_ids || !(is_own || is_portable) {
+            let plain = (ids.len()..).map(|number| format!("c{number:08}"));
+            id = plain.into_iter().find(|it| !ids.contains(it)).unwrap_or_default();
+        }
+        ids.insert(id.clone());
+        id
+    }
+
+    fn results(&self, index: usize, step: &Step, withheld: &[bool]) -> Vec<CallResult> {
+        let history = self.history;
+        let after =
+            (index + 1..history.len()).take_while(|at| history[*at].role() != Role::Assistant);
+        let stored =
+            after.flat_map(|at| history[at].tool_results().map(move |result| (at, result)));
+        let mut stored = Vec::from_iter(stored);
+        // Images cost much, so only those of the running turn are shown.
+        let turn = history.last().map(|item| &item.turn_id);
+        let result = |(made, sent): (&ToolCall, &Call)| {
+            let place = stored.iter().position(|(_, result)| result.call_id == made.call_id);
+            let missing = made.cancelled();
+            let (at, result) = place.map_or((index, &missing), |place| stored.remove(place));
+            let text = if withheld[at] { WITHHELD.into() } else { result.text() };
+            let shows_images = !withheld[at]
+                && at >= self.shape.repairs.no_images_before
+                && Some(&history[at].turn_id) == turn;
+            let shown = shows_images.then(|| images(result)).into_iter().flatten();
+            CallResult {
+                call_id: sent.id.clone(),
+                name: sent.name.clone(),
+                text: if text.trim().is_empty() { "[The result is empty.]".into() } else { text },
+                is_error: !matches!(
+                    result.outcome(),
+                    ToolOutcome::Succeeded | ToolOutcome::Unspecified
+                ),
+                images: shown
+                    .map(|(kind, base64)| Image { media_type: kind.into(), base64 })
+                    .collect(),
+            }
+        };
+        history[index].tool_calls().zip(step.calls()).map(result).collect()
+    }
+}
+
+/// Whether the slots describe this item, which an edited archive could have changed.
+fn fits(slots: &[Slot], item: &HistoryItem, text: &str) -> bool {
+    let calls = slots.iter().filter(|slot| matches!(slot, Slot::Call(_))).count();
+    let mut covered = 0;
+    let are_ranges_valid = slots.iter().all(|slot| match slot {
+        Slot::Text { start, end, .. } => {
+            covered = *end;
+            text.get(*start..*end).is_some()
+        }
+        _ => true,
+    });
+    are_ranges_valid && covered == text.len() && calls == item.tool_calls().count()
+}
+
+fn is_name_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// A model can call a tool by a name that no API would take back.
+fn usable_name(name: &str) -> String {
+    let start = (!name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')).then_some('_');
+    let rest = name.chars().map(|c| if is_name_char(c) { c } else { '_' });
+    start.into_iter().chain(rest).take(NAME_CHARS).collect()
+}
+
+fn flatten(messages: &[Message]) -> String {
+    let mut record = String::from("[A record of the conversation so far. Carry it on.]");
+    for message in messages {
+        match message {
+            Message::User(text) => record += &format!("\n\nUser: {text}"),
+            Message::Assistant(step) => {
+                record += &format!("\n\nAssistant: {}", step.text());
+                for call in step.calls() {
+                    record +=
+                        &format!("\nCall: {} {}", call.name, Value::from(call.arguments.clone()));
+                }
+            }
+            Message::Results(results) => {
+                for result in results {
+                    record += &format!("\nResult of {}: {}", result.name, result.text);
+                }
+            }
+        }
+    }
+    record
+}
+
+/// Joins neighbours of one role, and puts the assistant between results and the user.
+fn alternate(messages: Vec<Message>) -> Vec<Message> {
+    let mut joined = Vec::new();
+    for message in messages {
+        match (joined.last_mut(), message) {
+            (Some(Message::User(text)), Message::User(more)) => *text += &format!("\n\n{more}"),
+            (Some(Message::Assistant(step)), Message::Assistant(more)) => {
+                step.parts.extend(more.parts)
+            }
+            (Some(Message::Results(_)), user @ Message::User(_)) => {
+                joined.extend([Message::Assistant(Step::saying(BRIDGE)), user]);
+            }
+            (_, message) => joined.push(message),
+        }
+    }
+    joined
+}
+
+/// What the assistant is made to say where it must come between results and the user.
+pub(super) const BRIDGE: &str = "I have the results.";
+
+#[cfg(test)]
+mod tests;

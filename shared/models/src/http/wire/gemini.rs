@@ -1,0 +1,206 @@
+//! Google's Gemini API.
+
+use outrigger_manifest::Effort;
+use outrigger_wire::v1::{ToolCall, Usage};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Decoder, NO_SIGNATURE, Request, declaration, members, parse, rejected, thinking_budget,
+    with_extra, without_nulls,
+};
+use crate::http::answer::{Answer, Finish};
+use crate::http::failure::Fault;
+use crate::http::transcript::{CAPTION, CallResult, Message, Part, Step};
+
+const SIGNATURE: &str = "thoughtSignature";
+
+pub(super) fn encode(request: &Request<'_>) -> Value {
+    let sampling = &request.model.sampling;
+    let mut contents = Vec::new();
+    let mut push =
+        |role: &str, parts: Vec<Value>| contents.push(json!({"role": role, "parts": parts}));
+    // The ids that the API gave the last step's calls. Older models give none.
+    let mut ids = Vec::new();
+    for message in request.messages {
+        match message {
+            Message::User(text) => push("user", vec![json!({"text": text})]),
+            Message::Assistant(step) => {
+                ids = step.calls().map(|call| json!(call.extra.get("id"))).collect();
+                push("model", parts(step));
+            }
+            Message::Results(results) => {
+                push("user", results.iter().zip(&ids).map(response).collect());
+                let images = results.iter().flat_map(|result| &result.images);
+                let images = images.map(
+                    |it| json!({"inlineData": {"mimeType": it.media_type, "data": it.base64}}),
+                );
+                let shown = Vec::from_iter([json!({"text": CAPTION})].into_iter().chain(images));
+                if shown.len() > 1 {
+                    push("user", shown);
+                }
+            }
+        }
+    }
+    let thinking = request.effort().map(|effort| match effort {
+        Effort::None => json!({"thinkingBudget": 0}),
+        _ if request.dialect.needs_thinking_budget => {
+            json!({"includeThoughts": true, "thinkingBudget": thinking_budget(effort)})
+        }
+        _ => json!({"includeThoughts": true, "thinkingLevel": effort}),
+    });
+    let config = without_nulls([
+        ("temperature", json!(sampling.temperature)),
+        ("topP", json!(sampling.top_p)),
+        ("topK", json!(sampling.top_k)),
+        ("frequencyPenalty", json!(sampling.frequency_penalty)),
+        ("presencePenalty", json!(sampling.presence_penalty)),
+        ("maxOutputTokens", json!(sampling.max_output_tokens)),
+        ("thinkingConfig", json!(thinking)),
+    ]);
+    // `parameters` takes only a subset of OpenAPI's schemas.
+    let functions = request.tools(|tool| declaration(tool, "parametersJsonSchema"));
+    without_nulls([
+        (
+            "systemInstruction",
+            json!(request.instructions().map(|text| json!({"parts": [{"text": text}]}))),
+        ),
+        (
+            "tools",
+            json!((!functions.is_null()).then(|| json!([{"functionDeclarations": functions}]))),
+        ),
+        ("contents", contents.into()),
+        ("generationConfig", config),
+    ])
+}
+
+/// The first call of a step must have a signature.
+fn parts(step: &Step) -> Vec<Value> {
+    let mut stand_in = Some(json!(NO_SIGNATURE));
+    let part = |part: &Part| match part {
+        Part::Opaque(thought) => thought.clone(),
+        Part::Text { text, extra } => with_extra(json!({"text": text}), extra),
+        Part::Call(call) => {
+            let function = [
+                ("id", json!(call.extra.get("id"))),
+                ("name", json!(call.name)),
+                ("args", json!(call.arguments)),
+            ];
+            let signature = call.extra.get(SIGNATURE).cloned().or(stand_in.take());
+            without_nulls([
+                ("functionCall", without_nulls(function)),
+                (SIGNATURE, json!(signature)),
+            ])
+        }
+    };
+    step.parts.iter().map(part).collect()
+}
+
+fn response((result, id): (&CallResult, &Value)) -> Value {
+    let response = json!({if result.is_error { "error" } else { "output" }: result.text});
+    json!({"functionResponse": without_nulls([("id", id.clone()), ("name", json!(result.name)), ("response", response)])})
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Chunk {
+    candidates: Vec<Candidate>,
+    prompt_feedback: Value,
+    usage_metadata: Value,
+    error: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Candidate {
+    content: Content,
+    finish_reason: Option<String>,
+    finish_message: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Content {
+    parts: Vec<Piece>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Piece {
+    text: String,
+    thought: bool,
+    thought_signature: Option<String>,
+    function_call: Option<FunctionCall>,
+}
+
+#[derive(Deserialize)]
+struct FunctionCall {
+    id: Option<String>,
+    name: String,
+    args: Option<Value>,
+}
+
+pub(super) struct Chunks;
+
+impl Decoder for Chunks {
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault> {
+        let chunk: Chunk = parse(data)?;
+        if let Some(error) = chunk.error {
+            return Err(rejected(&error));
+        }
+        let count = |member: &str| chunk.usage_metadata[member].as_u64();
+        if count("promptTokenCount").is_some() {
+            let output = [count("candidatesTokenCount"), count("thoughtsTokenCount")];
+            answer.usage = Usage {
+                input_tokens: count("promptTokenCount"),
+                output_tokens: output.into_iter().flatten().reduce(u64::saturating_add),
+                cache_read_tokens: count("cachedContentTokenCount"),
+                reasoning_tokens: count("thoughtsTokenCount"),
+                ..Default::default()
+            };
+        }
+        if let Some(reason) = chunk.prompt_feedback["blockReason"].as_str() {
+            return Err(Fault::Filtered(format!("block reason: {reason}")));
+        }
+        let Some(candidate) = chunk.candidates.into_iter().next() else { return Ok(()) };
+        for piece in candidate.content.parts {
+            take(piece, answer);
+        }
+        let Some(reason) = candidate.finish_reason else { return Ok(()) };
+        let words =
+            format!("finish reason: {reason} {}", candidate.finish_message.unwrap_or_default());
+        answer.finish(match reason.as_str() {
+            "STOP" => Finish::Whole,
+            "MAX_TOKENS" => Finish::OutputLimit,
+            "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "LANGUAGE"
+            | "IMAGE_SAFETY" => Finish::Failed(Fault::Filtered(words)),
+            _ => Finish::Failed(Fault::Aborted(words)),
+        });
+        Ok(())
+    }
+}
+
+/// A signature goes back on the very part that it came on.
+fn take(Piece { text, thought, thought_signature, function_call }: Piece, answer: &mut Answer) {
+    let signature = (SIGNATURE, json!(thought_signature));
+    if let Some(FunctionCall { id, name, args }) = function_call {
+        let extra = members([("id", json!(id)), signature]);
+        let arguments_json = args.map_or("{}".into(), |args| args.to_string());
+        answer.call(ToolCall { call_id: id.unwrap_or_default(), name, arguments_json }, extra);
+    } else if thought {
+        answer.reasoning(&text);
+        if thought_signature.is_some() {
+            answer.keep(without_nulls([
+                ("text", json!(text)),
+                ("thought", json!(true)),
+                signature,
+            ]));
+        }
+    } else if thought_signature.is_some() {
+        answer.begin_text();
+        answer.text(&text);
+        answer.sign_text(members([signature]));
+    } else {
+        answer.text(&text);
+    }
+}
