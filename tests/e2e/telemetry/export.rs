@@ -152,3 +152,16 @@ fn a_wrong_variable_keeps_a_node_from_starting_and_costs_a_command_only_its_trac
     }
     assert!(laptop.run(&["down"]).ok().stderr.contains(advice));
 }
+
+#[test]
+fn a_collector_on_loopback_is_reached_past_a_dead_proxy() {
+    let dead = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for protocol in [GRPC, HTTP] {
+        let receiver = Receiver::start(&[]);
+        let mut laptop = receiver.machine(protocol);
+        set(&mut laptop, &[("HTTP_PROXY", &format!("http://{dead}"))]);
+        laptop.up(&["--name", "laptop"]);
+        laptop.run(&["run", "echo", "-p", "Hi"]).ok();
+        receiver.named("chat echo");
+    }
+}

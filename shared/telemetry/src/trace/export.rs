@@ -93,7 +93,7 @@ impl Traces {
 
 /// It opens no connection yet.
 fn connect(
-    Settings { is_grpc, is_tls, roots, identity, timeout_ms, .. }: Settings,
+    Settings { is_grpc, is_tls, is_loopback, roots, identity, timeout_ms, .. }: Settings,
     retry: RetryPolicy,
 ) -> Result<(opentelemetry_otlp::SpanExporter, Option<Runtime>), Box<dyn Error>> {
     let builder = opentelemetry_otlp::SpanExporter::builder();
@@ -101,6 +101,9 @@ fn connect(
         let mut client = reqwest::blocking::Client::builder()
             .timeout(Duration::from_millis(timeout_ms))
             .redirect(reqwest::redirect::Policy::none());
+        if is_loopback {
+            client = client.no_proxy();
+        }
         // Reading the system's roots is slow, and fails where there are none.
         if roots.is_some() || !is_tls {
             let roots = reqwest::Certificate::from_pem_bundle(&roots.unwrap_or_default())?;

@@ -27,6 +27,8 @@ const MOST: u32 = 1_000_000;
 pub(super) struct Settings {
     pub(super) is_grpc: bool,
     pub(super) is_tls: bool,
+    /// The collector is on this computer, so no proxy is used.
+    pub(super) is_loopback: bool,
     /// PEM, to be trusted in place of the system's roots.
     pub(super) roots: Option<Vec<u8>>,
     /// PEM: a certificate, and its key.
@@ -88,6 +90,7 @@ impl Settings {
             true => format!("{}://{}", if is_insecure { "http" } else { "https" }, endpoint.1),
             false => endpoint.1.clone(),
         };
+        let is_loopback = url.parse().is_ok_and(|url| outrigger_wire::is_loopback(&url));
         let url = url.parse::<Uri>().ok().filter(|url| url.host().is_some_and(|it| !it.is_empty()));
         let scheme = url.as_ref().and_then(Uri::scheme_str);
         let is_web = |_: &str| matches!(scheme, Some("http" | "https"));
@@ -126,6 +129,7 @@ impl Settings {
         Ok(Some(Self {
             is_grpc,
             is_tls: scheme == Some("https"),
+            is_loopback,
             roots: pem("CERTIFICATE")?,
             identity,
             timeout_ms: otlp("TIMEOUT").and_then(|(_, it)| it.parse().ok()).unwrap_or(10_000),
