@@ -1,5 +1,6 @@
 //! OAuth logins, which are kept among a machine's secrets, one for each server's URL.
 
+mod client;
 mod login;
 
 use std::collections::HashMap;
@@ -134,8 +135,7 @@ impl Tokens {
     }
 
     async fn discover(&self) -> Result<AuthorizationManager, AuthError> {
-        let mut manager =
-            AuthorizationManager::new_allowing_private_addresses(self.url.clone()).await?;
+        let mut manager = client::manager(&self.url).await?;
         manager.set_credential_store(self.vault.clone());
         if !manager.initialize_from_store().await? {
             return Err(AuthError::AuthorizationRequired);

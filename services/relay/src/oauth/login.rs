@@ -11,9 +11,7 @@ use outrigger_manifest::placeholder::{Variables, expand};
 use outrigger_wire::v1::HttpServer;
 use outrigger_wire::{Code, Error, Operation};
 use reqwest::Url;
-use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession,
-};
+use rmcp::transport::auth::{AuthError, AuthorizationRequest, AuthorizationSession};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -59,9 +57,7 @@ impl Login {
 
         let unfound =
             |error: AuthError| failed("the server names no usable authorization server", &error);
-        let mut manager = AuthorizationManager::new_allowing_private_addresses(url.clone())
-            .await
-            .map_err(unfound)?;
+        let mut manager = super::client::manager(&url).await.map_err(unfound)?;
         manager.set_metadata(manager.resolve_metadata().await.map_err(unfound)?.metadata);
         let scopes =
             if client.scopes.is_empty() { manager.select_scopes(None, &[]) } else { client.scopes };
