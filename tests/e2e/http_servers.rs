@@ -1,5 +1,9 @@
 //! Servers that are reached over HTTP, in both transports and both eras.
 
+mod proxies;
+mod recovery;
+mod restartable;
+
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
@@ -129,7 +133,7 @@ fn a_key_is_the_dialling_machines_own_and_goes_to_no_other_origin() {
 }
 
 #[test]
-fn an_answer_is_fetched_after_its_stream_has_closed_and_a_lost_session_ends_the_use() {
+fn an_answer_is_fetched_after_its_stream_has_closed_and_a_refused_call_leaves_the_server_usable() {
     let (machine, (_server, url)) = (Machine::founder(), listening("guarded.py", &[]));
     machine.add_server(
         "far",
@@ -146,5 +150,6 @@ fn an_answer_is_fetched_after_its_stream_has_closed_and_a_lost_session_ends_the_
         "unavailable",
         "tool",
     );
-    client.wait().fails(&["has ended its session"]);
+    assert!(client.ask(&request(9, "tools/list", json!({})))["result"].is_object());
+    client.wait().ok();
 }

@@ -1,27 +1,41 @@
-//! An MCP server over HTTP, as one more stream of opaque messages.
+//! An MCP server over HTTP, as one more stream of opaque messages. The stream outlasts the
+//! server's connections, sessions and restarts, and no request that may have run is sent twice.
 
+mod backoff;
 mod endpoint;
 mod events;
 mod exchange;
+mod failure;
+mod listen;
+mod renew;
+mod server_requests;
+mod session;
+mod setup;
+mod subscription;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use http::{HeaderMap, Method};
+use http::Method;
 use outrigger_wire::v1::HttpTransport;
 use outrigger_wire::{Code, Error};
 use parking_lot::Mutex;
-use reqwest::Url;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::endpoint::{Endpoint, parse_url};
-use self::events::Events;
-use self::exchange::Posted;
+use self::exchange::Exchange;
+use self::failure::Failure;
+use self::renew::Waiter;
+use self::session::{Phase, Session};
+use self::setup::{INITIALIZED, Setup};
 use crate::caller::{Caller, Inbound};
 use crate::message::{self, INITIALIZE, Members};
-use crate::mirrors::{Mirrors, SESSION_HEADER, VERSION_HEADER};
+use crate::mirrors::Mirrors;
 
 const OPEN_REQUESTS: usize = 1024;
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,114 +44,239 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 struct Dialled<'a> {
     endpoint: Endpoint,
     caller: &'a Caller,
+    /// Messages for the caller. One future writes them all, so a job that is dropped cuts none short.
+    outbox: mpsc::Sender<Bytes>,
+    /// The latest session, which may have ended.
+    session: watch::Sender<Arc<Session>>,
+    /// Requests that wait for a new session.
+    waiters: mpsc::Sender<Waiter>,
+    /// Begins the id of each request that the relay makes itself.
+    own_id_prefix: String,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The session's id and revision, once `initialize` has settled them.
-    session: HeaderMap,
-    /// Where messages go, if the server speaks the older transport.
-    older_inbox: Option<Url>,
-    /// By key, each with what stops waiting for it.
+    /// What stops waiting for each open request, by the key of its id.
     open: HashMap<String, CancellationToken>,
     mirrors: Mirrors,
+    setup: Setup,
+    /// The latest session is not yet ready for the client's requests.
+    is_renewing: bool,
+    /// When a request was last refused in a new session too.
+    refused_twice_at: Option<Instant>,
 }
 
-/// What goes on while later messages are sent.
-enum Job {
-    Request(Bytes, String, CancellationToken),
-    /// For what the server says unasked.
-    Listen,
-    /// All that a server of the older transport says.
-    Follow(Events),
+/// A message that waits for its answers while later messages are sent.
+struct Request {
+    exchange: Exchange,
+    key: String,
+    cancel: CancellationToken,
 }
 
-/// Returns when the caller's requests end, or when the server is lost.
+/// Returns when the caller's requests end, when the first `initialize` cannot be delivered, or when
+/// the server refuses our credentials or sends too much.
 pub(crate) async fn carry(
     endpoint: Endpoint,
     caller: &Caller,
     inbound: Inbound,
 ) -> Result<(), Error> {
-    let dialled = Dialled { endpoint, caller, state: Mutex::default() };
-    let hung_up = CancellationToken::new();
-    let at_end = stream::once(async { hung_up.cancel() }).filter_map(|()| async { None });
-    let jobs = caller
-        .messages(inbound)
-        .try_filter_map(|message| dialled.accept(message))
-        .chain(at_end)
-        .boxed();
-    let carried = jobs.try_for_each_concurrent(None, |job| dialled.run(job)).boxed();
-    let carried = hung_up.run_until_cancelled(carried).await.unwrap_or(Ok(()));
-    if let Err(error) = dialled.say_goodbye().await {
-        error.under(&caller.launch_id).log();
-    }
-    caller.first([carried])
+    let (outbox, mut queued) = mpsc::channel(1);
+    let (waiters, waiting) = mpsc::channel(OPEN_REQUESTS);
+    let dialled = Dialled {
+        endpoint,
+        caller,
+        outbox,
+        session: watch::Sender::default(),
+        waiters,
+        own_id_prefix: format!("outrigger-{}-", uuid::Uuid::new_v4().simple()),
+        state: Mutex::default(),
+    };
+    let work = async move {
+        let carried = tokio::select! {
+            carried = dialled.serve(inbound) => carried,
+            never = dialled.listen().boxed() => match never {},
+            () = dialled.renew_sessions(waiting).boxed() => Ok(()),
+            () = dialled.outbox.closed() => Ok(()),
+        };
+        if let Err(failure) = dialled.say_goodbye().await {
+            dialled.log(failure, "a session could not be closed");
+        }
+        carried
+    };
+    let write = async move {
+        while let Some(message) = queued.recv().await {
+            caller.send(message).await?;
+        }
+        Ok(())
+    };
+    let (carried, written) = tokio::join!(work.boxed(), write);
+    caller.first([carried, written])
 }
 
 impl Dialled<'_> {
+    async fn serve(&self, inbound: Inbound) -> Result<(), Error> {
+        let hung_up = CancellationToken::new();
+        let at_end = stream::once(async { hung_up.cancel() }).filter_map(|()| async { None });
+        let messages = self.caller.messages(inbound);
+        let requests = messages.try_filter_map(|it| self.accept(it)).chain(at_end).boxed();
+        let served = requests.try_for_each_concurrent(None, |request| self.run(request)).boxed();
+        hung_up.run_until_cancelled(served).await.unwrap_or(Ok(()))
+    }
+
     /// Sends what must arrive before the next message does.
-    async fn accept(&self, message: Bytes) -> Result<Option<Job>, Error> {
-        let text = String::from_utf8_lossy(&message).into_owned();
-        let members = Members::of(&text);
-        let (method, transport) =
-            (members.text("method").unwrap_or_default(), self.endpoint.transport);
-        let is_older = self.state.lock().older_inbox.is_some();
-        if !is_older && (transport == HttpTransport::Sse || method == INITIALIZE) {
-            if transport != HttpTransport::Sse {
-                let may_fall_back = transport == HttpTransport::Unspecified;
-                if self.post(&message, may_fall_back).await? != Posted::WrongTransport {
-                    return Ok(None);
+    async fn accept(&self, message: Bytes) -> Result<Option<Request>, Error> {
+        if self.endpoint.transport == HttpTransport::Sse && !self.current().is_legacy() {
+            self.open_legacy(0).await.map_err(|failure| failure.into_error(self.caller))?;
+        }
+        let exchange = Exchange::new(message);
+        let Some(first) = exchange.pending.first() else {
+            self.notify(&exchange.message).await;
+            return Ok(None);
+        };
+        if first.method == INITIALIZE && !self.state.lock().setup.has_handshake() {
+            return self.initialize(exchange).await.map(|()| None);
+        }
+        if self.state.lock().open.len() >= OPEN_REQUESTS {
+            let what = "has 1,024 open requests. Wait for an answer.";
+            self.answer_with(exchange, &self.caller.error(Code::LimitExceeded, what)).await;
+            return Ok(None);
+        }
+        let (key, cancel) = (message::key(&first.id), CancellationToken::new());
+        self.state.lock().open.insert(key.clone(), cancel.clone());
+        Ok(Some(Request { exchange, key, cancel }))
+    }
+
+    /// Sends the client's first `initialize`, which also settles the transport.
+    async fn initialize(&self, mut exchange: Exchange) -> Result<(), Error> {
+        let session = self.current();
+        let mut posted = self.post(&session, &mut exchange).await;
+        if self.endpoint.transport == HttpTransport::Unspecified
+            && !session.is_legacy()
+            && matches!(&posted, Err(Failure::Status(it)) if matches!(it.as_u16(), 400 | 404 | 405))
+        {
+            let session = self.open_legacy(0).await.map_err(|it| it.into_error(self.caller))?;
+            posted = self.post(&session, &mut exchange).await;
+        }
+        match posted {
+            Ok(()) => Ok(()),
+            Err(failure @ Failure::Status(_)) => self.fail(exchange, failure).await,
+            Err(failure) => Err(failure.into_error(self.caller)),
+        }
+    }
+
+    /// Sends a notification or a response, once. Neither means anything to a later session.
+    async fn notify(&self, message: &Bytes) {
+        let text = String::from_utf8_lossy(message);
+        let (members, session) = (Members::of(&text), self.current());
+        let is_initialized = members.text("method").is_some_and(|it| it == INITIALIZED);
+        {
+            let mut state = self.state.lock();
+            if is_initialized {
+                state.setup.initialized = Some(message.clone());
+            }
+            if let Some(id) = members.cancels() {
+                if let Some(cancel) = state.open.remove(&message::key(id)) {
+                    cancel.cancel();
+                }
+                // With no `initialize`, closing the response is what cancels.
+                if !session.is_legacy() && !state.setup.has_handshake() {
+                    return;
                 }
             }
-            let events = self.open_older().await?;
-            return self.post(&message, false).await.map(|_| Some(Job::Follow(events)));
-        }
-        if let Some(id) = members.asks() {
-            if self.state.lock().open.len() >= OPEN_REQUESTS {
-                let error = self
-                    .caller
-                    .error(Code::LimitExceeded, "has 1,024 open requests. Wait for an answer.");
-                return self.caller.send(message::not_carried(id, &error)).await.map(|()| None);
-            }
-            let (key, cancel) = (message::key(id), CancellationToken::new());
-            self.state.lock().open.insert(key.clone(), cancel.clone());
-            return Ok(Some(Job::Request(message, key, cancel)));
-        }
-        if let Some(id) = members.cancels() {
-            self.state
-                .lock()
-                .open
-                .remove(&message::key(id))
-                .iter()
-                .for_each(CancellationToken::cancel);
-            // With no `initialize`, closing the response is what cancels.
-            if !is_older && !self.state.lock().session.contains_key(VERSION_HEADER) {
-                return Ok(None);
+            let is_early = state.is_renewing && session.phase() == Phase::Opening;
+            if session.has_ended() || (is_early && members.answers().is_none()) {
+                return tracing::debug!("a message for a lost session was dropped");
             }
         }
-        self.post(&message, false).await?;
-        Ok((method == "notifications/initialized" && !is_older).then_some(Job::Listen))
-    }
-
-    async fn run(&self, job: Job) -> Result<(), Error> {
-        match job {
-            Job::Request(message, key, cancel) => {
-                let posted = cancel.run_until_cancelled(self.post(&message, false)).await;
-                self.state.lock().open.remove(&key);
-                posted.transpose().map(drop)
+        let Some(message) = session.server_requests.to_server(message) else {
+            return tracing::debug!("a response for a lost session was dropped");
+        };
+        match self.post(&session, &mut Exchange::new(message)).await {
+            Ok(()) | Err(Failure::Status(_)) if is_initialized => {
+                session.advance(Phase::Initialized);
             }
-            Job::Listen => self.listen().await,
-            Job::Follow(events) => self.follow(events).await,
+            Ok(()) => {}
+            Err(failure) => {
+                if is_initialized || matches!(failure, Failure::SessionRefused) {
+                    session.advance(Phase::Ended);
+                }
+                self.log(failure, "a notification or a response was not delivered");
+            }
         }
     }
 
-    async fn say_goodbye(&self) -> Result<(), Error> {
-        let session = self.state.lock().session.clone();
-        if !session.contains_key(SESSION_HEADER) {
+    async fn run(&self, Request { mut exchange, key, cancel }: Request) -> Result<(), Error> {
+        let sent = async {
+            let sent = self.request(&mut exchange).await;
+            self.keep_subscribed(&mut exchange, sent).await
+        };
+        let sent = cancel.run_until_cancelled(sent).await;
+        self.state.lock().open.remove(&key);
+        match sent {
+            Some(Err(failure)) => self.fail(exchange, failure).await,
+            Some(Ok(())) | None => Ok(()),
+        }
+    }
+
+    /// Sends a request, and once more in a new session if the server refused the old one.
+    async fn request(&self, exchange: &mut Exchange) -> Result<(), Failure> {
+        let session = self.ready_session().await?;
+        match self.post(&session, exchange).await {
+            Err(Failure::SessionRefused) => {}
+            // Older servers on the Rust SDK answer 401 for a session that they do not know.
+            Err(Failure::Unauthorized(_)) if session.has_id() => {}
+            outcome => return outcome,
+        }
+        session.advance(Phase::Ended);
+        let outcome = self.post(&*self.ready_session().await?, exchange).await;
+        if matches!(outcome, Err(Failure::SessionRefused)) {
+            self.state.lock().refused_twice_at = Some(Instant::now());
+        }
+        outcome
+    }
+
+    /// Answers in the server's place, unless the failure is one that ends this use of the server.
+    async fn fail(&self, exchange: Exchange, failure: Failure) -> Result<(), Error> {
+        // A new launch reads the machine's keys and logins again.
+        if let Failure::Unauthorized(error) | Failure::TooLarge(error) = failure {
+            return Err(error);
+        }
+        let error = failure.into_error(self.caller);
+        error.log();
+        self.answer_with(exchange, &error).await;
+        Ok(())
+    }
+
+    async fn answer_with(&self, exchange: Exchange, error: &Error) {
+        for request in exchange.pending {
+            self.send_to_client(message::not_carried(&request.id, error)).await;
+        }
+    }
+
+    async fn send_to_client(&self, message: Bytes) {
+        if self.outbox.send(message).await.is_err() {
+            // The caller has gone, which `carry` is about to see.
+            std::future::pending().await
+        }
+    }
+
+    fn current(&self) -> Arc<Session> {
+        self.session.borrow().clone()
+    }
+
+    fn log(&self, failure: Failure, what: &str) {
+        let error = failure.into_error(self.caller);
+        let reason = error.cause().unwrap_or(&error.members().message);
+        tracing::info!(correlation_id = self.caller.launch_id, reason, "{what}");
+    }
+
+    async fn say_goodbye(&self) -> Result<(), Failure> {
+        let session = self.current();
+        if !session.has_id() || session.has_ended() {
             return Ok(());
         }
-        let request = self.endpoint.request(Method::DELETE, None).headers(session);
+        let request = self.endpoint.request(Method::DELETE, None).headers(session.headers());
         self.endpoint.send(request.timeout(GOODBYE_TIMEOUT), self.caller).await.map(drop)
     }
 }

@@ -7,10 +7,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use outrigger_catalog::Secrets;
 use outrigger_manifest::placeholder::{Variables, expand, unescape};
 use outrigger_wire::v1::{HttpServer, HttpTransport};
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, is_loopback};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Client, RequestBuilder, Response, Url};
 
+use super::failure::Failure;
 use crate::caller::Caller;
 use crate::oauth::{Refreshes, Tokens};
 
@@ -62,7 +63,13 @@ impl Endpoint {
             let is_near = attempt.url().origin() == origin && attempt.previous().len() <= REDIRECTS;
             if keeps_body && is_near { attempt.follow() } else { attempt.stop() }
         };
-        let client = Client::builder().user_agent("outrigger").default_headers(headers);
+        // A request that fails on a reused connection may or may not have been read, so it could
+        // not be sent again. With a connection of its own, it cannot meet one that has gone stale.
+        let mut client = Client::builder().pool_max_idle_per_host(0);
+        if is_loopback(&url) {
+            client = client.no_proxy();
+        }
+        let client = client.user_agent("outrigger").default_headers(headers);
         let client =
             client.connect_timeout(CONNECT_TIMEOUT).redirect(Policy::custom(redirects)).build();
         let client = client.map_err(|error| {
@@ -106,14 +113,14 @@ impl Endpoint {
         &self,
         request: RequestBuilder,
         caller: &Caller,
-    ) -> Result<Response, Error> {
-        let refused = |what| caller.error(Code::Unauthorized, &format!("{what}. {}", self.advice));
+    ) -> Result<Response, Failure> {
+        let refused = |what| {
+            let what = format!("{what}. {}", self.advice);
+            Failure::Unauthorized(caller.error(Code::Unauthorized, &what))
+        };
         let send = async |request: RequestBuilder| {
-            let response = request.send().await.map_err(|error| {
-                let what = "cannot be reached. Check its `endpoint`, and that it runs.";
-                caller.error(Code::Unavailable, what).because(&error.without_url())
-            })?;
-            Ok::<_, Error>(
+            let response = request.send().await.map_err(|error| Failure::of(error, caller))?;
+            Ok::<_, Failure>(
                 Some(response).filter(|response| response.status() != StatusCode::UNAUTHORIZED),
             )
         };
@@ -126,9 +133,11 @@ impl Endpoint {
         let mut rejected = None;
         for request in [request.try_clone(), Some(request)].into_iter().flatten() {
             let token = tokens.get(rejected).await.map_err(|error| match error {
-                Some(cause) => caller
-                    .error(Code::Unavailable, "has a login that could not be refreshed. Try again.")
-                    .noting(cause),
+                Some(cause) => {
+                    let what = "has a login that could not be refreshed, so the request did not \
+                                run. Try again.";
+                    Failure::NotSent(caller.error(Code::Unavailable, what).noting(cause))
+                }
                 None => refused("has a login that has expired"),
             })?;
             if let Some(response) = send(request.bearer_auth(&token)).await? {

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use outrigger_wire::{Error, limits, mcp};
+use outrigger_wire::{limits, mcp};
 use reqwest::Response;
 use sse_stream::{Sse, SseStream};
+
+use super::failure::Failure;
 
 /// The read that completes an event may bring a part of the next.
 const EVENT_BYTES: usize = limits::MCP_MESSAGE_BYTES + limits::PAGE_BYTES;
@@ -49,12 +51,12 @@ impl Events {
     }
 
     /// The next event's type and data. `None` if the stream has ended or broken.
-    pub(super) async fn next(&mut self) -> Result<Option<(String, String)>, Error> {
+    pub(super) async fn next(&mut self) -> Result<Option<(String, String)>, Failure> {
         loop {
             let Sse { event, data, id, retry } = match self.stream.next().await {
                 Some(Ok(event)) => event,
                 _ if self.unparsed.load(Ordering::Relaxed) > EVENT_BYTES => {
-                    return Err(mcp::too_large());
+                    return Err(Failure::TooLarge(mcp::too_large()));
                 }
                 Some(Err(error)) => {
                     tracing::info!(%error, "a stream of events broke");

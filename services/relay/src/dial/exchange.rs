@@ -1,202 +1,255 @@
-//! The HTTP requests of both transports, and what comes back in each.
-
-use std::time::Duration;
+//! Posting one message in a session of either transport, and reading what comes back.
 
 use bytes::{Bytes, BytesMut};
+use futures::FutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, Method, StatusCode};
-use outrigger_wire::{Code, Error, limits, mcp};
+use http::{HeaderMap, Method};
+use outrigger_wire::{limits, mcp};
 use reqwest::Response;
+use tokio::sync::oneshot;
 
-use super::{Dialled, Events};
+use super::Dialled;
+use super::events::Events;
+use super::failure::{Failure, refuses_session};
+use super::session::{Legacy, Phase, Session};
+use super::setup::Setup;
+use super::subscription::replace_repeated_acknowledgement;
 use crate::lines::is_json_rpc;
 use crate::message::{self, INITIALIZE, Members, VERSION};
 use crate::mirrors::{self, SESSION_HEADER, VERSION_HEADER};
 
-/// For a server of the older transport to say where messages go.
-const INBOX_TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(PartialEq)]
-pub(super) enum Posted {
-    /// Every request in it has had its answer, or will have it on the older transport's stream.
-    Done,
-    /// Nothing has been answered.
-    WrongTransport,
+/// A message for the server, and what has come of it so far.
+pub(super) struct Exchange {
+    pub(super) message: Bytes,
+    /// The requests in it that have had no answer.
+    pub(super) pending: Vec<Pending>,
+    /// The server has answered a request in it with an error.
+    pub(super) is_rejected: bool,
+    /// It is a `subscriptions/listen` that the server has acknowledged.
+    pub(super) is_acknowledged: bool,
 }
 
-/// A request that still needs its answer.
-struct Owed {
-    id: String,
-    method: String,
+pub(super) struct Pending {
+    pub(super) id: String,
+    pub(super) method: String,
+    /// The whole request, if it sets up something that a new session would lack.
+    setup: Option<String>,
+}
+
+impl Exchange {
+    pub(super) fn new(message: Bytes) -> Self {
+        let read = |text: &str| {
+            let members = Members::of(text);
+            let (id, method) = (members.asks()?.into(), members.text("method").unwrap_or_default());
+            Some(Pending { id, setup: Setup::is_changed_by(&method).then(|| text.into()), method })
+        };
+        let text = String::from_utf8_lossy(&message);
+        let pending = message::split(&text).into_iter().filter_map(read).collect();
+        Self { message, pending, is_rejected: false, is_acknowledged: false }
+    }
+
+    fn is_answered_by(&self, text: &str) -> bool {
+        let key = Members::of(text).answers().map(message::key);
+        key.is_some_and(|key| self.pending.iter().any(|it| message::key(&it.id) == key))
+    }
 }
 
 impl Dialled<'_> {
-    pub(super) async fn post(&self, message: &Bytes, may_fall_back: bool) -> Result<Posted, Error> {
-        let (mut owed, headers) = self.read(&String::from_utf8_lossy(message));
-        let inbox = self.state.lock().older_inbox.clone();
-        let request = self.endpoint.request(Method::POST, inbox.as_ref()).headers(headers.clone());
-        let request = request.header(CONTENT_TYPE, "application/json").body(message.clone());
+    /// Sends the message once. `Ok` if it was taken, and every request in it has had its answer.
+    pub(super) async fn post(
+        &self,
+        session: &Session,
+        exchange: &mut Exchange,
+    ) -> Result<(), Failure> {
+        match &session.legacy {
+            Some(legacy) => self.post_legacy(session, legacy, exchange).await,
+            None => self.post_message(session, exchange).await,
+        }
+    }
+
+    /// Answers come on the session's stream, where the listener passes them on.
+    async fn post_legacy(
+        &self,
+        session: &Session,
+        legacy: &Legacy,
+        exchange: &mut Exchange,
+    ) -> Result<(), Failure> {
+        if exchange.pending.is_empty() {
+            return self.post_message(session, exchange).await;
+        }
+        let mut answers = Vec::new();
+        for request in &exchange.pending {
+            let (sender, answer) = oneshot::channel();
+            let mut waiting = legacy.waiting.lock();
+            waiting.retain(|_, sender| !sender.is_closed());
+            waiting.insert(message::key(&request.id), sender);
+            answers.push(answer);
+        }
+        let posted = self.post_message(session, exchange).await;
+        let is_taken = posted.is_ok() && !exchange.pending.is_empty();
+        for answer in answers {
+            let answer = if is_taken {
+                tokio::select! {
+                    biased;
+                    answer = answer => Some(answer),
+                    () = session.reached(Phase::Ended) => None,
+                }
+            } else {
+                answer.now_or_never()
+            };
+            if let Some(Ok(text)) = answer {
+                self.settle(session, exchange, &text);
+            }
+        }
+        if exchange.pending.is_empty() { Ok(()) } else { posted.and(Err(stream_ended())) }
+    }
+
+    async fn post_message(
+        &self,
+        session: &Session,
+        exchange: &mut Exchange,
+    ) -> Result<(), Failure> {
+        let headers = self.headers(session, &String::from_utf8_lossy(&exchange.message));
+        let is_in_session = session.is_legacy() || headers.contains_key(SESSION_HEADER);
+        let inbox = session.legacy.as_ref().map(|legacy| &legacy.inbox);
+        let request = self.endpoint.request(Method::POST, inbox).headers(headers);
+        let request = request.header(CONTENT_TYPE, "application/json");
         let request = request.header(ACCEPT, "application/json, text/event-stream");
-        let response = self.endpoint.send(request, self.caller).await?;
+        let response =
+            self.endpoint.send(request.body(exchange.message.clone()), self.caller).await?;
 
         let status = response.status();
-        if status == StatusCode::NOT_FOUND && headers.contains_key(SESSION_HEADER) {
-            self.state.lock().session.remove(SESSION_HEADER);
-            return Err(self.caller.error(Code::Unavailable, "has ended its session."));
-        }
-        if inbox.is_some() && status.is_success() {
-            return Ok(Posted::Done);
+        if session.is_legacy() && status.is_success() {
+            return Ok(());
         }
         if let Some(id) = response.headers().get(SESSION_HEADER)
             && status.is_success()
-            && owed.iter().any(|it| it.method == INITIALIZE)
+            && exchange.pending.iter().any(|it| it.method == INITIALIZE)
         {
-            self.state.lock().session.insert(SESSION_HEADER, id.clone());
+            session.set_header(SESSION_HEADER, id.clone());
         }
         if Events::is_in(&response) {
-            self.await_answers(Events::new(response, None), &mut owed).await?;
-        } else {
-            let body = self.body(response).await?;
-            // An error that names no request would leave ours unanswered, and stray.
-            if status.is_success()
-                || Members::of(&body).answers().is_some_and(|id| is_owed(&owed, id))
-            {
-                self.deliver(&body, &mut owed).await?;
-            } else if may_fall_back && matches!(status.as_u16(), 400 | 404 | 405) {
-                return Ok(Posted::WrongTransport);
-            }
+            return self.await_answers(session, Events::new(response, None), exchange).await;
         }
-        for Owed { id, .. } in owed {
-            let what = format!("gave no answer, under HTTP status {}.", status.as_u16());
-            let error = self.caller.error(Code::Unavailable, &what);
-            error.log();
-            self.caller.send(message::not_carried(&id, &error)).await?;
+        let body = self.body(response).await?;
+        if is_in_session && refuses_session(status, &body) {
+            return Err(Failure::SessionRefused);
         }
-        Ok(Posted::Done)
+        // An error that names no request would leave ours unanswered, and stray.
+        if !status.is_success() && !exchange.is_answered_by(&body) {
+            return Err(Failure::Status(status));
+        }
+        self.deliver(session, exchange, &body).await?;
+        if exchange.pending.is_empty() { Ok(()) } else { Err(Failure::Status(status)) }
     }
 
-    /// The requests in a message, and the headers that go with it.
-    fn read(&self, message: &str) -> (Vec<Owed>, HeaderMap) {
-        let state = self.state.lock();
-        let (mut owed, mut headers) = (Vec::new(), state.session.clone());
-        for members in message::split(message).into_iter().map(Members::of) {
-            let method = members.text("method").unwrap_or_default();
-            owed.extend(members.asks().map(|id| Owed { id: id.into(), method }));
-            if members.inner("params").inner("_meta").raw(VERSION).is_some() {
-                let mirrored = state.mirrors.of(&members).into_iter();
-                headers = mirrored
-                    .filter_map(|(name, text)| Some((name, mirrors::encode(&text?).parse().ok()?)))
-                    .collect();
-            }
-        }
-        (owed, headers)
+    /// The session's headers, or those that a request with no session repeats from its body.
+    fn headers(&self, session: &Session, message: &str) -> HeaderMap {
+        let mut all = message::split(message).into_iter().map(Members::of);
+        let is_sessionless =
+            |it: &Members<'_>| it.inner("params").inner("_meta").raw(VERSION).is_some();
+        let Some(members) = all.rfind(is_sessionless) else { return session.headers() };
+        let mirrored = self.state.lock().mirrors.of(&members).into_iter();
+        mirrored
+            .filter_map(|(name, it)| Some((name, mirrors::encode(&it?).parse().ok()?)))
+            .collect()
     }
 
-    async fn body(&self, mut response: Response) -> Result<String, Error> {
+    pub(super) async fn body(&self, mut response: Response) -> Result<String, Failure> {
         let mut body = BytesMut::new();
         // What is cut short is no JSON, and so leaves its request to be answered for.
         while let Ok(Some(chunk)) = response.chunk().await {
             if body.len() + chunk.len() > limits::MCP_MESSAGE_BYTES {
-                return Err(mcp::too_large());
+                return Err(Failure::TooLarge(mcp::too_large()));
             }
             body.extend(chunk);
         }
         Ok(String::from_utf8_lossy(&body).into())
     }
 
-    async fn deliver(&self, text: &str, owed: &mut Vec<Owed>) -> Result<(), Error> {
-        if text.len() > limits::MCP_MESSAGE_BYTES {
-            return Err(mcp::too_large());
-        }
-        if !is_json_rpc(text.as_bytes()) {
-            return Ok(());
-        }
-        for members in message::split(text).into_iter().map(Members::of) {
-            let Some(key) = members.answers().map(message::key) else { continue };
-            for Owed { method, .. } in owed.extract_if(.., |it| message::key(&it.id) == key) {
-                if method == INITIALIZE {
-                    let version = members.inner("result").text("protocolVersion");
-                    let version = version.and_then(|version| version.parse().ok());
-                    self.state
-                        .lock()
-                        .session
-                        .extend(version.map(|version| (VERSION_HEADER, version)));
-                } else if method == "tools/list" {
-                    self.state.lock().mirrors.learn(members.raw("result").unwrap_or_default());
-                }
-            }
-        }
-        self.caller.send(message::on_one_line(text).into_owned().into()).await
-    }
-
     /// A server may close the stream, and expect to be asked for the rest.
-    async fn await_answers(&self, mut events: Events, owed: &mut Vec<Owed>) -> Result<(), Error> {
-        while !owed.is_empty() {
+    async fn await_answers(
+        &self,
+        session: &Session,
+        mut events: Events,
+        exchange: &mut Exchange,
+    ) -> Result<(), Failure> {
+        while !exchange.pending.is_empty() {
             if let Some((_, data)) = events.next().await? {
-                self.deliver(&data, owed).await?;
+                self.deliver(session, exchange, &data).await?;
                 continue;
             }
-            let Some(last_id) = events.last_id.take() else { break };
+            let last_id = events.last_id.take().ok_or_else(stream_ended)?;
             tokio::time::sleep(events.pause).await;
-            let Some(rest) = self.get(Some(last_id)).await? else { break };
-            events = rest;
+            // The server has taken the request, so no refusal here says that it did not run.
+            events = self.get(session, Some(last_id)).await.map_err(|failure| {
+                self.log(failure, "a stream could not be resumed");
+                stream_ended()
+            })?;
         }
         Ok(())
     }
 
-    /// `None` if the server offers no such stream.
-    async fn get(&self, last_id: Option<String>) -> Result<Option<Events>, Error> {
-        let session = self.state.lock().session.clone();
-        let request = self.endpoint.request(Method::GET, None).headers(session);
-        let request =
-            last_id.iter().fold(request, |request, id| request.header("last-event-id", id));
-        let response =
-            self.endpoint.send(request.header(ACCEPT, "text/event-stream"), self.caller).await?;
-        Ok(Events::is_in(&response).then(|| Events::new(response, last_id)))
-    }
-
-    pub(super) async fn listen(&self) -> Result<(), Error> {
-        let mut last_id = None;
-        while let Some(mut events) = self.get(last_id).await? {
-            self.pass_on(&mut events).await?;
-            tokio::time::sleep(events.pause).await;
-            last_id = events.last_id;
+    async fn deliver(
+        &self,
+        session: &Session,
+        exchange: &mut Exchange,
+        text: &str,
+    ) -> Result<(), Failure> {
+        if !is_message(text)? {
+            return Ok(());
         }
+        if let Some(notifications) = replace_repeated_acknowledgement(exchange, text) {
+            self.announce(notifications).await;
+            return Ok(());
+        }
+        for part in message::split(text) {
+            self.settle(session, exchange, part);
+        }
+        self.forward(session, text).await;
         Ok(())
     }
 
-    async fn pass_on(&self, events: &mut Events) -> Result<(), Error> {
-        while let Some((_, data)) = events.next().await? {
-            self.deliver(&data, &mut Vec::new()).await?;
+    /// If `text` answers a pending request, takes that off the list and learns from the answer.
+    fn settle(&self, session: &Session, exchange: &mut Exchange, text: &str) {
+        let members = Members::of(text);
+        let Some(key) = members.answers().map(message::key) else { return };
+        for request in exchange.pending.extract_if(.., |it| message::key(&it.id) == key) {
+            let Some(result) = members.raw("result") else {
+                exchange.is_rejected = true;
+                continue;
+            };
+            if request.method == INITIALIZE
+                && let Some(Ok(revision)) =
+                    Members::of(result).text("protocolVersion").map(|it| it.parse())
+            {
+                session.set_header(VERSION_HEADER, revision);
+            } else if request.method == "tools/list" {
+                self.state.lock().mirrors.learn(result);
+            }
+            if let Some(setup) = request.setup.filter(|_| !self.is_own_id(&request.id)) {
+                self.state.lock().setup.record(&setup, &Members::of(result));
+            }
         }
-        Ok(())
     }
 
-    /// Opens the older transport's one stream, whose first event says where messages go.
-    pub(super) async fn open_older(&self) -> Result<Events, Error> {
-        let unusable = || {
-            self.caller.error(
-                Code::LaunchFailed,
-                "does not answer as an MCP server. Check its `endpoint`.",
-            )
-        };
-        let open = async {
-            let mut events = self.get(None).await?.ok_or_else(unusable)?;
-            let (_, inbox) =
-                events.next().await?.filter(|it| it.0 == "endpoint").ok_or_else(unusable)?;
-            self.state.lock().older_inbox =
-                Some(self.endpoint.beside(&inbox).ok_or_else(unusable)?);
-            Ok(events)
-        };
-        tokio::time::timeout(INBOX_TIMEOUT, open).await.map_err(|_| unusable())?
-    }
-
-    pub(super) async fn follow(&self, mut events: Events) -> Result<(), Error> {
-        self.pass_on(&mut events).await?;
-        Err(self.caller.error(Code::Unavailable, "has closed its stream."))
+    /// Passes a message of the server's on to the client, unless it answers the relay itself.
+    pub(super) async fn forward(&self, session: &Session, text: &str) {
+        if !Members::of(text).answers().is_some_and(|id| self.is_own_id(id)) {
+            let text = session.server_requests.to_client(&message::on_one_line(text));
+            self.send_to_client(text.into()).await;
+        }
     }
 }
 
-fn is_owed(owed: &[Owed], id: &str) -> bool {
-    owed.iter().any(|it| message::key(&it.id) == message::key(id))
+/// Whether what the server sent is JSON-RPC. Anything else is passed over.
+pub(super) fn is_message(text: &str) -> Result<bool, Failure> {
+    if text.len() > limits::MCP_MESSAGE_BYTES {
+        return Err(Failure::TooLarge(mcp::too_large()));
+    }
+    Ok(is_json_rpc(text.as_bytes()))
+}
+
+fn stream_ended() -> Failure {
+    Failure::Interrupted("the stream ended before the answer".into())
 }
