@@ -6,7 +6,6 @@ mod start;
 use std::collections::HashMap;
 
 use outrigger_copilot::{Seat, Subagents};
-use outrigger_sandbox::Arrived;
 use outrigger_transport::Peer;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{Containment, ConverseResponse};
@@ -15,7 +14,7 @@ use parking_lot::Mutex;
 use tonic::Status;
 
 use self::plan::Plan;
-use self::start::Starting;
+use self::start::{Started, Starting};
 use crate::Executor;
 use crate::attempt::Attempt;
 use crate::model::{Speaker, Stream, Subject, Wanted};
@@ -65,8 +64,8 @@ impl Executor {
         if let Some(unpacking) = unpacking {
             starting.unpack(unpacking).await?;
         }
-        let (mut copilot, Arrived { contained, gateway, tree }) =
-            starting.start(launch, held).await?;
+        let Started { mut copilot, contained, tree, proxy } =
+            starting.start(launch, egress, held).await?;
 
         let containment = containment(contained);
         let hosted = Hosted {
@@ -81,7 +80,7 @@ impl Executor {
             carried = stream.carry(&mut seat, subject) => carried,
             error = copilot.run() => Err(error.into()),
             exit = tree.watch().gone() => Err(setup.ended().noting(format!("{exit:?}")).into()),
-            never = egress.serve(gateway) => match never {},
+            never = proxy => match never {},
         };
         drop((listing, seat, copilot));
         tree.watch().end().await;

@@ -1,17 +1,19 @@
 //! Starting Copilot's CLI. Each process is audited and listed as soon as it runs.
 
-use std::pin::pin;
+use std::convert::Infallible;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger_access::Admitted;
 use outrigger_copilot::{Copilot, Setup, Starter};
-use outrigger_sandbox::{Arrived, Entry, Exit, Failure, Launch};
+use outrigger_sandbox::{Arrived, Contained, Entry, Exit, Failure, Launch, Tree};
 use outrigger_wire::{Code, Error};
 use tonic::Status;
 
 use crate::Parts;
 use crate::attempt::Attempt;
+use crate::egress::Egress;
 use crate::start::Enlisted;
 
 /// It takes a few seconds.
@@ -25,6 +27,15 @@ pub(super) struct Starting<'a> {
     pub(super) setup: &'a Arc<Setup>,
     /// The CLI's own.
     pub(super) attempt: Attempt,
+}
+
+/// A CLI that has a session.
+pub(super) struct Started {
+    pub(super) copilot: Copilot,
+    pub(super) contained: Option<Contained>,
+    pub(super) tree: Tree,
+    /// Serves the CLI's proxy for as long as it is polled.
+    pub(super) proxy: Pin<Box<dyn Future<Output = Infallible> + Send>>,
 }
 
 impl Starting<'_> {
@@ -73,8 +84,9 @@ impl Starting<'_> {
     pub(super) async fn start(
         mut self,
         launch: Launch,
+        egress: Arc<Egress>,
         held: impl Send + 'static,
-    ) -> Result<(Copilot, Arrived), Status> {
+    ) -> Result<Started, Status> {
         let Self { parts, admitted, setup, .. } = self;
         let launch_id = &setup.launch_id;
         let staged = parts.sandbox.stage(launch).await.map_err(|it| self.refuse(launch_id, it))?;
@@ -93,15 +105,21 @@ impl Starting<'_> {
                 },
             },
         };
-        let (component, contained) = (&admitted.context.component, arrived.contained);
+        let Arrived { contained, gateway, tree } = arrived;
+        let component = &admitted.context.component;
         let enlisted =
             Enlisted { launch_id, component, admitted, contained, attempt: self.attempt };
-        parts.enlist(enlisted, arrived.tree.watch(), held);
+        parts.enlist(enlisted, tree.watch(), held);
+        // The CLI asks GitHub about its token before it has a session, so it needs its proxy now.
+        let mut proxy = Box::pin(egress.serve(gateway));
         let copilot = match opened {
             Some(opened) => opened,
-            None => opening.await,
-        };
-        Ok((copilot?, arrived))
+            None => tokio::select! {
+                opened = opening => opened,
+                never = &mut proxy => match never {},
+            },
+        }?;
+        Ok(Started { copilot, contained, tree, proxy })
     }
 
     fn give_up(&mut self, error: Error) -> Status {
