@@ -1,5 +1,7 @@
 //! Driving one CLI through the SDK.
 
+mod account;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,10 +12,11 @@ use outrigger_wire::v1::{HistoryItem, ToolDefinition};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 
+use crate::credential::Credential;
 use crate::forward::{Forwarder, TAG};
 use crate::hooks::Hooks;
 use crate::shared::Shared;
-use crate::state::{Beginning, Command, MAIN, State};
+use crate::state::{Beginning, Command, MAIN, Names, State};
 use crate::{Seat, Setup, Starter, Subagents, home, settings};
 
 /// For the CLI to start, or to answer a request. None of them waits for a model or a person.
@@ -32,6 +35,8 @@ struct Link {
     setup: Arc<Setup>,
     hooks: Hooks,
     client: Client,
+    /// What the newest session was opened with. It is `None` with an endpoint.
+    credential: Option<Credential>,
 }
 
 impl Setup {
@@ -39,7 +44,7 @@ impl Setup {
     pub fn check(&self) -> Result<(), Error> {
         match self.model.endpoint {
             Some(_) => Endpoint::new(&self.model, &self.host).map(drop),
-            None => settings::token(self).map(drop),
+            None => Credential::read(self).map(drop),
         }
     }
 
@@ -52,13 +57,17 @@ impl Setup {
         Operation::Model.error(Code::Unavailable, message).under(&self.launch_id)
     }
 
-    fn not_started(&self, cause: Option<&str>) -> Error {
+    /// Rewords an error from [`Setup::ended`], which alone is filed under the launch's id.
+    fn not_started(&self, error: Error) -> Error {
+        if error.members().correlation_id != self.launch_id {
+            return error;
+        }
         let message = format!(
             "Copilot did not start on `{}`. Run `outrigger doctor` there, and see its log.",
             self.host.name
         );
-        let error = Operation::Model.error(Code::LaunchFailed, message).under(&self.launch_id);
-        error.noting(cause.unwrap_or_default())
+        let reworded = Operation::Model.error(Code::LaunchFailed, message).under(&self.launch_id);
+        reworded.noting(error.cause().unwrap_or_default())
     }
 
     async fn answer<T>(
@@ -82,23 +91,25 @@ impl Setup {
 
 impl Copilot {
     pub async fn start(setup: Arc<Setup>, starter: Starter) -> Result<Self, Error> {
-        let http =
-            outrigger_models::client(&"https://a.invalid".parse().unwrap(), &setup.host.name)?;
-        let state =
-            State::new(setup.host.name.clone(), setup.launch_id.clone(), setup.guard.clone());
+        let names = Names {
+            machine: setup.host.name.clone(),
+            launch_id: setup.launch_id.clone(),
+            model_id: setup.model.id.clone(),
+        };
+        let state = State::new(names, setup.guard.clone());
         let hooks = Hooks { shared: Shared::new(state), session_id: setup.launch_id.clone() };
         let mut options = ClientOptions::new()
             .with_program(starter.program)
             .with_prefix_args(starter.args)
             .with_env(starter.env)
             .with_cwd("/")
-            .with_request_handler(Forwarder { setup: setup.clone(), hooks: hooks.clone(), http });
+            .with_request_handler(Forwarder { setup: setup.clone(), hooks: hooks.clone() });
         options.transport = Transport::Stdio;
         options.use_logged_in_user = Some(setup.model.endpoint.is_none());
         let started = async {
             setup.on_disk(|it| home::clear_settings(&it.home, !it.is_contained)).await?;
             let client = setup.answer(Client::start(options)).await?;
-            let link = Link { setup: setup.clone(), hooks, client };
+            let mut link = Link { setup: setup.clone(), hooks, client, credential: None };
             let (session, events) = link.resume(Vec::new(), Vec::new()).await?;
             link.call("session.tools.initializeAndValidate", json!({})).await?;
             let listed = link.call("session.tools.getCurrentMetadata", json!({})).await?;
@@ -106,7 +117,7 @@ impl Copilot {
             let tools = listed.filter_map(|tool| tool["name"].as_str().map(Into::into)).collect();
             Ok(Self { link, session, events, tools })
         };
-        started.await.map_err(|error: Error| setup.not_started(error.cause()))
+        started.await.map_err(|error| setup.not_started(error))
     }
 
     /// The main agent's conversation. There must be only one.
@@ -145,33 +156,41 @@ impl Copilot {
 impl Link {
     async fn call(&self, method: &str, mut parameters: Value) -> Result<Value, Error> {
         parameters["sessionId"] = self.hooks.session_id.clone().into();
-        self.setup.answer(self.client.call(method, Some(parameters))).await
+        let answer = self.setup.answer(self.client.call(method, Some(parameters))).await;
+        answer.map_err(|error| self.explain(error))
     }
 
+    /// Reads the token afresh, so that the next message after a failed turn uses a new one.
     async fn resume(
-        &self,
+        &mut self,
         past: Vec<HistoryItem>,
         tools: Vec<ToolDefinition>,
     ) -> Result<(Session, EventSubscription), Error> {
+        self.credential = Credential::read(&self.setup)?;
         let (setup, id) = (&self.setup, self.hooks.session_id.clone());
         setup.on_disk(move |it| home::write_transcript(&it.session_folder, &id, &past)).await?;
-        let prepared =
-            self.client.prepare_resume_session(settings::session(setup, &self.hooks, tools)?);
+        let mut config = settings::session(setup, &self.hooks, tools);
+        config.github_token = self.credential.as_ref().and_then(Credential::token).map(Into::into);
+        let prepared = self.client.prepare_resume_session(config);
         let prepared = prepared.map_err(|error| setup.ended().because(&error))?;
         let events = prepared.subscribe();
-        let session = setup.answer(prepared.start()).await?;
+        let session = setup.answer(prepared.start()).await.map_err(|error| self.explain(error))?;
         // It still asks before it reads outside the working directory.
         let reads = json!({"approveAllReadPermissionRequests": true, "paths": {"includeTempDirectory": false}});
         self.call("session.permissions.configure", reads).await?;
+        if let Some(credential) = &self.credential {
+            self.check_account(credential).await?;
+        }
         Ok((session, events))
     }
 
     async fn follow(&self, events: &mut EventSubscription) -> Error {
         loop {
-            let event = match events.recv().await {
+            let mut event = match events.recv().await {
                 Ok(event) => event,
                 Err(error) => return self.setup.ended().because(&error),
             };
+            self.mask_event(&event.event_type, &mut event.data);
             let agent = self.hooks.agent(event.agent_id.as_deref());
             self.hooks
                 .shared

@@ -9,40 +9,47 @@ use github_copilot_sdk::copilot_request_handler::{
     CopilotHttpRequest, CopilotHttpResponse, CopilotRequestContext, CopilotRequestError,
     CopilotRequestHandler, CopilotWebSocketHandler, CopilotWebSocketResponse,
 };
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, Method};
-use outrigger_models::{Endpoint, Rejection, unreachable};
+use outrigger_manifest::Wire;
+use outrigger_models::{Endpoint, Secrets, client, unreachable};
 use outrigger_wire::{Code, Error, Operation};
 use url::Url;
 
 use crate::Setup;
+use crate::credential::Credential;
+use crate::failure::{self, Rejection};
+use crate::github::MODEL_LIST_PATH;
 use crate::hooks::Hooks;
-use crate::state::Admission;
+use crate::state::{Admission, MAIN, is_conversation};
 
 /// The endpoint as the CLI knows it. The name cannot resolve, so only the hook can serve it.
 pub(crate) const STAND_IN: &str = "https://model.invalid/v1";
 /// The header that ties a request to the input that it has.
 pub(crate) const TAG: &str = "x-outrigger-input";
-const GITHUB_PATHS: [&str; 5] =
-    ["/chat/completions", "/responses", "/v1/messages", "/models", "/models/session"];
+/// The header with which GitHub lets a request use the model that it chose for `auto`.
+const SESSION_TOKEN: &str = "copilot-session-token";
 /// These belong to one connection, or are ours.
 const NOT_PASSED: [&str; 6] =
     ["accept-encoding", "connection", "content-length", "host", "transfer-encoding", TAG];
 const REFUSAL_BYTES: usize = 64 << 10;
+const PAYMENT_REQUIRED: u16 = 402;
 
 pub(crate) struct Forwarder {
     pub(crate) setup: Arc<Setup>,
     pub(crate) hooks: Hooks,
-    pub(crate) http: reqwest::Client,
 }
 
-/// Whether a signed-in CLI is asking GitHub for a model.
-fn is_githubs(url: &Url) -> bool {
-    url.scheme() == "https"
-        && url.port().is_none()
-        && url.username().is_empty()
-        && url.domain().is_some_and(|domain| domain.ends_with(".githubcopilot.com"))
-        && GITHUB_PATHS.contains(&url.path())
+/// A request as it is to be sent.
+struct Prepared {
+    request: reqwest::RequestBuilder,
+    /// Those in it, which no refusal may echo.
+    secrets: Secrets,
+}
+
+/// The secret in a header's value, which may start with a scheme.
+fn secret(value: &str) -> Option<String> {
+    value.split_whitespace().last().map(String::from)
 }
 
 fn only(headers: &HeaderMap, is_kept: impl Fn(&HeaderName) -> bool) -> HeaderMap {
@@ -60,59 +67,89 @@ fn refused(why: &str) -> CopilotHttpResponse {
 }
 
 impl Forwarder {
-    /// The request as it is to be sent, and the values in it that the CLI must not learn.
-    fn prepare(
-        &self,
-        request: &CopilotHttpRequest,
-    ) -> Result<(reqwest::RequestBuilder, Vec<String>), Error> {
-        let Setup { model, host, .. } = &*self.setup;
-        if model.endpoint.is_none() {
-            let url = Url::parse(&request.url).ok().filter(is_githubs);
+    fn prepare(&self, request: &CopilotHttpRequest) -> Result<Prepared, Error> {
+        let Setup { model, host, github, .. } = &*self.setup;
+        if let Some(github) = github {
+            let url = Url::parse(&request.url).ok().filter(|url| github.serves(url));
             let method =
                 [Method::GET, Method::POST].into_iter().find(|it| it.as_str() == request.method);
             let (method, url) = method.zip(url).ok_or_else(|| self.foreign(request))?;
             let headers = only(&request.headers, |name| !NOT_PASSED.contains(&name.as_str()));
-            return Ok((self.http.request(method, url).headers(headers), Vec::new()));
+            let tokens = [headers.get(AUTHORIZATION), headers.get(SESSION_TOKEN)];
+            let secrets =
+                tokens.into_iter().filter_map(|value| secret(value?.to_str().ok()?)).collect();
+            let request = client(&url, &host.name)?.request(method, url).headers(headers);
+            return Ok(Prepared { request, secrets: Secrets::new(secrets) });
         }
-        let path = if model.wire() == outrigger_manifest::Wire::Responses {
-            "responses"
-        } else {
-            "chat/completions"
-        };
+        let path = if model.wire() == Wire::Responses { "responses" } else { "chat/completions" };
         if request.method != "POST" || request.url != format!("{STAND_IN}/{path}") {
             return Err(self.foreign(request));
         }
+        let endpoint = Endpoint::new(model, host)?;
         let passed = only(&request.headers, |name| name == ACCEPT || name == CONTENT_TYPE);
-        let sent = Endpoint::new(model, host)?.request(
-            Method::POST,
-            &Vec::from_iter(path.split('/')),
-            &[],
-        );
-        Ok((sent.headers(passed), Vec::new()))
+        let request = endpoint.request(Method::POST, &Vec::from_iter(path.split('/')), &[]);
+        Ok(Prepared { request: request.headers(passed), secrets: endpoint.secrets })
     }
 
     fn foreign(&self, request: &CopilotHttpRequest) -> Error {
         let origin = Url::parse(&request.url).ok().map(|url| url.origin().ascii_serialization());
         self.setup.guard.refused(&origin.unwrap_or_default());
+        let advice = match self.setup.github {
+            Some(_) => {
+                " With data residency, set `GH_HOST` for that node to the account's `TENANT.ghe.com`."
+            }
+            None => "",
+        };
         let message = format!(
-            "Copilot on `{}` made a model request that is not for the model's endpoint. It was not sent.",
+            "Copilot on `{}` made a model request that is not for the model's endpoint. It was not sent.{advice}",
             self.setup.host.name
         );
         Operation::Model.error(Code::Unauthorized, message)
     }
 
+    /// What a failed response from GitHub to a request of this agent means.
+    fn github_refusal(&self, agent: &str, status: u16, body: &str) -> Error {
+        let Setup { model, host, .. } = &*self.setup;
+        let machine = &host.name;
+        match Rejection::of(status, body) {
+            Some(Rejection::NoQuota) => failure::no_quota(machine),
+            Some(Rejection::UnknownModel) => {
+                failure::unknown_model(machine, (agent == MAIN).then_some(&model.id))
+            }
+            Some(Rejection::Filtered) => failure::filtered(machine),
+            Some(Rejection::TooLong) => failure::too_long(machine),
+            None => match (status, Credential::read(&self.setup)) {
+                (401, Ok(Some(credential))) => credential.rejected(),
+                (403, Ok(Some(credential))) => credential.forbidden(),
+                _ => outrigger_models::Rejection::new(Some(status), body).error(machine, true),
+            },
+        }
+    }
+
     /// The response, and what the step fails with if the CLI gives up on it.
-    async fn send(&self, request: CopilotHttpRequest) -> (CopilotHttpResponse, Option<Error>) {
+    async fn send(
+        &self,
+        agent: &str,
+        request: CopilotHttpRequest,
+    ) -> (CopilotHttpResponse, Option<Error>) {
         let machine = &self.setup.host.name;
-        let (sent, secrets) = match self.prepare(&request) {
+        let is_github = self.setup.github.is_some();
+        let Prepared { request: sent, secrets } = match self.prepare(&request) {
             Ok(prepared) => prepared,
             Err(error) => return (refused("The request was not sent."), Some(error)),
         };
         let mut response = match sent.body(request.body).send().await {
             Ok(response) => response,
             Err(error) => {
-                let failure = unreachable(machine).because(&error);
-                return (whole(502, HeaderMap::new(), String::new()), Some(failure));
+                let failure = if is_github {
+                    failure::github_unreachable(machine)
+                } else {
+                    unreachable(machine)
+                };
+                return (
+                    whole(502, HeaderMap::new(), String::new()),
+                    Some(failure.because(&error)),
+                );
             }
         };
         let status = response.status();
@@ -130,11 +167,19 @@ impl Forwarder {
         {
             body.extend(chunk);
         }
-        let said = String::from_utf8_lossy(&body).into_owned();
-        let said = secrets.iter().fold(said, |said, secret| said.replace(secret, "[hidden]"));
-        let failure =
-            Rejection::new(Some(status.as_u16()), &said).error(machine, true).noting(&said);
-        (whole(status.as_u16(), headers, said), Some(failure))
+        let said = secrets.mask(&String::from_utf8_lossy(&body));
+        let mut status = status.as_u16();
+        let failure = if is_github {
+            self.github_refusal(agent, status, &said)
+        } else {
+            outrigger_models::Rejection::new(Some(status), &said)
+                .error(machine, !secrets.is_empty())
+        };
+        // The CLI would take a 429 for a rate limit, and keep asking.
+        if failure.code() == Code::NoCredit {
+            status = PAYMENT_REQUIRED;
+        }
+        (whole(status, headers, said.clone()), Some(failure.noting(said)))
     }
 
     async fn serve(
@@ -143,12 +188,8 @@ impl Forwarder {
         context: &CopilotRequestContext,
     ) -> CopilotHttpResponse {
         let (shared, agent) = (&self.hooks.shared, self.hooks.agent(context.agent_id.as_deref()));
-        let kind = context.interaction_type.as_deref();
-        // Others, such as a compaction, are no step of the conversation.
-        if matches!(
-            kind,
-            Some("conversation-agent" | "conversation-subagent" | "conversation-user")
-        ) {
+        let is_step = context.interaction_type.as_deref().is_some_and(is_conversation);
+        if is_step {
             let tag = request.headers.get(TAG).and_then(|tag| tag.to_str().ok());
             shared.change(|state| state.wake(agent));
             match shared.until(|state| state.admit(agent, tag)).await {
@@ -157,9 +198,14 @@ impl Forwarder {
                 Admission::Refused => return refused("The user has stopped this agent."),
             }
         }
-        let (response, failure) = self.send(request).await;
-        if let Some(failure) = failure {
-            shared.change(|state| state.note_failure(agent, failure));
+        let is_model_list = Url::parse(&request.url).is_ok_and(|url| url.path() == MODEL_LIST_PATH);
+        let (response, failure) = self.send(agent, request).await;
+        match failure {
+            Some(failure) if is_step => shared.change(|state| state.note_failure(agent, failure)),
+            _ if is_model_list => shared.change(|state| state.note_model_list(failure)),
+            // The CLI goes on without the answer to any other request, so this fails no step.
+            Some(failure) => failure.log(),
+            None => {}
         }
         response
     }
@@ -188,26 +234,5 @@ impl CopilotRequestHandler for Forwarder {
         _: CopilotWebSocketResponse,
     ) -> Result<Box<dyn CopilotWebSocketHandler>, CopilotRequestError> {
         Err(CopilotRequestError::message("only HTTP is carried"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Nothing is dialled.
-    #[test]
-    fn a_signed_in_cli_reaches_only_githubs_model_paths() {
-        let passes = |url| is_githubs(&Url::parse(url).unwrap());
-        assert!(passes("https://api.individual.githubcopilot.com/chat/completions"));
-        for url in [
-            "http://api.githubcopilot.com/models",
-            "https://api.githubcopilot.com:8443/models",
-            "https://api.githubcopilot.com.example.com/models",
-            "https://notgithubcopilot.com/models",
-            "https://api.githubcopilot.com/models/../mcp",
-        ] {
-            assert!(!passes(url), "{url}");
-        }
     }
 }

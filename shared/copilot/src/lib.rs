@@ -5,7 +5,10 @@
 //! drives Copilot as it drives any model, and its history stays the record.
 
 mod cli;
+mod credential;
+mod failure;
 mod forward;
+mod github;
 mod home;
 mod hooks;
 mod settings;
@@ -25,8 +28,12 @@ use outrigger_wire::v1::{ConverseResponse, ProviderToolFilter};
 use serde_json::Value;
 
 pub use self::cli::Copilot;
+pub use self::github::GitHubHost;
 pub use self::settings::{UNPACK_ONLY, environment};
 use self::shared::Shared;
+
+/// The model id with which GitHub chooses the model.
+const AUTO_MODEL: &str = "auto";
 
 /// The host's own say in what a CLI does.
 pub trait Guard: Send + Sync {
@@ -43,6 +50,8 @@ pub struct Setup {
     pub launch_id: String,
     pub model: Model,
     pub host: Host,
+    /// Whose models the CLI uses. It is `None` exactly when the model has an endpoint.
+    pub github: Option<GitHubHost>,
     pub instructions: String,
     pub tools: ProviderToolFilter,
     /// `COPILOT_HOME`. The CLI's shell can write below it, so nothing there is trusted.

@@ -7,8 +7,7 @@ use github_copilot_sdk::{
     CapiSessionOptions, DeferMode, ProviderConfig, ResumeSessionConfig, SessionId,
     SystemMessageConfig, Tool,
 };
-use outrigger_manifest::{Effort, Model, Thinking, placeholder};
-use outrigger_wire::Error;
+use outrigger_manifest::{Effort, Model, Thinking};
 use outrigger_wire::v1::ToolDefinition;
 use serde_json::{Map, Value};
 
@@ -20,6 +19,8 @@ use crate::hooks::Hooks;
 pub const UNPACK_ONLY: (&str, &str) = ("COPILOT_SEA_EXTRACT_ONLY", "1");
 /// The SDK drops events when its buffer is full, and that ends the conversation.
 const EVENTS: usize = 16 << 10;
+/// With a token the CLI connects to these by itself, and asks no permission for their tools.
+const BUILT_IN_MCP_SERVERS: [&str; 2] = ["github-mcp-server", "githubiq"];
 
 /// The CLI's variables. With an endpoint, the model needs nothing else of the network.
 pub fn environment(model: &Model, home: &Path, cache: &Path) -> Vec<(String, String)> {
@@ -38,26 +39,16 @@ pub fn environment(model: &Model, home: &Path, cache: &Path) -> Vec<(String, Str
     all.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
-/// The token of a CLI that uses GitHub's models. `None`: it must be signed in, or has an endpoint.
-pub(crate) fn token(Setup { model, host, .. }: &Setup) -> Result<Option<String>, Error> {
-    match &model.api_key {
-        _ if model.endpoint.is_some() => Ok(None),
-        Some(key) => Ok(Some(placeholder::expand(key, &host.variables)?.trim().into())),
-        None => Ok((host.variables)("GITHUB_TOKEN").ok()),
-    }
-}
-
 pub(crate) fn session(
     setup: &Setup,
     hooks: &Hooks,
     tools: Vec<ToolDefinition>,
-) -> Result<ResumeSessionConfig, Error> {
+) -> ResumeSessionConfig {
     let Setup { model, tools: filter, .. } = setup;
     let mut config = ResumeSessionConfig::new(SessionId::new(&hooks.session_id));
     config.client_name = Some("outrigger".into());
     config.model = Some(model.id.clone());
     config.provider = model.endpoint.is_some().then(|| provider(model));
-    config.github_token = token(setup)?;
     config.reasoning_effort = match model.sampling.thinking {
         Some(Thinking::Level(Effort::High)) => Some("high".into()),
         Some(Thinking::Level(Effort::Medium) | Thinking::Switched(true)) => Some("medium".into()),
@@ -75,7 +66,9 @@ pub(crate) fn session(
         |names: &[String]| names.iter().map(|name| format!("builtin:{name}")).collect::<Vec<_>>();
     config.available_tools =
         filter.only_available.then(|| [own(&filter.available), vec!["custom:*".into()]].concat());
-    config.excluded_tools = Some(own(&filter.excluded));
+    // This also covers any MCP server that a later CLI builds in.
+    config.excluded_tools = Some([own(&filter.excluded), vec!["mcp:*".into()]].concat());
+    config.disabled_mcp_servers = Some(BUILT_IN_MCP_SERVERS.map(Into::into).into());
     config.tools = Some(callers_tools(tools, hooks));
 
     config.enable_file_hooks = Some(false);
@@ -94,7 +87,7 @@ pub(crate) fn session(
     config.hooks_handler = Some(hooks.clone());
     config.permission_handler = Some(hooks.clone());
     config.user_input_handler = Some(hooks);
-    Ok(config)
+    config
 }
 
 fn provider(model: &Model) -> ProviderConfig {

@@ -17,6 +17,7 @@ use outrigger_wire::{Code, Error, Operation};
 
 use self::agent::{Agent, Gate};
 pub(crate) use self::calls::{CallKey, Permit};
+pub(crate) use self::events::is_conversation;
 use self::main_agent::MainAgent;
 pub(crate) use self::main_agent::{Beginning, Command};
 use crate::Guard;
@@ -24,10 +25,17 @@ use crate::Guard;
 /// The key of the agent that is no subagent.
 pub(crate) const MAIN: &str = "";
 
-pub(crate) struct State {
-    machine: String,
+/// The names that a CLI's errors and ids are made of.
+pub(crate) struct Names {
+    pub(crate) machine: String,
     /// What makes a subagent's id differ from those of every other CLI.
-    launch_id: String,
+    pub(crate) launch_id: String,
+    /// The model's id in the manifest.
+    pub(crate) model_id: String,
+}
+
+pub(crate) struct State {
+    names: Names,
     guard: Arc<dyn Guard>,
     agents: HashMap<String, Agent>,
     main: MainAgent,
@@ -36,6 +44,8 @@ pub(crate) struct State {
     /// Subagents that the CLI has yet to be told to stop.
     to_cancel: Vec<String>,
     last_call: CallKey,
+    /// Why the newest request for GitHub's list of models failed. No step starts without the list.
+    model_list_failure: Option<Error>,
     /// Why the CLI is gone.
     ending: Option<Error>,
 }
@@ -50,10 +60,18 @@ pub(crate) enum Admission {
 }
 
 impl State {
-    pub(crate) fn new(machine: String, launch_id: String, guard: Arc<dyn Guard>) -> Self {
-        let agents = HashMap::from([(MAIN.into(), Agent::default())]);
-        let (main, requesters, to_cancel, last_call, ending) = Default::default();
-        Self { machine, launch_id, guard, agents, main, requesters, to_cancel, last_call, ending }
+    pub(crate) fn new(names: Names, guard: Arc<dyn Guard>) -> Self {
+        Self {
+            names,
+            guard,
+            agents: HashMap::from([(MAIN.into(), Agent::default())]),
+            main: MainAgent::default(),
+            requesters: HashMap::new(),
+            to_cancel: Vec::new(),
+            last_call: 0,
+            model_list_failure: None,
+            ending: None,
+        }
     }
 
     fn agent(&mut self, key: &str) -> &mut Agent {
@@ -138,6 +156,15 @@ impl State {
         if let Some(step) = self.agents.get_mut(key).and_then(|agent| agent.step.as_mut()) {
             step.failure = Some(failure);
         }
+    }
+
+    /// `None`: the request succeeded.
+    pub(crate) fn note_model_list(&mut self, failure: Option<Error>) {
+        self.model_list_failure = failure;
+    }
+
+    pub(crate) fn take_model_list_failure(&mut self) -> Option<Error> {
+        self.model_list_failure.take()
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use outrigger_access::{Admitted, Runnable, Server};
-use outrigger_copilot::{Guard, Setup, UNPACK_ONLY, environment};
+use outrigger_access::{Admitted, Runnable, Server, variable};
+use outrigger_copilot::{GitHubHost, Guard, Setup, UNPACK_ONLY, environment};
 use outrigger_manifest::placeholder::unescape;
 use outrigger_manifest::{Tool, ToolRules};
 use outrigger_sandbox::{Confinement, Failure, Launch, OwnFolder};
@@ -51,6 +51,10 @@ impl Parts {
         let Wanted { admitted, model, host, start } = wanted;
         let (resolving, launch_id) = (self.resolving(&admitted), Uuid::new_v4().to_string());
         let refusal = |failure| resolving.refusal(failure).under(&launch_id);
+        let github = match model.endpoint {
+            Some(_) => None,
+            None => Some(GitHubHost::from_environment(variable, &host.name)?),
+        };
         let command = model.cli_path.clone().unwrap_or_else(|| PROGRAM.into());
         let runs =
             Runnable::Command(CommandLine { command: command.clone(), ..Default::default() });
@@ -72,6 +76,7 @@ impl Parts {
             .map_or_else(|| scratch.path().join("home"), |name| kept.join("homes").join(name));
         let equip = |launch: &mut Launch, may_unpack| {
             launch.env.extend(environment(&model, &home, &cache));
+            launch.env.extend(github.as_ref().map(GitHubHost::variable));
             let folders = [(&home, true), (&session_folder, true), (&cache, may_unpack)];
             launch.own_folders.extend(folders.map(|(path, is_writable)| OwnFolder {
                 path: path.clone(),
@@ -93,6 +98,7 @@ impl Parts {
             tools: start.provider_tools.unwrap_or_default(),
             model,
             host,
+            github,
             instructions: start.instructions,
             home,
             session_folder,

@@ -8,6 +8,7 @@ use outrigger_wire::{Code, Error, Operation};
 
 use super::calls::Call;
 use super::subagents::Subagent;
+use crate::failure::Unfinished;
 
 /// A hook must never wait for a slow reader, so deltas that wait are joined up to this size.
 const JOINED_BYTES: usize = 16 << 10;
@@ -43,7 +44,8 @@ pub(super) struct Step {
     /// A message with no calls has come.
     pub(super) has_answered: bool,
     pub(super) has_text: bool,
-    pub(super) is_truncated: bool,
+    /// Why the newest answer is not whole. The CLI may yet ask the model for the rest.
+    pub(super) unfinished: Option<Unfinished>,
     /// The CLI has been told to go on with no new input.
     pub(super) was_nudged: bool,
 }
@@ -82,10 +84,9 @@ impl Agent {
 
     /// `has_calls`: the turn goes on.
     pub(super) fn complete(&mut self, has_calls: bool) {
-        if let Some(step) = self.step.take() {
-            let completed = StepCompleted { truncated: step.is_truncated, ..Default::default() };
+        if self.step.take().is_some() {
             self.is_in_turn = has_calls;
-            self.say(Said::Completed(completed));
+            self.say(Said::Completed(StepCompleted::default()));
         }
     }
 

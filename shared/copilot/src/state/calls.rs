@@ -14,6 +14,8 @@ use super::agent::Agent;
 
 const NOT_ANNOUNCED: &str = "The call is not one that the model made.";
 const ENDED: &str = "The turn has ended.";
+/// This tool reads any repository that the token can, and the CLI asks no permission for it.
+const CODE_SEARCH: &str = "semantic_code_search";
 
 /// Tells a call from every other of its CLI.
 pub(crate) type CallKey = u64;
@@ -152,6 +154,9 @@ impl State {
         }
         let input = serde_json::from_str(&call.told.arguments_json).unwrap_or_default();
         let result = if self.guard.allows(&call.told.name, &input) {
+            if call.told.name == CODE_SEARCH && !run.approved && call.outcome.is_none() {
+                return agent.update(index, Update::NeedsApproval(true));
+            }
             call.verdict = Verdict::Run { is_approved: run.approved };
             call.outcome.clone()
         } else {

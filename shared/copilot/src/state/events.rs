@@ -2,11 +2,17 @@
 
 use outrigger_wire::v1::converse_response::Kind as Said;
 use outrigger_wire::v1::{ToolOutcome, Usage};
-use outrigger_wire::{Code, Operation};
+use outrigger_wire::{Code, Error, Operation};
 use serde_json::Value;
 
 use super::agent::Agent;
 use super::{MAIN, State};
+use crate::failure::{self, Unfinished};
+
+/// Whether a model request of this interaction type is a step. Others, such as a compaction, are not.
+pub(crate) fn is_conversation(interaction_type: &str) -> bool {
+    matches!(interaction_type, "conversation-agent" | "conversation-subagent" | "conversation-user")
+}
 
 impl State {
     pub(crate) fn take_event(&mut self, key: &str, kind: &str, data: &Value) {
@@ -51,6 +57,11 @@ impl State {
                 agent.complete(false);
                 self.main.has_news = true;
             }
+            // GitHub has withdrawn the model since the session was opened.
+            "session.model_change" if key == MAIN && text("cause") == "model_unavailable" => {
+                let error = failure::unknown_model(&self.names.machine, Some(&self.names.model_id));
+                self.fail_step(key, error);
+            }
             "session.error" => self.fail(key, text("errorType"), text("message")),
             "subagent.failed" if key != MAIN => {
                 self.fail(key, "", text("error"));
@@ -65,17 +76,27 @@ impl State {
         let agent = self.agent(key);
         agent.is_running = true;
         let Some(step) = agent.asked_step() else { return };
-        if !step.has_streamed {
+        let unfinished = step.unfinished;
+        // The CLI fills a filtered answer that is empty with words of its own.
+        if !step.has_streamed && !matches!(unfinished, Some(Unfinished::Filtered)) {
             agent.speak(message["content"].as_str().unwrap_or_default());
         }
         let index = message["chunkIndex"].as_u64().unwrap_or(0);
+        let is_last = index + 1 >= message["chunkCount"].as_u64().unwrap_or(1);
+        if let Some(unfinished) = unfinished {
+            // Its calls may be cut short too, so none of them is announced.
+            if is_last {
+                self.fail_step(key, unfinished.error(&self.names.machine));
+            }
+            return;
+        }
         if index == 0 {
             agent.calls.clear();
         }
         for request in message["toolRequests"].as_array().into_iter().flatten() {
             self.announce(key, request);
         }
-        if index + 1 < message["chunkCount"].as_u64().unwrap_or(1) {
+        if !is_last {
             return;
         }
         let agent = self.agent(key);
@@ -88,18 +109,46 @@ impl State {
 
     /// What the CLI said can name the endpoint or a path, so it goes only to the log.
     fn fail(&mut self, key: &str, kind: &str, said: &str) {
-        let (code, advice) = match kind {
-            "authentication" | "authorization" => {
-                (Code::Unauthorized, "is not signed in, or may not use the model. Check its token")
-            }
-            "context_limit" => (Code::LimitExceeded, "cannot fit the request to the model"),
-            "rate_limit" | "quota" => (Code::Unavailable, "has reached a limit. Try again later"),
-            _ => (Code::Unavailable, "failed. The log there has the reason"),
+        let error = self.explain(key, kind).unwrap_or_else(|| {
+            let machine = &self.names.machine;
+            let message = format!("Copilot on `{machine}` failed. The log there has the reason.");
+            Operation::Model.error(Code::Unavailable, message)
+        });
+        let error = if error.cause().is_some() { error } else { error.noting(said) };
+        self.agent(key).subagent.is_busy = false;
+        self.fail_step(key, error);
+    }
+
+    /// What the CLI's error of this kind means, if more is known than that it failed.
+    fn explain(&mut self, key: &str, kind: &str) -> Option<Error> {
+        let machine = &self.names.machine;
+        let error = |code, problem| {
+            Some(Operation::Model.error(code, format!("Copilot on `{machine}` {problem}.")))
         };
-        let message = format!("Copilot on `{}` {advice}.", self.machine);
-        let error = Operation::Model.error(code, message).noting(said);
+        match kind {
+            "authentication" | "authorization" => error(
+                Code::Unauthorized,
+                "is not signed in, or may not use the model. Check its token",
+            ),
+            "policy" => error(
+                Code::Unauthorized,
+                "is stopped by a policy of the account's organization. Ask its administrator",
+            ),
+            "rate_limit" => error(Code::Unavailable, "has reached a rate limit. Try again later"),
+            "quota" => Some(failure::no_quota(machine)),
+            "context_limit" => Some(failure::too_long(machine)),
+            _ => match self.agents.get_mut(key)?.asked_step() {
+                None => self.model_list_failure.take(),
+                Some(step) if step.has_answered && !step.has_text => {
+                    Some(failure::empty_answer(machine))
+                }
+                Some(step) => step.unfinished.map(|unfinished| unfinished.error(machine)),
+            },
+        }
+    }
+
+    fn fail_step(&mut self, key: &str, error: Error) {
         let agent = self.agent(key);
-        agent.subagent.is_busy = false;
         if agent.step.is_none() {
             return error.log();
         }
@@ -130,7 +179,10 @@ impl Agent {
         };
         match &mut self.step {
             Some(step) => {
-                step.is_truncated = data["finishReason"] == "length";
+                if data["interactionType"].as_str().is_none_or(is_conversation) {
+                    let reason = data["finishReason"].as_str();
+                    step.unfinished = reason.and_then(Unfinished::from_finish_reason);
+                }
                 self.say(Said::Usage(usage));
             }
             None => self.unreported.get_or_insert_default().add(usage),

@@ -119,7 +119,7 @@ impl State {
         // A subagent's end wakes the main agent, and what it then says belongs to this turn.
         let is_awaiting = self.agents.values().any(|agent| agent.subagent.is_busy);
         let will_wake = !is_alone && (is_awaiting || self.main.has_news);
-        let message = format!("Copilot on `{}` did not go on. Send a message.", self.machine);
+        let message = format!("Copilot on `{}` did not go on. Send a message.", self.names.machine);
         let agent = self.agent(MAIN);
         agent.is_running &= is_alone;
         match &agent.step {

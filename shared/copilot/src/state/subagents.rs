@@ -19,13 +19,13 @@ pub(super) struct Subagent {
 
 impl State {
     fn subagent_key(&self, id: &str) -> Option<String> {
-        let key = id.strip_prefix(&self.launch_id)?.strip_prefix('/')?;
+        let key = id.strip_prefix(&self.names.launch_id)?.strip_prefix('/')?;
         (key != MAIN && self.agents.contains_key(key)).then(|| key.into())
     }
 
     /// Starts a turn of a subagent that is not in one.
     pub(super) fn instruct(&mut self, key: &str, text: &str) {
-        let subagent_id = format!("{}/{key}", self.launch_id);
+        let subagent_id = format!("{}/{key}", self.names.launch_id);
         let Some(agent) = self.agents.get_mut(key).filter(|agent| !agent.is_in_turn) else {
             return;
         };

@@ -19,6 +19,11 @@ impl Guard for NoRm {
     fn refused(&self, _: &str) {}
 }
 
+fn new_state() -> State {
+    let names = Names { machine: "m".into(), launch_id: "l".into(), model_id: "mine".into() };
+    State::new(names, Arc::new(NoRm))
+}
+
 /// What the caller knows.
 #[derive(Default)]
 struct Caller {
@@ -81,7 +86,7 @@ fn no_request_or_call_passes_without_the_callers_word() {
     let mut passed = [0; 3];
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut state = State::new("m".into(), "l".into(), Arc::new(NoRm));
+        let mut state = new_state();
         let (mut caller, mut made, mut hooked) = (Caller::default(), Vec::new(), Vec::new());
         for _ in 0..300 {
             match random.u8(..12) {
@@ -132,7 +137,7 @@ fn no_request_or_call_passes_without_the_callers_word() {
 
 /// With its first model request under way.
 fn asking() -> State {
-    let mut state = State::new("m".into(), "l".into(), Arc::new(NoRm));
+    let mut state = new_state();
     state.ask(MAIN, Asked::Generate(Generate { attempt: 1, ..Default::default() }));
     state.next_command();
     assert!(state.open_gate(1, None) && state.admit(MAIN, None) == Some(Admission::Passes));
@@ -170,5 +175,37 @@ fn the_conversation_is_rebuilt_once_it_differs_from_the_callers() {
         state.ask(MAIN, Asked::Item(HistoryItem { parts, ..Default::default() }));
         state.ask(MAIN, Asked::Generate(Generate { attempt: 2, ..Default::default() }));
         assert_eq!(matches!(state.next_command(), Some(Command::Abort)), is_rebuilt);
+    }
+}
+
+/// How the main agent's step has ended: `Ok` if it is complete.
+fn ending(state: &mut State) -> Result<(), outrigger_wire::v1::Error> {
+    loop {
+        match state.next_response(MAIN).unwrap().unwrap().kind.unwrap() {
+            Said::Completed(_) => return Ok(()),
+            Said::Failed(error) => return Err(error),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_model_that_is_withdrawn_during_a_session_fails_the_step_and_no_other_is_asked() {
+    let mut state = asking();
+    let change = json!({"cause": "model_unavailable", "newModel": "other"});
+    state.take_event(MAIN, "session.model_change", &change);
+    let error = ending(&mut state).unwrap_err();
+    assert!(error.code == "not-found" && error.message.contains("`mine`"), "{error:?}");
+    assert_eq!(state.admit(MAIN, None), None);
+}
+
+#[test]
+fn a_compaction_that_is_cut_off_does_not_fail_the_step() {
+    for (interaction, fails) in [("conversation-compaction", false), ("conversation-agent", true)] {
+        let mut state = asking();
+        let usage = json!({"finishReason": "length", "interactionType": interaction});
+        state.take_event(MAIN, "assistant.usage", &usage);
+        make_call(&mut state, &json!({}));
+        assert_eq!(ending(&mut state).is_err(), fails, "{interaction}");
     }
 }

@@ -7,20 +7,16 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder};
 use url::Url;
 
-use super::client;
+use super::{Secrets, client};
 use crate::Host;
-
-const HIDDEN: &str = "[hidden]";
-/// A word that shares this many characters with the start or the end of a key gives part of it away.
-const KEY_FRAGMENT: usize = 8;
 
 /// A base URL, with the headers that go to it.
 pub struct Endpoint {
     client: Client,
     base: Url,
     headers: HeaderMap,
-    /// The values that must not be repeated anywhere.
-    secrets: Vec<String>,
+    /// The keys and the secrets' values that are sent.
+    pub secrets: Secrets,
     pub(super) api: &'static Api,
 }
 
@@ -61,7 +57,12 @@ impl Endpoint {
         }
         let mut secrets = secrets.into_inner();
         secrets.extend(key.into_iter().chain(base.password().map(String::from)));
-        secrets.retain(|secret| !secret.is_empty());
+        let is_key = |name: &HeaderName| name == "authorization" || name.as_str().ends_with("key");
+        let keys = headers.iter().filter(|(name, _)| is_key(name));
+        secrets.extend(
+            keys.filter_map(|(_, it)| Some(it.to_str().ok()?.rsplit(' ').next()?.to_owned())),
+        );
+        let secrets = Secrets::new(secrets);
         Ok(Self { client: client(&base, &host.name)?, base, headers, secrets, api })
     }
 
@@ -80,24 +81,6 @@ impl Endpoint {
             url.query_pairs_mut().append_pair(name, value);
         }
         self.client.request(method, url).headers(self.headers.clone())
-    }
-
-    /// Whether anything that could be a key is sent.
-    pub fn has_key(&self) -> bool {
-        let is_key = |name: &HeaderName| name == "authorization" || name.as_str().ends_with("key");
-        !self.secrets.is_empty() || self.headers.keys().any(is_key)
-    }
-
-    /// Hides the keys in a provider's words, and the parts of them that providers like to quote.
-    pub fn mask(&self, words: &str) -> String {
-        self.secrets.iter().fold(words.into(), |words, secret| {
-            let words = words.replace(secret, HIDDEN);
-            let start = secret.get(..KEY_FRAGMENT);
-            let end = secret.len().checked_sub(KEY_FRAGMENT).and_then(|at| secret.get(at..));
-            let quotes = |word: &str| start.into_iter().chain(end).any(|part| word.contains(part));
-            let shown = words.split(' ').map(|word| if quotes(word) { HIDDEN } else { word });
-            Vec::from_iter(shown).join(" ")
-        })
     }
 }
 
@@ -223,14 +206,5 @@ mod tests {
             "https://r.openai.azure.com/openai/deployments/d/x?api-version=1 ChatCompletions api-key: azure_openai_api_key"
         );
         assert_eq!(endpoint("openai", Some("localhost:8080")).err(), Some(Code::InvalidRequest));
-    }
-
-    #[test]
-    fn a_key_is_masked_whole_and_in_part() {
-        let (_, endpoint) = endpoint("anthropic", None).unwrap();
-        assert_eq!(
-            endpoint.mask("bad 'anthropic_api_key', or anthropi***ey or ...c_api_key here"),
-            "bad '[hidden]', or [hidden] or [hidden] here"
-        );
     }
 }

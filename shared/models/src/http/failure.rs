@@ -56,7 +56,7 @@ impl Fault {
         let error = |code, message: String| Operation::Model.error(code, message);
         let (error, words) = match self {
             Self::Rejected(rejection) => {
-                (rejection.error(machine, endpoint.has_key()), rejection.words)
+                (rejection.error(machine, !endpoint.secrets.is_empty()), rejection.words)
             }
             Self::Unreachable(cause) => (unreachable(machine), cause),
             Self::Reset(cause) => {
@@ -92,7 +92,7 @@ impl Fault {
         if words.is_empty() {
             return error;
         }
-        error.noting(limits::clipped(&endpoint.mask(&words), WORDS_BYTES))
+        error.noting(limits::clipped(&endpoint.secrets.mask(&words), WORDS_BYTES))
     }
 }
 

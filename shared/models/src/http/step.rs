@@ -104,7 +104,7 @@ impl Step<'_> {
                 let remedy = (adaptations < MAX_ADAPTATIONS)
                     .then(|| self.remedy(rejection, &shape, &encoded, window));
                 if let Some(remedy) = remedy.flatten() {
-                    let cause = self.endpoint.mask(&rejection.words);
+                    let cause = self.endpoint.secrets.mask(&rejection.words);
                     tracing::warn!(
                         cause,
                         "the model's endpoint rejected a request, which is sent in another form"
