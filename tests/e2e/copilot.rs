@@ -1,6 +1,8 @@
-//! The real Copilot CLI, offline, against the scripted model.
+//! The real Copilot CLI: offline against the scripted model, and with a token against a stand-in for GitHub.
 
 mod contained;
+mod github;
+mod on_hosts;
 mod subagents;
 mod tools;
 mod turns;
@@ -15,6 +17,17 @@ const OWN_TOOLS: &str = "github-cli-builtin-tools";
 
 fn calls(calls: &[(&str, Value)]) -> Reply {
     Reply::calls(&Vec::from_iter(calls.iter().map(|(name, input)| (*name, input.to_string()))))
+}
+
+/// A reply of one delta, which ends for this reason.
+fn finishing(delta: &Value, reason: &str) -> Reply {
+    let chunk = |delta: &Value, reason: Option<&str>| {
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": reason});
+        format!("data: {}\n\n", json!({"id": "c", "choices": [choice]}))
+    };
+    let start = chunk(&json!({"role": "assistant"}), None);
+    let end = [chunk(&json!({}), Some(reason)), "data: [DONE]\n\n".into()];
+    Reply::raw(200, "text/event-stream", [[start, chunk(delta, None)], end].concat())
 }
 
 fn bash(command: &str) -> (&'static str, Value) {

@@ -114,3 +114,29 @@ async fn a_task_past_the_limit_of_subagents_fails_and_its_turn_goes_on() {
     assert!(!model.requests().iter().any(|it| it.said("user")[0].contains("THE-TASK")));
     assert!(laptop.run(&["logs"]).ok().stdout.contains("limited to 8 levels"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_whose_answer_is_filtered_fails_and_its_parent_goes_on() {
+    let model = Model::answering(|request| {
+        let task = json!({
+            "name": "scout", "description": "Look around", "prompt": "THE-TASK",
+            "agent_type": "general-purpose", "mode": "sync",
+        });
+        match roles(request).as_str() {
+            _ if request.said("user")[0].contains("THE-TASK") => {
+                finishing(&json!({}), "content_filter")
+            }
+            "u" => calls(&[("task", task)]),
+            _ => Reply::text("Went on"),
+        }
+    });
+    let laptop = Machine::founder();
+    let (client, mut root) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+    assert_eq!(turn(&mut root, "Go").await.final_text, "Went on");
+    let child = root.state().subagents[0].session_id.clone();
+    let history = client.history(&child, 0..u64::MAX).await.unwrap();
+    let Some(v1::content_part::Kind::Error(error)) = &history.last().unwrap().parts[0].kind else {
+        panic!("no error ends {history:?}");
+    };
+    assert!(error.message.contains("content filter"), "{error:?}");
+}

@@ -98,6 +98,49 @@ async fn a_refusal_fails_the_turn_in_our_words_and_no_redirect_is_followed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_answer_that_is_filtered_or_cut_off_fails_the_turn_and_says_which() {
+    let model = Model::answering(|request| {
+        let function = json!({"name": "bash", "arguments": bash("touch made").1.to_string()});
+        let call = json!({"index": 0, "id": "a", "type": "function", "function": function});
+        let messages = request.said("user");
+        // The CLI asks for the rest of an answer that was cut off, in a message of its own.
+        let ours = messages.iter().rev().find_map(|message| message.split('«').nth(1)).unwrap();
+        let is_rest = !messages.last().unwrap().contains('«');
+        match ours {
+            "filtered" => finishing(&json!({"content": "Well"}), "content_filter"),
+            "blocked" => finishing(&json!({}), "content_filter"),
+            "refused" => finishing(&json!({"refusal": "No"}), "stop"),
+            "thought" => finishing(&json!({}), "length"),
+            "call" => finishing(&json!({"tool_calls": [call]}), "length"),
+            "continued" if is_rest => Reply::text("the rest"),
+            _ => finishing(&json!({"content": "Half, "}), "length"),
+        }
+    });
+    let laptop = Machine::founder();
+    let (client, mut viewer) = laptop.open(&manifest(model.copilot(), &[unasked()])).await;
+    for (text, words) in [
+        ("filtered", "content filter"),
+        ("blocked", "content filter"),
+        ("refused", "it refused"),
+        ("thought", "output limit"),
+        ("call", "output limit"),
+        ("endless", "output limit"),
+    ] {
+        let error = turn(&mut viewer, &format!("«{text}")).await.error;
+        assert!(error.as_ref().is_some_and(|it| it.message.contains(words)), "{text}: {error:?}");
+    }
+    assert!(!laptop.path("work/made").exists());
+    let continued = turn(&mut viewer, "«continued").await;
+    assert_eq!((continued.error, continued.final_text.as_str()), (None, "Half, the rest"));
+    let history = client.history(viewer.session_id(), 0..u64::MAX).await.unwrap();
+    let answers = history.iter().filter(|item| item.role() == v1::Role::Assistant);
+    assert_eq!(
+        Vec::from_iter(answers.map(v1::HistoryItem::text)),
+        ["Well", "Half, Half, Half, ", "Half, the rest"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_cli_that_is_missing_or_dies_is_named_and_the_next_turn_starts_it() {
     let replies = [Reply::text("Half ⏸ done"), calls(&[bash("sleep 86402")]), Reply::text("Back")];
     let (model, laptop) = (Model::start(replies), Machine::founder());
