@@ -60,7 +60,7 @@ async fn a_session_goes_to_another_mesh_whole_and_goes_on_there() {
 #[test]
 fn a_file_as_people_save_it_is_read_and_a_damaged_one_imports_nothing() {
     let laptop = Machine::founder();
-    laptop.run(&["run", "-p", "One two"]).ok();
+    laptop.run(&["run", "echo", "-p", "One two"]).ok();
     let text = laptop.run(&["export", &laptop.session("id")]).ok().stdout;
     let entries = values(&text);
     let changed = |line: usize, member: &str, value: Value| {

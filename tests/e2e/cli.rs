@@ -9,8 +9,11 @@ use crate::support::*;
 #[test]
 fn a_command_starts_the_node_says_so_and_down_stops_it() {
     let machine = Machine::new();
-    let racing = [machine.start(&["run", "-p", "one"]), machine.start(&["run", "-p", "two"])]
-        .map(|mut run| run.wait().ok());
+    let racing = [
+        machine.start(&["run", "echo", "-p", "one"]),
+        machine.start(&["run", "echo", "-p", "two"]),
+    ]
+    .map(|mut run| run.wait().ok());
     assert_eq!([&*racing[0].stdout, &*racing[1].stdout], ["one\n", "two\n"]);
     assert_eq!(racing.iter().filter(|ran| ran.stderr.contains("in the background")).count(), 1);
 
@@ -63,7 +66,7 @@ fn a_wrong_call_exits_2_and_a_failure_1_with_its_code() {
     machine.run(&["revoke", "laptop"]).fails(&["`outrigger logs ", "` here, or on the machine"]);
     machine.run(&["run", "missing.yaml"]).fails(&["missing.yaml", "No such file"]);
     machine
-        .run(&["run", "--trust-profile", "nonesuch", "-p", "Hi"])
+        .run(&["run", "echo", "--trust-profile", "nonesuch", "-p", "Hi"])
         .fails(&["trust-profile-missing"]);
     machine
         .run_agent(&manifest(json!({"id": 7}), &[]), &[])
@@ -118,10 +121,10 @@ fn a_models_text_cannot_drive_the_terminal() {
     let machine = Machine::founder();
     let text = "a\u{1b}]0;title\u{7}\u{9b}2Jb";
     assert_eq!(
-        machine.run(&["run", "-p", text]).ok().stdout,
+        machine.run(&["run", "echo", "-p", text]).ok().stdout,
         "a\\u001b]0;title\\u0007\\u009b2Jb\n"
     );
-    let as_json = machine.run(&["run", "--json", "-p", text]).ok();
+    let as_json = machine.run(&["run", "echo", "--json", "-p", text]).ok();
     assert_eq!(as_json.frames("turnCompleted")[0]["finalText"], text);
     for ran in
         [as_json, machine.run(&["sessions"]), machine.run(&["attach", &machine.session("id")])]

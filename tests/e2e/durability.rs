@@ -98,7 +98,7 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     );
     assert!(next!(viewer, OperationError).message.contains("is full"));
     assert_eq!(next!(viewer, SessionTerminal).reason(), v1::StopReason::Crashed);
-    laptop.run(&["run", "-p", "Hi"]).fails(&["is full"]);
+    laptop.run(&["run", "echo", "-p", "Hi"]).fails(&["is full"]);
     assert!(crate::telemetry::sample(&laptop, "store_failures_total") >= Some(2.0));
 
     node.wait().ok();

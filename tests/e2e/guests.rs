@@ -70,7 +70,7 @@ fn a_guest_stays_in_its_folders_and_under_the_ceiling() {
         .ok();
     guest.apply("laptop", "cap", &json!({})).fails(&["unauthorized"]);
     guest.run(&["get", "trust-profile", "--on", "laptop"]).fails(&["unauthorized"]);
-    guest.run(&["run", "--on", "laptop", "-p", "Hi"]).fails(&["unauthorized"]);
+    guest.run(&["run", "echo", "--on", "laptop", "-p", "Hi"]).fails(&["unauthorized"]);
 
     host.write("home/catalog/cap.json", json!({"network-capabilities": []}));
     files("work/shared", "list_directory {}").fails(&["must state `filesystem-paths`"]);

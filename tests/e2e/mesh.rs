@@ -31,7 +31,7 @@ fn an_invitation_adds_one_machine_once() {
     laptop.run(&["invite", "Worker", "--mine"]).fails(&["conflict"]);
     laptop.run(&["invite", "../x", "--mine"]).fails(&["invalid-request"]);
     worker.run(&["invite", "other", "--mine"]).fails(&["unauthorized"]);
-    worker.run(&["run", "-p", "Hi"]).fails(&["unauthorized"]);
+    worker.run(&["run", "echo", "-p", "Hi"]).fails(&["unauthorized"]);
 
     let mode = |path| worker.path(path).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!(

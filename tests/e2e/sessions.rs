@@ -98,7 +98,7 @@ fn a_reader_that_falls_behind_the_replay_buffer_still_prints_the_exact_answer() 
 fn a_member_finds_and_drives_a_session_that_another_machine_owns() {
     let laptop = Machine::founder();
     let phone = laptop.enrol(Machine::new(), &["phone", "--mine"]);
-    phone.run(&["run", "--on", "laptop", "-p", "First"]).ok();
+    phone.run(&["run", "echo", "--on", "laptop", "-p", "First"]).ok();
     let id = phone.session("id");
     assert_eq!((phone.session("owner"), phone.session("title")), ("laptop".into(), "First".into()));
 

@@ -12,7 +12,7 @@ use github_copilot_sdk::copilot_request_handler::{
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, Method};
 use outrigger_manifest::Wire;
-use outrigger_models::{Endpoint, Secrets, client, unreachable};
+use outrigger_models::{Endpoint, Secrets, client, stalled, unreachable};
 use outrigger_wire::{Code, Error, Operation};
 use url::Url;
 
@@ -21,6 +21,7 @@ use crate::credential::Credential;
 use crate::failure::{self, Rejection};
 use crate::github::MODEL_LIST_PATH;
 use crate::hooks::Hooks;
+use crate::stall;
 use crate::state::{Admission, MAIN, is_conversation};
 
 /// The endpoint as the CLI knows it. The name cannot resolve, so only the hook can serve it.
@@ -138,7 +139,11 @@ impl Forwarder {
             Ok(prepared) => prepared,
             Err(error) => return (refused("The request was not sent."), Some(error)),
         };
-        let mut response = match sent.body(request.body).send().await {
+        let limit = self.setup.model.timeout;
+        let Ok(response) = tokio::time::timeout(limit, sent.body(request.body).send()).await else {
+            return (refused("The endpoint gave no answer."), Some(stalled(machine, limit)));
+        };
+        let mut response = match response {
             Ok(response) => response,
             Err(error) => {
                 let failure = if is_github {
@@ -159,11 +164,18 @@ impl Forwarder {
             let body = response
                 .bytes_stream()
                 .map_err(|error| CopilotRequestError::Upstream(error.without_url().to_string()));
-            return (CopilotHttpResponse::new(status.as_u16(), None, headers, body.boxed()), None);
+            let (shared, agent, error) =
+                (self.hooks.shared.clone(), agent.to_owned(), stalled(machine, limit));
+            // The CLI would ask again, and wait as long each time.
+            let body = stall::watched(body, limit, move || {
+                shared.change(|state| state.fail_step(&agent, error));
+                CopilotRequestError::message("The endpoint gave no answer.")
+            });
+            return (CopilotHttpResponse::new(status.as_u16(), None, headers, body), None);
         }
         let mut body = Vec::new();
         while body.len() < REFUSAL_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
+            && let Ok(Ok(Some(chunk))) = tokio::time::timeout(limit, response.chunk()).await
         {
             body.extend(chunk);
         }

@@ -13,6 +13,7 @@ mod home;
 mod hooks;
 mod settings;
 mod shared;
+mod stall;
 mod state;
 mod transcript;
 

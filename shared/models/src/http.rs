@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 
 pub use self::client::client;
 pub use self::endpoint::Endpoint;
-pub use self::failure::unreachable;
+pub use self::failure::{stalled, unreachable};
 pub use self::listing::{Listed, list};
 pub use self::rejection::Rejection;
 pub use self::secrets::Secrets;

@@ -48,13 +48,13 @@ async fn a_client_uses_its_users_machines_and_never_starts_a_node() {
     assert!(!ci.path("home/store").exists() && !ci.path("home/run/owner.address").exists());
 
     let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
-    ci.run(&["run", "-p", "Hi"]).fails(&["--on", "default-owner"]);
+    ci.run(&["run", "echo", "-p", "Hi"]).fails(&["--on", "default-owner"]);
     assert_eq!(ci.identity()["ownerId"], Value::Null);
     let endpoint = ci.run(&["identity", "--on", "desk", "--json"]).ok().json();
     assert_eq!(endpoint["address"], desk.ready["address"]);
     ci.write("home/config.toml", "default-owner = 'desk'");
     drop(laptop);
-    assert!(ci.run(&["run", "-p", "Hi"]).ok().stderr.contains("on `desk`"));
+    assert!(ci.run(&["run", "echo", "-p", "Hi"]).ok().stderr.contains("on `desk`"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -109,7 +109,7 @@ fn a_client_whose_home_is_read_only_works_and_obeys_a_new_revocation() {
     set_mode(0o500);
     laptop.run(&["revoke", "worker"]).ok();
 
-    assert_eq!(ci.run(&["run", "-p", "Hi"]).ok().stdout, "Hi\n");
+    assert_eq!(ci.run(&["run", "echo", "-p", "Hi"]).ok().stdout, "Hi\n");
     assert_eq!(listed(&ci, "laptop")["reachable"], true);
     ci.run(&["get", "manifest", "--on", "worker"]).fails(&["`worker` was revoked"]);
     assert!(!ci.path("home/identity/revocations.json").exists());

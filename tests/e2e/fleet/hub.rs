@@ -31,7 +31,10 @@ async fn three_processes_behind_the_hub_of_a_token_serve_large_messages_and_clie
     assert!(call(&mut viewer, "flood", json!({"bytes": 6 << 20})).await.contains("xxxx"));
     let ci = joined(&laptop, &["ci", "--mine", "--role", "client"]);
     let long = "many words ".repeat(200);
-    assert_eq!(ci.run(&["run", "--on", "desk", "-p", &long]).ok().stdout.trim(), long.trim());
+    assert_eq!(
+        ci.run(&["run", "echo", "--on", "desk", "-p", &long]).ok().stdout.trim(),
+        long.trim()
+    );
     assert_eq!(doctor(&desk, "hub")["status"], "ok");
 
     laptop.run(&["revoke", "desk"]).ok();

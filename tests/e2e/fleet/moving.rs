@@ -26,7 +26,7 @@ fn a_solo_home_joins_with_its_sessions_catalog_secrets_and_folders() {
         (&before["machineId"], &laptop.identity()["mesh"])
     );
     assert_eq!(solo.run(&["send", &id, "/tool greet {}", "--wait"]).ok().stdout, "hello\n");
-    assert!(solo.run(&["run", "-p", "Hi"]).ok().stderr.contains("on `desk`"));
+    assert!(solo.run(&["run", "echo", "-p", "Hi"]).ok().stderr.contains("on `desk`"));
     solo.run(&["get", "trust-profile", "mine"]).ok();
     assert!(solo.run(&["secret", "list"]).ok().stdout.contains("kept"));
     assert_eq!(solo.read(&format!("home/workspaces/ada/{id}/draft.txt")), "mine");

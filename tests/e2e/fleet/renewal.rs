@@ -39,7 +39,7 @@ fn after_expiry_the_founder_renews_itself_and_another_rejoins_as_it_was() {
     let mut laptop = founder_issuing("8s");
     let mut desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
     desk.set_secret("kept", "yes");
-    desk.run(&["run", "-p", "Before"]).ok();
+    desk.run(&["run", "echo", "-p", "Before"]).ok();
     use_tool(&laptop, "desk").ok();
     let (own, bound) = (desk.session("id"), laptop.session("id"));
     let (id, address) = (desk.ready["machineId"].clone(), laptop.ready["address"].clone());

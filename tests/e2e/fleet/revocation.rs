@@ -29,7 +29,7 @@ async fn revoking_ends_streams_both_ways_in_every_process_and_for_good() {
 
     use_tool(&phone, "worker").fails(&["unauthorized", "was revoked"]);
     use_tool(&laptop, "phone").fails(&["`phone` was revoked"]);
-    phone.run(&["run", "--on", "laptop", "-p", "Hi"]).fails(&["was revoked"]);
+    phone.run(&["run", "echo", "--on", "laptop", "-p", "Hi"]).fails(&["was revoked"]);
     assert!(worker.audited("refused").iter().any(|entry| entry.to_string().contains("revoked")));
     assert_eq!(doctor(&phone, "peer/laptop")["status"], "failed");
     assert!(laptop.audited("refused").iter().all(|entry| entry["method"] != "Greet"));

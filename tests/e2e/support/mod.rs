@@ -24,7 +24,7 @@ pub(crate) use self::launches::*;
 pub(crate) use self::link::{Carrier, Link};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::mcp::*;
-pub(crate) use self::model::{Model, Reply, Request};
+pub(crate) use self::model::{FOR_EVER, Model, PAUSE, Reply, Request, chunk};
 pub(crate) use self::process::{Ran, Running, descendants, is_alive};
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::session::*;

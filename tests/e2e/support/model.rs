@@ -1,6 +1,6 @@
 //! A scripted model server on loopback. It streams as OpenAI's API does.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
@@ -14,7 +14,9 @@ use tokio::sync::Notify;
 use super::copilot_cli;
 
 /// In a reply's text: stop here until [`Model::go_on`].
-const PAUSE: &str = "⏸";
+pub(crate) const PAUSE: &str = "⏸";
+/// As a chunk: send the chunk after this one again and again.
+pub(crate) const FOR_EVER: &str = "∞";
 
 /// The answer to one request.
 pub(crate) struct Reply {
@@ -24,7 +26,7 @@ pub(crate) struct Reply {
     pub(crate) retry_after: &'static str,
 }
 
-fn chunk(delta: &Value, finish: Option<&str>) -> String {
+pub(crate) fn chunk(delta: &Value, finish: Option<&str>) -> String {
     let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
     format!(
         "data: {}\n\n",
@@ -112,6 +114,8 @@ type Answer = Box<dyn FnMut(&Request) -> Reply + Send>;
 struct Script {
     answer: Mutex<Answer>,
     requests: Mutex<Vec<Request>>,
+    /// What it says of its models, by path and query. Such requests are not part of the script.
+    descriptions: Mutex<HashMap<String, Value>>,
     resume: Notify,
 }
 
@@ -128,8 +132,9 @@ impl Model {
     }
 
     pub(crate) fn answering(answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
-        let (requests, resume) = Default::default();
-        let script = Arc::new(Script { answer: Mutex::new(Box::new(answer)), requests, resume });
+        let (requests, descriptions, resume) = Default::default();
+        let answer: Mutex<Answer> = Mutex::new(Box::new(answer));
+        let script = Arc::new(Script { answer, requests, descriptions, resume });
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -157,6 +162,11 @@ impl Model {
                 false => Reply::calls(&[(name, arguments.to_string())]),
             }
         })
+    }
+
+    pub(crate) fn describing(self, path: &str, description: Value) -> Self {
+        self.script.descriptions.lock().unwrap().insert(path.into(), description);
+        self
     }
 
     /// A definition's `model` member.
@@ -199,9 +209,23 @@ async fn serve(
         headers,
         body: serde_json::from_str(&body).unwrap_or_default(),
     };
-    let reply = script.answer.lock().unwrap()(&request);
-    script.requests.lock().unwrap().push(request);
-    let chunks = futures::stream::iter(reply.chunks).then(move |chunk| {
+    let reply = if request.body.is_null() || uri.path() == "/api/show" {
+        match script.descriptions.lock().unwrap().get(&request.path) {
+            Some(description) => Reply::raw(200, "application/json", vec![description.to_string()]),
+            None => Reply::refusal(404, "Not Found"),
+        }
+    } else {
+        let reply = script.answer.lock().unwrap()(&request);
+        script.requests.lock().unwrap().push(request);
+        reply
+    };
+    let endless = reply.chunks.iter().skip_while(|chunk| *chunk != FOR_EVER).nth(1).cloned();
+    let once = reply.chunks.into_iter().take_while(|chunk| chunk != FOR_EVER);
+    let repeated = futures::stream::iter(endless.into_iter().cycle()).then(|chunk| async {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        chunk
+    });
+    let chunks = futures::stream::iter(once).chain(repeated).then(move |chunk| {
         let script = script.clone();
         async move {
             if chunk == PAUSE {

@@ -100,7 +100,7 @@ async fn a_cut_connection_mends_by_itself_and_brings_what_was_missed() {
     laptop.up(&["--advertise", &listener.local_addr().unwrap().to_string()]);
     let carrier = Carrier::start(listener, node);
     let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
-    let pane = Pane::start(&desk, &["run", "--on", "laptop", "--background"]);
+    let pane = Pane::start(&desk, &["run", "echo", "--on", "laptop", "--background"]);
     pane.shows(&["Type a message"]);
 
     for missed in [None, Some("meanwhile")] {

@@ -147,7 +147,7 @@ impl State {
         }
     }
 
-    fn fail_step(&mut self, key: &str, error: Error) {
+    pub(crate) fn fail_step(&mut self, key: &str, error: Error) {
         let agent = self.agent(key);
         if agent.step.is_none() {
             return error.log();

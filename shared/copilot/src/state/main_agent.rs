@@ -52,11 +52,12 @@ impl MainAgent {
         let is_past = |item: &HistoryItem| matches!(item.role(), Role::Assistant | Role::Tool);
         let past = self.history.iter().rposition(is_past).map_or(0, |last| last + 1);
         let first_new = if self.is_stale { past } else { past.max(self.told) };
-        let new = self.history[first_new..].iter().filter(|item| item.role() == Role::User);
+        let history = outrigger_models::withhold(&self.history, &[Code::Refused]);
+        let new = history[first_new..].iter().filter(|item| item.role() == Role::User);
         self.told = self.history.len();
         Beginning {
             attempt,
-            past: self.is_stale.then(|| self.history[..past].to_vec()),
+            past: self.is_stale.then(|| history[..past].to_vec()),
             tools: (std::mem::take(&mut self.has_new_tools) || self.is_stale)
                 .then(|| self.tools.clone()),
             input: new.map(HistoryItem::text).collect(),

@@ -111,7 +111,7 @@ pub fn unreachable(machine: &str) -> Error {
     Operation::Model.error(Code::Unavailable, message)
 }
 
-fn stalled(machine: &str, limit: Duration) -> Error {
+pub fn stalled(machine: &str, limit: Duration) -> Error {
     let message = format!(
         "The model's endpoint gave `{machine}` no answer for {} s. Send the message again, or raise \
          `timeoutSeconds` in the model's options.",

@@ -17,9 +17,10 @@ use super::failure::{DOES_NOT_FIT, Fault};
 use super::learned::Learned;
 use super::rejection::{Cause, Rejection};
 use super::replay::{self, Replay, Slot};
-use super::transcript::{self, Transcriber};
+use super::transcript::Transcriber;
 use super::wire::{self, Encoded, Request};
 use super::{Conversation, Endpoint, body, listing, retry};
+use crate::withheld::{is_whole_step, records_failure, withhold};
 use crate::{Event, Prompt};
 
 /// A smaller prompt fits any model, so its step does not wait for the model to be described.
@@ -191,7 +192,7 @@ impl Step<'_> {
     /// The wire of the session's last step, if the endpoint had made it switch. This outlasts a restart.
     fn stored_wire(&self) -> Option<Wire> {
         let model = &self.conversation.model;
-        let last = self.prompt.history.iter().rfind(|item| transcript::is_whole_step(item))?;
+        let last = self.prompt.history.iter().rfind(|item| is_whole_step(item))?;
         let wire = Replay::of(last, &self.origin)?.wire;
         let could_switch = model.wire_api.is_none() && model.wire().is_openais();
         (could_switch && wire.is_openais() && wire != model.wire()).then_some(wire)
@@ -200,7 +201,10 @@ impl Step<'_> {
     fn encode(&self, shape: &Shape, window: Option<u32>) -> Encoded {
         let Self { conversation: Conversation { model, .. }, prompt, origin, .. } = self;
         let wire = shape.dialect.wire.unwrap_or(model.wire());
-        let messages = Transcriber { history: &prompt.history, origin, wire, shape }.messages();
+        let rejected = shape.repairs.withholds_rejected.then_some(Code::InvalidRequest);
+        let history =
+            withhold(&prompt.history, &Vec::from_iter(rejected.into_iter().chain([Code::Refused])));
+        let messages = Transcriber { history: &history, origin, wire, shape }.messages();
         let window = model.context_window.map(Into::into).or(window);
         let api = self.endpoint.api;
         wire::encode(
@@ -219,8 +223,7 @@ impl Step<'_> {
     ) -> Option<(Shape, Encoded)> {
         let history = &self.prompt.history;
         // Once a repair has worked it is made again at once, such as after a restart.
-        let is_repeated =
-            history.iter().any(|item| transcript::records_failure(item, Code::InvalidRequest));
+        let is_repeated = history.iter().any(|item| records_failure(item, Code::InvalidRequest));
         let model = &self.conversation.model;
         let rejected = Rejected {
             rejection,

@@ -8,7 +8,6 @@ use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_manifest::Wire;
-use outrigger_wire::Code;
 use outrigger_wire::v1::content_part::Kind;
 use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolOutcome, ToolResult};
 use serde_json::{Map, Value};
@@ -19,7 +18,6 @@ use super::replay::{Extra, Replay, Slot};
 /// What goes with a tool's images, where an API takes them only from the user.
 pub(super) const CAPTION: &str = "The images in the tool results above:";
 const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
-const WITHHELD: &str = "[This is left out, since the provider refused it.]";
 /// The longest id that every API takes.
 const ID_BYTES: usize = 40;
 const NAME_CHARS: usize = 64;
@@ -126,18 +124,6 @@ pub fn images(result: &ToolResult) -> impl Iterator<Item = (&str, String)> {
     })
 }
 
-/// Whether the item records that the model's step failed with this code.
-pub(super) fn records_failure(item: &HistoryItem, code: Code) -> bool {
-    item.parts.iter().any(|part| {
-        matches!(&part.kind, Some(Kind::Error(it)) if it.code == code.as_str() && it.operation == "model")
-    })
-}
-
-/// A step that the model finished.
-pub(super) fn is_whole_step(item: &HistoryItem) -> bool {
-    item.role() == Role::Assistant && !item.incomplete
-}
-
 pub(super) struct Transcriber<'a> {
     pub(super) history: &'a [HistoryItem],
     /// Whose replay data may be sent.
@@ -149,18 +135,16 @@ pub(super) struct Transcriber<'a> {
 impl Transcriber<'_> {
     pub(super) fn messages(&self) -> Vec<Message> {
         let Shape { dialect, repairs } = self.shape;
-        let withheld = self.withheld();
         let (mut messages, mut ids) = (Vec::new(), HashSet::new());
         let mut flattened = 0;
         for (index, item) in self.history.iter().enumerate() {
             match item.role() {
-                Role::User if withheld[index] => messages.push(Message::User(WITHHELD.into())),
                 Role::User if !item.text().trim().is_empty() => {
                     messages.push(Message::User(item.text()))
                 }
-                Role::Assistant if !withheld[index] && !self.was_retried(index) => {
+                Role::Assistant if !self.was_retried(index) => {
                     let step = self.step(index, &mut ids);
-                    let results = self.results(index, &step, &withheld);
+                    let results = self.results(index, &step);
                     if !results.is_empty() {
                         messages.extend([Message::Assistant(step), Message::Results(results)]);
                     } else if !step.text().trim().is_empty() {
@@ -184,20 +168,6 @@ impl Transcriber<'_> {
             messages.push(Message::User("[Go on.]".into()));
         }
         if dialect.needs_alternation { alternate(messages) } else { messages }
-    }
-
-    /// For each item, whether it led to a refusal. Sent again, it would be refused in every later turn.
-    fn withheld(&self) -> Vec<bool> {
-        let mut withheld = vec![false; self.history.len()];
-        let mut is_before_refusal = false;
-        for (index, item) in self.history.iter().enumerate().rev() {
-            let was_rejected = self.shape.repairs.withholds_rejected
-                && records_failure(item, Code::InvalidRequest);
-            is_before_refusal |= was_rejected || records_failure(item, Code::Refused);
-            is_before_refusal &= !is_whole_step(item);
-            withheld[index] = is_before_refusal;
-        }
-        withheld
     }
 
     /// The item is the start of an answer that broke off and was asked for again.
@@ -260,7 +230,7 @@ impl Transcriber<'_> {
         id
     }
 
-    fn results(&self, index: usize, step: &Step, withheld: &[bool]) -> Vec<CallResult> {
+    fn results(&self, index: usize, step: &Step) -> Vec<CallResult> {
         let history = self.history;
         let after =
             (index + 1..history.len()).take_while(|at| history[*at].role() != Role::Assistant);
@@ -273,10 +243,9 @@ impl Transcriber<'_> {
             let place = stored.iter().position(|(_, result)| result.call_id == made.call_id);
             let missing = made.cancelled();
             let (at, result) = place.map_or((index, &missing), |place| stored.remove(place));
-            let text = if withheld[at] { WITHHELD.into() } else { result.text() };
-            let shows_images = !withheld[at]
-                && at >= self.shape.repairs.no_images_before
-                && Some(&history[at].turn_id) == turn;
+            let text = result.text();
+            let shows_images =
+                at >= self.shape.repairs.no_images_before && Some(&history[at].turn_id) == turn;
             let shown = shows_images.then(|| images(result)).into_iter().flatten();
             CallResult {
                 call_id: sent.id.clone(),

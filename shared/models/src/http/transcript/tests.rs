@@ -1,9 +1,10 @@
-use outrigger_wire::Operation;
 use outrigger_wire::v1::ContentPart;
+use outrigger_wire::{Code, Operation};
 use proptest::prelude::*;
 
 use super::*;
 use crate::http::learned::Dialect;
+use crate::withheld::{WITHHELD, withhold};
 
 fn item(role: Role, parts: impl IntoIterator<Item = Kind>) -> HistoryItem {
     let parts = parts.into_iter().map(ContentPart::from).collect();
@@ -15,6 +16,7 @@ fn said(role: Role, text: &str) -> HistoryItem {
 }
 
 fn messages(history: &[HistoryItem], shape: &Shape) -> Vec<Message> {
+    let history = &withhold(history, &[Code::Refused]);
     Transcriber { history, origin: "here", wire: Wire::Anthropic, shape }.messages()
 }
 
