@@ -149,7 +149,9 @@ fn mend_and_commit(mut machine: Machine, backend: &str, refusal: &str) {
 #[test]
 fn an_open_network_goes_to_landlock_unless_that_is_as_root_and_then_dev_warns() {
     let is_root = rustix::process::geteuid().is_root();
-    let said = |machine: Machine| machine.run(&["run", "coder", "-p", "Hi"]).ok().stderr;
+    let said = |machine: Machine| {
+        machine.run(&["run", "coder", "--model", "echo/echo", "-p", "Hi"]).ok().stderr
+    };
     assert!(said(Machine::unprivileged()).contains("contained by landlock"));
     assert_eq!(said(Machine::new()).contains("contained by mxc"), is_root);
     let without_mxc = said(Machine::new().contained_by("landlock"));

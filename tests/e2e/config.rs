@@ -78,7 +78,7 @@ fn a_taken_port_or_a_folder_of_other_files_changes_nothing() {
 fn the_defaults_for_new_sessions_apply_unless_a_flag_is_given() {
     let laptop = Machine::founder();
     let _server = laptop.enrol(Machine::new(), &["server", "--mine"]);
-    assert!(laptop.run(&["run", "-p", "Hi"]).ok().stderr.contains("--model PROVIDER/ID"));
+    assert!(laptop.run(&["run", "-p", "Hi"]).exits(2).stderr.contains("--model PROVIDER/ID"));
     let settings = "default-model = 'openai/chosen'\ndefault-owner = 'server'\nbackground = true\n";
     laptop.write("home/config.toml", format!("{settings}{}", laptop.read("home/config.toml")));
     let model = Model::answering(|_| Reply::text("Hello."));

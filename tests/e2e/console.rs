@@ -160,3 +160,12 @@ fn reasoning_cost_images_progress_questions_and_refusals_are_shown() {
     let status = runtime.block_on(laptop.client().status(&laptop.session("id"))).unwrap();
     assert!(status.continue_in_background && status.state() == v1::SessionState::Running);
 }
+
+#[test]
+fn coder_is_launched_with_a_model_and_a_key_and_its_wait_is_shown() {
+    let laptop = Machine::founder();
+    laptop.set_secret("gateway", "k3y");
+    let model = Model::start([Reply { retry_after: "100", ..Reply::refusal(429, "Slow down.") }]);
+    play("waits", &link(&laptop), |_| model.url.clone());
+    assert_eq!(model.requests()[0].headers["authorization"], "Bearer k3y");
+}

@@ -61,5 +61,6 @@ mod takeover;
 mod telemetry;
 mod tools;
 mod tui;
+mod turns;
 mod two_machines;
 mod viewers;

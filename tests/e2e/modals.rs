@@ -105,7 +105,7 @@ fn with_nobody_to_ask_no_modal_waits_and_continue_takes_the_flags_anew() {
     laptop.run(&["run", "--continue", "-p", "Hi"]).fails(&["not-found", "--continue"]);
     let asked = laptop.run_agent(&guarded(), &["--yes", "--json", "-p", "/ask Name?"]).ok();
     assert!(asked.frames("modalRaised").is_empty() && asked.stdout.contains("declined"));
-    laptop.run(&["run", "--cwd", "/", "-p", "Elsewhere"]).ok();
+    laptop.run(&["run", "echo", "--cwd", "/", "-p", "Elsewhere"]).ok();
 
     laptop.run(&["run", "--continue", "-p", &write("a")]).fails(&["not approved"]);
     laptop.run(&["run", "--continue", "--yes", "-p", &write("b")]).ok();

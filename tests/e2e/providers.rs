@@ -1,8 +1,23 @@
 //! Each provider, on the request that it really sends. Every endpoint is a loopback fixture.
 
+mod apis;
+mod failures;
+mod history;
+mod listing;
+
 use serde_json::{Value, json};
 
+use self::apis::{anthropic, gemini, ollama, responses};
 use crate::support::*;
+
+/// A definition's `model` for this provider at the fixture.
+fn at(model: &Model, provider: &str) -> Value {
+    json!({"id": "m", "provider": provider, "connection": {"endpoint": model.url}})
+}
+
+fn claude_says(text: &str, stop_reason: &str) -> Reply {
+    anthropic::message(&json!({"input_tokens": 11}), &[anthropic::text_block(text)], stop_reason)
+}
 
 fn definition(model: &Model, provider: &str, base: &str) -> Value {
     let connection = json!({
@@ -18,54 +33,6 @@ fn definition(model: &Model, provider: &str, base: &str) -> Value {
     }})
 }
 
-fn anthropic(blocks: &[(Value, Value)]) -> Reply {
-    let block = |(index, (block, delta)): (usize, &(Value, Value))| {
-        [
-            json!({"type": "content_block_start", "index": index, "content_block": block}),
-            json!({"type": "content_block_delta", "index": index, "delta": delta}),
-            json!({"type": "content_block_stop", "index": index}),
-        ]
-    };
-    let start = json!({"type": "message_start", "message": {"usage": {"input_tokens": 11, "output_tokens": 0}}});
-    let end = [
-        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 7}}),
-        json!({"type": "message_stop"}),
-    ];
-    typed_events([start].into_iter().chain(blocks.iter().enumerate().flat_map(block)).chain(end))
-}
-
-/// OpenAI's Responses API.
-fn response(item: Value, delta: Value) -> Reply {
-    let whole = json!({"id": "r", "status": "completed", "model": "m", "output": [item], "usage": {"input_tokens": 11, "output_tokens": 7}});
-    let mut started = item.clone();
-    started["arguments"] = "".into();
-    typed_events(
-        [
-            json!({"type": "response.output_item.added", "output_index": 0, "item": started}),
-            delta,
-            json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
-            json!({"type": "response.completed", "response": whole}),
-        ]
-        .into_iter(),
-    )
-}
-
-fn typed_events(events: impl Iterator<Item = Value>) -> Reply {
-    let event =
-        |event: Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
-    Reply::raw(200, "text/event-stream", events.map(event).collect())
-}
-
-fn ollama(message: Value) -> Reply {
-    let end =
-        json!({"message": {"content": ""}, "done": true, "prompt_eval_count": 11, "eval_count": 7});
-    Reply::raw(
-        200,
-        "application/x-ndjson",
-        vec![format!("{}\n", json!({"message": message, "done": false})), format!("{end}\n")],
-    )
-}
-
 #[test]
 fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
     let mut laptop = Machine::new();
@@ -74,65 +41,69 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
     laptop.write("work/a.txt", "from the file");
     let arguments = json!({"path": "a.txt"});
     let openai = || [Reply::calls(&[("read_file", arguments.to_string())]), Reply::text("Done")];
+    let thinking = (
+        json!({"type": "thinking", "thinking": "", "signature": "signed"}),
+        vec![json!({"type": "thinking_delta", "thinking": "Hm."})],
+    );
+    let tool_use = (
+        json!({"type": "tool_use", "id": "t", "name": "read_file", "input": arguments}),
+        Vec::new(),
+    );
     let claude = [
-        anthropic(&[
-            (
-                json!({"type": "thinking", "thinking": "", "signature": "signed"}),
-                json!({"type": "thinking_delta", "thinking": "Hm."}),
-            ),
-            (
-                json!({"type": "tool_use", "id": "t", "name": "read_file", "input": {}}),
-                json!({"type": "input_json_delta", "partial_json": arguments.to_string()}),
-            ),
-        ]),
-        anthropic(&[(
-            json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": "Done"}),
-        )]),
+        anthropic::message(&json!({"input_tokens": 11}), &[thinking, tool_use], "tool_use"),
+        claude_says("Done", "end_turn"),
     ];
-    let responses = [
-        response(
-            json!({"type": "function_call", "call_id": "c", "name": "read_file", "arguments": arguments.to_string()}),
-            json!({"type": "response.function_call_arguments.delta", "output_index": 0, "delta": arguments.to_string()}),
-        ),
-        response(
-            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}),
-            json!({"type": "response.output_text.delta", "delta": "Done"}),
-        ),
-    ];
-    let local = [
-        ollama(
-            json!({"content": "", "tool_calls": [{"function": {"name": "read_file", "arguments": arguments}}]}),
-        ),
-        ollama(json!({"content": "Done"})),
-    ];
+    let call = json!({"type": "function_call", "call_id": "c", "name": "read_file", "arguments": arguments.to_string()});
+    let responses =
+        [call, responses::message("m", "Done")].map(|item| responses::response(&[item], None));
+    let google = [
+        json!({"functionCall": {"name": "read_file", "args": arguments}}),
+        json!({"text": "Done"}),
+    ]
+    .map(|part| gemini::candidate(&[part], "STOP"));
+    let call = json!({"tool_calls": [{"function": {"name": "read_file", "arguments": arguments}}]});
+    let local = [call, json!({"content": "Done"})].map(|message| ollama::chat(&[message], "stop"));
     let bearer = ("authorization", "Bearer k3y");
     let chat = json!({
         "stream_options": {"include_usage": true}, "temperature": 0.5, "top_p": 0.25, "frequency_penalty": 1.5,
-        "presence_penalty": -0.5, "max_tokens": 99, "reasoning_effort": "low",
+        "presence_penalty": -0.5, "reasoning_effort": "low",
     });
     let mut compatible = chat.clone();
-    compatible["top_k"] = 7.into();
+    (compatible["top_k"], compatible["max_tokens"]) = (7.into(), 99.into());
+    let mut for_azure = chat;
+    for_azure["max_completion_tokens"] = 99.into();
+    let for_gemini = json!({"generationConfig": {
+        "temperature": 0.5, "topP": 0.25, "topK": 7, "frequencyPenalty": 1.5, "presencePenalty": -0.5, "maxOutputTokens": 99,
+        "thinkingConfig": {"includeThoughts": true, "thinkingLevel": "low"},
+    }});
     let for_responses = json!({
         "store": false, "temperature": 0.5, "top_p": 0.25, "max_output_tokens": 99,
-        "reasoning": {"effort": "low", "summary": "detailed"}, "include": ["reasoning.encrypted_content"],
+        "reasoning": {"effort": "low", "summary": "auto"}, "include": ["reasoning.encrypted_content"],
     });
-    let for_claude = json!({"temperature": 0.5, "top_p": 0.25, "top_k": 7, "max_tokens": 99, "thinking": {"type": "enabled", "budget_tokens": 1024}});
-    let for_ollama = json!({"think": "low", "keep_alive": "5m", "options": {
+    let for_claude = json!({"temperature": 0.5, "top_p": 0.25, "top_k": 7, "max_tokens": 99, "thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": "low"}});
+    let for_ollama = json!({"truncate": false, "shift": false, "think": "low", "keep_alive": "5m", "options": {
         "temperature": 0.5, "top_p": 0.25, "top_k": 7, "frequency_penalty": 1.5, "presence_penalty": -0.5, "num_predict": 99, "num_ctx": 65536,
     }});
     let cases = [
-        ("openai", "/v1/", "/v1/chat/completions", bearer, openai(), compatible),
+        ("openai", "/v1/", "/v1/chat/completions", bearer, openai(), compatible.clone()),
         ("openai", "/v1", "/v1/responses", bearer, responses, for_responses),
+        ("groq", "/openai/v1", "/openai/v1/chat/completions", bearer, openai(), compatible),
         (
-            "github-models",
-            "/inference",
-            "/inference/chat/completions",
-            bearer,
+            "azure-openai",
+            "",
+            "/openai/v1/chat/completions",
+            ("api-key", "k3y"),
             openai(),
-            chat.clone(),
+            for_azure,
         ),
-        ("azure-openai", "", "/openai/v1/chat/completions", ("api-key", "k3y"), openai(), chat),
+        (
+            "gemini",
+            "",
+            "/v1beta/models/org::big-high:streamGenerateContent?alt=sse",
+            ("x-goog-api-key", "k3y"),
+            google,
+            for_gemini,
+        ),
         ("anthropic", "/v1", "/v1/messages", ("x-api-key", "k3y"), claude, for_claude),
         ("ollama", "", "/api/chat", bearer, local, for_ollama),
     ];
@@ -158,7 +129,7 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
             request.headers[header] == key && request.headers["x-team"] == "blue",
             "{provider}"
         );
-        assert_eq!(request.body["model"], "org::big-high", "{provider}");
+        assert!(request.body["model"] == "org::big-high" || provider == "gemini", "{provider}");
         let body = request.body.to_string();
         for part in ["from the file", "Be brief.", "list_directory"] {
             assert!(body.contains(part), "{provider} lacks {part}: {body}");
@@ -170,8 +141,19 @@ fn each_provider_runs_a_tool_loop_with_its_own_path_key_and_options() {
         );
         let mut sent = request.body.as_object().unwrap().clone();
         sent.retain(|member, _| {
-            !["model", "stream", "messages", "input", "system", "instructions", "tools"]
-                .contains(&member.as_str())
+            ![
+                "model",
+                "stream",
+                "messages",
+                "input",
+                "system",
+                "instructions",
+                "tools",
+                "contents",
+                "systemInstruction",
+                "prompt_cache_key",
+            ]
+            .contains(&member.as_str())
         });
         assert_eq!(Value::from(sent), options, "{path}");
     }
@@ -254,13 +236,13 @@ fn each_value_of_thinking_is_sent_in_each_apis_own_terms() {
     let model = Model::answering(|_| Reply::refusal(400, "only the request matters"));
     let members = [
         ("openai", "/reasoning_effort"),
-        ("anthropic", "/thinking/budget_tokens"),
+        ("anthropic", "/output_config/effort"),
         ("ollama", "/think"),
     ];
     for (thinking, expected) in [
-        (json!(true), json!(["medium", 8000, true])),
-        (json!("high"), json!(["high", 24000, "high"])),
-        (json!("medium"), json!(["medium", 8000, "medium"])),
+        (json!(true), json!(["medium", "medium", true])),
+        (json!("high"), json!(["high", "high", "high"])),
+        (json!("medium"), json!(["medium", "medium", "medium"])),
         (json!("none"), json!(["none", null, false])),
         (json!(false), json!([null, null, false])),
     ] {

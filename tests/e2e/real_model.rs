@@ -1,14 +1,25 @@
-//! A real model behind real servers.
+//! The main job on a real model, behind real servers.
+//!
+//! The model gets a chat template with a place for tools, and a temperature of 0. No call is forced.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn is_healthy(address: &str) -> std::io::Result<bool> {
+fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+fn template(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/model").join(name)
+}
+
+fn is_healthy(address: SocketAddr) -> std::io::Result<bool> {
     let (mut socket, mut answer) = (TcpStream::connect(address)?, String::new());
     socket.write_all(b"GET /health HTTP/1.0\r\n\r\n")?;
     socket.read_to_string(&mut answer)?;
@@ -17,76 +28,88 @@ fn is_healthy(address: &str) -> std::io::Result<bool> {
 
 #[test]
 #[ignore = "needs a download; `tests/run model` runs it"]
-fn an_answer_streams_from_llama_cpp_through_the_worker() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+fn a_model_in_llama_cpp_reads_a_file_on_another_machine() {
+    let address = free_address();
     let mut llama = Command::new(tool("llama/bin/llama-server"));
     llama.arg("--model").arg(tool("model/model.gguf"));
-    llama.args([
-        "--host",
-        "127.0.0.1",
-        "--port",
-        &address.port().to_string(),
-        "--offline",
-        "--ctx-size",
-        "1024",
-    ]);
-    let _llama = Running::start(&mut llama);
-    eventually("llama.cpp is up", || is_healthy(&address.to_string()).unwrap_or(false));
+    llama.arg("--chat-template-file").arg(template("tools.jinja"));
+    llama.args(["--host", "127.0.0.1", "--port", &address.port().to_string(), "--offline"]);
+    let _llama = Running::start(llama.args(["--ctx-size", "2048", "--alias", "small"]));
+    eventually("llama.cpp is up", || is_healthy(address).unwrap_or(false));
 
-    assert_answers(&json!({
-        "id": "SmolLM2-135M-Instruct",
-        "provider": "openai",
-        "connection": {"kind": "Anonymous", "endpoint": format!("http://{address}/v1")},
-        "options": {"temperature": 0, "maxOutputTokens": 60, "executor": "far"},
-    }));
+    does_the_job("openai", &format!("http://{address}/v1"), &json!({}));
 }
 
 #[test]
 #[ignore = "needs a download; `tests/run model` runs it"]
-fn an_answer_streams_from_ollama_which_takes_its_own_options() {
-    let (address, home) =
-        (TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(), Machine::new());
+fn a_model_in_ollama_reads_a_file_on_another_machine() {
+    let (address, home) = (free_address(), Machine::new());
     let ollama = |args: &[&str]| {
         let mut command = Command::new(tool("ollama/bin/ollama"));
-        command
-            .args(args)
-            .env_clear()
-            .env("HOME", home.path(""))
-            .env("OLLAMA_HOST", address.to_string());
-        Running::start(command.env("OLLAMA_NO_CLOUD", "1"))
+        command.args(args).env_clear().env("HOME", home.path(""));
+        Running::start(command.env("OLLAMA_HOST", address.to_string()).env("OLLAMA_NO_CLOUD", "1"))
     };
-    let mut server = ollama(&["serve"]);
+    let _server = Terminated(ollama(&["serve"]));
     eventually("Ollama is up", || TcpStream::connect(address).is_ok());
-    let recipe = home.write("Modelfile", format!("FROM {}", tool("model/model.gguf").display()));
-    ollama(&["create", "small", "--file", &recipe]).wait().ok();
+    let template = std::fs::read_to_string(template("tools.gotmpl")).unwrap();
+    let recipe =
+        format!("FROM {}\nTEMPLATE \"\"\"{template}\"\"\"", tool("model/model.gguf").display());
+    ollama(&["create", "small", "--file", &home.write("Modelfile", recipe)]).wait().ok();
 
-    assert_answers(&json!({
-        "id": "small",
-        "provider": "ollama",
-        "connection": {"endpoint": format!("http://{address}")},
-        "options": {"temperature": 0, "topK": 1, "maxOutputTokens": 8, "executor": "far", "additionalProperties": {"num_ctx": 1280, "keep_alive": -1, "thinking": false}},
-    }));
+    let endpoint = format!("http://{address}");
+    let laptop = does_the_job("ollama", &endpoint, &json!({"keep_alive": -1}));
     let loaded = ollama(&["ps"]).wait().ok().stdout;
-    // Killing it would leave its runner behind.
-    server.signal(rustix::process::Signal::TERM);
-    server.wait();
-    assert!(loaded.contains("1280") && loaded.contains("Forever"), "{loaded}");
+    assert!(loaded.contains("8192") && loaded.contains("Forever"), "{loaded}");
+
+    // Left to itself, Ollama would cut this prompt and answer what is left.
+    let options = json!({"additionalProperties": {"num_ctx": 512}});
+    let model = json!({"id": "small", "provider": "ollama", "connection": {"endpoint": endpoint}, "options": options});
+    laptop
+        .run_agent(&manifest(model, &[]), &["-p", &"1 2 3 ".repeat(200)])
+        .fails(&["does not fit"]);
+    laptop
+        .run(&["run", "--model", "ollama/absent", "--endpoint", &endpoint, "-p", "Hi"])
+        .fails(&["does not know the model"]);
 }
 
-#[expect(clippy::print_stdout, reason = "the answer is for whoever runs this suite")]
-fn assert_answers(model: &Value) {
-    let (laptop, _worker) = Machine::pair();
-    let ran = laptop
-        .run_agent(
-            &manifest(model.clone(), &[]),
-            &["--json", "-p", "What is the capital of France?"],
-        )
-        .ok();
+/// Killing Ollama would leave its runner behind.
+struct Terminated(Running);
 
-    let (deltas, turn) = (ran.frames("streamingUpdated"), ran.frames("turnCompleted").remove(0));
-    let text: String = deltas.iter().map(|delta| delta["text"].as_str().unwrap()).collect();
-    println!("{} deltas, usage {}: {text}", deltas.len(), turn["usage"]);
-    assert!(deltas.len() > 1 && text.contains("Paris"));
-    assert_eq!(turn["finalText"], text);
-    assert!(turn["usage"]["outputTokens"].is_string());
+impl Drop for Terminated {
+    fn drop(&mut self) {
+        self.0.signal(rustix::process::Signal::TERM);
+        self.0.wait();
+    }
+}
+
+/// The model reads a small file on a worker, and then one that is far larger than its window.
+#[expect(clippy::print_stdout, reason = "the answers are for whoever runs this suite")]
+fn does_the_job(provider: &str, endpoint: &str, own_options: &Value) -> Machine {
+    let (laptop, worker) = Machine::pair();
+    let listed = laptop.run(&["models", provider, "--endpoint", endpoint]).ok().stdout;
+    assert!(listed.contains(&format!("{provider}/small")), "{listed}");
+    let options = json!({"temperature": 0, "additionalProperties": own_options});
+    let model = json!({"id": "small", "provider": provider, "connection": {"endpoint": endpoint}, "options": options});
+    let files = json!({"kind": "filesystem", "executor": "far", "allowedTools": ["read_file", "list_directory"]});
+    let agent = manifest(model, &[files]);
+
+    for filler_lines in [0, 1500] {
+        let code = fastrand::u32(100_000..1_000_000).to_string();
+        let filler = "The rest of this file is of no interest.\n".repeat(filler_lines);
+        worker.write("work/door.txt", format!("{filler}The code of the door is {code}.\n"));
+        let prompt = "Read the file door.txt. What is the code of the door?";
+        let flags = ["--cwd", &worker.text_path("work"), "--json", "-p", prompt];
+        let ran = laptop.run_agent(&agent, &flags).ok();
+
+        let turn = ran.frames("turnCompleted").remove(0);
+        println!("{provider}, {filler_lines} lines: {} {}", turn["finalText"], turn["usage"]);
+        assert!(turn["finalText"].as_str().unwrap().contains(&code), "{ran:#?}");
+        let result = ran.frames("historyAppended").into_iter().find(|it| it["role"] == "ROLE_TOOL");
+        assert_eq!(result.unwrap()["machineId"], worker.ready["machineId"]);
+        assert!(
+            ran.stdout.contains("CONTAINMENT_KIND_CONTAINED")
+                && ran.frames("streamingUpdated").len() > 1
+        );
+    }
+    laptop
 }

@@ -8,7 +8,7 @@ use crate::support::*;
 fn an_interrupt_cancels_the_call_and_keeps_the_server_and_a_sound_history() {
     let laptop = Machine::founder();
     let model = Model::start([
-        Reply::calls(&[("hang", "{}".into()), ("greet", String::new())]),
+        Reply::calls(&[("greet", String::new()), ("hang", "{}".into())]),
         Reply::calls(&[("cancelled", "{}".into())]),
         Reply::text("Half ⏸ way"),
         Reply::text("Fine."),
@@ -31,7 +31,7 @@ fn an_interrupt_cancels_the_call_and_keeps_the_server_and_a_sound_history() {
     let last = model.requests().remove(3);
     let results = last.said("tool");
     assert!(
-        results[0] == "hello" && results[1].contains("may or may not") && results[2] == "1",
+        results[0] == "hello" && results[1].contains("may have acted") && results[2] == "1",
         "{results:?}"
     );
     assert_eq!(last.said("assistant")[2], "Half ");

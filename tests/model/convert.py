@@ -1,6 +1,6 @@
 """Downloads a small instruction-tuned model and writes it as GGUF, for llama.cpp.
 
-The model is HuggingFaceTB/SmolLM2-135M-Instruct (Apache-2.0). Usage: convert.py OUTPUT
+The model is HuggingFaceTB/SmolLM2-1.7B-Instruct (Apache-2.0). Usage: convert.py OUTPUT
 """
 
 import json
@@ -14,7 +14,7 @@ import safetensors
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def fetch(name: str) -> Path:
@@ -71,9 +71,12 @@ def add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
         weights = bits.view(np.float32).reshape(tensor["shape"])
         if (layer := source.split(".")[-2]) in heads:
             weights = interleave(weights, heads[layer])
-        writer.add_tensor(
-            name, weights if weights.ndim == 1 else weights.astype(np.float16)
-        )
+        if weights.ndim == 1:
+            writer.add_tensor(name, weights)
+        else:
+            # Eight bits a weight halve the file, and double the speed on a CPU.
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(name, gguf.quants.quantize(weights, kind), raw_dtype=kind)
 
 
 def main(output: str) -> None:

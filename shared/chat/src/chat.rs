@@ -21,7 +21,7 @@ use outrigger_wire::v1::{
     TurnOutcome, Wait, frame,
 };
 
-pub use self::calls::{ModelCall, Progress};
+pub use self::calls::{Concurrency, ModelCall, Progress};
 use self::components::Slot;
 pub use self::family::Family;
 use self::modals::OpenModal;

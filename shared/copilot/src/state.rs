@@ -4,6 +4,7 @@ mod agent;
 mod calls;
 mod events;
 mod main_agent;
+mod order;
 mod subagents;
 #[cfg(test)]
 mod tests;

@@ -145,7 +145,8 @@ impl GitHub {
     ) -> Self {
         let server = Model::answering(move |request| {
             refusal(request).or_else(|| script(request)).unwrap_or_else(|| usual(request))
-        });
+        })
+        .scripting_all();
         let (ca, acceptor) = certify();
         let listener = TcpListener::bind("127.0.0.1:443").await.unwrap();
         let mut tls = JoinSet::new();

@@ -124,7 +124,7 @@ fn a_failed_request_to_choose_a_model_neither_fails_a_turn_nor_hides_its_error()
         .await;
         let laptop = github.laptop(&[WITH_TOKEN]);
         let mut viewer = open_direct(&laptop, "auto").await;
-        fails(&mut viewer, "EMPTY", "unavailable", &["an empty answer"]).await;
+        fails(&mut viewer, "EMPTY", "no-answer", &["an empty answer"]).await;
         assert_eq!(turn(&mut viewer, "Go").await.final_text, "Hello");
         assert!(github.was_asked("/models/session/intent"));
     });
@@ -230,14 +230,14 @@ fn each_refusal_of_a_model_request_says_what_to_do_and_the_session_goes_on() {
         let mut viewer = open_direct(&laptop, MODELS[0]).await;
         for text in ["credit", "quota"] {
             let before = github.chats().len();
-            let error = fails(&mut viewer, text, "unavailable", &["no quota or credit"]).await;
+            let error = fails(&mut viewer, text, "no-credit", &["no quota or credit"]).await;
             assert!(!error.retryable && !error.message.contains("later"), "{error:?}");
             assert!(logged(&laptop, &error).contains("GITHUB-WORDS"));
             assert_eq!(github.chats().len(), before + 1, "{text}");
         }
         assert!(fails(&mut viewer, "rate", "unavailable", &["later"]).await.retryable);
         fails(&mut viewer, "disabled", "not-found", &[MODELS[0]]).await;
-        fails(&mut viewer, "filter", "invalid-request", &["content filter"]).await;
+        fails(&mut viewer, "filter", "refused", &["content filter"]).await;
         fails(&mut viewer, "revoked", "unauthorized", &["rejected the token `GITHUB_TOKEN`"]).await;
         assert_eq!(turn(&mut viewer, "Go").await.final_text, "Hello");
         assert_not_logged(&laptop, TOKEN);

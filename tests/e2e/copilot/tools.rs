@@ -140,3 +140,46 @@ async fn a_budget_stops_the_turn_before_the_call() {
     laptop.run(&["stop", viewer.session_id()]).ok();
     assert_eq!(["work/a", "work/b"].map(|path| laptop.path(path).exists()), [true, false]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn its_own_calls_keep_their_order_and_one_that_would_read_too_early_does_not_run() {
+    let laptop = Machine::founder();
+    let path = laptop.write("work/note", "old");
+    let edit = |old, new| ("edit", json!({"path": path, "old_str": old, "new_str": new}));
+    let view = || ("view", json!({"path": path}));
+    let ours = |content| ("write_file", json!({"path": path, "content": content}));
+    let model = Model::start([
+        calls(&[
+            view(),
+            bash("sleep 1; echo first > note"),
+            edit("old", "wrong"),
+            bash("cat note"),
+        ]),
+        calls(&[edit("first", "second"), edit("second", "third"), view(), bash("cat note")]),
+        calls(&[ours("fourth"), view(), ours("fifth"), view(), bash("cat note")]),
+        Reply::text("Done"),
+    ]);
+    let tools = [unasked(), json!({"kind": "filesystem"})];
+    let (_, mut viewer) = laptop.open(&manifest(model.copilot(), &tools)).await;
+    assert_eq!(turn(&mut viewer, "Go").await.final_text, "Done");
+
+    let request = model.requests().pop().unwrap();
+    let (told, early) = (request.said("tool"), "did not run");
+    let expected = [
+        "old",
+        "exit code 0",
+        early,
+        "first",
+        "updated",
+        "updated",
+        early,
+        "third",
+        "",
+        "fourth",
+        "",
+        early,
+        "fifth",
+    ];
+    assert_eq!(told.len(), expected.len());
+    assert!(told.iter().zip(expected).all(|(told, part)| told.contains(part)), "{told:#?}");
+}

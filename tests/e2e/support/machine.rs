@@ -182,7 +182,12 @@ impl Machine {
     }
 
     pub(crate) fn start(&self, args: &[&str]) -> Running {
-        Running::start(&mut self.command(args))
+        let mut running = Running::start(&mut self.command(args));
+        // A one-turn `run` would wait for piped input.
+        if args.contains(&"-p") {
+            running.close_input();
+        }
+        running
     }
 
     pub(crate) fn run(&self, args: &[&str]) -> Ran {

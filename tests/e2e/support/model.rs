@@ -114,8 +114,8 @@ type Answer = Box<dyn FnMut(&Request) -> Reply + Send>;
 struct Script {
     answer: Mutex<Answer>,
     requests: Mutex<Vec<Request>>,
-    /// What it says of its models, by path and query. Such requests are not part of the script.
-    descriptions: Mutex<HashMap<String, Value>>,
+    /// What it says of its models, by path and query. With `None`, the script answers those too.
+    descriptions: Mutex<Option<HashMap<String, Value>>>,
     resume: Notify,
 }
 
@@ -132,10 +132,17 @@ impl Model {
     }
 
     pub(crate) fn answering(answer: impl FnMut(&Request) -> Reply + Send + 'static) -> Self {
-        let (requests, descriptions, resume) = Default::default();
+        Self::listening(std::net::TcpListener::bind("127.0.0.1:0").unwrap(), answer)
+    }
+
+    pub(crate) fn listening(
+        listener: std::net::TcpListener,
+        answer: impl FnMut(&Request) -> Reply + Send + 'static,
+    ) -> Self {
+        let (requests, resume) = Default::default();
         let answer: Mutex<Answer> = Mutex::new(Box::new(answer));
+        let descriptions = Mutex::new(Some(HashMap::new()));
         let script = Arc::new(Script { answer, requests, descriptions, resume });
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new()
@@ -165,7 +172,13 @@ impl Model {
     }
 
     pub(crate) fn describing(self, path: &str, description: Value) -> Self {
-        self.script.descriptions.lock().unwrap().insert(path.into(), description);
+        self.script.descriptions.lock().unwrap().as_mut().unwrap().insert(path.into(), description);
+        self
+    }
+
+    /// The script also answers the requests that ask for no step.
+    pub(crate) fn scripting_all(self) -> Self {
+        self.script.descriptions.lock().unwrap().take();
         self
     }
 
@@ -209,8 +222,13 @@ async fn serve(
         headers,
         body: serde_json::from_str(&body).unwrap_or_default(),
     };
-    let reply = if request.body.is_null() || uri.path() == "/api/show" {
-        match script.descriptions.lock().unwrap().get(&request.path) {
+    let asks_for_no_step = match uri.path() {
+        "/api/show" | "/api/tags" => true,
+        path => path.contains("/models") && request.body.is_null(),
+    };
+    let descriptions = script.descriptions.lock().unwrap().clone().filter(|_| asks_for_no_step);
+    let reply = if let Some(descriptions) = descriptions {
+        match descriptions.get(&request.path) {
             Some(description) => Reply::raw(200, "application/json", vec![description.to_string()]),
             None => Reply::refusal(404, "Not Found"),
         }

@@ -130,9 +130,13 @@ impl Running {
         }
     }
 
+    pub(crate) fn close_input(&mut self) {
+        self.child.stdin.take();
+    }
+
     /// Closes its input, and waits for its end.
     pub(crate) fn wait(&mut self) -> Ran {
-        self.child.stdin.take();
+        self.close_input();
         while self.read() {}
         Ran {
             code: self.child.wait().unwrap().code(),

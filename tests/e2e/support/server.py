@@ -7,7 +7,7 @@ import sys
 import time
 
 TOOLS = ["greet", "crash", "hang", "flood", "cancelled", "form", "about"]
-TOOLS += ["grow", "crawl", "draw"]
+TOOLS += ["grow", "crawl", "draw", "plod"]
 cancelled = 0
 
 
@@ -47,6 +47,12 @@ for line in sys.stdin:
         notify("progress", progressToken="other", progress=9)
         notify("progress", progressToken=token, progress=1, total=4, message="A start")
         continue
+    elif params["name"] == "plod":
+        token = params["_meta"]["progressToken"]
+        for done in range(params["arguments"]["seconds"] * 4):
+            notify("progress", progressToken=token, progress=done)
+            time.sleep(0.25)
+        result = {"content": [{"type": "text", "text": "arrived"}]}
     elif params["name"] == "draw":
         data = base64.b64encode(b"x" * params["arguments"]["bytes"]).decode()
         result = {"content": [{"type": "image", "mimeType": "image/png", "data": data}]}

@@ -8,8 +8,8 @@ use crate::support::*;
 #[test]
 fn one_key_chooses_whether_the_session_goes_on() {
     let laptop = Machine::founder();
-    let pane = Pane::start(&laptop, &["run"]);
-    pane.shows(&["With no model", "Type a message"]);
+    let pane = Pane::start(&laptop, &["run", "echo"]);
+    pane.shows(&["Type a message"]);
     pane.press(&["C-d"]);
     pane.shows(&["Leave: it stops"]);
     pane.press(&["Enter"]);
@@ -63,8 +63,10 @@ fn a_terminal_that_closes_ends_the_viewer() {
 #[test]
 fn a_dumb_terminal_gets_plain_lines() {
     let laptop = Machine::founder();
-    let dumb = laptop
-        .write_script("dumb", &format!("TERM=dumb exec {} run", env!("CARGO_BIN_EXE_outrigger")));
+    let dumb = laptop.write_script(
+        "dumb",
+        &format!("TERM=dumb exec {} run echo", env!("CARGO_BIN_EXE_outrigger")),
+    );
     let pane = Pane::of(&laptop, &[&dumb]);
     pane.shows(&["Type a message and press Enter."]);
     pane.say("plain");

@@ -151,3 +151,28 @@ fn no_color_leaves_the_colours_out() {
     laptop.env.push(("NO_COLOR", "1".into()));
     assert!(!has_colour(&laptop));
 }
+
+#[test]
+fn a_wait_is_shown_and_so_are_the_providers_own_words() {
+    let laptop = Machine::founder();
+    let busy = Reply { retry_after: "60", ..Reply::refusal(429, "Slow down.") };
+    let model = Model::start([Reply::refusal(402, "Pay up."), busy]);
+    let pane = Pane::run(&laptop, &manifest(model.definition(), &[]));
+    pane.say("Go");
+    pane.shows(&["no-credit", "Cause: Pay up."]);
+    pane.say("Again");
+    pane.shows(&["Working", "try 2 of 5 in"]);
+}
+
+#[test]
+fn a_turn_that_repeats_itself_asks_also_with_yes() {
+    let laptop = Machine::founder();
+    let model = Model::answering(|_| Reply::calls(&[("list_directory", "{}".into())]));
+    let file =
+        laptop.write("agent.json", manifest(model.definition(), &[json!({"kind": "filesystem"})]));
+    let pane = Pane::start(&laptop, &["run", &file, "--yes"]);
+    pane.shows(&["Type a message"]);
+    pane.say("Go");
+    pane.shows(&["same call with the same result", "Stop the turn"]);
+    assert_eq!(model.requests().len(), 10);
+}

@@ -1,6 +1,5 @@
 //! The calls of one step. They run in the model's order, and only read-only neighbours overlap.
 
-use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use outrigger_wire::v1::{ToolCall, ToolResult};
@@ -13,8 +12,18 @@ use crate::Effect;
 #[derive(Clone, Debug)]
 pub struct ModelCall {
     pub call: ToolCall,
-    /// It changes nothing, so it may run beside another such call.
-    pub is_read_only: bool,
+    pub concurrency: Concurrency,
+}
+
+/// When a call may start.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Concurrency {
+    /// Once all calls before it have their results.
+    Exclusive,
+    /// The same, but it changes nothing, and so need not wait for another such call.
+    ReadOnly,
+    /// At once. The provider runs it, and keeps it in its place among the others.
+    ByProvider,
 }
 
 /// How far a turn has come, from which its driver tells whether it is stuck.
@@ -30,10 +39,8 @@ pub struct Progress {
 
 #[derive(Default)]
 pub(super) struct Calls {
-    /// Those that have not been handed to the driver.
-    waiting: VecDeque<ModelCall>,
-    /// The ids of those that have and lack a result, each with a digest of the call.
-    running: Vec<(String, u64)>,
+    /// Those that have no result yet, each with whether it has been handed to the driver.
+    open: Vec<(ModelCall, bool)>,
     /// The sum of a digest of each call with its result, which their order does not change.
     digest: u64,
 }
@@ -47,41 +54,45 @@ fn digest(value: impl Hash) -> u64 {
 impl Calls {
     pub(super) fn add(&mut self, mut made: ModelCall, item_id: &str) {
         // Some servers send no ids, or the same one for every call.
-        while made.call.call_id.is_empty()
-            || self.waiting().any(|it| it.call_id == made.call.call_id)
+        while made.call.call_id.is_empty() || self.open().any(|it| it.call_id == made.call.call_id)
         {
-            made.call.call_id += &format!("{item_id}-{}", self.waiting.len());
+            made.call.call_id += &format!("{item_id}-{}", self.open.len());
         }
-        self.waiting.push_back(made);
+        self.open.push((made, false));
     }
 
-    pub(super) fn waiting(&self) -> impl Iterator<Item = &ToolCall> {
-        self.waiting.iter().map(|made| &made.call)
+    pub(super) fn open(&self) -> impl Iterator<Item = &ToolCall> {
+        self.open.iter().map(|(made, _)| &made.call)
     }
 
     /// False if no running call has this result's id.
     pub(super) fn finish(&mut self, result: &ToolResult) -> bool {
-        let Some(index) = self.running.iter().position(|(id, _)| *id == result.call_id) else {
-            return false;
+        let is_meant = |(made, has_started): &(ModelCall, bool)| {
+            *has_started && made.call.call_id == result.call_id
         };
-        let (_, call) = self.running.remove(index);
+        let Some(index) = self.open.iter().position(is_meant) else { return false };
+        let ToolCall { name, arguments_json, .. } = self.open.remove(index).0.call;
         let content = Vec::from_iter(result.content.iter().map(Message::encode_to_vec));
-        self.digest = self.digest.wrapping_add(digest((call, result.outcome, content)));
+        self.digest =
+            self.digest.wrapping_add(digest((name, arguments_json, result.outcome, content)));
         true
     }
 
     /// The calls that may start now.
     fn start_next(&mut self) -> Vec<ToolCall> {
-        if !self.running.is_empty() {
-            return Vec::new();
+        let (mut started, mut follows_only_reads) = (Vec::new(), true);
+        for (place, (made, has_started)) in self.open.iter_mut().enumerate() {
+            let may_start = match made.concurrency {
+                Concurrency::Exclusive => place == 0,
+                Concurrency::ReadOnly => follows_only_reads,
+                Concurrency::ByProvider => true,
+            };
+            follows_only_reads &= made.concurrency == Concurrency::ReadOnly;
+            if may_start && !std::mem::replace(has_started, true) {
+                started.push(made.call.clone());
+            }
         }
-        let overlapping = self.waiting.iter().take_while(|made| made.is_read_only).count();
-        let count = overlapping.max(1).min(self.waiting.len());
-        let calls = Vec::from_iter(self.waiting.drain(..count).map(|made| made.call));
-        let described =
-            |it: &ToolCall| (it.call_id.clone(), digest((&it.name, &it.arguments_json)));
-        self.running = calls.iter().map(described).collect();
-        calls
+        started
     }
 }
 

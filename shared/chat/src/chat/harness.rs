@@ -191,7 +191,10 @@ impl Harness {
 
     pub(super) fn finish(&mut self, calls: &[&str]) {
         calls.iter().for_each(|id| {
-            self.model(ModelEvent::Call(ModelCall { call: call(id), is_read_only: true }))
+            self.model(ModelEvent::Call(ModelCall {
+                call: call(id),
+                concurrency: Concurrency::ReadOnly,
+            }))
         });
         self.model(ModelEvent::Completed(StepCompleted::default()));
     }

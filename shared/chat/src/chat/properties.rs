@@ -6,7 +6,7 @@ use outrigger_wire::v1::command::Kind;
 use outrigger_wire::v1::*;
 use proptest::prelude::*;
 
-use super::harness::Harness;
+use super::harness::{Harness, call};
 use super::*;
 use crate::Attempt;
 
@@ -32,6 +32,12 @@ fn act(h: &mut Harness, choice: u8, said: &mut Vec<String>) {
         12 if is_running => h.with(|chat, now| chat.tool_failed(0, Error::default(), now)),
         13 => h.crash(),
         14 => h.wait(Duration::from_secs(20)),
+        15 => {
+            let wait = Wait { kind: WaitKind::Model.into(), ..Default::default() };
+            let attempt = h.attempt;
+            h.with(|chat, _| chat.waiting(attempt, wait));
+        }
+        16 => h.model(ModelEvent::Restarted),
         _ => drop(h.attach("viewer")),
     }
 }
@@ -44,7 +50,7 @@ proptest! {
 
     #[test]
     fn the_mirror_is_true_no_input_is_lost_and_every_call_has_a_result(
-        choices in prop::collection::vec(0..17u8, 0..80),
+        choices in prop::collection::vec(0..19u8, 0..80),
     ) {
         let (mut h, mut said) = (Harness::running(1), Vec::new());
         for choice in choices {
@@ -70,5 +76,40 @@ proptest! {
             prop_assert!(item.tool_results().all(|result| open.remove(&result.call_id)));
         }
         prop_assert!(open.is_empty());
+    }
+
+    #[test]
+    fn calls_start_in_order_only_read_only_ones_overlap_and_a_crash_tells_which_were_sent(
+        read_only in prop::collection::vec(any::<bool>(), 1..8),
+        answers in prop::collection::vec(any::<prop::sample::Index>(), 0..8),
+    ) {
+        let mut h = Harness::running(0);
+        h.say("default", "Go");
+        for (place, is_read_only) in read_only.iter().enumerate() {
+            let concurrency = if *is_read_only { Concurrency::ReadOnly } else { Concurrency::Exclusive };
+            h.model(ModelEvent::Call(ModelCall { call: call(&place.to_string()), concurrency }));
+        }
+        h.model(ModelEvent::Completed(StepCompleted::default()));
+        let (attempt, mut started, mut running) = (h.attempt, 0, Vec::new());
+        for answer in answers.iter().map(Some).chain([None]) {
+            for effect in h.effects.drain(..) {
+                let Effect::Call { call, .. } = effect else { continue };
+                prop_assert_eq!(call.call_id, started.to_string());
+                running.push(started);
+                started += 1;
+            }
+            prop_assert!(running.len() <= 1 || running.iter().all(|place| read_only[*place]));
+            prop_assert!(!running.is_empty() || started == read_only.len());
+            if let Some(answer) = answer.filter(|_| !running.is_empty()) {
+                h.answer(attempt, &running.remove(answer.index(running.len())).to_string());
+            }
+        }
+        h.crash();
+
+        for result in h.history.iter().flat_map(HistoryItem::tool_results) {
+            let place: usize = result.call_id.parse().unwrap();
+            prop_assert_eq!(result.text().contains("did not run"), place >= started);
+            prop_assert_eq!(result.text().contains("may have acted"), running.contains(&place));
+        }
     }
 }

@@ -169,7 +169,7 @@ impl Chat {
 
     fn complete_step(&mut self, completed: StepCompleted) {
         let Some(step) = &self.step else { return };
-        let calls = Vec::from_iter(step.calls.waiting().cloned());
+        let calls = Vec::from_iter(step.calls.open().cloned());
         self.store_step(|item| {
             item.parts.extend(calls.iter().map(|call| Part::ToolCall(call.clone()).into()));
             (item.provider_data, item.incomplete) = (completed.provider_data, completed.truncated);

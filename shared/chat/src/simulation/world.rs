@@ -206,7 +206,9 @@ impl World {
         let event = match self.below(12) {
             _ if !self.chat.is_live() => return,
             0..=2 => ModelEvent::Delta(streaming_updated::Kind::Text("word ".into())),
-            3 => ModelEvent::Call(ModelCall { call: call("a"), is_read_only: false }),
+            3 => {
+                ModelEvent::Call(ModelCall { call: call("a"), concurrency: Concurrency::Exclusive })
+            }
             4 | 5 => ModelEvent::Completed(StepCompleted::default()),
             6 => ModelEvent::Usage(Usage { input_tokens: Some(3), ..Default::default() }),
             7 => ModelEvent::Failed(Error::default()),

@@ -25,22 +25,22 @@ pub(crate) type Permit = Result<(), String>;
 pub(super) struct Call {
     key: CallKey,
     /// As the caller knows it.
-    told: ToolCall,
+    pub(super) told: ToolCall,
     /// The CLI's id for it, which need not be unique.
     cli_id: String,
     arguments: Value,
     /// The caller runs it, and not the CLI.
-    is_callers: bool,
+    pub(super) is_callers: bool,
     has_passed_hook: bool,
-    verdict: Verdict,
+    pub(super) verdict: Verdict,
     /// The last line of output that the caller was told of.
     progress: String,
     /// From the CLI, once it has finished with the call.
-    outcome: Option<ToolResult>,
+    pub(super) outcome: Option<ToolResult>,
     answer: Option<Answer>,
 }
 
-enum Verdict {
+pub(super) enum Verdict {
     Awaited,
     Run {
         is_approved: bool,
@@ -66,6 +66,10 @@ impl Agent {
 
     pub(super) fn has_open_calls(&self) -> bool {
         self.calls.iter().any(|call| !matches!(call.verdict, Verdict::Given(_)))
+    }
+
+    fn place_of(&self, key: CallKey) -> Option<usize> {
+        self.calls.iter().position(|call| call.key == key)
     }
 
     /// The call that the CLI means by one of its ids.
@@ -134,7 +138,7 @@ impl State {
 
     fn find(&mut self, key: CallKey) -> Option<(&mut Agent, usize)> {
         self.agents.values_mut().find_map(|agent| {
-            let index = agent.calls.iter().position(|call| call.key == key)?;
+            let index = agent.place_of(key)?;
             Some((agent, index))
         })
     }
@@ -199,11 +203,13 @@ impl State {
 
     /// Whether the CLI may start the call. `None` until that is known.
     pub(crate) fn permit(&self, key: CallKey) -> Option<Permit> {
-        let Some(call) = self.call(key) else { return Some(Err(ENDED.into())) };
+        let found = self.agents.values().find_map(|agent| Some((agent, agent.place_of(key)?)));
+        let Some((agent, index)) = found else { return Some(Err(ENDED.into())) };
+        let call = &agent.calls[index];
         match &call.verdict {
             _ if call.is_callers => Some(Ok(())),
             Verdict::Awaited => None,
-            Verdict::Run { .. } => Some(Ok(())),
+            Verdict::Run { .. } => agent.permit_in_order(index),
             Verdict::Given(refusal) => Some(Err(refusal.text())),
         }
     }
@@ -218,7 +224,12 @@ impl State {
         if self.main.is_stale || self.ending.is_some() {
             return Some(Err(ENDED.into()));
         }
-        let key = self.requesters.remove(request_id)?;
+        let key = self.requesters.get(request_id)?.clone();
+        let agent = self.agent(&key);
+        if agent.unfinished(cli_id).is_some_and(|index| !agent.is_next(index)) {
+            return None;
+        }
+        self.requesters.remove(request_id);
         let agent = self.agent(&key);
         let Some(index) = agent.unfinished(cli_id) else { return Some(Err(NOT_ANNOUNCED.into())) };
         // Calls that share an id cannot be told apart, so one's approval must not serve another.

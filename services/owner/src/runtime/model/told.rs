@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outrigger_chat::{Attempt, ModelCall, ModelEvent, Summary};
+use outrigger_chat::{Attempt, Concurrency, ModelCall, ModelEvent, Summary};
 use outrigger_store::End;
 use outrigger_wire::limits::BYTES_PER_TOKEN;
 use outrigger_wire::v1::converse_request::Kind as Asked;
@@ -110,6 +110,18 @@ impl Told {
         Ok(())
     }
 
+    fn concurrency(&self, name: &str) -> Concurrency {
+        if self.offer.read_only.contains(name) {
+            Concurrency::ReadOnly
+        } else if self.scope.plan.has_agent_provider()
+            && self.offer.tools.iter().all(|it| it.name != name)
+        {
+            Concurrency::ByProvider
+        } else {
+            Concurrency::Exclusive
+        }
+    }
+
     pub(super) async fn generate(
         &mut self,
         attempt: Attempt,
@@ -130,8 +142,7 @@ impl Told {
                 }
                 Said::ToolCall(call) => {
                     has_answered = true;
-                    let is_read_only = self.offer.read_only.contains(&call.name);
-                    ModelEvent::Call(ModelCall { call, is_read_only })
+                    ModelEvent::Call(ModelCall { concurrency: self.concurrency(&call.name), call })
                 }
                 Said::RetryDue(_) => {
                     has_answered = false;
