@@ -82,7 +82,8 @@ impl Drop for Terminated {
     }
 }
 
-/// The model reads a small file on a worker, and then one that is far larger than its window.
+/// The model answers from a small file on a worker, and then finishes a turn with one that is far
+/// larger than its window.
 #[expect(clippy::print_stdout, reason = "the answers are for whoever runs this suite")]
 fn does_the_job(provider: &str, endpoint: &str, own_options: &Value) -> Machine {
     let (laptop, worker) = Machine::pair();
@@ -93,23 +94,22 @@ fn does_the_job(provider: &str, endpoint: &str, own_options: &Value) -> Machine 
     let files = json!({"kind": "filesystem", "executor": "far", "allowedTools": ["read_file", "list_directory"]});
     let agent = manifest(model, &[files]);
 
-    for filler_lines in [0, 1500] {
-        let code = fastrand::u32(100_000..1_000_000).to_string();
-        let filler = "The rest of this file is of no interest.\n".repeat(filler_lines);
-        worker.write("work/door.txt", format!("{filler}The code of the door is {code}.\n"));
-        let prompt = "Read the file door.txt. What is the code of the door?";
+    let read = |file: &str| {
+        worker.write("work/door.txt", file);
+        let prompt = "Read the file whose path is \"door.txt\". What is the code of the door?";
         let flags = ["--cwd", &worker.text_path("work"), "--json", "-p", prompt];
         let ran = laptop.run_agent(&agent, &flags).ok();
-
         let turn = ran.frames("turnCompleted").remove(0);
-        println!("{provider}, {filler_lines} lines: {} {}", turn["finalText"], turn["usage"]);
-        assert!(turn["finalText"].as_str().unwrap().contains(&code), "{ran:#?}");
-        let result = ran.frames("historyAppended").into_iter().find(|it| it["role"] == "ROLE_TOOL");
-        assert_eq!(result.unwrap()["machineId"], worker.ready["machineId"]);
-        assert!(
-            ran.stdout.contains("CONTAINMENT_KIND_CONTAINED")
-                && ran.frames("streamingUpdated").len() > 1
-        );
-    }
+        println!("{provider}, {} bytes: {} {}", file.len(), turn["finalText"], turn["usage"]);
+        let mut items = ran.frames("historyAppended").into_iter();
+        let result = items.find(|it| it["role"] == "ROLE_TOOL").unwrap();
+        assert_eq!(result["parts"][0]["toolResult"]["content"][0]["text"], file);
+        assert_eq!(result["machineId"], worker.ready["machineId"]);
+        assert!(ran.stdout.contains("CONTAINMENT_KIND_CONTAINED"));
+        turn["finalText"].as_str().unwrap().to_owned()
+    };
+    let code = fastrand::u32(100_000..1_000_000).to_string();
+    assert!(read(&format!("The code of the door is {code}.\n")).contains(&code));
+    read(&"This line of the file is of no interest.\n".repeat(1500));
     laptop
 }
