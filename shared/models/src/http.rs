@@ -8,9 +8,11 @@ mod answer;
 mod body;
 mod client;
 mod endpoint;
+mod exchange;
 mod failure;
 mod learned;
 mod listing;
+mod message;
 mod rejection;
 mod replay;
 mod retry;
@@ -23,7 +25,7 @@ mod wire;
 use std::sync::Arc;
 
 use futures::channel::mpsc;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, SinkExt, StreamExt, stream};
 use outrigger_manifest::Model;
 use outrigger_wire::Error;
 use parking_lot::Mutex;
@@ -36,7 +38,7 @@ pub use self::rejection::Rejection;
 pub use self::secrets::Secrets;
 use self::transcript::Repairs;
 pub use self::transcript::images;
-use crate::{Host, Prompt, Provider, Step};
+use crate::{Event, Host, Prompt, Provider, Step};
 
 /// Events that a step has made, and its caller has not yet taken.
 const EVENTS: usize = 16;
@@ -61,6 +63,24 @@ struct Memory {
     spent_tries: u32,
 }
 
+/// A step's way to its caller.
+struct Outbox {
+    sender: mpsc::Sender<Result<Event, Error>>,
+    /// The caller has been sent text or reasoning, which cannot be taken back.
+    has_shown: bool,
+}
+
+impl Outbox {
+    async fn send(&mut self, event: Event) {
+        // A caller that has gone needs no more events.
+        drop(self.sender.send(Ok(event)).await);
+    }
+
+    async fn end(mut self, last: Result<Event, Error>) {
+        drop(self.sender.send(last).await);
+    }
+}
+
 impl Http {
     pub(crate) fn new(model: Model, host: Host) -> Result<Self, Error> {
         Endpoint::new(&model, &host)?;
@@ -71,7 +91,8 @@ impl Http {
 impl Provider for Http {
     fn step(&self, prompt: Arc<Prompt>) -> Step {
         let (sender, events) = mpsc::channel(EVENTS);
-        let work = step::run(self.0.clone(), prompt, sender).into_stream();
+        let work =
+            step::run(self.0.clone(), prompt, Outbox { sender, has_shown: false }).into_stream();
         stream::select(events, work.filter_map(|()| async { None })).boxed()
     }
 }

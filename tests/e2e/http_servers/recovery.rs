@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::restartable::{Restartable, reserve_port};
 use crate::support::*;
 
-const MAY_HAVE_RUN: &str = "may have run";
+const MAY_HAVE_ACTED: &str = "may have acted";
 const DID_NOT_RUN: &str = "did not run";
 const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 
@@ -56,7 +56,7 @@ async fn outlasts_restarts(
     assert_eq!(call("run", "restarted").await, "restarted");
 
     let broken = call("crash", "crash").await;
-    assert!(broken.contains(MAY_HAVE_RUN), "{broken}");
+    assert!(broken.contains(MAY_HAVE_ACTED), "{broken}");
     server.kill();
     let unsent = call("run", "down").await;
     assert!(unsent.contains(DID_NOT_RUN), "{unsent}");
@@ -64,7 +64,7 @@ async fn outlasts_restarts(
     assert_eq!(call("run", "back").await, "back");
 
     let broken = call("reset", "reset").await;
-    assert!(broken.contains(MAY_HAVE_RUN), "{broken}");
+    assert!(broken.contains(MAY_HAVE_ACTED), "{broken}");
     assert_eq!(call("run", "last").await, "last");
     assert_eq!(server.noted("call"), ["first", "restarted", "crash", "back", "reset", "last"]);
 }
@@ -269,7 +269,7 @@ fn a_late_answer_to_a_dead_servers_question_is_not_taken_for_the_new_ones() {
     let old = client.ask(&tagged("ask", "old"));
     assert_eq!(old["method"], "elicitation/create");
     server.restart();
-    assert!(text(&client.message()).contains(MAY_HAVE_RUN));
+    assert!(text(&client.message()).contains(MAY_HAVE_ACTED));
     let withdrawn = client.message();
     assert_eq!(withdrawn["method"], "notifications/cancelled");
     assert_eq!(withdrawn["params"]["requestId"], old["id"]);

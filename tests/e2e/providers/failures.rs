@@ -349,3 +349,24 @@ fn files_that_name_github_models_still_load_and_a_launch_says_what_to_use() {
     assert!(laptop.run(&["export", id.trim()]).ok().stdout.contains("Kept"));
     laptop.run(&["send", id.trim(), "--wait", "Go"]).fails(&advice);
 }
+
+#[test]
+fn an_overflow_that_comes_as_an_event_leads_to_a_summary() {
+    let laptop = Machine::founder();
+    let error = json!({"code": "context_length_exceeded", "message": "Your input exceeds the context window."});
+    let usage = json!({"input_tokens": 0, "output_tokens": 0});
+    for event in [
+        json!({"type": "error", "error": error}),
+        json!({"type": "response.failed", "response": {"status": "failed", "error": error, "usage": usage}}),
+    ] {
+        let model =
+            Model::answering(move |request| match request.body["input"].to_string().len() {
+                ..10_000 => answer("responses"),
+                _ => events([json!({"type": "response.created"}), event.clone()]),
+            });
+        let mut running = laptop.start_agent(&agent(&model, "responses"), &[]);
+        running.write(&format!("{}\n", "word ".repeat(600)).repeat(6));
+        assert_eq!(running.wait().ok().stdout, "Whole.\n".repeat(6));
+        assert!(model.requests().pop().unwrap().body.to_string().contains("[A summary"));
+    }
+}

@@ -157,7 +157,6 @@ async fn thinking_is_left_out_once_what_came_before_it_has_changed() {
 }
 
 #[test]
-#[expect(clippy::print_stdout, reason = "the manual quotes this figure")]
 fn a_turn_of_fifty_steps_costs_at_most_a_quarter_of_its_uncached_price() {
     let laptop = Machine::founder();
     let step = |number: usize| {
@@ -287,4 +286,44 @@ fn a_model_that_takes_no_images_goes_on_without_them() {
     });
     let ran = laptop.run_agent(&manifest(model.definition(), &[fixture(&laptop)]), &["-p", "Go"]);
     assert_eq!(ran.ok().stdout, "No picture.\n");
+}
+
+#[test]
+fn reasoning_that_an_endpoint_no_longer_accepts_is_left_out_and_new_reasoning_is_kept() {
+    use super::apis::responses::{message, response};
+    let laptop = Machine::founder();
+    let mut steps = 0;
+    let model = Model::answering(move |request| {
+        if request.body.to_string().contains("thought-1") {
+            return Reply::refusal(
+                400,
+                "The encrypted content that you include could not be verified.",
+            );
+        }
+        steps += 1;
+        let reasoning =
+            json!({"type": "reasoning", "encrypted_content": format!("thought-{steps}")});
+        response(&[reasoning, message("m", "Done")], None)
+    });
+    let mut definition = model.definition();
+    definition["connection"]["wireApi"] = "responses".into();
+    let mut running = laptop.start_agent(&manifest(definition, &[]), &[]);
+    running.write("One\nTwo\nThree\n");
+    assert_eq!(running.wait().ok().stdout, "Done\n".repeat(3));
+    let body = model.requests().pop().unwrap().body;
+    assert!(body["include"].is_array() && body.to_string().contains("thought-2"), "{body}");
+}
+
+#[test]
+fn ollama_is_asked_for_less_context_if_it_lacks_the_memory() {
+    let laptop = Machine::founder();
+    let model = Model::answering(|request| match request.body["options"]["num_ctx"].as_u64() {
+        Some(..=16_384) => super::apis::ollama::chat(&[json!({"content": "Done"})], "stop"),
+        _ => Reply::refusal(500, "model requires more system memory than is available"),
+    });
+    let model = model.describing("/api/show", json!({"model_info": {"m.context_length": 262_144}}));
+    laptop.run_agent(&manifest(super::at(&model, "ollama"), &[]), &["-p", "Go"]).ok();
+    let asked =
+        model.requests().into_iter().map(|it| it.body["options"]["num_ctx"].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(asked), [65_536, 32_768, 16_384]);
 }

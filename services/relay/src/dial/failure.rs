@@ -46,7 +46,7 @@ impl Failure {
     pub(super) fn into_error(self, caller: &Caller) -> Error {
         let unavailable = |what: &str| caller.error(Code::Unavailable, what);
         let may_have_run = |what: &str| {
-            let what = format!("{what} The request may have run, and was not sent again.");
+            let what = format!("{what} The request may have acted, and was not sent again.");
             unavailable(&what).retryable(false)
         };
         match self {

@@ -22,14 +22,15 @@ const TUNING: &[(&str, &str)] = &[
     ("top_k", "/top_k"),
     ("frequency_penalty", "/frequency_penalty"),
     ("presence_penalty", "/presence_penalty"),
-    ("penalty", "/generationConfig/frequencyPenalty"),
-    ("penalty", "/generationConfig/presencePenalty"),
     ("reasoning_effort", "/reasoning_effort"),
     ("reasoningeffort", "/reasoning_effort"),
     ("reasoning.effort", "/reasoning"),
     ("thinking", "/think"),
     ("thinking", "/generationConfig/thinkingConfig"),
 ];
+/// Gemini does not say which of these two it means.
+const GEMINI_PENALTIES: [&str; 2] =
+    ["/generationConfig/frequencyPenalty", "/generationConfig/presencePenalty"];
 /// How an error says that a model lacks an option, and not that its value is out of range.
 const LACKS: &[&str] = &[
     "unsupported",
@@ -43,6 +44,8 @@ const LACKS: &[&str] = &[
     "when thinking is enabled",
     "only works in thinking mode",
 ];
+/// Any model can write this many tokens.
+const LEAST_OUTPUT: u32 = 4096;
 /// Ollama is not asked for a smaller context than this to save memory.
 const LEAST_NUM_CTX: u32 = 4096;
 
@@ -60,7 +63,7 @@ pub(super) struct Rejected<'a> {
     pub(super) model: &'a Model,
     pub(super) wire: Wire,
     pub(super) history_length: usize,
-    /// The step before this one was rejected as invalid too.
+    /// An earlier step of the session was rejected as invalid too.
     pub(super) is_repeated: bool,
 }
 
@@ -92,12 +95,15 @@ impl Rejected<'_> {
 
         let may_switch = model.wire_api.is_none() && self.shape.dialect.wire.is_none();
         let names_responses = says(&["/responses", "responses api", "responses endpoint"]);
-        // Azure says only this of a model that one of the two APIs lacks.
+        // Not every endpoint that lacks one of the two APIs for a model names the other.
         let lacks_wire = says(&[
             "operation is unsupported",
             "operationnotsupported",
             "unsupported_api_for_model",
-        ]);
+            "not a chat model",
+        ]) || (wire == Wire::Responses
+            && rejection.status == Some(404)
+            && cause == Cause::WrongUrl);
         let other = if wire == Wire::Responses { Wire::ChatCompletions } else { Wire::Responses };
         let needs_other =
             lacks_wire || (names_responses && (other == Wire::Responses || says(LACKS)));
@@ -106,10 +112,12 @@ impl Rejected<'_> {
         offer(says(&["max_completion_tokens"]) && says(LACKS), &|it, _| {
             it.swaps_output_limit = true
         });
-        let most = rejection.number_after("> ").filter(|_| says(&["max_tokens"]));
-        offer(most.is_some(), &|it, _| it.max_output = most);
-        let halved = self.shape.dialect.num_ctx.map(|it| it / 2).filter(|it| *it >= LEAST_NUM_CTX);
-        offer(halved.is_some() && says(&["memory"]), &|it, _| it.num_ctx = halved);
+        let most = rejection.number_after("> ").unwrap_or(LEAST_OUTPUT);
+        offer(says(&["max_tokens"]), &|it, _| it.max_output = Some(most));
+        let halves = std::iter::successors(self.shape.dialect.num_ctx, |it| Some(it / 2)).skip(1);
+        for half in halves.take_while(|it| *it >= LEAST_NUM_CTX) {
+            offer(says(&["memory"]), &|it, _| it.num_ctx = Some(half));
+        }
         offer(says(&["cache_control"]), &|it, _| it.refuses_cache_control = true);
         for (_, member) in OPTIONAL.iter().filter(|(sign, _)| says(&[sign])) {
             offer(true, &|it, _| it.omitted.extend([*member]));
@@ -139,6 +147,7 @@ impl Rejected<'_> {
         for (_, member) in TUNING.iter().filter(|(sign, _)| says(&[sign]) && says(LACKS)) {
             offer(true, &|it, _| it.omitted.extend([*member]));
         }
+        offer(says(&["penalty"]) && says(LACKS), &|it, _| it.omitted.extend(GEMINI_PENALTIES));
 
         let is_about_order = says(&["alternate", "unexpected role", "message_order", "successive"]);
         offer(is_about_order, &|it, _| it.needs_alternation = true);
@@ -150,7 +159,9 @@ impl Rejected<'_> {
         // Nothing names the fault, and it has outlasted a turn, so it may be in the history.
         let is_stuck = self.is_repeated && cause == Cause::Invalid;
         offer(is_stuck, &|_, repairs| repairs.flatten_before = length);
-        offer(is_stuck, &|_, repairs| repairs.withholds_rejected = true);
+        offer(is_stuck, &|_, repairs| {
+            (repairs.flatten_before, repairs.withholds_rejected) = (length, true);
+        });
         shapes
     }
 }

@@ -10,13 +10,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_manifest::Wire;
 use outrigger_wire::v1::content_part::Kind;
 use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolOutcome, ToolResult};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::adapt::Shape;
+use super::message::{BRIDGE, Call, CallResult, Image, Message, Part, Step};
 use super::replay::{Extra, Replay, Slot};
 
-/// What goes with a tool's images, where an API takes them only from the user.
-pub(super) const CAPTION: &str = "The images in the tool results above:";
 const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
 /// The longest id that every API takes.
 const ID_BYTES: usize = 40;
@@ -31,85 +30,6 @@ pub(super) struct Repairs {
     pub(super) flatten_before: usize,
     /// What led to a request that was rejected as invalid is left out, as after a refusal.
     pub(super) withholds_rejected: bool,
-}
-
-pub(super) enum Message {
-    User(String),
-    Assistant(Step),
-    /// One for each call of the step before, in the same order.
-    Results(Vec<CallResult>),
-}
-
-#[derive(Default)]
-pub(super) struct Step {
-    pub(super) parts: Vec<Part>,
-    /// The digest of the request that its opaque parts are bound to.
-    pub(super) prefix: String,
-    /// Its reasoning, as people were shown it.
-    pub(super) reasoning: String,
-}
-
-pub(super) enum Part {
-    Opaque(Value),
-    Text { text: String, extra: Extra },
-    Call(Call),
-}
-
-pub(super) struct Call {
-    pub(super) id: String,
-    pub(super) name: String,
-    pub(super) arguments: Map<String, Value>,
-    pub(super) extra: Extra,
-}
-
-pub(super) struct CallResult {
-    pub(super) call_id: String,
-    pub(super) name: String,
-    pub(super) text: String,
-    pub(super) is_error: bool,
-    pub(super) images: Vec<Image>,
-}
-
-pub(super) struct Image {
-    pub(super) media_type: String,
-    pub(super) base64: String,
-}
-
-impl Image {
-    pub(super) fn data_url(&self) -> String {
-        format!("data:{};base64,{}", self.media_type, self.base64)
-    }
-}
-
-impl Step {
-    fn saying(text: &str) -> Self {
-        Self {
-            parts: vec![Part::Text { text: text.into(), extra: Extra::new() }],
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn text(&self) -> String {
-        let texts = self.parts.iter().filter_map(|part| match part {
-            Part::Text { text, .. } => Some(text.as_str()),
-            _ => None,
-        });
-        texts.collect()
-    }
-
-    pub(super) fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.parts.iter().filter_map(|part| match part {
-            Part::Call(call) => Some(call),
-            _ => None,
-        })
-    }
-
-    pub(super) fn opaque(&self) -> impl Iterator<Item = &Value> {
-        self.parts.iter().filter_map(|part| match part {
-            Part::Opaque(value) => Some(value),
-            _ => None,
-        })
-    }
 }
 
 /// Those of a result's images that models take, by type and in Base64.
@@ -328,9 +248,6 @@ fn alternate(messages: Vec<Message>) -> Vec<Message> {
     }
     joined
 }
-
-/// What the assistant is made to say where it must come between results and the user.
-pub(super) const BRIDGE: &str = "I have the results.";
 
 #[cfg(test)]
 mod tests;

@@ -18,9 +18,9 @@ use tokio_util::bytes::Bytes;
 use super::answer::Answer;
 use super::failure::Fault;
 use super::learned::Dialect;
+use super::message::Message;
 use super::rejection::Rejection;
 use super::replay::{self, Extra};
-use super::transcript::Message;
 use super::{Endpoint, schema};
 use crate::Prompt;
 

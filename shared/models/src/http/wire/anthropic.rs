@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use super::{Decoder, Request, declaration, parse, rejected, thinking_budget, without_nulls};
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Fault;
+use crate::http::message::{CallResult, Message, Part, Step};
 use crate::http::replay::{Extra, digest};
-use crate::http::transcript::{CallResult, Message, Part, Step};
 
 /// `max_tokens` is required. Every model that has not said how much it can write is asked for this.
 const UNKNOWN_OUTPUT: u32 = 32_000;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub(super) use self::chunks::Chunks;
 use self::dispatcher::Dispatcher;
 use super::{NO_SIGNATURE, Request, function_tool, list_or_null, with_extra, without_nulls};
-use crate::http::transcript::{BRIDGE, CAPTION, Call, CallResult, Message, Step};
+use crate::http::message::{BRIDGE, CAPTION, Call, CallResult, Message, Step};
 
 /// Sets `dispatcher_name` if there are more tools than the API takes.
 pub(super) fn encode(request: &Request<'_>, dispatcher_name: &mut Option<String>) -> Value {
@@ -76,10 +76,11 @@ fn assistant(
     };
     let mut message = without_nulls([
         ("role", json!("assistant")),
-        ("content", json!(step.text())),
         ("tool_calls", list_or_null(step.calls().enumerate().map(tool_call).collect())),
         ("reasoning_content", json!(dialect.needs_reasoning.then_some(&step.reasoning))),
     ]);
+    // This is how the API itself writes a step of calls alone, and some servers refuse an empty text.
+    message["content"] = json!(Some(step.text()).filter(|text| !text.is_empty()));
     for kept in step.opaque().filter_map(Value::as_object) {
         if !(dialect.refuses_reasoning && kept.contains_key("reasoning_content")) {
             message = with_extra(message, kept);

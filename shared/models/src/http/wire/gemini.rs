@@ -11,7 +11,7 @@ use super::{
 };
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Fault;
-use crate::http::transcript::{CAPTION, CallResult, Message, Part, Step};
+use crate::http::message::{CAPTION, CallResult, Message, Part, Step};
 
 const SIGNATURE: &str = "thoughtSignature";
 

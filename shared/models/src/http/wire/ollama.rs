@@ -10,8 +10,8 @@ use super::{
 };
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Fault;
+use crate::http::message::{CAPTION, Message};
 use crate::http::replay::Extra;
-use crate::http::transcript::{CAPTION, Message};
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
     let Request { model, dialect, .. } = request;

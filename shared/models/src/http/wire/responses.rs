@@ -11,7 +11,7 @@ use super::{
 };
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Fault;
-use crate::http::transcript::{CAPTION, Message, Part};
+use crate::http::message::{CAPTION, Message, Part};
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
     let sampling = &request.model.sampling;

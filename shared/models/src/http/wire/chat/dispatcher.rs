@@ -4,7 +4,7 @@
 use outrigger_wire::v1::{ToolCall, ToolDefinition};
 use serde_json::{Value, json};
 
-use crate::http::transcript::Call;
+use crate::http::message::Call;
 use crate::http::wire::arguments_text;
 
 const MAX_TOOLS: usize = 128;
