@@ -25,7 +25,7 @@ fn every_page_of_tools_is_offered_and_a_new_tool_at_the_very_next_step() {
     let requests = model.requests();
     assert_eq!(
         (offered(&requests[0].body).len(), offered(&requests[0].body).pop()),
-        (10, Some("draw"))
+        (11, Some("plod"))
     );
     assert_eq!(offered(&requests[1].body).pop(), Some("grown"));
     assert_eq!(requests[2].said("tool"), ["more", "new"]);
