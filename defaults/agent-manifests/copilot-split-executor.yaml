@@ -9,7 +9,7 @@ manifest:
       - name: worker-profile
         kind: executor
         required: true
-        description: A machine, or a trust profile that names one and says what Copilot may touch there.
+        description: A machine, where Copilot runs under `dev`, or a trust profile that names one and says what Copilot may touch there.
       - name: working-directory
         kind: string
         description: A folder on the worker. With none, the worker keeps one for the session.
@@ -34,7 +34,10 @@ manifest:
       user's machine, and do not see the worker's files.
       If something is refused, say so, and do not look for a way around it.
   resources:
-    - {kind: executor, id: parameter, name: worker, options: {parameter: worker-profile}}
+    - kind: executor
+      id: parameter
+      name: worker
+      options: {parameter: worker-profile, default-trust-profile: dev}
     - {kind: tool, id: fixed, name: workspace-gui}
     - {kind: tool, id: fixed, name: workspace-entity}
     - {kind: tool, id: fixed, name: current-session}

@@ -40,8 +40,18 @@ async fn refusal<M: prost::Message + 'static>(
 
 /// All that a caller can see of a failure, but for what is new each time.
 async fn answer(channel: &Channel, method: &str, session_id: &str) -> String {
-    // Every request about a session has its id as field 1, which is how a lone string is encoded.
-    let status = failure(channel, method, session_id.to_owned()).await;
+    // Every other request about a session has its id as field 1, which is how a lone string is encoded.
+    let status = if method.ends_with("/Forward") {
+        let start = v1::ForwardStart { session_id: session_id.into(), port: 80 };
+        failure(
+            channel,
+            method,
+            v1::ForwardRequest { kind: Some(v1::forward_request::Kind::Start(start)) },
+        )
+        .await
+    } else {
+        failure(channel, method, session_id.to_owned()).await
+    };
     let id = Error::in_status(&status).unwrap().members().correlation_id.clone();
     let mut headers = status.metadata().clone().into_headers();
     headers.remove("date");
@@ -86,7 +96,7 @@ async fn on_every_rpc_a_worker_and_another_user_get_the_answer_for_a_missing_ses
             }
         }
         let channel = outsider.network().channel(owner, Service::Executor);
-        for method in ["ExecutorService/Launch", "RelayService/Open", "ModelService/Converse"] {
+        for method in ["ExecutorService/Launch", "ExecutorService/Forward", "RelayService/Open", "ModelService/Converse"] {
             assert_eq!(refusal(&channel, method, ()).await.code(), Code::Unauthorized, "{method}");
         }
     }
@@ -176,7 +186,7 @@ async fn an_unknown_field_or_an_oversized_request_is_refused() {
     let context = Nested { inner: None, compiled_policy: "everything".into() };
     let wrap = |inner| Nested { inner: Some(Box::new(inner)), ..Default::default() };
 
-    for method in ["ExecutorService/Launch", "RelayService/Open", "ModelService/Converse"] {
+    for method in ["ExecutorService/Launch", "ExecutorService/Forward", "RelayService/Open", "ModelService/Converse"] {
         let error = refusal(&channel, method, wrap(wrap(context.clone()))).await;
         assert_eq!(error.code(), Code::InvalidRequest);
         let message = &error.members().message;

@@ -17,12 +17,20 @@ const INSTALL: &str = r#"
     for proxy in cargo rustc rustdoc; do ln -s rustup "$0/.cargo/bin/$proxy"; done
 "#;
 
+/// What `tsx` and Vite ask of the system.
+const NODE_SOCKETS: &str = r#"OPENSSL_CONF=/dev/null node -e '
+    const [net, os] = [require("net"), require("os")], path = os.tmpdir() + "/a.pipe";
+    const server = net.createServer(it => it.end("heard")).listen(path, () => net.connect(path).on("data", data => {
+        console.log(Object.keys(os.networkInterfaces())[0], String(data));
+        server.close();
+    }));'"#;
+
 fn shell(command: &str) -> (&'static str, Value) {
     ("shell", json!({"command": command}))
 }
 
 #[test]
-fn dev_does_real_work_on_landlock() {
+fn dev_open_does_real_work_on_landlock() {
     mend_and_commit(Machine::unprivileged(), "landlock", "Permission denied");
 }
 
@@ -39,6 +47,7 @@ fn dev_does_real_work_on_mxc_as_the_user_who_runs_the_tests() {
 /// `coder` mends a Rust and a Node project, and gets `refusal` for each credential.
 fn mend_and_commit(mut machine: Machine, backend: &str, refusal: &str) {
     machine.set_backends(&[backend]);
+    let profile = if backend == "mxc" { &[][..] } else { &["--trust-profile", "dev-open"] };
     Running::start(
         Command::new("sh")
             .args(["-euc", INSTALL])
@@ -105,6 +114,7 @@ fn mend_and_commit(mut machine: Machine, backend: &str, refusal: &str) {
             ),
             "4\n",
         ),
+        (shell(NODE_SOCKETS), if backend == "mxc" { "lo heard" } else { "" }),
         (("read_file", json!({"path": "../.ssh/id_ed25519"})), refusal),
     ];
     let calls =
@@ -116,18 +126,9 @@ fn mend_and_commit(mut machine: Machine, backend: &str, refusal: &str) {
     let model = Model::start(calls.chain([Reply::text("Done.")]).chain(later).collect::<Vec<_>>());
     machine.up(&[]);
     let run = || {
-        machine
-            .run(&[
-                "run",
-                "--model",
-                "openai/scripted",
-                "--endpoint",
-                &model.url,
-                "--yes",
-                "-p",
-                "Mend it",
-            ])
-            .ok()
+        let flags =
+            ["--model", "openai/scripted", "--endpoint", &model.url, "--yes", "-p", "Mend it"];
+        machine.run(&[&["run"], profile, &flags].concat()).ok()
     };
     let said = run().stderr;
 
@@ -147,13 +148,20 @@ fn mend_and_commit(mut machine: Machine, backend: &str, refusal: &str) {
 }
 
 #[test]
-fn an_open_network_goes_to_landlock_unless_that_is_as_root_and_then_dev_warns() {
-    let is_root = rustix::process::geteuid().is_root();
+fn an_open_network_goes_to_mxc_too_and_as_root_landlock_warns() {
     let said = |machine: Machine| {
-        machine.run(&["run", "coder", "--model", "echo/echo", "-p", "Hi"]).ok().stderr
+        machine
+            .run(&["run", "--model", "echo/echo", "--trust-profile", "dev-open", "-p", "Hi"])
+            .ok()
+            .stderr
     };
-    assert!(said(Machine::unprivileged()).contains("contained by landlock"));
-    assert_eq!(said(Machine::new()).contains("contained by mxc"), is_root);
-    let without_mxc = said(Machine::new().contained_by("landlock"));
+    assert!(
+        [Machine::unprivileged(), Machine::new()]
+            .map(said)
+            .iter()
+            .all(|it| it.contains("contained by mxc"))
+    );
+    let (without_mxc, is_root) =
+        (said(Machine::new().contained_by("landlock")), rustix::process::geteuid().is_root());
     assert_eq!(without_mxc.matches("bubblewrap").count(), usize::from(is_root), "{without_mxc}");
 }

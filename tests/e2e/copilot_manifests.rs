@@ -49,9 +49,9 @@ async fn the_split_executor_runs_copilot_on_the_worker_and_all_else_here_for_eac
     let (user, handoffs) =
         (laptop.identity()["user"].take(), [&laptop, &worker].map(Handoffs::watch));
 
-    for (selection, backend, more) in [
-        ("machine:worker", Value::Null, &[][..]),
-        ("trust-profile:on-worker", json!("mxc"), &["--param", &folder]),
+    for (selection, profile, more) in [
+        ("machine:worker", "dev", &[][..]),
+        ("trust-profile:on-worker", "on-worker", &["--param", &folder]),
     ] {
         let note = json!({"entity-id": uuid::Uuid::new_v4(), "entity-types": ["entity", "note"]});
         let calls = [
@@ -81,17 +81,18 @@ async fn the_split_executor_runs_copilot_on_the_worker_and_all_else_here_for_eac
         let ran = laptop.run(&[&run[..], &["--executor", &selection], more].concat()).ok();
         assert_eq!(ran.frames("turnCompleted")[0]["finalText"], "Done.");
 
-        let (id, is_contained) = (laptop.session("id"), !backend.is_null());
+        let (id, is_own_profile) = (laptop.session("id"), profile != "dev");
         let listed = worker.run(&["ps", "--json"]).ok().json();
+        let confinement = |it: &Value| json!([it["backend"], it["trustProfiles"]]);
         assert_eq!(
-            Vec::from_iter(listed.as_array().unwrap().iter().map(|it| &it["backend"])),
-            [&backend]
+            Vec::from_iter(listed.as_array().unwrap().iter().map(confinement)),
+            [json!(["mxc", [profile]])]
         );
         assert_eq!(descendants(laptop.pid()), [0; 0]);
-        assert_eq!(handoffs.each_ref().map(|it| it.made().len()), [0, usize::from(is_contained)]);
+        assert_eq!(handoffs.each_ref().map(|it| !it.made().is_empty()), [false, true]);
         let kept = format!("home/workspaces/{}/{id}", user.as_str().unwrap());
-        let folder = worker.path(if is_contained { "work" } else { &kept });
-        assert_eq!(["made", "refused"].map(|it| folder.join(it).exists()), [true, !is_contained]);
+        let folder = worker.path(if is_own_profile { "work" } else { &kept });
+        assert_eq!(["made", "refused"].map(|it| folder.join(it).exists()), [true, !is_own_profile]);
 
         let last = model.requests().pop().unwrap();
         let results = last.said("tool");

@@ -93,7 +93,10 @@ fn where_namespaces_are_blocked_doctor_says_so_and_what_needs_mxc_does_not_start
         refused.stderr.contains("containment-required") && refused.stderr.contains("bubblewrap")
     );
     assert!(!machine.path("work/ran").exists());
-    blocked(&["exec", "--trust-profile", "workspace", "--", "true"]).ok();
+    let refused = blocked(&["exec", "--trust-profile", "dev", "--", "true"]).exits(125).stderr;
+    assert!(refused.contains("user namespaces") && refused.contains("dev-open"), "{refused}");
+    blocked(&["exec", "--trust-profile", "dev-open", "--", "true"]).ok();
+    blocked(&["demo"]).ok();
 
     machine.set_backends(&["mxc"]);
     assert_eq!(statuses(blocked(&["doctor", "--json"]).exits(1)), json!(["failed", "failed"]));

@@ -39,7 +39,6 @@ impl Executor {
             "nonce": nonce,
             "parent": std::process::id(),
             "expires": now() + 300,
-            "shim_arguments": ["__shim"],
             "order": {
                 "program": PROGRAM,
                 "args": ["-c", "echo launched $0; echo >written; true"],

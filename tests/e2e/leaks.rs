@@ -64,12 +64,12 @@ impl Mesh {
     }
 
     /// Runs a turn that succeeds. The worker's processes must have `planted` in their command
-    /// lines and environments, and the resolved grant if they are contained.
+    /// lines and environments, and the resolved grant among their mounts if they are contained.
     #[track_caller]
     fn succeeds(&self, mut run: Running, planted: &[&str]) -> Ran {
         run.expect("turnCompleted");
         let files = descendants(self.worker.pid()).into_iter().flat_map(|pid| {
-            ["cmdline", "environ"].map(|file| fs::read(format!("/proc/{pid}/{file}")))
+            ["cmdline", "environ", "mountinfo"].map(|file| fs::read(format!("/proc/{pid}/{file}")))
         });
         let given =
             String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>().concat()).to_string();

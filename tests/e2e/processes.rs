@@ -18,7 +18,7 @@ const STUBBORN: [&str; 3] = [
 ];
 /// Each with the back end that it gets.
 const WAYS: [(&str, &str); 3] =
-    [("mxc", "workspace"), ("landlock", "workspace"), ("", "unconfined")];
+    [("mxc", "workspace"), ("landlock", "dev-open"), ("", "unconfined")];
 
 fn machine(backend: &str) -> Machine {
     Machine::new().contained_by(if backend.is_empty() { "mxc" } else { backend })
@@ -87,7 +87,7 @@ async fn a_start_that_is_cancelled_at_any_moment_leaves_nothing() {
 async fn a_contained_process_is_alive_after_30_idle_seconds() {
     let machines = ["mxc", "landlock"].map(machine);
     let launches =
-        machines.iter().map(|it| it.launch("workspace", &["sh", "-c", "sleep 31; echo alive"]));
+        machines.iter().map(|it| it.launch("read-only", &["sh", "-c", "sleep 31; echo alive"]));
     for launch in futures::future::join_all(launches).await {
         assert_eq!(launch.finish().await.0, "alive\n");
     }

@@ -1,12 +1,20 @@
 //! What each back end stops, beside a run in which it works.
 
+mod forward;
+mod hosts;
+mod limits;
+mod project;
+mod protected;
+mod terminal;
+mod workloads;
+
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -38,6 +46,46 @@ fn users() -> [(Machine, bool); 2] {
     [(Machine::new(), rustix::process::geteuid().is_root()), (Machine::unprivileged(), false)]
 }
 
+/// The tools of `coder`, with a model that makes the calls which it is told to.
+fn coder(profile: &str) -> Value {
+    let mut agent = manifest(
+        echo(),
+        &[
+            json!({"kind": "filesystem"}),
+            json!({"kind": "shell", "approvalMode": {"kind": "never"}}),
+        ],
+    );
+    agent["template"]["metadata"] = json!({"trust-profile": profile});
+    agent
+}
+
+async fn shell(viewer: &mut Attachment, command: &str) -> String {
+    call(viewer, "shell", json!({"command": command})).await
+}
+
+/// Makes a call, and chooses this option of the one question that it raises. Gives that and the result.
+async fn call_and_answer(
+    viewer: &mut Attachment,
+    name: &str,
+    arguments: Value,
+    option: &str,
+) -> (v1::Modal, String) {
+    viewer.enqueue(&format!("/tool {name} {arguments}")).await.unwrap();
+    let modal = next!(*viewer, ModalRaised);
+    let answer = Some(v1::modal_response::Answer::OptionId(option.into()));
+    viewer
+        .command(Do::ModalResponse(v1::ModalResponse { modal_id: modal.id.clone(), answer }))
+        .await
+        .unwrap();
+    (modal, next!(*viewer, TurnCompleted).final_text)
+}
+
+/// One shell command in a session with `--yes` and nobody to ask.
+fn run_shell(machine: &Machine, profile: &str, flags: &[&str], command: &str) -> Ran {
+    let prompt = format!("/tool shell {}", json!({"command": command}));
+    machine.run_agent(&coder(profile), &[&["--yes", "-p", &prompt], flags].concat())
+}
+
 async fn assert_confined(backend: &str) {
     for (mut machine, is_root) in users() {
         machine.env.push(("NODE_SECRET", "s".into()));
@@ -55,15 +103,21 @@ async fn assert_confined(backend: &str) {
         machine.own(&["outside", "socket", "work/inside"]);
         let port = tcp.local_addr().unwrap().port().to_string();
 
-        // `mxc` has a network of its own, and the host's only through the proxy.
-        let online =
-            if backend == "mxc" { &["write inside"][..] } else { &["write inside", "tcp"] };
-        let cases = [
-            ("read-only", vec![]),
-            ("workspace", vec!["write inside"]),
-            ("workspace-online", online.into()),
-            ("unconfined", [&CONFINED[..], &["write inside", "tcp"]].concat()),
-        ];
+        // `mxc` has a network of its own, and the host's only through the proxy. Its shared memory
+        // is its own too, and its datagram pairs reach nothing else.
+        let own = ["datagram pair", "shared memory"];
+        let writing = [&own[..], &["write inside"]].concat();
+        let mut cases = match backend {
+            "mxc" => vec![
+                ("read-only", own.into()),
+                ("workspace", writing.clone()),
+                ("workspace-online", writing.clone()),
+                ("dev", writing.clone()),
+                ("dev-open", writing),
+            ],
+            _ => vec![("read-only", vec![]), ("dev-open", vec!["write inside", "tcp"])],
+        };
+        cases.push(("unconfined", [&CONFINED[..], &["write inside", "tcp"]].concat()));
         for (profile, more) in cases {
             let worked = machine
                 .output_of(profile, &["/usr/bin/python3", "attempts.py", &root, &port])
@@ -75,7 +129,7 @@ async fn assert_confined(backend: &str) {
                 ["read inside", "write in HOME"].into_iter().chain(more).chain(left_open);
             assert_eq!(worked, expected.collect(), "{profile}, root: {is_root}");
         }
-        assert_eq!(machine.launch("workspace", &["true"]).await.backend(), backend);
+        assert_eq!(machine.launch("read-only", &["true"]).await.backend(), backend);
     }
 }
 
@@ -123,7 +177,7 @@ async fn a_link_that_is_planted_for_the_next_launch_earns_nothing() {
         for (context, argv) in [
             (epoch, &read[..]),
             (machine.context("nested"), &read),
-            (machine.context("workspace"), &["./tool"]),
+            (machine.context("dev-open"), &["./tool"]),
         ] {
             match Launch::start(&network, &context, argv).await {
                 Ok(launch) => assert_eq!(launch.finish().await.0, "", "{backend}: {argv:?}"),
@@ -183,8 +237,9 @@ fn mxc_hides_the_nodes_home_inside_a_grant() {
         let machine = machine.contained_by("mxc");
         let script =
             "ls home/identity; mv home elsewhere 2>/dev/null; touch made $HOME/made && echo wrote";
+        let profile = machine.write("here.json", json!({"network-capabilities": []}));
         let ran = machine
-            .run(&["exec", "--trust-profile", "workspace", "--cwd", "..", "--", "sh", "-c", script])
+            .run(&["exec", "--trust-profile", &profile, "--cwd", "..", "--", "sh", "-c", script])
             .ok();
         assert!(ran.stdout == "wrote\n" && machine.path("made").exists(), "{ran:#?}");
         assert!(machine.exec("unconfined", "ls ../home/identity").ok().stdout.contains("key.pem"));
@@ -226,8 +281,7 @@ fn under_mxc_paths_work_by_their_links_and_tmp_is_private() {
     let ran = machine.exec(&profile, &script).ok();
     assert!(ran.stdout.starts_with("found\npiped\n") && ran.stderr.is_empty(), "{ran:#?}");
     assert!(ran.stdout.lines().last().unwrap().parse::<u8>().unwrap() < 8);
-    let is_in_tmp = machine.path("").starts_with("/tmp");
-    assert_eq!(machine.exec(&profile, &format!("touch /tmp/{mark}")).code == Some(0), !is_in_tmp);
+    machine.exec(&profile, &format!("touch /tmp/{mark}")).ok();
     assert!(
         ["/tmp", "/dev/shm"]
             .iter()

@@ -16,12 +16,12 @@ async fn a_shell_command_is_bounded_in_time_and_output_and_can_be_cancelled() {
     let laptop = Machine::new().contained_by("landlock");
     laptop
         .run_agent(
-            &manifest(echo(), &[json!({"kind": "shell"})]),
+            &manifest(echo(), &[json!({"kind": "shell", "trust-profile": "dev-open"})]),
             &["-p", r#"/tool shell {"command": "true"}"#],
         )
         .fails(&["not approved"]);
     let (_, mut viewer) = laptop
-        .open(&manifest(echo(), &[json!({"kind": "shell", "approvalMode": {"kind": "never"}})]))
+        .open(&manifest(echo(), &[json!({"kind": "shell", "trust-profile": "dev-open", "approvalMode": {"kind": "never"}})]))
         .await;
     let mut run = async |arguments: Value| call(&mut viewer, "shell", arguments).await;
 
@@ -68,6 +68,8 @@ fn a_web_request_reaches_a_private_address_only_if_the_profile_names_it() {
 
 fn web_request_under(backend: &str, refusal: &str) {
     let laptop = Machine::new().contained_by(backend);
+    let open = if backend == "mxc" { "workspace-online" } else { "dev-open" };
+    let usual = if backend == "mxc" { &[][..] } else { &["--trust-profile", open] };
     let page = |status, text: String| Reply::raw(status, "text/plain", vec![text]);
     let site = Model::start([
         page(307, String::new()),
@@ -85,15 +87,21 @@ fn web_request_under(backend: &str, refusal: &str) {
             .stdout
     };
     for host in ["127.0.0.1", "localhost", "0x7f.1", "[::ffff:127.0.0.1]"] {
-        let said = fetch(&[], json!({"url": site.url.replace("127.0.0.1", host)}));
+        let said = fetch(usual, json!({"url": site.url.replace("127.0.0.1", host)}));
         assert!(said.contains(refusal), "{host}: {said}");
     }
     assert!(
-        fetch(&[], json!({"url": "file:///etc/passwd"})).contains("only `http`")
+        fetch(usual, json!({"url": "file:///etc/passwd"})).contains("only `http`")
             && site.requests().is_empty()
     );
 
-    laptop.apply("laptop", "lan", &json!({"base-trust-profiles": ["workspace-online"], "network-access-policy": "host-network"})).ok();
+    laptop
+        .apply(
+            "laptop",
+            "lan",
+            &json!({"base-trust-profiles": [open], "network-access-policy": "host-network"}),
+        )
+        .ok();
     let posted = fetch(
         &["--trust-profile", "lan"],
         json!({"url": site.url, "method": "post", "body": "[1]", "headers": {"X-Mine": "1"}}),

@@ -3,6 +3,6 @@
 mod conversing;
 mod leaving;
 mod modals;
-mod pane;
+pub(crate) mod pane;
 mod placing;
 mod showing;

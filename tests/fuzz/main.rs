@@ -28,7 +28,7 @@ mod token;
 
 // What the handoff names of the rest of its crate. So its `interior` is read as any JSON.
 mod backend {
-    pub(crate) mod mounts {
+    pub(crate) mod interior {
         pub(crate) type Interior = serde_json::Value;
     }
 }
@@ -47,6 +47,7 @@ mod targets {
 
 use std::sync::LazyLock;
 
+use outrigger_sandbox::TerminalRequest;
 use scratch::Scratch;
 
 static CHECK: LazyLock<fn(&[u8])> =

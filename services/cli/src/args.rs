@@ -2,6 +2,7 @@
 
 mod catalog;
 mod examples;
+mod forward;
 mod launch;
 mod mcp;
 mod mesh;
@@ -11,6 +12,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use outrigger_wire::Operation;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
+pub(crate) use self::forward::Forward;
 pub(crate) use self::launch::{Launch, Models, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
@@ -127,6 +129,9 @@ pub(crate) enum Command {
     Attach(Session),
     /// Send a message to a session
     Send(Send),
+    /// Bring a port of a session's sandbox to this machine's loopback, until Ctrl-C
+    #[command(after_help = examples::FORWARD)]
+    Forward(Forward),
     /// Cancel a session's running turn
     Interrupt(Session),
     /// Stop a session and its processes; its history stays
@@ -156,7 +161,7 @@ pub(crate) enum Command {
     /// Use a catalog's MCP servers from any client
     #[command(subcommand)]
     Mcp(McpAction),
-    /// Run one command under a trust profile, to try the profile out
+    /// Run one command under a trust profile, such as a shell or another agent
     #[command(after_help = examples::EXEC)]
     Exec(Exec),
     /// List what runs on this machine, and for whom
@@ -256,7 +261,9 @@ impl Command {
             | Self::Machines
             | Self::Revoke { .. }
             | Self::Identity { .. } => Operation::Mesh,
-            Self::Sessions { .. } | Self::Attach(_) | Self::Export(_) => Operation::Attach,
+            Self::Sessions { .. } | Self::Attach(_) | Self::Export(_) | Self::Forward(_) => {
+                Operation::Attach
+            }
             Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) | Self::Repin { .. } => {
                 Operation::Mutate
             }

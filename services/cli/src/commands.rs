@@ -8,6 +8,7 @@ mod doctor;
 mod exec;
 mod explain;
 mod follow;
+mod forward;
 mod launch;
 mod logs;
 mod mcp;
@@ -79,6 +80,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Import { file, on } => archive::import(&file, on.as_deref(), output).await,
         Command::Attach(session) => sessions::attach(&session.id, output).await,
         Command::Send(send) => sessions::send(send, output).await,
+        Command::Forward(flags) => forward::forward(flags, output).await,
         Command::Interrupt(session) => sessions::interrupt(&session.id, output).await,
         Command::Stop(session) => sessions::stop(&session.id, output).await,
         Command::Mcp(action) => mcp::run(action, output).await,

@@ -110,6 +110,9 @@ impl<'a> Transcript<'a> {
             Role::User if !self.own_inputs.remove(&item.id) => {
                 self.aside(&format!("> {}", brief(&item.text(), BRIEF)))?
             }
+            Role::Notice if !item.text().is_empty() => {
+                self.aside(&format!("warning: {}", item.text()))?
+            }
             Role::Assistant => self.rest_of(item).and_then(|()| self.end_line())?,
             _ => {}
         }

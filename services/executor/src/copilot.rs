@@ -5,7 +5,8 @@ mod start;
 
 use std::collections::HashMap;
 
-use outrigger_copilot::{Seat, Subagents};
+use outrigger_copilot::{Seat, Setup, Subagents};
+use outrigger_sandbox::Watch;
 use outrigger_transport::Peer;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{Containment, ConverseResponse};
@@ -58,7 +59,7 @@ impl Executor {
         let (subject, mut attempt) =
             (wanted.subject(), Attempt::new(&wanted.admitted.context.component));
         let planned = self.blocking(|parts| parts.plan_copilot(wanted)).await;
-        let Plan { admitted, setup, unpacking, launch, egress } =
+        let Plan { admitted, setup, unpacking, launch, egress, attendance } =
             planned.inspect_err(|status| attempt.fail(status))?;
         let mut starting = Starting { parts: &self.0, admitted: &admitted, setup: &setup, attempt };
         if let Some(unpacking) = unpacking {
@@ -76,10 +77,11 @@ impl Executor {
         };
         let (listing, mut seat) = (self.0.copilots.list(&setup.launch_id, hosted), copilot.seat());
         stream.start(containment, copilot.tools.clone()).await?;
+        stream.attendance = attendance;
         let outcome = tokio::select! {
             carried = stream.carry(&mut seat, subject) => carried,
             error = copilot.run() => Err(error.into()),
-            exit = tree.watch().gone() => Err(setup.ended().noting(format!("{exit:?}")).into()),
+            exit = tree.watch().gone() => Err(ended(&setup, tree.watch()).noting(format!("{exit:?}")).into()),
             never = proxy => match never {},
         };
         drop((listing, seat, copilot));
@@ -108,6 +110,17 @@ impl Executor {
         stream.start(containment, Vec::new()).await?;
         stream.carry(&mut seat, subject).await
     }
+}
+
+fn ended(setup: &Setup, tree: &Watch) -> Error {
+    if !tree.has_run_out_of_memory() {
+        return setup.ended();
+    }
+    let message = format!(
+        "Copilot on `{}` was killed because its sandbox ran out of memory. `limits.memory` in its trust profile sets the limit.",
+        setup.host.name
+    );
+    Operation::Model.error(Code::LimitExceeded, message).under(&setup.launch_id)
 }
 
 impl Speaker for Seat {

@@ -1,48 +1,82 @@
-//! The HTTP and CONNECT proxy that is a contained process's only way out.
+//! A contained process's only ways out: an HTTP and CONNECT proxy, and the services that it may reach.
 
+mod approvals;
 mod dial;
+mod proxy;
 
+use std::collections::HashSet;
 use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use axum::body::Body;
-use axum::response::{IntoResponse, Response};
-use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
-use http::{Method, Request, StatusCode};
-use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use http::header::PROXY_AUTHORIZATION;
 use outrigger_catalog::Secrets;
-use outrigger_sandbox::{Failure, Gateway};
+use outrigger_sandbox::{Arrival, Failure, Gateway};
 use outrigger_telemetry::log::AUDIT;
-use outrigger_trust::Trust;
+use outrigger_trust::{AddressClass, Destination, Trust};
+use outrigger_wire::{Code, limits};
 use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use self::dial::{Destination, Dialler, Fault, Route};
+pub(crate) use self::approvals::{Approvals, Project};
+use self::dial::{Dialler, Fault, Refusal, Route};
 
 /// Later ones wait until one of these has closed.
 const CONNECTIONS: usize = 256;
 /// After this many, one process's refusals are only counted, so that it cannot flush the log.
 const AUDITED: usize = 1000;
+/// The refusals of one tool call that its result names.
+const NOTICES: usize = 8;
+/// The most of an upstream proxy's answer to `CONNECT`.
+const HEAD_BYTES: usize = 16 << 10;
 const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 
 /// One launch's proxy.
 pub(crate) struct Egress {
     launch_id: String,
     dialler: Dialler,
+    approvals: Approvals,
     refusals: AtomicUsize,
+    /// The destinations whose refusal has been reported since the last tool call ended.
+    noticed: Mutex<HashSet<Destination>>,
 }
 
-/// One connection from the process.
-struct Visit<'a> {
-    egress: &'a Egress,
-    gateway: &'a Gateway,
-    /// Those that carry bytes once a request has been answered.
-    carriers: Mutex<JoinSet<()>>,
+/// The services that a caller asks for, if its profiles allow each or would ask about it.
+pub(crate) fn check_reach(written: &[String], trust: &Trust) -> Result<Vec<Destination>, Failure> {
+    let check = |text: &String| {
+        let invalid = |form| {
+            Failure::new(Code::InvalidRequest, format!("Its `reach` is malformed: {form}."), text)
+        };
+        let service: Destination = text.parse().map_err(invalid)?;
+        let Destination { host, port } = &service;
+        let classes = service
+            .evident_class()
+            .map_or(vec![AddressClass::Public, AddressClass::Private], |it| vec![it]);
+        if classes
+            .into_iter()
+            .any(|it| trust.allows(host, *port, it) || trust.may_approve(host, *port, it))
+        {
+            return Ok(service);
+        }
+        let advice = format!(
+            "Its trust profiles there do not let it reach {service}. Each that limits the network \
+             must list it in `allowed-hosts`, or have `unlisted-hosts: ask`. A ceiling must list a \
+             private address, and a link-local one is always refused."
+        );
+        Err(Failure::new(Code::Unauthorized, advice, text))
+    };
+    if written.len() > limits::REACH {
+        return Err(Failure::new(
+            Code::LimitExceeded,
+            "It may reach at most 16 services.",
+            written.len(),
+        ));
+    }
+    written.iter().map(check).collect()
 }
 
 impl Egress {
@@ -51,9 +85,51 @@ impl Egress {
         launch_id: &str,
         trust: Trust,
         secrets: &Secrets,
+        approvals: Approvals,
     ) -> Result<Arc<Self>, Failure> {
-        let dialler = Dialler::new(trust, secrets)?;
-        Ok(Arc::new(Self { launch_id: launch_id.into(), dialler, refusals: 0.into() }))
+        let (launch_id, dialler) = (launch_id.into(), Dialler::new(trust, secrets)?);
+        Ok(Arc::new(Self {
+            launch_id,
+            dialler,
+            approvals,
+            refusals: 0.into(),
+            noticed: Mutex::default(),
+        }))
+    }
+
+    /// A tool call has ended.
+    pub(crate) fn settle(&self) {
+        self.approvals.settle();
+        self.noticed.lock().clear();
+    }
+
+    async fn dial(&self, to: &Destination) -> Result<Route, Fault> {
+        let dialled =
+            self.dialler.dial(to, |is_private| self.approvals.approve(to, is_private)).await;
+        if let Err(Fault::Refused(refusal)) = &dialled {
+            self.audit(to, refusal.reason());
+            self.notify(to, *refusal);
+        }
+        dialled
+    }
+
+    /// Most programs show nothing of a proxy's answer.
+    fn notify(&self, to: &Destination, refusal: Refusal) {
+        let mut noticed = self.noticed.lock();
+        if noticed.len() >= NOTICES || !noticed.insert(to.clone()) {
+            return;
+        }
+        let remedy = match refusal {
+            Refusal::NotApproved => format!(
+                " The user can approve it in an attached session, or start one with `--reach {to}`; \
+                 `--yes` approves only public hosts."
+            ),
+            Refusal::Unlisted => " The user can add it there.".into(),
+            Refusal::Class => String::new(),
+        };
+        self.approvals
+            .attendant
+            .notify(format!("The sandbox refused {to}: {}.{remedy}", refusal.reason()), false);
     }
 
     pub(crate) fn has_refused(&self) -> bool {
@@ -61,19 +137,16 @@ impl Egress {
     }
 
     /// Serves until it is dropped, which closes every connection.
-    pub(crate) async fn serve(self: Arc<Self>, gateway: Option<Gateway>) -> Infallible {
-        let Some(gateway) = gateway.map(Arc::new) else { return std::future::pending().await };
+    pub(crate) async fn serve(self: Arc<Self>, gateway: Option<Arc<Gateway>>) -> Infallible {
+        let Some(gateway) = gateway else { return std::future::pending().await };
         let mut visits = JoinSet::new();
         loop {
             tokio::select! {
                 Some(_) = visits.join_next() => {}
                 accepted = gateway.accept(), if visits.len() < CONNECTIONS => match accepted {
-                    Ok(client) => {
+                    Ok(arrival) => {
                         let (egress, gateway) = (self.clone(), gateway.clone());
-                        visits.spawn(async move {
-                            let carriers = Mutex::default();
-                            Visit { egress: &egress, gateway: &gateway, carriers }.serve(client).await;
-                        });
+                        visits.spawn(async move { note(egress.visit(arrival, &gateway).await) });
                     }
                     Err(error) => {
                         tracing::warn!(correlation_id = self.launch_id, %error, "the proxy could not accept");
@@ -82,6 +155,37 @@ impl Egress {
                 },
             }
         }
+    }
+
+    async fn visit(
+        &self,
+        Arrival { stream, service }: Arrival,
+        gateway: &Gateway,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        if let Some(service) = service {
+            return self.carry_service(stream, &service).await;
+        }
+        proxy::serve(self, gateway, stream).await
+    }
+
+    async fn carry_service(&self, mut near: TcpStream, service: &Destination) -> io::Result<()> {
+        let far = match self.dial(service).await {
+            Ok(route) => tunnel(route, service).await,
+            Err(Fault::Unreachable(cause)) => Err(io::Error::other(cause)),
+            Err(Fault::Refused(_)) => return Ok(()),
+        };
+        // The process has its connection already, and would see no more than its end.
+        let mut far = far.inspect_err(|error| {
+            let mut noticed = self.noticed.lock();
+            if noticed.insert(service.clone()) {
+                self.approvals.attendant.notify(
+                    format!("{service} cannot be reached from the sandbox's machine: {error}."),
+                    false,
+                );
+            }
+        })?;
+        tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
     }
 
     pub(crate) fn audit(&self, destination: &dyn std::fmt::Display, reason: &str) {
@@ -109,102 +213,20 @@ fn note<T>(ended: Result<T, impl std::fmt::Display>) {
     }
 }
 
-impl Visit<'_> {
-    async fn serve(self, client: TcpStream) {
-        note(client.set_nodelay(true));
-        let answer =
-            service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
-        let mut server = hyper::server::conn::http1::Builder::new();
-        let server = server.preserve_header_case(true).half_close(true);
-        let served = server.serve_connection(TokioIo::new(client), answer).with_upgrades().await;
-        if served.is_ok() {
-            self.carriers.into_inner().join_all().await;
-        }
-        note(served);
+/// A plain connection to `to`, through the upstream proxy if the route leads to one.
+async fn tunnel(Route { mut stream, upstream }: Route, to: &Destination) -> io::Result<TcpStream> {
+    let Some(upstream) = upstream else { return Ok(stream) };
+    let login = upstream.login.iter().flat_map(|it| it.to_str());
+    let login: String = login.map(|it| format!("{PROXY_AUTHORIZATION}: {it}\r\n")).collect();
+    stream
+        .write_all(format!("CONNECT {to} HTTP/1.1\r\nhost: {to}\r\n{login}\r\n").as_bytes())
+        .await?;
+    // A byte at a time, since the service may speak first.
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES {
+        head.push(stream.read_u8().await?);
     }
-
-    fn carry(&self, carrier: impl Future<Output = ()> + Send + 'static) {
-        let mut carriers = self.carriers.lock();
-        while carriers.try_join_next().is_some() {}
-        carriers.spawn(carrier);
-    }
-
-    async fn answer(&self, request: Request<Incoming>) -> Response {
-        let Some(destination) = Destination::of(&request) else {
-            let text = "This is a proxy. Send CONNECT, or an absolute http:// URL.\n";
-            return (StatusCode::BAD_REQUEST, text).into_response();
-        };
-        let passed = async {
-            let route = self.egress.dialler.dial(&destination, self.gateway).await?;
-            self.pass(request, route).await.map_err(|error| Fault::Unreachable(error.to_string()))
-        };
-        match passed.await {
-            Ok(response) => response,
-            Err(Fault::Refused(reason)) => {
-                self.egress.audit(&destination, reason);
-                let text = format!("The sandbox refuses {destination}: {reason}.\n");
-                (StatusCode::FORBIDDEN, text).into_response()
-            }
-            Err(Fault::Unreachable(cause)) => {
-                let text = format!("{destination} cannot be reached: {cause}.\n");
-                (StatusCode::BAD_GATEWAY, text).into_response()
-            }
-        }
-    }
-
-    async fn pass(&self, mut request: Request<Incoming>, route: Route) -> hyper::Result<Response> {
-        let Route { stream, upstream } = route;
-        let tunnel =
-            (request.method() == Method::CONNECT).then(|| hyper::upgrade::on(&mut request));
-        let tunnel = match (tunnel, &upstream) {
-            (Some(near), None) => {
-                self.carry(splice(near, async { Ok(stream) }));
-                return Ok(StatusCode::OK.into_response());
-            }
-            (tunnel, _) => tunnel,
-        };
-        // What was checked is the URL's host, so that is the one that the server is asked for.
-        let authority = request.uri().authority().and_then(|it| it.as_str().rsplit('@').next());
-        let host = authority.and_then(|host| host.parse().ok());
-        if upstream.is_none() {
-            *request.uri_mut() =
-                request.uri().path_and_query().cloned().map(Into::into).unwrap_or_default();
-        }
-        let headers = request.headers_mut();
-        for own in
-            [CONNECTION.as_str(), HOST.as_str(), PROXY_AUTHORIZATION.as_str(), "proxy-connection"]
-        {
-            headers.remove(own);
-        }
-        headers.extend(host.map(|host| (HOST, host)));
-        headers.extend(
-            upstream.into_iter().flat_map(|it| it.login).map(|it| (PROXY_AUTHORIZATION, it)),
-        );
-
-        let mut client = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) =
-            client.preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
-        self.carry(async { note(connection.with_upgrades().await) });
-        let mut response = sender.send_request(request).await?;
-        match tunnel.filter(|_| response.status().is_success()) {
-            Some(near) => {
-                let far = hyper::upgrade::on(&mut response);
-                self.carry(splice(near, async { far.await.map(TokioIo::new) }));
-                Ok(StatusCode::OK.into_response())
-            }
-            None => Ok(response.map(Body::new)),
-        }
-    }
-}
-
-async fn splice<S>(near: hyper::upgrade::OnUpgrade, far: impl Future<Output = hyper::Result<S>>)
-where
-    S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin,
-{
-    match tokio::try_join!(near, far) {
-        Ok((near, mut far)) => {
-            note(tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut far).await)
-        }
-        failed => note(failed),
-    }
+    let is_open =
+        head.split(|it| *it == b' ').nth(1).is_some_and(|status| status.starts_with(b"2"));
+    is_open.then_some(stream).ok_or_else(|| io::Error::other("the upstream proxy refused it"))
 }

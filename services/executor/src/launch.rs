@@ -9,9 +9,9 @@ use outrigger_transport::{Peer, Responder, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::launch_response::Kind;
 use outrigger_wire::v1::{
-    DescribeHostRequest, DescribeHostResponse, EndLaunchRequest, EndLaunchResponse, LaunchRequest,
-    LaunchResponse, ListLaunchesRequest, ListLaunchesResponse, ProcessExit, StdoutClosed,
-    launch_request, process_exit,
+    DescribeHostRequest, DescribeHostResponse, EndLaunchRequest, EndLaunchResponse, ForwardRequest,
+    ForwardResponse, LaunchRequest, LaunchResponse, ListLaunchesRequest, ListLaunchesResponse,
+    ProcessExit, StdoutClosed, launch_request, process_exit,
 };
 use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -21,7 +21,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Executor;
-use crate::start::Started;
+use crate::attendance::Attendance;
+use crate::start::{Services, Started};
 
 const READ_BYTES: usize = 64 << 10;
 /// Requests that are read ahead, so that their end is seen behind input which nobody takes.
@@ -32,6 +33,16 @@ const STALLED: Duration = Duration::from_secs(1);
 #[tonic::async_trait]
 impl ExecutorService for Executor {
     type LaunchStream = ResponseStream<LaunchResponse>;
+    type ForwardStream = ResponseStream<ForwardResponse>;
+
+    async fn forward(
+        &self,
+        request: Request<Streaming<ForwardRequest>>,
+    ) -> Result<Response<Self::ForwardStream>, Status> {
+        let caller = Peer::of(&request, Operation::Attach)?;
+        self.0.gate.authorize(&caller)?;
+        Ok(respond(|responder| self.clone().forward_port(caller, request.into_inner(), responder)))
+    }
 
     async fn launch(
         &self,
@@ -90,7 +101,7 @@ impl Executor {
 
 /// Returns once the tree is gone, unless the caller has gone first.
 async fn carry(
-    Started { launched, process, egress }: Started,
+    Started { launched, process, gateway, services }: Started,
     requests: Streaming<LaunchRequest>,
     responder: &Responder<LaunchResponse>,
 ) -> Result<(), Status> {
@@ -98,9 +109,10 @@ async fn carry(
     let launch_id = launched.launch_id.clone();
     send(Kind::Launched(launched)).await?;
 
-    let Process { stdin, stdout, contained, gateway, tree } = process;
+    let Process { stdin, stdout, contained, tree, .. } = process;
+    let Services { egress, attendance, .. } = &services;
     let output = async {
-        let pumped = pump_output(stdout, responder).await;
+        let pumped = pump_output(stdout, &services, tree.watch(), responder).await;
         if pumped.is_ok() {
             tree.watch().gone().await
         } else {
@@ -108,7 +120,8 @@ async fn carry(
         };
         pumped
     };
-    let both = async { tokio::join!(pump_input(requests, stdin, tree.watch()), output) };
+    let both =
+        async { tokio::join!(pump_input(requests, stdin, tree.watch(), attendance), output) };
     let (fed, pumped) = tokio::select! {
         both = both => both,
         never = egress.clone().serve(gateway) => match never {},
@@ -121,13 +134,18 @@ async fn carry(
         );
     }
     fed.and(pumped)?;
-    let status = match tree.watch().gone().await {
+    let exit = tree.watch().gone().await;
+    while let Some(event) = attendance.ready() {
+        send(Kind::SandboxEvent(event)).await?;
+    }
+    let out_of_memory = !matches!(exit, Exit::Code(0)) && tree.watch().has_run_out_of_memory();
+    let status = match exit {
         Exit::Code(code) => Some(process_exit::Status::Code(code)),
         Exit::Signal(signal) => Some(process_exit::Status::Signal(signal)),
         Exit::Unknown => None,
     };
     let lacked_network = egress.has_refused() || contained.is_some_and(|it| it.is_offline_runner);
-    send(Kind::Exit(ProcessExit { status, lacked_network })).await
+    send(Kind::Exit(ProcessExit { status, lacked_network, out_of_memory })).await
 }
 
 /// Ends the tree when the requests end, or when the program no longer takes input.
@@ -135,6 +153,7 @@ async fn pump_input(
     mut requests: Streaming<LaunchRequest>,
     stdin: pipe::Sender,
     tree: &Watch,
+    attendance: &Attendance,
 ) -> Result<(), Status> {
     let ((queue, queued), is_over) = (mpsc::channel(READ_AHEAD), CancellationToken::new());
     let mut read = Ok(());
@@ -143,11 +162,12 @@ async fn pump_input(
         let rest = async move {
             let _on_end = on_end;
             while let Some(request) = requests.message().await? {
-                let Some(launch_request::Kind::Stdin(bytes)) = request.kind else {
-                    return Err(out_of_order());
-                };
-                // Its receiver outlives this.
-                drop(queue.send(bytes).await);
+                match request.kind {
+                    // Its receiver outlives this.
+                    Some(launch_request::Kind::Stdin(bytes)) => drop(queue.send(bytes).await),
+                    Some(launch_request::Kind::SandboxAnswer(answer)) => attendance.answer(answer),
+                    _ => return Err(out_of_order()),
+                }
             }
             Ok(())
         };
@@ -186,13 +206,31 @@ async fn write_input(
     Ok(())
 }
 
+/// Passes on the sandbox's events too. Those that a built-in tool's call caused go before its result.
 async fn pump_output(
     mut stdout: pipe::Receiver,
+    Services { egress, attendance, is_builtin }: &Services,
+    tree: &Watch,
     responder: &Responder<LaunchResponse>,
 ) -> Result<(), Status> {
     let send = |kind| responder.send(LaunchResponse { kind: Some(kind) });
     let mut buffer = BytesMut::with_capacity(READ_BYTES);
-    while stdout.read_buf(&mut buffer).await? > 0 {
+    loop {
+        tokio::select! {
+            biased;
+            read = stdout.read_buf(&mut buffer) => if read? == 0 { break },
+            event = attendance.next() => {
+                send(Kind::SandboxEvent(event)).await?;
+                continue;
+            }
+        }
+        if *is_builtin && buffer.ends_with(b"\n") {
+            tree.settle().await;
+            egress.settle();
+        }
+        while let Some(event) = attendance.ready() {
+            send(Kind::SandboxEvent(event)).await?;
+        }
         send(Kind::Stdout(buffer.split().freeze())).await?;
         if buffer.capacity() < READ_BYTES / 2 {
             buffer.reserve(READ_BYTES);
@@ -203,6 +241,9 @@ async fn pump_output(
 
 fn out_of_order() -> Status {
     Operation::Launch
-        .error(Code::InvalidRequest, "Send `start` first, and then only `stdin`.")
+        .error(
+            Code::InvalidRequest,
+            "Send `start` first, and then only `stdin` and `sandbox_answer`.",
+        )
         .into()
 }

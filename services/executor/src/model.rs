@@ -40,7 +40,7 @@ impl ModelService for Executor {
                 return Err(out_of_order());
             };
             let counted = executor.0.gate.count(&caller)?;
-            let mut stream = Stream { requests, responder };
+            let mut stream = Stream { requests, responder, attendance: Default::default() };
             // Copilot's futures are large, and boxed so that no other conversation pays for them.
             if !start.subagent_id.is_empty() {
                 return Box::pin(executor.join_subagent(&caller, &start.subagent_id, stream)).await;

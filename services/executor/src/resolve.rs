@@ -14,12 +14,22 @@ use outrigger_wire::v1::{CommandLine, LaunchContext, open_start};
 use outrigger_wire::{Code, Error, Operation};
 use sha2::{Digest, Sha256};
 
+use crate::attendance::Attendance;
+use crate::egress::{Approvals, Project, check_reach};
+
 /// One launch that is being resolved. Its methods block on the disk.
 pub(crate) struct Resolving<'a> {
     pub(crate) gate: &'a Gate,
     pub(crate) host: &'a Host,
     pub(crate) compiled: &'a Contexts<Result<Compiled, Failure>>,
     pub(crate) admitted: &'a Admitted,
+}
+
+/// A launch, with the two ends of the questions that it may raise.
+pub(crate) struct Resolved {
+    pub(crate) launch: Launch,
+    pub(crate) approvals: Approvals,
+    pub(crate) attendance: Attendance,
 }
 
 /// Says what this machine would do with one of its own launches, for a person here to read.
@@ -51,19 +61,25 @@ impl Explainer {
         }
         let resolving =
             Resolving { gate, host, compiled: &Contexts::default(), admitted: &admitted };
-        let described = resolving.compile().and_then(|(_, confinement)| match confinement {
-            Confinement::NotRequired => Ok(Explanation::Unconfined),
-            Confinement::Required(policy) => {
-                policy.describe(host, backends).map(Explanation::Contained)
-            }
-        });
+        let reach = check_reach(&admitted.context.reach, &admitted.trust);
+        let described =
+            reach.and_then(|_| resolving.compile()).and_then(
+                |(_, confinement)| match confinement {
+                    Confinement::NotRequired => Ok(Explanation::Unconfined),
+                    Confinement::Required(policy) => {
+                        policy.describe(host, backends).map(Explanation::Contained)
+                    }
+                },
+            );
         described.map_err(|failure| resolving.refusal(failure))
     }
 }
 
 impl Resolving<'_> {
-    pub(crate) fn launch(&self, id: String, server: Server) -> Result<Launch, Error> {
+    pub(crate) fn launch(&self, id: String, server: Server) -> Result<Resolved, Error> {
         let Self { gate, admitted, .. } = self;
+        let Admitted { caller, context, session, trust, .. } = admitted;
+        let reach = check_reach(&context.reach, trust).map_err(|it| self.refusal(it))?;
         let (executable, line) = match server.runs {
             Runnable::Command(line) if admitted.entry.is_some() && !server.is_hosts_own => {
                 (Executable::GuestCommand(unescape(&line.command)), line)
@@ -86,7 +102,19 @@ impl Resolving<'_> {
         let (working_directory, confinement) = self.compile().map_err(|it| self.refusal(it))?;
 
         let revisions: Vec<_> = admitted.profiles.iter().map(|(_, it)| it.as_str()).collect();
-        let kept_homes = Some(kept_homes(&admitted.caller.user, &revisions, &line));
+        let project = (!context.working_directory.is_empty()).then_some(&*working_directory);
+        let mut kept_homes = kept_homes(&caller.user, &revisions, project, &line);
+        // A folder that is kept for one session is its project. Its servers' packages are the user's.
+        if project.is_none() {
+            kept_homes.of_project.push(session.to_string());
+        }
+        // Tools under different profiles must not be able to pass each other files.
+        let scratch_key = serde_json::json!([
+            caller.user,
+            session,
+            revisions,
+            working_directory.to_string_lossy()
+        ]);
         let mut env = passed_variables(&admitted.trust);
         let resolver = gate.resolver(admitted, server.is_hosts_own, Operation::Launch);
         for (name, value) in line.env {
@@ -96,18 +124,21 @@ impl Resolving<'_> {
             .map_err(|failure| self.refusal(failure))?;
         let args = line.args.iter().map(|arg| unescape(arg)).collect();
         let optional_proxy = admitted.trust.upstream().map(|upstream| upstream.url.clone());
-        Ok(Launch {
-            id,
-            executable,
+        let (attendance, attendant) = Attendance::new(context);
+        let project = Project::new(&self.host.node_home, &caller.user, &working_directory);
+        let mut approvals = Approvals::new(attendant.clone(), project);
+        approvals.reach.clone_from(&reach);
+        let launch = Launch {
             args,
             env,
-            cwd,
-            confinement,
-            kept_homes,
-            own_folders: Vec::new(),
+            kept_homes: Some(kept_homes),
             optional_proxy,
-            stderr: None,
-        })
+            scratch_key: Some(scratch_key.to_string()),
+            reach,
+            attendant,
+            ..Launch::new(id, executable, cwd, confinement)
+        };
+        Ok(Resolved { launch, approvals, attendance })
     }
 
     /// The working directory, and the policy of the epoch with what this host adds to it now.
@@ -175,11 +206,18 @@ pub(crate) fn digest(text: String) -> String {
     hex::encode(&Sha256::digest(text)[..16])
 }
 
-pub(crate) fn kept_homes(user: &str, revisions: &[&str], line: &CommandLine) -> KeptHomes {
-    let folder = |of: String| ["homes", user, &digest(of)].iter().collect();
-    let CommandLine { command, args, env, .. } = line;
+/// What one project leaves in its `HOME` must never run in another.
+pub(crate) fn kept_homes(
+    user: &str,
+    revisions: &[&str],
+    project: Option<&Path>,
+    line: &CommandLine,
+) -> KeptHomes {
+    let folder = |of: serde_json::Value| ["homes", user, &digest(of.to_string())].iter().collect();
+    let (CommandLine { command, args, env, .. }, project) =
+        (line, project.map(Path::to_string_lossy));
     KeptHomes {
-        of_profiles: folder(revisions.join(" ")),
-        of_command: folder(serde_json::json!([revisions, command, args, env]).to_string()),
+        of_project: folder(serde_json::json!([revisions, project])),
+        of_command: folder(serde_json::json!([revisions, project, command, args, env])),
     }
 }

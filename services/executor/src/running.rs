@@ -1,12 +1,13 @@
 //! The process trees that exist, for `ps` and `kill`.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use outrigger_access::Fence;
-use outrigger_sandbox::Watch;
+use outrigger_sandbox::{Gateway, Watch};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_telemetry::{Counted, metrics};
+use outrigger_transport::Peer;
 use outrigger_wire::v1::LaunchSummary;
 use parking_lot::Mutex;
 
@@ -17,6 +18,7 @@ pub(crate) struct Listed {
     pub(crate) summary: LaunchSummary,
     pub(crate) tree: Watch,
     pub(crate) fence: Fence,
+    pub(crate) gateway: Weak<Gateway>,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +51,19 @@ impl Running {
         let mut all: Vec<_> = self.0.lock().values().map(|it| it.summary.clone()).collect();
         all.sort_by_key(|summary| summary.start_time.map(|time| (time.seconds, time.nanos)));
         all
+    }
+
+    /// Those of the trees that `caller` has launched for a session, the oldest first.
+    pub(crate) fn gateways(&self, caller: &Peer, session_id: &str) -> Vec<Arc<Gateway>> {
+        let is_callers = |it: &LaunchSummary| {
+            it.user == caller.user
+                && it.machine_id == caller.machine_id
+                && it.session_id == session_id
+        };
+        let (listed, trees) = (self.list(), self.0.lock());
+        let launches =
+            listed.iter().filter(|it| is_callers(it)).filter_map(|it| trees.get(&it.launch_id));
+        launches.filter_map(|it| it.gateway.upgrade()).collect()
     }
 
     /// Waits for the trees of sessions' earlier owners, which may hold what a new one needs.

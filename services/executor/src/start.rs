@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use outrigger_access::{Admitted, Runnable};
-use outrigger_sandbox::{Contained, Launch, Process, Watch};
+use outrigger_sandbox::{Contained, Gateway, Launch, Process, Watch};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_transport::Peer;
 use outrigger_wire::v1::{
@@ -14,15 +14,25 @@ use outrigger_wire::{Code, Error, Operation};
 use tonic::Status;
 
 use crate::attempt::Attempt;
+use crate::attendance::Attendance;
 use crate::egress::Egress;
-use crate::resolve::Resolving;
+use crate::resolve::{Resolved, Resolving};
 use crate::running::Listed;
 use crate::{Executor, Parts};
 
 pub(crate) struct Started {
     pub(crate) launched: Launched,
     pub(crate) process: Process,
+    pub(crate) gateway: Option<Arc<Gateway>>,
+    pub(crate) services: Services,
+}
+
+/// What the executor does for a process while it runs.
+pub(crate) struct Services {
     pub(crate) egress: Arc<Egress>,
+    pub(crate) attendance: Attendance,
+    /// It is a built-in tool, so each line of its output ends a call.
+    pub(crate) is_builtin: bool,
 }
 
 pub(crate) struct Enlisted<'a> {
@@ -30,6 +40,7 @@ pub(crate) struct Enlisted<'a> {
     pub(crate) component: &'a str,
     pub(crate) admitted: &'a Admitted,
     pub(crate) contained: Option<Contained>,
+    pub(crate) gateway: Option<&'a Arc<Gateway>>,
     pub(crate) attempt: Attempt,
 }
 
@@ -41,25 +52,32 @@ impl Executor {
         let launching = async {
             let principal = self.principal(caller, &start.on_behalf_of)?;
             let (counted, id) = (self.0.gate.count(&principal)?, launch_id.clone());
-            let (launch, egress, admitted) =
+            let (launch, services, admitted) =
                 self.blocking(move |it| it.prepare(id, principal, start)).await?;
             self.0.running.outwait_fenced().await;
             let process = self.0.sandbox.launch(launch).await.map_err(|failure| {
                 attempt.under(failure.backend);
                 self.0.resolving(&admitted).refusal(failure).under(&launch_id)
             })?;
-            Ok((process, egress, admitted, counted))
+            Ok((process, services, admitted, counted))
         };
-        let (process, egress, admitted, counted) =
+        let (mut process, services, admitted, counted) =
             launching.await.inspect_err(|status| attempt.fail(status))?;
 
         let (component, contained) = (&admitted.context.component, process.contained);
-        let enlisted =
-            Enlisted { launch_id: &launch_id, component, admitted: &admitted, contained, attempt };
+        let gateway = process.gateway.take().map(Arc::new);
+        let enlisted = Enlisted {
+            launch_id: &launch_id,
+            component,
+            admitted: &admitted,
+            contained,
+            gateway: gateway.as_ref(),
+            attempt,
+        };
         self.0.enlist(enlisted, process.tree.watch(), counted);
         let launched =
             Launched { launch_id, containment: Some(containment(contained)), ..Default::default() };
-        Ok(Started { launched, process, egress })
+        Ok(Started { launched, process, gateway, services })
     }
 
     /// Whom a launch is for. Only this machine's own services may speak for another.
@@ -79,8 +97,14 @@ impl Executor {
 impl Parts {
     /// Counts, audits and lists a tree that has started. `held` is kept until it is gone.
     pub(crate) fn enlist(&self, launch: Enlisted<'_>, tree: &Watch, held: impl Send + 'static) {
-        let Enlisted { launch_id: correlation_id, component, admitted, contained, attempt } =
-            launch;
+        let Enlisted {
+            launch_id: correlation_id,
+            component,
+            admitted,
+            contained,
+            gateway,
+            attempt,
+        } = launch;
         let backend = contained.map(|contained| contained.backend.name());
         attempt.succeed(correlation_id, contained);
         let Admitted { caller: Peer { user, machine_id, .. }, context, profiles, .. } = admitted;
@@ -99,9 +123,11 @@ impl Parts {
             containment: Some(containment(contained)),
             start_time: Some(SystemTime::now().into()),
             pid: tree.pid,
+            limits: Some(tree.limits().clone()),
         };
-        self.running
-            .add(Listed { summary, tree: tree.clone(), fence: admitted.fence.clone() }, held);
+        let (fence, gateway) =
+            (admitted.fence.clone(), gateway.map(Arc::downgrade).unwrap_or_default());
+        self.running.add(Listed { summary, tree: tree.clone(), fence, gateway }, held);
     }
 
     pub(crate) fn resolving<'a>(&'a self, admitted: &'a Admitted) -> Resolving<'a> {
@@ -119,7 +145,7 @@ impl Parts {
         id: String,
         principal: Peer,
         start: LaunchStart,
-    ) -> Result<(Launch, Arc<Egress>, Admitted), Error> {
+    ) -> Result<(Launch, Services, Admitted), Error> {
         let mut admitted = self.gate.admit(principal, start.context)?;
         let program = open_start::Server::Program(start.program.unwrap_or_default());
         let server = self.gate.server(&mut admitted, program)?;
@@ -135,9 +161,11 @@ impl Parts {
             reach.close_unnamed_private();
         }
         let resolving = self.resolving(&admitted);
-        let egress = Egress::new(&id, reach, &self.gate.catalog.secrets);
+        let is_builtin = matches!(server.runs, Runnable::Builtin(_));
+        let Resolved { launch, approvals, attendance } = resolving.launch(id, server)?;
+        let egress = Egress::new(&launch.id, reach, &self.gate.catalog.secrets, approvals);
         let egress = egress.map_err(|failure| resolving.refusal(failure))?;
-        Ok((resolving.launch(id, server)?, egress, admitted))
+        Ok((launch, Services { egress, attendance, is_builtin }, admitted))
     }
 }
 

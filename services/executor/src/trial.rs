@@ -2,17 +2,23 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use outrigger_catalog::Secrets;
-use outrigger_sandbox::{Compiled, Executable, Failure, Launch, Process, Sandbox, Sides, Site};
+use outrigger_sandbox::{
+    Attendant, Compiled, Executable, Failure, Launch, Process, Sandbox, Sides, Site,
+    TerminalRequest,
+};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_trust::{Composed, Trust};
 use outrigger_wire::v1::CommandLine;
 use tokio::net::unix::pipe;
 
-use crate::egress::Egress;
+use crate::egress::{Approvals, Egress, Project, check_reach};
 use crate::resolve::{existing, kept_homes, passed_variables};
 
+/// What a program needs in order to draw on the user's kind of terminal.
+const TERMINAL_VARIABLES: [&str; 2] = ["TERM", "COLORTERM"];
 /// No user can have this name, so no session shares these caches.
 const USER: &str = ".exec";
 
@@ -24,6 +30,11 @@ pub struct Trial {
     pub args: Vec<String>,
     pub cwd: PathBuf,
     pub stderr: pipe::Sender,
+    /// The machine's user, whose approved hosts apply.
+    pub user: String,
+    pub reach: Vec<String>,
+    pub terminal: Option<TerminalRequest>,
+    pub attendant: Attendant,
 }
 
 impl Trial {
@@ -42,25 +53,33 @@ impl Trial {
             roots: None,
         };
         let sides = Sides { all: &trust, imposed: &Trust::default() };
-        let confinement = Compiled::new(&trust, site)?.confinement(sides, site)?;
+        let compiled = Compiled::new(&trust, site)?;
+        let (confinement, project) = (compiled.confinement(sides, site)?, compiled.directory());
+        let mut approvals = Approvals::new(
+            self.attendant.clone(),
+            Project::new(&site.host.node_home, &self.user, project),
+        );
+        approvals.reach = check_reach(&self.reach, &trust)?;
+        let mut env = passed_variables(&trust);
+        let drawing = TERMINAL_VARIABLES.into_iter().filter(|_| self.terminal.is_some());
+        env.extend(drawing.filter_map(|name| Some((name.into(), (site.host.variable)(name)?))));
         let line = CommandLine { command, args, ..Default::default() };
         let launch = Launch {
-            id: id.clone(),
-            kept_homes: Some(kept_homes(USER, &[&revision], &line)),
-            executable: Executable::Command(line.command),
+            kept_homes: Some(kept_homes(USER, &[&revision], Some(project), &line)),
             args: line.args,
-            env: passed_variables(&trust),
-            cwd,
-            confinement,
-            own_folders: Vec::new(),
+            env,
             optional_proxy: trust.upstream().map(|upstream| upstream.url.clone()),
             stderr: Some(self.stderr),
+            reach: approvals.reach.clone(),
+            terminal: self.terminal,
+            attendant: self.attendant,
+            ..Launch::new(id.clone(), Executable::Command(line.command), cwd, confinement)
         };
-        let egress = Egress::new(&id, trust, &self.secrets)?;
+        let egress = Egress::new(&id, trust, &self.secrets, approvals)?;
         let mut process = sandbox.launch(launch).await?;
         let backend = process.contained.map(|contained| contained.backend.name());
         tracing::info!(target: AUDIT, component = "exec", profiles = profile_name, backend, correlation_id = id, "launched");
-        let proxy = egress.serve(process.gateway.take());
+        let proxy = egress.serve(process.gateway.take().map(Arc::new));
         Ok((process, proxy))
     }
 }

@@ -149,6 +149,8 @@ impl Session {
                 .or(definition.model.working_directory.filter(|_| self.archive_version.is_none())),
             caller_directory: self.caller_directory,
             provider_subagent_id: self.provider_subagent_id,
+            // A file cannot approve anything.
+            reach: Vec::new(),
         })
     }
 }

@@ -1,10 +1,12 @@
 //! `CreateSession`: a session's bindings are resolved and its profiles pinned, and nothing is launched.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use outrigger_manifest::{Bindings, Descriptor, Inputs, ProfileRef, Selection, document, keys};
 use outrigger_store::{Batch, CallerDirectory, Record};
 use outrigger_transport::Peer;
+use outrigger_trust::Destination;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{Approvals, CreateSessionRequest, CreateSessionResponse};
@@ -57,6 +59,22 @@ fn bindings(request: &CreateSessionRequest) -> Result<Bindings, Error> {
     Ok(Bindings { session: session.unwrap_or_default(), components: components.collect() })
 }
 
+fn reach(request: &CreateSessionRequest) -> Result<Vec<String>, Error> {
+    let invalid = |why| {
+        Operation::Launch.error(Code::InvalidRequest, format!("`reach` is malformed: {why}."))
+    };
+    let services = request
+        .reach
+        .iter()
+        .map(|text| Ok(text.parse::<Destination>().map_err(invalid)?.to_string()));
+    let services: BTreeSet<_> = services.collect::<Result<_, Error>>()?;
+    if services.len() > limits::REACH {
+        return Err(Operation::Launch
+            .error(Code::LimitExceeded, "A session may reach at most 16 services."));
+    }
+    Ok(services.into_iter().collect())
+}
+
 pub(crate) async fn create(
     parts: &Arc<Parts>,
     caller: Peer,
@@ -87,6 +105,7 @@ pub(crate) async fn create(
             .clone()),
         caller_directory: given(&request.caller_directory)
             .map(|path| CallerDirectory { machine_id: caller.machine_id, path }),
+        reach: reach(&request)?,
         ..Default::default()
     };
     let keys = if request.validate_only { Keys::Hide } else { Keys::Store };

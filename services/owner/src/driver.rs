@@ -221,6 +221,7 @@ impl Driver {
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
             Report::Wait(attempt, wait) => chat.waiting(attempt, wait),
             Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
+            Report::Sandbox(notice) => chat.sandbox_notice(notice, now),
             Report::Ready { index, containment, names } => {
                 chat.tool_ready(index, containment, names, now)
             }

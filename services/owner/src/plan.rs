@@ -36,6 +36,8 @@ pub(crate) struct Site {
     /// The nested target for that machine to interpret, or else why it cannot be reached.
     pub(crate) target_json: Result<String, Problem>,
     pub(crate) route: Route,
+    /// The services that it may reach over plain TCP.
+    pub(crate) reach: Vec<String>,
 }
 
 /// A component, as far as it decides its own site.
@@ -137,7 +139,9 @@ impl Part<'_> {
         let known =
             Directory::find_among(machines, &machine_id).map(|machine| machine.name.clone());
         let unknown = if machine_id.is_empty() { descriptor.type_name() } else { &machine_id };
+        let has_own_profile = matches!(self, Self::Tool(tool) if tool.has_own_profile());
         Ok(Site {
+            reach: if has_own_profile { Vec::new() } else { record.reach.clone() },
             target_json: descriptor
                 .target()
                 .map(|_| descriptor.nested().iter().map(Descriptor::to_json).collect()),

@@ -46,6 +46,10 @@ pub(crate) async fn bind(parts: &Parts, agent: Agent, mut record: Record) -> Res
     for (name, executor) in agent.executors {
         let descriptor = match executor {
             Executor::At(descriptor) => descriptor,
+            Executor::Confined(descriptor, profile) => {
+                record.executor_trust_profiles.insert(name.clone(), profile);
+                descriptor
+            }
             Executor::Profile(profile) => {
                 record.executor_trust_profiles.insert(name.clone(), profile.clone());
                 let catalog = parts.catalog.clone();

@@ -10,13 +10,14 @@ mod mcp;
 mod model;
 mod questions;
 mod router;
+mod sandbox;
 mod scope;
 mod server;
 mod summary;
 
 use std::sync::Arc;
 
-use outrigger_chat::{Attempt, ModelEvent, Purpose, Summary, ToolReport};
+use outrigger_chat::{Attempt, ModelEvent, Purpose, SandboxReport, Summary, ToolReport};
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::{self, Containment, Modal, ModalResponse, ToolCall, ToolResult};
@@ -50,6 +51,7 @@ pub(crate) enum Report {
     Progress(Attempt, v1::ToolProgress),
     Wait(Attempt, v1::Wait),
     Result(Attempt, ToolReport),
+    Sandbox(SandboxReport),
     Ready {
         index: usize,
         containment: Containment,

@@ -8,19 +8,19 @@ use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
     AttachRequest, AttachResponse, CreateSessionRequest, CreateSessionResponse,
-    DeleteSessionRequest, DeleteSessionResponse, ExportRequest, ExportResponse, GetStatusRequest,
-    GetStatusResponse, HandOverRequest, HandOverResponse, ImportRequest, ImportResponse,
-    ListSessionsRequest, ListSessionsResponse, MachineRole, MutateRequest, MutateResponse,
-    PromptRequest, PromptResponse, ReadContentRequest, ReadContentResponse, ReadHistoryRequest,
-    ReadHistoryResponse, RepinRequest, RepinResponse, SessionState, SessionStatus, TakeoverRequest,
-    TakeoverResponse,
+    DeleteSessionRequest, DeleteSessionResponse, ExportRequest, ExportResponse, ForwardRequest,
+    ForwardResponse, GetStatusRequest, GetStatusResponse, HandOverRequest, HandOverResponse,
+    ImportRequest, ImportResponse, ListSessionsRequest, ListSessionsResponse, MachineRole,
+    MutateRequest, MutateResponse, PromptRequest, PromptResponse, ReadContentRequest,
+    ReadContentResponse, ReadHistoryRequest, ReadHistoryResponse, RepinRequest, RepinResponse,
+    SessionState, SessionStatus, TakeoverRequest, TakeoverResponse,
 };
 use outrigger_wire::{Code, Error, Operation};
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
 use crate::driver::Ask;
-use crate::{Owner, archive, create, no_such_session, prompt, takeover};
+use crate::{Owner, archive, create, forward, no_such_session, prompt, takeover};
 
 const SESSIONS_PAGE: u32 = 200;
 const HISTORY_PAGE: u32 = 1000;
@@ -75,6 +75,7 @@ impl Owner {
 impl SessionService for Owner {
     type AttachStream = ResponseStream<AttachResponse>;
     type ExportStream = ResponseStream<ExportResponse>;
+    type ForwardStream = ResponseStream<ForwardResponse>;
     type HandOverStream = ResponseStream<HandOverResponse>;
 
     async fn create_session(
@@ -246,6 +247,21 @@ impl SessionService for Owner {
             _ => self.registry.ask(session, Operation::Mutate, Ask::Delete).await?,
         }
         Ok(DeleteSessionResponse {}.into())
+    }
+
+    async fn forward(
+        &self,
+        request: Request<Streaming<ForwardRequest>>,
+    ) -> Result<Response<Self::ForwardStream>, Status> {
+        let peer = Peer::of(&request, Operation::Attach)?;
+        if !peer.may_use_sessions_of(self.parts.network.me()) {
+            let refusal = no_such_session(Operation::Attach);
+            return Err(refusal.noting(format!("{peer} may not see sessions here")).into());
+        }
+        let parts = self.parts.clone();
+        Ok(respond(|responder| async move {
+            forward::forward(&parts, request.into_inner(), responder).await
+        }))
     }
 
     async fn takeover(

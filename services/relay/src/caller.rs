@@ -4,7 +4,9 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use outrigger_transport::Responder;
-use outrigger_wire::v1::{Launched, OpenRequest, OpenResponse, open_request, open_response};
+use outrigger_wire::v1::{
+    Launched, OpenRequest, OpenResponse, SandboxEvent, open_request, open_response,
+};
 use outrigger_wire::{Code, Error, Operation, mcp};
 use tokio::sync::Mutex;
 use tonic::Status;
@@ -70,6 +72,11 @@ impl Caller {
             responder.send(response).await.map_err(gone)?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn report(&self, event: SandboxEvent) -> Result<(), Error> {
+        let response = OpenResponse { kind: Some(open_response::Kind::SandboxEvent(event)) };
+        self.responder.lock().await.send(response).await.map_err(gone)
     }
 
     /// The messages that may go to the server, each whole. The rest are answered here.

@@ -4,9 +4,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use outrigger_wire::v1::launch_response::Kind;
-use outrigger_wire::v1::{LaunchRequest, LaunchResponse, launch_request};
+use outrigger_wire::v1::{
+    LaunchRequest, LaunchResponse, ProcessExit, launch_request, open_request,
+};
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::mpsc;
 use tonic::Status;
@@ -42,26 +44,34 @@ pub(crate) async fn carry(
             carried = &mut outward => (None, carried),
         }
     };
-    let exit = output.try_fold(false, |lacked, kind| async move {
-        Ok(lacked || matches!(kind, Kind::Exit(exit) if exit.lacked_network))
+    let exit = output.try_fold(ProcessExit::default(), |known, kind| async move {
+        match kind {
+            Kind::Exit(exit) => Ok(exit),
+            Kind::SandboxEvent(event) => caller.report(event).await.map(|()| known),
+            _ => Ok(known),
+        }
     });
     let exit = tokio::time::timeout(END_TIMEOUT, exit).await.map_err(late).flatten();
     let why = match (fed, &carried) {
         (Some(fed), _) => fed,
-        (None, Ok(())) => Err(ended(caller, matches!(exit, Ok(true)))),
+        (None, Ok(())) => Err(ended(caller, exit.clone().unwrap_or_default())),
         (None, Err(_)) => Ok(()),
     };
     caller.first([why, carried, exit.map(drop)])
 }
 
-fn ended(caller: &Caller, lacked_network: bool) -> Error {
-    let what = match lacked_network {
-        false => "ended. The log there has its output.",
-        true => {
-            "ended, and its trust profile had kept it off the network. If it needs a host, such as \
-             its package registry, add that to `allowed-hosts`. `outrigger audit` there names \
-             each host that was refused."
-        }
+fn ended(caller: &Caller, exit: ProcessExit) -> Error {
+    if exit.out_of_memory {
+        let what = "was killed because its sandbox ran out of memory. `limits.memory` in its trust \
+                    profile sets the limit.";
+        return caller.error(Code::LimitExceeded, what);
+    }
+    let what = if exit.lacked_network {
+        "ended, and its trust profile had kept it off the network. If it needs a host, such as its \
+         package registry, add that to `allowed-hosts`. `outrigger audit` there names each host \
+         that was refused."
+    } else {
+        "ended. The log there has its output."
     };
     caller.error(Code::Unavailable, what)
 }
@@ -72,13 +82,16 @@ async fn outward(
     output: &mut (impl Stream<Item = Result<Kind, Error>> + Unpin),
 ) -> Result<(), Error> {
     let mut lines = Lines::default();
-    while let Some(Kind::Stdout(bytes)) = output.try_next().await? {
-        lines.push(&bytes);
+    loop {
+        match output.try_next().await? {
+            Some(Kind::Stdout(bytes)) => lines.push(&bytes),
+            Some(Kind::SandboxEvent(event)) => caller.report(event).await?,
+            _ => return deliver(caller, lines.rest()).await,
+        }
         while let Some(line) = lines.next_line()? {
             deliver(caller, line).await?;
         }
     }
-    deliver(caller, lines.rest()).await
 }
 
 async fn deliver(caller: &Caller, line: Bytes) -> Result<(), Error> {
@@ -97,7 +110,23 @@ async fn inward(
     inbound: Inbound,
     input: mpsc::Sender<LaunchRequest>,
 ) -> Result<(), Error> {
-    let mut messages = caller.messages(inbound);
+    let answers = input.clone();
+    let fragments = inbound.try_filter_map(move |request| {
+        let answers = matches!(request.kind, Some(open_request::Kind::SandboxAnswer(_)))
+            .then(|| answers.clone());
+        async move {
+            let (Some(answers), Some(open_request::Kind::SandboxAnswer(answer))) =
+                (answers, &request.kind)
+            else {
+                return Ok(Some(request));
+            };
+            // If the server is gone, its output will say so.
+            let kind = Some(launch_request::Kind::SandboxAnswer(*answer));
+            drop(answers.send(LaunchRequest { kind }).await);
+            Ok(None)
+        }
+    });
+    let mut messages = caller.messages(fragments.boxed());
     while let Some(message) = messages.try_next().await? {
         let line = Bytes::from([&message[..], b"\n"].concat());
         for piece in line.chunks(limits::PAGE_BYTES) {

@@ -30,7 +30,7 @@ impl Catalog {
             if composed.revision != *revision {
                 let message = format!(
                     "The trust profile `{name}` on `{}` is not the revision that the session \
-                     pinned. Give both machines the same profile, then `outrigger repin` and `stop` the session.",
+                     pinned. Give both machines the same profile and release, then `outrigger repin` and `stop` the session.",
                     self.machine
                 );
                 let cause =
@@ -71,11 +71,13 @@ impl Catalog {
                     .and_then(|written| Profile::read(&written))
                     .map_err(about);
             }
-            let (_, entity) = self.find(own, &[EntityKind::TrustProfile], wanted)?.ok_or_else(|| {
+            let (file, entity) = self.find(own, &[EntityKind::TrustProfile], wanted)?.ok_or_else(|| {
                 let message = format!("`{machine}` has no trust profile named `{wanted:.128}`. Give it the file with `outrigger apply FILE --on {machine}`, and stop a session that needs it.");
                 Operation::Launch.error(Code::TrustProfileMissing, message)
             })?;
-            Profile::read(&entity.payload).map_err(about)
+            let profile = Profile::read(&entity.payload).map_err(about)?;
+            let is_own = own.iter().any(|it| std::ptr::eq(it, file));
+            Ok(if is_own { profile } else { profile.built_in() })
         };
         compose(name, lookup).map_err(|error| match error {
             ComposeError::Lookup(error) => error,

@@ -27,7 +27,7 @@ pub use self::family::Family;
 use self::modals::OpenModal;
 pub use self::modals::{APPROVE_ONCE, Purpose, approval};
 pub use self::queues::fixed_queues;
-pub use self::results::ToolReport;
+pub use self::results::{SandboxReport, ToolReport};
 pub use self::turn::ModelEvent;
 use self::turn::Step;
 use self::viewer_tools::ViewerCall;

@@ -20,7 +20,7 @@ const MODEL_PATHS: [&str; 7] = [
 ];
 
 /// `github.com` or `TENANT.ghe.com`, in lower case.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GitHubHost(String);
 
 impl GitHubHost {
@@ -56,6 +56,11 @@ impl GitHubHost {
     /// The variable that has the CLI use this host, whatever else its environment holds.
     pub fn variable(&self) -> (String, String) {
         (VARIABLES[0].into(), self.0.clone())
+    }
+
+    /// Whether the CLI must reach this host in order to use its token.
+    pub fn is_api(&self, host: &str) -> bool {
+        host.strip_prefix("api.") == Some(&self.0)
     }
 
     /// Whether the URL is one of this host's model paths. A tenant's requests go nowhere else, not

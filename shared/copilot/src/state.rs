@@ -81,7 +81,7 @@ impl State {
 
     pub(crate) fn ask(&mut self, key: &str, asked: Asked) -> bool {
         match asked {
-            Asked::Start(_) => return false,
+            Asked::Start(_) | Asked::SandboxAnswer(_) => return false,
             // Its next response says so.
             _ if !self.agents.contains_key(key) => {}
             Asked::Item(item) => {

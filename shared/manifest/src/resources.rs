@@ -10,12 +10,17 @@ use crate::parameters::Arguments;
 use crate::problem::all_within;
 use crate::{Descriptor, Problem, Selection, Tool, document, reference};
 
+/// The option of a `parameter` executor that applies when a machine is selected, and no profile.
+const DEFAULT_PROFILE: &str = "default-trust-profile";
+
 /// What an executor resource comes to.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Executor {
     At(Descriptor),
     /// This trust profile's default execution target, under that profile.
     Profile(String),
+    /// A machine that a parameter has chosen, under the resource's `default-trust-profile`.
+    Confined(Descriptor, String),
     /// Only while a file is being checked: a parameter will decide.
     Undecided,
 }
@@ -161,7 +166,15 @@ impl Resource {
                     Some(Some(Selection::TrustProfile(profile))) => {
                         Ok(Executor::Profile(profile.clone()))
                     }
-                    Some(Some(Selection::UserComputerProfile(id))) => Ok(machine(id)),
+                    Some(Some(Selection::UserComputerProfile(id))) => {
+                        if !self.options.contains_key(DEFAULT_PROFILE) {
+                            return Ok(machine(id));
+                        }
+                        Ok(Executor::Confined(
+                            Descriptor::machine(id),
+                            option(DEFAULT_PROFILE, "a trust profile")?,
+                        ))
+                    }
                     Some(None) if !context.is_launch => Ok(Executor::Undecided),
                     Some(None) => Err(Problem::invalid(
                         "",

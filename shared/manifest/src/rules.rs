@@ -61,6 +61,14 @@ impl ToolRules {
         self.approval_mode.is_some()
     }
 
+    /// Whether it says in so many words that a function needs none, even if the tool asks for one.
+    pub fn waives_approval(&self, function: &str) -> bool {
+        self.approval_mode.as_ref().is_some_and(|mode| {
+            mode.kind == ApprovalKind::Never
+                || mode.never_require_approval_tools.iter().any(|it| it == function)
+        })
+    }
+
     pub fn needs_approval(&self, function: &str) -> bool {
         let Some(mode) = &self.approval_mode else { return false };
         let lists = |names: &[String]| names.iter().any(|name| name == function);

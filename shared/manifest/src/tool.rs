@@ -220,6 +220,16 @@ impl Tool {
         }
     }
 
+    /// Whether it names a profile, or its catalog entry may. `--reach` does not apply to it then.
+    pub fn has_own_profile(&self) -> bool {
+        self.trust_profile.is_some() || self.is_catalog_entry()
+    }
+
+    pub fn is_builtin(&self, kind: &str) -> bool {
+        let Ok(Runs::Server(Server::Program(program))) = &self.runs else { return false };
+        matches!(&program.kind, Some(program::Kind::Builtin(own)) if own == kind)
+    }
+
     pub fn is_catalog_entry(&self) -> bool {
         let Ok(Runs::Server(Server::Program(program))) = &self.runs else { return false };
         matches!(program.kind, Some(program::Kind::CatalogEntry(_)))

@@ -1,11 +1,15 @@
 //! The ways in which a policy can be enforced, and the choice among them.
 
+pub(crate) mod interior;
 pub(crate) mod mounts;
+
+use std::path::Path;
 
 use outrigger_trust::Network;
 use outrigger_wire::Code;
 use serde::Deserialize;
 
+use crate::shim::keeper;
 use crate::{Failure, Policy};
 
 /// An entry of `[sandbox] backends`.
@@ -24,14 +28,11 @@ impl Backend {
         }
     }
 
-    /// What a machine must have for it.
-    pub fn needs(self) -> &'static str {
+    /// What to do on this machine if it does not work here.
+    pub fn remedy(self) -> String {
         match self {
-            Self::Mxc => {
-                "`mxc` needs the `bubblewrap` package, user namespaces (on Ubuntu, the AppArmor \
-                 profile that Outrigger's threat model links to), and Linux 5.13 or later with Landlock enabled."
-            }
-            Self::Landlock => "`landlock` needs Linux 6.12 or later with Landlock enabled.",
+            Self::Mxc => format!("{} Then restart the node.", mxc_remedy()),
+            Self::Landlock => "`landlock` needs Linux 6.12 or later with Landlock enabled.".into(),
         }
     }
 
@@ -39,6 +40,9 @@ impl Backend {
     fn lacks(self, policy: &Policy) -> Option<&'static str> {
         match self {
             Self::Mxc => mounts::lacks(policy),
+            Self::Landlock if !policy.protection.is_empty() => Some(
+                "`landlock` cannot protect git's hooks and other settings in a writable folder.",
+            ),
             Self::Landlock if policy.network == Network::Filtered => {
                 Some("`landlock` cannot filter the network.")
             }
@@ -46,7 +50,7 @@ impl Backend {
                 "Its profile grants a folder above Outrigger's home, which has the machine's keys, \
                  and `landlock` cannot hide that. Use a narrower working directory or grant.",
             ),
-            Self::Landlock if policy.hidden().next().is_some() => {
+            Self::Landlock if policy.denied_in_grants().next().is_some() => {
                 Some("`landlock` cannot deny a path inside a grant.")
             }
             Self::Landlock => None,
@@ -67,31 +71,82 @@ impl Backend {
         )
     }
 
-    /// The first of those that work which can enforce the whole policy. An open network goes to
-    /// `landlock`, which needs no proxy for it, unless that would be as root.
-    pub(crate) fn choose(working: &[Self], policy: &Policy) -> Result<Self, Failure> {
-        let mut order = working.to_vec();
-        if policy.network == Network::Open {
-            let last = if is_root() { Self::Landlock } else { Self::Mxc };
-            order.sort_by_key(|backend| *backend == last);
-        }
-        if let Some(fitting) = order.into_iter().find(|backend| backend.lacks(policy).is_none()) {
+    /// `mxc` if that works and can enforce the whole policy, and otherwise `landlock` if that can.
+    /// `broken` are those that were wanted, and do not work.
+    pub(crate) fn choose(
+        working: &[Self],
+        broken: &[Self],
+        policy: &Policy,
+    ) -> Result<Self, Failure> {
+        let both = [Self::Mxc, Self::Landlock];
+        let fits = |backend: &Self| working.contains(backend) && backend.lacks(policy).is_none();
+        if let Some(fitting) = both.into_iter().find(fits) {
             return Ok(fitting);
         }
-        let why_not = |backend: Self| {
-            let absent = format!("{} It must also be in `[sandbox] backends`.", backend.needs());
-            backend.lacks(policy).map_or(absent, String::from)
-        };
-        let advice = format!(
-            "No sandbox back end there can enforce its profile. {} {}",
-            why_not(Self::Landlock),
-            why_not(Self::Mxc)
-        );
+        let [mxc, landlock] = both.map(|backend| match backend.lacks(policy) {
+            Some(lack) => lack.into(),
+            None if broken.contains(&backend) => backend.remedy(),
+            None => format!(
+                "`{}` is switched off: add it to `[sandbox] backends` in config.toml.",
+                backend.name()
+            ),
+        });
+        let mut advice =
+            format!("No sandbox back end there can enforce its profile. {landlock} {mxc}");
+        if !policy.protection.is_empty() && working.contains(&Self::Landlock) {
+            advice += " Or give `--trust-profile dev-open`, which protects nothing in the project \
+                       and leaves the network open.";
+        }
         // The cause goes to the log, which must not hold the policy.
         let working: Vec<_> = working.iter().map(|backend| backend.name()).collect();
         let cause = format!("the back ends that work here are {working:?}");
         Err(Failure::new(Code::ContainmentRequired, advice, cause))
     }
+}
+
+fn mxc_remedy() -> String {
+    const INSTALLERS: [(&str, &str); 5] = [
+        ("apt-get", "apt-get install"),
+        ("dnf", "dnf install"),
+        ("zypper", "zypper install"),
+        ("pacman", "pacman -S"),
+        ("apk", "apk add"),
+    ];
+    let has = |program: &str| {
+        which::which_in(program, Some(format!("{}:/sbin", keeper::SEARCH_PATH)), "/").is_ok()
+    };
+    let is_set = |setting: &str, value: &str| {
+        std::fs::read_to_string(Path::new("/proc/sys").join(setting.replace('.', "/")))
+            .is_ok_and(|it| it.trim() == value)
+    };
+    if !has("bwrap") {
+        return match INSTALLERS.iter().find(|(program, _)| has(program)) {
+            Some((_, install)) => {
+                format!("`mxc` needs bubblewrap: run `sudo {install} bubblewrap` there.")
+            }
+            None => "`mxc` needs bubblewrap: install that package there.".into(),
+        };
+    }
+    for (setting, value) in
+        [("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 16384)]
+    {
+        if is_set(setting, "0") {
+            return format!(
+                "`mxc` needs user namespaces for bubblewrap: run `sudo sysctl {setting}={value}` there."
+            );
+        }
+    }
+    let general = "`mxc` needs bubblewrap with user namespaces, which AppArmor or a container can block, \
+                   and Linux 5.13 or later with Landlock enabled.";
+    let particular = if is_set("kernel.apparmor_restrict_unprivileged_userns", "1") {
+        "Here AppArmor restricts them: install the profile `outrigger-bwrap`, which the threat model links to."
+    } else if ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()) {
+        "This is a container: start it with `--security-opt seccomp=unconfined --security-opt \
+         apparmor=unconfined --security-opt systempaths=unconfined`."
+    } else {
+        "`outrigger doctor` there gives the cause."
+    };
+    format!("{general} {particular}")
 }
 
 pub(crate) fn is_root() -> bool {

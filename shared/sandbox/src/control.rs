@@ -1,12 +1,14 @@
 //! What a launcher and its shim say over their private socket.
 //!
 //! The launcher sends one byte with the child's three pipes and the gateway's socket, then an
-//! [`Order`] as a line of JSON. The shim answers with [`Report`]s. When the launcher's end closes, the shim ends the tree.
+//! [`Order`] and any [`Request`]s as lines of JSON. The shim answers with [`Report`]s, and so does
+//! the keeper, if there is one. When the launcher's end closes, the shim ends the tree.
 
 use std::collections::BTreeMap;
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use rustix::net::{
@@ -15,7 +17,8 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::backend::mounts::Interior;
+use crate::TerminalRequest;
+use crate::backend::interior::Interior;
 use crate::grant::Grant;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,6 +31,27 @@ pub(crate) struct Order {
     pub(crate) cwd: PathBuf,
     /// `None`: unconfined.
     pub(crate) rules: Option<Rules>,
+    pub(crate) terminal: Option<TerminalRequest>,
+    #[serde(default)]
+    pub(crate) bounds: Bounds,
+}
+
+/// What the program is held to as it starts.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Bounds {
+    /// The files by which it joins its cgroups.
+    pub(crate) cgroups: Vec<PathBuf>,
+    /// Its `RLIMIT_NPROC`.
+    pub(crate) processes: Option<u64>,
+    /// The processors that it may run on. Empty: all.
+    pub(crate) processors: Vec<usize>,
+}
+
+impl Order {
+    pub(crate) fn interior(&self) -> Option<&Interior> {
+        self.rules.as_ref()?.interior.as_ref()
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,6 +70,37 @@ pub(crate) enum Report {
     Failed(String),
     /// The whole tree is gone.
     Ended(Exit),
+    Notice {
+        text: String,
+        is_important: bool,
+    },
+    Question {
+        id: u64,
+        question: Question,
+    },
+    Withdrawn(u64),
+    /// All that happened before a [`Request::Settle`] has been reported.
+    Settled,
+}
+
+/// Whether a process may change a protected path.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(crate) path: String,
+    pub(crate) scope: String,
+    pub(crate) program: String,
+    pub(crate) details: String,
+}
+
+/// For the keeper's broker.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// A tool call has ended.
+    Settle,
+    Answer {
+        id: u64,
+        is_allowed: bool,
+    },
 }
 
 /// How a program ended.
@@ -68,30 +123,44 @@ impl std::fmt::Display for Exit {
     }
 }
 
-/// Sends at most four.
-pub(crate) fn send_descriptors<const N: usize>(
-    socket: impl AsFd,
-    sent: [OwnedFd; N],
-) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+/// The most that one message has.
+const DESCRIPTORS: usize = 8;
+
+pub(crate) fn send_descriptors(socket: impl AsFd, sent: &[OwnedFd]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
-    let sent = sent.each_ref().map(AsFd::as_fd);
+    let sent: Vec<_> = sent.iter().map(AsFd::as_fd).collect();
     ancillary.push(SendAncillaryMessage::ScmRights(&sent));
     rustix::net::sendmsg(socket, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-pub(crate) fn receive_descriptors<const N: usize>(socket: impl AsFd) -> io::Result<[OwnedFd; N]> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+/// Empty if the other end has closed.
+pub(crate) fn receive_any_descriptors(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
     let mut byte = [0];
     let data = &mut [IoSliceMut::new(&mut byte)];
     rustix::net::recvmsg(socket, data, &mut ancillary, RecvFlags::CMSG_CLOEXEC)?;
-    let sent: Vec<_> = match ancillary.drain().next() {
+    Ok(match ancillary.drain().next() {
         Some(RecvAncillaryMessage::ScmRights(sent)) => sent.collect(),
         _ => Vec::new(),
-    };
+    })
+}
+
+pub(crate) fn receive_descriptors<const N: usize>(socket: impl AsFd) -> io::Result<[OwnedFd; N]> {
+    let sent = receive_any_descriptors(socket)?;
     sent.try_into().map_err(|_| io::Error::other("a descriptor was not sent"))
+}
+
+/// The first two things that a launcher sends. The reader may hold requests that came after them.
+pub(crate) fn receive_order(
+    socket: &mut BufReader<UnixStream>,
+) -> io::Result<([OwnedFd; 4], Order)> {
+    let descriptors = receive_descriptors(socket.get_ref())?;
+    let mut line = String::new();
+    socket.read_line(&mut line)?;
+    Ok((descriptors, serde_json::from_str(&line)?))
 }
 
 /// A message as one line.

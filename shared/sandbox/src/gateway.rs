@@ -1,50 +1,85 @@
-//! The way out of a sandbox that has no network: sockets that are made inside, and used outside.
+//! The ways into and out of a sandbox that has a network of its own: sockets that are made inside,
+//! and used outside.
 
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use outrigger_trust::Destination;
 use parking_lot::Mutex;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-use crate::control::{receive_descriptors, send_descriptors};
+use crate::control::{receive_any_descriptors, receive_descriptors, send_descriptors};
 
 /// Holds the proxy's URL in a process that has one of ours.
 pub const PROXY_VARIABLE: &str = "OUTRIGGER_PROXY";
 /// The variables that programs look for a proxy in.
 pub(crate) const USUAL_VARIABLES: [&str; 4] =
     ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-/// Above the ports that Linux hands out, on a loopback that is the sandbox's own.
+/// The proxy's, above the ports that Linux hands out. Those of the services follow it.
 pub(crate) const PORT: u16 = 61080;
 /// On an old kernel the program can stop its shim.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The launcher's end. Whoever has it serves the process's proxy.
 pub struct Gateway {
-    listener: TcpListener,
+    /// Each with the service that it stands for, or `None` for the proxy.
+    listeners: Vec<(TcpListener, Option<Destination>)>,
     shim: Arc<Mutex<UnixStream>>,
 }
 
+/// A connection from inside.
+pub struct Arrival {
+    pub stream: TcpStream,
+    /// The service of [`crate::Launch::reach`] that it is for. `None`: it is for the proxy.
+    pub service: Option<Destination>,
+}
+
+/// What the launcher listens for, in the order of their ports.
+pub(crate) type Exits = Vec<Option<Destination>>;
+
 impl Gateway {
     /// Call it once the shim has started the program.
-    pub(crate) fn receive(shim: UnixStream) -> io::Result<Self> {
+    pub(crate) fn receive(shim: UnixStream, exits: Exits) -> io::Result<Self> {
         shim.set_read_timeout(Some(PATIENCE))?;
-        let [listener] = receive_descriptors(&shim)?;
-        let listener = std::net::TcpListener::from(listener);
-        listener.set_nonblocking(true)?;
-        Ok(Self { listener: TcpListener::from_std(listener)?, shim: Arc::new(shim.into()) })
+        let mut listeners = Vec::new();
+        for service in exits {
+            for listener in receive_any_descriptors(&shim)? {
+                let listener = std::net::TcpListener::from(listener);
+                listener.set_nonblocking(true)?;
+                listeners.push((TcpListener::from_std(listener)?, service.clone()));
+            }
+        }
+        Ok(Self { listeners, shim: Arc::new(shim.into()) })
     }
 
-    /// The process's next connection to its proxy.
-    pub async fn accept(&self) -> io::Result<TcpStream> {
-        Ok(self.listener.accept().await?.0)
+    /// Waits for ever if the process has no network.
+    pub async fn accept(&self) -> io::Result<Arrival> {
+        std::future::poll_fn(|context| {
+            for (listener, service) in &self.listeners {
+                if let Poll::Ready(accepted) = listener.poll_accept(context) {
+                    return Poll::Ready(
+                        accepted.map(|(stream, _)| Arrival { stream, service: service.clone() }),
+                    );
+                }
+            }
+            Poll::Pending
+        })
+        .await
     }
 
     /// Connects to a server that runs inside the sandbox.
     pub async fn connect_inside(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let is_ours =
+            |it: &TcpListener| it.local_addr().is_ok_and(|it| it.port() == address.port());
+        if self.listeners.iter().any(|(listener, _)| is_ours(listener)) {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
         let shim = self.shim.clone();
         let ask = move || {
             let mut shim = shim.lock();
@@ -56,9 +91,17 @@ impl Gateway {
     }
 }
 
-/// The shim's end: hands the listener out.
-pub(crate) fn open(launcher: &UnixStream) -> io::Result<()> {
-    send_descriptors(launcher, [std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, PORT))?.into()])
+/// The shim's end: hands the listeners of so many exits out.
+pub(crate) fn open(launcher: &UnixStream, exits: u16) -> io::Result<()> {
+    for port in PORT..PORT + exits {
+        let mut listeners =
+            vec![OwnedFd::from(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?)];
+        // A kernel may have no IPv6.
+        listeners
+            .extend(std::net::TcpListener::bind((Ipv6Addr::LOCALHOST, port)).map(OwnedFd::from));
+        send_descriptors(launcher, &listeners)?;
+    }
+    Ok(())
 }
 
 /// The shim's end: hands out a socket for each byte, until the launcher has gone.
@@ -68,7 +111,7 @@ pub(crate) fn serve(mut launcher: UnixStream) -> io::Result<()> {
         let family = if is_ipv6 == [0] { AddressFamily::INET } else { AddressFamily::INET6 };
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
         match rustix::net::socket_with(family, SocketType::STREAM, flags, None) {
-            Ok(socket) => send_descriptors(&launcher, [socket])?,
+            Ok(socket) => send_descriptors(&launcher, &[socket])?,
             Err(_) => launcher.write_all(&[0])?,
         }
     }

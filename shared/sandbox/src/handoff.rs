@@ -1,6 +1,5 @@
 //! The one file that ever holds a compiled policy. A launcher writes it, and its wrapper consumes it.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -29,7 +28,6 @@ pub(crate) struct Record {
     parent: u32,
     /// In seconds since 1970.
     expires: u64,
-    pub(crate) shim_arguments: Vec<String>,
     /// Without its environment.
     pub(crate) order: Order,
 }
@@ -59,15 +57,12 @@ impl Handoff {
 }
 
 impl Record {
-    pub(crate) fn new(nonce: &str, order: Order, shim_arguments: &[OsString]) -> io::Result<Self> {
-        let text =
-            |it: &OsString| it.to_str().map(String::from).ok_or(io::ErrorKind::InvalidFilename);
+    pub(crate) fn new(nonce: &str, order: Order) -> io::Result<Self> {
         Ok(Self {
             version: VERSION,
             nonce: nonce.into(),
             parent: std::process::id(),
             expires: now()? + LIFETIME.as_secs(),
-            shim_arguments: shim_arguments.iter().map(text).collect::<Result<_, _>>()?,
             order,
         })
     }

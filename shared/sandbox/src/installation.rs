@@ -13,6 +13,9 @@ const TOOLCHAINS: [&str; 3] = [".pyenv", ".nvm/versions", ".local/share/uv/pytho
 const PREFIX_PARTS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "pyvenv.cfg"];
 /// A conda environment has only packages in these, and its OpenSSL fails without the second.
 const CONDA_PARTS: [&str; 2] = ["share", "ssl"];
+/// A prefix that has one of these is all toolchain: conda's, Go's, Node's, a JDK, or an LLVM.
+const WHOLE_MARKS: [&str; 5] =
+    ["conda-meta", "pkg/tool", "include/node", "lib/modules", "lib/clang"];
 /// What a script in an untrusted folder may still name as its interpreter.
 const INTERPRETERS: [&str; 3] = ["node", "python", "python3"];
 /// The kernel's own limit for interpreters of interpreters.
@@ -83,6 +86,19 @@ impl Finder<'_> {
         }
         let name = words.find(|word| !word.starts_with('-') && !word.contains('='))?;
         Some((self.command(name).ok()?, trusted || INTERPRETERS.contains(&name)))
+    }
+
+    /// The installation that a folder of programs is a part of. Building needs more of it than running.
+    pub(crate) fn toolchain_around(&self, folder: &Path) -> Vec<PathBuf> {
+        if self.untrusted.iter().any(|written| folder.starts_with(written)) {
+            return Vec::new();
+        }
+        let mut found = self.surroundings(&folder.join("program"));
+        let prefix = folder.parent().filter(|_| folder.ends_with("bin"));
+        let is_whole = |prefix: &&Path| WHOLE_MARKS.iter().any(|mark| prefix.join(mark).exists());
+        found.extend(prefix.filter(is_whole).map(Path::to_owned));
+        found.retain(|path| self.user_home.is_none_or(|home| !home.starts_with(path)));
+        found
     }
 
     fn is_trusted(&self, resolved: &Resolved) -> bool {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use outrigger_wire::v1;
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,8 +23,10 @@ pub use self::staged::{Entry, Staged};
 pub use self::start::Arrived;
 use self::start::{Starting, Wiring};
 use crate::installation::Finder;
+use crate::limits::Limiter;
 use crate::orphans::Shim;
-use crate::{Backend, Exit, Failure, Gateway, Scratch, Tree, control, handoff, shim};
+use crate::scratch::SharedScratch;
+use crate::{Backend, Exit, Failure, Gateway, Scratch, Terminal, Tree, control, handoff, shim};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -44,8 +47,10 @@ pub struct Process {
     pub stdin: pipe::Sender,
     pub stdout: pipe::Receiver,
     pub contained: Option<Contained>,
-    /// If its network is a proxy, which the launcher must serve.
+    /// If it has a network of its own, whose exits the launcher must serve.
     pub gateway: Option<Gateway>,
+    /// If it was asked for. `stdin` and `stdout` are then its two directions.
+    pub terminal: Option<Terminal>,
     pub tree: Tree,
 }
 
@@ -56,6 +61,8 @@ pub struct Sandbox {
     host: Arc<Host>,
     working: Vec<Backend>,
     broken: Vec<(Backend, String)>,
+    limiter: Arc<Limiter>,
+    shared: Arc<SharedScratch>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -66,8 +73,15 @@ impl Sandbox {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Scratch::sweep(&host.launches())?;
         Scratch::sweep(&handoff::root(&host.node_home))?;
-        let (working, broken, tasks, stop) = Default::default();
-        let mut sandbox = Self { host: Arc::new(host), working, broken, tasks, stop };
+        let mut sandbox = Self {
+            host: Arc::new(host),
+            working: Vec::new(),
+            broken: Vec::new(),
+            limiter: Arc::new(Limiter::new()),
+            shared: Arc::default(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        };
         let alone = |backend: &Backend| Self { working: vec![*backend], ..sandbox.clone() };
         let probes = join_all(wanted.iter().map(alone).map(Self::probe)).await;
         for (backend, probed) in wanted.iter().copied().zip(probes) {
@@ -105,6 +119,13 @@ impl Sandbox {
         &self.broken
     }
 
+    /// What holds a tree whose profile states no limit, under the back end that most launches get.
+    pub fn default_limits(&self) -> v1::Limits {
+        let backend =
+            [Backend::Mxc, Backend::Landlock].into_iter().find(|it| self.working.contains(it));
+        self.limiter.describe(Default::default(), backend)
+    }
+
     /// A fresh private folder below the node's home. If this process is killed before it drops
     /// the folder, the next start removes it.
     pub fn scratch(&self) -> io::Result<Scratch> {
@@ -115,8 +136,10 @@ impl Sandbox {
     pub async fn launch(&self, launch: Launch) -> Result<Process, Failure> {
         let (plan, wiring) = self.prepare(launch).await?;
         let (stdin, stdout, starting) = self.spawn(plan, wiring).map_err(Failure::setup)?;
-        let Arrived { contained, gateway, tree } = starting.finish().await?;
-        Ok(Process { stdin, stdout, contained, gateway, tree })
+        let Arrived { contained, gateway, terminal, tree } = starting.finish().await?;
+        let pipes = terminal.as_ref().map(Terminal::pipes).transpose().map_err(Failure::setup)?;
+        let (stdin, stdout) = pipes.unwrap_or((stdin, stdout));
+        Ok(Process { stdin, stdout, contained, gateway, terminal, tree })
     }
 
     /// Prepares a launch for a library that insists on spawning its program, and on owning that
@@ -129,9 +152,9 @@ impl Sandbox {
     }
 
     async fn prepare(&self, mut launch: Launch) -> Result<(Plan, Wiring), Failure> {
-        let (host, backends) = (self.host.clone(), self.working.clone());
+        let sandbox = self.clone();
         let (id, stderr) = (launch.id.clone(), launch.stderr.take());
-        let plan = tokio::task::spawn_blocking(move || Plan::new(launch, &host, &backends));
+        let plan = tokio::task::spawn_blocking(move || Plan::new(launch, &sandbox));
         let plan = plan.await.map_err(Failure::setup)??;
         Ok((plan, Wiring::new(id, stderr).map_err(Failure::setup)?))
     }
@@ -149,9 +172,10 @@ impl Sandbox {
             theirs.stderr,
             theirs.way_out,
         ];
-        control::send_descriptors(&ours.control, descriptors)?;
+        control::send_descriptors(&ours.control, &descriptors)?;
+        drop(descriptors);
         let order = control::line(&plan.order)?;
-        let shim = Shim::spawn(shim::command(&plan.shim_arguments, theirs.control).into())?;
+        let shim = Shim::spawn(shim::command(&plan.order, theirs.control).into())?;
         Ok((stdin, stdout, self.supervise(shim, plan, ours, order)))
     }
 

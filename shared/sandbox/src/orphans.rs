@@ -54,6 +54,10 @@ impl Shim {
         Ok(Self { parent: Parent::Entry(pidfd), pid: entry.as_raw_pid().cast_unsigned() })
     }
 
+    pub(crate) fn has_entry(&self) -> bool {
+        matches!(self.parent, Parent::Entry(_))
+    }
+
     /// Waits until its entry is dead, and for ever if it has none.
     pub(crate) async fn abandoned(&self) -> io::Result<()> {
         match &self.parent {

@@ -1,33 +1,39 @@
 //! What the kernel will enforce for one launch.
 
 mod compile;
+mod keys;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use outrigger_trust::{Access, Network};
+use outrigger_trust::{Access, Limits, Network};
 use outrigger_wire::Code;
 use serde_json::json;
 
 pub use self::compile::{Compiled, Sides, Site};
 use crate::grant::Grant;
 use crate::toolchains::Toolchains;
-use crate::{Backend, Failure, Host};
+use crate::{Backend, Failure, Host, protection};
 
 /// The outcome of compiling. A policy that cannot be compiled is a [`Failure`] instead.
 #[derive(Clone, Debug)]
 pub enum Confinement {
     NotRequired,
-    Required(Policy),
+    Required(Box<Policy>),
 }
 
 /// What a contained process may reach.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// None is inside a denied path, but for the folders that the node makes.
+    /// None is inside a denied path, but for the folders that the node makes, and keys that a
+    /// profile names.
     pub(crate) grants: Vec<Grant>,
     /// The denied paths that exist.
     pub(crate) denied: Vec<PathBuf>,
+    /// Those that do not.
+    pub(crate) absent: Vec<PathBuf>,
+    pub(crate) protection: protection::Rules,
+    pub(crate) limits: Limits,
     /// The links by which the grants were named.
     pub(crate) links: BTreeSet<PathBuf>,
     pub(crate) network: Network,
@@ -43,9 +49,19 @@ pub struct Policy {
 impl Policy {
     /// Grants nothing.
     pub fn closed(node_home: PathBuf) -> Self {
-        let (grants, denied, links, untrusted) = Default::default();
-        let (network, kept_folder, has_toolchains) = (Network::None, None, false);
-        Self { grants, denied, links, network, untrusted, node_home, kept_folder, has_toolchains }
+        Self {
+            grants: Vec::new(),
+            denied: Vec::new(),
+            absent: Vec::new(),
+            protection: protection::Rules::default(),
+            limits: Limits::default(),
+            links: BTreeSet::new(),
+            network: Network::None,
+            untrusted: Vec::new(),
+            node_home,
+            kept_folder: None,
+            has_toolchains: false,
+        }
     }
 
     /// Adds those that are not denied.
@@ -70,6 +86,19 @@ impl Policy {
         all().filter(is_shown)
     }
 
+    /// The profiles' denied paths that a grant shows, or would once they exist.
+    pub(crate) fn denied_in_grants(&self) -> impl Iterator<Item = &Path> {
+        let absent = self.absent.iter().map(PathBuf::as_path).filter(|path| self.is_granted(path));
+        self.hidden().filter(|path| *path != self.node_home).chain(absent)
+    }
+
+    /// The grants that only a broker may change.
+    pub(crate) fn brokered(&self) -> &[PathBuf] {
+        let is_needed = !self.protection.is_empty()
+            || self.denied_in_grants().any(|it| self.protection.covers(it));
+        if is_needed { &self.protection.roots } else { &[] }
+    }
+
     pub(crate) fn keep_out_of_home(&self) -> Result<(), Failure> {
         let is_kept = |path: &Path| self.kept_folder.iter().any(|kept| path.starts_with(kept));
         let exposes = |path: &&PathBuf| path.starts_with(&self.node_home) && !is_kept(path);
@@ -88,21 +117,26 @@ impl Policy {
         backends: &[Backend],
     ) -> Result<serde_json::Value, Failure> {
         if self.has_toolchains {
-            self.grant(
-                Toolchains::find(host, &self.untrusted).readable.into_iter().map(Grant::read),
-            );
+            let found = Toolchains::find(host, &self.untrusted, &host.search_path);
+            self.grant(found.readable.into_iter().map(Grant::read));
         }
         self.keep_out_of_home()?;
-        let backend = Backend::choose(backends, &self)?.name();
+        let backend = Backend::choose(backends, &[], &self)?.name();
         let grant = |it: &Grant| json!({"path": it.path.to_string_lossy(), "access": it.access});
         let grants: Vec<_> = self.grants.iter().map(grant).collect();
-        let denied: Vec<_> = self.denied.iter().map(|path| path.to_string_lossy()).collect();
+        let denied: Vec<_> =
+            self.denied.iter().chain(&self.absent).map(|it| it.to_string_lossy()).collect();
+        let git = self.protection.has_git.then(|| outrigger_trust::paths::GIT_CONTROL_FILES.into());
+        let patterns = self.protection.patterns.iter().map(ToString::to_string);
+        let protected: Vec<String> = git.into_iter().chain(patterns).collect();
         let network = match self.network {
             Network::None => "none",
             Network::Filtered => "filtered",
             Network::Open => "open",
         };
-        Ok(json!({"grants": grants, "denied": denied, "network": network, "backend": backend}))
+        Ok(
+            json!({"grants": grants, "denied": denied, "protected": protected, "network": network, "backend": backend}),
+        )
     }
 }
 

@@ -3,7 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
-const MAX_LINKS: usize = 40;
+pub(crate) const MAX_LINKS: usize = 40;
+pub(crate) const ABSENT: [io::ErrorKind; 2] =
+    [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resolved {
@@ -17,25 +19,36 @@ impl Resolved {
     /// Resolves an absolute path that exists.
     pub(crate) fn new(path: &Path) -> io::Result<Self> {
         let mut resolved = Self::default();
-        resolved.follow(path)?;
+        resolved.follow(path, false)?;
         Ok(resolved)
     }
 
-    fn follow(&mut self, path: &Path) -> io::Result<()> {
+    /// The same for one whose last parts may not exist yet.
+    pub(crate) fn allowing_missing(path: &Path) -> io::Result<Self> {
+        let mut resolved = Self::default();
+        resolved.follow(path, true)?;
+        Ok(resolved)
+    }
+
+    fn follow(&mut self, path: &Path, may_be_missing: bool) -> io::Result<()> {
         for component in path.components() {
             match component {
                 Component::CurDir => {}
                 Component::ParentDir => drop(self.path.pop()),
                 other => {
                     self.path.push(other);
-                    if fs::symlink_metadata(&self.path)?.is_symlink() {
+                    let is_link = match fs::symlink_metadata(&self.path) {
+                        Err(error) if may_be_missing && ABSENT.contains(&error.kind()) => false,
+                        found => found?.is_symlink(),
+                    };
+                    if is_link {
                         if self.links.len() == MAX_LINKS {
                             return Err(rustix::io::Errno::LOOP.into());
                         }
                         let target = fs::read_link(&self.path)?;
                         self.links.push(self.path.clone());
                         self.path.pop();
-                        self.follow(&target)?;
+                        self.follow(&target, may_be_missing)?;
                     }
                 }
             }

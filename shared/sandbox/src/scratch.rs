@@ -1,9 +1,11 @@
 //! The folders that last as long as a launch.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// A folder in the node's home, removed on drop. It is locked while it is in use, since a node and
 /// `exec` can run side by side, and each clears what the dead have left.
@@ -11,6 +13,23 @@ use std::path::{Path, PathBuf};
 pub struct Scratch {
     pub(crate) path: PathBuf,
     lock: Option<File>,
+}
+
+/// Folders that launches share, each for as long as one of them lasts.
+#[derive(Default)]
+pub(crate) struct SharedScratch(Mutex<HashMap<String, Weak<Scratch>>>);
+
+impl SharedScratch {
+    pub(crate) fn get(&self, parent: &Path, key: &str) -> io::Result<Arc<Scratch>> {
+        let mut folders = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        folders.retain(|_, folder| folder.strong_count() > 0);
+        if let Some(folder) = folders.get(key).and_then(Weak::upgrade) {
+            return Ok(folder);
+        }
+        let folder = Arc::new(Scratch::new(parent, "shared")?);
+        folders.insert(key.into(), Arc::downgrade(&folder));
+        Ok(folder)
+    }
 }
 
 impl Scratch {

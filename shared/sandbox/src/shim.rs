@@ -3,102 +3,110 @@
 
 mod confine;
 pub(crate) mod entry;
-mod interior;
 pub(crate) mod keeper;
+pub(crate) mod namespace;
+mod program;
 mod reaper;
-mod syscalls;
+pub(crate) mod syscalls;
 
-use std::ffi::{OsStr, OsString};
-use std::io::{self, BufRead, BufReader, Write};
+use std::ffi::OsString;
+use std::io::{self, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use nix::sys::signal::SigSet;
-use rustix::process::{Pid, Signal};
+use rustix::process::Pid;
 
-use self::confine::Cage;
+use self::namespace::Namespace;
+use self::program::Program;
 use crate::control::{self, Order, Report};
-use crate::gateway;
 
 /// The first argument that makes the binary a shim.
-pub(crate) const ARGUMENT: &str = "__shim";
+const ARGUMENT: &str = "__shim";
+/// The same for one that a keeper has started in its sandbox.
+const INNER_ARGUMENT: &str = "__inner";
 /// The running program's own file, even after an upgrade has replaced it on disk.
 pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
 /// How long the program has to notice that its input is closed.
 const INPUT_GRACE: Duration = Duration::from_millis(250);
+/// When the machine runs out of memory, the kernel kills a tree before the node or the user's own work.
+const OOM_SCORE_ADJUSTMENT: &str = "500";
 
 /// Runs as a shim, if that is what the arguments ask for. Call it first thing in `main`.
 pub fn run(arguments: &[OsString]) -> Option<io::Result<()>> {
     match arguments {
-        [only] if only == ARGUMENT => Some(serve()),
-        [first, rest @ ..] if first == keeper::ARGUMENT => Some(keeper::run(rest)),
+        [only] if only == ARGUMENT => Some(serve_launcher()),
+        [only] if only == INNER_ARGUMENT => Some(serve_keeper()),
+        [only] if only == keeper::ARGUMENT => Some(keeper::run()),
         [first, rest @ ..] if first == entry::DIRECT => Some(entry::direct(rest)),
         [first, rest @ ..] if first == entry::WRAPPER => Some(entry::wrapper(rest)),
         _ => None,
     }
 }
 
-/// Starts a shim or a keeper, which inherits no variable.
-pub(crate) fn command(arguments: &[impl AsRef<OsStr>], control: OwnedFd) -> Command {
+/// Starts the shim or the keeper of an order. It inherits no variable.
+pub(crate) fn command(order: &Order, control: OwnedFd) -> Command {
     let mut command = Command::new(OWN_PROGRAM);
-    command.arg0("outrigger").args(arguments).current_dir("/");
+    let argument = if order.interior().is_some() { keeper::ARGUMENT } else { ARGUMENT };
+    command.arg0("outrigger").arg(argument).current_dir("/");
     command.env_clear().env("PATH", keeper::SEARCH_PATH);
     command.stdin(control).stdout(Stdio::null()).stderr(Stdio::null());
     command
 }
 
-/// The control socket is standard input.
-fn serve() -> io::Result<()> {
-    let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let started = reaper::adopt_orphans().and_then(|signals| Ok((signals, start(&socket)?)));
-    let (signals, program) = match started {
-        Ok(started) => started,
-        Err(error) => return socket.write_all(&control::line(&Report::Failed(error.to_string()))?),
-    };
-    // If the launcher is gone the reaper sees that too, and must still run.
-    let reported = socket.write_all(&control::line(&Report::Started)?);
-    let exit = reaper::supervise(program, signals, &socket, INPUT_GRACE)?;
-    reported.and(socket.write_all(&control::line(&Report::Ended(exit))?))
+fn standard_input() -> io::Result<UnixStream> {
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
-fn start(socket: &UnixStream) -> io::Result<Pid> {
-    hide_descriptors()?;
-    rustix::thread::set_name(c"outrigger")?;
-    let [stdin, stdout, stderr, way_out] = control::receive_descriptors(socket)?;
-    let mut line = String::new();
-    BufReader::new(socket).read_line(&mut line)?;
-    let order: Order = serde_json::from_str(&line)?;
+/// The control socket is standard input.
+fn serve_launcher() -> io::Result<()> {
+    serve(standard_input()?, || {
+        volunteer_for_oom();
+        let (pipes, order) = control::receive_order(&mut BufReader::new(standard_input()?))?;
+        if order.interior().is_some() {
+            return Err(io::Error::other("this order needs a keeper"));
+        }
+        let cgroups = program::open_cgroups(&order)?;
+        Program { order, pipes, cgroups, keeper: None }.start()
+    })
+}
 
-    let interior = order.rules.as_ref().and_then(|rules| rules.interior.as_ref());
-    interior.map(|interior| interior::furnish(interior, &order.cwd)).transpose()?;
-    let way_out = interior.filter(|it| it.has_gateway).map(|_| UnixStream::from(way_out));
-    way_out.iter().try_for_each(gateway::open)?;
-    let is_own = order.program.is_none();
-    let mut cage = order.rules.as_ref().map(|rules| Cage::new(rules, is_own)).transpose()?;
+/// Standard input leads to the keeper, which passes the control socket and the order on.
+fn serve_keeper() -> io::Result<()> {
+    let keeper = standard_input()?;
+    Namespace::offer(&keeper)?;
+    let mut given = control::receive_any_descriptors(&keeper)?.into_iter();
+    let launcher = given.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+    serve(launcher.into(), || {
+        let (pipes, order) = control::receive_order(&mut BufReader::new(standard_input()?))?;
+        Program { order, pipes, cgroups: given.collect(), keeper: Some(keeper) }.start()
+    })
+}
 
-    let mut command = Command::new(order.program.as_deref().unwrap_or(OWN_PROGRAM.as_ref()));
-    if is_own {
-        command.arg0("outrigger");
-    }
-    command.args(order.args).env_clear().envs(order.env).current_dir(order.cwd);
-    command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
-    let enter = move || {
-        SigSet::empty().thread_set_mask()?;
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        cage.take().map_or(Ok(()), Cage::enter)
+fn serve(mut launcher: UnixStream, start: impl FnOnce() -> io::Result<Pid>) -> io::Result<()> {
+    let started = reaper::adopt_orphans().and_then(|signals| {
+        hide_descriptors()?;
+        rustix::thread::set_name(c"outrigger")?;
+        Ok((signals, start()?))
+    });
+    let (signals, program) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            return launcher.write_all(&control::line(&Report::Failed(error.to_string()))?);
+        }
     };
-    // SAFETY: this process still has one thread, so the forked child may run any code.
-    let child = unsafe { command.pre_exec(enter) }.spawn().map_err(|error| {
-        io::Error::other(format!("starting {}: {error}", command.get_program().display()))
-    })?;
-    if let Some(launcher) = way_out {
-        // It ends with this process. If it fails, the launcher sees its end close.
-        std::thread::Builder::new().spawn(|| gateway::serve(launcher))?;
-    }
-    Ok(Pid::from_child(&child))
+    // If the launcher is gone the reaper sees that too, and must still run.
+    let reported = launcher.write_all(&control::line(&Report::Started)?);
+    let exit = reaper::supervise(program, signals, &launcher, INPUT_GRACE)?;
+    reported.and(launcher.write_all(&control::line(&Report::Ended(exit))?))
+}
+
+/// Every process of the tree inherits it. It fails only where `/proc` is read-only, or where the
+/// node is held to a higher one.
+fn volunteer_for_oom() {
+    drop(std::fs::write("/proc/self/oom_score_adj", OOM_SCORE_ADJUSTMENT));
 }
 
 /// Keeps every descriptor but the standard three from the next `exec`. Safe to call after a fork.

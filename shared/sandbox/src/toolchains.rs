@@ -1,11 +1,16 @@
-//! What `toolchains` grants: programs that are installed under the user's home, and none of the
-//! credentials that are kept beside them.
+//! What `toolchains` grants: the programs that the user has installed, and none of the credentials
+//! that are kept beside them.
+
+pub(crate) mod git;
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::Host;
+use crate::backend::is_root;
+use crate::backend::mounts::is_virtual;
+use crate::installation::Finder;
 use crate::resolve::Resolved;
 
 struct Manager {
@@ -28,7 +33,7 @@ const fn manager(
     Manager { folder, variable, parts, is_pointed_to }
 }
 
-const MANAGERS: [Manager; 12] = [
+const MANAGERS: [Manager; 18] = [
     manager(".rustup", "RUSTUP_HOME", &[""], true),
     manager(".cargo", "CARGO_HOME", &["bin"], false),
     manager(".nvm", "NVM_DIR", &["versions"], false),
@@ -41,6 +46,30 @@ const MANAGERS: [Manager; 12] = [
     manager(".rbenv", "RBENV_ROOT", &[""], true),
     manager(".sdkman", "SDKMAN_DIR", &["candidates"], false),
     manager("go", "GOPATH", &["bin"], false),
+    manager(".asdf", "ASDF_DATA_DIR", &[""], true),
+    manager(".volta", "VOLTA_HOME", &[""], true),
+    manager(".local/share/uv/tools", "UV_TOOL_DIR", &[""], false),
+    manager(".local/share/pipx", "PIPX_HOME", &["venvs", "shared"], false),
+    manager(
+        "/home/linuxbrew/.linuxbrew",
+        "HOMEBREW_PREFIX",
+        &["bin", "lib", "opt", "share", "Cellar"],
+        false,
+    ),
+    manager("/nix/store", "NIX_STORE_DIR", &[""], false),
+];
+
+/// Where users put programs of their own, or links to them.
+const OWN_PROGRAMS: [&str; 2] = [".local/bin", "bin"];
+/// The variables that name the certificates which this machine trusts.
+const CERTIFICATES: [&str; 7] = [
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
 ];
 
 /// The toolchains that a host has.
@@ -51,53 +80,105 @@ pub(crate) struct Toolchains {
     pub(crate) env: BTreeMap<&'static str, String>,
 }
 
+/// Decides what may be granted on the user's word alone.
+struct Search<'a> {
+    host: &'a Host,
+    finder: Finder<'a>,
+    found: Toolchains,
+}
+
 impl Toolchains {
     /// A link that a sandbox may have planted earns nothing.
-    pub(crate) fn find(host: &Host, untrusted: &[PathBuf]) -> Self {
-        let mut found = Self::default();
-        for Manager { folder, variable, parts, is_pointed_to } in MANAGERS {
-            let moved =
-                (host.variable)(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-            let Some(folder) = moved.or(host.user_home.as_ref().map(|home| home.join(folder)))
-            else {
+    pub(crate) fn find(host: &Host, untrusted: &[PathBuf], search_path: &str) -> Self {
+        let user_home = host.user_home.as_deref();
+        let finder = Finder { search_path, cwd: "/".as_ref(), user_home, untrusted };
+        let mut search = Search { host, finder, found: Self::default() };
+        MANAGERS.iter().for_each(|manager| search.add_manager(manager));
+        search.add_search_path();
+        for variable in CERTIFICATES {
+            let Some(file) = (host.variable)(variable).filter(|it| Path::new(it).is_file()) else {
                 continue;
             };
-            let is_safe = |resolved: &Resolved| {
-                let holds_home = host.user_home.iter().any(|home| home.starts_with(&resolved.path));
-                !holds_home && !untrusted.iter().any(|written| resolved.escapes(written))
-            };
-            let present =
-                parts.iter().flat_map(|part| Resolved::new(&folder.join(part))).filter(is_safe);
-            let before = found.readable.len();
-            for Resolved { path, links } in present {
-                found.readable.push(path);
-                found.links.extend(links);
-            }
-            if is_pointed_to && found.readable.len() > before {
-                found.env.insert(variable, folder.display().to_string());
+            if search.add(file.as_ref()).is_some() {
+                search.found.env.insert(variable, file);
             }
         }
-        found
+        // Root's `tar` would try to give files away, which no process of a sandbox can.
+        search.found.env.extend(is_root().then(|| ("TAR_OPTIONS", "--no-same-owner".into())));
+        let is_grantable = |it: &PathBuf| {
+            it.to_str().is_some()
+                && it.parent().is_some()
+                && !is_virtual(it)
+                && !it.starts_with(&host.node_home)
+        };
+        search.found.readable.retain(is_grantable);
+        search.found.readable.sort();
+        search.found.readable.dedup_by(|below, above| below.starts_with(above));
+        search.found
     }
 }
 
-/// The `name` and `email` lines of the user's git configuration, and nothing else of it.
-pub(crate) fn git_identity(home: &Path) -> String {
-    let mut identity = String::from("[user]\n");
-    for text in [".config/git/config", ".gitconfig"]
-        .iter()
-        .flat_map(|file| fs::read_to_string(home.join(file)))
-    {
-        let mut is_in_user = false;
-        for line in text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()) {
-            if line.starts_with('[') {
-                is_in_user = line.to_ascii_lowercase().starts_with("[user]");
-            }
-            let key = line.split('=').next().unwrap_or_default().trim().to_ascii_lowercase();
-            if is_in_user && ["name", "email"].contains(&key.as_str()) {
-                identity += &format!("{line}\n");
-            }
+impl Search<'_> {
+    /// Gives the path with no link in it, if it exists and is safe to grant.
+    fn add(&mut self, path: &Path) -> Option<PathBuf> {
+        let resolved = Resolved::new(path).ok().filter(|_| path.is_absolute())?;
+        let holds_home = self.host.user_home.iter().any(|home| home.starts_with(&resolved.path));
+        if holds_home || self.finder.untrusted.iter().any(|written| resolved.escapes(written)) {
+            return None;
+        }
+        self.found.readable.push(resolved.path.clone());
+        self.found.links.extend(resolved.links);
+        Some(resolved.path)
+    }
+
+    fn add_manager(&mut self, manager: &Manager) {
+        let moved =
+            (self.host.variable)(manager.variable).map(PathBuf::from).filter(|it| it.is_absolute());
+        let usual = self.host.user_home.as_ref().map(|home| home.join(manager.folder));
+        let Some(folder) = moved.or(usual) else { return };
+        let present = manager.parts.iter().filter_map(|part| self.add(&folder.join(part))).count();
+        if manager.is_pointed_to && present > 0 {
+            self.found.env.insert(manager.variable, folder.display().to_string());
         }
     }
-    identity
+
+    /// Each folder of `PATH` with the rest of its installation, and the user's own programs.
+    fn add_search_path(&mut self) {
+        let home = self.finder.user_home;
+        let own: Vec<_> =
+            home.iter().flat_map(|home| OWN_PROGRAMS.map(|it| home.join(it))).collect();
+        let mut folders: Vec<_> = self.finder.search_path.split(':').map(PathBuf::from).collect();
+        // A node that a service manager has started has not read the user's profile.
+        let unlisted =
+            Vec::from_iter(own.iter().filter(|it| it.is_dir() && !folders.contains(it)).cloned());
+        folders.extend(unlisted);
+        if let Some(joined) =
+            std::env::join_paths(&folders).ok().and_then(|it| it.into_string().ok())
+        {
+            self.found.env.insert("PATH", joined);
+        }
+        for folder in &folders {
+            let Some(real) = self.add(folder).filter(|it| !it.starts_with("/usr")) else {
+                continue;
+            };
+            self.found.readable.extend(self.finder.toolchain_around(&real));
+            let links = real.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            let is_program = |it: &PathBuf| {
+                it.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+            };
+            for program in links.take_while(|_| own.contains(folder)).filter(is_program) {
+                let installation = self.finder.installation(&program, &[]);
+                self.found.readable.extend(installation.readable);
+                self.found.links.extend(installation.links);
+            }
+        }
+        // What `pip install --user` has put there looks for its packages below `HOME`.
+        let has_packages = |base: &PathBuf| {
+            let mut entries = base.join("lib").read_dir().into_iter().flatten().flatten();
+            entries.any(|it| it.path().join("site-packages").is_dir())
+        };
+        if let Some(base) = home.map(|home| home.join(".local")).filter(has_packages) {
+            self.found.env.insert("PYTHONUSERBASE", base.display().to_string());
+        }
+    }
 }

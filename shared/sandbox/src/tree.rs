@@ -1,15 +1,20 @@
 //! Owning a process tree, from the launcher's side.
 
+mod monitor;
+
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use outrigger_wire::v1;
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::monitor::Gauge;
+pub(crate) use self::monitor::Monitor;
 use crate::control::{Exit, Report};
 use crate::orphans::Shim;
 use crate::scratch::Scratch;
@@ -28,6 +33,7 @@ pub struct Watch {
     pub pid: u32,
     stop: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
+    gauge: Arc<Gauge>,
 }
 
 impl Tree {
@@ -35,8 +41,9 @@ impl Tree {
         pid: u32,
         stop: CancellationToken,
         exit: watch::Receiver<Option<Exit>>,
+        gauge: Arc<Gauge>,
     ) -> Self {
-        Self(Watch { pid, stop, exit })
+        Self(Watch { pid, stop, exit, gauge })
     }
 
     pub fn watch(&self) -> &Watch {
@@ -51,6 +58,20 @@ impl Drop for Tree {
 }
 
 impl Watch {
+    pub fn limits(&self) -> &v1::Limits {
+        &self.gauge.limits
+    }
+
+    /// Whether a process of the tree has been killed for its memory.
+    pub fn has_run_out_of_memory(&self) -> bool {
+        self.gauge.has_run_out_of_memory()
+    }
+
+    /// Marks the end of a tool call. Returns once the attendant has all that the call caused.
+    pub async fn settle(&self) {
+        self.gauge.settle().await;
+    }
+
     /// Ends the tree, and waits until it is gone. Close the program's input first. Safe to repeat,
     /// and the tree ends even if the wait is given up.
     pub async fn end(&self) -> Exit {
@@ -80,7 +101,8 @@ pub(crate) struct Supervisor {
     pub(crate) control: UnixStream,
     pub(crate) order: Vec<u8>,
     pub(crate) stderr: pipe::Receiver,
-    pub(crate) scratch: Option<Scratch>,
+    pub(crate) scratch: Vec<Arc<Scratch>>,
+    pub(crate) monitor: Monitor,
     pub(crate) stop: CancellationToken,
     /// Gets the cause if the program does not start.
     pub(crate) started: oneshot::Sender<Result<(), String>>,
@@ -89,7 +111,9 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub(crate) async fn run(self) {
-        let Self { launch_id, shim, mut control, order, stderr, scratch, stop, .. } = self;
+        let Self {
+            launch_id, shim, mut control, order, stderr, scratch, mut monitor, stop, ..
+        } = self;
         let complain = |step: &str, result: io::Result<()>| {
             if let Err(error) = result {
                 tracing::warn!(correlation_id = launch_id, %error, "{step} failed");
@@ -105,7 +129,7 @@ impl Supervisor {
             (Report::Failed(cause), Some(started)) => drop(started.send(Err(cause))),
             (Report::Failed(cause), None) => complain("the sandbox", Err(io::Error::other(cause))),
             (Report::Ended(how), _) => exit = how,
-            (Report::Started, None) => {}
+            _ => {}
         };
         let stop = async {
             tokio::select! {
@@ -113,43 +137,27 @@ impl Supervisor {
                 dead = shim.abandoned() => complain("watching the entry", dead),
             }
         };
-        complain("talking to the shim", converse(&mut control, &order, stop, &mut on_report).await);
+        complain(
+            "talking to the shim",
+            monitor.converse(&mut control, &order, stop, &mut on_report).await,
+        );
         drop(control);
         complain("reaping", shim.finish().await);
 
         let drained = async { tokio::time::timeout(DRAIN_GRACE, drain).await?? };
         complain("reading stderr", drained.await);
-        if let Some(scratch) = scratch {
-            let removed = async { tokio::task::spawn_blocking(|| scratch.close()).await? };
-            complain("removing the private folders", removed.await);
-        }
+        let remove = || {
+            monitor.finish();
+            scratch
+                .into_iter()
+                .filter_map(Arc::into_inner)
+                .map(Scratch::close)
+                .fold(Ok(()), Result::and)
+        };
+        let removed = async { tokio::task::spawn_blocking(remove).await? };
+        complain("removing the private folders", removed.await);
         tracing::info!(correlation_id = launch_id, ?exit, "the process tree is gone");
         self.exit.send_replace(Some(exit));
-    }
-}
-
-/// Sends the order, and passes on reports until the shim closes its end.
-async fn converse(
-    control: &mut UnixStream,
-    order: &[u8],
-    stop: impl Future<Output = ()>,
-    on_report: &mut (impl FnMut(Report) + Send),
-) -> io::Result<()> {
-    let (reader, mut writer) = control.split();
-    writer.write_all(order).await?;
-    let mut lines = BufReader::new(reader).lines();
-    let (mut stop, mut stopping) = (std::pin::pin!(stop), false);
-    loop {
-        tokio::select! {
-            () = &mut stop, if !stopping => {
-                stopping = true;
-                writer.shutdown().await?;
-            }
-            line = lines.next_line() => match line? {
-                Some(line) => on_report(serde_json::from_str(&line)?),
-                None => return Ok(()),
-            }
-        }
     }
 }
 

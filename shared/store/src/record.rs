@@ -30,6 +30,9 @@ pub struct Record {
     pub caller_directory: Option<CallerDirectory>,
     /// For a subagent that its parent's provider runs: its id there.
     pub provider_subagent_id: Option<String>,
+    /// The `HOST:PORT`s that a person approved beforehand.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reach: Vec<String>,
 }
 
 /// A trust profile at the revision that it had when the session was created or repinned.

@@ -3,17 +3,24 @@
 
 mod change;
 mod find;
+mod guard;
 mod read;
 
 use std::io;
 
+use outrigger_wire::sandbox::{APPROVED, NEEDS_APPROVAL};
 use rmcp::handler::server::wrapper::Parameters;
-use rmcp::{tool, tool_router};
+use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, tool, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::guard::{Approval, NeedsApproval};
+use crate::refusal::Sandbox;
+
 #[derive(Clone)]
-pub(crate) struct Filesystem;
+pub(crate) struct Filesystem(pub(crate) Sandbox);
 
 fn here() -> String {
     ".".into()
@@ -94,16 +101,32 @@ struct Delete {
     recursive: bool,
 }
 
-/// Runs work on the disk. `verb` and `path` are for its error.
-async fn attempt(
-    verb: &str,
-    path: String,
-    work: impl FnOnce(&str) -> io::Result<String> + Send + 'static,
-) -> Result<String, String> {
-    let own = path.clone();
-    let done =
-        tokio::task::spawn_blocking(move || work(&own)).await.map_err(io::Error::from).flatten();
-    done.map_err(|error| format!("Cannot {verb} {path}: {error}"))
+/// Only the caller can set `_meta`, and not the model.
+fn approval(context: &RequestContext<RoleServer>) -> Approval {
+    Approval(context.meta.get(APPROVED).is_some_and(|it| *it == true))
+}
+
+impl Filesystem {
+    /// Runs work on the disk. `verb` and `path` are for its error.
+    async fn attempt(
+        &self,
+        verb: &str,
+        path: String,
+        work: impl FnOnce(&str) -> io::Result<String> + Send + 'static,
+    ) -> CallToolResult {
+        let own = path.clone();
+        let done = tokio::task::spawn_blocking(move || work(&own)).await.map_err(io::Error::from);
+        let error = match done.flatten() {
+            Ok(text) => return CallToolResult::success(vec![ContentBlock::text(text)]),
+            Err(error) => error,
+        };
+        let text = format!("Cannot {verb} {path}: {error}{}", self.0.explain_error(&error, &path));
+        let mut result = CallToolResult::error(vec![ContentBlock::text(text)]);
+        if let Some(NeedsApproval(reason)) = error.get_ref().and_then(|it| it.downcast_ref()) {
+            result.meta.get_or_insert_default().insert(NEEDS_APPROVAL.into(), (*reason).into());
+        }
+        result
+    }
 }
 
 #[tool_router(server_handler)]
@@ -115,8 +138,11 @@ impl Filesystem {
     async fn read_file(
         &self,
         Parameters(Read { path, start_line, line_count }): Parameters<Read>,
-    ) -> Result<String, String> {
-        attempt("read", path, move |path| {
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        let approval = approval(&context);
+        self.attempt("read", path, move |path| {
+            approval.check_read(path)?;
             read::lines(path, start_line.unwrap_or(1), line_count.unwrap_or(2000))
         })
         .await
@@ -126,66 +152,70 @@ impl Filesystem {
         description = "Lists a folder, one name to a line. A folder's name ends in `/`.",
         annotations(read_only_hint = true)
     )]
-    async fn list_directory(
-        &self,
-        Parameters(List { path }): Parameters<List>,
-    ) -> Result<String, String> {
-        attempt("list", path, find::list).await
+    async fn list_directory(&self, Parameters(List { path }): Parameters<List>) -> CallToolResult {
+        self.attempt("list", path, find::list).await
     }
 
     #[tool(
         description = "Finds files by their paths. What git ignores is left out.",
         annotations(read_only_hint = true)
     )]
-    async fn glob(
-        &self,
-        Parameters(Glob { pattern, path }): Parameters<Glob>,
-    ) -> Result<String, String> {
-        attempt("search", path, move |path| find::glob(path, &pattern)).await
+    async fn glob(&self, Parameters(Glob { pattern, path }): Parameters<Glob>) -> CallToolResult {
+        self.attempt("search", path, move |path| find::glob(path, &pattern)).await
     }
 
     #[tool(
-        description = "Finds lines in text files, and gives each as `path:line:text`. What git ignores is left out.",
+        description = "Finds lines in text files, and gives each as `path:line:text`. What git ignores is left out, and files that may hold secrets.",
         annotations(read_only_hint = true)
     )]
     async fn search(
         &self,
         Parameters(Search { pattern, path, glob }): Parameters<Search>,
-    ) -> Result<String, String> {
-        attempt("search", path, move |path| find::search(path, &pattern, glob.as_deref())).await
+    ) -> CallToolResult {
+        self.attempt("search", path, move |path| find::search(path, &pattern, glob.as_deref()))
+            .await
     }
 
     #[tool(description = "Creates a text file and the folders above it, or replaces its content.")]
     async fn write_file(
         &self,
         Parameters(Write { path, content }): Parameters<Write>,
-    ) -> Result<String, String> {
-        attempt("write", path, move |path| change::write(path, &content)).await
+    ) -> CallToolResult {
+        self.attempt("write", path, move |path| change::write(path, &content)).await
     }
 
     #[tool(description = "Replaces exact text in a file.")]
     async fn edit_file(
         &self,
         Parameters(Edit { path, old_text, new_text, replace_all }): Parameters<Edit>,
-    ) -> Result<String, String> {
-        attempt("edit", path, move |path| change::edit(path, [&old_text, &new_text], replace_all))
-            .await
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        let approval = approval(&context);
+        self.attempt("edit", path, move |path| {
+            change::edit(path, [&old_text, &new_text], replace_all, approval)
+        })
+        .await
     }
 
     #[tool(description = "Moves or renames a file or a folder. It never overwrites.")]
     async fn move_file(
         &self,
         Parameters(Move { source, destination }): Parameters<Move>,
-    ) -> Result<String, String> {
-        attempt("move", source, move |source| change::rename(source, &destination)).await
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        let approval = approval(&context);
+        self.attempt("move", source, move |source| change::rename(source, &destination, approval))
+            .await
     }
 
     #[tool(description = "Deletes a file, a link or a folder.")]
     async fn delete_file(
         &self,
         Parameters(Delete { path, recursive }): Parameters<Delete>,
-    ) -> Result<String, String> {
-        attempt("delete", path, move |path| change::delete(path, recursive)).await
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        let approval = approval(&context);
+        self.attempt("delete", path, move |path| change::delete(path, recursive, approval)).await
     }
 }
 

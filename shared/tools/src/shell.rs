@@ -14,6 +14,8 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use crate::refusal::Sandbox;
+
 const HEAD_BYTES: usize = 16 << 10;
 const TAIL_BYTES: usize = 48 << 10;
 const MAX_SECONDS: u64 = 3600;
@@ -21,7 +23,7 @@ const MAX_SECONDS: u64 = 3600;
 const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub(crate) struct Shell;
+pub(crate) struct Shell(pub(crate) Sandbox);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -75,7 +77,7 @@ impl Shell {
     ) -> Result<String, String> {
         let ran = context
             .ct
-            .run_until_cancelled(execute(run))
+            .run_until_cancelled(execute(run, self.0))
             .await
             .ok_or("The command was cancelled.")?;
         ran.unwrap_or_else(|error| Err(format!("Cannot run the command: {error}")))
@@ -83,7 +85,7 @@ impl Shell {
 }
 
 /// Dropping this kills the command.
-async fn execute(run: Run) -> io::Result<Result<String, String>> {
+async fn execute(run: Run, sandbox: Sandbox) -> io::Result<Result<String, String>> {
     let seconds = run.timeout_seconds.unwrap_or(120).min(MAX_SECONDS);
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let (mut group, mut output) =
@@ -103,9 +105,11 @@ async fn execute(run: Run) -> io::Result<Result<String, String>> {
         tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
     }
     let text = excerpt.text();
+    let has_failed = !matches!(status, Ok(Ok(status)) if status.success());
+    let hints = sandbox.explain_output(&text, has_failed);
     Ok(match status {
-        Ok(Ok(status)) if status.success() => Ok(text),
-        Ok(status) => Err(format!("{text}\n[{}]", status?)),
-        Err(_) => Err(format!("{text}\n[It was killed after {seconds} s.]")),
+        _ if !has_failed => Ok(text + &hints),
+        Ok(status) => Err(format!("{text}\n[{}]{hints}", status?)),
+        Err(_) => Err(format!("{text}\n[It was killed after {seconds} s.]{hints}")),
     })
 }

@@ -1,12 +1,14 @@
 //! An MCP server as the caller of a relay sees it: whole messages in, and whole messages out.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use outrigger_wire::v1::relay_service_client::RelayServiceClient;
 use outrigger_wire::v1::{
-    Launched, OpenRequest, OpenResponse, OpenStart, open_request, open_response,
+    Launched, OpenRequest, OpenResponse, OpenStart, SandboxAnswer, SandboxEvent, open_request,
+    open_response,
 };
 use outrigger_wire::{Code, Error, Operation, mcp};
 use tokio::sync::mpsc;
@@ -31,12 +33,21 @@ pub struct HostedOutput {
     responses: Option<Streaming<OpenResponse>>,
     assembler: mcp::Assembler,
     machine: String,
+    /// For the questions of its sandbox. It does not keep the server alive.
+    pub answers: mpsc::Sender<SandboxAnswer>,
+}
+
+/// What comes from a hosted server.
+pub enum HostedEvent {
+    Message(Bytes),
+    Sandbox(SandboxEvent),
 }
 
 impl Hosted {
     /// Succeeds only after the server's process has started. `relay` leads to `machine`.
     pub async fn open(relay: Channel, start: OpenStart, machine: &str) -> Result<Self, Error> {
-        let (input, requests) = requests(start);
+        let (answers, answered) = mpsc::channel(IN_FLIGHT);
+        let (input, requests) = requests(start, answered);
         let broken = |status| Error::from_call(&status, Operation::Launch, machine);
         let opened = RelayServiceClient::new(relay).open(requests).await;
         let mut responses = opened.map_err(broken)?.into_inner();
@@ -49,29 +60,50 @@ impl Hosted {
         Ok(Self {
             launched,
             input,
-            output: HostedOutput { responses, assembler, machine: machine.into() },
+            output: HostedOutput { responses, assembler, machine: machine.into(), answers },
         })
     }
 }
 
-fn requests(start: OpenStart) -> (mpsc::Sender<Bytes>, impl Stream<Item = OpenRequest> + Send) {
+fn requests(
+    start: OpenStart,
+    mut answered: mpsc::Receiver<SandboxAnswer>,
+) -> (mpsc::Sender<Bytes>, impl Stream<Item = OpenRequest> + Send) {
     let (input, mut messages) = mpsc::channel(IN_FLIGHT);
-    let fragments = stream::poll_fn(move |context| messages.poll_recv(context))
-        .flat_map(|message| stream::iter(mcp::fragments(message)));
-    let kinds = stream::iter([open_request::Kind::Start(start)])
-        .chain(fragments.map(open_request::Kind::Fragment));
+    let mut fragments = stream::poll_fn(move |context| messages.poll_recv(context))
+        .flat_map(|message| stream::iter(mcp::fragments(message)))
+        .map(open_request::Kind::Fragment);
+    let rest = stream::poll_fn(move |context| match answered.poll_recv(context) {
+        Poll::Ready(Some(answer)) => Poll::Ready(Some(open_request::Kind::SandboxAnswer(answer))),
+        _ => fragments.poll_next_unpin(context),
+    });
+    let kinds = stream::iter([open_request::Kind::Start(start)]).chain(rest);
     (input, kinds.map(|kind| OpenRequest { kind: Some(kind) }))
 }
 
 impl HostedOutput {
-    /// `None` once the server's processes are gone, or after an error. Safe to cancel.
+    /// The next message, for a caller that has not asked for its sandbox's events.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        loop {
+            match self.next_event().await? {
+                Some(HostedEvent::Message(message)) => return Ok(Some(message)),
+                Some(HostedEvent::Sandbox(_)) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// `None` once the server's processes are gone, or after an error. Safe to cancel.
+    pub async fn next_event(&mut self) -> Result<Option<HostedEvent>, Error> {
         while let Some(responses) = &mut self.responses {
             match responses.message().await {
                 Ok(Some(OpenResponse { kind: Some(open_response::Kind::Fragment(fragment)) })) => {
                     if let Some(message) = self.assembler.push(fragment)? {
-                        return Ok(Some(message));
+                        return Ok(Some(HostedEvent::Message(message)));
                     }
+                }
+                Ok(Some(OpenResponse { kind: Some(open_response::Kind::SandboxEvent(event)) })) => {
+                    return Ok(Some(HostedEvent::Sandbox(event)));
                 }
                 Ok(Some(_)) => {}
                 ended => {

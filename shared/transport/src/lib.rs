@@ -30,7 +30,7 @@ pub use dial::{Destination, Dialer, Reached};
 pub use directory::{Directory, Service};
 pub use folder::IdentityFolder;
 pub use greeting::Greeting;
-pub use hosted::{Hosted, HostedOutput};
+pub use hosted::{Hosted, HostedEvent, HostedOutput};
 pub use network::Network;
 pub use outrigger_wire::{Route, node_address};
 pub use peer::{Peer, is_valid_name, role_name, server_name};

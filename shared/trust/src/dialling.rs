@@ -13,6 +13,15 @@ pub(crate) enum PrivateReach {
     Of(Vec<HostPattern>),
 }
 
+impl PrivateReach {
+    pub(crate) fn reaches(&self, host: &str, port: u16) -> bool {
+        match self {
+            Self::All => true,
+            Self::Of(hosts) => hosts.iter().any(|it| it.matches(host, port)),
+        }
+    }
+}
+
 /// A proxy that connections go through.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Upstream {
@@ -55,18 +64,23 @@ impl Trust {
         let is_filtered =
             self.capabilities.as_ref().is_some_and(|has| !has.contains(&Capability::Unfiltered));
         if self.capabilities.as_ref().is_some_and(|has| has.is_empty())
-            || self.hosts.as_ref().is_some_and(|hosts| hosts.is_empty())
+            || (self.lists_no_host() && !self.asks())
             || self.proxy == Some(ProxyRule::Impossible)
         {
             Network::None
         } else if is_filtered
             || self.hosts.is_some()
+            || self.names_unlisted_hosts()
             || self.upstream().is_some_and(|upstream| upstream.is_required)
         {
             Network::Filtered
         } else {
             Network::Open
         }
+    }
+
+    fn lists_no_host(&self) -> bool {
+        self.hosts.as_ref().map_or(self.names_unlisted_hosts(), |hosts| hosts.is_empty())
     }
 
     pub fn upstream(&self) -> Option<&Upstream> {
@@ -91,6 +105,7 @@ impl Trust {
     pub fn allows_name(&self, host: &str, port: u16) -> bool {
         let is_listed = |pattern: &HostPattern| pattern.matches(host, port);
         self.network() != Network::None
+            && !self.lists_no_host()
             && self.hosts.as_ref().is_none_or(|hosts| hosts.iter().any(is_listed))
     }
 
@@ -100,12 +115,14 @@ impl Trust {
 
     /// Whether `address`, which `host` was found to have, may be dialled.
     pub fn allows_address(&self, host: &str, address: SocketAddr) -> bool {
-        let reaches = |reach: &PrivateReach| match reach {
-            PrivateReach::All => true,
-            PrivateReach::Of(hosts) => hosts.iter().any(|it| it.matches(host, address.port())),
-        };
-        self.allows_name(host, address.port())
-            && match AddressClass::of(address.ip()) {
+        self.allows(host, address.port(), AddressClass::of(address.ip()))
+    }
+
+    /// Whether an address of this class may be dialled under this name, with no approval.
+    pub fn allows(&self, host: &str, port: u16, class: AddressClass) -> bool {
+        let reaches = |reach: &PrivateReach| reach.reaches(host, port);
+        self.allows_name(host, port)
+            && match class {
                 AddressClass::Public => self.allows_public_addresses(),
                 AddressClass::Private => {
                     self.names_private_network()

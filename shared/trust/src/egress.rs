@@ -1,6 +1,8 @@
 //! Hosts that a profile allows, and the classes of address.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -58,6 +60,62 @@ impl HostPattern {
             .or(other.covers(&self.host).then_some(self))?;
         let ports_agree = self.port.zip(other.port).is_none_or(|(left, right)| left == right);
         ports_agree.then(|| Self { host: narrower.host.clone(), port: self.port.or(other.port) })
+    }
+}
+
+/// One port of one host.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Destination {
+    /// In lower case. An IPv6 address has its brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Destination {
+    /// The longest name that DNS has.
+    pub const NAME_BYTES: usize = 253;
+
+    /// The host's address, if it is written as one.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.host.trim_matches(['[', ']']).parse().ok()
+    }
+
+    /// The class of its address, if that can be told with no look-up.
+    pub fn evident_class(&self) -> Option<AddressClass> {
+        let of_localhost = (self.host == "localhost").then_some(AddressClass::Private);
+        self.address().map(AddressClass::of).or(of_localhost)
+    }
+
+    /// The addresses that it has inside a sandbox, if it names the computer that it is on.
+    pub fn on_own_loopback(&self) -> &'static [IpAddr] {
+        const BOTH: &[IpAddr] = &[IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+        match self.host.as_str() {
+            "localhost" => BOTH,
+            "127.0.0.1" => &BOTH[..1],
+            "[::1]" => &BOTH[1..],
+            _ => &[],
+        }
+    }
+}
+
+impl FromStr for Destination {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match HostPattern::try_from(text.to_owned()) {
+            Ok(HostPattern { host, port: Some(port @ 1..) })
+                if !host.starts_with('*') && host.len() <= Self::NAME_BYTES =>
+            {
+                Ok(Self { host, port })
+            }
+            _ => Err("expected HOST:PORT, such as localhost:5432"),
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
     }
 }
 

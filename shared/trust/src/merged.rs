@@ -7,9 +7,10 @@ use jsonschema::Validator;
 use outrigger_manifest::Descriptor;
 use serde_json::{Value, json};
 
+use crate::asking::NetworkRules;
 use crate::dialling::{PrivateReach, ProxyRule};
 use crate::profile::{Capability, DataSharing};
-use crate::{Combined, HostPattern, Mode, PathRule};
+use crate::{Combined, HostPattern, Limits, Mode, PathRule};
 
 /// The members of one or more profiles. The default has none, and so restricts nothing.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +21,9 @@ pub struct Trust {
     pub(crate) restricted_calls: Vec<Arc<Validator>>,
     pub(crate) paths: Option<Arc<Combined<Vec<PathRule>>>>,
     pub(crate) denied_paths: Option<BTreeSet<String>>,
+    pub(crate) protected_paths: Option<BTreeSet<String>>,
+    pub(crate) needs_project: bool,
+    pub(crate) limits: Limits,
     pub(crate) environment: Option<BTreeSet<String>>,
     pub(crate) toolchains: Option<bool>,
     pub(crate) capabilities: Option<BTreeSet<Capability>>,
@@ -27,6 +31,9 @@ pub struct Trust {
     pub(crate) data_sharing: Option<DataSharing>,
     pub(crate) private: Option<Arc<Combined<PrivateReach>>>,
     pub(crate) proxy: Option<ProxyRule>,
+    pub(crate) network_rules: Option<Arc<Combined<NetworkRules>>>,
+    /// The private addresses that a ceiling allows. No approval reaches past them.
+    pub(crate) ceiling_private: Option<Arc<Combined<PrivateReach>>>,
 }
 
 /// A machine that is asked to host a component.
@@ -72,7 +79,7 @@ impl Trust {
         self.merge(Mode::Restrictive, other);
     }
 
-    /// Denials add up in either mode.
+    /// Denials and protections add up in either mode.
     pub(crate) fn merge(&mut self, mode: Mode, other: Self) {
         member(&mut self.machines, other.machines, |a, b| Combined::join(mode, a, b));
         member(&mut self.default_target, other.default_target, |own, _| own);
@@ -80,6 +87,11 @@ impl Trust {
         self.restricted_calls.extend(other.restricted_calls);
         member(&mut self.paths, other.paths, |a, b| Combined::join(mode, a, b));
         member(&mut self.denied_paths, other.denied_paths, sets(Mode::Permissive));
+        member(&mut self.protected_paths, other.protected_paths, sets(Mode::Permissive));
+        self.needs_project |= other.needs_project;
+        member(&mut self.limits.memory, other.limits.memory, |a, b| mode.pick(a, b));
+        member(&mut self.limits.processes, other.limits.processes, |a, b| mode.pick(a, b));
+        member(&mut self.limits.cpus, other.limits.cpus, |a, b| mode.pick(a, b));
         member(&mut self.environment, other.environment, sets(mode));
         member(&mut self.toolchains, other.toolchains, |a, b| mode.pick(a, b));
         member(&mut self.capabilities, other.capabilities, sets(mode));
@@ -98,6 +110,8 @@ impl Trust {
         });
         member(&mut self.private, other.private, |a, b| Combined::join(mode, a, b));
         member(&mut self.proxy, other.proxy, |a, b| a.merge(mode, b));
+        member(&mut self.network_rules, other.network_rules, |a, b| Combined::join(mode, a, b));
+        member(&mut self.ceiling_private, other.ceiling_private, |a, b| Combined::join(mode, a, b));
     }
 
     /// As a host's ceiling, in which an absent `environment` or `toolchains` means none. `None` if
@@ -106,6 +120,11 @@ impl Trust {
         self.environment.get_or_insert_default();
         self.toolchains.get_or_insert(false);
         // Or the caller's capability would open the private addresses of the ceiling's wildcards.
+        if self.hosts.is_none() && self.names_unlisted_hosts() {
+            self.hosts = Some(BTreeSet::new());
+            self.close_unnamed_private();
+        }
+        self.ceiling_private.clone_from(&self.private);
         if self.hosts.is_some() {
             self.capabilities.get_or_insert([Capability::InternetClient].into());
         }
@@ -140,6 +159,8 @@ impl Trust {
         self.network() != Network::Open
             || self.paths.is_some()
             || self.denied_paths.is_some()
+            || self.protected_paths.is_some()
+            || self.limits != Limits::default()
             || self.data_sharing.as_ref().is_some_and(|sharing| *sharing != DataSharing::Full)
     }
 
@@ -150,6 +171,19 @@ impl Trust {
 
     pub fn denied_paths(&self) -> impl Iterator<Item = &String> {
         self.denied_paths.iter().flatten()
+    }
+
+    pub fn protected_paths(&self) -> impl Iterator<Item = &String> {
+        self.protected_paths.iter().flatten()
+    }
+
+    /// Whether the working directory must be below the user's home, or beside it.
+    pub fn needs_project(&self) -> bool {
+        self.needs_project
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
     }
 
     /// The host's variables that a process may be given.

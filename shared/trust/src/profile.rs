@@ -9,9 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::asking::{NetworkRules, UnlistedHosts};
 use crate::dialling::{PrivateReach, ProxyRule};
 use crate::retired::{self, MountPoint, NetworkAccess};
-use crate::{Combined, HostPattern, Mode, Trust, Upstream};
+use crate::{Combined, HostPattern, Limits, Mode, Trust, Upstream, paths};
 
 pub(crate) const BASES: &str = "base-trust-profiles";
 
@@ -45,12 +46,18 @@ struct Members {
     filesystem_paths: Option<Vec<PathRule>>,
     /// Hidden even inside a grant.
     denied_paths: Option<BTreeSet<String>>,
+    /// Readable, but changed, made or removed only with a person's approval. One `/**/` stands for
+    /// any folders, and `${git-control-files}` for git's hooks, configuration and pointers.
+    protected_paths: Option<BTreeSet<String>>,
     /// The host's variables to pass in. Absent: none.
     environment: Option<BTreeSet<String>>,
-    /// The host's toolchains, caches that are kept, and git's name and email. Absent: no.
+    /// The host's toolchains, caches that are kept, and a part of git's settings. Absent: no.
     toolchains: Option<bool>,
     network_capabilities: Option<BTreeSet<Capability>>,
     allowed_hosts: Option<BTreeSet<HostPattern>>,
+    /// Absent: `refuse`, if there are `allowed-hosts`.
+    unlisted_hosts: Option<UnlistedHosts>,
+    limits: Option<Limits>,
     data_sharing: Option<DataSharing>,
     https_proxy_policy: Option<ProxyPolicy>,
     /// Retired.
@@ -63,7 +70,7 @@ struct Members {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct PathRule {
-    /// Starts with `/`, `~` or `${working-directory}`.
+    /// Starts with `/`, `~` or `${working-directory}`, or is `${repository}` or `${git-directory}`.
     pub source_path: String,
     pub access_mode: Access,
     /// Skip the entry if the path does not exist.
@@ -184,6 +191,12 @@ impl Profile {
             .collect::<Result<_, _>>()?;
         Ok(Self { written, bases, own: members.into_trust()?, warnings })
     }
+
+    /// Marks one that Outrigger ships. What those grant is meant for a project, and not for `~`.
+    pub fn built_in(mut self) -> Self {
+        self.own.needs_project = self.own.paths.is_some();
+        self
+    }
 }
 
 impl Members {
@@ -193,7 +206,11 @@ impl Members {
             .map(|points| points.into_iter().filter_map(MountPoint::path).collect());
         check_paths(self.filesystem_paths.as_deref(), "filesystem-paths")?;
         check_paths(mounted.as_deref(), "mount-points")?;
-        self.denied_paths.iter().flatten().try_for_each(|path| check_path(path, "denied-paths"))?;
+        self.denied_paths
+            .iter()
+            .flatten()
+            .try_for_each(|path| paths::check(path, "denied-paths"))?;
+        self.protected_paths.iter().flatten().try_for_each(|path| paths::check_protected(path))?;
         if let Some(target) = &self.default_execution_target {
             target.check().map_err(|problem| problem.within("default-execution-target"))?;
         }
@@ -208,6 +225,13 @@ impl Members {
         let capabilities =
             capabilities.into_iter().flatten().reduce(|own, retired| &own & &retired);
         let literals = self.allowed_hosts.iter().flatten().filter(|host| host.is_literal());
+        let limits_network =
+            capabilities.is_some() || self.allowed_hosts.is_some() || self.unlisted_hosts.is_some();
+        let network_rules = limits_network.then(|| NetworkRules {
+            hosts: self.allowed_hosts.clone(),
+            unlisted: self.unlisted_hosts,
+            capabilities: capabilities.clone(),
+        });
         let private = match (&capabilities, &self.allowed_hosts) {
             (None, None) => None,
             (Some(has), _) if has.contains(&Capability::PrivateNetworkClientServer) => {
@@ -229,6 +253,11 @@ impl Members {
             restricted_calls: restricted.into_iter().map(Arc::new).collect(),
             paths: paths.map(|rules| Combined::One(rules).into()),
             denied_paths: self.denied_paths,
+            protected_paths: self.protected_paths,
+            needs_project: false,
+            limits: self.limits.unwrap_or_default(),
+            network_rules: network_rules.map(|rules| Combined::One(rules).into()),
+            ceiling_private: None,
             environment: self.environment,
             toolchains: self.toolchains,
             capabilities,
@@ -240,19 +269,9 @@ impl Members {
     }
 }
 
-fn check_path(path: &str, member: &str) -> Result<(), Problem> {
-    let path = std::path::Path::new(path);
-    match ["/", "~", "${working-directory}"].iter().any(|start| path.starts_with(start)) {
-        true => Ok(()),
-        false => {
-            Err(Problem::invalid(member, "must start with `/`, `~/` or `${working-directory}`"))
-        }
-    }
-}
-
 fn check_paths(rules: Option<&[PathRule]>, list: &str) -> Result<(), Problem> {
     for (index, rule) in rules.unwrap_or_default().iter().enumerate() {
-        check_path(&rule.source_path, &format!("{list}[{index}].source-path"))?;
+        paths::check_granted(&rule.source_path, &format!("{list}[{index}].source-path"))?;
         if rule.target_path.iter().any(|to| *to != rule.source_path) {
             return Err(Problem::invalid(
                 &format!("{list}[{index}].target-path"),

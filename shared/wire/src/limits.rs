@@ -68,3 +68,6 @@ pub const CALLER_TUNNELS: usize = 512;
 pub fn clipped(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
+
+/// The services that one session may reach over plain TCP.
+pub const REACH: usize = 16;

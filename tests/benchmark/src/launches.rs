@@ -22,7 +22,6 @@ use crate::report::Target::AtMost;
 use crate::report::{Samples, compare};
 
 const LAUNCHES: usize = 101;
-const PROFILE: &str = "workspace";
 
 /// A worker with one back end, as its laptop calls it.
 struct Executor {
@@ -34,11 +33,11 @@ struct Executor {
 }
 
 impl Executor {
-    async fn start(backend: &'static str) -> Result<Self> {
+    async fn start(backend: &'static str, name: &str) -> Result<Self> {
         let mesh = Mesh::start(&format!("sandbox.backends = ['{backend}']")).await?;
         let home = mesh.laptop.home();
-        let profile = Catalog::in_home(&home, "laptop").profile(&ProfileRef::Named(PROFILE.into()));
-        let (name, revision) = (PROFILE.into(), profile?.revision);
+        let profile = Catalog::in_home(&home, "laptop").profile(&ProfileRef::Named(name.into()));
+        let (name, revision) = (name.into(), profile?.revision);
         let context = LaunchContext {
             session_id: uuid::Uuid::new_v4().to_string(),
             component: "echo".into(),
@@ -80,7 +79,10 @@ pub(crate) async fn run() -> Result<()> {
     let home = TempDir::new()?;
     let launcher = in_tests("benchmark/peers/launcher.mjs")?;
     let mut peer = Process::start(command("node", home.path())?.arg(launcher))?;
-    let mut executors = [Executor::start("landlock").await?, Executor::start("mxc").await?];
+    let mut executors = [
+        Executor::start("landlock", "read-only").await?,
+        Executor::start("mxc", "workspace").await?,
+    ];
     let mut theirs = Samples::default();
     for word in (0..LAUNCHES).map(|serial| serial.to_string()) {
         for executor in &mut executors {

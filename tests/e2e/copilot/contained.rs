@@ -53,8 +53,7 @@ async fn the_shell_keeps_to_its_grants_never_finds_the_key_and_dies_with_the_ses
         k="MODEL-KE[Y]"; { env; cat /proc/*/environ /proc/*/cmdline; cat ../home/secrets/*; } 2>/dev/null | grep -aq "$k" && echo FOUND
         grep -rqs "$k" "$COPILOT_HOME" && echo FOUND
         setsid sleep 86404 >/dev/null 2>&1 &"#;
-    for (backend, profile) in [("mxc", "workspace"), ("landlock", "workspace"), ("", "unconfined")]
-    {
+    for (backend, profile) in [("mxc", "workspace"), ("landlock", "dev-open"), ("", "unconfined")] {
         let laptop =
             Machine::unprivileged().contained_by(if backend.is_empty() { "mxc" } else { backend });
         laptop.set_secret("key", "MODEL-KEY");
@@ -214,7 +213,7 @@ async fn racing_callers_share_one_cli_and_a_stop_during_its_start_leaves_nothing
 #[tokio::test(flavor = "multi_thread")]
 async fn as_root_under_landlock_the_error_has_the_remedy() {
     let (model, laptop) = (shell(), Machine::new().contained_by("landlock"));
-    let (_, mut viewer) = laptop.open(&under(model.copilot(), "workspace".into())).await;
+    let (_, mut viewer) = laptop.open(&under(model.copilot(), "dev-open".into())).await;
     let advice = turn(&mut viewer, "«true»").await.error.map(|error| error.message);
     let names_remedy = advice.map(|advice| advice.contains("Install bubblewrap"));
     assert_eq!(names_remedy, rustix::process::geteuid().is_root().then_some(true));

@@ -61,10 +61,14 @@ fn write_under_the_unit(lan: &Lan, backend: &str, more: &[&str]) -> (Ran, bool) 
     let mut node = Running::start(&mut start);
     node.line();
 
-    let agent = manifest(echo(), &[json!({"kind": "filesystem", "trust-profile": "workspace"})]);
+    machine.write("work/project/file", "");
+    machine.own(&["work/project"]);
+    let profile = if backend == "mxc" { "dev" } else { "dev-open" };
+    let agent = manifest(echo(), &[json!({"kind": "filesystem", "trust-profile": profile})]);
     let write = r#"/tool write_file {"path": "made", "content": ""}"#;
-    let ran = machine.run_agent(&agent, &["--cwd", WORK, "--yes", "-p", write]);
-    (ran, machine.path("work/made").exists())
+    let ran =
+        machine.run_agent(&agent, &["--cwd", &format!("{WORK}/project"), "--yes", "-p", write]);
+    (ran, machine.path("work/project/made").exists())
 }
 
 #[test]

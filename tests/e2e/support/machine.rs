@@ -199,6 +199,12 @@ impl Machine {
         self.run(&["exec", "--trust-profile", profile, "--", "sh", "-c", script])
     }
 
+    /// A shell script with no sandbox, which must succeed. Gives its output.
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        self.exec("unconfined", &format!("set -e\n{script}")).ok().stdout
+    }
+
     /// The audit log's entries of one kind.
     pub(crate) fn audited(&self, event: &str) -> Vec<Value> {
         let mut entries = values(&self.run(&["audit", "--json"]).ok().stdout);

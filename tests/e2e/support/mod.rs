@@ -11,6 +11,7 @@ mod model;
 mod process;
 mod recorder;
 mod session;
+mod site;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ pub(crate) use self::model::{FOR_EVER, Model, PAUSE, Reply, Request, chunk};
 pub(crate) use self::process::{Ran, Running, descendants, is_alive};
 pub(crate) use self::recorder::Recorder;
 pub(crate) use self::session::*;
+pub(crate) use self::site::Site;
 
 /// Only a test that has already failed waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -19,19 +19,19 @@ echo "exit $status, settings $settings"
 read end
 "#;
 
-pub(super) struct Pane {
+pub(crate) struct Pane {
     folder: tempfile::TempDir,
     /// The machine's, which the server hands to the command.
     like: Command,
 }
 
 impl Pane {
-    pub(super) fn start(machine: &Machine, args: &[&str]) -> Self {
+    pub(crate) fn start(machine: &Machine, args: &[&str]) -> Self {
         Self::of(machine, &[&[env!("CARGO_BIN_EXE_outrigger")], args].concat())
     }
 
     /// Any program, on a screen of 80 by 24.
-    pub(super) fn of(machine: &Machine, words: &[&str]) -> Self {
+    pub(crate) fn of(machine: &Machine, words: &[&str]) -> Self {
         let pane = Self { folder: tempfile::tempdir().unwrap(), like: machine.command(&[]) };
         let record = format!("cat > {}", pane.folder.path().join("raw").display());
         let start = ["new-session", "-d", "-x", "80", "-y", "24", "sh", "-c", SCRIPT, "sh"];
@@ -41,13 +41,13 @@ impl Pane {
     }
 
     /// `outrigger run` with this manifest, once it takes keys.
-    pub(super) fn run(machine: &Machine, manifest: &Value) -> Self {
+    pub(crate) fn run(machine: &Machine, manifest: &Value) -> Self {
         let pane = Self::start(machine, &["run", &machine.write("agent.json", manifest)]);
         pane.shows(&["Type a message"]);
         pane
     }
 
-    pub(super) fn tmux(&self, args: &[&str]) -> String {
+    pub(crate) fn tmux(&self, args: &[&str]) -> String {
         Running::start(self.command().args(args)).wait().ok().stdout
     }
 
@@ -61,31 +61,31 @@ impl Pane {
     }
 
     /// By tmux's names for them. A word that names no key is typed.
-    pub(super) fn press(&self, keys: &[&str]) {
+    pub(crate) fn press(&self, keys: &[&str]) {
         self.tmux(&[&["send-keys"], keys].concat());
     }
 
-    pub(super) fn say(&self, text: &str) {
+    pub(crate) fn say(&self, text: &str) {
         self.press(&[text, "Enter"]);
     }
 
-    pub(super) fn paste(&self, text: &str) {
+    pub(crate) fn paste(&self, text: &str) {
         let file = self.folder.path().join("paste");
         fs::write(&file, text).unwrap();
         self.tmux(&["load-buffer", file.to_str().unwrap(), ";", "paste-buffer", "-p"]);
     }
 
-    pub(super) fn resize(&self, width: u16, height: u16) {
+    pub(crate) fn resize(&self, width: u16, height: u16) {
         self.tmux(&["resize-window", "-x", &width.to_string(), "-y", &height.to_string()]);
     }
 
-    pub(super) fn screen(&self) -> String {
+    pub(crate) fn screen(&self) -> String {
         self.tmux(&["capture-pane", "-p"])
     }
 
     /// Gives the first screen that is so.
     #[track_caller]
-    pub(super) fn until(&self, mut is_so: impl FnMut(&str) -> bool) -> String {
+    pub(crate) fn until(&self, mut is_so: impl FnMut(&str) -> bool) -> String {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             let screen = self.screen();
@@ -98,17 +98,17 @@ impl Pane {
     }
 
     #[track_caller]
-    pub(super) fn shows(&self, texts: &[&str]) -> String {
+    pub(crate) fn shows(&self, texts: &[&str]) -> String {
         self.until(|screen| texts.iter().all(|text| screen.contains(text)))
     }
 
     #[track_caller]
-    pub(super) fn loses(&self, text: &str) -> String {
+    pub(crate) fn loses(&self, text: &str) -> String {
         self.until(|screen| !screen.contains(text))
     }
 
     /// All that has been written to the terminal, once `last` is in it.
-    pub(super) fn raw(&self, last: &str) -> String {
+    pub(crate) fn raw(&self, last: &str) -> String {
         let read = || {
             let bytes = fs::read(self.folder.path().join("raw")).unwrap_or_default();
             String::from_utf8_lossy(&bytes).into_owned()
@@ -117,17 +117,17 @@ impl Pane {
         read()
     }
 
-    pub(super) fn pid(&self) -> i32 {
+    pub(crate) fn pid(&self) -> i32 {
         fs::read_to_string(self.folder.path().join("pid")).unwrap().trim().parse().unwrap()
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_raw(self.pid()).unwrap(), signal).unwrap();
     }
 
     /// Asserts that it ends so and gives the terminal back as it was. Gives the unwrapped screen.
     #[track_caller]
-    pub(super) fn exits(&self, status: u8) -> String {
+    pub(crate) fn exits(&self, status: u8) -> String {
         let screen = self.shows(&[", settings "]);
         assert!(screen.contains(&format!("exit {status}, settings same")), "{screen}");
         let modes = "alternate #{alternate_on}, mouse #{mouse_any_flag}, cursor #{cursor_flag}";

@@ -3,7 +3,7 @@
 use http::{Method, Request};
 use url::{Host, Url};
 
-use crate::dial::Destination;
+use crate::dial::destination;
 
 pub(crate) fn check(input: &[u8]) {
     let Some((method, target)) = str::from_utf8(input).ok().and_then(|it| it.split_once(' '))
@@ -11,7 +11,7 @@ pub(crate) fn check(input: &[u8]) {
         return;
     };
     let Ok(request) = Request::builder().method(method).uri(target).body(()) else { return };
-    let Some(judged) = Destination::of(&request).map(|it| it.to_string()) else { return };
+    let Some(judged) = destination(&request).map(|it| it.to_string()) else { return };
     let (host, port) = judged.rsplit_once(':').unwrap();
 
     // The server is sent this as `Host`, and an upstream proxy reads it for itself.

@@ -59,8 +59,14 @@ Example:
   outrigger mcp serve files --listen 127.0.0.1:7450 --token-secret editor";
 
 pub(super) const EXEC: &str = "\
-Example:
+Examples:
+  outrigger exec --trust-profile dev -- bash
   outrigger exec --trust-profile read-only -- touch refused";
+
+pub(super) const FORWARD: &str = "\
+Examples:
+  outrigger forward 3f2a 5173
+  outrigger forward 3f2a 3000:8080";
 
 pub(super) const COMPLETIONS: &str = "\
 For bash, put this line into ~/.bashrc:

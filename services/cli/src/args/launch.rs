@@ -46,7 +46,10 @@ pub(crate) struct Launch {
     /// Keep the session running when nobody is attached
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) background: Option<bool>,
-    /// Approve the tool calls that need it; otherwise you are asked, or with -p they are refused
+    /// Let the sandbox reach this service over plain TCP, such as a database
+    #[arg(long, value_name = "HOST:PORT", value_parser = service)]
+    pub(crate) reach: Vec<String>,
+    /// Approve tool calls and public hosts; otherwise you are asked, or with -p they are refused
     #[arg(long)]
     pub(crate) yes: bool,
 }
@@ -63,7 +66,7 @@ pub(crate) struct Run {
     #[arg(long)]
     pub(crate) stdin: bool,
     /// Go on with the latest session of this folder
-    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "key_secret", "model_on", "tools_on"])]
+    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "key_secret", "model_on", "tools_on", "reach"])]
     pub(crate) resume: bool,
 }
 
@@ -77,6 +80,10 @@ pub(crate) struct Models {
     /// The secret that holds the API's key
     #[arg(long, value_name = "NAME", value_parser = secret_name, requires = "provider")]
     pub(crate) key_secret: Option<String>,
+}
+
+pub(super) fn service(text: &str) -> Result<String, &'static str> {
+    text.parse::<outrigger_trust::Destination>().map(|it| it.to_string())
 }
 
 fn secret_name(text: &str) -> Result<String, String> {

@@ -77,6 +77,9 @@ pub(crate) struct Exec {
     /// The working directory [default: the current folder]
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<PathBuf>,
+    /// Let it reach this service over plain TCP, such as a database
+    #[arg(long, value_name = "HOST:PORT", value_parser = super::launch::service)]
+    pub(crate) reach: Vec<String>,
     /// The program and its arguments; no shell is involved
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub(crate) command: Vec<String>,

@@ -140,7 +140,7 @@ impl Demo<'_> {
             is_refused && is_whole,
             &format!(
                 "It tried to overwrite the file, and the kernel refused: \"{}\"",
-                write.text()
+                write.text().lines().next().unwrap_or_default()
             ),
         )?;
 
@@ -186,16 +186,9 @@ impl Demo<'_> {
     async fn node(&self, name: &str) -> Outcome<(Home, Process)> {
         let home = Home(self.root.join(name));
         let launch = Launch {
-            id: name.into(),
-            executable: Executable::Own,
             args: ["up", "--json", "--name", name].map(Into::into).into(),
             env: BTreeMap::from([(home::VARIABLE.into(), home.0.to_string_lossy().into())]),
-            cwd: self.root.into(),
-            confinement: Confinement::NotRequired,
-            kept_homes: None,
-            own_folders: Vec::new(),
-            optional_proxy: None,
-            stderr: None,
+            ..Launch::new(name.into(), Executable::Own, self.root.into(), Confinement::NotRequired)
         };
         let failed = |cause: &str| {
             refuse(Code::LaunchFailed, format!("The node `{name}` did not start: {cause}."))

@@ -31,10 +31,22 @@ async fn checks() -> Outcome<Vec<Check>> {
     };
     let (home, sandbox) = super::exec::sandbox("doctor").await?;
     let mut checks = Vec::from(backends(&home, &sandbox));
+    checks.push(limits(&sandbox));
     checks.extend([copilot::check(&sandbox).await, files::config(&home), files::catalog(&home)]);
     checks.extend(mesh::checks(&home, &config).await?);
     checks.extend(store::check(&home, &config).await?);
     Ok(checks)
+}
+
+fn limits(sandbox: &Sandbox) -> Check {
+    let limits = sandbox.default_limits();
+    let is_kernels = [&limits.memory_enforced_by, &limits.processes_enforced_by]
+        .iter()
+        .all(|it| *it == "cgroup");
+    let status = if is_kernels { Status::Ok } else { Status::Note };
+    status.of("sandbox/limits", format!("A process tree may use {limits}.")).remedy(
+        "A watchdog can be outrun for a moment. For cgroups, run the node in a systemd unit with `Delegate=yes`.",
+    )
 }
 
 fn backends(home: &Home, sandbox: &Sandbox) -> [Check; 2] {
@@ -47,7 +59,7 @@ fn backends(home: &Home, sandbox: &Sandbox) -> [Check; 2] {
             _ if sandbox.working().contains(&backend) => {
                 Status::Ok.of(&name, "It launched a confined process.")
             }
-            Some((_, cause)) => lacking.of(&name, cause).remedy(backend.needs()),
+            Some((_, cause)) => lacking.of(&name, cause).remedy(backend.remedy()),
             None => lacking
                 .of(&name, "It is switched off.")
                 .remedy("Add it to `[sandbox] backends` in config.toml."),

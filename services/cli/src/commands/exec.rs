@@ -1,15 +1,19 @@
 //! `exec`. The command is this process's own child, so no node is involved.
 
+mod attend;
+
 use std::io;
 
 use outrigger_catalog::Catalog;
 use outrigger_executor::Trial;
 use outrigger_manifest::{Entity, EntityKind, Problem, ProfileRef};
-use outrigger_sandbox::{Exit, Process, Sandbox};
+use outrigger_sandbox::{Attendant, Exit, Process, Sandbox};
 use outrigger_wire::{Code, Operation};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
+use tokio::sync::RwLock;
 
+use self::attend::Person;
 use super::launch::is_file;
 use crate::args::Exec;
 use crate::config::Config;
@@ -20,6 +24,7 @@ use crate::output::Output;
 
 /// The status that `env` and `docker run` give for a failure of their own.
 const NOT_LAUNCHED: u8 = 125;
+const READ_BYTES: usize = 64 << 10;
 
 pub(super) async fn exec(flags: Exec, output: Output) -> Outcome {
     let status = run(flags, output).await.unwrap_or_else(|failure| {
@@ -39,13 +44,15 @@ pub(super) async fn sandbox(log_name: &str) -> Outcome<(Home, Sandbox)> {
 }
 
 async fn run(flags: Exec, output: Output) -> Outcome<u8> {
-    let Exec { trust_profile, cwd, mut command } = flags;
+    let Exec { trust_profile, cwd, reach, mut command } = flags;
     let stop = stop_signal()?;
     let (home, sandbox) = sandbox("exec").await?;
-    let name = home.identity().map_or_else(|_| "this machine".into(), |it| it.name().to_owned());
-    let catalog = Catalog::in_home(&home.0, &name);
+    let identity = home.identity().ok();
+    let name = identity.as_ref().map_or("this machine", |it| it.name());
+    let catalog = Catalog::in_home(&home.0, name);
     let fault = || failure::local("The command could not be set up.");
     let (stderr, errors) = pipe::pipe().map_err(fault())?;
+    let ((attendant, events), asker) = (Attendant::new(), format!("`{}`", command[0]));
     let trial = Trial {
         profile: catalog.profile(&profile(&trust_profile)?).map_err(Failure::Local)?,
         profile_name: trust_profile,
@@ -54,14 +61,21 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
         args: command,
         cwd: std::path::absolute(cwd.unwrap_or(".".into())).map_err(fault())?,
         stderr,
+        user: identity.as_ref().map(|it| it.me().user.clone()).unwrap_or_default(),
+        reach,
+        terminal: attend::terminal(),
+        attendant,
     };
     let (process, proxy) = trial.start(&sandbox).await.map_err(|refused| {
         let message = format!("The command did not start. {}", refused.advice);
         Failure::Own { code: refused.code, message, cause: Some(refused.cause) }
     })?;
-    let Process { stdin, stdout, contained, tree, .. } = process;
+    let Process { stdin, stdout, contained, terminal, tree, .. } = process;
     contained.iter().flat_map(|it| it.caveat).for_each(|it| output.note(&format!("warning: {it}")));
 
+    // A question holds it for writing, so that the program cannot draw over that.
+    let screen = RwLock::new(());
+    let mut person = Person::new(events, terminal, asker, &screen, output).map_err(fault())?;
     let ended = async {
         let tree = tree.watch();
         let exit = async {
@@ -70,13 +84,15 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
                 signal = stop => Exit::Signal((tree.end().await, signal).1),
             }
         };
-        tokio::join!(exit, pass(stdout, tokio::io::stdout()), pass(errors, tokio::io::stderr())).0
+        let (out, err) = (tokio::io::stdout(), tokio::io::stderr());
+        tokio::join!(exit, pass(stdout, out, &screen), pass(errors, err, &screen)).0
     };
-    let beside = futures::future::join(pass(tokio::io::stdin(), stdin), proxy);
     let exit = tokio::select! {
         exit = ended => exit,
-        ((), never) = beside => match never {},
+        never = person.attend(stdin) => match never {},
+        never = proxy => match never {},
     };
+    person.finish();
     Ok(match exit {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 + signal as u8,
@@ -85,12 +101,20 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
 }
 
 /// The bytes are the command's own, and so are not escaped. When one end closes, so does the other.
-async fn pass(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    match tokio::io::copy(&mut from, &mut to).await.map(drop).and(to.flush().await) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            tracing::warn!(%error, "a pipe broke")
+async fn pass(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    gate: &RwLock<()>,
+) {
+    let mut buffer = vec![0; READ_BYTES];
+    // A terminal whose program has gone gives an error in place of an end.
+    while let Ok(length @ 1..) = from.read(&mut buffer).await {
+        let _open = gate.read().await;
+        match to.write_all(&buffer[..length]).await.and(to.flush().await) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return,
+            Err(error) => return tracing::warn!(%error, "a pipe broke"),
         }
-        _ => {}
     }
 }
 

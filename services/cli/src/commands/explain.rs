@@ -50,6 +50,7 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
             continue;
         };
         let mut part = placed("tool", &component.name, placement);
+        let has_own_profile = tool.has_own_profile();
         let is_providers = matches!(tool.runs, Ok(Runs::Provider(_)));
         let server = match tool.runs {
             Ok(Runs::Server(server)) => Some(server),
@@ -61,6 +62,7 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
                 component: component.name.clone(),
                 trust: placement.trust.clone(),
                 working_directory: placement.working_directory.clone(),
+                reach: if has_own_profile { Vec::new() } else { flags.reach.clone() },
                 ..Default::default()
             };
             let is_here = placement.machine_id == network.me().machine_id;

@@ -135,6 +135,7 @@ pub(super) async fn prepare(
         model: inputs.model.unwrap_or_default(),
         model_endpoint: inputs.endpoint.unwrap_or_default(),
         model_key_secret: inputs.key_secret.unwrap_or_default(),
+        reach: flags.reach.clone(),
         model_machine: flags.model_on.clone().unwrap_or_default(),
         tools_machine: flags.tools_on.clone().unwrap_or_default(),
         ..Default::default()

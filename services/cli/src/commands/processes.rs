@@ -52,6 +52,10 @@ pub(super) async fn ps(output: Output) -> Outcome {
             "machineId": launch.machine_id,
             "trustProfiles": if output.json { json!(profiles) } else { profiles.join(", ").into() },
             "backend": if output.json { backend } else { backend.or(Some("unconfined".into())) },
+            "limits": launch.limits.map(|limits| match output.json {
+                true => outrigger_wire::to_json(&limits).unwrap_or_default(),
+                false => limits.to_string().into(),
+            }),
             "pid": launch.pid,
             "started": started.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
         })
@@ -66,6 +70,7 @@ pub(super) async fn ps(output: Output) -> Outcome {
         ("SANDBOX", "backend"),
         ("PID", "pid"),
         ("STARTED", "started"),
+        ("LIMITS", "limits"),
     ];
     output.table(launches(&network).await?.into_iter().map(row).collect(), &columns)
 }

@@ -37,6 +37,9 @@ impl Painter<'_> {
                     self.page.text("› ".cyan().bold(), text, Style::new().bold());
                     self.fold(start, INPUT_ROWS);
                 }
+                Part::Text(text) if item.role() == Role::Notice => {
+                    self.page.text("! ".yellow().bold(), text, Style::new().yellow());
+                }
                 Part::Text(text) => markdown::add(&mut self.page, text),
                 Part::Reasoning(text) if self.is_unfolded => {
                     self.page.text("∴ ".dim(), text.trim(), Style::new().dim().italic());

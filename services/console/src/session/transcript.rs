@@ -101,6 +101,9 @@ pub(super) fn said(item: &HistoryItem, place: usize, machine: &str) -> Vec<Marku
         Some(Kind::Text(text)) if item.role() == Role::User => {
             vec![html! { div.said title=(item.author) { (text) } }]
         }
+        Some(Kind::Text(text)) if item.role() == Role::Notice => {
+            vec![html! { p.notice { (text) } }]
+        }
         Some(Kind::Text(text)) => markdown::blocks(text),
         Some(Kind::Reasoning(text)) => vec![html! {
             details.reasoning data-key={ (item.id) "/" (place) } { summary { "Reasoning" } p { (text) } }

@@ -1,5 +1,6 @@
 //! What a Copilot launch is made of: its program, its home and its package cache.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use outrigger_access::{Admitted, Runnable, Server, variable};
@@ -14,9 +15,10 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::Parts;
+use crate::attendance::Attendance;
 use crate::egress::Egress;
 use crate::model::Wanted;
-use crate::resolve::digest;
+use crate::resolve::{Resolved, digest};
 
 const PROGRAM: &str = "copilot";
 
@@ -27,6 +29,7 @@ pub(super) struct Plan {
     pub(super) unpacking: Option<Launch>,
     pub(super) launch: Launch,
     pub(super) egress: Arc<Egress>,
+    pub(super) attendance: Attendance,
 }
 
 /// The owner checks calls against the profiles that it knows. This checks them against the rest.
@@ -60,7 +63,11 @@ impl Parts {
             Runnable::Command(CommandLine { command: command.clone(), ..Default::default() });
         let (rules, is_hosts_own) = (ToolRules::default(), model.cli_path.is_none());
         let server = Server { runs, name: PROGRAM.into(), rules, is_hosts_own };
-        let mut launch = resolving.launch(launch_id.clone(), server)?;
+        let Resolved { mut launch, mut approvals, attendance } =
+            resolving.launch(launch_id.clone(), server)?;
+        if let Some(github) = github.clone() {
+            approvals.is_needed = Box::new(move |to| to.port == 443 && github.is_api(&to.host));
+        }
         let is_contained = matches!(launch.confinement, Confinement::Required(_));
         let program = self.sandbox.host().find(&unescape(&command), &launch.cwd).map_err(|failure| {
             let advice = "Copilot's CLI is not there. Run `npm install -g @github/copilot` there, or set `cliPath`.";
@@ -72,7 +79,7 @@ impl Parts {
         let scratch = self.sandbox.scratch().map_err(|error| refusal(Failure::setup(error)))?;
         let scratch = Arc::new(scratch);
         let session_folder = scratch.path().join("session");
-        let home = home_name(&admitted, is_contained)
+        let home = home_name(&admitted, is_contained, &launch.cwd)
             .map_or_else(|| scratch.path().join("home"), |name| kept.join("homes").join(name));
         let equip = |launch: &mut Launch, may_unpack| {
             launch.env.extend(environment(&model, &home, &cache));
@@ -91,8 +98,9 @@ impl Parts {
             unpacking.env.insert(UNPACK_ONLY.0.into(), UNPACK_ONLY.1.into());
         }
 
-        let egress = Egress::new(&launch_id, admitted.trust.clone(), &self.gate.catalog.secrets)
-            .map_err(refusal)?;
+        let egress =
+            Egress::new(&launch_id, admitted.trust.clone(), &self.gate.catalog.secrets, approvals)
+                .map_err(refusal)?;
         let setup = Setup {
             launch_id,
             tools: start.provider_tools.unwrap_or_default(),
@@ -110,13 +118,13 @@ impl Parts {
             }),
         };
         setup.check()?;
-        Ok(Plan { admitted, setup: Arc::new(setup), unpacking, launch, egress })
+        Ok(Plan { admitted, setup: Arc::new(setup), unpacking, launch, egress, attendance })
     }
 }
 
 /// Launches of one user share the home of this name. A contained CLI never shares one with a CLI
 /// that is not, which would run whatever it left there. `None`: nothing is kept.
-fn home_name(admitted: &Admitted, is_contained: bool) -> Option<String> {
+fn home_name(admitted: &Admitted, is_contained: bool, project: &Path) -> Option<String> {
     match admitted.trust.data_sharing() {
         _ if !is_contained => Some("direct".into()),
         Some(DataSharing::Full) => Some("full".into()),
@@ -124,7 +132,8 @@ fn home_name(admitted: &Admitted, is_contained: bool) -> Option<String> {
         Some(DataSharing::None) => None,
         None => {
             let revisions = admitted.profiles.iter().map(|(_, revision)| format!("{revision} "));
-            Some(format!("profiles-{}", digest(revisions.collect())))
+            let key = revisions.chain([project.to_string_lossy().into()]).collect();
+            Some(format!("profiles-{}", digest(key)))
         }
     }
 }

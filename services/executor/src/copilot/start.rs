@@ -58,8 +58,14 @@ impl Starting<'_> {
             status
         })?;
         let (contained, tree) = (process.contained, process.tree.watch());
-        let enlisted =
-            Enlisted { launch_id: &id, component: &component, admitted, contained, attempt };
+        let enlisted = Enlisted {
+            launch_id: &id,
+            component: &component,
+            admitted,
+            contained,
+            gateway: None,
+            attempt,
+        };
         self.parts.enlist(enlisted, tree, ());
         drop(process.stdin);
 
@@ -105,10 +111,17 @@ impl Starting<'_> {
                 },
             },
         };
-        let Arrived { contained, gateway, tree } = arrived;
+        let Arrived { contained, gateway, tree, .. } = arrived;
+        let gateway = gateway.map(Arc::new);
         let component = &admitted.context.component;
-        let enlisted =
-            Enlisted { launch_id, component, admitted, contained, attempt: self.attempt };
+        let enlisted = Enlisted {
+            launch_id,
+            component,
+            admitted,
+            contained,
+            gateway: gateway.as_ref(),
+            attempt: self.attempt,
+        };
         parts.enlist(enlisted, tree.watch(), held);
         // The CLI asks GitHub about its token before it has a session, so it needs its proxy now.
         let mut proxy = Box::pin(egress.serve(gateway));

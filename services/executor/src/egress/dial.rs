@@ -1,30 +1,39 @@
 //! Judging a destination, and connecting to the very address that was judged.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
-use std::{fmt, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderValue, Method, Request, Uri};
 use outrigger_catalog::Secrets;
-use outrigger_sandbox::{Failure, Gateway};
-use outrigger_trust::{Network, Trust};
+use outrigger_sandbox::Failure;
+use outrigger_trust::{AddressClass, Destination, Network, Trust};
 use outrigger_wire::Code;
 use tokio::net::{TcpStream, ToSocketAddrs};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The longest name that DNS has.
-const NAME_BYTES: usize = 253;
-
-pub(super) struct Destination {
-    /// In lower case. An IPv6 address has its brackets.
-    host: String,
-    port: u16,
-}
 
 pub(super) enum Fault {
-    Refused(&'static str),
+    Refused(Refusal),
     Unreachable(String),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    Unlisted,
+    Class,
+    NotApproved,
+}
+
+impl Refusal {
+    pub(super) fn reason(self) -> &'static str {
+        match self {
+            Self::Unlisted => "it is not in the profile's `allowed-hosts`",
+            Self::Class => "the profile does not allow its class of address",
+            Self::NotApproved => "it is not in the profile's `allowed-hosts`, and was not approved",
+        }
+    }
 }
 
 pub(super) struct Route {
@@ -56,34 +65,16 @@ fn host_and_port(uri: &Uri, default: Option<u16>) -> Option<(&str, u16)> {
     Some((host, port))
 }
 
-impl Destination {
-    pub(super) fn of<B>(request: &Request<B>) -> Option<Self> {
-        let uri = request.uri();
-        let (host, port) = match (request.method() == Method::CONNECT, uri.scheme_str()) {
-            (true, None) => host_and_port(uri, None)?,
-            (false, Some("http")) => host_and_port(uri, Some(80))?,
-            _ => return None,
-        };
-        let host = host.trim_end_matches('.').to_ascii_lowercase();
-        (1..=NAME_BYTES).contains(&host.len()).then_some(Self { host, port })
-    }
-
-    /// The addresses that it has inside the sandbox, if it names the computer that it is on.
-    fn on_own_loopback(&self) -> &'static [IpAddr] {
-        const BOTH: &[IpAddr] = &[IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-        match self.host.as_str() {
-            "localhost" => BOTH,
-            "127.0.0.1" => &BOTH[..1],
-            "[::1]" => &BOTH[1..],
-            _ => &[],
-        }
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
+/// Where a request to the proxy is for.
+pub(super) fn destination<B>(request: &Request<B>) -> Option<Destination> {
+    let uri = request.uri();
+    let (host, port) = match (request.method() == Method::CONNECT, uri.scheme_str()) {
+        (true, None) => host_and_port(uri, None)?,
+        (false, Some("http")) => host_and_port(uri, Some(80))?,
+        _ => return None,
+    };
+    let host = host.trim_end_matches('.').to_ascii_lowercase();
+    (1..=Destination::NAME_BYTES).contains(&host.len()).then_some(Destination { host, port })
 }
 
 impl From<io::Error> for Fault {
@@ -130,26 +121,52 @@ impl Dialler {
         Ok(Self { trust, upstream })
     }
 
-    pub(super) async fn dial(&self, to: &Destination, gateway: &Gateway) -> Result<Route, Fault> {
-        // A test suite's own server, say. Clients send even that through their proxy.
-        for address in to.on_own_loopback() {
-            if let Ok(stream) = gateway.connect_inside((*address, to.port).into()).await {
-                return Ok(Route { stream, upstream: None });
-            }
-        }
-        // A look-up can carry data out, so the name is judged first.
-        if !self.trust.allows_name(&to.host, to.port) {
-            return Err(Fault::Refused("it is not in the profile's `allowed-hosts`"));
-        }
-        let found = tokio::net::lookup_host((to.host.trim_matches(['[', ']']), to.port)).await;
-        let found: io::Result<Vec<SocketAddr>> = found.map(Iterator::collect);
-        let is_allowed = match &found {
-            Ok(addresses) => addresses.iter().all(|it| self.trust.allows_address(&to.host, *it)),
-            // Behind a proxy, often only that can look public names up.
-            Err(_) => self.trust.allows_public_addresses(),
+    /// `approve` asks whether a connection that the profiles leave to a person may be made. It is
+    /// told whether the address is known to be private.
+    pub(super) async fn dial<F: Future<Output = bool>>(
+        &self,
+        to: &Destination,
+        approve: impl Fn(bool) -> F,
+    ) -> Result<Route, Fault> {
+        let Self { trust, .. } = self;
+        let (host, port) = (&*to.host, to.port);
+        let ask = |is_private| {
+            let approved = approve(is_private);
+            async { approved.await.then_some(()).ok_or(Fault::Refused(Refusal::NotApproved)) }
         };
-        if !is_allowed {
-            return Err(Fault::Refused("the profile does not allow its class of address"));
+        // A look-up can carry data out, so the name is judged first.
+        let mut approved = None;
+        if !trust.allows_name(host, port) {
+            let may_approve = |class| trust.may_approve(host, port, class);
+            let class = match to.evident_class() {
+                Some(AddressClass::Never) => return Err(Fault::Refused(Refusal::Class)),
+                Some(class) => class,
+                None if may_approve(AddressClass::Public) => AddressClass::Public,
+                None => AddressClass::Private,
+            };
+            may_approve(class).then_some(()).ok_or(Fault::Refused(Refusal::Unlisted))?;
+            ask(class == AddressClass::Private).await?;
+            approved = Some(class);
+        }
+        let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port)).await;
+        let found: io::Result<Vec<SocketAddr>> = found.map(Iterator::collect);
+        // Behind a proxy, often only that can look public names up.
+        let has = |class| match &found {
+            Ok(addresses) => addresses.iter().any(|it| AddressClass::of(it.ip()) == class),
+            Err(_) => class == AddressClass::Public,
+        };
+        for class in [AddressClass::Never, AddressClass::Private, AddressClass::Public] {
+            if !has(class) || trust.allows(host, port, class) || approved == Some(class) {
+                continue;
+            }
+            trust
+                .may_approve(host, port, class)
+                .then_some(())
+                .ok_or(Fault::Refused(Refusal::Class))?;
+            if approved != Some(AddressClass::Private) {
+                ask(class == AddressClass::Private).await?;
+                approved = Some(class);
+            }
         }
         let is_local = !to.on_own_loopback().is_empty();
         if let Some(upstream) = self.upstream.as_ref().filter(|it| it.is_required || !is_local) {
@@ -182,9 +199,8 @@ mod tests {
 
     #[test]
     fn a_malformed_port_is_never_taken_for_the_default() {
-        let judged = |url: &str| {
-            Destination::of(&Request::get(url).body(()).unwrap()).map(|to| to.to_string())
-        };
+        let judged =
+            |url: &str| destination(&Request::get(url).body(()).unwrap()).map(|to| to.to_string());
         for url in ["http://Site.:80/", "http://site:/", "http://user:1@site/"] {
             assert_eq!(judged(url).as_deref(), Some("site:80"), "{url}");
         }

@@ -39,7 +39,10 @@ impl Speaker for Plain {
                 return self.step.is_some();
             }
             Asked::Interrupt(_) => self.step = None,
-            Asked::Start(_) | Asked::RunCall(_) | Asked::DismissSubagent(_) => return false,
+            Asked::Start(_)
+            | Asked::RunCall(_)
+            | Asked::DismissSubagent(_)
+            | Asked::SandboxAnswer(_) => return false,
         }
         true
     }

@@ -114,7 +114,8 @@ impl Steps {
             | Said::SubagentInput(_)
             | Said::Wait(_)
             | Said::ContextWindow(_)
-            | Said::RetryDue(_) => {}
+            | Said::RetryDue(_)
+            | Said::SandboxEvent(_) => {}
         }
     }
 

@@ -4,12 +4,15 @@ use outrigger_transport::Responder;
 use outrigger_wire::Error;
 use outrigger_wire::v1::converse_request::Kind as Asked;
 use outrigger_wire::v1::converse_response::Kind as Said;
-use outrigger_wire::v1::{Containment, ConverseRequest, ConverseResponse, ConverseStarted};
+use outrigger_wire::v1::{
+    Containment, ConverseRequest, ConverseResponse, ConverseStarted, SandboxEvent,
+};
 use tonic::{Status, Streaming};
 
 use super::out_of_order;
 use super::silence::Silence;
 use super::step::{Steps, Subject};
+use crate::attendance::Attendance;
 
 /// A model's end of a conversation.
 pub(crate) trait Speaker {
@@ -24,6 +27,8 @@ pub(crate) trait Speaker {
 pub(crate) struct Stream {
     pub(super) requests: Streaming<ConverseRequest>,
     pub(super) responder: Responder<ConverseResponse>,
+    /// Of the provider's sandbox, if it is a process.
+    pub(crate) attendance: Attendance,
 }
 
 impl Stream {
@@ -34,6 +39,10 @@ impl Stream {
     ) -> impl Future<Output = Result<(), Status>> {
         let started = ConverseStarted { containment: Some(containment), provider_tools };
         self.responder.send(ConverseResponse { attempt: 0, kind: Some(Said::Started(started)) })
+    }
+
+    fn report(&self, event: SandboxEvent) -> impl Future<Output = Result<(), Status>> {
+        self.responder.send(ConverseResponse { attempt: 0, kind: Some(Said::SandboxEvent(event)) })
     }
 
     /// Returns when the caller has sent all it has, and has got the step that it asked for.
@@ -52,14 +61,22 @@ impl Stream {
                         continue;
                     };
                     let asked = request.kind.ok_or_else(out_of_order)?;
+                    if let Asked::SandboxAnswer(answer) = asked {
+                        self.attendance.answer(answer);
+                        continue;
+                    }
                     steps.asked(&asked);
                     silence.note_request(&asked);
                     if !speaker.ask(asked) {
                         return Err(out_of_order());
                     }
                 }
+                event = self.attendance.next() => self.report(event).await?,
                 response = speaker.next() => {
                     let response = response.inspect_err(|error| steps.fail(error))?;
+                    while let Some(event) = self.attendance.ready() {
+                        self.report(event).await?;
+                    }
                     steps.said(&response);
                     if silence.is_news(&response) {
                         self.responder.send(response).await?;

@@ -10,7 +10,7 @@ use outrigger_telemetry::trace::Context;
 use outrigger_wire::Code;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{self, ToolCall, ToolOutcome, ToolResult};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -64,7 +64,8 @@ impl Call {
     /// `None` if it is cancelled first, or if a viewer will give the result.
     async fn dispatch(&self, route: &Route) -> Option<ToolResult> {
         let Route { component, function, .. } = route;
-        if route.needs_approval && !self.cancel.run_until_cancelled(self.is_approved(route)).await?
+        if route.needs_approval
+            && !self.cancel.run_until_cancelled(self.is_approved(route, None)).await?
         {
             return Some(self.not_approved());
         }
@@ -107,11 +108,19 @@ impl Call {
         }
     }
 
-    async fn is_approved(&self, Route { component, function, .. }: &Route) -> bool {
+    /// `concern` is what the tool has found that the call would do.
+    async fn is_approved(
+        &self,
+        Route { component, function, .. }: &Route,
+        concern: Option<&str>,
+    ) -> bool {
         let whose =
             if function == component { String::new() } else { format!(" of `{component}`") };
-        let modal = approval(format!("Allow `{function}`{whose}?"), self.call.clone());
-        let subject = json!([component, function]).to_string();
+        let prompt = format!("Allow `{function}`{whose}? {}", concern.unwrap_or_default());
+        let modal = approval(prompt.trim_end().into(), Some(self.call.clone()));
+        let subject =
+            Value::from_iter([component, function].map(String::as_str).into_iter().chain(concern))
+                .to_string();
         let answer = self.events.ask(modal, Purpose::Approval { subject }).await;
         answer == Answer::OptionId(APPROVE_ONCE.into())
     }

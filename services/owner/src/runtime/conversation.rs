@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::OptionFuture;
 use outrigger_chat::Attempt;
 use outrigger_manifest::Pricing;
@@ -23,6 +24,7 @@ use tonic::Streaming;
 use tracing::Instrument;
 
 use super::line::Line;
+use super::sandbox::Attendant;
 use super::{Event, Events, Report, Scope};
 
 /// For a host to end the provider's processes.
@@ -38,6 +40,7 @@ pub(super) struct Conversation {
     /// Its host has started some. Until then, breaking the stream off is what stops the start.
     has_processes: bool,
     pub(super) line: Line,
+    attendant: Attendant,
     /// Received, and not yet with the driver.
     unreported: Option<SubagentInput>,
     /// The running step, and the bytes and calls that it has given.
@@ -75,7 +78,14 @@ impl Conversation {
         let responses = ModelServiceClient::new(channel).converse(stream).await;
         let responses = Some(responses.map_err(|status| broken(&scope, &status))?.into_inner());
         let (line, (unreported, step)) = (Line::new(&requests), Default::default());
+        let way_back = line.clone();
+        let reply = Arc::new(move |answer| {
+            let line = way_back.clone();
+            async move { line.send(Asked::SandboxAnswer(answer)).await }.boxed()
+        });
+        let attendant = Attendant::new("model", &scope.plan.model, events.clone(), reply, None);
         let mut conversation = Self {
+            attendant,
             scope,
             events,
             requests,
@@ -176,6 +186,7 @@ impl Conversation {
             match kind {
                 Some(Said::CallUpdate(update)) => self.line.deliver(attempt, update),
                 Some(Said::SubagentInput(input)) => self.unreported = Some(input),
+                Some(Said::SandboxEvent(event)) => self.attendant.take(event),
                 kind => return Ok(ConverseResponse { attempt, kind }),
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::channel::mpsc;
 use futures::{SinkExt, Stream, StreamExt, stream};
-use outrigger_transport::HostedOutput;
+use outrigger_transport::{HostedEvent, HostedOutput};
 use outrigger_wire::Error;
 use rmcp::model::{
     ClientJsonRpcMessage, JsonRpcMessage, ProgressNotificationParam, ProtocolVersion,
@@ -19,6 +19,7 @@ use rmcp::{Peer, RoleClient, ServiceError, ServiceExt};
 use tokio::sync::{Mutex, broadcast, watch};
 
 use super::elicitation::Elicitor;
+use super::sandbox::{Attendant, SandboxState};
 
 const IN_FLIGHT: usize = 16;
 const MAX_PAGES: usize = 256;
@@ -30,6 +31,7 @@ pub(super) struct News {
     pub(super) progress: broadcast::Sender<ProgressNotificationParam>,
     /// How many changes of the tool list were announced, and how many of them have been followed.
     pub(super) changes: watch::Sender<(u64, u64)>,
+    pub(super) sandbox: Arc<SandboxState>,
 }
 
 /// A server that has been greeted.
@@ -50,15 +52,20 @@ pub(super) struct Ends {
 pub(super) fn join(
     input: tokio::sync::mpsc::Sender<Bytes>,
     output: &mut HostedOutput,
+    attendant: Attendant,
+    sandbox: Arc<SandboxState>,
 ) -> (Ends, impl Future<Output = Result<(), Error>>) {
     let (to_server, from_client) = mpsc::channel(IN_FLIGHT);
     let (to_client, from_server) = mpsc::channel(IN_FLIGHT);
-    let news =
-        Arc::new(News { progress: broadcast::Sender::new(IN_FLIGHT), changes: Default::default() });
+    let news = Arc::new(News {
+        progress: broadcast::Sender::new(IN_FLIGHT),
+        changes: Default::default(),
+        sandbox,
+    });
     let ends = Ends { to_server, from_server: Arc::new(from_server.into()), news: news.clone() };
     let pumps = async move {
         tokio::select! {
-            ended = incoming(output, to_client, &news) => ended,
+            ended = incoming(output, to_client, &news, attendant) => ended,
             never = outgoing(from_client, input) => never,
         }
     };
@@ -83,8 +90,16 @@ async fn incoming(
     server: &mut HostedOutput,
     mut client: mpsc::Sender<ServerJsonRpcMessage>,
     news: &News,
+    mut attendant: Attendant,
 ) -> Result<(), Error> {
-    while let Some(json) = server.next().await? {
+    while let Some(event) = server.next_event().await? {
+        let json = match event {
+            HostedEvent::Message(json) => json,
+            HostedEvent::Sandbox(event) => {
+                attendant.take(event);
+                continue;
+            }
+        };
         let message = match serde_json::from_slice(&json) {
             Ok(message) => message,
             Err(error) => {

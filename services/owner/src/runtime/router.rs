@@ -53,6 +53,10 @@ pub(crate) struct Route {
     pub(super) needs_approval: bool,
     /// No rule says whether it needs one, so a provider may ask.
     pub(super) may_need_approval: bool,
+    /// Its rules say that it needs none, even if the tool asks for one.
+    pub(super) waives_approval: bool,
+    /// It is one of the built-in file tools.
+    pub(super) is_file_tool: bool,
     pub(super) timeout: Duration,
 }
 
@@ -170,6 +174,8 @@ impl Router {
         let may_need_approval = !tool.rules.decides_approvals();
         let timeout = tool.rules.timeout().or(connection.hosts_rules.timeout());
         Ok(Route {
+            waives_approval: tool.rules.waives_approval(&function),
+            is_file_tool: tool.is_builtin("filesystem"),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             connection,
             function,

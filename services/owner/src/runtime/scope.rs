@@ -8,7 +8,7 @@ use outrigger_store::End;
 use outrigger_transport::{Channel, Service};
 use outrigger_trust::{Host, Trust};
 use outrigger_wire::v1::{HistoryItem, LaunchContext};
-use outrigger_wire::{Error, Operation};
+use outrigger_wire::{Code, Error, Operation};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -44,6 +44,8 @@ impl Scope {
             component: component.into(),
             trust: placement.trust.clone(),
             working_directory: placement.working_directory.clone(),
+            attended: true,
+            reach: site.reach.clone(),
             ..self.root.clone()
         }
     }
@@ -74,5 +76,19 @@ impl Scope {
             parts.catalog.verify(&placement.trust, host)
         })
         .await
+        .map_err(|error| self.name_repin(error, component))
+    }
+
+    /// A profile that differs in the owner's own catalog needs nothing but a new pin.
+    fn name_repin(&self, error: Error, component: &str) -> Error {
+        if error.code() != Code::TrustProfileStale {
+            return error;
+        }
+        let message = format!(
+            "A trust profile of `{component}` has changed since the session pinned it, by an edit or \
+             an upgrade. `outrigger repin {}` accepts it as it is now.",
+            self.root.session_id
+        );
+        Operation::Launch.error(error.code(), message).because(&error)
     }
 }

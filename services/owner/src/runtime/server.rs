@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use outrigger_manifest::{Problem, Runs, Tool, ToolRules};
 use outrigger_transport::{Hosted, Service};
 use outrigger_trust::Trust;
@@ -16,6 +17,7 @@ use tokio::sync::watch;
 
 use super::elicitation::Elicitor;
 use super::entities::Entities;
+use super::sandbox::{Attendant, SandboxState};
 use super::{Event, Events, Report, Scope, builtin, mcp};
 use crate::plan::Site;
 
@@ -162,7 +164,23 @@ impl Hosting<'_> {
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
         let relay = self.scope.channel(self.site, Service::Relay);
         let Hosted { launched, input, mut output } = Hosted::open(relay, start, machine).await?;
-        let (ends, pumps) = mcp::join(input, &mut output);
+        let (answers, sandbox) = (output.answers.clone(), Arc::<SandboxState>::default());
+        // If the server has gone, its output says so.
+        let reply = Arc::new(move |answer| {
+            answers
+                .clone()
+                .reserve_owned()
+                .map(move |room| drop(room.map(|it| it.send(answer))))
+                .boxed()
+        });
+        let attendant = Attendant::new(
+            &self.tool.name,
+            self.site,
+            self.events.clone(),
+            reply,
+            Some(sandbox.clone()),
+        );
+        let (ends, pumps) = mcp::join(input, &mut output, attendant, sandbox);
         let outcome = tokio::select! {
             biased;
             () = self.scope.disposing.cancelled() => Ok(()),

@@ -23,9 +23,22 @@ pub enum Purpose {
     Approval {
         subject: String,
     },
+    /// The same, for what `--yes` does not approve.
+    PersonalApproval {
+        subject: String,
+    },
     Question,
     /// Whether a turn that seems stuck may go on. No setting answers this in a person's place.
     Checkpoint,
+}
+
+impl Purpose {
+    fn subject(&self) -> Option<&String> {
+        match self {
+            Self::Approval { subject } | Self::PersonalApproval { subject } => Some(subject),
+            Self::Question | Self::Checkpoint => None,
+        }
+    }
 }
 
 pub(super) struct OpenModal {
@@ -33,8 +46,8 @@ pub(super) struct OpenModal {
     purpose: Purpose,
 }
 
-/// The modal that asks whether a call may be made.
-pub fn approval(prompt: String, call: ToolCall) -> Modal {
+/// The modal that asks whether something may be done, with the call that would do it.
+pub fn approval(prompt: String, tool_call: Option<ToolCall>) -> Modal {
     let options = [
         (APPROVE_ONCE, "Allow once"),
         (APPROVE_FOR_SESSION, "Allow for this session"),
@@ -46,7 +59,7 @@ pub fn approval(prompt: String, call: ToolCall) -> Modal {
         options: options
             .map(|(id, label)| ModalOption { id: id.into(), label: label.into() })
             .into(),
-        tool_call: Some(call),
+        tool_call,
         ..Default::default()
     }
 }
@@ -69,19 +82,24 @@ impl Chat {
     /// Opens a modal whose id is new, if a person is needed. It ends in an [`Effect::Answer`],
     /// unless it is withdrawn.
     pub fn raise(&mut self, mut modal: Modal, purpose: Purpose) {
-        let is_approved = |subject: &String| match self.head.approvals() {
-            Approvals::Allow => true,
+        let (approvals, is_personal) =
+            (self.head.approvals(), matches!(purpose, Purpose::PersonalApproval { .. }));
+        let is_approved = |subject: &String| match approvals {
+            Approvals::Allow if !is_personal => true,
             Approvals::Refuse => false,
-            Approvals::Ask | Approvals::Unspecified => self.head.approved.contains(subject),
+            _ => self.head.approved.contains(subject),
         };
-        if matches!(&purpose, Purpose::Approval { subject } if is_approved(subject)) {
+        if purpose.subject().is_some_and(is_approved) {
             return self.answer(modal.id, Answer::OptionId(APPROVE_ONCE.into()));
         }
-        if let Some(call) = &modal.tool_call {
+        // A sandbox asks about a call that is running already.
+        if let Some(call) = modal.tool_call.as_ref().filter(|_| !is_personal) {
             self.set_held(&call.call_id, true);
         }
-        let may_wait = matches!(self.head.approvals(), Approvals::Ask | Approvals::Unspecified)
-            || (purpose == Purpose::Checkpoint && self.is_attended());
+        let needs_person =
+            purpose == Purpose::Checkpoint || (is_personal && approvals == Approvals::Allow);
+        let may_wait = matches!(approvals, Approvals::Ask | Approvals::Unspecified)
+            || (needs_person && self.is_attended());
         if !may_wait || self.modals.len() >= MAX_MODALS {
             return self.answer(modal.id, Answer::Declined(true));
         }
@@ -111,7 +129,7 @@ impl Chat {
         let answer = response.answer.unwrap_or(Answer::Declined(true));
         let for_session = answer == Answer::OptionId(APPROVE_FOR_SESSION.into());
         let purpose = open.purpose.clone();
-        let (Purpose::Approval { subject }, true) = (purpose.clone(), for_session) else {
+        let Some(subject) = purpose.subject().filter(|_| for_session).cloned() else {
             return self.answer(response.modal_id, answer);
         };
         let covered = self.modals.iter().filter(|open| open.purpose == purpose);

@@ -21,12 +21,34 @@ pub struct ToolReport {
     pub machine_id: String,
 }
 
+/// What a sandbox has said, and whose it is.
+#[derive(Clone, Debug)]
+pub struct SandboxReport {
+    pub text: String,
+    pub component: String,
+    pub machine_id: String,
+}
+
 impl Chat {
     pub fn tool_progress(&mut self, attempt: Attempt, progress: ToolProgress) {
         if self.is_current(attempt) {
             self.show_wait(Wait::default());
             self.emit(frame::Kind::ToolProgress(progress));
         }
+    }
+
+    /// Records what a component's sandbox has done, for the user.
+    pub fn sandbox_notice(&mut self, notice: SandboxReport, now: Now) {
+        self.now = now;
+        let item = HistoryItem {
+            id: self.next_id("notice"),
+            role: Role::Notice.into(),
+            author: notice.component,
+            parts: vec![Part::Text(notice.text).into()],
+            machine_id: notice.machine_id,
+            ..Default::default()
+        };
+        self.append(item);
     }
 
     pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {

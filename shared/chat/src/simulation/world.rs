@@ -214,7 +214,7 @@ impl World {
             7 => ModelEvent::Failed(Error::default()),
             8 => {
                 let modal =
-                    Modal { id: self.random.to_string(), ..approval("?".into(), call("a")) };
+                    Modal { id: self.random.to_string(), ..approval("?".into(), Some(call("a"))) };
                 return self.chat.raise(modal, Purpose::Question);
             }
             9 | 10 => return self.chat.tool_ready(0, Containment::default(), Vec::new(), now),

@@ -1,13 +1,11 @@
 //! A policy as the file system that `mxc` builds.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use outrigger_trust::Access;
-use serde::{Deserialize, Serialize};
 
-use crate::grant::{self, Grant};
+use crate::grant::Grant;
 use crate::{Policy, system};
 
 /// `mxc` mounts these by itself, each as a folder even where the host has a link into `/usr`.
@@ -16,19 +14,6 @@ pub(crate) const SYSTEM_ALIASES: [&str; 6] =
 
 /// What is mounted at each path. `None` hides it.
 pub(crate) type Table = BTreeMap<PathBuf, Option<Access>>;
-
-/// What the shim checks and adds once it is inside.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Interior {
-    /// Each mount, with the device and inode that it must show unless it hides something.
-    pub(crate) mounts: Vec<(PathBuf, Option<(u64, u64)>)>,
-    /// The host's links that lead to grants from outside them, each with its target.
-    pub(crate) links: Vec<(PathBuf, PathBuf)>,
-    /// What belongs to the sandbox alone, and so can be granted freely.
-    pub(crate) own: Vec<Grant>,
-    pub(crate) has_gateway: bool,
-}
 
 /// Whether bubblewrap puts its own in place of this path.
 pub(crate) fn is_virtual(path: &Path) -> bool {
@@ -44,7 +29,7 @@ pub(super) fn lacks(policy: &Policy) -> Option<&'static str> {
     };
     if policy.grants.iter().any(is_unmountable) {
         Some("`mxc` cannot grant `/` itself, a device or a part of `/proc`.")
-    } else if policy.hidden().any(|path| is_virtual(path) || has_two_names(path)) {
+    } else if policy.denied_in_grants().any(|path| is_virtual(path) || has_two_names(path)) {
         Some("`mxc` cannot deny one of the system's programs or libraries.")
     } else {
         None
@@ -60,11 +45,12 @@ pub(crate) fn table(policy: &Policy) -> Table {
     };
     let mut table = Table::new();
     for Grant { path, access } in &policy.grants {
+        // MXC mounts all of `/etc` to be read, and Landlock says how much of it may be.
+        let is_there =
+            is_virtual(path) || (path.starts_with("/etc") && *access == Access::ReadOnly);
         // A deeper mount would override a wider grant, where Landlock takes their union.
         let covers = |it: &Grant| it.path != *path && it.access >= *access && reaches(it, path);
-        let is_covered = policy.grants.iter().any(covers);
-        let is_there = is_virtual(path) || (path.starts_with("/etc") && system::is_listed(path));
-        if !is_covered && !is_there {
+        if !is_there && !policy.grants.iter().any(covers) {
             let mounted = table.entry(path.clone()).or_default();
             *mounted = Some(*access).max(*mounted);
         }
@@ -79,30 +65,6 @@ pub(crate) fn table(policy: &Policy) -> Table {
         table.insert(path.to_path_buf(), None);
     }
     table
-}
-
-impl Interior {
-    /// Blocks on the disk.
-    pub(crate) fn new(policy: &Policy, table: &Table) -> io::Result<Self> {
-        let mut mounts = Vec::new();
-        for (path, access) in table {
-            let found = rustix::fs::fstat(grant::open(path)?)?;
-            mounts.push((path.clone(), access.map(|_| (found.st_dev, found.st_ino))));
-        }
-        let outside = policy.links.iter().filter(|link| !policy.is_granted(link));
-        let links = outside.filter_map(|link| Some((link.clone(), link.read_link().ok()?)));
-
-        let readable = SYSTEM_ALIASES.iter().chain(&["/proc"]).map(|at| Grant::read(at.into()));
-        // With a mount below it, a write beside that mount would seem to succeed, and be lost.
-        let tmp = table.keys().all(|path| !path.starts_with("/tmp")).then_some("/tmp");
-        let writable = ["/dev/shm", "/dev/pts"].into_iter().chain(tmp);
-        Ok(Self {
-            mounts,
-            links: links.collect(),
-            own: readable.chain(writable.map(|at| Grant::write(at.into()))).collect(),
-            has_gateway: policy.network != outrigger_trust::Network::None,
-        })
-    }
 }
 
 #[cfg(test)]

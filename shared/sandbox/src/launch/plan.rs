@@ -1,34 +1,37 @@
 //! Completing a launch: its program, environment, private folders and back end.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use outrigger_trust::Network;
+use outrigger_trust::{Limits, Network};
 use outrigger_wire::Code;
 
-use super::{Executable, Host, Launch, OwnFolder};
-use crate::backend::mounts::{self, Interior};
+use super::{Executable, Host, Launch, OwnFolder, Sandbox};
+use crate::backend::interior::{Fittings, Interior, TMP};
 use crate::control::{Order, Rules};
+use crate::gateway::{self, Exits};
 use crate::grant::Grant;
 use crate::installation::Finder;
+use crate::limits::Limited;
 use crate::resolve::Resolved;
 use crate::scratch::Scratch;
-use crate::shim::{self, keeper};
-use crate::toolchains::{Toolchains, git_identity};
-use crate::{Backend, Confinement, Failure, Policy, gateway, runners, system};
+use crate::toolchains::{Toolchains, git};
+use crate::{Attendant, Backend, Confinement, Failure, Policy, runners, system};
 
 /// All that is needed to start the shim.
 pub(super) struct Plan {
     pub(super) order: Order,
-    /// Of our own program.
-    pub(super) shim_arguments: Vec<OsString>,
     pub(super) contained: Option<Contained>,
-    pub(super) scratch: Option<Scratch>,
+    pub(super) scratch: Vec<Arc<Scratch>>,
     pub(super) own_folders: Vec<OwnFolder>,
+    /// `None` if it has no network of its own.
+    pub(super) exits: Option<Exits>,
+    pub(super) limited: Option<Limited>,
+    pub(super) attendant: Attendant,
 }
 
 /// How a process is confined.
@@ -43,7 +46,8 @@ pub struct Contained {
 
 impl Plan {
     /// Blocks on the disk.
-    pub(super) fn new(launch: Launch, host: &Host, backends: &[Backend]) -> Result<Self, Failure> {
+    pub(super) fn new(launch: Launch, sandbox: &Sandbox) -> Result<Self, Failure> {
+        let host = sandbox.host();
         for folder in &launch.own_folders {
             folder.create(host).map_err(Failure::setup)?;
         }
@@ -68,34 +72,60 @@ impl Plan {
         };
         let fixed = [("PATH".into(), host.search_path.clone()), ("LANG".into(), "C.UTF-8".into())];
         let (args, cwd) = (launch.args.clone(), launch.cwd.clone());
-        let order = Order { program, args, env: BTreeMap::from(fixed), cwd, rules: None };
-        let shim_arguments = vec![shim::ARGUMENT.into()];
-        let own_folders = launch.own_folders.clone();
-        let mut plan = Self { order, shim_arguments, contained: None, scratch: None, own_folders };
+        let (env, terminal) = (BTreeMap::from(fixed), launch.terminal);
+        let mut plan = Self {
+            order: Order {
+                program,
+                args,
+                env,
+                cwd,
+                rules: None,
+                terminal,
+                bounds: Default::default(),
+            },
+            contained: None,
+            scratch: Vec::new(),
+            own_folders: launch.own_folders.clone(),
+            exits: None,
+            limited: None,
+            attendant: launch.attendant.clone(),
+        };
 
         match launch.confinement.clone() {
             Confinement::NotRequired => {
                 host.user_home.iter().for_each(|home| plan.set("HOME", home.display()));
+                plan.limit(sandbox, Limits::default(), None)?;
             }
             Confinement::Required(mut policy) => {
                 plan.add_programs(&mut policy, &finder, host)?;
-                let backend = Backend::choose(backends, &policy)?;
+                let broken: Vec<_> = sandbox.broken().iter().map(|(backend, _)| *backend).collect();
+                let backend = Backend::choose(sandbox.working(), &broken, &policy)?;
+                plan.limit(sandbox, policy.limits, Some(backend))?;
                 let failed = |cause| Failure::setup(cause).under(Some(backend));
-                plan.add_folders(&mut policy, &launch, host).map_err(failed)?;
-                plan.enforce(policy, backend).map_err(failed)?;
+                plan.contain(*policy, backend, &launch, sandbox).map_err(failed)?;
             }
         }
-        let proxy = match plan.has_gateway() {
-            true => Some(format!("http://127.0.0.1:{}", gateway::PORT)),
-            false => launch.optional_proxy,
-        };
         plan.order.env.extend(launch.env);
-        proxy.iter().for_each(|url| plan.point_to(url));
+        if plan.exits.as_ref().is_some_and(|exits| !exits.is_empty()) {
+            let proxy = format!("http://127.0.0.1:{}", gateway::PORT);
+            plan.point_to(&proxy);
+            plan.set(gateway::PROXY_VARIABLE, proxy);
+        } else if let Some(proxy) = &launch.optional_proxy {
+            plan.point_to(proxy);
+        }
         Ok(plan)
     }
 
-    pub(super) fn has_gateway(&self) -> bool {
-        self.order.rules.iter().flat_map(|rules| &rules.interior).any(|it| it.has_gateway)
+    fn limit(
+        &mut self,
+        sandbox: &Sandbox,
+        stated: Limits,
+        backend: Option<Backend>,
+    ) -> Result<(), Failure> {
+        let limited = sandbox.limiter.limit(stated, backend).map_err(|it| it.under(backend))?;
+        self.order.bounds = limited.bounds.clone();
+        self.limited = Some(limited);
+        Ok(())
     }
 
     fn set(&mut self, variable: &str, value: impl ToString) {
@@ -103,8 +133,7 @@ impl Plan {
     }
 
     fn point_to(&mut self, proxy: &str) {
-        let ours = self.has_gateway().then_some(gateway::PROXY_VARIABLE);
-        gateway::USUAL_VARIABLES.into_iter().chain(ours).for_each(|name| self.set(name, proxy));
+        gateway::USUAL_VARIABLES.into_iter().for_each(|name| self.set(name, proxy));
         self.set("NODE_USE_ENV_PROXY", 1);
     }
 
@@ -119,7 +148,8 @@ impl Plan {
             finder.installation(program, &self.order.args)
         });
         if policy.has_toolchains {
-            let toolchains = Toolchains::find(host, &policy.untrusted);
+            let toolchains = Toolchains::find(host, &policy.untrusted, finder.search_path);
+            policy.grant(system::public_settings());
             found.readable.extend(toolchains.readable);
             found.links.extend(toolchains.links);
             toolchains.env.into_iter().for_each(|(name, value)| self.set(name, value));
@@ -134,26 +164,59 @@ impl Plan {
         policy.keep_out_of_home()
     }
 
-    fn add_folders(&mut self, policy: &mut Policy, launch: &Launch, host: &Host) -> io::Result<()> {
-        let scratch = Scratch::new(&host.launches(), &launch.id)?;
+    /// Makes the process's private folders, and completes its order.
+    fn contain(
+        &mut self,
+        mut policy: Policy,
+        backend: Backend,
+        launch: &Launch,
+        sandbox: &Sandbox,
+    ) -> io::Result<()> {
+        let host = sandbox.host();
+        let private = Arc::new(Scratch::new(&host.launches(), &launch.id)?);
+        let shared =
+            launch.scratch_key.as_ref().map(|key| sandbox.shared.get(&host.launches(), key));
+        let shared = shared.transpose()?.unwrap_or_else(|| private.clone());
+        self.scratch = vec![private.clone(), shared.clone()];
+
         let kept = match &launch.kept_homes {
             Some(kept) if self.runner().is_some() => Some(&kept.of_command),
-            Some(kept) if policy.has_toolchains => Some(&kept.of_profiles),
+            Some(kept) if policy.has_toolchains => Some(&kept.of_project),
             _ => None,
         };
-        let home = kept.map_or_else(|| scratch.path.join("home"), |at| host.node_home.join(at));
-        let tmp: PathBuf = scratch.path.join("tmp");
-        for (variable, folder) in [("HOME", &home), ("TMPDIR", &tmp)] {
-            fs::create_dir_all(folder)?;
-            self.set(variable, folder.display());
-            policy.grants.push(Grant::write(folder.clone()));
+        let home = kept.map_or_else(|| private.path.join("home"), |at| host.node_home.join(at));
+        let (tmp, git) = (shared.path.join("tmp"), private.path.join("git"));
+        // A profile can grant the host's own `/tmp`.
+        let has_own_tmp = backend == Backend::Mxc && !policy.is_granted(TMP.as_ref());
+        self.set("HOME", home.display());
+        self.set("TMPDIR", if has_own_tmp { TMP.as_ref() } else { tmp.as_path() }.display());
+        let mut writable = vec![home];
+        writable.extend((!has_own_tmp).then(|| tmp.clone()));
+        writable.extend(policy.has_toolchains.then(|| git.clone()));
+        writable.iter().chain([&tmp]).try_for_each(fs::create_dir_all)?;
+        fs::set_permissions(&tmp, Permissions::from_mode(0o1777))?;
+        if policy.has_toolchains {
+            let config = git::copy_settings(host, &self.order.cwd, &policy.untrusted, &git)?;
+            self.set("GIT_CONFIG_GLOBAL", config.display());
         }
-        if let Some(home) = host.user_home.as_ref().filter(|_| policy.has_toolchains) {
-            fs::write(tmp.join(".gitconfig"), git_identity(home))?;
-            self.set("GIT_CONFIG_GLOBAL", tmp.join(".gitconfig").display());
-        }
+        policy.grants.extend(writable.iter().cloned().map(Grant::write));
         policy.grants.extend(launch.own_folders.iter().map(OwnFolder::grant));
-        self.scratch = Some(scratch);
+        writable.extend(launch.own_folders.iter().map(|it| it.path.clone()));
+        policy.protection.set_aside = host.node_home.join("set-aside").join(&launch.id);
+
+        let fittings = Fittings {
+            cwd: &self.order.cwd,
+            tmp: has_own_tmp.then_some(&tmp),
+            own_folders: writable,
+            reach: if policy.network == Network::None { &[] } else { &launch.reach },
+            hosts_file: private.path.join("hosts"),
+        };
+        let services = fittings.reach.iter().cloned().map(Some);
+        let exits = [None].into_iter().filter(|_| policy.network != Network::None).chain(services);
+        self.exits = (backend == Backend::Mxc).then(|| exits.collect());
+        let interior =
+            (backend == Backend::Mxc).then(|| Interior::new(&policy, fittings)).transpose()?;
+        self.enforce(policy, backend, interior);
         Ok(())
     }
 
@@ -161,21 +224,14 @@ impl Plan {
         runners::find(self.order.program.as_deref()?, &self.order.args)
     }
 
-    fn enforce(&mut self, policy: Policy, backend: Backend) -> io::Result<()> {
+    fn enforce(&mut self, policy: Policy, backend: Backend, interior: Option<Interior>) {
         // It would otherwise try for a minute before it gave up.
         let offline = self.runner().filter(|_| policy.network == Network::None);
         offline.iter().for_each(|runner| self.set(runner.offline_variable, true));
         let (caveat, is_offline_runner) = (backend.caveat(&policy), offline.is_some());
         self.contained = Some(Contained { backend, caveat, is_offline_runner });
-
-        let table = (backend == Backend::Mxc).then(|| mounts::table(&policy));
-        let interior = table.as_ref().map(|table| Interior::new(&policy, table)).transpose()?;
-        if let Some(table) = &table {
-            self.shim_arguments = keeper::arguments(table);
-        }
         let has_sockets = interior.is_some() || policy.network == Network::Open;
         self.order.rules = Some(Rules { grants: policy.grants, has_sockets, interior });
-        Ok(())
     }
 }
 

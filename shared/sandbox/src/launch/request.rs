@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use outrigger_trust::Destination;
 use tokio::net::unix::pipe;
 
 use super::Host;
-use crate::{Confinement, Policy, Scratch};
+use crate::{Attendant, Confinement, Policy, Scratch, TerminalRequest};
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -24,7 +25,7 @@ pub enum Executable {
 #[derive(Clone)]
 pub struct KeptHomes {
     /// For a policy with `toolchains`.
-    pub of_profiles: PathBuf,
+    pub of_project: PathBuf,
     /// For a package runner, whose cache no other server must be able to change.
     pub of_command: PathBuf,
 }
@@ -57,38 +58,50 @@ pub struct Launch {
     pub optional_proxy: Option<String>,
     /// Where its standard error goes. `None`: to the log.
     pub stderr: Option<pipe::Sender>,
+    /// Contained launches with the same key have the same `TMPDIR`. They must have the same policy.
+    pub scratch_key: Option<String>,
+    /// Services whose connections come to the [`crate::Gateway`], if the process has a proxy.
+    pub reach: Vec<Destination>,
+    pub terminal: Option<TerminalRequest>,
+    pub attendant: Attendant,
 }
 
 impl Launch {
-    /// Asks a program for its version, under a policy that grants it nothing.
-    pub fn of_version(id: String, executable: Executable, host: &Host) -> Self {
+    /// With no argument, and nothing else of its own.
+    pub fn new(id: String, executable: Executable, cwd: PathBuf, confinement: Confinement) -> Self {
         Self {
             id,
             executable,
-            args: vec!["--version".into()],
+            args: Vec::new(),
             env: BTreeMap::new(),
-            cwd: "/".into(),
-            confinement: Confinement::Required(Policy::closed(host.node_home.clone())),
+            cwd,
+            confinement,
             kept_homes: None,
             own_folders: Vec::new(),
             optional_proxy: None,
             stderr: None,
+            scratch_key: None,
+            reach: Vec::new(),
+            terminal: None,
+            attendant: Attendant::default(),
         }
     }
 
-    /// The same once more, under another id. Its standard error goes to the log.
+    /// Asks a program for its version, under a policy that grants it nothing.
+    pub fn of_version(id: String, executable: Executable, host: &Host) -> Self {
+        let closed = Confinement::Required(Policy::closed(host.node_home.clone()).into());
+        Self { args: vec!["--version".into()], ..Self::new(id, executable, "/".into(), closed) }
+    }
+
+    /// The same once more, under another id, and with nobody to ask. Its standard error goes to the log.
     pub fn again(&self, id: String) -> Self {
         Self {
-            id,
-            executable: self.executable.clone(),
             args: self.args.clone(),
             env: self.env.clone(),
-            cwd: self.cwd.clone(),
-            confinement: self.confinement.clone(),
             kept_homes: self.kept_homes.clone(),
             own_folders: self.own_folders.clone(),
             optional_proxy: self.optional_proxy.clone(),
-            stderr: None,
+            ..Self::new(id, self.executable.clone(), self.cwd.clone(), self.confinement.clone())
         }
     }
 }

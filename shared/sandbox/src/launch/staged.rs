@@ -47,7 +47,7 @@ impl Staged {
         } else {
             let home = &sandbox.host.node_home;
             welcome = Welcome::Wrapper(mem::take(&mut plan.order.env));
-            let record = Record::new(rendezvous.nonce(), plan.order.clone(), &plan.shim_arguments)?;
+            let record = Record::new(rendezvous.nonce(), plan.order.clone())?;
             let written = Handoff::write(home, &wiring.ours.launch_id, &record)?;
             args = vec![entry::WRAPPER.into(), written.path().into(), record.program().into()];
             (handoff, env) = (Some(written), vec![(entry::HOME_VARIABLE.into(), home.into())]);
@@ -77,7 +77,7 @@ impl Staged {
         let to_shim = ours.control.as_fd().try_clone_to_owned()?;
         control::send_descriptors(
             &entry,
-            [to_shim, theirs.control, theirs.stderr, theirs.way_out],
+            &[to_shim, theirs.control, theirs.stderr, theirs.way_out],
         )?;
         // The tree has its owner before the entry can start any of it.
         let starting = sandbox.supervise(shim, plan, ours, Vec::new());

@@ -3,16 +3,19 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use outrigger_trust::paths::{
+    ANY_DEPTH, GIT_CONTROL_FILES, GIT_DIRECTORY, REPOSITORY, WORKING_DIRECTORY,
+};
 use outrigger_trust::{Mode, PathRule, Trust};
 use outrigger_wire::Code;
 
-use super::{Confinement, Policy, writable};
+use super::{Confinement, Policy, keys, writable};
+use crate::backend::mounts::is_virtual;
 use crate::grant::{Grant, intersect};
-use crate::resolve::Resolved;
+use crate::protection::{self, Pattern};
+use crate::repository::Repository;
+use crate::resolve::{ABSENT, Resolved};
 use crate::{Failure, Host};
-
-const WORKING_DIRECTORY: &str = "${working-directory}";
-const ABSENT: [io::ErrorKind; 2] = [io::ErrorKind::NotFound, io::ErrorKind::NotADirectory];
 
 /// What the placeholders of a profile stand for.
 #[derive(Clone, Copy, Debug)]
@@ -55,19 +58,30 @@ impl Compiled {
             return Ok(Confinement::NotRequired);
         }
         let directory = &self.directory.path;
-        let Granted { grants, routes } = match (self.granted.clone(), site.paths(imposed)?) {
+        let site = Site { working_directory: directory, ..site };
+        let Granted { grants, routes, named } = match (self.granted.clone(), site.paths(imposed)?) {
             (Some(named), Some(imposed)) => named.merge(Mode::Restrictive, imposed)?,
             (Some(only), None) | (None, Some(only)) => only,
             (None, None) => {
-                Granted { grants: vec![Grant::write(directory.clone())], routes: vec![] }
+                Granted { grants: vec![Grant::write(directory.clone())], ..Default::default() }
             }
         };
         // Editors start their servers in `/` or `~`, which hold the installed programs too.
-        let is_project =
-            !site.host.user_home.as_deref().unwrap_or("/".as_ref()).starts_with(directory);
+        let is_project = !site.holds_home(directory);
+        if all.needs_project()
+            && !is_project
+            && grants.iter().any(|it| directory.starts_with(&it.path))
+        {
+            let advice = "Its working directory is the home folder or above it, and a built-in profile \
+                          would grant all of that. Start in a project's folder, or give `--cwd`.";
+            return Err(Failure::new(Code::ContainmentRequired, advice, directory.display()));
+        }
         let project = is_project.then_some(&**directory);
+        let (denied, absent) = site.denied(all, &grants)?.into_iter().partition(|it| it.exists());
         let mut policy = Policy {
-            denied: site.denied(all, &grants)?,
+            denied,
+            absent,
+            limits: all.limits(),
             links: routes.iter().chain([&self.directory]).flat_map(|it| it.links.clone()).collect(),
             network: all.network(),
             untrusted: writable(&grants).chain(project).map(Path::to_owned).collect(),
@@ -76,7 +90,9 @@ impl Compiled {
             ..Policy::closed(site.host.node_home.clone())
         };
         policy.grant(grants);
-        Ok(Confinement::Required(policy))
+        site.deny_keys(&mut policy, &named)?;
+        policy.protection = site.protection(all, &policy.grants)?;
+        Ok(Confinement::Required(policy.into()))
     }
 }
 
@@ -92,15 +108,19 @@ pub struct Sides<'a> {
 struct Granted {
     grants: Vec<Grant>,
     routes: Vec<Resolved>,
+    /// The paths that they spell out, and not those that follow from the working directory.
+    named: Vec<Grant>,
 }
 
 impl Granted {
     /// A union can make a folder writable that holds a link which the other side follows.
     fn merge(mut self, mode: Mode, other: Self) -> Result<Self, Failure> {
-        self.grants = match mode {
-            Mode::Restrictive => intersect(&self.grants, &other.grants),
-            Mode::Permissive => [self.grants, other.grants].concat(),
+        let combine = |left: Vec<Grant>, right: Vec<Grant>| match mode {
+            Mode::Restrictive => intersect(&left, &right),
+            Mode::Permissive => [left, right].concat(),
         };
+        self.grants = combine(self.grants, other.grants);
+        self.named = combine(self.named, other.named);
         self.routes.extend(other.routes);
         self.checked()
     }
@@ -125,7 +145,10 @@ impl Site<'_> {
     fn denied(&self, trust: &Trust, grants: &[Grant]) -> Result<Vec<PathBuf>, Failure> {
         let mut denied = Vec::new();
         for written in trust.denied_paths() {
-            let Some(Resolved { path, links }) = self.resolve(written, true)? else { continue };
+            let Resolved { path, links } = match self.resolve(written, true)? {
+                Some(resolved) => resolved,
+                None => self.resolve_future(written)?,
+            };
             // Removing such a link would lift the denial at the next launch.
             let is_loose = links.iter().any(|link| writable(grants).any(|at| link.starts_with(at)));
             let overlaps = |it: &Grant| path.starts_with(&it.path) || it.path.starts_with(&path);
@@ -139,24 +162,94 @@ impl Site<'_> {
         Ok(denied)
     }
 
+    /// A place that both a profile and the ceiling name stays granted.
+    fn deny_keys(&self, policy: &mut Policy, named: &[Grant]) -> Result<(), Failure> {
+        for place in self.host.user_home.iter().flat_map(|home| keys::places(home)) {
+            let is_named = |path: &Path| {
+                named.iter().any(|it| it.path.starts_with(&place) && path.starts_with(&it.path))
+            };
+            let is_unnamed_key = |it: &Grant| it.path.starts_with(&place) && !is_named(&it.path);
+            if self.working_directory.starts_with(&place)
+                && policy.grants.iter().any(is_unnamed_key)
+            {
+                let advice = "Its working directory is one of the usual places of keys. Use another, \
+                              or a profile that names it.";
+                return Err(Failure::new(Code::ContainmentRequired, advice, place.display()));
+            }
+            policy.grants.retain(|grant| !is_unnamed_key(grant));
+            if !is_named(&place) && policy.is_granted(&place) {
+                if place.exists() { &mut policy.denied } else { &mut policy.absent }.push(place);
+            }
+        }
+        Ok(())
+    }
+
+    fn protection(&self, trust: &Trust, grants: &[Grant]) -> Result<protection::Rules, Failure> {
+        let mut rules = protection::Rules {
+            roots: writable(grants).filter(|it| !is_virtual(it)).map(Path::to_owned).collect(),
+            working_directory: self.working_directory.into(),
+            ..Default::default()
+        };
+        for written in trust.protected_paths() {
+            if written == GIT_CONTROL_FILES {
+                (rules.has_git, rules.repository) = (true, self.repository());
+            } else if let Some((base, name)) = written.split_once(ANY_DEPTH) {
+                let base = self.resolve_future(if base.is_empty() { "/" } else { base })?.path;
+                rules.patterns.push(Pattern { base, name: Some(name.into()) });
+            } else {
+                let Resolved { path, links } = self.resolve_future(written)?;
+                let is_loose = |link: &PathBuf| writable(grants).any(|root| link.starts_with(root));
+                rules
+                    .patterns
+                    .extend(links.into_iter().filter(is_loose).chain([path]).map(Pattern::fixed));
+            }
+        }
+        Ok(rules)
+    }
+
+    /// A folder that the node keeps is in no repository, wherever the node's home is.
+    fn repository(&self) -> Option<Repository> {
+        let found = Repository::around(&self.working_directory.canonicalize().ok()?)?;
+        let may_widen_to = |path: &Path| {
+            !self.holds_home(path)
+                && !path.starts_with(&self.host.node_home)
+                && (self.roots.is_none() || self.is_in_roots(path))
+        };
+        let may_widen = may_widen_to(&found.work_tree) && may_widen_to(&found.git_directory);
+        (may_widen && !self.is_kept_folder).then_some(found)
+    }
+
+    fn holds_home(&self, folder: &Path) -> bool {
+        self.host.user_home.as_deref().unwrap_or("/".as_ref()).starts_with(folder)
+    }
+
     fn granted(&self, rules: &[PathRule]) -> Result<Granted, Failure> {
         let mut granted = Granted::default();
         for rule in rules {
-            if let Some(route) = self.resolve(&rule.source_path, rule.optional)? {
-                granted.grants.push(Grant { path: route.path.clone(), access: rule.access_mode });
-                granted.routes.push(route);
-            }
+            let direct = |path| Resolved { path, links: Vec::new() };
+            let route = match rule.source_path.as_str() {
+                REPOSITORY => self.repository().map(|it| direct(it.work_tree)),
+                GIT_DIRECTORY => self.repository().map(|it| direct(it.git_directory)),
+                written => self.resolve(written, rule.optional)?,
+            };
+            let Some(route) = route else { continue };
+            let grant = Grant { path: route.path.clone(), access: rule.access_mode };
+            granted.named.extend((!rule.source_path.starts_with('$')).then(|| grant.clone()));
+            granted.grants.push(grant);
+            granted.routes.push(route);
         }
         granted.checked()
     }
 
+    /// For a path that need not exist yet.
+    fn resolve_future(&self, written: &str) -> Result<Resolved, Failure> {
+        let path = self.absolute(written).ok_or_else(|| unresolvable(written))?;
+        Resolved::allowing_missing(&path).map_err(|error| missing(&path, &error))
+    }
+
     /// `None` if the path is `optional` and missing.
     fn resolve(&self, written: &str, optional: bool) -> Result<Option<Resolved>, Failure> {
-        let path = self.absolute(written).ok_or_else(|| {
-            let advice = "A path of its profile cannot be resolved. Start it with `/`, \
-                          `${working-directory}` or, if the node has a `HOME`, `~`.";
-            Failure::new(Code::UnsupportedPolicy, advice, written)
-        })?;
+        let path = self.absolute(written).ok_or_else(|| unresolvable(written))?;
         let resolved = match Resolved::new(&path) {
             Ok(resolved) => Ok(Some(resolved)),
             Err(error) if optional && ABSENT.contains(&error.kind()) => return Ok(None),
@@ -189,6 +282,12 @@ impl Site<'_> {
         let roots = written.chain(self.is_kept_folder.then(|| self.working_directory.into()));
         roots.flat_map(|root| root.canonicalize()).any(|root| path.starts_with(root))
     }
+}
+
+fn unresolvable(written: &str) -> Failure {
+    let advice = "A path of its profile cannot be resolved. Start it with `/`, \
+                  `${working-directory}` or, if the node has a `HOME`, `~`.";
+    Failure::new(Code::UnsupportedPolicy, advice, written)
 }
 
 fn missing(path: &Path, error: &io::Error) -> Failure {

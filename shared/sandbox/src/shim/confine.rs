@@ -1,11 +1,12 @@
 //! Dropping capabilities, and applying Landlock and seccomp.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
 use landlock::{
-    ABI, Access as _, AccessFs, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use outrigger_trust::Access;
 use rustix::fs::{FileType, Mode, OFlags};
@@ -15,7 +16,8 @@ use seccompiler::BpfProgram;
 use super::{OWN_PROGRAM, syscalls};
 use crate::backend::is_root;
 use crate::backend::mounts::is_virtual;
-use crate::control::Rules;
+use crate::broker::calls;
+use crate::control::{self, Order, Rules};
 use crate::grant::{self, Grant};
 
 /// The first that can keep signals inside the sandbox. Linux 6.12 has it.
@@ -25,11 +27,14 @@ const WANTED: ABI = ABI::V6;
 pub(super) struct Cage {
     ruleset: RulesetCreated,
     filters: [BpfProgram; 2],
+    /// Under `mxc`: the filter that hands calls to the broker.
+    brokered: Option<BpfProgram>,
 }
 
 impl Cage {
-    pub(super) fn new(rules: &Rules, own_program: bool) -> io::Result<Self> {
-        let Rules { grants, has_sockets, interior } = rules;
+    /// `None` for an order that is unconfined.
+    pub(super) fn new(order: &Order, terminal: Option<&OwnedFd>) -> io::Result<Option<Self>> {
+        let Some(Rules { grants, has_sockets, interior }) = &order.rules else { return Ok(None) };
         // Under `mxc`, mounts and namespaces do what the later versions of Landlock add.
         let later = match interior {
             Some(_) => CompatLevel::BestEffort,
@@ -43,31 +48,56 @@ impl Cage {
             .and_then(Ruleset::create)
             .map_err(io::Error::other)?;
         let own = interior.iter().flat_map(|it| &it.own).filter(|grant| grant.path.exists());
-        // The host's `/proc` and `/dev` may have what the sandbox's lack.
-        let is_there =
-            |it: &&Grant| interior.is_none() || !is_virtual(&it.path) || it.path.exists();
+        // The host's `/proc` and `/dev` may have what the sandbox's lack, and `/etc` can change.
+        let is_there = |it: &&Grant| {
+            !(is_virtual(&it.path) || it.path.starts_with("/etc")) || it.path.exists()
+        };
+        let brokered = interior.as_ref().map_or(&[][..], |it| &it.duties.brokered);
         for Grant { path, access } in grants.iter().filter(is_there).chain(own) {
-            allow(&mut ruleset, grant::open(path)?, *access)?;
+            let rights = match access {
+                Access::ReadOnly => AccessFs::from_read(WANTED),
+                // A socket has no content, and `bind` cannot be done for another process.
+                _ if brokered.iter().any(|(root, _)| root == path) => {
+                    AccessFs::from_read(WANTED) | AccessFs::MakeSock
+                }
+                Access::ReadWrite => all_rights(),
+            };
+            allow(&mut ruleset, grant::open(path)?, rights)?;
         }
-        if own_program {
+        // Some programs list each folder above their own. Under `mxc` that shows only what is mounted.
+        if interior.is_some() {
+            allow(&mut ruleset, grant::open("/".as_ref())?, AccessFs::ReadDir.into())?;
+        }
+        if order.program.is_none() {
             let file =
                 rustix::fs::open(OWN_PROGRAM, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            allow(&mut ruleset, file, Access::ReadOnly)?;
+            allow(&mut ruleset, file, AccessFs::from_read(WANTED))?;
         }
-        // Read-only mounts keep root from the system's modes, and nothing else does.
-        let guards_metadata = is_root() && interior.is_none();
-        let refusals =
-            syscalls::refusals(*has_sockets, guards_metadata).map_err(io::Error::other)?;
-        Ok(Self { ruleset, filters: [syscalls::unknown(), refusals] })
+        if let Some(terminal) = terminal {
+            allow(&mut ruleset, terminal, all_rights())?;
+            allow(&mut ruleset, grant::open("/dev/tty".as_ref())?, all_rights())?;
+        }
+        let refused = syscalls::Refusals {
+            has_sockets: *has_sockets,
+            has_namespaces: interior.is_some(),
+            // Read-only mounts keep root from the system's modes, and nothing else does.
+            guards_metadata: is_root() && interior.is_none(),
+            guards_affinity: !order.bounds.processors.is_empty(),
+        };
+        let filters = [syscalls::unknown(), refused.filter().map_err(io::Error::other)?];
+        let brokered = interior.as_ref().map(|it| calls::filter(&it.duties));
+        Ok(Some(Self {
+            ruleset,
+            filters,
+            brokered: brokered.transpose().map_err(io::Error::other)?,
+        }))
     }
 
     /// Confines the calling process for good.
-    pub(super) fn enter(self) -> io::Result<()> {
+    pub(super) fn enter(self, keeper: Option<&UnixStream>) -> io::Result<()> {
         // With this set, not even root regains a capability at `exec`.
         rustix::thread::set_no_new_privs(true)?;
-        let none = CapabilitySet::empty();
-        let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-        rustix::thread::set_capabilities(None, sets)?;
+        drop_capabilities()?;
         let status = self.ruleset.restrict_self().map_err(io::Error::other)?;
         if status.ruleset == RulesetStatus::NotEnforced {
             return Err(rustix::io::Errno::NOTSUP.into());
@@ -75,17 +105,30 @@ impl Cage {
         for filter in &self.filters {
             seccompiler::apply_filter(filter).map_err(io::Error::other)?;
         }
-        Ok(())
+        let Some(filter) = &self.brokered else { return Ok(()) };
+        control::send_descriptors(
+            keeper.ok_or(io::ErrorKind::NotConnected)?,
+            &[calls::install(filter)?],
+        )
     }
 }
 
-fn allow(ruleset: &mut RulesetCreated, file: OwnedFd, access: Access) -> io::Result<()> {
-    let mut rights = match access {
-        Access::ReadOnly => AccessFs::from_read(WANTED),
-        Access::ReadWrite => {
-            AccessFs::from_all(WANTED) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
-        }
-    };
+/// Of the calling thread alone.
+pub(super) fn drop_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    Ok(rustix::thread::set_capabilities(None, sets)?)
+}
+
+fn all_rights() -> BitFlags<AccessFs> {
+    AccessFs::from_all(WANTED) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
+}
+
+fn allow(
+    ruleset: &mut RulesetCreated,
+    file: impl AsFd,
+    mut rights: BitFlags<AccessFs>,
+) -> io::Result<()> {
     if !FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_dir() {
         rights &= AccessFs::from_file(WANTED);
     }

@@ -1,22 +1,25 @@
-//! The process that asks MXC for a sandbox with the shim in it, and outlives both.
+//! The process that asks MXC for a sandbox with the shim in it, outlives both, and is their broker.
 //!
 //! The sandbox dies with the thread that made it, and inherits that process's descriptors, so it is
-//! made here and not in the node. It gets two: the control socket, and our own program.
+//! made here and not in the node. It gets two: a socket to the keeper, and our own program.
 
-use std::ffi::OsString;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use mxc_sdk::v1::{ContainerRequest, Containment, FilesystemPolicy, MxcProcess};
 use outrigger_trust::Access;
 use rustix::fs::{Mode, OFlags};
+use rustix::io::FdFlags;
 use rustix::process::Pid;
 
-use super::{OWN_PROGRAM, reaper};
-use crate::backend::mounts::Table;
-use crate::control::{self, Report};
+use super::namespace::Namespace;
+use super::{INNER_ARGUMENT, OWN_PROGRAM, confine, program, reaper};
+use crate::backend::interior::Mount;
+use crate::broker::Broker;
+use crate::control::{self, Order, Report};
 
 /// The first argument that makes the binary a keeper.
 pub(super) const ARGUMENT: &str = "__mxc";
@@ -24,55 +27,82 @@ pub(super) const ARGUMENT: &str = "__mxc";
 pub(crate) const SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin";
 /// How long the shim inside has to end its tree by itself.
 const SHIM_GRACE: Duration = Duration::from_secs(3);
+/// How long bubblewrap may take to start it.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) fn arguments(table: &Table) -> Vec<OsString> {
-    let mounts = table.iter().flat_map(|(path, access)| {
-        let how = match access {
-            Some(Access::ReadWrite) => "write",
-            Some(Access::ReadOnly) => "read",
-            None => "hide",
-        };
-        [how.into(), path.into()]
-    });
-    [ARGUMENT.into()].into_iter().chain(mounts).collect()
-}
-
-pub(super) fn run(arguments: &[OsString]) -> io::Result<()> {
+pub(super) fn run() -> io::Result<()> {
     // SAFETY: nothing in this process has opened a descriptor yet, so none of these has an owner.
     if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } != 0 {
         return Err(io::Error::last_os_error());
     }
-    let mut socket = UnixStream::from(rustix::io::dup(io::stdin())?);
-    let complaint = match keep(arguments, &socket) {
-        Ok(said) => said,
-        Err(error) => error.to_string(),
-    };
-    if complaint.is_empty() {
-        return Ok(());
+    let mut launcher = super::standard_input()?;
+    match keep(&launcher) {
+        Ok(()) => Ok(()),
+        Err(error) => launcher.write_all(&control::line(&Report::Failed(error.to_string()))?),
     }
-    socket.write_all(&control::line(&Report::Failed(complaint))?)
 }
 
-/// Gives what bubblewrap said, which is nothing unless it failed.
-fn keep(arguments: &[OsString], socket: &UnixStream) -> io::Result<String> {
+fn keep(launcher: &UnixStream) -> io::Result<()> {
+    // This comes first, since `sh` takes only descriptors of one digit.
+    let (shim, shims_end) = UnixStream::pair()?;
+    rustix::io::fcntl_setfd(&shims_end, FdFlags::empty())?;
     let signals = reaper::adopt_orphans()?;
-    let mut sandbox = spawn(arguments, socket)?;
+    super::volunteer_for_oom();
+    let mut requests = BufReader::new(launcher.try_clone()?);
+    let (pipes, order) = control::receive_order(&mut requests)?;
+    let interior = order.interior().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut sandbox = spawn(&interior.mounts, shims_end)?;
     let pid = Pid::from_raw(sandbox.id().cast_signed()).ok_or(io::ErrorKind::NotFound)?;
-    reaper::supervise(pid, signals, socket, SHIM_GRACE)?;
+
+    let broker = start(shim, requests, pipes, order);
+    reaper::supervise(pid, signals, launcher, SHIM_GRACE)?;
+    // Bubblewrap says nothing unless it has failed.
     let mut said = String::new();
     if let Some(mut stderr) = sandbox.take_stderr() {
         stderr.read_to_string(&mut said)?;
     }
-    Ok(said.trim_end().into())
+    let served = broker.and_then(|broker| match broker {
+        Some(thread) => {
+            thread.join().unwrap_or_else(|_| Err(io::Error::other("the broker panicked")))
+        }
+        None => Ok(()),
+    });
+    if said.is_empty() { served } else { Err(io::Error::other(said.trim_end())) }
 }
 
-fn spawn(arguments: &[OsString], socket: &UnixStream) -> io::Result<MxcProcess> {
+/// Completes the sandbox, has the shim start the program, and starts the broker. `None` if the shim
+/// has failed, which it reports itself. On any failure the shim sees its socket close, and ends.
+fn start(
+    mut shim: UnixStream,
+    requests: BufReader<UnixStream>,
+    pipes: [OwnedFd; 4],
+    order: Order,
+) -> io::Result<Option<JoinHandle<io::Result<()>>>> {
+    let interior = order.interior().ok_or(io::ErrorKind::InvalidInput)?;
+    shim.set_read_timeout(Some(START_TIMEOUT))?;
+    let namespace = Namespace::receive(&shim)?;
+    namespace.furnish(interior, &order.cwd)?;
+    let mut given = vec![requests.get_ref().try_clone()?.into()];
+    given.extend(program::open_cgroups(&order)?);
+    control::send_descriptors(&shim, &given)?;
+    control::send_descriptors(&shim, &pipes)?;
+    shim.write_all(&control::line(&order)?)?;
+    drop((given, pipes));
+
+    let Some(listener) = control::receive_any_descriptors(&shim)?.pop() else { return Ok(None) };
+    let broker = Broker::new(interior.duties.clone(), namespace, listener, requests);
+    // It must be able to do no more than the processes that it acts for.
+    let serve = || confine::drop_capabilities().and_then(|()| broker.serve());
+    std::thread::Builder::new().spawn(serve).map(Some)
+}
+
+fn spawn(mounts: &[Mount], socket: UnixStream) -> io::Result<MxcProcess> {
     let mut filesystem = FilesystemPolicy::default();
-    for [how, path] in arguments.as_chunks().0 {
-        let list = match how.to_str() {
-            Some("write") => &mut filesystem.readwrite_paths,
-            Some("read") => &mut filesystem.readonly_paths,
-            _ => &mut filesystem.denied_paths,
+    for Mount { path, source, .. } in mounts.iter().filter(|mount| !mount.is_late) {
+        let list = match source.as_ref().map(|it| it.access) {
+            Some(Access::ReadWrite) => &mut filesystem.readwrite_paths,
+            Some(Access::ReadOnly) => &mut filesystem.readonly_paths,
+            None => &mut filesystem.denied_paths,
         };
         list.push(path.to_str().ok_or(io::ErrorKind::InvalidFilename)?.into());
     }
@@ -81,10 +111,7 @@ fn spawn(arguments: &[OsString], socket: &UnixStream) -> io::Result<MxcProcess> 
     let request = ContainerRequest {
         filesystem: Some(filesystem),
         containment: Containment::Bubblewrap,
-        ..ContainerRequest::new(format!(
-            "exec /proc/self/fd/{program} {} <&{socket}",
-            super::ARGUMENT
-        ))
+        ..ContainerRequest::new(format!("exec /proc/self/fd/{program} {INNER_ARGUMENT} <&{socket}"))
     };
     mxc_sdk::v1::spawn(request, Default::default()).map_err(io::Error::other)
 }

@@ -20,26 +20,30 @@ const ALWAYS: &[c_long] = &[
     libc::SYS_io_uring_register,
     libc::SYS_io_uring_setup,
     libc::SYS_keyctl,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_perf_event_open,
+    libc::SYS_request_key,
+    libc::SYS_setns,
+    libc::SYS_syslog,
+    libc::SYS_unshare,
+    libc::SYS_userfaultfd,
+];
+
+/// These reach the host's processes, unless the sandbox has an IPC namespace of its own.
+const IPC: &[c_long] = &[
     libc::SYS_mq_open,
     libc::SYS_mq_unlink,
     libc::SYS_msgctl,
     libc::SYS_msgget,
     libc::SYS_msgrcv,
     libc::SYS_msgsnd,
-    libc::SYS_open_by_handle_at,
-    libc::SYS_perf_event_open,
-    libc::SYS_request_key,
     libc::SYS_semctl,
     libc::SYS_semget,
     libc::SYS_semop,
     libc::SYS_semtimedop,
-    libc::SYS_setns,
     libc::SYS_shmat,
     libc::SYS_shmctl,
     libc::SYS_shmget,
-    libc::SYS_syslog,
-    libc::SYS_unshare,
-    libc::SYS_userfaultfd,
 ];
 
 /// Changes of metadata. Root owns the system's files, so with these it could rewrite their modes.
@@ -76,8 +80,20 @@ const LEGACY_AS_ROOT: &[c_long] = &[];
 /// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, which work on a file that is open for reading.
 const ATTRIBUTE_IOCTLS: [i32; 2] = [0x4008_6602, 0x401c_5820];
 
+/// The bits of a socket's type that are not flags.
+pub(crate) const SOCKET_TYPE: SeccompCmpOp = MaskedEq(0xf);
+
+/// What decides which calls a sandbox is refused.
+pub(super) struct Refusals {
+    pub(super) has_sockets: bool,
+    /// It is under `mxc`, and so has a broker too.
+    pub(super) has_namespaces: bool,
+    pub(super) guards_metadata: bool,
+    pub(super) guards_affinity: bool,
+}
+
 /// A rule that matches if every listed argument compares so.
-fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule, BackendError> {
+pub(crate) fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule, BackendError> {
     let condition = |(argument, operator, value): &(u8, SeccompCmpOp, i32)| {
         let value = value.cast_unsigned().into();
         SeccompCondition::new(*argument, SeccompCmpArgLen::Dword, operator.clone(), value)
@@ -85,33 +101,58 @@ fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule, BackendEr
     SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)
 }
 
-/// Answers EPERM. A call of another architecture kills the process.
-pub(super) fn refusals(network: bool, guards_metadata: bool) -> Result<BpfProgram, BackendError> {
-    const SOCKET_TYPE: SeccompCmpOp = MaskedEq(0xf);
-    let outright = |calls: &'static [c_long]| calls.iter().map(|call| (*call, Vec::new()));
-    let mut rules: BTreeMap<_, _> = outright(ALWAYS).collect();
-    if guards_metadata {
-        rules.extend(outright(AS_ROOT).chain(outright(LEGACY_AS_ROOT)));
-        let ioctls = ATTRIBUTE_IOCTLS.iter().map(|request| when(&[(1, Eq, *request)]));
+impl Refusals {
+    /// Answers EPERM. A call of another architecture kills the process.
+    pub(super) fn filter(&self) -> Result<BpfProgram, BackendError> {
+        let outright = |calls: &'static [c_long]| calls.iter().map(|call| (*call, Vec::new()));
+        let mut rules: BTreeMap<_, _> = outright(ALWAYS).collect();
+        let mut ioctls = vec![libc::TIOCSTI as i32, libc::TIOCLINUX as i32];
+        if self.guards_metadata {
+            rules.extend(outright(AS_ROOT).chain(outright(LEGACY_AS_ROOT)));
+            ioctls.extend(ATTRIBUTE_IOCTLS);
+        }
+        let ioctls = ioctls.iter().map(|request| when(&[(1, Eq, *request)]));
         rules.insert(libc::SYS_ioctl, ioctls.collect::<Result<_, _>>()?);
-    }
-    let not_internet = when(&[(0, Ne, libc::AF_INET), (0, Ne, libc::AF_INET6)])?;
-    rules.insert(libc::SYS_socket, if network { vec![not_internet] } else { Vec::new() });
-    // One end of a datagram pair can still send to any named socket.
-    let pairs = vec![
-        when(&[(0, Ne, libc::AF_UNIX)])?,
-        when(&[(1, SOCKET_TYPE, libc::SOCK_DGRAM)])?,
-        when(&[(1, SOCKET_TYPE, libc::SOCK_RAW)])?,
-    ];
-    rules.insert(libc::SYS_socketpair, pairs);
-    // Lowering the reaper's limits would cripple it.
-    rules.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
-    let new_user = MaskedEq(libc::CLONE_NEWUSER.cast_unsigned().into());
-    rules.insert(libc::SYS_clone, vec![when(&[(0, new_user, libc::CLONE_NEWUSER)])?]);
+        rules.extend(outright(&[libc::SYS_sched_setaffinity]).filter(|_| self.guards_affinity));
+        rules.extend(outright(IPC).filter(|_| !self.has_namespaces));
+        rules.insert(libc::SYS_socket, self.sockets()?);
+        // One end of a datagram pair can still send to any named socket. A broker gives another kind.
+        let mut pairs =
+            vec![when(&[(0, Ne, libc::AF_UNIX)])?, when(&[(1, SOCKET_TYPE, libc::SOCK_RAW)])?];
+        pairs.extend((!self.has_namespaces).then_some(when(&[(
+            1,
+            SOCKET_TYPE,
+            libc::SOCK_DGRAM,
+        )])?));
+        rules.insert(libc::SYS_socketpair, pairs);
+        // Lowering the reaper's limits would cripple it.
+        rules.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
+        let new_user = MaskedEq(libc::CLONE_NEWUSER.cast_unsigned().into());
+        rules.insert(libc::SYS_clone, vec![when(&[(0, new_user, libc::CLONE_NEWUSER)])?]);
 
-    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    let architecture = std::env::consts::ARCH.try_into()?;
-    SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture)?.try_into()
+        let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
+        let architecture = std::env::consts::ARCH.try_into()?;
+        SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture)?.try_into()
+    }
+
+    /// With no rule, every socket is refused.
+    fn sockets(&self) -> Result<Vec<SeccompRule>, BackendError> {
+        let [v4, v6, unix, netlink] =
+            [libc::AF_INET, libc::AF_INET6, libc::AF_UNIX, libc::AF_NETLINK];
+        if !self.has_namespaces {
+            return Ok(Vec::from_iter(
+                self.has_sockets.then_some(when(&[(0, Ne, v4), (0, Ne, v6)])?),
+            ));
+        }
+        Ok(vec![
+            when(&[(0, Ne, v4), (0, Ne, v6), (0, Ne, unix), (0, Ne, netlink)])?,
+            // No filter can read where a datagram is sent.
+            when(&[(0, Eq, unix), (1, SOCKET_TYPE, libc::SOCK_DGRAM)])?,
+            when(&[(0, Eq, unix), (1, SOCKET_TYPE, libc::SOCK_RAW)])?,
+            // That one lists the sandbox's own interfaces.
+            when(&[(0, Eq, netlink), (2, Ne, libc::NETLINK_ROUTE)])?,
+        ])
+    }
 }
 
 /// Answers ENOSYS, so that a program falls back on calls that can be checked: to `clone3`, whose

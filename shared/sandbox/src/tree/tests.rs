@@ -36,9 +36,10 @@ async fn supervise(first_report: &str, failing: &[&str]) -> (Result<(), String>,
     }
 
     let ((started, on_started), (exit, on_exit)) = (oneshot::channel(), watch::channel(None));
-    let (launch_id, scratch) = ("id".into(), Some(scratch));
+    let (launch_id, scratch) = ("id".into(), vec![scratch.into()]);
+    let (monitor, _) = Monitor::new(Default::default(), None, None, false);
     let (order, stop) = Default::default();
-    Supervisor { launch_id, shim, control, order, stderr, scratch, stop, started, exit }
+    Supervisor { launch_id, shim, control, order, stderr, scratch, monitor, stop, started, exit }
         .run()
         .await;
 

@@ -301,7 +301,8 @@ async fn the_launcher_gets_the_gateway(rig: &Rig) {
     let dial = r#"exec bash -c 'echo hello >"/dev/tcp/127.0.0.1/${OUTRIGGER_PROXY##*:}"; cat'"#;
     let confinement = rig.confinement(&serde_json::json!({"allowed-hosts": ["localhost"]}));
     let (_spawned, arrived) = rig.start(Launch { confinement, ..rig.script(dial) }).await;
-    let (mut dialled, mut said) = (arrived.gateway.unwrap().accept().await.unwrap(), Vec::new());
+    let (mut dialled, mut said) =
+        (arrived.gateway.unwrap().accept().await.unwrap().stream, Vec::new());
     tokio::io::copy(&mut dialled, &mut said).await.unwrap();
     assert_eq!(said, b"hello\n");
 }

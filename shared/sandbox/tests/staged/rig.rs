@@ -55,20 +55,14 @@ impl Rig {
     }
 
     pub(crate) fn script(&self, script: &str) -> Launch {
+        let confinement = match self.mode {
+            Some(_) => self.confinement(&json!({"network-capabilities": []})),
+            None => Confinement::NotRequired,
+        };
+        let shell = Executable::Command("sh".into());
         Launch {
-            id: "test".into(),
-            executable: Executable::Command("sh".into()),
             args: ["-c", script, "sh"].map(String::from).into(),
-            env: Default::default(),
-            cwd: self.root.join("work"),
-            confinement: match self.mode {
-                Some(_) => self.confinement(&json!({"network-capabilities": []})),
-                None => Confinement::NotRequired,
-            },
-            kept_homes: None,
-            own_folders: Vec::new(),
-            optional_proxy: None,
-            stderr: None,
+            ..Launch::new("test".into(), shell, self.root.join("work"), confinement)
         }
     }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::guard::{self, Approval};
 use super::read::check_regular;
 
 const EDIT_BYTES: u64 = 16 << 20;
@@ -35,13 +36,20 @@ fn overwrite(path: &str, content: &[u8]) -> io::Result<()> {
 
 pub(super) fn write(path: &str, content: &str) -> io::Result<String> {
     let _alone = alone();
+    guard::check_content(path)?;
     if fs::exists(path)? { check_regular(path) } else { make_room(path) }?;
     overwrite(path, content.as_bytes())?;
     Ok(format!("Wrote {} bytes to {path}", content.len()))
 }
 
-pub(super) fn edit(path: &str, texts: [&str; 2], replace_all: bool) -> io::Result<String> {
+pub(super) fn edit(
+    path: &str,
+    texts: [&str; 2],
+    replace_all: bool,
+    approval: Approval,
+) -> io::Result<String> {
     let _alone = alone();
+    guard::check_content(path).and(approval.check_read(path))?;
     check_regular(path)?;
     if fs::metadata(path)?.len() > EDIT_BYTES || texts[0].is_empty() {
         return Err(io::Error::other("`old_text` is empty, or the file is over 16 MiB"));
@@ -71,8 +79,11 @@ pub(super) fn edit(path: &str, texts: [&str; 2], replace_all: bool) -> io::Resul
     Ok(format!("Replaced {count} in {path}"))
 }
 
-pub(super) fn rename(source: &str, destination: &str) -> io::Result<String> {
+pub(super) fn rename(source: &str, destination: &str, approval: Approval) -> io::Result<String> {
     let _alone = alone();
+    guard::check_name(source)
+        .and(guard::check_name(destination))
+        .and(approval.check_read(source))?;
     fs::symlink_metadata(source)?;
     if fs::symlink_metadata(destination).is_ok() {
         return Err(io::Error::other(format!("{destination} exists")));
@@ -81,8 +92,9 @@ pub(super) fn rename(source: &str, destination: &str) -> io::Result<String> {
     Ok(format!("Moved {source} to {destination}"))
 }
 
-pub(super) fn delete(path: &str, recursive: bool) -> io::Result<String> {
+pub(super) fn delete(path: &str, recursive: bool, approval: Approval) -> io::Result<String> {
     let _alone = alone();
+    guard::check_name(path)?;
     // With a `/` at its end, a link would stand for its target.
     let exact: std::path::PathBuf = Path::new(path).components().collect();
     match fs::symlink_metadata(&exact)?.is_dir() {
@@ -90,7 +102,9 @@ pub(super) fn delete(path: &str, recursive: bool) -> io::Result<String> {
         true if std::env::current_dir()?.starts_with(exact.canonicalize()?) => {
             Err(io::Error::other("it holds the working directory"))
         }
-        true if recursive => fs::remove_dir_all(exact),
+        true if recursive => {
+            approval.check_recursive_delete(&exact).and_then(|()| fs::remove_dir_all(exact))
+        }
         true => fs::remove_dir(exact),
     }?;
     Ok(format!("Deleted {path}"))

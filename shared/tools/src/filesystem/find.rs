@@ -8,6 +8,7 @@ use grep_regex::RegexMatcher;
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
 
+use super::guard;
 use crate::RESULT_BYTES;
 
 const MAX_LINES: usize = 1000;
@@ -22,6 +23,7 @@ struct Findings {
     lines: usize,
     is_full: bool,
     unreadable: usize,
+    secret: usize,
 }
 
 impl Findings {
@@ -41,6 +43,10 @@ impl Findings {
         }
         if self.unreadable > 0 {
             self.text += &format!("[{} files or folders could not be read.]\n", self.unreadable);
+        }
+        if self.secret > 0 {
+            self.text +=
+                &format!("[{} files that may hold secrets were not searched.]\n", self.secret);
         }
         if self.text.is_empty() { "Nothing was found.".into() } else { self.text }
     }
@@ -118,6 +124,11 @@ pub(super) fn search(root: &str, pattern: &str, glob: Option<&str>) -> io::Resul
         if glob.contains('/') { glob.into() } else { format!("**/{glob}") }
     });
     walk(root, &glob, |path, findings| {
+        // Only the root of a search can be a link.
+        if guard::is_secret(path) || (path.is_symlink() && guard::leads_to_secret(path)) {
+            findings.secret += 1;
+            return;
+        }
         let found = Lossy(|number, line: &str| {
             Ok(findings.add(&format!(
                 "{}:{number}:{:.LINE_CHARS$}",

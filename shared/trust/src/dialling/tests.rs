@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::{Network, Profile, Trust, compose};
+use crate::{AddressClass, Network, Profile, Trust, compose};
 
 /// Nothing is dialled: these are only classified.
 const PUBLIC: &str = "8.8.8.8:443";
@@ -51,11 +51,43 @@ fn a_required_proxy_wins_and_two_different_ones_leave_no_network() {
     assert_eq!(merged.network(), Network::None);
 }
 
+/// For a public and a private address: whether it is allowed, at least with an approval.
+fn approvable(trust: &Trust, host: &str) -> [bool; 2] {
+    assert!(!trust.may_approve(host, 443, AddressClass::Never));
+    [AddressClass::Public, AddressClass::Private]
+        .map(|class| trust.allows(host, 443, class) || trust.may_approve(host, 443, class))
+}
+
+#[test]
+fn an_unlisted_host_can_be_approved_only_if_every_profile_asks_or_lists_it() {
+    let asking = json!({"allowed-hosts": ["other.test"], "unlisted-hosts": "ask"});
+    assert_eq!(reach(&trust(&asking), "db.corp.test"), [false; 3]);
+    assert_eq!(reach(&trust(&json!({"unlisted-hosts": "ask"})), "db.corp.test"), [false; 3]);
+    for (other, expected) in [
+        (json!({}), [true, true]),
+        (json!({"unlisted-hosts": "ask"}), [true, true]),
+        (json!({"unlisted-hosts": "refuse"}), [false, false]),
+        (json!({"allowed-hosts": ["other.test"]}), [false, false]),
+        (json!({"allowed-hosts": ["db.corp.test"]}), [true, true]),
+        (json!({"allowed-hosts": ["*.corp.test"]}), [true, false]),
+        (json!({"network-capabilities": ["internetClient"]}), [true, false]),
+        (json!({"network-capabilities": []}), [false, false]),
+    ] {
+        let mut both = trust(&asking);
+        both.restrict(trust(&other));
+        assert_eq!(approvable(&both, "db.corp.test"), expected, "{other}");
+    }
+}
+
 fn profile() -> impl Strategy<Value = Value> {
     let some = |of: &'static [&str]| prop::option::of(prop::sample::subsequence(of, 0..=of.len()));
     let hosts = some(&["*.corp.test", "db.corp.test", "db.corp.test:443", "other.test"]);
-    (hosts, some(&["internetClient", "privateNetworkClientServer"])).prop_map(|(hosts, has)| {
-        let mut profile = json!({"allowed-hosts": hosts, "network-capabilities": has});
+    let has = some(&["internetClient", "privateNetworkClientServer"]);
+    let unlisted = prop::option::of(prop::sample::select(&["ask", "refuse"][..]));
+    (hosts, has, unlisted).prop_map(|(hosts, has, unlisted)| {
+        let mut profile = json!({
+            "allowed-hosts": hosts, "network-capabilities": has, "unlisted-hosts": unlisted,
+        });
         profile.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         profile
     })
@@ -76,6 +108,10 @@ proptest! {
         for host in ["db.corp.test", "web.corp.test", "other.test"] {
             let both = reach(&merged, host).into_iter().zip(reach(&alone, host));
             prop_assert!(both.into_iter().all(|(merged, alone)| alone || !merged), "{host}");
+            // A guest approves for itself, so a private address must be one that the ceiling names.
+            let [public, private] = approvable(&merged, host);
+            prop_assert!(!public || approvable(&alone, host)[0], "{host}");
+            prop_assert!(!private || reach(&alone, host)[1], "{host}");
         }
     }
 }

@@ -21,7 +21,7 @@ impl Call {
         run(route.needs_approval || !route.may_need_approval).await;
         loop {
             match updates.recv().await? {
-                Update::NeedsApproval(_) if self.is_approved(route).await => run(true).await,
+                Update::NeedsApproval(_) if self.is_approved(route, None).await => run(true).await,
                 Update::NeedsApproval(_) => return Some(self.not_approved()),
                 Update::Question(question) => {
                     line.send(Asked::Answer(self.events.ask_for_model(question).await)).await

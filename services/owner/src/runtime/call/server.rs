@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_telemetry::trace::Context;
+use outrigger_wire::sandbox::{APPROVED, DELETES_FOLDER, NEEDS_APPROVAL, READS_SECRETS};
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult, Wait, WaitKind,
@@ -39,7 +40,19 @@ impl Call {
         let (Self { call, cancel, .. }, component) = (self, &route.component);
         let mut parameters = CallToolRequestParams::new(route.function.clone())
             .with_arguments(route.arguments.clone());
-        let mut answer = self.round(client, route, parameters.clone()).await?;
+        let sandbox = &client.news.sandbox;
+        if route.is_file_tool && !route.connection.read_only.contains(&route.function) {
+            *sandbox.changing.lock() = Some(call.clone());
+        }
+        let is_approved = route.is_file_tool && (route.needs_approval || route.waives_approval);
+        let mut answer = self.round(client, route, parameters.clone(), is_approved).await?;
+        if let Some(concern) = answer.as_ref().ok().and_then(concern).filter(|_| route.is_file_tool)
+        {
+            if !cancel.run_until_cancelled(self.is_approved(route, Some(concern))).await? {
+                return Some(self.not_approved());
+            }
+            answer = self.round(client, route, parameters.clone(), true).await?;
+        }
         for _ in 0..MAX_ROUNDS {
             let Ok(ServerResult::InputRequiredResult(asked)) = &answer else { break };
             let Some(given) = cancel.run_until_cancelled(provide(client, asked)).await? else {
@@ -47,11 +60,13 @@ impl Call {
             };
             parameters.input_responses = Some(given).filter(|given| !given.is_empty());
             parameters.request_state.clone_from(&asked.request_state);
-            answer = self.round(client, route, parameters.clone()).await?;
+            answer = self.round(client, route, parameters.clone(), false).await?;
         }
         cancel.run_until_cancelled(client.until_listed()).await?;
         Some(match answer {
-            Ok(ServerResult::CallToolResult(result)) => answered(call, result),
+            Ok(ServerResult::CallToolResult(result)) => {
+                answered(call, result, &sandbox.take_notices())
+            }
             Err(ServiceError::McpError(error)) => call.result(ToolOutcome::Failed, error.message),
             Err(ServiceError::TransportClosed | ServiceError::TransportSend(_)) => {
                 unanswered(call, cancel.run_until_cancelled(route.connection.ending()).await??)
@@ -81,12 +96,16 @@ impl Call {
         client: &Client,
         route: &Route,
         parameters: CallToolRequestParams,
+        is_approved: bool,
     ) -> Option<Result<ServerResult, ServiceError>> {
         let progress = client.news.progress.subscribe();
         let request = CallToolRequest::new(parameters).into();
         let mut options = PeerRequestOptions::no_options();
         for (name, value) in Context::current().fields() {
             options.meta.get_or_insert_default().insert(name, value.into());
+        }
+        if is_approved {
+            options.meta.get_or_insert_default().insert(APPROVED.into(), true.into());
         }
         let sent = client.peer.send_cancellable_request(request, options);
         let timeout = route.timeout;
@@ -131,7 +150,9 @@ impl Call {
                 // What was skipped may have been this call's.
                 Ok(Err(RecvError::Lagged(_))) => true,
                 Ok(Err(RecvError::Closed)) => return,
-                Ok(Ok(_)) | Err(_) => client.elicitor.is_asking(),
+                Ok(Ok(_)) | Err(_) => {
+                    client.elicitor.is_asking() || client.news.sandbox.is_asking()
+                }
             };
             if is_alive {
                 (since, next_notice) = (Instant::now(), NOTABLE_WAIT);
@@ -166,8 +187,18 @@ async fn provide(client: &Client, asked: &InputRequiredResult) -> Option<InputRe
     Some(given)
 }
 
-/// All of the text is one part, and the images and sounds come after it.
-fn answered(call: &ToolCall, result: CallToolResult) -> ToolResult {
+/// Why a file tool has done nothing, if it needs an approval.
+fn concern(answer: &ServerResult) -> Option<&'static str> {
+    let ServerResult::CallToolResult(result) = answer else { return None };
+    match result.meta.as_ref()?.get(NEEDS_APPROVAL)?.as_str()? {
+        READS_SECRETS => Some("The file may hold secrets, which the model could then read."),
+        DELETES_FOLDER => Some("It deletes a folder and all that is in it."),
+        _ => None,
+    }
+}
+
+/// All of the text is one part, which ends with the sandbox's notices. Images and sounds come after it.
+fn answered(call: &ToolCall, result: CallToolResult, notices: &str) -> ToolResult {
     let outcome =
         if result.is_error == Some(true) { ToolOutcome::Failed } else { ToolOutcome::Succeeded };
     let (mut texts, mut media) = (Vec::new(), Vec::new());
@@ -182,8 +213,10 @@ fn answered(call: &ToolCall, result: CallToolResult) -> ToolResult {
     if texts.is_empty() {
         texts.extend(result.structured_content.map(|value| value.to_string()));
     }
-    let mut result = call.result(outcome, texts.join("\n"));
-    result.content.retain(|_| !texts.is_empty() || media.is_empty());
+    let text = texts.join("\n") + notices;
+    let has_text = !text.is_empty() || media.is_empty();
+    let mut result = call.result(outcome, text);
+    result.content.retain(|_| has_text);
     result.content.extend(media);
     result
 }

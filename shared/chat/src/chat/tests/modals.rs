@@ -4,7 +4,7 @@ use super::*;
 use crate::chat::harness::{call, caller};
 
 fn ask(h: &mut Harness, id: &str, subject: &str) {
-    let modal = Modal { id: id.into(), ..approval("?".into(), call("a")) };
+    let modal = Modal { id: id.into(), ..approval("?".into(), Some(call("a"))) };
     h.with(|chat, _| chat.raise(modal, Purpose::Approval { subject: subject.into() }));
 }
 

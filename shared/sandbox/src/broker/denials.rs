@@ -1,0 +1,69 @@
+//! Denied paths that are missing at the launch, or that the user replaces later. A mount hides only
+//! the file that was there when it was made.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::protection::Change;
+use crate::shim::namespace::Namespace;
+
+/// A program can open thousands of files a second, so the paths are not looked at for each.
+const FRESH: Duration = Duration::from_millis(2);
+
+pub(super) struct Denials {
+    paths: Vec<Denied>,
+    checked: Option<Instant>,
+}
+
+struct Denied {
+    path: PathBuf,
+    /// What it led to at the last look, which is hidden.
+    hidden: Option<PathBuf>,
+}
+
+impl Denials {
+    pub(super) fn new(paths: &[PathBuf]) -> Self {
+        let paths = paths.iter().map(|path| Denied { path: path.clone(), hidden: None });
+        Self { paths: paths.collect(), checked: None }
+    }
+
+    /// Hides each that has appeared.
+    pub(super) fn refresh(&mut self, namespace: &Namespace) -> io::Result<()> {
+        if self.paths.is_empty() || self.checked.is_some_and(|at| at.elapsed() < FRESH) {
+            return Ok(());
+        }
+        for denied in &mut self.paths {
+            let found = denied.path.exists().then(|| denied.path.canonicalize().ok()).flatten();
+            if let Some(path) = found.as_ref().filter(|path| namespace.shows(path)) {
+                namespace.hide(path)?;
+            }
+            denied.hidden = found;
+        }
+        self.checked = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Whether a path, as a process wrote it, is worth looking up.
+    pub(super) fn may_name(&self, written: &Path) -> bool {
+        self.paths.iter().any(|it| written.iter().any(|part| Some(part) == it.path.file_name()))
+    }
+
+    /// Whether it is in a denied path that no mount hides.
+    pub(super) fn is_uncovered(&self, path: &Path) -> bool {
+        self.paths.iter().any(|it| it.hidden.is_none() && path.starts_with(&it.path))
+    }
+
+    /// A link or a move on the way to a denied path would put it somewhere that is not denied.
+    pub(super) fn forbids(&self, path: &Path, change: Change<'_>) -> bool {
+        let is_on_the_way = |path: &Path| self.paths.iter().any(|it| it.path.starts_with(path));
+        self.is_uncovered(path)
+            || match change {
+                Change::Symlink { .. } => is_on_the_way(path),
+                Change::Rename { source } | Change::HardLink { source } => {
+                    self.is_uncovered(source) || is_on_the_way(source) || is_on_the_way(path)
+                }
+                _ => false,
+            }
+    }
+}

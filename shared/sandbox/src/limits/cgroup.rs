@@ -1,0 +1,208 @@
+//! A cgroup for each tree, below the node's own, with either version of the interface.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use outrigger_wire::v1;
+
+const ROOT: &str = "/sys/fs/cgroup";
+/// A tree's cgroup is called this, then its launcher's process id and a number.
+const PREFIX: &str = "outrigger-";
+/// Under version 2 a cgroup with children holds no process, so the node moves into this one.
+const LEAF: &str = "outrigger";
+const PERIOD_MICROSECONDS: f64 = 100_000.0;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Controller {
+    Memory,
+    Pids,
+    Cpu,
+}
+
+/// A cgroup, for one controller.
+#[derive(Clone)]
+struct Place {
+    controller: Controller,
+    path: PathBuf,
+    is_unified: bool,
+}
+
+/// The cgroups in which this process may make others.
+pub(super) struct Parents(Vec<Place>);
+
+/// Removed on drop, which must wait until its processes are gone.
+pub(super) struct Cgroup(Vec<Place>);
+
+impl Controller {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Pids => "pids",
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+impl Place {
+    /// The one that this process is in.
+    fn own(controller: Controller) -> Option<Self> {
+        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let path_for = |wanted: &str| {
+            memberships.lines().find_map(|line| {
+                let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+                controllers.split(',').any(|it| it == wanted).then_some(path)
+            })
+        };
+        let (path, is_unified) = match path_for(controller.name()) {
+            Some(path) => (Path::new(ROOT).join(controller.name()).join(path), false),
+            None => (Path::new(ROOT).join(path_for("")?), true),
+        };
+        path.join("cgroup.procs").exists().then_some(Self { controller, path, is_unified })
+    }
+
+    fn write(&self, file: &str, value: impl ToString) -> io::Result<()> {
+        let written = fs::File::options().write(true).open(self.path.join(file));
+        let written =
+            written.and_then(|mut it| io::Write::write_all(&mut it, value.to_string().as_bytes()));
+        written.map_err(|error| {
+            io::Error::new(error.kind(), format!("writing the cgroup's {file}: {error}"))
+        })
+    }
+
+    /// Under version 2, that takes a cgroup which was handed to the node alone, as systemd's
+    /// `Delegate=yes` does.
+    fn into_parent(mut self) -> io::Result<Self> {
+        if self.is_unified {
+            let members = fs::read_to_string(self.path.join("cgroup.procs"))?;
+            if self.path.ends_with(LEAF) {
+                self.path.pop();
+            } else if members.trim() == std::process::id().to_string() {
+                fs::create_dir_all(self.path.join(LEAF))?;
+                self.write(&format!("{LEAF}/cgroup.procs"), 0)?;
+            }
+            self.write("cgroup.subtree_control", format!("+{}", self.controller.name()))?;
+        }
+        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?;
+        Ok(self)
+    }
+
+    /// Removes those of launchers that were killed. One that still has a process stays.
+    fn sweep(&self) {
+        for entry in self.path.read_dir().into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let launcher = name.to_str().and_then(|it| it.strip_prefix(PREFIX)?.split('-').next());
+            if launcher.is_some_and(|pid| !Path::new("/proc").join(pid).exists()) {
+                drop(fs::remove_dir(entry.path()));
+            }
+        }
+    }
+
+    fn limit(&self, limits: &v1::Limits) -> io::Result<()> {
+        let (memory, quota) =
+            (limits.memory_bytes, (limits.cpus * PERIOD_MICROSECONDS).round() as u64);
+        // A kernel that does not count swap has no file for it.
+        let if_counted = |written: io::Result<()>| match written {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            other => other,
+        };
+        match (self.controller, self.is_unified) {
+            (Controller::Memory, true) => {
+                self.write("memory.max", memory).and(if_counted(self.write("memory.swap.max", 0)))
+            }
+            (Controller::Memory, false) => {
+                self.write("memory.limit_in_bytes", memory)?;
+                if_counted(self.write("memory.memsw.limit_in_bytes", memory))
+            }
+            (Controller::Pids, _) => self.write("pids.max", limits.processes),
+            // Even with no quota, the tree as a whole then competes as one process does.
+            (Controller::Cpu, _) if quota == 0 => Ok(()),
+            (Controller::Cpu, true) => {
+                self.write("cpu.max", format!("{quota} {PERIOD_MICROSECONDS}"))
+            }
+            (Controller::Cpu, false) => self.write("cpu.cfs_quota_us", quota),
+        }
+    }
+}
+
+/// The least limit among this process's own cgroups and those above them.
+pub(super) fn own_limit(controller: Controller) -> Option<u64> {
+    let own = Place::own(controller)?;
+    let file = match (controller, own.is_unified) {
+        (Controller::Memory, true) => "memory.max",
+        (Controller::Memory, false) => "memory.limit_in_bytes",
+        _ => "pids.max",
+    };
+    own.path
+        .ancestors()
+        .filter_map(|it| fs::read_to_string(it.join(file)).ok()?.trim().parse().ok())
+        .min()
+}
+
+impl Parents {
+    pub(super) fn find() -> Self {
+        let own = [Controller::Memory, Controller::Pids, Controller::Cpu]
+            .into_iter()
+            .filter_map(Place::own);
+        let parents: Vec<_> = own.flat_map(Place::into_parent).collect();
+        parents.iter().for_each(Place::sweep);
+        Self(parents)
+    }
+
+    pub(super) fn has(&self, controller: Controller) -> bool {
+        self.0.iter().any(|it| it.controller == controller)
+    }
+
+    pub(super) fn create(&self, limits: &v1::Limits) -> io::Result<Cgroup> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let name =
+            format!("{PREFIX}{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let mut cgroup = Cgroup(Vec::new());
+        for parent in &self.0 {
+            let place = Place { path: parent.path.join(&name), ..parent.clone() };
+            fs::create_dir_all(&place.path)?;
+            cgroup.0.push(place.clone());
+            place.limit(limits)?;
+        }
+        Ok(cgroup)
+    }
+}
+
+impl Cgroup {
+    /// The files by which a process with one thread joins. Version 1 moves a thread much faster
+    /// than a process.
+    pub(super) fn entrances(&self) -> Vec<PathBuf> {
+        let entrance =
+            |it: &Place| it.path.join(if it.is_unified { "cgroup.procs" } else { "tasks" });
+        let mut entrances: Vec<_> = self.0.iter().map(entrance).collect();
+        entrances.dedup();
+        entrances
+    }
+
+    pub(super) fn memory_kills(&self) -> u64 {
+        let count = |it: &Place| {
+            let file = if it.is_unified { "memory.events" } else { "memory.oom_control" };
+            let counts = fs::read_to_string(it.path.join(file)).ok()?;
+            counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+        };
+        self.0.iter().find(|it| it.controller == Controller::Memory).and_then(count).unwrap_or(0)
+    }
+}
+
+/// A node that is launched in a tree makes cgroups of its own below the tree's.
+fn remove(cgroup: &Path) -> io::Result<()> {
+    let all = walkdir::WalkDir::new(cgroup).contents_first(true).into_iter().flatten();
+    all.filter(|entry| entry.file_type().is_dir())
+        .try_for_each(|entry| fs::remove_dir(entry.path()))
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        for place in &self.0 {
+            if let Err(error) = fs::remove_dir(&place.path).or_else(|_| remove(&place.path)) {
+                tracing::warn!(%error, "a launch's cgroup could not be removed");
+            }
+        }
+    }
+}
