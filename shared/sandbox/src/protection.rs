@@ -60,7 +60,9 @@ pub(crate) enum Change<'a> {
     },
     Remove,
     /// Sets its mode to this, or else changes its owner, times or attributes.
-    Metadata { mode: Option<u32> },
+    Metadata {
+        mode: Option<u32>,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -152,7 +154,9 @@ impl Protection {
             // `git init` tries whether modes work by switching this bit of its configuration.
             let is_config = path.ends_with("config") && found.is_file();
             let free = if is_config { libc::S_IXUSR } else { 0 };
-            if (found.mode() ^ mode) & 0o7777 & !free == 0 && (!is_config || self.matching(path, path).is_none()) {
+            if (found.mode() ^ mode) & 0o7777 & !free == 0
+                && (!is_config || self.matching(path, path).is_none())
+            {
                 return Ok(Verdict::default());
             }
         }

@@ -136,7 +136,8 @@ fn reach_opens_one_service_over_plain_tcp_and_an_import_drops_it() {
 
         machine.write("home/catalog/listed.json", json!({"allowed-hosts": [named.address]}));
         for profile in ["workspace", "listed"] {
-            run_shell(&machine, profile, &flags, &all).fails(&["unauthorized", "do not let it reach"]);
+            run_shell(&machine, profile, &flags, &all)
+                .fails(&["unauthorized", "do not let it reach"]);
         }
         run_shell(&machine, "dev", &["--reach", "database"], "true").exits(2);
     }

@@ -276,3 +276,28 @@ async fn a_session_that_pinned_an_earlier_dev_goes_on_after_one_repin() {
     machine.run(&["repin", &id]).ok();
     assert_eq!(shell(&mut viewer, "echo on").await, "on\n");
 }
+
+#[test]
+fn a_name_that_comes_and_goes_gives_only_the_errors_that_it_would_outside() {
+    const RACE: &str = "import contextlib, os
+for _ in range(3000):
+    with contextlib.suppress(FileNotFoundError, FileExistsError): os.mkdir('folder/new')
+    os.close(os.open('lock', os.O_RDONLY | os.O_CREAT))";
+    let machine = Machine::unprivileged();
+    let (folder, lock) = (machine.path("work/folder"), machine.path("work/lock"));
+    let mut command =
+        machine.command(&["exec", "--trust-profile", "workspace", "--", "python3", "-c", RACE]);
+    std::thread::scope(|scope| {
+        let inside = scope.spawn(|| Running::start(&mut command).wait());
+        while !inside.is_finished() {
+            // As another user's, it would refuse the new name by its mode.
+            std::fs::create_dir_all(machine.path("work/open")).unwrap();
+            let open = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+            std::fs::set_permissions(machine.path("work/open"), open).unwrap();
+            std::fs::rename(machine.path("work/open"), &folder).unwrap();
+            std::fs::remove_file(&lock).ok();
+            while std::fs::remove_dir_all(&folder).is_err() {}
+        }
+        inside.join().unwrap().ok();
+    });
+}

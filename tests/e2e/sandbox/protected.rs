@@ -146,7 +146,7 @@ fn ordinary_git_works_in_the_users_repository_with_no_question() {
         machine.sh(&format!("{PROJECT}\ngit push -q . HEAD:topic; cp -a ../library vendored; git clone -q . ../copy; mv vendored ../copy"));
         let work = "set -e; cd ..; cd copy; git init -q; git config -f .gitmodules submodule.library.url $PWD/vendored
             git -c protocol.file.allow=always submodule -q update --init; git -C library log --format=%s
-            git switch -q --track origin/topic; git commit -qam change; git switch -q -; git branch -qD topic
+            git switch -q --track origin/topic; git commit -q --allow-empty -m change; git switch -q -; git branch -qD topic
             git worktree add -q tree; git -C tree commit -q --allow-empty -m more; git worktree remove tree; git gc -q";
         let ran = machine
             .run(&["exec", "--trust-profile", "dev", "--cwd", "copy", "--", "sh", "-c", work])

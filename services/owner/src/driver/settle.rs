@@ -148,9 +148,11 @@ impl Driver {
         // An agent's own tools start again with its step.
         if chat.progress().steps == 0
             && !plan.has_agent_provider()
-            && let Some(cause) = chat.take_start_failure().map(Error::from)
+            && let Some(cause) = chat.take_start_failure()
         {
-            let message = "No tool could start, so the model was not called. Mend what their errors name, and send the message again.";
+            let message =
+                format!("No tool could start, so the model was not called. {}", cause.message);
+            let cause = Error::from(cause);
             let error = Operation::Launch.error(cause.code(), message).noting(cause.to_string());
             return chat.fail(attempt, error.publish(), now);
         }

@@ -32,16 +32,47 @@ pub(super) enum Call {
 
 #[derive(Clone, Copy)]
 pub(super) enum FileCall {
-    Open { at: At, flags: i32, mode: u32 },
-    MakeDirectory { at: At, mode: u32 },
-    MakeNode { at: At, mode: u32 },
-    Symlink { at: At, target: u64 },
-    HardLink { at: At, source: At, flags: i32 },
-    Rename { at: At, source: At, flags: u32 },
-    Remove { at: At, flags: i32 },
-    Truncate { at: At, length: u64 },
+    Open {
+        at: At,
+        flags: i32,
+        mode: u32,
+    },
+    MakeDirectory {
+        at: At,
+        mode: u32,
+    },
+    MakeNode {
+        at: At,
+        mode: u32,
+    },
+    Symlink {
+        at: At,
+        target: u64,
+    },
+    HardLink {
+        at: At,
+        source: At,
+        flags: i32,
+    },
+    Rename {
+        at: At,
+        source: At,
+        flags: u32,
+    },
+    Remove {
+        at: At,
+        flags: i32,
+    },
+    Truncate {
+        at: At,
+        length: u64,
+    },
     /// With `mode` if it is a `chmod`.
-    Metadata { at: At, flags: i32, mode: Option<u32> },
+    Metadata {
+        at: At,
+        flags: i32,
+        mode: Option<u32>,
+    },
 }
 
 #[derive(Clone, Copy)]

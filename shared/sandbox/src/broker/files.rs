@@ -54,7 +54,9 @@ impl Broker {
                 (at, last_part(flags & libc::O_NOFOLLOW == 0 && flags & exclusive != exclusive))
             }
             FileCall::Truncate { at, .. } => (at, Last::Followed),
-            FileCall::Metadata { at, flags, mode } => return self.change_metadata(task, at, flags, mode),
+            FileCall::Metadata { at, flags, mode } => {
+                return self.change_metadata(task, at, flags, mode);
+            }
             FileCall::MakeDirectory { at, .. }
             | FileCall::MakeNode { at, .. }
             | FileCall::Symlink { at, .. }
@@ -62,11 +64,22 @@ impl Broker {
             | FileCall::Rename { at, .. }
             | FileCall::Remove { at, .. } => (at, Last::Named),
         };
-        // If the look-up fails, so will the kernel's, with the error that the process expects.
         match task.locate(at, last, false) {
             Ok(entry) if self.is_brokered(&entry.path) => self.change(task, &entry, call),
+            // Another thread may make the folder before the kernel looks, and Landlock would then refuse.
+            Err(error @ (Errno::NOENT | Errno::NOTDIR)) if self.ends_in_brokered(task, at) => {
+                Err(error)
+            }
             _ => Ok(Reply::Continue),
         }
+    }
+
+    /// For a path that cannot be looked up: whether the last of its folders that can is brokered.
+    fn ends_in_brokered(&self, task: &Task<'_>, at: At) -> bool {
+        let path = Path::new(".").join(task.path(at.path).unwrap_or_default());
+        let find =
+            |folder: &Path| task.find(at.directory, Some(folder.into()), Last::Followed).ok();
+        path.ancestors().skip(1).find_map(find).is_some_and(|it| self.is_brokered(&it.path))
     }
 
     fn is_brokered(&self, path: &Path) -> bool {
@@ -88,7 +101,13 @@ impl Broker {
     }
 
     /// Landlock does not govern these, so they are checked here and then left to the kernel.
-    fn change_metadata(&mut self, task: &Task<'_>, at: At, flags: i32, mode: Option<u32>) -> Outcome {
+    fn change_metadata(
+        &mut self,
+        task: &Task<'_>,
+        at: At,
+        flags: i32,
+        mode: Option<u32>,
+    ) -> Outcome {
         let is_writable =
             |file| rustix::fs::fcntl_getfl(file).is_ok_and(|it| it.intersects(OFlags::RWMODE));
         if at.path == 0 && task.descriptor(at.directory).is_ok_and(is_writable) {
@@ -188,7 +207,7 @@ impl Broker {
         let closes_on_exec = flags.contains(OFlags::CLOEXEC);
         let opened = move |file| Reply::Open { file, closes_on_exec };
         let found = inspect(entry)?.as_ref().map(kind);
-        if found.is_none() || flags.contains(OFlags::TMPFILE) {
+        if flags.contains(OFlags::CREATE) || flags.contains(OFlags::TMPFILE) {
             rustix::process::umask(task.umask()?);
         }
         match found {
@@ -196,8 +215,18 @@ impl Broker {
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST),
             // That makes a file with no name, or fails.
             Some(FileType::Directory) => return entry.open(flags, mode).map(opened),
-            Some(_) if !flags.intersects(OFlags::RWMODE | OFlags::TRUNC) => {
-                return Ok(Reply::Continue);
+            Some(kind) if !flags.intersects(OFlags::RWMODE | OFlags::TRUNC) => {
+                if self.denials.is_uncovered(&entry.path) {
+                    return Err(Errno::ACCESS);
+                } else if kind != FileType::RegularFile {
+                    return Ok(Reply::Continue);
+                }
+                // A lock file can be removed before the kernel looks, which could not make it anew.
+                task.confirm()?;
+                match entry.open_at_once(flags.difference(OFlags::CREATE), mode) {
+                    Err(Errno::NOENT) => {}
+                    other => return other.map(opened),
+                }
             }
             _ => {}
         }
@@ -211,12 +240,7 @@ impl Broker {
                 rustix::fs::open(own_name(&pipe), flags, mode).map(opened)
             });
         }
-        self.if_allowed(task, entry, Change::Write, |_| {
-            // The broker must never wait, whatever is put there meanwhile.
-            let file = entry.open(flags | OFlags::NONBLOCK, mode)?;
-            rustix::fs::fcntl_setfl(&file, flags)?;
-            Ok(opened(file))
-        })
+        self.if_allowed(task, entry, Change::Write, |_| entry.open_at_once(flags, mode).map(opened))
     }
 
     fn hard_link(&mut self, task: &Task<'_>, source: &Entry, entry: &Entry) -> Outcome {

@@ -249,6 +249,12 @@ impl Entry {
             None => rustix::fs::openat(CWD, own_name(&self.folder), flags, mode),
         }
     }
+
+    /// The broker must never wait, whatever is put there meanwhile.
+    pub(super) fn open_at_once(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+        let file = self.open(flags | OFlags::NONBLOCK, mode)?;
+        rustix::fs::fcntl_setfl(&file, flags).map(|()| file)
+    }
 }
 
 #[cfg(test)]
