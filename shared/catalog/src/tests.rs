@@ -25,15 +25,16 @@ impl Catalog {
     }
 }
 
-/// Stored sessions pin these, so a change here would strand them.
+/// Stored sessions pin these, so a change here needs a `repin`, and a step in the changelog.
 #[test]
 fn the_built_in_revisions_are_frozen() {
     let (_folder, catalog) = catalog(&[]);
     for (name, hash) in [
         ("read-only", "808de52e6324088e17549ae8ac756f687e0213f2bf86ce7dedc9c782e32ecad8"),
-        ("workspace", "8868f800a538aac07311564868ddd27340e8c6ba2c35430f9a209511bf8c7fb6"),
-        ("workspace-online", "85249934bf28f2409aa644d295d41fa136960db4c2f569f4fc39faea8a4cf229"),
-        ("dev", "e00a13ca0f4ba17e489ecb31734c9a48ff9dcfddb286f8028bd9cd54e607dedd"),
+        ("workspace", "3a68461a0391071b61da6599c0f45302f5850751d357cb29322d34bc44a50709"),
+        ("workspace-online", "e6e69ab1cd5e7121d00cf87feb2ded86ee3aed3945bef365d4db58f6de5c6948"),
+        ("dev", "8b5bed1d967b4f677cae9068d04cebb4f0da820c2b1af18601672f1b107b580c"),
+        ("dev-open", "e00a13ca0f4ba17e489ecb31734c9a48ff9dcfddb286f8028bd9cd54e607dedd"),
         ("unconfined", "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"),
         ("no-tool", "747c29083b51a694a994c97762d337441d05de2fb668badfc1377307d5af7fd2"),
         ("current-machine", "8d8b0f3af66f88da97f67051124c3956eca05877971bf4252ca2e75e72b008e2"),

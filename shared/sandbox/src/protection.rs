@@ -307,10 +307,10 @@ impl Protection {
         } else if before.is_new {
             self.checkouts.extend(before.starts_checkout.then(|| parent(path).to_owned()));
             match git::classify(path)? {
-                Some(ControlFile { kind: Kind::Head, directory, .. }) => {
-                    if !git::is_dot_git(&directory) {
-                        self.own.insert(directory);
-                    }
+                Some(ControlFile { kind: Kind::Head, directory, .. })
+                    if !git::is_dot_git(&directory) =>
+                {
+                    self.own.insert(directory);
                 }
                 Some(file) if file.kind.is_pointer() || file.kind == Kind::Modules => {
                     self.own.insert(file.path);

@@ -20,7 +20,7 @@ use crate::orphans::Shim;
 /// Each entry takes only its own kind, so a contained launch cannot be started as a direct one.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Welcome {
-    Direct(Order),
+    Direct(Box<Order>),
     /// The program's environment, which may hold secrets and so is not in the handoff.
     Wrapper(BTreeMap<String, String>),
 }

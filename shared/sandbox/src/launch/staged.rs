@@ -41,7 +41,7 @@ impl Staged {
         let rendezvous = Rendezvous::open()?;
         let (welcome, handoff, args, env);
         if plan.order.rules.is_none() {
-            welcome = Welcome::Direct(plan.order.clone());
+            welcome = Welcome::Direct(plan.order.clone().into());
             args = vec![entry::DIRECT.into(), rendezvous.nonce().into()];
             (handoff, env) = (None, Vec::new());
         } else {

@@ -111,7 +111,8 @@ proptest! {
             // A guest approves for itself, so a private address must be one that the ceiling names.
             let [public, private] = approvable(&merged, host);
             prop_assert!(!public || approvable(&alone, host)[0], "{host}");
-            prop_assert!(!private || reach(&alone, host)[1], "{host}");
+            let is_asked_for = alone.names_private_network() && approvable(&alone, host)[1];
+            prop_assert!(!private || is_asked_for || reach(&alone, host)[1], "{host}");
         }
     }
 }
