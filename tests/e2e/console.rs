@@ -169,3 +169,42 @@ fn coder_is_launched_with_a_model_and_a_key_and_its_wait_is_shown() {
     play("waits", &link(&laptop), |_| model.url.clone());
     assert_eq!(model.requests()[0].headers["authorization"], "Bearer k3y");
 }
+
+#[test]
+fn nothing_is_done_that_the_user_did_not_choose_and_nothing_typed_is_lost() {
+    let mut laptop = Machine::new();
+    laptop.write("home/config.toml", "reconnect-grace = '1h'");
+    laptop.up(&["--name", "laptop"]);
+    let _desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
+    let profile = json!({"entity-types": ["llm-trust-profile"], "names": [["trust-profiles", "only-here"]], "base-trust-profiles": ["read-only"]});
+    laptop.apply("laptop", "only-here", &profile).ok();
+    let model = Model::answering(|request| {
+        let write = |name| ("write_file", json!({"path": name, "content": ""}).to_string());
+        match *request.said("user").last().unwrap() {
+            "Write both." if request.said("tool").is_empty() => {
+                Reply::calls(&[write("a"), write("b")])
+            }
+            "Take your time." => Reply::text("Slowly ⏸ does it."),
+            _ => Reply::text("Noted."),
+        }
+    });
+    let tool = json!({"kind": "filesystem", "approvalMode": {"kind": "always"}});
+    laptop.apply("laptop", "pair", &manifest(model.definition(), &[tool])).ok();
+    let inputs = || model.requests().last().unwrap().said("user").join("|").replace("\n\n", "|");
+
+    play("choices", &link(&laptop), |asked| {
+        if asked == "await ok" {
+            eventually("both have arrived", || inputs().ends_with("ok"));
+        }
+        laptop.path("work").read_dir().unwrap().count().to_string()
+    });
+    assert_eq!(inputs(), "Write both.|two|one|yes|ok|Take your time.");
+}
+
+#[test]
+fn resume_here_asks_for_a_folder_instead_of_starting_in_an_empty_one() {
+    let laptop = Machine::founder();
+    let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
+    desk.run_agent(&manifest(echo(), &[json!({"kind": "filesystem"})]), &["-p", "Hi"]).ok();
+    play("folder", &link(&laptop), |_| laptop.text_path("work"));
+}

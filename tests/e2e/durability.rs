@@ -73,12 +73,14 @@ fn take_kept_store(machine: &Machine) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
+async fn a_full_disk_is_a_clear_error_loses_nothing_and_needs_no_restart() {
     let mut laptop = Machine::founder();
     laptop.run(&["down"]).ok();
     // The store is on a small disk that only the node sees. It is copied out once the node is dead.
     let script = r#"mount -t tmpfs -o size=16m small "$OUTRIGGER_HOME/store" || exit
-        "$0" up --json & read -r _; kill -9 $!; wait; cp -a "$OUTRIGGER_HOME/store" kept"#;
+        head -c 8m /dev/zero >"$OUTRIGGER_HOME/store/ballast"
+        "$0" up --json & read -r _; rm "$OUTRIGGER_HOME/store/ballast"; echo freed
+        read -r _; kill -9 $!; wait; cp -a "$OUTRIGGER_HOME/store" kept"#;
     let mut node = with_own_mounts(&laptop, script);
     laptop.ready = values(&node.line()).remove(0);
 
@@ -98,24 +100,28 @@ async fn a_full_disk_is_a_clear_error_and_loses_nothing() {
     );
     assert!(next!(viewer, OperationError).message.contains("is full"));
     assert_eq!(next!(viewer, SessionTerminal).reason(), v1::StopReason::Crashed);
-    laptop.run(&["run", "echo", "-p", "Hi"]).fails(&["is full"]);
+    laptop.run(&["run", "echo", "-p", &"y".repeat(120_000)]).fails(&["is full"]);
     assert!(crate::telemetry::sample(&laptop, "store_failures_total") >= Some(2.0));
+
+    node.write("\n");
+    node.expect("freed");
+    laptop.run(&["send", &id, "--wait", "Room again"]).ok();
 
     node.wait().ok();
     take_kept_store(&laptop);
     laptop.up(&[]);
-    laptop.run(&["send", &id, "--wait", "Room again"]).ok();
     let kept = texts(&client, &id).await;
+    assert!(kept.contains(&"Room again".to_owned()));
+    assert_eq!(crate::damage::store_check(&laptop)["status"], "ok");
     assert!((0..acknowledged).all(|number| kept.contains(&text(number))));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_start_on_a_full_disk_is_refused_and_spoils_nothing() {
+async fn a_node_starts_on_a_full_disk_and_a_deletion_makes_room() {
     let mut laptop = Machine::founder();
     let (_, id) = laptop.create(&manifest(echo(), &[])).await;
-    // A second start fills the data file, so a third finds no room only when it makes a new file.
-    laptop.node = None;
-    laptop.up(&[]);
+    let (_, large) = laptop.create(&manifest(echo(), &[])).await;
+    laptop.run(&["send", &large, "--wait", &"x".repeat(100_000)]).ok();
     laptop.run(&["send", &id, "--wait", "Before"]).ok();
     let before = texts(&laptop.client(), &id).await;
     laptop.node = None;
@@ -123,12 +129,18 @@ async fn a_start_on_a_full_disk_is_refused_and_spoils_nothing() {
     let script = r#"store=$OUTRIGGER_HOME/store
         cp -a "$store" whole && mount -t tmpfs -o size=16m small "$store" || exit 9
         cp -a --sparse=never whole/. "$store"; cat /dev/zero >"$store/ballast" 2>/dev/null
-        "$0" up; status=$?; rm "$store/ballast"; cp -a "$store" kept; exit $status"#;
-    with_own_mounts(&laptop, script).wait().fails(&["cannot be opened", "No space left"]);
+        "$0" up --json & read -r _; kill -9 $!; wait; rm "$store/ballast"; cp -a "$store" kept"#;
+    let mut node = with_own_mounts(&laptop, script);
+    node.line();
+    assert_eq!(texts(&laptop.client(), &id).await, before);
+    laptop.run(&["send", &id, &"y".repeat(20_000)]).fails(&["is full"]);
+    laptop.run(&["sessions", "delete", &large]).ok();
+    laptop.run(&["send", &id, "--wait", "Room again"]).ok();
+    node.wait().ok();
 
     take_kept_store(&laptop);
     laptop.up(&[]);
     assert!(before.contains(&"Before".to_owned()));
-    assert_eq!(texts(&laptop.client(), &id).await, before);
-    laptop.run(&["send", &id, "--wait", "Room again"]).ok();
+    let after = texts(&laptop.client(), &id).await;
+    assert_eq!(after, [before, vec!["Room again".into(); 2]].concat());
 }

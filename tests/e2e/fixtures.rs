@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use outrigger_store::FORMAT_VERSION;
+use outrigger_store::{EMBEDDED_FORMAT, FORMAT_VERSION};
 use serde_json::{Value, json};
 
+use crate::damage::store_check;
 use crate::postgres::Postgres;
 use crate::subagents;
 use crate::support::*;
@@ -91,11 +93,30 @@ async fn assert_whole_and_go_on(laptop: &Machine) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_embedded_store_of_each_format_opens_whole_and_goes_on() {
-    for format in 1..=FORMAT_VERSION {
+    for format in 1..=EMBEDDED_FORMAT {
         let mut laptop = unpacked("embedded", format);
         laptop.up(&[]);
         assert_whole_and_go_on(&laptop).await;
+        assert_eq!(store_check(&laptop)["status"], "ok");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_migration_that_is_killed_again_and_again_ends_whole() {
+    let mut laptop = unpacked("embedded", 1);
+    let (logs, marker) = (laptop.path("home/store/sessions"), laptop.path("home/store/format-2"));
+    let (mut patience, mut cut_off) = (Duration::ZERO, 0);
+    while !marker.exists() {
+        let node = laptop.start(&["up"]);
+        std::thread::sleep(patience);
+        drop(node);
+        cut_off += usize::from(logs.exists() && !marker.exists());
+        patience += Duration::from_millis(2) + patience / 20;
+    }
+    println!("{cut_off} starts were killed with the migration half done");
+    laptop.up(&[]);
+    assert_whole_and_go_on(&laptop).await;
+    assert_eq!(store_check(&laptop)["status"], "ok");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -150,10 +171,15 @@ async fn filled(flags: &[&str]) -> Machine {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "writes the fixtures of a new format"]
 async fn write_those_of_this_format() {
-    let [embedded, postgres] = ["embedded", "postgres"].map(|it| fixture_of(it, FORMAT_VERSION));
-    assert!(!embedded.exists() && !postgres.exists(), "a fixture is never written again");
-    tar(&filled(&[]).await, "-czf", &embedded, &["export.jsonl", "home/store"]);
-
+    let (embedded, postgres) =
+        (fixture_of("embedded", EMBEDDED_FORMAT), fixture_of("postgres", FORMAT_VERSION));
+    assert!(!embedded.exists() || !postgres.exists(), "a fixture is never written again");
+    if !embedded.exists() {
+        tar(&filled(&[]).await, "-czf", &embedded, &["export.jsonl", "home/store"]);
+    }
+    if postgres.exists() {
+        return;
+    }
     let server = Postgres::start(None);
     let laptop = filled(&["--store", &server.url()]).await;
     let mut dump = Command::new("pg_dump");

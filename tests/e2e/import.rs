@@ -198,3 +198,124 @@ fn a_file_that_has_no_servers_says_so_and_starts_no_node() {
     }
     assert!(!machine.path("home").exists());
 }
+
+#[test]
+fn write_replaces_the_file_keeps_its_form_and_a_backup_and_a_failure_changes_nothing() {
+    use std::os::unix::fs::PermissionsExt;
+    let machine = Machine::founder();
+    let old = "\u{feff}// Mine\r\n{\r\n\t\"mcpServers\": {\r\n\t\t// The best\r\n\t\t\"own\": {\"command\": \"sh\", \"env\": {\"KEY\": \"hunter2\"}}\r\n\t}\r\n}\r\n";
+    let (real, link) = (machine.write("dotfiles/mcp.json", old), machine.text_path("mcp.json"));
+    std::os::unix::fs::symlink(&real, &link).unwrap();
+    std::fs::set_permissions(&real, PermissionsExt::from_mode(0o640)).unwrap();
+    machine.write("dotfiles/mcp.json.bak", "earlier");
+
+    machine.run(&["mcp", "import", &link, "--write", "--on", "nowhere"]).exits(1);
+    assert_eq!(machine.read("mcp.json"), old);
+    assert!(
+        machine.run(&["mcp", "import", &link, "--write"]).ok().stdout.contains("mcp.json.2.bak")
+    );
+    let new = machine.read("dotfiles/mcp.json");
+    assert!(new.starts_with("\u{feff}// Mine\r\n") && new.contains("\t\t// The best\r\n"), "{new}");
+    assert!(
+        new.contains("connect")
+            && !new.contains("hunter2")
+            && !new.replace("\r\n", "").contains('\n'),
+        "{new}"
+    );
+    assert_eq!(
+        [machine.read("dotfiles/mcp.json.bak"), machine.read("dotfiles/mcp.json.2.bak")],
+        ["earlier", old]
+    );
+    let mode = |path| machine.path(path).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!([mode("mcp.json"), mode("dotfiles/mcp.json.2.bak")], [0o640, 0o600]);
+    assert!(machine.path("mcp.json").is_symlink());
+
+    assert!(
+        machine
+            .run(&["mcp", "import", &link, "--write"])
+            .ok()
+            .stdout
+            .contains("Nothing was imported")
+    );
+    assert_eq!(machine.path("dotfiles").read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn a_server_that_is_called_ready_starts() {
+    let machine = Machine::founder();
+    let opens = "import sqlite3, sys\nfor path in sys.argv[1:]: sqlite3.connect(path).execute('create table t (a)')\nimport sibling\n";
+    for folder in ["work/tools", "loose"] {
+        machine.write(&format!("{folder}/sibling.py"), SERVER);
+        machine.write(&format!("{folder}/main.py"), opens);
+    }
+    machine.write("work/data/.keep", "");
+    let python = |args: &[&str]| json!({"command": "python3", "args": args});
+    let script = "${workspaceFolder}/tools/main.py";
+    let servers = json!({
+        "inside": python(&[script]),
+        "loose": python(&["~/loose/main.py"]),
+        "new-file": python(&[script, "${workspaceFolder}/data/new.db"]),
+        "new-at-the-top": python(&[script, "notes.db"]),
+        "new-folder": python(&[script, "${workspaceFolder}/gone/new.json"]),
+    });
+    let (statuses, _) = import(&machine, json!({"servers": servers}), &[]);
+    let expected = json!({"inside": "ready", "loose": "ready", "new-file": "ready", "new-at-the-top": "needs-a-path", "new-folder": "needs-a-path"});
+    assert_eq!(statuses, expected);
+    for name in ["inside", "loose", "new-file"] {
+        machine.connect(&[name]).greeted();
+    }
+    assert!(machine.path("work/data/new.db").exists());
+}
+
+#[test]
+fn gemini_opencode_and_zed_files_keep_their_meaning_and_nothing_is_dropped_unsaid() {
+    let machine = Machine::founder();
+    let env = json!({"TOKEN": "$MY_TOKEN", "MAX_TOKENS": "4096", "AWS_REGION": "us-east-1"});
+    let gemini = json!({"command": "sh", "env": env, "includeTools": ["read"], "timeout": 5, "headers": {"A": "b"}});
+    let file = machine.write("client", json!({"mcpServers": {"gemini": gemini}}));
+    let said = machine.run(&["mcp", "import", &file]).ok().stderr;
+    assert!(
+        said.contains("Not imported: `headers`") && said.contains("not in the entry: `timeout`"),
+        "{said}"
+    );
+    let gemini = entry(&machine, "gemini");
+    assert_eq!(
+        gemini["connection"]["env"],
+        json!({"TOKEN": "${MY_TOKEN}", "MAX_TOKENS": "4096", "AWS_REGION": "us-east-1"})
+    );
+    assert_eq!(gemini["allowedTools"], json!(["read"]));
+
+    let local =
+        json!({"type": "local", "command": ["sh", "-e"], "environment": {"KEY": "{env:K}"}});
+    let remote = json!({"type": "remote", "url": "https://mcp.example.test/mcp", "oauth": false, "headers": {"X-Key": "{file:~/key}"}});
+    for (root, file) in [
+        ("/mcp", json!({"mcp": {"local": local, "remote": remote}})),
+        ("/mcp/servers", json!({"mcp": {"servers": {"local": local, "remote": remote}}})),
+    ] {
+        let (statuses, new) = import(&machine, file, &[]);
+        assert_eq!(statuses, json!({"local": "needs-a-secret", "remote": "needs-a-secret"}));
+        let new = values(&new)[0].pointer(root).unwrap()["remote"].clone();
+        assert_eq!(
+            json!([new["type"], new["command"][2], new["args"], new["url"]]),
+            json!(["local", "connect", null, null])
+        );
+        assert!(new["environment"]["OUTRIGGER_HOME"].is_string());
+    }
+    assert_eq!(
+        entry(&machine, "local")["connection"],
+        json!({"kind": "stdio", "command": "sh", "args": ["-e"], "env": {"KEY": "${K}"}})
+    );
+
+    let zed = json!({"context_servers": {
+        "flat": {"source": "custom", "command": "sh", "args": ["-e"]},
+        "nested": {"command": {"path": "sh", "args": ["-e"], "env": null}},
+        "extension": {"settings": {"url": "x"}},
+    }});
+    let (statuses, new) = import(&machine, zed, &[]);
+    assert_eq!(statuses, json!({"flat": "ready", "nested": "ready", "extension": "skipped"}));
+    assert_eq!(entry(&machine, "flat")["connection"], entry(&machine, "nested")["connection"]);
+    assert_eq!(
+        values(&new)[0]["context_servers"]["nested"]["args"],
+        json!(["mcp", "connect", "nested"])
+    );
+}

@@ -5,6 +5,7 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "a helper fails its test by panicking")]
 
 mod access;
+mod approvals;
 mod archive;
 mod authoring;
 mod catalog;
@@ -16,11 +17,13 @@ mod console;
 mod context;
 mod copilot;
 mod copilot_manifests;
+mod damage;
 mod deploy;
 mod docs;
 mod doctor;
 mod durability;
 mod egress;
+mod environment;
 mod exec;
 mod failures;
 mod fixtures;
@@ -34,6 +37,7 @@ mod in_process;
 mod leaks;
 mod lifetime;
 mod limits;
+mod listeners;
 mod matrix;
 mod mcp_client;
 mod mcp_connect;

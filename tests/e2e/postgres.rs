@@ -130,3 +130,21 @@ async fn a_former_owner_never_shows_its_copy_of_a_stopped_session_that_was_seize
     let (_, refusal) = tokio::join!(crowd, seize);
     assert_eq!(Error::in_status(&refusal).unwrap().code(), Code::OwnerMismatch);
 }
+
+#[test]
+fn a_role_with_short_timeouts_waits_for_a_lock_like_any_other() {
+    let (server, mut laptop) = (Postgres::start(None), Machine::new());
+    server.sql("ALTER ROLE CURRENT_USER SET lock_timeout = '5ms'");
+    server.sql("ALTER ROLE CURRENT_USER SET statement_timeout = '100ms'");
+    laptop.up(&["--store", &server.url()]);
+    laptop.run(&["run", "echo", "-p", "Before"]).ok();
+    let mut psql = std::process::Command::new("psql");
+    let mut holder = Running::start(psql.args([&server.url(), "--quiet", "--tuples-only"]));
+    holder.write("SET statement_timeout = 0; SET lock_timeout = 0; BEGIN; LOCK outrigger_trees; SELECT 'locked';\n");
+    holder.expect("locked");
+    let mut waiting = laptop.start(&["run", "--continue", "-p", "After"]);
+    let has_waited = "SET statement_timeout = 0; SELECT count(*) > 0 FROM pg_locks WHERE waitstart < now() - interval '300ms'";
+    eventually("the owner has outwaited both", || server.sql(has_waited).ends_with('t'));
+    holder.wait().ok();
+    assert_eq!(waiting.wait().ok().stdout, "After\n");
+}

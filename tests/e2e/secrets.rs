@@ -113,3 +113,24 @@ fn a_parameters_value_adds_no_argument_and_expands_no_secret() {
         .json();
     assert_eq!((&about["args"], &about["key"]), (&json!([text]), &json!(format!("{text} hidden"))));
 }
+
+#[test]
+fn a_literal_key_in_a_servers_env_is_treated_as_any_other() {
+    let (laptop, _worker) = Machine::pair();
+    let mut tool =
+        json!({"kind": "mcp", "serverName": "own", "connection": teller(&[], "hunter2")});
+    let ran = laptop
+        .run_agent(&manifest(echo(), std::slice::from_ref(&tool)), &["--json", "-p", "Hi"])
+        .ok();
+    let export = laptop.run(&["export", &laptop.session("id")]).ok().stdout;
+    assert!(!format!("{}{}{export}", ran.stdout, ran.stderr).contains("hunter2"));
+    assert_eq!(laptop.sh("grep -rl hunter2 ../home | xargs dirname"), "../home/secrets\n");
+    assert!(
+        laptop.run(&["run", "--continue", "--yes", "-p", ABOUT]).ok().stdout.contains("hunter2")
+    );
+
+    tool["executor"] = "far".into();
+    let refused =
+        laptop.run_agent(&manifest(echo(), &[tool]), &["-p", "Hi"]).fails(&["env.KEY", "secret"]);
+    assert!(!refused.stderr.contains("hunter2"));
+}

@@ -1,6 +1,7 @@
 //! Moving a session to another owner.
 
 mod crashes;
+mod fitness;
 mod launches;
 mod on_hosts;
 

@@ -10,6 +10,7 @@ mod takeover;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use outrigger_wire::Operation;
+use outrigger_wire::v1::Approvals;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::forward::Forward;
@@ -132,6 +133,14 @@ pub(crate) enum Command {
     /// Bring a port of a session's sandbox to this machine's loopback, until Ctrl-C
     #[command(after_help = examples::FORWARD)]
     Forward(Forward),
+    /// Show or change what a session does with the calls that need an approval
+    Approvals {
+        #[command(flatten)]
+        session: Session,
+        /// ask, allow or refuse
+        #[arg(value_parser = approval_mode)]
+        mode: Option<Approvals>,
+    },
     /// Cancel a session's running turn
     Interrupt(Session),
     /// Stop a session and its processes; its history stays
@@ -174,6 +183,8 @@ pub(crate) enum Command {
     },
     /// Check this machine's sandbox, files, mesh and store, and say what to mend
     Doctor,
+    /// Save all that can be read of this machine's damaged sessions
+    Repair,
     /// Show who launched, attached or was refused on this machine
     Audit,
     /// Show this machine's private log
@@ -264,9 +275,11 @@ impl Command {
             Self::Sessions { .. } | Self::Attach(_) | Self::Export(_) | Self::Forward(_) => {
                 Operation::Attach
             }
-            Self::Send(_) | Self::Interrupt(_) | Self::Stop(_) | Self::Repin { .. } => {
-                Operation::Mutate
-            }
+            Self::Send(_)
+            | Self::Approvals { .. }
+            | Self::Interrupt(_)
+            | Self::Stop(_)
+            | Self::Repin { .. } => Operation::Mutate,
             Self::Takeover(_) => Operation::Takeover,
             Self::Models(_) => Operation::Model,
             Self::Validate { .. }
@@ -307,4 +320,9 @@ fn dialable(text: &str) -> Result<String, String> {
     // A bare port would pass for a host's name.
     let is_port = text.parse::<u16>().is_ok();
     if is_port { Err(ADDRESS_FORM.into()) } else { split_address(text).map(|_| text.to_owned()) }
+}
+
+fn approval_mode(name: &str) -> Result<Approvals, &'static str> {
+    let named = outrigger_client::words::APPROVALS.iter().find(|it| it.0 == name);
+    named.map(|it| it.1).ok_or("expected ask, allow or refuse")
 }

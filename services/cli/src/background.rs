@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::args::NodeFlags;
+use crate::environment;
 use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::{self, Home};
 use crate::output::Output;
@@ -17,8 +18,28 @@ use crate::output::Output;
 const POLL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// What has started a node in the background, and so given it its variables.
+#[derive(Clone, Copy)]
+pub(crate) enum Starter {
+    /// `up --detach`.
+    User,
+    /// One that needed it.
+    Command,
+}
+
+impl Starter {
+    pub(crate) const VARIABLE: &str = "OUTRIGGER_STARTED_BY";
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Command => "command",
+        }
+    }
+}
+
 /// Starts the node, and gives its ready line.
-pub(crate) async fn start(home: &Home, flags: NodeFlags) -> Outcome<Value> {
+pub(crate) async fn start(home: &Home, flags: NodeFlags, starter: Starter) -> Outcome<Value> {
     // A detached node has no standard error to log to.
     let NodeFlags { name, listen, advertise, metrics, console, hub, store, log_format: _ } = flags;
     let given = [
@@ -35,7 +56,11 @@ pub(crate) async fn start(home: &Home, flags: NodeFlags) -> Outcome<Value> {
         ["up".into(), "--json".into()].into_iter().chain(given).map(Into::into).collect();
 
     let fault = || failure::local("The node could not be started.");
-    let mut node = daemon::spawn(&args, &[(home::VARIABLE, &home.0)]).map_err(fault())?;
+    let mut node = daemon::spawn(
+        &args,
+        &[(home::VARIABLE, &home.0), (Starter::VARIABLE, starter.name().as_ref())],
+    )
+    .map_err(fault())?;
     let mut line = String::new();
     if let Some(stdout) = node.stdout.take() {
         BufReader::new(stdout).read_line(&mut line).await.map_err(fault())?;
@@ -60,10 +85,12 @@ pub(crate) async fn connect(output: Output) -> Outcome<Network> {
         renew_client(&client, output).await;
         return Ok(client);
     }
+    environment::use_node(&home);
     if !is_running(&home)? {
         let is_new = !home.has_identity();
-        match start(&home, NodeFlags::default()).await {
-            Ok(_) => {
+        match start(&home, NodeFlags::default(), Starter::Command).await {
+            Ok(ready) => {
+                crate::node::say_warnings(&ready, output);
                 let what = if is_new { "Made a new mesh, and started" } else { "Started" };
                 output.note(&format!(
                     "{what} this machine's node in the background. `outrigger down` stops it."
@@ -74,6 +101,7 @@ pub(crate) async fn connect(output: Output) -> Outcome<Network> {
             Err(failure) => return Err(failure),
         }
     }
+    environment::use_node(&home);
     let directory = Directory::in_home(&home.0);
     let is_ready =
         || Ok(running(&home)?.iter().all(|(service, _)| directory.local_address(*service).is_ok()));
@@ -109,7 +137,7 @@ pub(crate) async fn stop(home: &Home) -> Outcome<bool> {
     Ok(!services.is_empty())
 }
 
-fn running(home: &Home) -> Outcome<Vec<(Service, Holder)>> {
+pub(crate) fn running(home: &Home) -> Outcome<Vec<(Service, Holder)>> {
     let mut running = Vec::new();
     for service in Service::ALL {
         let holder = Holder::of(&home.service_lock(service));

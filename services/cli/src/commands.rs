@@ -17,6 +17,7 @@ mod modals;
 mod models;
 mod processes;
 mod prompt;
+mod repair;
 mod run;
 mod search;
 mod secrets;
@@ -38,9 +39,10 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Up { node, detach: false } => {
             node::run(Home::locate()?, &Service::ALL, node, output).await
         }
-        Command::Up { node, detach: true } => {
-            node::say_ready(&background::start(&Home::locate()?, node).await?, output)
-        }
+        Command::Up { node, detach: true } => node::say_ready(
+            &background::start(&Home::locate()?, node, background::Starter::User).await?,
+            output,
+        ),
         Command::Serve { service, node } => {
             let service = match service {
                 ServiceName::Owner => Service::Owner,
@@ -81,6 +83,9 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Attach(session) => sessions::attach(&session.id, output).await,
         Command::Send(send) => sessions::send(send, output).await,
         Command::Forward(flags) => forward::forward(flags, output).await,
+        Command::Approvals { session, mode } => {
+            sessions::approvals(&session.id, mode, output).await
+        }
         Command::Interrupt(session) => sessions::interrupt(&session.id, output).await,
         Command::Stop(session) => sessions::stop(&session.id, output).await,
         Command::Mcp(action) => mcp::run(action, output).await,
@@ -88,6 +93,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Ps => processes::ps(output).await,
         Command::Kill { launch } => processes::kill(&launch, output).await,
         Command::Doctor => doctor::doctor(output).await,
+        Command::Repair => repair::repair(output).await,
         Command::Audit => logs::audit(output),
         Command::Logs { correlation_id } => logs::show(correlation_id.as_deref(), output),
         Command::Completions { shell } => {

@@ -157,6 +157,10 @@ impl Home {
     }
 
     /// Held while `config.toml` is rewritten.
+    pub(crate) fn ports(&self) -> PathBuf {
+        self.0.join(RUN).join("ports")
+    }
+
     pub(crate) fn config_lock(&self) -> PathBuf {
         self.0.join(RUN).join("config.lock")
     }

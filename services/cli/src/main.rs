@@ -5,6 +5,7 @@ mod background;
 mod cause;
 mod commands;
 mod config;
+mod environment;
 mod failure;
 mod home;
 mod node;

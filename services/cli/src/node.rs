@@ -2,6 +2,7 @@
 
 pub(crate) mod console;
 mod listeners;
+mod ports;
 mod services;
 pub(crate) mod store;
 
@@ -19,6 +20,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::listeners::Listeners;
+use self::ports::Ports;
 use self::services::{Given, Services};
 use crate::args::NodeFlags;
 use crate::config::Config;
@@ -48,9 +50,10 @@ pub(crate) async fn run(
     };
     crate::telemetry::start_node(&home, log_name, flags.log_format)?;
 
-    let listeners = Listeners::bind(&config, lead, &flags).await?;
+    let mut ports = Ports::new(&home);
+    let listeners = Listeners::bind(&mut ports, &config, lead, &flags).await?;
     let console = match (wanted.contains(&Service::Owner), &flags.console) {
-        (true, flag) => Some(console::listen(&home, &config, flag).await?),
+        (true, flag) => Some(console::listen(&home, &config, flag.as_ref(), &mut ports).await?),
         (false, None) => None,
         (false, _) => {
             return Err(refuse(
@@ -97,14 +100,18 @@ pub(crate) async fn run(
         tasks.spawn(outrigger_console::serve(listener, settings, stop.clone()));
     }
 
-    let ready = json!({
+    ports.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let mut ready = json!({
         "machine": network.name(),
         "machineId": network.me().machine_id,
         "address": listeners.advertised,
         "console": link,
-        "metrics": listeners.kept.metrics,
+        "metrics": listeners.metrics_address,
         "pid": std::process::id(),
     });
+    if !ports.warnings.is_empty() {
+        ready["warnings"] = ports.warnings.into();
+    }
     let mut tending = std::pin::pin!(services.tend(&network));
     let live = async {
         announce(&network, wanted, &listeners.advertised, output).await?;
@@ -145,7 +152,15 @@ pub(crate) async fn run(
     outcome
 }
 
+pub(crate) fn say_warnings(ready: &Value, output: Output) {
+    let warnings = ready["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    warnings.for_each(|warning| output.note(&format!("warning: {warning}")));
+}
+
 pub(crate) fn say_ready(ready: &Value, output: Output) -> Outcome {
+    if !output.json {
+        say_warnings(ready, output);
+    }
     let text = |member: &str| ready[member].as_str().unwrap_or_default();
     let (machine, address, metrics) = (text("machine"), text("address"), text("metrics"));
     let console =

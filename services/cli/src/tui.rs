@@ -1,6 +1,7 @@
 //! The terminal UI of `run` and `attach`: a viewer like any other, with no rights of its own.
 
 mod app;
+mod approvals;
 mod composer;
 mod draw;
 mod feed;

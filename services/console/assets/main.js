@@ -21,8 +21,14 @@ addEventListener("click", ({ target }) => {
   const opener = target instanceof Element ? target.closest("button[data-open]") : null;
   if (opener instanceof HTMLElement) open(opener);
 });
+// The first click of a double click may have moved another button under the pointer.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button"))) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
 addEventListener("hashchange", () => {
-  if (adoptToken()) location.reload();
+  void adoptToken().then((isNew) => { if (isNew) location.reload(); });
 });
-adoptToken();
+await adoptToken();
 tabs.restore();

@@ -1,18 +1,22 @@
 // Calls to the console, with its token.
 
-import { one } from "./dom.js";
+import { one, parse } from "./dom.js";
 
 const KEY = "outrigger-token";
 const LOST = '<p class="notice" role="status">The console cannot be reached. Trying again…</p>';
 
-/** Takes the token out of the link, so that it is in neither the address bar nor the history. */
-export function adoptToken() {
+/**
+ * Takes the token out of the link, so that it is in neither the address bar nor the history. It is
+ * kept only if the console accepts it, so that an old link does no harm. Says whether it is new.
+ */
+export async function adoptToken() {
   const given = /^#token=(\w+)$/.exec(location.hash)?.[1];
-  if (given) {
-    localStorage.setItem(KEY, given);
-    history.replaceState(null, "", location.pathname);
-  }
-  return Boolean(given);
+  if (!given) return false;
+  history.replaceState(null, "", location.pathname);
+  const accepts = () => fetch("ping", { headers: { authorization: `Bearer ${given}` } }).then(({ ok }) => ok, () => false);
+  const isNew = given !== token() && (localStorage.getItem(KEY) === null || (await accepts()));
+  if (isNew) localStorage.setItem(KEY, given);
+  return isNew;
 }
 
 function token() {
@@ -46,4 +50,20 @@ export function openSocket(query) {
   const url = new URL(`session?${new URLSearchParams(query).toString()}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   return new WebSocket(url, ["outrigger", token()]);
+}
+
+/**
+ * Gives a function that fills an element with an answer, unless a later one has been asked for.
+ * @param {() => HTMLElement} element
+ * @returns {(path: string, form?: Record<string, string>) => Promise<void>}
+ */
+export function filler(element) {
+  let [asked, shown] = [0, ""];
+  return async (path, form) => {
+    const turn = ++asked;
+    const answer = await ask(path, form);
+    if (turn === asked && (answer.html !== shown || !element().firstChild)) {
+      element().replaceChildren(parse((shown = answer.html)));
+    }
+  };
 }

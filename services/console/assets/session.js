@@ -1,7 +1,10 @@
 // A session's tab. The console says what to draw, and this sends it what the user does.
 
+import { Composer } from "./composer.js";
 import { copy, fields, one, parse, slot } from "./dom.js";
+import { Edits, isField } from "./edits.js";
 import { ask, openSocket } from "./server.js";
+import { loadUnsent, shareUnsent } from "./unsent.js";
 
 /** @import {Tab, Tabs} from "./tabs.js" */
 
@@ -20,13 +23,17 @@ const RETRY_MS = 1000;
 /** The console says something each second. */
 const SILENCE_MS = 10_000;
 const NEAR_PIXELS = 60;
+/** After buttons have moved, a click was still meant for what was there before. */
+const SETTLE_MS = 500;
+/** These save or drop what was typed in their form. */
+const ENDING_EDITS = ["edit", "remove", "answer"];
 
 export class Session {
   element = copy("session");
   #scroll = one(this.element, ".scroll", HTMLElement);
   #older = one(this.element, ".older", HTMLButtonElement);
-  #composer = one(this.element, ".composer", HTMLFormElement);
-  #text = one(this.#composer, "textarea", HTMLTextAreaElement);
+  #composer;
+  #edits;
   /** @type {WebSocket | undefined} */
   #socket;
   #timer = 0;
@@ -35,8 +42,12 @@ export class Session {
   #follows = true;
   /** @type {Map<string | undefined, boolean>} What the user has opened or closed, by key. */
   #folds = new Map();
-  /** @type {{id: string, do: string, text: string} | undefined} The message that has had no answer. */
-  #unsure;
+  /** Whether the console has drawn the session on this socket, and so takes commands. */
+  #isAttached = false;
+  /** @type {Set<string>} The ids of the requests on this socket that have had no answer. */
+  #unanswered = new Set();
+  /** @type {{id: string, revision: number} | undefined} An interrupt that has had no answer. */
+  #interrupt;
   #tab;
   #tabs;
 
@@ -44,8 +55,13 @@ export class Session {
   constructor(tab, tabs) {
     this.#tab = tab;
     this.#tabs = tabs;
-    this.#text.value = tab.draft ?? "";
-    this.#text.oninput = () => { this.#keepDraft(); };
+    const unsent = loadUnsent(tab);
+    const save = () => {
+      shareUnsent(tab, unsent);
+      tabs.save();
+    };
+    this.#composer = new Composer(this.element, unsent, save);
+    this.#edits = new Edits(this.element, unsent.edits, save);
     this.element.onsubmit = (event) => { this.#submit(event); };
     this.element.onkeydown = (event) => { this.#press(event); };
     this.#scroll.onclick = ({ target }) => {
@@ -68,7 +84,7 @@ export class Session {
   }
 
   shown() {
-    if (matchMedia("(pointer: fine)").matches) this.#text.focus();
+    if (matchMedia("(pointer: fine)").matches) this.#composer.text.focus();
   }
 
   closed() {
@@ -89,6 +105,10 @@ export class Session {
     const retry = () => {
       this.#hangUp();
       lost.hidden = false;
+      for (const id of this.#unanswered) this.#edits.settle(id, true);
+      if (this.#unanswered.size > 0) this.#say("The connection broke before an answer came. What is shown when it is back is what holds.");
+      this.#unanswered.clear();
+      this.#isAttached = false;
       // A socket does not say why it was refused.
       void ask("ping");
       this.#timer = setTimeout(() => { this.#connect(); }, RETRY_MS);
@@ -97,7 +117,8 @@ export class Session {
     socket.onclose = retry;
     socket.onopen = () => {
       // The console draws from nothing on each socket.
-      for (const each of this.element.querySelectorAll("[data-slot]:not([data-slot=history])")) each.replaceChildren();
+      this.#edits.beforeDrawing();
+      for (const each of this.element.querySelectorAll("[data-slot]:not([data-slot=history], [data-slot=alert])")) each.replaceChildren();
       [lost.hidden, tab.start] = [true, false];
       this.#tabs.save();
     };
@@ -106,7 +127,9 @@ export class Session {
       this.#timer = setTimeout(retry, SILENCE_MS);
       /** @type {unknown} */
       const changes = JSON.parse(String(data));
+      this.#edits.beforeDrawing();
       for (const change of /** @type {Change[]} */ (changes)) this.#apply(change);
+      if (this.#isAttached) this.#keepEdits();
       this.#keepEnd();
     };
   }
@@ -115,30 +138,70 @@ export class Session {
     if (this.#follows) this.#scroll.scrollTop = this.#scroll.scrollHeight;
   }
 
-  #keepDraft() {
-    this.#tab.draft = this.#text.value;
-    this.#tabs.save();
+  #keepEdits() {
+    for (const text of this.#edits.afterDrawing()) {
+      this.#composer.giveBack(text);
+      this.#say("What you were editing was taken or removed before you saved it. Your text is in the message box.");
+    }
   }
 
-  /** @param {Record<string, unknown>} request */
-  #send(request) {
-    if (this.#socket?.readyState !== WebSocket.OPEN) return;
-    this.#socket.send(JSON.stringify({ id: crypto.randomUUID(), revision: this.#revision, ...request }));
+  /** @param {string} text */
+  #say(text) {
+    slot(this.element, "alert").replaceChildren(Object.assign(copy("notice"), { textContent: text }));
+  }
+
+  /** Gives the request's id. @param {Record<string, unknown>} request @param {string} id */
+  #send(request, id = crypto.randomUUID()) {
+    if (this.#socket?.readyState !== WebSocket.OPEN || this.#unanswered.has(id)) return id;
+    this.#unanswered.add(id);
+    this.#socket.send(JSON.stringify({ ...request, id, revision: this.#revision }));
+    return id;
+  }
+
+  /** Sends what is kept until it is acknowledged. */
+  #flush() {
+    if (!this.#isAttached) return;
+    if (this.#interrupt) this.#send({ do: "interrupt" }, this.#interrupt.id);
+    this.#composer.flush((message) => this.#send({ do: message.do, text: message.text }, message.id));
+  }
+
+  #askToInterrupt() {
+    this.#interrupt ??= { id: crypto.randomUUID(), revision: this.#revision };
+    if (!this.#isAttached) this.#say("The turn will be interrupted as soon as the connection is back.");
+    this.#flush();
+  }
+
+  #attached() {
+    this.#isAttached = true;
+    slot(this.element, "alert").querySelector(".notice")?.remove();
+    // Input has been taken since, so the turn that runs may not be the one that the user saw.
+    if (this.#interrupt && this.#interrupt.revision !== this.#revision) {
+      this.#interrupt = undefined;
+      if (this.#isBusy) this.#say("The session moved on before your interrupt arrived. Interrupt again if you still want to.");
+    }
+    this.#flush();
   }
 
   /** @param {SubmitEvent} event */
   #submit(event) {
     event.preventDefault();
-    if (!(event.target instanceof HTMLFormElement)) return;
-    const { do: what = "", ...rest } = fields(event.target, event.submitter);
+    const form = event.target;
+    if (!(form instanceof HTMLFormElement)) return;
+    const { do: what = "", ...rest } = fields(form, event.submitter);
     slot(this.element, "alert").replaceChildren();
-    if (event.target !== this.#composer) {
-      this.#send({ do: what, ...rest });
-    } else if (this.#text.value.trim()) {
-      // Under the same id, a second try cannot queue it twice.
-      if (this.#unsure?.text !== this.#text.value) this.#unsure = { id: crypto.randomUUID(), do: what, text: this.#text.value };
+    if (form === this.#composer.form) {
       this.#follows = true;
-      this.#send(this.#unsure);
+      this.#composer.take(what);
+      this.#flush();
+    } else if (what === "interrupt") {
+      this.#askToInterrupt();
+    } else if (what === "cancel") {
+      this.#edits.cancel(form);
+    } else if (this.#isAttached) {
+      const id = this.#send({ do: what, ...rest });
+      if (ENDING_EDITS.includes(what)) this.#edits.ending(id, rest.item ?? rest.modal ?? "");
+    } else {
+      this.#say("That was not done, since the connection is lost.");
     }
   }
 
@@ -146,11 +209,12 @@ export class Session {
   #press(event) {
     const { key, target } = event;
     if (event.isComposing) return;
-    if (key === "Escape" && this.#isBusy) this.#send({ do: "interrupt" });
+    if (key === "Escape" && isField(target)) this.#edits.cancel(target.form);
+    else if (key === "Escape" && this.#isBusy && !event.repeat) this.#askToInterrupt();
     const isTyped = key === "Enter" && !event.shiftKey && matchMedia("not (pointer: coarse)").matches;
     if (isTyped && target instanceof HTMLTextAreaElement && target.form) {
       event.preventDefault();
-      const button = event.altKey && target === this.#text ? "[value=queue]" : ".primary";
+      const button = event.altKey && target === this.#composer.text ? "[value=queue]" : ".primary";
       target.form.requestSubmit(one(target.form, button, HTMLButtonElement));
     }
   }
@@ -179,6 +243,7 @@ export class Session {
         const parent = slot(this.element, change.slot);
         const rest = [...parent.children].slice(change.at);
         this.#replace(rest.slice(0, change.remove), change.html, (fresh) => parent.insertBefore(fresh, rest[0] ?? null));
+        parent.closest(".pending")?.animate({ pointerEvents: ["none", "none"] }, SETTLE_MS);
         break;
       }
       case "put": {
@@ -201,6 +266,8 @@ export class Session {
         // A copy of this page has the same attachment token.
         this.#hangUp();
         delete this.#tab.seat;
+        this.#unanswered.clear();
+        this.#isAttached = false;
         this.#connect();
         break;
       case "progress":
@@ -213,26 +280,24 @@ export class Session {
         this.#runTool(change);
         break;
       case "state":
-        [this.#revision, this.#isBusy, this.#composer.hidden] = [change.revision, change.busy, change.closed];
+        [this.#revision, this.#isBusy, this.#composer.form.hidden] = [change.revision, change.busy, change.closed];
         [this.#tab.title, this.#tab.owner] = [change.text, change.owner];
-        one(this.#composer, "[value=queue]", HTMLElement).hidden = !change.busy;
-        one(this.#composer, "[value=send]", HTMLElement).textContent = change.busy ? "Steer" : "Send";
+        one(this.#composer.form, "[value=queue]", HTMLElement).hidden = !change.busy;
+        one(this.#composer.form, "[value=send]", HTMLElement).textContent = change.busy ? "Steer" : "Send";
         this.#tabs.label(this.#tab, change.waiting ? "waiting" : change.busy ? "busy" : "");
         this.#tabs.save();
+        if (!this.#isAttached) this.#attached();
     }
   }
 
   /** @param {string | undefined} id @param {string | null} error */
   #finish(id, error) {
     this.#older.disabled = false;
-    if (error !== null) {
-      slot(this.element, "alert").replaceChildren(parse(error));
-    } else if (this.#unsure && id === this.#unsure.id) {
-      // What was typed since stays.
-      if (this.#text.value.startsWith(this.#unsure.text)) this.#text.value = this.#text.value.slice(this.#unsure.text.length);
-      this.#unsure = undefined;
-      this.#keepDraft();
-    }
+    this.#unanswered.delete(id ?? "");
+    if (id === this.#interrupt?.id) this.#interrupt = undefined;
+    if (error !== null) slot(this.element, "alert").replaceChildren(parse(error));
+    this.#composer.settle(id, error !== null);
+    this.#edits.settle(id, error !== null);
   }
 
   /** @param {{id: string, name: string, text: string}} call */

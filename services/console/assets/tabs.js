@@ -10,7 +10,7 @@ import { copy, one } from "./dom.js";
  * @property {string} target A session's id, an entity's name or a URL.
  * @property {string} owner A machine's id.
  * @property {string} [seat] A session's attachment token.
- * @property {string} [draft]
+ * @property {import("./unsent.js").Unsent} [unsent]
  * @property {boolean} [start]
  *
  * @typedef {object} View

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
@@ -15,6 +15,7 @@ use subtle::ConstantTimeEq;
 use url::Url;
 use uuid::Uuid;
 
+use crate::listen::Visitor;
 use crate::{Console, Shared};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
@@ -103,6 +104,7 @@ pub(crate) async fn guard(
 /// A page cannot set a WebSocket's headers, so there the token is the last of its protocols.
 pub(crate) async fn needs_token(
     State(console): State<Console>,
+    ConnectInfo(Visitor(admission)): ConnectInfo<Visitor>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -114,6 +116,7 @@ pub(crate) async fn needs_token(
         return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], message)
             .into_response();
     }
+    admission.grant();
     request.extensions_mut().insert(Shown(shown));
     next.run(request).await
 }

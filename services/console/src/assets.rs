@@ -7,7 +7,7 @@ use axum::routing::get;
 use crate::Console;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 13] = [
     ("/", "text/html; charset=utf-8", include_str!("../assets/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
     ("/console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
@@ -16,6 +16,10 @@ const FILES: [(&str, &str, &str); 9] = [
     ("/server.js", SCRIPT, include_str!("../assets/server.js")),
     ("/tabs.js", SCRIPT, include_str!("../assets/tabs.js")),
     ("/pages.js", SCRIPT, include_str!("../assets/pages.js")),
+    ("/launchpad.js", SCRIPT, include_str!("../assets/launchpad.js")),
+    ("/composer.js", SCRIPT, include_str!("../assets/composer.js")),
+    ("/edits.js", SCRIPT, include_str!("../assets/edits.js")),
+    ("/unsent.js", SCRIPT, include_str!("../assets/unsent.js")),
     ("/session.js", SCRIPT, include_str!("../assets/session.js")),
 ];
 

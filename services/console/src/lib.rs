@@ -71,7 +71,9 @@ pub async fn serve(
     let routes = assets::routes()
         .merge(private)
         .layer(axum::middleware::from_fn_with_state(console.clone(), access::guard))
-        .with_state(console);
+        .with_state(console)
+        .into_make_service_with_connect_info::<listen::Visitor>();
+    let listener = outrigger_listener::Listener::new(listener);
     let serving = async {
         match tls {
             Some(files) => axum::serve(files.listen(listener), routes).await,

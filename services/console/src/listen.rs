@@ -4,19 +4,20 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::serve::Listener;
+use axum::extract::connect_info::Connected;
+use axum::serve::{self, IncomingStream};
+use outrigger_listener::{Admission, Connection, Listener};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
-const HANDSHAKES: usize = 256;
+/// The connection that a request came on, with TLS or without.
+#[derive(Clone)]
+pub(crate) struct Visitor(pub(crate) Admission);
 
 /// PEM files, which are read for each connection so that a renewal needs no restart.
 #[derive(Clone)]
@@ -26,9 +27,9 @@ pub struct TlsFiles {
 }
 
 pub(crate) struct TlsListener {
-    listener: TcpListener,
+    listener: Listener,
     files: TlsFiles,
-    handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, SocketAddr)>>,
+    handshakes: JoinSet<io::Result<(TlsStream<Connection>, SocketAddr)>>,
 }
 
 impl TlsFiles {
@@ -50,22 +51,22 @@ impl TlsFiles {
         Ok(Arc::new(config.map_err(io::Error::other)?).into())
     }
 
-    pub(crate) fn listen(self, listener: TcpListener) -> TlsListener {
+    pub(crate) fn listen(self, listener: Listener) -> TlsListener {
         TlsListener { listener, files: self, handshakes: JoinSet::new() }
     }
 }
 
-impl Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
+impl serve::Listener for TlsListener {
+    type Io = TlsStream<Connection>;
     type Addr = SocketAddr;
 
     async fn accept(&mut self) -> (Self::Io, SocketAddr) {
         loop {
             tokio::select! {
-                (socket, from) = Listener::accept(&mut self.listener), if self.handshakes.len() < HANDSHAKES => {
+                (socket, from) = self.listener.accept() => {
                     let files = self.files.clone();
                     self.handshakes.spawn(async move {
-                        Ok((tokio::time::timeout(HANDSHAKE, files.read()?.accept(socket)).await??, from))
+                        Ok((files.read()?.accept(socket).await?, from))
                     });
                 }
                 Some(Ok(secured)) = self.handshakes.join_next() => match secured {
@@ -77,6 +78,18 @@ impl Listener for TlsListener {
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
+        serve::Listener::local_addr(&self.listener)
+    }
+}
+
+impl Connected<IncomingStream<'_, Listener>> for Visitor {
+    fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
+        Self(stream.io().admission())
+    }
+}
+
+impl Connected<IncomingStream<'_, TlsListener>> for Visitor {
+    fn connect_info(stream: IncomingStream<'_, TlsListener>) -> Self {
+        Self(stream.io().get_ref().0.admission())
     }
 }

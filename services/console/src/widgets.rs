@@ -6,6 +6,12 @@ use maud::{Markup, html};
 use outrigger_client::words;
 use outrigger_wire::{Error, v1};
 
+pub(crate) const APPROVAL_MODES: [(v1::Approvals, &str); 3] = [
+    (v1::Approvals::Ask, "Ask me"),
+    (v1::Approvals::Allow, "Allow all"),
+    (v1::Approvals::Refuse, "Refuse all"),
+];
+
 /// A request's failure, and the machine that it was sent to.
 pub(crate) struct Failure(Box<v1::Error>, String);
 

@@ -36,6 +36,7 @@ struct Session {
     host_profile_entity_id: Option<String>,
     ownership_generation: u64,
     continue_in_background: bool,
+    /// An import ignores it, and asks.
     approvals: Setting,
     parameter_values: BTreeMap<String, String>,
     parameter_selections: BTreeMap<String, Selection>,
@@ -66,16 +67,6 @@ enum Setting {
     Ask,
     Allow,
     Refuse,
-}
-
-impl From<Setting> for Approvals {
-    fn from(setting: Setting) -> Self {
-        match setting {
-            Setting::Ask => Self::Ask,
-            Setting::Allow => Self::Allow,
-            Setting::Refuse => Self::Refuse,
-        }
-    }
 }
 
 impl Session {

@@ -88,6 +88,12 @@ impl Parts {
                     Code::Unavailable,
                     format!("`{name}` cannot reach its database. Run `outrigger doctor` there."),
                 ),
+                (StoreError::Damaged, ..) => (
+                    Code::DataLoss,
+                    format!(
+                        "The store of `{name}` has found the session damaged. Attach again to see what is lost."
+                    ),
+                ),
                 (_, true, true) => (
                     Code::InternalError,
                     format!("The disk of the database of `{name}` is full. Free some space."),
@@ -98,13 +104,11 @@ impl Parts {
                 ),
                 (_, false, true) => (
                     Code::InternalError,
-                    format!(
-                        "The disk of `{name}` is full. Free some space, then restart its node."
-                    ),
+                    format!("The disk of `{name}` is full. Free some space, and try again."),
                 ),
                 (_, false, false) => (
                     Code::InternalError,
-                    format!("The store of `{name}` failed. Check its disk, then restart its node."),
+                    format!("The store of `{name}` failed. Run `outrigger doctor` there."),
                 ),
             };
             outrigger_telemetry::metrics().store_failure();

@@ -55,7 +55,7 @@ impl Part<'_> {
         }
     }
 
-    fn descriptor(self, bindings: &Bindings) -> Result<Descriptor, Problem> {
+    pub(crate) fn descriptor(self, bindings: &Bindings) -> Result<Descriptor, Problem> {
         match self {
             Self::Model(_) | Self::Tool(Tool { runs: Ok(Runs::Provider(_)), .. }) => {
                 bindings.of(self.executor(), Bindings::MODEL_DEFAULT)

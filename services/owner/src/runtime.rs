@@ -238,7 +238,10 @@ impl Runtime {
     ) {
         let own_id = self.scope.parts.network.me().machine_id.clone();
         let (events, cancel, line) = (self.events.clone(), self.calls.clone(), self.line.clone());
-        self.spawn(call::Call { attempt, call, events, cancel, line }.run(route, own_id));
+        let last_active = self.scope.last_active;
+        self.spawn(
+            call::Call { attempt, call, events, cancel, line, last_active }.run(route, own_id),
+        );
     }
 
     /// Tells the provider that a subagent of its own will get no session.

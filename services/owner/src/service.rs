@@ -244,7 +244,15 @@ impl SessionService for Owner {
                 let removed = self.parts.store.remove(copy.claim()).await;
                 removed.map_err(self.parts.store_fault(Operation::Mutate))?;
             }
-            _ => self.registry.ask(session, Operation::Mutate, Ask::Delete).await?,
+            found => match self.registry.ask(session, Operation::Mutate, Ask::Delete).await {
+                // Its driver could not read or write it, as on a full disk, and has ended all that ran.
+                Err(error) if matches!(error.code(), Code::InternalError | Code::DataLoss) => {
+                    let claim = found.filter(|it| it.root == session).ok_or(error)?.claim();
+                    let removed = self.parts.store.remove(claim).await;
+                    removed.map_err(self.parts.store_fault(Operation::Mutate))?;
+                }
+                other => other?,
+            },
         }
         Ok(DeleteSessionResponse {}.into())
     }

@@ -1,5 +1,6 @@
 //! One session: its state, and how its runtime starts and stops.
 
+mod approvals;
 mod calls;
 mod commands;
 mod components;
@@ -17,8 +18,8 @@ use std::time::{Duration, SystemTime};
 
 use outrigger_wire::Code;
 use outrigger_wire::v1::{
-    Component, HistoryItem, Information, Retention, SessionTerminal, Snapshot, StopReason,
-    TurnOutcome, Wait, frame,
+    ApprovalModes, Component, HistoryItem, Information, Retention, SessionTerminal, Snapshot,
+    StopReason, TurnOutcome, Wait, frame,
 };
 
 pub use self::calls::{Concurrency, ModelCall, Progress};
@@ -86,6 +87,7 @@ pub struct Chat {
     awaited_until: Option<Duration>,
     /// What viewers were last told, and when.
     shown_retention: (Retention, Duration),
+    shown_approvals: ApprovalModes,
     viewer_calls: Vec<ViewerCall>,
     modals: Vec<OpenModal>,
     family: Family,
@@ -120,6 +122,7 @@ impl Chat {
             connections: 0,
             awaited_until: None,
             shown_retention: Default::default(),
+            shown_approvals: Default::default(),
             viewer_calls: Vec::new(),
             modals: Vec::new(),
             family: Family::default(),
@@ -136,6 +139,7 @@ impl Chat {
         chat.head.sort(&mut chat.queued);
         chat.head.waiting = false;
         chat.shown_retention.0 = chat.retention();
+        chat.shown_approvals = chat.approval_modes();
         if chat.head.is_running() {
             chat.head.set_stop_reason(StopReason::Crashed);
         } else if chat.head.stop_reason() == StopReason::LeaseExpired {
@@ -207,6 +211,7 @@ impl Chat {
             busy: self.head.turn.is_some(),
             tools: self.tools(),
             wait: self.wait.clone(),
+            approvals: Some(self.shown_approvals),
             retention: Some(self.shown_retention.0),
             ..Default::default()
         }

@@ -125,6 +125,7 @@ fn change(state: &mut Snapshot, kind: &Kind) {
         }
         Kind::ModalDismissed(gone) => state.modals.retain(|modal| modal.id != gone.modal_id),
         Kind::RetentionChanged(retention) => state.retention = Some(*retention),
+        Kind::ApprovalsChanged(modes) => state.approvals = Some(*modes),
         Kind::WaitChanged(wait) => state.wait = Some(wait.clone()).filter(|it| it.kind != 0),
         Kind::Snapshot(_)
         | Kind::TurnCompleted(_)

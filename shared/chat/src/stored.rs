@@ -74,6 +74,9 @@ pub struct Head {
     pub children: Vec<String>,
     #[prost(enumeration = "Approvals", tag = 26)]
     pub approvals: i32,
+    /// A store's own: which damage it had mended when this was read.
+    #[prost(uint32, tag = 27)]
+    pub reported_damage: u32,
 }
 
 /// Enough of a running turn to close it after a crash.
@@ -91,6 +94,9 @@ pub struct OpenTurn {
     /// The ids of the pending calls that are known not to have been sent to their tools.
     #[prost(string, repeated, tag = 5)]
     pub held: Vec<String>,
+    /// Unspecified: the session's.
+    #[prost(enumeration = "Approvals", tag = 6)]
+    pub approvals: i32,
 }
 
 /// Input that waits.
@@ -101,6 +107,9 @@ pub struct Queued {
     pub serial: u64,
     #[prost(message, required, tag = 2)]
     pub item: QueueItem,
+    /// For the turn that takes it. Unspecified: the session's.
+    #[prost(enumeration = "Approvals", tag = 3)]
+    pub approvals: i32,
 }
 
 /// A command that was applied.

@@ -42,6 +42,10 @@ impl Client {
             generation: status.generation,
             epoch: (!command.needs_no_runtime()).then_some(status.epoch),
             expected_queue_revision: command.is_queue_edit().then_some(status.queue_revision),
+            turn_approvals: match command {
+                command::Kind::EnqueueInput(_) => self.turn_approvals.into(),
+                _ => Default::default(),
+            },
             command: Some(Command { kind: Some(command) }),
             first_sent_after: None,
         };

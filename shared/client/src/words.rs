@@ -6,8 +6,8 @@ use std::time::Duration;
 use icu_properties::CodePointSetData;
 use icu_properties::props::DefaultIgnorableCodePoint;
 use outrigger_wire::v1::{
-    Containment, ContainmentKind, EntitySummary, Modal, ModalKind, Placement, StopReason, ToolCall,
-    ToolProgress, Usage, Wait, WaitKind,
+    Approvals, Containment, ContainmentKind, EntitySummary, Modal, ModalKind, Placement,
+    StopReason, ToolCall, ToolProgress, Usage, Wait, WaitKind,
 };
 use serde_json::Value;
 pub use similar::ChangeTag;
@@ -15,6 +15,15 @@ use similar::TextDiff;
 
 /// After this a diff is finished roughly.
 const DIFF_TIME: Duration = Duration::from_millis(50);
+
+/// The approval modes, by the names that people type.
+pub const APPROVALS: [(&str, Approvals); 3] =
+    [("ask", Approvals::Ask), ("allow", Approvals::Allow), ("refuse", Approvals::Refuse)];
+
+/// The name of an approval mode.
+pub fn approvals(mode: Approvals) -> &'static str {
+    APPROVALS.iter().find(|it| it.1 == mode).unwrap_or(&APPROVALS[0]).0
+}
 
 /// A control character, or one that reorders the text around it.
 pub fn is_unsafe(c: char) -> bool {

@@ -13,7 +13,7 @@ use crate::resources::{Context, Resource, Resources};
 use crate::substitute::substitute;
 use crate::{
     Definition, Entity, EntityKind, Executor, Model, Problem, Selection, Target, definition,
-    document, placeholder,
+    document, placeholder, slips,
 };
 
 /// What is given at a launch.
@@ -73,6 +73,7 @@ impl Agent {
                 "is neither a manifest, which has a `template`, nor a definition, which has a `model`",
             )),
         };
+        let resolved = resolved.and_then(|agent| slips::check_agent(entity).map(|()| agent));
         let mut agent = resolved.map_err(|problem| problem.within(entity.payload_member))?;
         agent.warnings = all_within(agent.warnings, entity.payload_member).collect();
         Ok(agent)
@@ -148,6 +149,7 @@ impl Agent {
 
     /// At a launch the owner checks where OAuth runs, since it knows which machine it is.
     fn check_tool(&self, tool: &crate::Tool, is_launch: bool) -> Result<(), Problem> {
+        tool.check_rules()?;
         let executor = self.check_executor(tool.executor.as_deref())?;
         let is_elsewhere =
             matches!(executor, Some(Executor::At(at)) if at.target() != Ok(Target::Local));

@@ -1,12 +1,14 @@
 //! Keys that a file spells out. One serves only the machine that it was written on.
 
-use serde_json::Value;
+mod looks;
 
+use serde_json::{Value, json};
+
+pub use self::looks::{Look, holds_secret, is_path, is_secret_name, look};
 use crate::problem::join;
-use crate::{Bindings, Problem, placeholder};
+use crate::{Bindings, Problem, placeholder, stdio};
 
 const KEY_MEMBERS: [&str; 2] = ["apiKey", "clientSecret"];
-const KEY_HEADERS: [&str; 3] = ["authorization", "api-key", "x-api-key"];
 
 /// A literal key, in its place.
 pub struct Literal<'a> {
@@ -55,8 +57,8 @@ fn search<'a>(value: &'a mut Value, path: &str, found: &mut Vec<Literal<'a>>) {
                     search(member, &path, found);
                     continue;
                 }
-                let literal = |(name, text)| Literal {
-                    member: join(&path, name),
+                let literal = |(name, text): (String, _)| Literal {
+                    member: join(&path, &name),
                     executor: executor.clone(),
                     default_executor,
                     text,
@@ -68,25 +70,45 @@ fn search<'a>(value: &'a mut Value, path: &str, found: &mut Vec<Literal<'a>>) {
     }
 }
 
-fn of_connection(connection: &mut Value) -> Vec<(&str, &mut String)> {
+/// A key in a `stdio://` endpoint needs a string of its own, to be replaced.
+fn spell_out(connection: &mut Value) {
+    let Some(Ok(line)) = connection["endpoint"].as_str().and_then(stdio::parse) else { return };
+    if line.env.iter().any(|(name, value)| is_key(name, value)) {
+        *connection =
+            json!({"kind": "stdio", "command": line.command, "args": line.args, "env": line.env});
+        if !line.cwd.is_empty() {
+            connection["cwd"] = line.cwd.into();
+        }
+    }
+}
+
+fn is_literal(text: &str) -> bool {
+    !text.is_empty() && placeholder::names(text).next().is_none()
+}
+
+fn is_key(name: &str, value: &str) -> bool {
+    is_literal(value) && look(name, value) == Look::Key
+}
+
+fn of_connection(connection: &mut Value) -> Vec<(String, &mut String)> {
+    spell_out(connection);
     let mut keys = Vec::new();
-    for (name, value) in connection.as_object_mut().into_iter().flatten() {
+    for (member, value) in connection.as_object_mut().into_iter().flatten() {
         match value {
-            Value::String(text) if KEY_MEMBERS.contains(&name.as_str()) => {
-                keys.push((name.as_str(), text))
+            Value::String(text) if KEY_MEMBERS.contains(&member.as_str()) && is_literal(text) => {
+                keys.push((member.clone(), text))
             }
-            Value::Object(headers) if name == "headers" => {
-                for (header, value) in headers {
-                    if let (Value::String(text), true) =
-                        (value, KEY_HEADERS.contains(&header.to_ascii_lowercase().as_str()))
+            Value::Object(named) if member == "headers" || member == "env" => {
+                for (name, value) in named {
+                    if let Value::String(text) = value
+                        && is_key(name, text)
                     {
-                        keys.push((name.as_str(), text));
+                        keys.push((format!("{member}.{name:.64}"), text));
                     }
                 }
             }
             _ => {}
         }
     }
-    keys.retain(|(_, text)| !text.is_empty() && placeholder::names(text).next().is_none());
     keys
 }

@@ -6,6 +6,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Problem;
+use crate::slips::resembles;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolRules {
@@ -43,6 +46,41 @@ impl ApprovalMode {
 }
 
 impl ToolRules {
+    pub(crate) fn check_mode(&self) -> Result<(), Problem> {
+        let is_dropped = |mode: &ApprovalMode| {
+            mode.kind == ApprovalKind::Never && !mode.always_require_approval_tools.is_empty()
+        };
+        if self.approval_mode.as_ref().is_some_and(is_dropped) {
+            let mend = "has `alwaysRequireApprovalTools`, which counts only with `kind: specify`";
+            return Err(Problem::invalid("approvalMode", mend));
+        }
+        Ok(())
+    }
+
+    /// Each function that a rule names, with the rule's member.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let approvals = self.approval_mode.iter().flat_map(|mode| {
+            [
+                ("approvalMode.alwaysRequireApprovalTools", &mode.always_require_approval_tools),
+                ("approvalMode.neverRequireApprovalTools", &mode.never_require_approval_tools),
+            ]
+        });
+        let lists = approvals.chain([("allowedTools", &self.allowed_tools)]);
+        lists.flat_map(|(member, names)| names.iter().map(move |name| (member, name.as_str())))
+    }
+
+    /// Refuses a rule that names none of these functions.
+    pub fn check_names(&self, functions: &[&str]) -> Result<(), Problem> {
+        let Some((member, name)) = self.named().find(|it| !functions.contains(&it.1)) else {
+            return Ok(());
+        };
+        let mend = match functions.iter().find(|it| resembles(name, it)) {
+            Some(meant) => format!("write `{meant:.128}`"),
+            None => "mend or remove it".into(),
+        };
+        Err(Problem::invalid(member, format!("`{name:.128}` is no function of the tool; {mend}")))
+    }
+
     pub fn offers_all(&self) -> bool {
         self.allowed_tools.is_empty()
     }

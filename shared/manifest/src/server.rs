@@ -49,6 +49,7 @@ impl McpServer {
     /// Reads an entity's payload, and lists its warnings.
     pub fn read(payload: &Value) -> Result<(Self, Vec<Problem>), Problem> {
         let (written, unknown): (Written, _) = document::read(payload)?;
+        crate::slips::check_server(payload)?;
         let server = Self {
             name: written.server_name,
             connection: written.connection.read(written.http_type)?,
@@ -59,6 +60,7 @@ impl McpServer {
             },
             trust_profile: ProfileRef::read(payload.get("trust-profile"), "trust-profile")?,
         };
+        server.rules.check_mode()?;
         Ok((server, document::ignored(unknown)))
     }
 }

@@ -129,7 +129,7 @@ impl Tool {
     /// Reads a tool, and lists its warnings.
     pub(crate) fn read(value: &Value) -> Result<(Self, Vec<Problem>), Problem> {
         let (mut members, _): (Map<String, Value>, _) = document::read(value)?;
-        let is_known = KINDS.iter().any(|kind| value["kind"] == *kind);
+        let is_known = Self::is_known(value);
         members.retain(|member, _| is_known || COMMON.contains(&member.as_str()));
         let (written, unknown): (Written, _) = document::read(&members.into())?;
         let mut warnings = document::ignored(unknown);
@@ -212,6 +212,49 @@ impl Tool {
         Ok((tool, warnings))
     }
 
+    pub(crate) fn is_known(written: &Value) -> bool {
+        KINDS.iter().any(|kind| written["kind"] == *kind)
+    }
+
+    /// `None` for a tool that says only at its launch which it has.
+    pub fn builtin_functions(&self) -> Option<&'static [&'static str]> {
+        Some(match self.runs.as_ref().ok()? {
+            Runs::Entities => &[
+                "workspaces_entity_get",
+                "workspaces_entity_update",
+                "workspaces_entity_generate_guid",
+            ],
+            Runs::CurrentSession => &["get_current_session"],
+            Runs::Subagents => &[
+                "agent_session_create",
+                "agent_session_list",
+                "agent_session_get",
+                "agent_session_send",
+                "agent_session_wait",
+                "agent_session_stop",
+            ],
+            Runs::Viewer => &["workspace_list", "tab_list", "open_tab", "tab_close"],
+            _ if self.is_builtin("shell") => &["shell"],
+            _ if self.is_builtin("web_request") => &["web_request"],
+            _ if self.is_builtin("filesystem") => &[
+                "read_file",
+                "list_directory",
+                "glob",
+                "search",
+                "write_file",
+                "edit_file",
+                "move_file",
+                "delete_file",
+            ],
+            _ => return None,
+        })
+    }
+
+    pub(crate) fn check_rules(&self) -> Result<(), Problem> {
+        self.rules.check_mode()?;
+        self.builtin_functions().map_or(Ok(()), |functions| self.rules.check_names(functions))
+    }
+
     /// The definition of the subagent that it offers, if that is written in it.
     pub(crate) fn inline_agent(&self) -> Option<&Definition> {
         match &self.runs {
@@ -228,6 +271,18 @@ impl Tool {
     pub fn is_builtin(&self, kind: &str) -> bool {
         let Ok(Runs::Server(Server::Program(program))) = &self.runs else { return false };
         matches!(&program.kind, Some(program::Kind::Builtin(own)) if own == kind)
+    }
+
+    /// Whether it is known to need the files of the working directory.
+    pub fn works_in_folder(&self) -> bool {
+        let is_relative = |it: &String| it == "." || it.starts_with("./") || it.ends_with("=.");
+        match &self.runs {
+            Ok(Runs::Provider(_)) => true,
+            Ok(Runs::Server(Server::Program(Program {
+                kind: Some(program::Kind::CommandLine(line)),
+            }))) => line.args.iter().chain([&line.command]).any(is_relative),
+            _ => self.is_builtin("filesystem") || self.is_builtin("shell"),
+        }
     }
 
     pub fn is_catalog_entry(&self) -> bool {

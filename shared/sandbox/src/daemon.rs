@@ -1,6 +1,7 @@
 //! Processes that outlive the command which starts them: a node, which can be found and asked to
 //! stop, and the user's browser.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -80,6 +81,14 @@ impl Holder {
         };
         let held = rustix::process::fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))?;
         Ok(held.map(|lock| Self(lock.pid)))
+    }
+
+    /// The variables that it was started with. `None` if this process may not see them.
+    pub fn environment(self) -> Option<BTreeMap<String, String>> {
+        let all = std::fs::read(format!("/proc/{}/environ", self.0?.as_raw_nonzero())).ok()?;
+        let all = String::from_utf8_lossy(&all);
+        let pairs = all.split('\0').filter_map(|it| it.split_once('='));
+        Some(pairs.map(|(name, value)| (name.into(), value.into())).collect())
     }
 
     /// Asks it to stop.

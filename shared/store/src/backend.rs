@@ -1,4 +1,4 @@
-//! What sled and PostgreSQL each provide.
+//! What the embedded store and PostgreSQL each provide.
 
 use std::ops::{Range, RangeInclusive};
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use outrigger_chat::{Change, Head};
 use outrigger_wire::v1::StoredEntry;
 use prost::Message;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{Record, StoreError};
 
 /// A value is protobuf, and its number is 0, unless its kind says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(u8)]
 pub(crate) enum Kind {
     /// JSON.
@@ -45,7 +46,7 @@ pub(crate) fn content_number(serial: u64, page: u8) -> u64 {
     serial << 8 | u64::from(page)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
     pub(crate) session: Uuid,
     pub(crate) kind: Kind,

@@ -1,79 +1,75 @@
-//! The embedded back end.
+//! The embedded back end. Each tree has an append-only log of checksummed entries, which is its
+//! record. The other files can be made anew from the logs.
+//!
+//! | In the store's folder | Holds |
+//! |---|---|
+//! | `sessions/ROOT.log` | [Entries](entry) |
+//! | `roster` | [How much of each log has been acknowledged](roster) |
+//! | `db`, `conf`, `snap.*`, `blobs/` | sled, with [the logs' indexes](index) |
+//! | `format-2` | Nothing. Its name is the format's version |
+//! | `damaged/` | The logs that a repair has replaced |
 
-mod keys;
-mod table;
+mod entry;
+mod folder;
+mod index;
+mod mend;
+mod migration;
+mod repair;
+mod roster;
+mod saved;
+mod scan;
+mod tree;
 mod trees;
-mod writer;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use prost::Message;
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
-use self::table::Table;
+use self::folder::Syncer;
+pub use self::repair::{Finding, inspect, keeps_damaged, repair};
 use self::trees::Trees;
-use self::writer::Writer;
 use crate::backend::{Backend, Page, Span, State, Transaction};
 use crate::batch::Kind;
-use crate::{Custody, FORMAT_VERSION, StoreError};
+use crate::{Custody, StoreError};
 
-pub(crate) struct Sled {
+/// How many calls are at the disk at once, each in a thread. Their syncs share the file system's.
+const THREADS: usize = 16;
+
+pub(crate) struct Embedded {
     trees: Arc<Trees>,
-    writer: Writer,
+    threads: Arc<Semaphore>,
 }
 
-impl Sled {
+impl Embedded {
     /// Blocks on the disk.
-    pub(crate) fn open(folder: &Path, me: &str) -> Result<Self, StoreError> {
-        let table = Table::open(folder)?;
-        let version = table.get(keys::FORMAT)?.map(|version| u32::decode(&version[..]));
-        match version.transpose().map_err(StoreError::failed)? {
-            Some(version) if version > FORMAT_VERSION => {
-                return Err(StoreError::NewerFormat(version));
-            }
-            Some(_) => {}
-            None => {
-                table
-                    .apply([(keys::FORMAT.into(), Some(FORMAT_VERSION.encode_to_vec()))].into())?;
-                table.sync()?;
-            }
-        }
-        let trees = Arc::new(Trees { table, me: me.into() });
-        trees.sweep()?;
-        Ok(Self { writer: Writer::start(trees.clone())?, trees })
+    pub(crate) fn open(folder: &Path, me: &str, sync: Syncer) -> Result<Self, StoreError> {
+        let trees = Trees::open(folder, me, sync)?.into();
+        Ok(Self { trees, threads: Semaphore::new(THREADS).into() })
     }
 
-    async fn read<T: Send + 'static>(
+    async fn run<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Trees) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnOnce(&Trees) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
+        let thread = self.threads.clone().acquire_owned().await.map_err(StoreError::failed)?;
         let trees = self.trees.clone();
-        let done = tokio::task::spawn_blocking(move || trees.table.consistently(|| read(&trees)));
+        let done = tokio::task::spawn_blocking(move || (work(&trees), thread).0);
         done.await.map_err(StoreError::failed)?
     }
 }
 
 #[async_trait]
-impl Backend for Sled {
+impl Backend for Embedded {
     fn is_shared(&self) -> bool {
         false
     }
 
     async fn transact(&self, transaction: Transaction) -> Result<(), StoreError> {
-        let mut cleared = self.writer.write(Box::new(|trees| trees.plan(transaction))).await?;
-        // In pieces, between which other trees are written to.
-        while let Some(custody) = cleared {
-            let purge = |trees: &Trees| {
-                let writes = trees.purge(&custody)?;
-                let goes_on = !writes.is_empty();
-                Ok((writes, goes_on.then_some(custody)))
-            };
-            cleared = self.writer.write(Box::new(purge)).await?;
-        }
-        Ok(())
+        self.run(move |trees| trees.transact(&transaction)).await
     }
 
     async fn state(
@@ -81,11 +77,11 @@ impl Backend for Sled {
         session: Uuid,
         kinds: &'static [Kind],
     ) -> Result<Option<State>, StoreError> {
-        self.read(move |trees| trees.state(session, kinds)).await
+        self.run(move |trees| trees.state(session, kinds)).await
     }
 
     async fn page(&self, span: Span) -> Result<Page, StoreError> {
-        self.read(|trees| trees.page(span)).await
+        self.run(move |trees| trees.page(&span)).await
     }
 
     async fn heads(
@@ -93,7 +89,7 @@ impl Backend for Sled {
         ids: RangeInclusive<Uuid>,
         most: u16,
     ) -> Result<Vec<(Custody, Vec<u8>)>, StoreError> {
-        self.read(move |trees| trees.heads(ids, most)).await
+        self.run(move |trees| Ok(trees.heads(ids, most))).await
     }
 }
 

@@ -19,8 +19,17 @@ pub enum StoreError {
     /// A write may or may not have been made.
     #[error("the database cannot be reached")]
     Unreachable(#[source] Cause),
+    /// Nothing was written. What its caller knows of the session may no longer hold.
+    #[error("the session's log is damaged")]
+    Damaged,
     #[error("the store failed")]
     Failed(#[source] Cause),
+}
+
+impl From<io::Error> for StoreError {
+    fn from(error: io::Error) -> Self {
+        Self::failed(error)
+    }
 }
 
 impl StoreError {

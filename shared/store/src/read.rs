@@ -1,5 +1,6 @@
 //! Reads. Whether the caller may see a tree that is another owner's is for the caller to settle.
 
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -12,6 +13,7 @@ use uuid::Uuid;
 
 use crate::backend::{Page, Span, State};
 use crate::batch::{Kind, content_number};
+use crate::loss::lost_item;
 use crate::{Custody, End, Place, Record, Store, StoreError};
 
 const EVERY: Range<u64> = 0..u64::MAX;
@@ -140,6 +142,7 @@ impl Store {
     }
 
     /// Items from one end of `range`, oldest first. The page ends once it has 1 MiB or 1,024.
+    /// A notice stands for each item that is lost.
     pub async fn history(
         &self,
         session: Uuid,
@@ -147,12 +150,25 @@ impl Store {
         from: End,
     ) -> Result<Vec<HistoryItem>, StoreError> {
         let span = Span { from, ..span(session, Kind::Item, range.clone()) };
-        let Page { mut entries, more } = self.backend.page(span).await?;
-        if !more && entries.len() as u64 != range.end.saturating_sub(range.start) {
-            return Err(StoreError::failed(format!("items of {session} in {range:?} are missing")));
+        let Page { entries, more } = self.backend.page(span).await?;
+        let (last, most) = (entries.last().filter(|_| more).map(|it| it.0), PAGE_ENTRIES.into());
+        let Range { start, end } = range;
+        let covered = match from {
+            End::Oldest => start..last.map_or(end, |it| it + 1).min(start.saturating_add(most)),
+            End::Newest => last.unwrap_or(start).max(end.saturating_sub(most))..end,
+        };
+        let readable = entries.iter().filter_map(|(index, it)| Some((*index, decode(it).ok()?)));
+        let mut stored = BTreeMap::from_iter(readable);
+        if covered.clone().any(|index| !stored.contains_key(&index)) {
+            // A session that has been deleted or has moved meanwhile has lost nothing.
+            let head = self.find(session).await?.and_then(|found| found.head);
+            if head.is_none_or(|head| head.history_length < covered.end) {
+                return Err(StoreError::failed(format!(
+                    "items of {session} in {covered:?} are missing"
+                )));
+            }
         }
-        entries.sort_by_key(|(index, _)| *index);
-        entries.iter().map(|(_, item)| decode(item)).collect()
+        Ok(covered.map(|index| stored.remove(&index).unwrap_or_else(|| lost_item(index))).collect())
     }
 
     /// A page of the turns that ended in this range of serials, each with its serial.
@@ -180,7 +196,8 @@ impl Store {
         let rest = content_number(serial, page)..content_number(serial + 1, 0);
         let span = Span { most: 1, ..span(session, Kind::Content, rest) };
         let Page { mut entries, more } = self.backend.page(span).await?;
-        Ok(entries.pop().map(|(_, data)| ReadContentResponse { data: data.into(), more }))
+        let found = entries.pop().filter(|(number, _)| *number == content_number(serial, page));
+        Ok(found.map(|(_, data)| ReadContentResponse { data: data.into(), more }))
     }
 }
 

@@ -5,10 +5,13 @@ mod change;
 mod find;
 mod guard;
 mod read;
+mod seen;
+mod text;
 
 use std::io;
+use std::time::{Duration, UNIX_EPOCH};
 
-use outrigger_wire::sandbox::{APPROVED, NEEDS_APPROVAL};
+use outrigger_wire::sandbox::{APPROVED, LAST_ACTIVE, NEEDS_APPROVAL};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
 use rmcp::service::RequestContext;
@@ -17,10 +20,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::guard::{Approval, NeedsApproval};
+use self::read::Position;
+use self::seen::Seen;
 use crate::refusal::Sandbox;
 
 #[derive(Clone)]
-pub(crate) struct Filesystem(pub(crate) Sandbox);
+pub(crate) struct Filesystem {
+    sandbox: Sandbox,
+    seen: Seen,
+}
 
 fn here() -> String {
     ".".into()
@@ -32,6 +40,8 @@ struct Read {
     path: String,
     /// The first line to give, from 1.
     start_line: Option<usize>,
+    /// The first byte of that line to give, from 1. Only for a line that is too long to give whole.
+    start_column: Option<usize>,
     /// How many lines to give. The default is 2,000.
     line_count: Option<usize>,
 }
@@ -107,6 +117,16 @@ fn approval(context: &RequestContext<RoleServer>) -> Approval {
 }
 
 impl Filesystem {
+    pub(crate) fn new(sandbox: Sandbox) -> Self {
+        Self { sandbox, seen: Seen::default() }
+    }
+
+    fn seen(&self, context: &RequestContext<RoleServer>) -> Seen {
+        let milliseconds = context.meta.get(LAST_ACTIVE).and_then(|it| it.as_u64());
+        self.seen
+            .since(milliseconds.and_then(|it| UNIX_EPOCH.checked_add(Duration::from_millis(it))))
+    }
+
     /// Runs work on the disk. `verb` and `path` are for its error.
     async fn attempt(
         &self,
@@ -115,12 +135,17 @@ impl Filesystem {
         work: impl FnOnce(&str) -> io::Result<String> + Send + 'static,
     ) -> CallToolResult {
         let own = path.clone();
-        let done = tokio::task::spawn_blocking(move || work(&own)).await.map_err(io::Error::from);
+        let done = tokio::task::spawn_blocking(move || {
+            guard::check_literal(&own).and_then(|()| work(&own))
+        })
+        .await
+        .map_err(io::Error::from);
         let error = match done.flatten() {
             Ok(text) => return CallToolResult::success(vec![ContentBlock::text(text)]),
             Err(error) => error,
         };
-        let text = format!("Cannot {verb} {path}: {error}{}", self.0.explain_error(&error, &path));
+        let text =
+            format!("Cannot {verb} {path}: {error}{}", self.sandbox.explain_error(&error, &path));
         let mut result = CallToolResult::error(vec![ContentBlock::text(text)]);
         if let Some(NeedsApproval(reason)) = error.get_ref().and_then(|it| it.downcast_ref()) {
             result.meta.get_or_insert_default().insert(NEEDS_APPROVAL.into(), (*reason).into());
@@ -132,18 +157,19 @@ impl Filesystem {
 #[tool_router(server_handler)]
 impl Filesystem {
     #[tool(
-        description = "Reads lines of a UTF-8 text file. If there are more, the result ends by saying where.",
+        description = "Reads lines of a text file. If there are more, the result ends by saying where.",
         annotations(read_only_hint = true)
     )]
     async fn read_file(
         &self,
-        Parameters(Read { path, start_line, line_count }): Parameters<Read>,
+        Parameters(Read { path, start_line, start_column, line_count }): Parameters<Read>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let approval = approval(&context);
+        let (approval, seen) = (approval(&context), self.seen.clone());
+        let start = Position { line: start_line.unwrap_or(1), column: start_column.unwrap_or(1) };
         self.attempt("read", path, move |path| {
             approval.check_read(path)?;
-            read::lines(path, start_line.unwrap_or(1), line_count.unwrap_or(2000))
+            read::lines(path, start, line_count.unwrap_or(2000), &seen)
         })
         .await
     }
@@ -176,12 +202,16 @@ impl Filesystem {
             .await
     }
 
-    #[tool(description = "Creates a text file and the folders above it, or replaces its content.")]
+    #[tool(
+        description = "Creates a text file and the folders above it, or replaces its content. A file keeps its own line ends."
+    )]
     async fn write_file(
         &self,
         Parameters(Write { path, content }): Parameters<Write>,
+        context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        self.attempt("write", path, move |path| change::write(path, &content)).await
+        let seen = self.seen(&context);
+        self.attempt("write", path, move |path| change::write(path, &content, &seen)).await
     }
 
     #[tool(description = "Replaces exact text in a file.")]
@@ -190,9 +220,9 @@ impl Filesystem {
         Parameters(Edit { path, old_text, new_text, replace_all }): Parameters<Edit>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let approval = approval(&context);
+        let (approval, seen) = (approval(&context), self.seen(&context));
         self.attempt("edit", path, move |path| {
-            change::edit(path, [&old_text, &new_text], replace_all, approval)
+            change::edit(path, [&old_text, &new_text], replace_all, approval, &seen)
         })
         .await
     }
@@ -203,9 +233,11 @@ impl Filesystem {
         Parameters(Move { source, destination }): Parameters<Move>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let approval = approval(&context);
-        self.attempt("move", source, move |source| change::rename(source, &destination, approval))
-            .await
+        let (approval, seen) = (approval(&context), self.seen(&context));
+        self.attempt("move", source, move |source| {
+            change::rename(source, &destination, approval, &seen)
+        })
+        .await
     }
 
     #[tool(description = "Deletes a file, a link or a folder.")]
@@ -214,8 +246,9 @@ impl Filesystem {
         Parameters(Delete { path, recursive }): Parameters<Delete>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let approval = approval(&context);
-        self.attempt("delete", path, move |path| change::delete(path, recursive, approval)).await
+        let (approval, seen) = (approval(&context), self.seen(&context));
+        self.attempt("delete", path, move |path| change::delete(path, recursive, approval, &seen))
+            .await
     }
 }
 

@@ -1,12 +1,13 @@
 //! Serving RPCs over mutual TLS.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{Stream, StreamExt};
+use outrigger_listener::{Connection, Listener};
 use outrigger_wire::v1::peer_service_server::{self, PeerServiceServer};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
@@ -15,17 +16,11 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::channel::{
-    CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW,
-};
+use crate::channel::{CONNECTION_WINDOW, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW};
 use crate::greeting::Greeter;
 use crate::guarded::Guarded;
 use crate::layers::{self, Door};
 use crate::{Certificate, Network, reflection};
-
-const CONCURRENT_HANDSHAKES: usize = 512;
-/// A failed `accept` usually means that descriptors have run out.
-const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 
 /// A process's services, with health and reflection, behind the layers.
 #[derive(Clone)]
@@ -88,34 +83,29 @@ pub fn serve(
 fn connections(
     listener: TcpListener,
     network: Network,
-) -> impl Stream<Item = io::Result<Guarded<TlsStream<TcpStream>>>> {
-    let handshake = move |accepted: io::Result<(TcpStream, _)>| {
+) -> impl Stream<Item = io::Result<Guarded<TlsStream<Connection>>>> {
+    let handshake = move |(connection, from): (Connection, SocketAddr)| {
         let network = network.clone();
         async move {
-            let (socket, from) = match accepted {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    tracing::warn!(%error, "a connection could not be accepted");
-                    tokio::time::sleep(ACCEPT_BACK_OFF).await;
-                    return None;
-                }
-            };
-            let secured = async {
-                socket.set_nodelay(true)?;
-                let acceptor = TlsAcceptor::from(network.credentials().server.clone());
-                tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(socket)).await?
-            };
+            let admission = connection.admission();
+            let acceptor = TlsAcceptor::from(network.credentials().server.clone());
             let refused = |error: &_| tracing::info!(%from, %error, "a TLS handshake failed");
-            let stream = secured.await.inspect_err(refused).ok()?;
+            let stream = acceptor.accept(connection).await.inspect_err(refused).ok()?;
             let shown = Certificate::shown_in(stream.get_ref().1);
             // One that is revoked already is left to the layers, which tell it so.
             let (list, peer) = (network.revocations(), shown.as_ref().map(|it| &it.identity));
             let is_watched = peer.is_some_and(|it| it != network.me() && !list.has(&it.machine_id));
+            // A machine that is joining has no certificate, and needs only a moment.
+            if peer.is_some_and(|it| !list.has(&it.machine_id)) {
+                admission.grant();
+            }
             Some(Guarded::new(stream, shown, is_watched.then(|| list.clone())))
         }
     };
-    futures::stream::poll_fn(move |context| listener.poll_accept(context).map(Some))
+    let accept = async |mut listener: Listener| Some((listener.accept().await, listener));
+    // The listener limits how many handshakes there are.
+    futures::stream::unfold(Listener::new(listener), accept)
         .map(handshake)
-        .buffer_unordered(CONCURRENT_HANDSHAKES)
+        .buffer_unordered(usize::MAX)
         .filter_map(|secured| std::future::ready(secured.map(Ok)))
 }

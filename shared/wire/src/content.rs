@@ -31,6 +31,9 @@ impl ContentPart {
 }
 
 impl HistoryItem {
+    /// How the id of a notice starts that stands for an item which a store has lost.
+    pub const LOST: &str = "lost.";
+
     /// The item's plain text, without reasoning or tool traffic.
     pub fn text(&self) -> String {
         self.parts.iter().filter_map(ContentPart::as_text).collect()
@@ -42,6 +45,13 @@ impl HistoryItem {
             Some(Kind::ToolCall(call)) => Some(call),
             _ => None,
         })
+    }
+
+    /// Whether it is a store's notice of something that is lost.
+    #[doc(hidden)]
+    pub fn marks_loss(&self) -> bool {
+        let is_loss = |part: &ContentPart| matches!(&part.kind, Some(Kind::Error(error)) if error.code == crate::Code::DataLoss.as_str());
+        self.id.starts_with(Self::LOST) || self.parts.iter().any(is_loss)
     }
 
     /// What stands in for the item's content that is stored apart.
@@ -129,5 +139,13 @@ impl ToolResult {
             _ => part.as_text().map(Into::into),
         };
         self.content.iter().filter_map(text).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl crate::v1::ApprovalModes {
+    /// The turn's if it has its own, and else the session's.
+    pub fn in_effect(&self) -> crate::v1::Approvals {
+        use crate::v1::Approvals::{Ask, Unspecified};
+        [self.turn(), self.session()].into_iter().find(|it| *it != Unspecified).unwrap_or(Ask)
     }
 }

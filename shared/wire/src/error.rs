@@ -54,6 +54,7 @@ wire_names! {
         NoCredit = "no-credit",
         Refused = "refused",
         NoAnswer = "no-answer",
+        DataLoss = "data-loss",
         InternalError = "internal-error",
     }
 }
@@ -84,6 +85,7 @@ impl Code {
             Self::Unsupported => tonic::Code::Unimplemented,
             Self::Unavailable => tonic::Code::Unavailable,
             Self::LimitExceeded | Self::NoCredit => tonic::Code::ResourceExhausted,
+            Self::DataLoss => tonic::Code::DataLoss,
             Self::InternalError => tonic::Code::Internal,
             Self::OwnerMismatch
             | Self::GenerationMismatch

@@ -8,6 +8,9 @@ use crate::v1::{ChangeRequest, HostRequest, Limits};
 pub const NEEDS_APPROVAL: &str = "outrigger/needs-approval";
 /// In the `_meta` of a call: `true` if a person has approved it.
 pub const APPROVED: &str = "outrigger/approved";
+/// In the `_meta` of a file tool's call: when an earlier run of the session was last active, in
+/// milliseconds since 1970.
+pub const LAST_ACTIVE: &str = "outrigger/last-active";
 pub const READS_SECRETS: &str = "reads-secrets";
 pub const DELETES_FOLDER: &str = "deletes-folder";
 

@@ -53,7 +53,7 @@ export async function type(page, text, key = "Enter") {
   const composer = await tab(page).getByLabel("Message").elementHandle();
   await composer.fill(text);
   await composer.press(key);
-  await page.waitForFunction((it) => it.value === "", composer);
+  await page.waitForFunction((it) => it.value === "" && !it.closest("footer").querySelector(".outbox p"), composer);
 }
 
 export async function launch(page, manifest) {

@@ -144,9 +144,6 @@ impl Node {
                 self.disk.as_ref().unwrap().fill();
                 sleep(lasts);
                 self.disk.as_ref().unwrap().free();
-                // As its error says to.
-                self.end(Signal::TERM);
-                up(&mut self.machine);
             }
             StartOnFullDisk => {
                 self.disk.as_ref().unwrap().fill();

@@ -120,3 +120,18 @@ fn a_subagent_is_listed_answered_opened_and_left() {
     pane.press(&["Enter"]);
     pane.shows(&["Test › test", "Only for the helper"]);
 }
+
+#[test]
+fn the_approval_mode_is_shown_and_changed() {
+    let laptop = Machine::founder();
+    let pane = Pane::start(&laptop, &["run", &laptop.write("agent.json", guarded()), "--yes"]);
+    pane.shows(&["approvals: allow"]);
+    pane.say(&write("made", ""));
+    pane.shows(&["✓ write_file made"]);
+    pane.press(&["C-r"]);
+    pane.shows(&["❯ Ask me"]);
+    pane.press(&["Enter"]);
+    pane.shows(&["approvals: ask"]);
+    pane.say(&write("asked", ""));
+    pane.shows(&["path: asked", CHOOSING]);
+}

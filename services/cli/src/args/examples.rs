@@ -49,9 +49,8 @@ Examples:
   outrigger models openai --endpoint https://gateway.example.com/v1 --key-secret gateway";
 
 pub(super) const MCP_IMPORT: &str = "\
-The file is not changed. Put what is printed in its place, and restart that client:
-  outrigger mcp import ~/.cursor/mcp.json > new.json
-  mv new.json ~/.cursor/mcp.json";
+Example:
+  outrigger mcp import ~/.cursor/mcp.json --write";
 
 pub(super) const MCP_SERVE: &str = "\
 Example:

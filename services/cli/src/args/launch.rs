@@ -49,7 +49,7 @@ pub(crate) struct Launch {
     /// Let the sandbox reach this service over plain TCP, such as a database
     #[arg(long, value_name = "HOST:PORT", value_parser = service)]
     pub(crate) reach: Vec<String>,
-    /// Approve tool calls and public hosts; otherwise you are asked, or with -p they are refused
+    /// Approve tool calls and public hosts in this command's turns, or with --background in all; otherwise you are asked, or with -p they are refused
     #[arg(long)]
     pub(crate) yes: bool,
 }

@@ -11,11 +11,14 @@ pub(crate) enum McpAction {
     /// Add another client's servers to the catalog, and print that client's new configuration
     #[command(after_help = super::examples::MCP_IMPORT)]
     Import {
-        /// A file of Claude, Cursor, VS Code, Copilot or Codex
+        /// A file of Claude, Cursor, VS Code, Copilot, Codex, Gemini, opencode or Zed
         file: PathBuf,
         /// The machine that will run them [default: this one]
         #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
         on: Option<String>,
+        /// Replace the file instead of printing, and keep the old one as FILE.bak
+        #[arg(long)]
+        write: bool,
     },
     /// Offer a catalog's server on standard input and output
     Connect(Server),

@@ -6,8 +6,9 @@ use std::io::IsTerminal;
 use futures::StreamExt;
 use outrigger_client::{Attachment, Client, words};
 use outrigger_wire::v1::{
-    AttachIntent, AttachRequest, ContentPart, EnqueueInput, Frame, HistoryItem, Immediacy, Modal,
-    ModalResponse, Placement, Role, Snapshot, TurnOutcome, command, frame, queue_operation,
+    Approvals, AttachIntent, AttachRequest, ContentPart, EnqueueInput, Frame, HistoryItem,
+    Immediacy, Modal, ModalResponse, Placement, Role, SetApprovals, Snapshot, TurnOutcome, command,
+    frame, queue_operation,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
@@ -66,6 +67,7 @@ struct Viewer<'a> {
     generation: u64,
     /// The modal that was shown last, while it is open.
     asked: Option<Modal>,
+    shown_approvals: String,
 }
 
 /// Runs the script, and detaches however that ends.
@@ -92,6 +94,7 @@ pub(super) async fn follow(
         has_stopped: false,
         generation,
         asked: None,
+        shown_approvals: String::new(),
     };
     let outcome = tokio::select! {
         _ = interrupt.recv() => Err(Failure::Interrupted),
@@ -149,7 +152,7 @@ impl Viewer<'_> {
     async fn converse(&mut self) -> Outcome {
         let is_typed = std::io::stdin().is_terminal();
         if is_typed {
-            self.output.note("Type a message and press Enter. Ctrl-D leaves.");
+            self.output.note("Type a message and press Enter. Ctrl-D leaves, and `/approvals MODE` changes the mode.");
         }
         let codec = LinesCodec::new_with_max_length(limits::ITEM_BYTES);
         let (mut lines, mut is_ended) = (FramedRead::new(tokio::io::stdin(), codec), false);
@@ -192,6 +195,9 @@ impl Viewer<'_> {
         if line.trim().is_empty() {
             return Ok(());
         }
+        if let Some(name) = line.strip_prefix("/approvals ") {
+            return self.set_approvals(name.trim()).await;
+        }
         let Some(modal) = self.asked.clone() else {
             return self
                 .send(EnqueueInput { parts: vec![ContentPart::text(line)], ..Default::default() })
@@ -219,6 +225,31 @@ impl Viewer<'_> {
         Ok(())
     }
 
+    async fn set_approvals(&mut self, name: &str) -> Outcome {
+        let Some((_, mode)) = words::APPROVALS.iter().find(|it| it.0 == name) else {
+            self.output.note("Write `/approvals ask`, `/approvals allow` or `/approvals refuse`.");
+            return Ok(());
+        };
+        let set = SetApprovals { approvals: (*mode).into() };
+        self.attachment.command(command::Kind::SetApprovals(set)).await?;
+        self.attachment.end_turn_approvals();
+        self.show_approvals(*mode);
+        Ok(())
+    }
+
+    /// Says what holds for this viewer's turns, if that is news.
+    fn show_approvals(&mut self, sessions: Approvals) {
+        let (mode, whose) = match self.attachment.turn_approvals() {
+            Approvals::Unspecified => (sessions, ""),
+            own => (own, ", for this command's turns"),
+        };
+        let line = format!("approvals: {}{whose}", words::approvals(mode));
+        if self.shown_approvals != line {
+            self.output.note(&line);
+            self.shown_approvals = line;
+        }
+    }
+
     async fn send(&mut self, input: EnqueueInput) -> Outcome {
         let id = self.attachment.command(command::Kind::EnqueueInput(input)).await?.created_id;
         self.transcript.own_inputs.insert(id.clone());
@@ -234,6 +265,10 @@ impl Viewer<'_> {
             placements(state, self.output);
         }
         self.transcript.show(frame, state).await?;
+        if matches!(frame.kind, Some(frame::Kind::Snapshot(_) | frame::Kind::ApprovalsChanged(_))) {
+            self.show_approvals(state.approvals.unwrap_or_default().session());
+        }
+        let state = self.attachment.state();
         match &frame.kind {
             Some(frame::Kind::TurnCompleted(turn)) => {
                 let before = self.awaited.len();

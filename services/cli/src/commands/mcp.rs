@@ -31,7 +31,7 @@ use crate::output::Output;
 
 pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
     match action {
-        McpAction::Import { file, on } => import::import(&file, on, output).await,
+        McpAction::Import { file, on, write } => import::import(&file, on, write, output).await,
         McpAction::Connect(server) => {
             let hosted = target(server, output).await?.open().await?;
             let unusable = || failure::local("Standard input or output cannot be used.");

@@ -14,6 +14,7 @@ use super::launch::{self, Asking, rooted};
 use super::prompt;
 use super::search::{self, Found, short};
 use crate::args::{Launch, Run};
+use crate::environment;
 use crate::failure::{Outcome, refuse, wrong_call};
 use crate::output::Output;
 use crate::tui::{self, Viewing};
@@ -24,25 +25,29 @@ struct Chosen {
     id: String,
     /// They have been printed, where the terminal UI would hide them.
     notes: Vec<String>,
+    /// `--yes` has become its setting, since it goes on after this command.
+    keeps_yes: bool,
 }
 
 pub(super) async fn run(flags: Run, output: Output) -> Outcome {
     let prompt = prompt::read(&flags, output).await?;
     let is_typed = prompt.is_none() && std::io::stdin().is_terminal();
-    let approvals = match (flags.launch.yes, is_typed) {
+    let own_turns = match (flags.launch.yes, is_typed) {
         (true, _) => Approvals::Allow,
-        (false, true) => Approvals::Ask,
+        (false, true) => Approvals::Unspecified,
         (false, false) => Approvals::Refuse,
     };
     let is_tui = prompt.is_none() && tui::is_wanted(output);
+    let warning = environment::refresh(output).await?;
     let open = async {
-        let Chosen { client, id, notes } = match flags.resume {
-            true => resume(&flags.launch, approvals, output).await?,
+        let Chosen { client, id, notes, keeps_yes } = match flags.resume {
+            true => resume(&flags.launch, output).await?,
             false => {
-                create(launch::prepare(&flags.launch, is_tui, output).await?, approvals, output)
-                    .await?
+                let prepared = launch::prepare(&flags.launch, is_tui, output).await?;
+                create(prepared, flags.launch.yes, output).await?
             }
         };
+        let client = if keeps_yes { client } else { client.with_turn_approvals(own_turns) };
         let mut attachment = match is_tui {
             true => tui::attach(&client, &id).await?,
             false => follow::attach(&client, &id, is_typed).await?,
@@ -54,7 +59,7 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
                 }))
                 .await?;
         }
-        Ok(Viewing { client, attachment, notes })
+        Ok(Viewing { client, attachment, notes: warning.into_iter().chain(notes).collect() })
     };
     if is_tui {
         return tui::view(tui::until_signal(open).await?, output).await;
@@ -69,14 +74,16 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
 
 async fn create(
     (asking, mut notes): (Asking, Vec<String>),
-    approvals: Approvals,
+    yes: bool,
     output: Output,
 ) -> Outcome<Chosen> {
     if asking.would_echo().await? {
         return Err(wrong_call(launch::NO_MODEL));
     }
     let Asking { owner, client, mut request, .. } = asking;
-    request.set_approvals(approvals);
+    environment::check_keys(&client, &request).await?;
+    let keeps_yes = yes && request.continue_in_background;
+    request.set_approvals(if keeps_yes { Approvals::Allow } else { Approvals::Ask });
     let created = client.create_session(request).await?;
     for warning in created.warnings.iter().map(|warning| format!("warning: {warning}.")) {
         output.note(&warning);
@@ -84,11 +91,11 @@ async fn create(
     }
     let id = created.session.unwrap_or_default().session_id;
     output.note(&format!("session {} on `{}`", short(&id), owner.name));
-    Ok(Chosen { client, id, notes })
+    Ok(Chosen { client, id, notes, keeps_yes })
 }
 
 /// The flags mean what they do for a new session.
-async fn resume(flags: &Launch, approvals: Approvals, output: Output) -> Outcome<Chosen> {
+async fn resume(flags: &Launch, output: Output) -> Outcome<Chosen> {
     let folder = rooted(flags.cwd.clone().unwrap_or(".".into()))?;
     let on = match &flags.on {
         Some(named) => Some(search::owner(Some(named), output).await?.0.id),
@@ -108,9 +115,10 @@ async fn resume(flags: &Launch, approvals: Approvals, output: Output) -> Outcome
     let Found { owner, client, status, .. } = search::available(latest)?;
     output.note(&format!("session {} on `{}`", short(&status.session_id), owner.name));
 
-    // Before the start, at which input that is still queued would run under the old setting.
-    client
-        .command(&status, command::Kind::SetApprovals(SetApprovals { approvals: approvals.into() }))
-        .await?;
-    Ok(Chosen { client, id: status.session_id, notes: Vec::new() })
+    let keeps_yes = flags.yes && flags.background.unwrap_or(status.continue_in_background);
+    if keeps_yes {
+        let allow = SetApprovals { approvals: Approvals::Allow.into() };
+        client.command(&status, command::Kind::SetApprovals(allow)).await?;
+    }
+    Ok(Chosen { client, id: status.session_id, notes: Vec::new(), keeps_yes })
 }

@@ -2,14 +2,17 @@
 
 use std::io::IsTerminal;
 
+use outrigger_client::words;
 use outrigger_wire::v1::{
-    ContentPart, EnqueueInput, Interrupt, SessionState, TerminateSession, command,
+    Approvals, ContentPart, EnqueueInput, Interrupt, SessionState, SetApprovals, TerminateSession,
+    command,
 };
 use serde_json::json;
 
 use super::follow::{self, Script};
 use super::search::{Found, find, search, short};
 use crate::args::Send;
+use crate::environment;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::tui::{self, Viewing};
@@ -27,6 +30,7 @@ pub(super) async fn list(output: Output) -> Outcome {
             "state": state,
             "busy": status.busy,
             "waiting": status.waiting,
+            "approvals": words::approvals(status.approvals()),
             "title": status.title,
             "workingDirectory": status.working_directory,
             "activityTime": active.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
@@ -37,6 +41,7 @@ pub(super) async fn list(output: Output) -> Outcome {
         ("OWNER", "owner"),
         ("STATE", "state"),
         ("WAITING", "waiting"),
+        ("APPROVALS", "approvals"),
         ("LAST ACTIVE", "activityTime"),
         ("FOLDER", "workingDirectory"),
         ("TITLE", "title"),
@@ -45,10 +50,12 @@ pub(super) async fn list(output: Output) -> Outcome {
 }
 
 pub(super) async fn attach(prefix: &str, output: Output) -> Outcome {
+    let warning = environment::refresh(output).await?;
     let Found { client, status, .. } = find(prefix, output).await?;
     if tui::is_wanted(output) {
         let attachment = tui::attach(&client, &status.session_id).await?;
-        return tui::view(Viewing { client, attachment, notes: Vec::new() }, output).await;
+        return tui::view(Viewing { client, attachment, notes: Vec::from_iter(warning) }, output)
+            .await;
     }
     let attachment =
         follow::attach(&client, &status.session_id, std::io::stdin().is_terminal()).await?;
@@ -57,6 +64,9 @@ pub(super) async fn attach(prefix: &str, output: Output) -> Outcome {
 }
 
 pub(super) async fn send(send: Send, output: Output) -> Outcome {
+    if send.wait {
+        environment::refresh(output).await?;
+    }
     let Found { client, status, .. } = find(&send.session.id, output).await?;
     let input = EnqueueInput { queue_id: send.queue, parts: vec![ContentPart::text(send.text)] };
     if send.wait {
@@ -72,6 +82,17 @@ pub(super) async fn send(send: Send, output: Output) -> Outcome {
         ),
     };
     output.result(&json!({"id": status.session_id, "itemId": applied.created_id}), &plain)
+}
+
+/// With no mode, it only says which there is.
+pub(super) async fn approvals(prefix: &str, mode: Option<Approvals>, output: Output) -> Outcome {
+    let Found { client, status, .. } = find(prefix, output).await?;
+    if let Some(mode) = mode {
+        let set = SetApprovals { approvals: mode.into() };
+        client.command(&status, command::Kind::SetApprovals(set)).await?;
+    }
+    let name = words::approvals(mode.unwrap_or(status.approvals()));
+    output.result(&json!({"id": status.session_id, "approvals": name}), name)
 }
 
 pub(super) async fn interrupt(prefix: &str, output: Output) -> Outcome {

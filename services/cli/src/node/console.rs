@@ -8,7 +8,8 @@ use outrigger_wire::Code;
 use tokio::net::TcpListener;
 use url::Url;
 
-use super::listeners::bind;
+use super::listeners::LOOPBACK;
+use super::ports::{Port, Ports, Wanted};
 use crate::args::split_address;
 use crate::config::Config;
 use crate::failure::{self, Failure, Outcome, refuse};
@@ -29,10 +30,11 @@ pub(super) struct Bound {
 pub(super) async fn listen(
     home: &Home,
     config: &Config,
-    flag: &Option<String>,
+    flag: Option<&String>,
+    ports: &mut Ports<'_>,
 ) -> Outcome<Option<Bound>> {
-    let address = flag.as_ref().or(config.console.as_ref()).map_or("127.0.0.1:0", String::as_str);
-    if address == OFF {
+    let saved = config.console.as_ref();
+    if flag.or(saved).is_some_and(|it| it == OFF) {
         return Ok(None);
     }
     let tls = config
@@ -44,7 +46,9 @@ pub(super) async fn listen(
         message: "The files under `[console-tls]` cannot be used. Mend them.".into(),
         cause: Some(cause.to_string()),
     })?;
-    let (listener, bound, kept) = bind(address, "--console").await?;
+    let wanted =
+        Wanted { name: "console", flag, saved, default_host: LOOPBACK, is_essential: false };
+    let Port { listener, bound, kept, .. } = ports.bind(wanted).await?;
     if !bound.ip().is_loopback() && tls.is_none() && config.console_url.is_none() {
         let message = "Off loopback the console needs TLS. Set `[console-tls]` in config.toml, or \
                        `console-url` to the https:// URL of a proxy.";

@@ -3,18 +3,20 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use outrigger_transport::Service;
-use outrigger_wire::{Code, Operation};
+use outrigger_wire::Code;
 use tokio::net::TcpListener;
 
-use crate::args::{NodeFlags, split_address};
+use super::ports::{Port, Ports, Wanted, split};
+use crate::args::NodeFlags;
 use crate::config::{Addresses, Config};
-use crate::failure::{Failure, Outcome, refuse};
+use crate::failure::{Outcome, refuse};
 
-const LOOPBACK: &str = "127.0.0.1";
+pub(super) const LOOPBACK: &str = "127.0.0.1";
 
 pub(super) struct Listeners {
     pub(super) grpc: TcpListener,
     pub(super) metrics: TcpListener,
+    pub(super) metrics_address: String,
     /// What other machines dial.
     pub(super) advertised: String,
     /// What this machine dials.
@@ -23,14 +25,10 @@ pub(super) struct Listeners {
     pub(super) kept: Addresses,
 }
 
-fn split(address: &str) -> Outcome<(String, Option<u16>)> {
-    split_address(address)
-        .map_err(|why| refuse(Code::InvalidRequest, format!("`{address}` in config.toml: {why}.")))
-}
-
 impl Listeners {
     /// A flag wins over the file. An owner or a relay with no host of its own has the executor's.
     pub(super) async fn bind(
+        ports: &mut Ports<'_>,
         config: &Config,
         service: Service,
         flags: &NodeFlags,
@@ -39,11 +37,15 @@ impl Listeners {
         let host = |address: Option<String>| {
             address.map(|address| split(&address).map(|(host, _)| host)).transpose()
         };
-        let anywhere = format!("{}:0", host(node.listen)?.as_deref().unwrap_or(LOOPBACK));
-        let listen = flags.listen.clone().or(own.listen).unwrap_or(anywhere);
-        let (grpc, bound, listen) = bind(&listen, "--listen").await?;
-        let metrics = flags.metrics.clone().or(own.metrics).unwrap_or(format!("{LOOPBACK}:0"));
-        let (metrics, _, metrics_address) = bind(&metrics, "--metrics").await?;
+        let default_host = host(node.listen)?.unwrap_or(LOOPBACK.into());
+        let (flag, saved) = (flags.listen.as_ref(), own.listen.as_ref());
+        let wanted =
+            Wanted { name: "listen", flag, saved, default_host: &default_host, is_essential: true };
+        let Port { listener: grpc, bound, address: listen, .. } = ports.bind(wanted).await?;
+        let (flag, saved) = (flags.metrics.as_ref(), own.metrics.as_ref());
+        let wanted =
+            Wanted { name: "metrics", flag, saved, default_host: LOOPBACK, is_essential: false };
+        let metrics = ports.bind(wanted).await?;
 
         let advertise = flags.advertise.clone().or(own.advertise);
         let advertised = match advertise.clone().or(host(node.advertise)?) {
@@ -63,26 +65,14 @@ impl Listeners {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
             other => other,
         };
-        let kept = Addresses { listen: Some(listen), advertise, metrics: Some(metrics_address) };
+        let kept = Addresses { listen: Some(listen), advertise, metrics: Some(metrics.kept) };
         Ok(Self {
             grpc,
-            metrics,
+            metrics: metrics.listener,
+            metrics_address: metrics.address,
             advertised,
             local: SocketAddr::new(local, bound.port()).to_string(),
             kept,
         })
     }
-}
-
-/// Also gives the address as it was written, with the port that it got.
-pub(super) async fn bind(address: &str, flag: &str) -> Outcome<(TcpListener, SocketAddr, String)> {
-    let (host, _) = split(address)?;
-    let refused = |cause: std::io::Error| {
-        let message =
-            format!("Cannot listen on {address}. Free it, or give `{flag}` another address.");
-        Failure::Local(Operation::Launch.error(Code::Unavailable, message).because(&cause))
-    };
-    let listener = TcpListener::bind(address).await.map_err(refused)?;
-    let bound = listener.local_addr().map_err(refused)?;
-    Ok((listener, bound, format!("{host}:{}", bound.port())))
 }

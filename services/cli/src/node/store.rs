@@ -97,7 +97,7 @@ async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Outcome 
         }
     }
     drop(embedded);
-    if is_empty {
+    if is_empty && !outrigger_store::keeps_damaged(&home.store()) {
         // Half of a store could not be opened again.
         let spent =
             tempfile::tempdir_in(&home.0).map_err(failure::local("The home cannot be written."))?;

@@ -1,7 +1,7 @@
 //! The screen, from top to bottom.
 
 use outrigger_client::words;
-use outrigger_wire::v1::{ModalKind, SessionState};
+use outrigger_wire::v1::{Approvals, ModalKind, SessionState};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
@@ -71,6 +71,12 @@ impl App {
         let mut place = Line::from(vec![format!(" {} on ", short(&view.id)).dim(), owner.cyan()]);
         let goes_on = root.retention.is_some_and(|held| held.continue_in_background);
         place.extend((goes_on && width >= 60).then(|| " · background".dim()));
+        let mode = self.approvals();
+        let shown = format!(" · approvals: {}", words::approvals(mode));
+        match mode {
+            Approvals::Ask => place.extend((width >= 80).then(|| shown.dim())),
+            _ => title.push_span(shown.yellow()),
+        }
         spread([title, place], " ", width)
     }
 

@@ -85,6 +85,12 @@ impl App {
         }
     }
 
+    pub(super) fn command_root(&mut self, command: Command) {
+        if self.has_room() {
+            self.jobs.add(apply(self.client.clone(), self.root.seen(), command).map(Done::Plain));
+        }
+    }
+
     /// If the command fails, `text` goes back to the composer.
     pub(super) fn send(&mut self, command: Command, text: String) {
         if !self.has_room() {

@@ -64,6 +64,7 @@ impl App {
             Some('g') => self.toggle(Topic::Agents),
             Some('q') => self.toggle(Topic::Queue),
             Some('t') => self.toggle(Topic::Places),
+            Some('r') => self.toggle(Topic::Approvals),
             Some('o') => self.view_mut().log.toggle_details(),
             _ if key.code == KeyCode::F(1) => self.toggle(Topic::Help),
             _ if self.panel.is_some() => return self.press_in_panel(key),

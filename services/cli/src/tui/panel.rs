@@ -1,11 +1,12 @@
 //! The boxes that a key opens above the composer.
 
 use crossterm::event::{Event, KeyCode, KeyEvent};
-use outrigger_wire::v1::{SessionState, Snapshot, Subagent};
+use outrigger_wire::v1::{Approvals, SessionState, Snapshot, Subagent};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 
 use super::app::App;
+use super::approvals::CHOICES;
 use super::composer::{control, is_enter, typed};
 use super::leave::{self, Leaving};
 use super::sheet::{Sheet, option, step};
@@ -23,6 +24,7 @@ const KEYS: &[(&str, &str)] = &[
     ("Ctrl-Q", "Edit the queue"),
     ("Ctrl-G", "Open a subagent"),
     ("Ctrl-T", "Show where everything runs"),
+    ("Ctrl-R", "Choose whether you are asked for approvals"),
     ("Ctrl-C", "Clear the message, or leave"),
     ("Ctrl-D", "Leave"),
     ("?", "This list; twice types a question mark"),
@@ -34,6 +36,7 @@ pub(super) enum Topic {
     Places,
     Queue,
     Agents,
+    Approvals,
     Leave,
 }
 
@@ -60,6 +63,7 @@ impl Panel {
                 &[("Enter", "edits"), ("d", "removes"), ("Tab", "steer or next"), ("Esc", "closes")]
             }
             Topic::Agents if !self.ids.is_empty() => &[("Enter", "opens"), ("Esc", "closes")],
+            Topic::Approvals => &[("Enter", "chooses"), ("Esc", "closes")],
             _ => &[("Esc", "closes")],
         }
     }
@@ -100,6 +104,13 @@ impl Panel {
                         .map(|(id, row)| (id, clip(row, inner))),
                 );
                 "Subagents"
+            }
+            Topic::Approvals => {
+                let row = |(mode, label): (Approvals, &'static str)| {
+                    (mode.as_str_name().into(), clip(vec![label.into()], inner))
+                };
+                options.extend(CHOICES.map(row));
+                "Approvals"
             }
             Topic::Leave => {
                 leave::offer(&mut body, root);
@@ -163,6 +174,13 @@ impl App {
             }
             (Topic::Queue, KeyCode::Delete | KeyCode::Char('d'), Some(item)) => self.remove(item),
             (Topic::Queue, KeyCode::Tab, Some(item)) => self.switch_queue(item),
+            (Topic::Approvals, _, _) if is_enter(key) => {
+                chosen
+                    .and_then(|it| Approvals::from_str_name(&it))
+                    .into_iter()
+                    .for_each(|it| self.set_approvals(it));
+                return None;
+            }
             _ if is_enter(key) => {
                 match chosen.filter(|id| panel.topic == Topic::Agents && *id != self.view().id) {
                     Some(id) if id == self.root.id => {

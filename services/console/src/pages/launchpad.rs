@@ -10,7 +10,7 @@ use outrigger_wire::v1::executor_selection::Kind;
 use serde::Deserialize;
 
 use crate::Console;
-use crate::widgets::{Answer, message, on};
+use crate::widgets::{APPROVAL_MODES, Answer, message, on};
 
 /// The built-in manifest that is there for whichever model is chosen.
 const CODER: &str = "defaults/agent-manifests/coder";
@@ -87,9 +87,7 @@ pub(crate) async fn launchpad(
                     }
                     label { "Approvals"
                         select name="approvals" {
-                            option value="APPROVALS_ASK" { "Ask me" }
-                            option value="APPROVALS_ALLOW" { "Allow all" }
-                            option value="APPROVALS_REFUSE" { "Refuse all" }
+                            @for (mode, label) in APPROVAL_MODES { option value=(mode.as_str_name()) { (label) } }
                         }
                     }
                 }

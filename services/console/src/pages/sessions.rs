@@ -3,9 +3,12 @@
 use std::time::SystemTime;
 
 use axum::extract::{Form, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use outrigger_client::Client;
 use outrigger_client::fleet::{self, Found};
+use outrigger_wire::Code;
 use outrigger_wire::v1::TakeoverRequest;
 use serde::Deserialize;
 
@@ -55,12 +58,8 @@ fn row(found: &Found, own_id: &str) -> Markup {
                     button data-open=(status.session_id) data-owner=(owner.id) { (if is_here { "Open" } else { "Connect there" }) }
                 }
                 @if owner.id != own_id && !is_here || state == "moving" && owner.id == own_id {
-                    form data-post="takeover" {
-                        input type="hidden" name="id" value=(status.session_id);
-                        input type="hidden" name="from" value=(keeper.id);
-                        input type="hidden" name="generation" value=(status.generation);
-                        button title="Make this machine its owner. A running turn is interrupted." { "Resume here" }
-                    }
+                    @let taking = Taking { id: status.session_id.clone(), from: keeper.id.clone(), generation: status.generation, directory: String::new() };
+                    (taking.form(false))
                 }
             }
         }
@@ -81,16 +80,46 @@ pub(crate) struct Taking {
     id: String,
     from: String,
     generation: u64,
+    #[serde(default)]
+    directory: String,
 }
 
-pub(crate) async fn takeover(State(console): State<Console>, Form(taking): Form<Taking>) -> Answer {
+impl Taking {
+    fn form(&self, asks_folder: bool) -> Markup {
+        html! {
+            form.row data-post="takeover" {
+                input type="hidden" name="id" value=(self.id);
+                input type="hidden" name="from" value=(self.from);
+                input type="hidden" name="generation" value=(self.generation);
+                @if asks_folder {
+                    input.grow name="directory" value=(self.directory) required spellcheck="false"
+                        aria-label="Its folder on this machine" placeholder="Its folder on this machine";
+                }
+                button title="Make this machine its owner. A running turn is interrupted." { "Resume here" }
+            }
+        }
+    }
+}
+
+/// If the session's folder is not here, the answer asks for one.
+pub(crate) async fn takeover(
+    State(console): State<Console>,
+    Form(taking): Form<Taking>,
+) -> Answer<Response> {
     let here = console.machine("").await?;
     let request = TakeoverRequest {
-        session_id: taking.id,
-        from_machine_id: taking.from,
+        session_id: taking.id.clone(),
+        from_machine_id: taking.from.clone(),
         expected_generation: Some(taking.generation),
+        working_directory: taking.directory.trim().into(),
         ..Default::default()
     };
-    let taken = Client::in_mesh(&console.settings.network, &here).takeover(request).await;
-    Ok(super::opening(&taken.map_err(on(&here.name))?.session_id, &here))
+    Ok(match Client::in_mesh(&console.settings.network, &here).takeover(request).await {
+        Ok(taken) => super::opening(&taken.session_id, &here).into_response(),
+        Err(error) if error.code() == Code::InvalidRequest => {
+            let asked = html! { (on(&here.name)(error).markup()) (taking.form(true)) };
+            (StatusCode::UNPROCESSABLE_ENTITY, asked).into_response()
+        }
+        Err(error) => on(&here.name)(error).into_response(),
+    })
 }

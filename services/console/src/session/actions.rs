@@ -34,6 +34,7 @@ pub(super) enum Action {
     Stop,
     Background,
     Foreground,
+    Approvals { mode: String },
     Enable { name: String },
     Disable { name: String },
     Choose { modal: String, option: String },
@@ -83,6 +84,9 @@ impl Action {
             Self::Stop => Kind::TerminateSession(v1::TerminateSession {}),
             Self::Background => keep(true),
             Self::Foreground => keep(false),
+            Self::Approvals { mode } => Kind::SetApprovals(v1::SetApprovals {
+                approvals: v1::Approvals::from_str_name(&mode)?.into(),
+            }),
             Self::Enable { name } => switch(name, true),
             Self::Disable { name } => switch(name, false),
             Self::Choose { modal, option } => answer(modal, Answer::OptionId(option)),

@@ -2,13 +2,13 @@
 
 use maud::{Markup, html};
 use outrigger_client::words;
-use outrigger_wire::v1::{Modal, ModalKind, SessionState, Snapshot, StopReason};
+use outrigger_wire::v1::{Approvals, Modal, ModalKind, SessionState, Snapshot, StopReason};
 
 use super::screen::Screen;
 use super::transcript::{self, Names, name_of};
 use super::{calls, queues};
 use crate::picture::Picture;
-use crate::widgets::{Tone, action, message, pill, visible};
+use crate::widgets::{APPROVAL_MODES, Tone, action, message, pill, visible};
 
 pub(super) fn draw_running(state: &Snapshot, screen: &mut Screen) {
     let parts =
@@ -23,6 +23,8 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
     let retention = state.retention.unwrap_or_default();
     let usage = words::usage(&state.usage.unwrap_or_default());
     let wait = state.wait.as_ref().and_then(words::wait).map(|it| visible(&it));
+    let modes = state.approvals.unwrap_or_default();
+    let approvals = format!("approvals: {}", words::approvals(modes.in_effect()));
     let title = html! {
         div.row.grow {
             h2.clip { (information.display_name) }
@@ -33,6 +35,7 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
                 None if state.busy => (pill(Tone::Good, "working")),
                 None => (pill(Tone::Plain, "idle")),
             }
+            @if modes.in_effect() != Approvals::Ask { (pill(Tone::Wary, &approvals)) }
         }
     };
     let facts = html! {
@@ -64,6 +67,8 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
     screen.fill("picture", Picture { owner, information, tools: &state.tools, is_live }.machines());
     screen.fill("subagents", subagents(state));
 
+    screen.fill("approvals", is_live.then(|| approval_modes(modes.in_effect())));
+
     let is_kept = retention.continue_in_background;
     screen.fill("retention", is_live.then(|| html! {
         form.row {
@@ -75,6 +80,18 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
                 role="switch" aria-checked=(is_kept) aria-label="Continue in background" {}
         }
     }));
+}
+
+fn approval_modes(present: Approvals) -> Markup {
+    html! {
+        form.row.wrap role="group" aria-label="Approvals" {
+            input type="hidden" name="do" value="approvals";
+            b.grow { "Approvals" }
+            @for (mode, label) in APPROVAL_MODES {
+                button.primary[mode == present] name="mode" value=(mode.as_str_name()) aria-pressed=(mode == present) { (label) }
+            }
+        }
+    }
 }
 
 fn subagents(state: &Snapshot) -> Vec<Markup> {
@@ -110,7 +127,7 @@ fn modal(modal: &Modal, state: &Snapshot) -> Markup {
                 @if modal.kind() == ModalKind::Freeform {
                     form.row.grow {
                         input type="hidden" name="modal" value=(modal.id);
-                        input.grow name="text" aria-label="Your answer" autocomplete="off";
+                        input.grow name="text" aria-label="Your answer" autocomplete="off" data-edit=(modal.id);
                         button.primary name="do" value="answer" { "Answer" }
                     }
                 }

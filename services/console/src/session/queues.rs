@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use outrigger_wire::v1::{Immediacy, Queue, QueueItem, Snapshot};
 
-use crate::widgets::action;
+use crate::widgets::{Tone, action, pill};
 
 /// One element for each heading and each item, in the order in which they would be taken.
 pub(super) fn rows(state: &Snapshot) -> Vec<Markup> {
@@ -40,13 +40,15 @@ fn item(item: &QueueItem) -> Markup {
         form.queued {
             input type="hidden" name="item" value=(item.id);
             // A browser drops a text area's first line feed.
-            textarea name="text" rows="1" required aria-label="Queued input" { "\n" (item.text()) }
+            textarea name="text" rows="1" required aria-label="Queued input" data-edit=(item.id) { "\n" (item.text()) }
             div.row {
+                (pill(Tone::Wary, "not saved"))
                 button.save.primary name="do" value="edit" { "Save" }
+                button.cancel name="do" value="cancel" formnovalidate title="Drop the edit (Esc)" { "Cancel" }
                 button name="do" value="up" formnovalidate aria-label="Move up" title="Move up" { "↑" }
                 button name="do" value="down" formnovalidate aria-label="Move down" title="Move down" { "↓" }
                 @if item.queue_id == "next" {
-                    button name="do" value="steer" formnovalidate title="Give it to the running turn" { "Steer" }
+                    button.steer name="do" value="steer" formnovalidate title="Give it to the running turn" { "Steer" }
                 }
                 button name="do" value="remove" formnovalidate aria-label="Remove" title="Remove" { "✕" }
             }

@@ -6,13 +6,16 @@ use outrigger_chat::{Stored, serial_of};
 use outrigger_store::{End, Place, Record};
 use outrigger_transport::Responder;
 use outrigger_wire::v1::archive_entry::Kind;
-use outrigger_wire::v1::{ArchiveEntry, ArchivedState, ContentPage, ExportResponse};
+use outrigger_wire::v1::content_part::Kind as Part;
+use outrigger_wire::v1::{
+    ArchiveEntry, ArchivedState, ContentPage, ContentPart, ContentReference, ExportResponse,
+};
 use outrigger_wire::{Code, Error, Operation};
 use tonic::Status;
 use uuid::Uuid;
 
 use super::Session;
-use crate::{Parts, no_such_session, not_a_root};
+use crate::{Parts, not_a_root};
 
 const OPERATION: Operation = Operation::Attach;
 
@@ -78,11 +81,16 @@ impl Exporter {
         let mut rest = 0..head.history_length;
         while !rest.is_empty() {
             let page = parts.store.history(id, rest.clone(), End::Oldest).await;
-            for item in page.map_err(parts.store_fault(OPERATION))? {
-                for content_id in
-                    item.references().map(|large| large.content_id.clone()).collect::<Vec<_>>()
-                {
-                    self.content(id, content_id).await?;
+            for mut item in page.map_err(parts.store_fault(OPERATION))? {
+                for large in item.references().cloned().collect::<Vec<_>>() {
+                    match self.content(id, &large).await? {
+                        Some(pages) => {
+                            for page in pages {
+                                self.send(Kind::Content(page)).await?;
+                            }
+                        }
+                        None => keep_preview(&mut item.parts, &large),
+                    }
                 }
                 rest.start += 1;
                 self.send(Kind::Item(item)).await?;
@@ -105,23 +113,38 @@ impl Exporter {
         Ok(())
     }
 
-    async fn content(&mut self, session: Uuid, content_id: String) -> Result<(), Status> {
-        let serial = serial_of(&content_id).unwrap_or_default();
+    /// `None` if some of it is lost.
+    async fn content(
+        &self,
+        session: Uuid,
+        large: &ContentReference,
+    ) -> Result<Option<Vec<ContentPage>>, Error> {
+        let (serial, mut pages) = (serial_of(&large.content_id).unwrap_or_default(), Vec::new());
+        let mut bytes = 0;
         for page in 0..=u8::MAX {
             let read = self.parts.store.content(session, serial, page).await;
-            let read = read
-                .map_err(self.parts.store_fault(OPERATION))?
-                .ok_or_else(|| no_such_session(OPERATION))?;
-            self.send(Kind::Content(ContentPage {
-                content_id: content_id.clone(),
-                page: page.into(),
-                data: read.data,
-            }))
-            .await?;
-            if !read.more {
-                break;
+            let Some(read) = read.map_err(self.parts.store_fault(OPERATION))? else { break };
+            bytes += read.data.len() as u64;
+            let content_id = large.content_id.clone();
+            pages.push(ContentPage { content_id, page: page.into(), data: read.data });
+            if bytes == large.size_bytes {
+                return Ok(Some(pages));
             }
         }
-        Ok(())
+        Ok(None)
+    }
+}
+
+/// Puts what is left of lost content in the place of its reference.
+fn keep_preview(parts: &mut [ContentPart], lost: &ContentReference) {
+    for part in parts {
+        match &mut part.kind {
+            Some(Part::ToolResult(result)) => keep_preview(&mut result.content, lost),
+            Some(Part::Reference(large)) if large == lost => {
+                let rest = "[The rest of this is lost to damage in the store.]";
+                *part = ContentPart::text(format!("{}\n{rest}", lost.preview));
+            }
+            _ => {}
+        }
     }
 }

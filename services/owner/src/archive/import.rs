@@ -94,8 +94,7 @@ impl Importer<'_> {
         let about =
             |problem: outrigger_manifest::Problem| problem.about("The archived session", OPERATION);
         let session = Session::read(json).map_err(about)?;
-        let (old_id, approvals, is_kept) =
-            (session.agent_session_id.clone(), session.approvals, session.continue_in_background);
+        let (old_id, is_kept) = (session.agent_session_id.clone(), session.continue_in_background);
         let parent = self
             .sessions
             .iter()
@@ -106,7 +105,7 @@ impl Importer<'_> {
         self.needs_end = session.archive_version.is_some() || parent.is_some();
         let Prepared { record, mut head, .. } =
             record::prepare(self.parts, session.into_record().map_err(about)?, Keys::Store).await?;
-        head.set_approvals(approvals.into());
+        head.set_approvals(outrigger_wire::v1::Approvals::Ask);
         match parent.map(|parent| &mut self.sessions[parent].2.head) {
             None => head.continue_in_background = is_kept,
             Some(above) => {

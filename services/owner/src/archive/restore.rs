@@ -37,6 +37,8 @@ pub(super) struct Restoring {
     /// `None` until the state has come.
     summary: Option<Summary>,
     open_calls: Vec<ToolCall>,
+    /// Items have been lost, so calls and results need not match.
+    has_loss: bool,
     /// How many bytes have come of each content that no item has referred to yet.
     content: HashMap<String, usize>,
     /// Of queued items, turns and contents, which are stored under them.
@@ -47,7 +49,16 @@ pub(super) struct Restoring {
 impl Restoring {
     pub(super) fn new(head: Head) -> Self {
         let (changes, open_calls, content, keys) = Default::default();
-        Self { head, changes, summary: None, open_calls, content, keys, queued_bytes: 0 }
+        Self {
+            head,
+            changes,
+            summary: None,
+            open_calls,
+            has_loss: false,
+            content,
+            keys,
+            queued_bytes: 0,
+        }
     }
 
     pub(super) fn take_changes(&mut self) -> Vec<Change> {
@@ -140,10 +151,15 @@ impl Restoring {
         require(item.index == self.head.history_length, "is not the next item of the history")?;
         check_time(item.time)?;
         let is_message = matches!(item.role(), Role::User | Role::Assistant);
+        self.has_loss |= item.marks_loss();
+        if is_message && self.has_loss {
+            self.open_calls.clear();
+        }
         require(!is_message || self.open_calls.is_empty(), "comes before the result of a call")?;
         for result in item.tool_results() {
             let answered = self.open_calls.iter().position(|call| call.call_id == result.call_id);
-            self.open_calls.remove(answered.ok_or("is the result of no call")?);
+            require(answered.is_some() || self.has_loss, "is the result of no call")?;
+            answered.map(|at| self.open_calls.remove(at));
         }
         for large in item.references() {
             let size = self.content.remove(&large.content_id).map(|size| size as u64);
@@ -178,7 +194,7 @@ impl Restoring {
         let serial = self.key(&item.id)?;
         self.head.queue_order.push(serial);
         self.head.is_titled = true;
-        self.changes.push(Change::Enqueue(Queued { serial, item }));
+        self.changes.push(Change::Enqueue(Queued { serial, item, ..Default::default() }));
         Ok(())
     }
 

@@ -88,7 +88,7 @@ impl Driver {
         for (index, node) in self.nodes.iter().enumerate() {
             self.line(index).skip(1).for_each(|above| families[above].add(&node.chat));
         }
-        let (now, approvals) = (self.now(), self.nodes[ROOT].chat.head().approvals());
+        let (now, approvals) = (self.now(), self.nodes[ROOT].chat.approvals());
         for (index, family) in families.into_iter().enumerate() {
             let stop =
                 self.nodes[index].parent.and_then(|parent| self.nodes[parent].chat.stopping());
@@ -97,7 +97,9 @@ impl Driver {
             let chat = &mut self.nodes[index].chat;
             chat.set_attended_above(is_attended);
             chat.set_family(family, now);
-            chat.set_approvals(approvals);
+            if index != ROOT {
+                chat.follow_approvals(approvals);
+            }
             stop.into_iter().for_each(|reason| chat.stop(reason, now));
         }
     }
@@ -194,8 +196,10 @@ impl Driver {
         }
         let (now, root) = (self.now(), self.nodes[ROOT].chat.head().clone());
         let node = &mut self.nodes[index];
-        let feed = Feed::new(node.chat.epoch(), node.snapshot(&self.parts).await?);
-        let scope = Scope::new(self.parts.clone(), node.plan.clone(), node.id(), &root);
+        let snapshot = node.snapshot(&self.parts).await?;
+        let mut scope = Scope::new(self.parts.clone(), node.plan.clone(), node.id(), &root);
+        scope.last_active = snapshot.history.last().and_then(|item| item.time);
+        let feed = Feed::new(node.chat.epoch(), snapshot);
         let runtime = Runtime::new(scope, node.chat.summary().clone());
         let observer = Observer::new(node.id().to_string(), &node.plan);
         node.live = Some(Live::new(self.replay.admit(node.id(), feed), runtime, observer));

@@ -26,6 +26,8 @@ pub(super) struct Call {
     pub(super) cancel: CancellationToken,
     /// To the model's host, once the conversation has been opened.
     pub(super) line: Option<Line>,
+    /// In an earlier epoch.
+    pub(super) last_active: Option<prost_types::Timestamp>,
 }
 
 /// The result of a call that Outrigger itself could not carry out.

@@ -150,7 +150,8 @@ impl Link {
         let Opened { conversation, started, trust } =
             Conversation::open(scope.clone(), start, self.events.clone()).await?;
         self.events.send(Event::Opened(conversation.line.clone())).await;
-        if let Some(index) = index {
+        if let Some((index, filter)) = index.zip(filter) {
+            check_provider_rules(&scope.plan.tools[index].0, filter, &started.provider_tools)?;
             let connection = Arc::new(Connection::of_provider(started, trust));
             self.events.send(Event::Connected(index, connection)).await;
         }
@@ -224,4 +225,27 @@ impl Link {
         self.close().await;
         Ok(true)
     }
+}
+
+/// A provider lists neither the tools that are left out nor those of its subagents, so only a near
+/// miss of one that it does list is known to be wrong.
+fn check_provider_rules(
+    tool: &outrigger_manifest::Tool,
+    filter: &outrigger_wire::v1::ProviderToolFilter,
+    listed: &[String],
+) -> Result<(), Error> {
+    let names = tool.rules.named().map(|it| it.1).chain(filter.excluded.iter().map(String::as_str));
+    for name in names.filter(|name| listed.iter().all(|it| it != name)) {
+        if let Some(meant) =
+            listed.iter().find(|it| outrigger_manifest::slips::is_misspelled(name, it))
+        {
+            let message = format!(
+                "A rule of `{}` names `{name:.128}`, which is none of its tools. Write `{meant:.128}`.",
+                tool.name
+            );
+            return Err(outrigger_wire::Operation::Launch
+                .error(outrigger_wire::Code::InvalidRequest, message));
+        }
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ use outrigger_transport::{Channel, Service};
 use outrigger_trust::{Host, Trust};
 use outrigger_wire::v1::{HistoryItem, LaunchContext};
 use outrigger_wire::{Code, Error, Operation};
+use prost_types::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
@@ -23,6 +24,8 @@ pub(crate) struct Scope {
     pub(super) session: Uuid,
     /// Launches are the root's, so that its subagents share the folders that hosts keep for it.
     pub(super) root: LaunchContext,
+    /// The time of the last item of an earlier epoch.
+    pub(crate) last_active: Option<Timestamp>,
     pub(super) disposing: CancellationToken,
     /// Each waits for the processes of one conversation to be gone.
     pub(super) closings: TaskTracker,
@@ -34,7 +37,7 @@ impl Scope {
             (root.session_id.clone(), root.generation, root.epoch);
         let root = LaunchContext { session_id, generation, epoch, ..Default::default() };
         let (disposing, closings) = Default::default();
-        Self { parts, plan, session, root, disposing, closings }
+        Self { parts, plan, session, root, last_active: None, disposing, closings }
     }
 
     pub(super) fn context(&self, component: &str, site: &Site) -> LaunchContext {

@@ -150,6 +150,9 @@ impl Hosting<'_> {
                 (trust, Callee::Entities(opened?.into()))
             }
         };
+        self.tool
+            .builtin_functions()
+            .map_or(Ok(()), |it| self.check_names(&self.tool.rules, it))?;
         self.offer_builtin(callee, trust).await;
         Ok(())
     }
@@ -223,11 +226,16 @@ impl Hosting<'_> {
             Ok(rules) => rules,
             Err(error) => return unusable(&error),
         };
-        let publish = async |client: &Arc<mcp::Client>| {
+        let publish = async |client: &Arc<mcp::Client>, is_first: bool| {
             let announced = client.news.changes.borrow().0;
             let listed = client.tools().await.map_err(|error| unusable(&error));
             let published = async {
                 let listed = listed?;
+                if is_first {
+                    let names = Vec::from_iter(listed.iter().map(|it| &*it.name));
+                    self.check_names(&self.tool.rules, &names)?;
+                    self.check_names(&hosts_rules, &names)?;
+                }
                 let is_read_only = |it: &&rmcp::model::Tool| {
                     it.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true))
                 };
@@ -261,7 +269,7 @@ impl Hosting<'_> {
             let elicitor = Elicitor::new(self.tool.name.clone(), self.events.clone());
             let (service, client) = ends.greet(elicitor).await.map_err(|error| unusable(&error))?;
             let client = Arc::new(client);
-            publish(&client).await.map(|()| (service, client))
+            publish(&client, true).await.map(|()| (service, client))
         };
         let started = tokio::time::timeout(START_TIMEOUT, start).await;
         let (service, client) = match started.unwrap_or_else(|late| Err(unusable(&late))) {
@@ -272,7 +280,7 @@ impl Hosting<'_> {
         let follow = async {
             let mut changes = client.news.changes.subscribe();
             while changes.wait_for(|(announced, followed)| announced > followed).await.is_ok() {
-                publish(&client)
+                publish(&client, false)
                     .await
                     .unwrap_or_else(|error| error.under(&launched.launch_id).log());
                 tokio::time::sleep(RELIST_PAUSE).await;
@@ -314,6 +322,11 @@ impl Hosting<'_> {
             return Err(self.failure(Code::LimitExceeded, what));
         }
         Ok(functions)
+    }
+
+    fn check_names(&self, rules: &ToolRules, functions: &[&str]) -> Result<(), Error> {
+        let subject = format!("The tool `{}`", self.tool.name);
+        rules.check_names(functions).map_err(|problem| problem.about(&subject, Operation::Launch))
     }
 
     fn failure(&self, code: Code, what: &str) -> Error {

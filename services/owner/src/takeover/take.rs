@@ -1,17 +1,18 @@
 //! The new owner's part.
 
 mod fetch;
+mod fitness;
 
-use outrigger_store::{Custody, Place, Record, StoreError};
+use outrigger_store::{Custody, Place, StoreError};
 use outrigger_wire::v1::{HandOverStart, SessionStatus, TakeoverRequest};
 use outrigger_wire::{Code, Error};
 use uuid::Uuid;
 
 use self::fetch::fetch;
+use self::fitness::Candidate;
 use super::{OPERATION, blocked};
 use crate::custody::changed_hands;
 use crate::driver::Arrival;
-use crate::plan::Plan;
 use crate::{Owner, Parts, no_such_session, not_a_root, record};
 
 pub(crate) async fn take(owner: Owner, request: TakeoverRequest) -> Result<SessionStatus, Error> {
@@ -40,14 +41,14 @@ async fn acquire(parts: &Parts, root: Uuid, request: &TakeoverRequest) -> Result
             Err(changed_hands(OPERATION))
         }
         _ if from == parts.own_id() => parts.head(root, OPERATION).await.map(drop),
-        Some(here) if here.owner == from => take_in_place(parts, &here).await,
+        Some(here) if here.owner == from => take_in_place(parts, &here, request).await,
         here => {
             let start = HandOverStart {
                 session_id: root.to_string(),
                 expected_generation: expected,
                 shares_store: false,
             };
-            match fetch(parts, &from, start).await {
+            match fetch(parts, &from, start, request).await {
                 // An earlier try has gone all the way.
                 Err(error)
                     if here.is_some()
@@ -62,9 +63,15 @@ async fn acquire(parts: &Parts, root: Uuid, request: &TakeoverRequest) -> Result
 }
 
 /// From an owner that shares this store. One that has a lease is asked to stop the session first.
-async fn take_in_place(parts: &Parts, custody: &Custody) -> Result<(), Error> {
+async fn take_in_place(
+    parts: &Parts,
+    custody: &Custody,
+    request: &TakeoverRequest,
+) -> Result<(), Error> {
     let records = parts.store.tree(custody.root).await.map_err(parts.store_fault(OPERATION))?;
-    records.iter().try_for_each(|record| check(parts, record))?;
+    for record in &records {
+        Candidate { parts, request, record, can_repin: false }.check().await?;
+    }
     if seize(parts, custody).await?.is_none() {
         return Ok(());
     }
@@ -73,7 +80,7 @@ async fn take_in_place(parts: &Parts, custody: &Custody) -> Result<(), Error> {
         expected_generation: Some(custody.generation),
         shares_store: true,
     };
-    let silence = match fetch(parts, &custody.owner, start).await {
+    let silence = match fetch(parts, &custody.owner, start, request).await {
         Err(error) if matches!(error.code(), Code::TakeoverBlocked | Code::Unavailable) => error,
         answered => return answered,
     };
@@ -99,10 +106,4 @@ async fn seize(parts: &Parts, custody: &Custody) -> Result<Option<u64>, Error> {
         }
         Err(error) => Err(parts.store_fault(OPERATION)(error)),
     }
-}
-
-/// Refuses a session that could not run with this machine as its owner.
-fn check(parts: &Parts, record: &Record) -> Result<(), Error> {
-    let what = format!("With `{}` as its owner, the session", parts.network.name());
-    Plan::new(record, &parts.network).map(drop).map_err(|problem| problem.about(&what, OPERATION))
 }

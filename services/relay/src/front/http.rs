@@ -13,12 +13,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
-use axum::serve::ListenerExt;
 use http::header::{ALLOW, CONTENT_TYPE};
 use http::{Method, StatusCode};
+use outrigger_listener::{Admission, Listener};
 use outrigger_wire::{Error, limits};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -68,13 +68,9 @@ impl HttpFront {
         stop: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let front = Arc::new(self);
-        let listener = listener.tap_io(|socket| {
-            if let Err(error) = socket.set_nodelay(true) {
-                tracing::debug!(%error, "a connection has gone already");
-            }
-        });
         let routes = Router::new().route("/mcp", any(answer)).with_state(front.clone());
-        let serving = axum::serve(listener, routes)
+        let routes = routes.into_make_service_with_connect_info::<Admission>();
+        let serving = axum::serve(Listener::new(listener), routes)
             .with_graceful_shutdown(front.stop.clone().cancelled_owned());
         let mut serving = std::pin::pin!(serving.into_future());
         let served = tokio::select! {
@@ -102,9 +98,10 @@ impl HttpFront {
         Ok(board)
     }
 
-    async fn route(&self, request: Request) -> Result<Response, Refusal> {
+    async fn route(&self, request: Request, admission: &Admission) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         self.access.check(&head.headers)?;
+        admission.grant();
         let version = head.headers.get(VERSION_HEADER);
         let has_sessions = version.is_none_or(|it| WITH_SESSIONS.iter().any(|known| it == known));
         match head.method {
@@ -139,6 +136,10 @@ impl HttpFront {
     }
 }
 
-async fn answer(State(front): State<Arc<HttpFront>>, request: Request) -> Response {
-    front.route(request).await.into_response()
+async fn answer(
+    State(front): State<Arc<HttpFront>>,
+    ConnectInfo(admission): ConnectInfo<Admission>,
+    request: Request,
+) -> Response {
+    front.route(request, &admission).await.into_response()
 }

@@ -100,7 +100,8 @@ impl Login {
             answered.await.unwrap_or((StatusCode::GONE, "This login is over."))
         };
         let over = CancellationToken::new();
-        let serving = axum::serve(self.listener, Router::new().route("/callback", get(callback)));
+        let listener = outrigger_listener::Listener::new(self.listener);
+        let serving = axum::serve(listener, Router::new().route("/callback", get(callback)));
         let serving = serving.with_graceful_shutdown(over.clone().cancelled_owned());
         let serving = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
 

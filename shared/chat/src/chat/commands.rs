@@ -3,8 +3,8 @@
 use outrigger_wire::v1::command::Kind;
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{
-    Applied, Conflict, ConflictReason, MutateRequest, Rejected, RejectionReason, StopReason,
-    TurnOutcome,
+    Applied, Approvals, Conflict, ConflictReason, MutateRequest, Rejected, RejectionReason,
+    StopReason, TurnOutcome,
 };
 use outrigger_wire::{Code, limits};
 use prost::Message;
@@ -33,6 +33,7 @@ impl Chat {
         now: Now,
     ) -> Result<Outcome, Refusal> {
         self.now = now;
+        let turn_approvals = request.turn_approvals();
         let MutateRequest { command_id, generation, epoch, expected_queue_revision, .. } = request;
         let command = request.command.unwrap_or_default();
         let digest = Sha256::digest(command.encode_to_vec()).to_vec();
@@ -60,7 +61,7 @@ impl Chat {
             Kind::RemoveQueueItem(remove) => remove.item_id.clone(),
             _ => String::new(),
         };
-        let created_id = match self.apply(caller, kind) {
+        let created_id = match self.apply(caller, kind, turn_approvals) {
             Ok(created_id) => created_id,
             Err(Denial::Refused(code, message)) => return refuse(code, message),
             Err(Denial::Rejected(reason, message)) => {
@@ -80,12 +81,17 @@ impl Chat {
     }
 
     /// Gives the id of what the command made, which is empty if it made nothing.
-    fn apply(&mut self, caller: &Caller, command: Kind) -> Result<String, Denial> {
+    fn apply(
+        &mut self,
+        caller: &Caller,
+        command: Kind,
+        turn_approvals: Approvals,
+    ) -> Result<String, Denial> {
         match command {
             Kind::EnqueueInput(_) if !self.information.accepts_user_input => {
                 return invalid("Only the agent above this subagent can give it input.");
             }
-            Kind::EnqueueInput(input) => return self.enqueue(&caller.user, input),
+            Kind::EnqueueInput(input) => return self.enqueue(&caller.user, input, turn_approvals),
             Kind::CreateQueue(create) => return self.create_queue(create),
             Kind::EditQueueItem(edit) => self.edit_item(edit)?,
             Kind::RemoveQueueItem(remove) => self.remove_item(&remove.item_id)?,

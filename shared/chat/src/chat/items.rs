@@ -2,7 +2,7 @@
 
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{
-    ContentPart, EditQueueItem, EnqueueInput, MoveQueueItem, QueueItem, QueueItemMoved,
+    Approvals, ContentPart, EditQueueItem, EnqueueInput, MoveQueueItem, QueueItem, QueueItemMoved,
     RejectionReason,
 };
 use outrigger_wire::{Code, limits};
@@ -28,13 +28,18 @@ impl Chat {
     pub fn instruct(&mut self, author: &str, text: &str, now: Now) -> Result<(), &'static str> {
         self.now = now;
         let input = EnqueueInput { parts: vec![ContentPart::text(text)], ..Default::default() };
-        self.enqueue(author, input)
+        self.enqueue(author, input, Approvals::Unspecified)
             .map_err(|(Denial::Rejected(_, why) | Denial::Refused(_, why))| why)?;
         self.advance();
         Ok(())
     }
 
-    pub(super) fn enqueue(&mut self, author: &str, input: EnqueueInput) -> Result<String, Denial> {
+    pub(super) fn enqueue(
+        &mut self,
+        author: &str,
+        input: EnqueueInput,
+        approvals: Approvals,
+    ) -> Result<String, Denial> {
         let EnqueueInput { queue_id, parts } = input;
         let queue_id = self.queue(if queue_id.is_empty() { DEFAULT } else { &queue_id })?.id;
         self.check_content(&parts, 0)?;
@@ -54,7 +59,11 @@ impl Chat {
         let (id, time) = (self.next_id("input"), Some(self.now.wall.into()));
         let item = QueueItem { id: id.clone(), queue_id, parts, author: author.into(), time };
         self.head.activity_time = time;
-        self.queued.push(Queued { serial: self.head.serial, item: item.clone() });
+        self.queued.push(Queued {
+            serial: self.head.serial,
+            item: item.clone(),
+            approvals: approvals.into(),
+        });
         self.store_item(self.queued.len() - 1, Operation::ItemAdded(item));
         Ok(id)
     }
@@ -68,7 +77,7 @@ impl Chat {
     }
 
     pub(super) fn remove_item(&mut self, item_id: &str) -> Result<(), Denial> {
-        let Queued { serial, item } = self.queued.remove(self.find_item(item_id)?);
+        let Queued { serial, item, .. } = self.queued.remove(self.find_item(item_id)?);
         self.output.changes.push(Change::Dequeue { serial });
         self.queues_changed(vec![Operation::ItemRemoved(item.id)]);
         Ok(())

@@ -65,11 +65,6 @@ pub fn approval(prompt: String, tool_call: Option<ToolCall>) -> Modal {
 }
 
 impl Chat {
-    pub fn set_approvals(&mut self, approvals: Approvals) {
-        let is_unset = approvals == Approvals::Unspecified;
-        self.head.set_approvals(if is_unset { Approvals::Ask } else { approvals });
-    }
-
     /// Whether a person is at one of its viewers, or at one of a session above it.
     pub fn is_attended(&self) -> bool {
         self.is_attended_above || self.viewers.iter().any(|viewer| viewer.is_interactive)
@@ -83,7 +78,7 @@ impl Chat {
     /// unless it is withdrawn.
     pub fn raise(&mut self, mut modal: Modal, purpose: Purpose) {
         let (approvals, is_personal) =
-            (self.head.approvals(), matches!(purpose, Purpose::PersonalApproval { .. }));
+            (self.approvals(), matches!(purpose, Purpose::PersonalApproval { .. }));
         let is_approved = |subject: &String| match approvals {
             Approvals::Allow if !is_personal => true,
             Approvals::Refuse => false,

@@ -2,8 +2,8 @@
 
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{
-    ConfigureQueue, CreateQueue, HistoryItem, Immediacy, Queue, QueueChanged, QueueOperation,
-    RejectionReason, Role, frame,
+    Approvals, ConfigureQueue, CreateQueue, HistoryItem, Immediacy, Queue, QueueChanged,
+    QueueOperation, RejectionReason, Role, frame,
 };
 use outrigger_wire::{Code, limits};
 
@@ -131,19 +131,35 @@ impl Chat {
     }
 
     /// Moves the items of the queues with these immediacies into the open turn. Each keeps its id.
+    /// A turn has the approvals of its first input, and takes none that came with others. But input
+    /// that came with none may steer any turn.
     pub(super) fn consume(&mut self, immediacies: &[Immediacy]) {
         let (mut queues, mut taken) = (self.queues(), Vec::new());
+        let Some(turn) = &mut self.head.turn else { return };
+        let is_steering = !turn.consumed_item_ids.is_empty();
+        let (mut is_first, mut is_blocked) = (!is_steering, false);
         queues.sort_by_key(|queue| std::cmp::Reverse(queue.priority));
         for queue in queues.iter().filter(|queue| immediacies.contains(&queue.immediacy())) {
-            taken.extend(self.queued.extract_if(.., |queued| queued.item.queue_id == queue.id));
+            taken.extend(self.queued.extract_if(.., |queued| {
+                if queued.item.queue_id != queue.id {
+                    return false;
+                }
+                if std::mem::take(&mut is_first) {
+                    turn.approvals = queued.approvals;
+                }
+                let is_plain = is_steering && queued.approvals() == Approvals::Unspecified;
+                is_blocked |= queued.approvals != turn.approvals && !is_plain;
+                !is_blocked
+            }));
         }
+        self.show_approvals();
         if taken.is_empty() {
             return;
         }
         let ids = taken.iter().map(|queued| queued.item.id.clone());
         self.head.turn.iter_mut().for_each(|turn| turn.consumed_item_ids.extend(ids.clone()));
         self.queues_changed(ids.map(Operation::ItemConsumed).collect());
-        for Queued { serial, item } in taken {
+        for Queued { serial, item, .. } in taken {
             self.output.changes.push(Change::Dequeue { serial });
             self.append(HistoryItem {
                 id: item.id,

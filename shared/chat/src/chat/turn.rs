@@ -238,6 +238,7 @@ impl Chat {
             usage: turn.usage,
             error,
         };
+        self.show_approvals();
         self.emit(frame::Kind::BusyChanged(BusyChanged { busy: false }));
         self.emit(frame::Kind::TurnCompleted(completed.clone()));
         let serial = self.next_serial();

@@ -1,155 +1,242 @@
-//! Trees, read from the table and made into writes to it. All of this blocks on the disk.
+//! All trees of a store: which has a session, one user of each at a time, and their indexes.
+//! All of this blocks on the disk.
 
+use std::collections::BTreeMap;
+use std::fs::{self, TryLockError};
 use std::ops::RangeInclusive;
+use std::path::Path;
 
-use outrigger_wire::limits;
+use outrigger_chat::Head;
+use outrigger_wire::chain;
+use parking_lot::Mutex;
+use prost::Message;
 use uuid::Uuid;
 
-use super::keys;
-use super::table::{Table, Writes};
+use super::folder::{Folder, Syncer};
+use super::index::{Commit, Index};
+use super::mend::stand_in_head;
+use super::migration;
+use super::saved::SavedIndexes;
+use super::tree::{Tree, Writes, writes_of};
 use crate::backend::{Page, Span, State, Transaction, Verdict};
 use crate::batch::{Key, Kind};
-use crate::{Custody, End, Place, StoreError};
+use crate::{Claim, Custody, Place, StoreError};
 
-/// How many keys one write removes.
-pub(super) const PURGE_KEYS: usize = 1024;
+/// How many indexes are in memory. Each tree has one place among them, which is also its lock.
+const SLOTS: usize = 256;
 
 pub(super) struct Trees {
-    pub(super) table: Table,
-    pub(super) me: String,
+    folder: Folder,
+    saved: SavedIndexes,
+    slots: Vec<Mutex<Option<Slot>>>,
+    /// By session.
+    roots: Mutex<BTreeMap<Uuid, Uuid>>,
+    me: String,
 }
 
-fn custody_write(custody: &Custody) -> Result<(Vec<u8>, Option<Vec<u8>>), StoreError> {
-    Ok((
-        keys::custody(custody.root),
-        Some(serde_json::to_vec(custody).map_err(StoreError::failed)?),
-    ))
+struct Slot {
+    root: Uuid,
+    index: Index,
+    saving: Saving,
+}
+
+/// When an index goes to sled.
+#[derive(Clone, Copy, PartialEq)]
+enum Saving {
+    Done,
+    OnEviction,
+    /// Its session runs, and so would change it again at once.
+    OnStop,
+    Now,
 }
 
 impl Trees {
-    /// What is here is this machine's, even if it had another id when it was stored.
-    pub(super) fn decode(&self, stored: &[u8]) -> Result<Custody, StoreError> {
-        let custody: Custody = serde_json::from_slice(stored).map_err(StoreError::failed)?;
-        let is_here = custody.place == Place::Here;
-        Ok(if is_here { Custody { owner: self.me.clone(), ..custody } } else { custody })
+    pub(super) fn open(path: &Path, me: &str, sync: Syncer) -> Result<Self, StoreError> {
+        fs::create_dir_all(path)?;
+        let folder = Folder::open(path, sync)?;
+        folder.roster.file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StoreError::failed("another process has it open"),
+            TryLockError::Error(error) => error.into(),
+        })?;
+        let shared = folder.share()?;
+        folder.sweep()?;
+        let saved = migration::run(&folder)?;
+        drop(shared);
+        let slots = std::iter::repeat_with(Mutex::default).take(SLOTS).collect();
+        let trees = Self { folder, saved, slots, roots: Mutex::default(), me: me.into() };
+        for root in trees.folder.roots()? {
+            trees.roots.lock().insert(root, root);
+            if let Err(error) = trees.with(root, |tree, _| trees.take_up(tree)) {
+                tracing::error!(session = %root, error = chain(&error), "its log cannot be used");
+            }
+        }
+        Ok(trees)
     }
 
-    fn custody(&self, root: Uuid) -> Result<Option<Custody>, StoreError> {
-        self.table.get(&keys::custody(root))?.map(|stored| self.decode(&stored)).transpose()
+    /// Notes a tree's sessions, and removes what a crash has left of a draft.
+    fn take_up(&self, tree: &mut Tree) -> Result<(), StoreError> {
+        if let Some(drafted) = tree.index.custody().filter(|it| it.draft.is_some()) {
+            tree.clear(Custody { draft: None, ..drafted.clone() })?;
+        }
+        let mut roots = self.roots.lock();
+        roots.remove(&tree.root);
+        tree.index.sessions.keys().for_each(|id| _ = roots.entry(*id).or_insert(tree.root));
+        Ok(())
     }
 
-    fn root(&self, session: Uuid) -> Result<Option<Uuid>, StoreError> {
-        let root = self.table.get(&keys::index(session))?;
-        root.map(|root| Uuid::from_slice(&root).map_err(StoreError::failed)).transpose()
-    }
-
-    /// Also gives the custody under which the tree is to be purged, if it is.
-    pub(super) fn plan(
+    /// A read that meets damage is tried again, once that has been mended.
+    fn with<T>(
         &self,
-        transaction: Transaction,
-    ) -> Result<(Writes, Option<Custody>), StoreError> {
-        let Transaction { root, decide, batch } = transaction;
-        let old = self.custody(root)?;
-        let (new, cleared) =
-            match decide(old.as_ref()).ok_or_else(|| StoreError::refused(old.as_ref()))? {
-                Verdict::Keep => (None, None),
-                Verdict::Set(new) => (Some(new), None),
-                Verdict::Clear(new) => (Some(new.clone()), Some(new)),
-            };
-        let mut writes = Writes::from_iter(new.as_ref().map(custody_write).transpose()?);
-        for session in batch.recorded() {
-            if self.root(session)?.is_none() {
-                writes.insert(keys::index(session), Some(root.into()));
+        root: Uuid,
+        work: impl Fn(&mut Tree, &mut Saving) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        let mut slot = self.slots[(root.as_u128() % SLOTS as u128) as usize].lock();
+        let _shared = self.folder.share()?;
+        let (known, mut saving) = match slot.take() {
+            Some(own) if own.root == root => (Some(own.index), own.saving),
+            other => {
+                let evicted = other.filter(|it| it.saving != Saving::Done);
+                evicted.inspect(|it| self.saved.put(it.root, &it.index));
+                (self.saved.get(root), Saving::Done)
             }
+        };
+        let known = known.map(|index| Tree::indexed(&self.folder, root, index)).transpose()?;
+        let attempt = known.flatten().map(|mut tree| (work(&mut tree, &mut saving), tree));
+        let (outcome, tree) = match attempt {
+            Some((Err(StoreError::Damaged), _)) | None => {
+                let (mut tree, damage) = Tree::scanned(&self.folder, root)?;
+                tree.settle()?;
+                damage.map_or(Ok(()), |damage| tree.mend(&damage))?;
+                saving = Saving::Now;
+                (work(&mut tree, &mut saving), tree)
+            }
+            Some(done) => done,
+        };
+        if matches!(outcome, Ok(_) | Err(StoreError::Refused(_))) {
+            if saving == Saving::Now {
+                self.saved.put(root, &tree.index);
+                saving = Saving::Done;
+            }
+            *slot = Some(Slot { root, index: tree.index, saving });
         }
-        writes.extend(batch.writes.into_iter().map(|(key, value)| (keys::entry(root, key), value)));
-        Ok((writes, cleared))
+        outcome
     }
 
-    /// Writes that remove some of what is left of a tree. Empty once nothing is, or once its
-    /// custody has changed.
-    pub(super) fn purge(&self, cleared: &Custody) -> Result<Writes, StoreError> {
-        let (root, mut writes) = (cleared.root, Writes::new());
-        if self.custody(root)?.as_ref() != Some(cleared) {
-            return Ok(writes);
-        }
-        for key in self.table.keys(keys::tree(root)).take(PURGE_KEYS) {
-            let key = key?;
-            let session = keys::session_of(&key);
-            if cleared.generation == 0 && self.root(session)? == Some(root) {
-                writes.insert(keys::index(session), None);
-            }
-            writes.insert(key, None);
-        }
-        if writes.is_empty() && cleared.is_void() {
-            writes.insert(keys::custody(root), None);
-        }
-        Ok(writes)
+    /// What is here is this machine's, even if it had another id when it was stored.
+    fn custody(&self, tree: &Tree) -> Option<Custody> {
+        let custody = tree.index.custody()?.clone();
+        let is_here = custody.place == Place::Here;
+        Some(if is_here { Custody { owner: self.me.clone(), ..custody } } else { custody })
     }
 
-    /// Removes what a crash left of a draft or a removal.
-    pub(super) fn sweep(&self) -> Result<(), StoreError> {
-        for stored in self.table.scan(keys::custodies()) {
-            let mut custody = self.decode(&stored?.1)?;
-            if custody.draft.take().is_some() {
-                self.table.apply([custody_write(&custody)?].into())?;
-            }
-            while custody.place == Place::Gone
-                && let writes = self.purge(&custody)?
-                && !writes.is_empty()
+    fn root(&self, session: Uuid) -> Option<Uuid> {
+        self.roots.lock().get(&session).copied()
+    }
+
+    pub(super) fn transact(&self, transaction: &Transaction) -> Result<(), StoreError> {
+        let Transaction { root, ref decide, ref batch } = *transaction;
+        let head = batch.writes.get(&Key { session: root, kind: Kind::Head, number: 0 });
+        let head = head.into_iter().flatten().find_map(|it| Head::decode(&it[..]).ok());
+        self.with(root, |tree, saving| {
+            let old = self.custody(tree);
+            let verdict = decide(old.as_ref()).ok_or_else(|| StoreError::refused(old.as_ref()))?;
+            let loss = tree.index.loss();
+            // Its writer has read the session before it was mended.
+            if loss.zip(head.as_ref()).is_some_and(|(loss, it)| loss.reported != it.reported_damage)
             {
-                self.table.apply(writes)?;
+                return Err(StoreError::Damaged);
             }
+            let (custody, when) = match verdict {
+                Verdict::Keep => match old.filter(|_| !batch.is_empty()) {
+                    Some(old) => (old, saving.after(head.as_ref())),
+                    None => return Ok(()),
+                },
+                Verdict::Set(new) => (new, Saving::Now),
+                Verdict::Clear(new) => {
+                    *saving = Saving::Now;
+                    return self.clear(tree, new);
+                }
+            };
+            *saving = when;
+            let custody = Custody { lease: None, ..custody };
+            tree.write(
+                Commit { custody, loss, ..Commit::default() },
+                &self.claim(root, writes_of(batch)),
+            )
+        })
+    }
+
+    /// Leaves out the writes to sessions that another tree has.
+    fn claim<'a>(&self, root: Uuid, mut writes: Writes<'a>) -> Writes<'a> {
+        let mut roots = self.roots.lock();
+        writes.retain(|(key, _)| *roots.entry(key.session).or_insert(root) == root);
+        writes
+    }
+
+    fn clear(&self, tree: &mut Tree, custody: Custody) -> Result<(), StoreError> {
+        let before = Vec::from_iter(tree.index.sessions.keys().copied());
+        tree.clear(custody)?;
+        let mut roots = self.roots.lock();
+        for session in before.iter().filter(|id| !tree.index.sessions.contains_key(id)) {
+            roots.remove(session);
         }
         Ok(())
     }
 
     pub(super) fn state(&self, session: Uuid, kinds: &[Kind]) -> Result<Option<State>, StoreError> {
-        let Some(root) = self.root(session)? else { return Ok(None) };
-        let mut values = Vec::new();
-        for &kind in kinds {
-            for entry in self.table.scan(keys::entries(root, session, kind, 0..u64::MAX)) {
-                values.push((kind, entry?.1));
+        let Some(root) = self.root(session) else { return Ok(None) };
+        self.with(root, |tree, _| {
+            let mut values = Vec::new();
+            for (entries, &kind) in tree.index.sessions.get(&session).into_iter().cycle().zip(kinds)
+            {
+                for (_, at) in entries.current(kind) {
+                    values.push((kind, tree.value(at)?));
+                }
             }
-        }
-        Ok(self.custody(root)?.map(|custody| State { custody, values }))
+            Ok(self.custody(tree).map(|custody| State { custody, values }))
+        })
     }
 
-    pub(super) fn page(&self, span: Span) -> Result<Page, StoreError> {
-        let (Span { session, kind, mut numbers, from, most }, mut page) = (span, Page::default());
-        let Some(root) = self.root(session)? else { return Ok(page) };
-        let mut bytes = 0;
-        loop {
-            let mut rest = self.table.keys(keys::entries(root, session, kind, numbers.clone()));
-            let next = if from == End::Oldest { rest.next() } else { rest.next_back() };
-            let Some(key) = next.transpose()? else { return Ok(page) };
-            if bytes >= limits::PAGE_BYTES || page.entries.len() >= most.into() {
-                return Ok(Page { more: true, ..page });
-            }
-            let (number, value) =
-                (keys::number_of(&key), self.table.get(&key)?.unwrap_or_default());
-            numbers =
-                if from == End::Oldest { number + 1..numbers.end } else { numbers.start..number };
-            bytes += value.len();
-            page.entries.push((number, value));
-        }
+    pub(super) fn page(&self, span: &Span) -> Result<Page, StoreError> {
+        let Some(root) = self.root(span.session) else { return Ok(Page::default()) };
+        self.with(root, |tree, _| tree.page(span))
     }
 
+    /// A log that cannot be used is listed too, and hides no other.
     pub(super) fn heads(
         &self,
-        ids: RangeInclusive<Uuid>,
+        mut ids: RangeInclusive<Uuid>,
         most: u16,
-    ) -> Result<Vec<(Custody, Vec<u8>)>, StoreError> {
-        let head = |key: Result<Vec<u8>, StoreError>| {
-            let session = keys::indexed(&key?);
-            let custody = self.root(session)?.map(|root| self.custody(root)).transpose()?.flatten();
-            let Some(custody) = custody.filter(|it| it.place != Place::Gone) else {
-                return Ok(None);
-            };
-            let key = keys::entry(custody.root, Key { session, kind: Kind::Head, number: 0 });
-            Ok(self.table.get(&key)?.map(|head| (custody, head)))
-        };
-        let heads = self.table.keys(keys::indexes(ids)).filter_map(|key| head(key).transpose());
-        heads.take(most.into()).collect()
+    ) -> Vec<(Custody, Vec<u8>)> {
+        let mut heads = Vec::new();
+        while heads.len() < most.into() && !ids.is_empty() {
+            let next = self.roots.lock().range(ids.clone()).next().map(|(id, root)| (*id, *root));
+            let Some((session, root)) = next else { break };
+            heads.extend(match self.state(session, &[Kind::Head]) {
+                Ok(state) => state
+                    .filter(|it| it.custody.place != Place::Gone)
+                    .and_then(|mut it| Some((it.custody, it.values.pop()?.1))),
+                Err(error) => {
+                    tracing::error!(%session, error = chain(&error), "its log cannot be used");
+                    let custody =
+                        Custody::new(Claim { root, generation: 1 }, Place::Here, &self.me);
+                    Some((custody, stand_in_head(root, session).encode_to_vec()))
+                }
+            });
+            let Some(later) = session.as_u128().checked_add(1) else { break };
+            ids = Uuid::from_u128(later)..=*ids.end();
+        }
+        heads
+    }
+}
+
+impl Saving {
+    /// After a commit, which may have had the root's head.
+    fn after(self, head: Option<&Head>) -> Self {
+        match (self, head.map(Head::is_running)) {
+            (_, Some(true)) | (Self::OnStop, None) => Self::OnStop,
+            (Self::OnStop, Some(false)) | (Self::Now, _) => Self::Now,
+            _ => Self::OnEviction,
+        }
     }
 }

@@ -19,7 +19,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// An owner that is cut off in a transaction must not keep its lock, and a commit must be on disk.
+/// A role's own timeouts give way to that of an attempt, since waiting for a tree's lock is normal.
 const SETTINGS: &str = "
+    SET statement_timeout = 0;
+    SET lock_timeout = '10s';
+    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
     SET idle_in_transaction_session_timeout = '10s';
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false)
@@ -69,9 +73,11 @@ impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         let may_pass = match error.code().map(|state| state.code()) {
             // A broken connection; a server that stops, starts or is crowded; one that has become
-            // a standby; our own timeout.
+            // a standby; a timeout; a deadlock.
             Some(state) => {
-                ["08", "57P", "53300", "25006", "25P03"].iter().any(|it| state.starts_with(it))
+                ["08", "57P", "53300", "25006", "25P03", "25P04", "55P03", "57014", "40"]
+                    .iter()
+                    .any(|it| state.starts_with(it))
             }
             None => {
                 error.is_closed() || error.source().is_some_and(|cause| cause.is::<io::Error>())

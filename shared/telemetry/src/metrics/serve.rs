@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use outrigger_listener::Listener;
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -13,12 +14,18 @@ use super::{Metrics, metrics};
 /// Serves `/metrics` until `stop` is cancelled.
 pub async fn serve_metrics(listener: TcpListener, stop: CancellationToken) -> io::Result<()> {
     let routes = axum::Router::new().route("/metrics", axum::routing::get(scrape));
-    stop.run_until_cancelled(axum::serve(listener, routes).into_future()).await.unwrap_or(Ok(()))
+    stop.run_until_cancelled(axum::serve(Listener::new(listener), routes).into_future())
+        .await
+        .unwrap_or(Ok(()))
 }
 
 async fn scrape() -> Result<impl IntoResponse, StatusCode> {
     let page = metrics().page().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page))
+    // No scraper authenticates, so a connection that was kept would be cut, perhaps in a later scrape.
+    Ok((
+        [(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE), (header::CONNECTION, "close")],
+        page,
+    ))
 }
 
 impl Metrics {

@@ -8,9 +8,8 @@ use std::path::Path;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::guard::{self, Approval};
-use super::read::check_regular;
-
-const EDIT_BYTES: u64 = 16 << 20;
+use super::seen::{Seen, Snapshot, WHOLE_BYTES};
+use super::text::{self, BOM};
 
 /// A model's calls run at the same time, and two edits of one file must not undo each other.
 fn alone() -> MutexGuard<'static, ()> {
@@ -34,52 +33,95 @@ fn overwrite(path: &str, content: &[u8]) -> io::Result<()> {
     file.set_len(content.len() as u64)
 }
 
-pub(super) fn write(path: &str, content: &str) -> io::Result<String> {
-    let _alone = alone();
-    guard::check_content(path)?;
-    if fs::exists(path)? { check_regular(path) } else { make_room(path) }?;
-    overwrite(path, content.as_bytes())?;
-    Ok(format!("Wrote {} bytes to {path}", content.len()))
+/// A file's content, as its byte order mark and the rest.
+fn split_mark(content: &[u8]) -> (&[u8], &[u8]) {
+    content.split_at(if content.starts_with(BOM.as_bytes()) { BOM.len() } else { 0 })
 }
 
+fn encoding_note(written: &[u8], new: &str) -> &'static str {
+    let adds_utf8 = new.contains(|it: char| !it.is_ascii() && it != '\u{fffd}');
+    if adds_utf8 && str::from_utf8(written).is_err() {
+        ". It has bytes that are not UTF-8, and the new text was written as UTF-8"
+    } else {
+        ""
+    }
+}
+
+pub(super) fn write(path: &str, content: &str, seen: &Seen) -> io::Result<String> {
+    let _alone = alone();
+    guard::check_content(path)?;
+    let old = if fs::exists(path)? {
+        Some(Snapshot::take(path)?)
+    } else {
+        make_room(path).map(|()| None)?
+    };
+    let mut bytes = Vec::from(content);
+    if let Some(old) = &old {
+        seen.check(path, old)?;
+        text::check_is_text(&old.content[..old.content.len().min(crate::RESULT_BYTES)])?;
+        let (mark, old) = split_mark(&old.content);
+        let content = if mark.is_empty() { content } else { content.trim_start_matches(BOM) };
+        bytes = [mark, &text::rewrite(old, content, text::usual_ending(old))?].concat();
+    }
+    overwrite(path, &bytes)?;
+    seen.note_written(path, &bytes)?;
+    let kept =
+        if bytes == content.as_bytes() { "" } else { ", with its own line ends and encoding" };
+    Ok(format!("Wrote {} bytes to {path}{kept}{}", bytes.len(), encoding_note(&bytes, content)))
+}
+
+/// It works on what the file has now, so it keeps what others have changed since it was read.
 pub(super) fn edit(
     path: &str,
-    texts: [&str; 2],
+    [old, new]: [&str; 2],
     replace_all: bool,
     approval: Approval,
+    seen: &Seen,
 ) -> io::Result<String> {
     let _alone = alone();
     guard::check_content(path).and(approval.check_read(path))?;
-    check_regular(path)?;
-    if fs::metadata(path)?.len() > EDIT_BYTES || texts[0].is_empty() {
+    let file = Snapshot::take(path)?;
+    let (mark, content) = split_mark(&file.content);
+    let [old, new] =
+        [old, new].map(|it| if mark.is_empty() { it } else { it.trim_start_matches(BOM) });
+    if !file.is_whole || old.is_empty() {
         return Err(io::Error::other("`old_text` is empty, or the file is over 16 MiB"));
     }
-    let content = fs::read_to_string(path)?;
-    // Models write line feeds, whatever the file has.
-    let is_crlf = content.contains("\r\n")
-        && content.matches('\n').count() == content.matches("\r\n").count();
-    let [old, new] = texts.map(|text| {
-        if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.into() }
-    });
-    let count = content.matches(&old).count();
+    text::check_is_text(content)?;
+    let (view, old) = (text::view(content), text::view(old.as_bytes()));
+    let count = view.matches(&old).count();
     if count == 0 {
         return Err(io::Error::other(
             "`old_text` is not in it. Read the file, and copy the text exactly",
         ));
     }
-    if !replace_all && content.find(&old) != content.rfind(&old) {
+    if !replace_all && view.find(&old) != view.rfind(&old) {
         return Err(io::Error::other(
             "`old_text` is in it more than once. Give more of the text, or set `replace_all`",
         ));
     }
-    if (content.len() + count * new.len().saturating_sub(old.len())) as u64 > EDIT_BYTES {
+    if (content.len() + count * new.len().saturating_sub(old.len())) as u64 > WHOLE_BYTES {
         return Err(io::Error::other("it would grow past 16 MiB"));
     }
-    overwrite(path, content.replace(&old, &new).as_bytes())?;
-    Ok(format!("Replaced {count} in {path}"))
+    let places = view.match_indices(&old).map(|(place, _)| place);
+    let bytes = [mark, &text::replace(content, places, old.len(), new)?].concat();
+    let is_current = seen.check(path, &file).is_ok();
+    overwrite(path, &bytes)?;
+    let note = encoding_note(&bytes, new);
+    if is_current {
+        seen.note_written(path, &bytes).map(|()| format!("Replaced {count} in {path}{note}"))
+    } else {
+        let stale = "Something else has changed the file since you read it, and that is kept";
+        seen.note_stale(path).map(|()| format!("Replaced {count} in {path}{note}. {stale}"))
+    }
 }
 
-pub(super) fn rename(source: &str, destination: &str, approval: Approval) -> io::Result<String> {
+pub(super) fn rename(
+    source: &str,
+    destination: &str,
+    approval: Approval,
+    seen: &Seen,
+) -> io::Result<String> {
     let _alone = alone();
     guard::check_name(source)
         .and(guard::check_name(destination))
@@ -88,17 +130,29 @@ pub(super) fn rename(source: &str, destination: &str, approval: Approval) -> io:
     if fs::symlink_metadata(destination).is_ok() {
         return Err(io::Error::other(format!("{destination} exists")));
     }
+    guard::check_literal(destination)?;
+    seen.note_moving(source, destination)?;
     make_room(destination).and_then(|()| fs::rename(source, destination))?;
     Ok(format!("Moved {source} to {destination}"))
 }
 
-pub(super) fn delete(path: &str, recursive: bool, approval: Approval) -> io::Result<String> {
+pub(super) fn delete(
+    path: &str,
+    recursive: bool,
+    approval: Approval,
+    seen: &Seen,
+) -> io::Result<String> {
     let _alone = alone();
     guard::check_name(path)?;
     // With a `/` at its end, a link would stand for its target.
     let exact: std::path::PathBuf = Path::new(path).components().collect();
     match fs::symlink_metadata(&exact)?.is_dir() {
-        false => fs::remove_file(exact),
+        false => {
+            // What cannot be read was not read before, either.
+            let file = Snapshot::take(path).ok().filter(|_| !exact.is_symlink());
+            file.iter().try_for_each(|file| seen.check(path, file))?;
+            fs::remove_file(exact)
+        }
         true if std::env::current_dir()?.starts_with(exact.canonicalize()?) => {
             Err(io::Error::other("it holds the working directory"))
         }

@@ -4,15 +4,19 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use globset::GlobBuilder;
-use grep_regex::RegexMatcher;
-use grep_searcher::sinks::Lossy;
+use grep_matcher::{LineTerminator, Matcher};
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::sinks::Bytes;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
 
 use super::guard;
 use crate::RESULT_BYTES;
 
 const MAX_LINES: usize = 1000;
-const LINE_CHARS: usize = 400;
+/// Of a longer line, only this much around each match is shown.
+const EXCERPT_BYTES: usize = 400;
+const EXCERPTS: usize = 10;
+const NAMED_LINKS: usize = 5;
 /// A file with a longer line is not searched to its end.
 const SEARCH_BYTES: usize = 16 << 20;
 
@@ -24,6 +28,8 @@ struct Findings {
     is_full: bool,
     unreadable: usize,
     secret: usize,
+    /// To folders, which were not followed.
+    links: Vec<PathBuf>,
 }
 
 impl Findings {
@@ -38,6 +44,17 @@ impl Findings {
     }
 
     fn finish(mut self) -> String {
+        if self.lines == 0 {
+            self.text = "Nothing was found.\n".into();
+        }
+        if !self.links.is_empty() {
+            let names = self.links.iter().take(NAMED_LINKS).map(|it| it.to_string_lossy());
+            self.text += &format!(
+                "[{} links to folders were not followed, such as {}. Give one as `path` to look in it.]\n",
+                self.links.len(),
+                Vec::from_iter(names).join(", ")
+            );
+        }
         if self.is_full {
             self.text += "[There is more. Narrow the search.]\n";
         }
@@ -48,7 +65,7 @@ impl Findings {
             self.text +=
                 &format!("[{} files that may hold secrets were not searched.]\n", self.secret);
         }
-        if self.text.is_empty() { "Nothing was found.".into() } else { self.text }
+        self.text
     }
 }
 
@@ -68,75 +85,142 @@ pub(super) fn list(path: &str) -> io::Result<String> {
     Ok(findings.finish())
 }
 
-/// Calls `visit` for each file below `root` whose path from there matches, until the result is full.
-fn walk(
-    root: &str,
-    pattern: &str,
-    mut visit: impl FnMut(&Path, &mut Findings),
-) -> io::Result<String> {
-    let glob = GlobBuilder::new(pattern.trim_start_matches("./"))
-        .literal_separator(true)
-        .build()
-        .map_err(io::Error::other)?
-        .compile_matcher();
-    if fs::metadata(root)?.is_dir() {
-        fs::read_dir(root)?;
-    }
-    let mut walk = ignore::WalkBuilder::new(root);
-    walk.hidden(false)
-        .git_global(false)
-        .require_git(false)
-        .sort_by_file_name(Ord::cmp)
-        .filter_entry(|entry| entry.file_name() != ".git");
-    let mut findings = Findings::default();
-    for entry in walk.build() {
-        match entry {
-            _ if findings.is_full => break,
-            Ok(entry) if entry.file_type().is_some_and(|kind| kind.is_file()) => {
-                let path: PathBuf = entry.path().strip_prefix("./").unwrap_or(entry.path()).into();
-                if entry.depth() == 0
-                    || entry.path().strip_prefix(root).is_ok_and(|below| glob.is_match(below))
-                {
-                    visit(&path, &mut findings);
-                }
-            }
-            Ok(_) => {}
-            // Those with no depth are about ignore files above the root, which a sandbox may not read.
-            Err(error) => findings.unreadable += usize::from(error.depth().is_some()),
+/// The files below a folder that match a pattern.
+struct Walk {
+    /// With the folders that the pattern spells out, so a link or an ignored one among those is entered.
+    start: PathBuf,
+    /// The rest of the pattern.
+    glob: globset::GlobMatcher,
+    depth: Option<usize>,
+    skips_ignored: bool,
+}
+
+impl Walk {
+    fn new(root: &str, pattern: &str) -> io::Result<Self> {
+        guard::check_literal(pattern)?;
+        let is_folder = fs::metadata(root)?.is_dir();
+        let plain = pattern.find(['*', '?', '[', '{', '\\']).map_or(pattern, |at| &pattern[..at]);
+        let (folders, rest) = pattern.split_at(plain.rfind('/').map_or(0, |at| at + 1));
+        let start = if is_folder { Path::new(root).join(folders) } else { root.into() };
+        if is_folder && let Err(error) = fs::read_dir(&start) {
+            let cause = format!("{}: {error}", start.components().as_path().display());
+            return Err(if folders.is_empty() {
+                error
+            } else {
+                io::Error::new(error.kind(), cause)
+            });
         }
+        let glob = GlobBuilder::new(rest).literal_separator(true).build();
+        let glob = glob.map_err(io::Error::other)?.compile_matcher();
+        let depth = (!rest.contains("**")).then(|| rest.split('/').count());
+        Ok(Self { start: start.components().collect(), glob, depth, skips_ignored: true })
     }
-    Ok(findings.finish())
+
+    /// Calls `visit` for each, until the result is full.
+    fn each(&self, mut visit: impl FnMut(&Path, &mut Findings)) -> Findings {
+        let mut walk = ignore::WalkBuilder::new(&self.start);
+        walk.standard_filters(self.skips_ignored)
+            .hidden(false)
+            .git_global(false)
+            .require_git(false)
+            .max_depth(self.depth)
+            .sort_by_file_name(Ord::cmp)
+            .filter_entry(|entry| entry.file_name() != ".git");
+        let mut findings = Findings::default();
+        for entry in walk.build() {
+            let entry = match entry {
+                _ if findings.is_full => break,
+                Ok(entry) => entry,
+                // Those with no depth are about ignore files above the root, which a sandbox may not read.
+                Err(error) => {
+                    findings.unreadable += usize::from(error.depth().is_some());
+                    continue;
+                }
+            };
+            let path = entry.path().strip_prefix("./").unwrap_or(entry.path());
+            let is_link = entry.path_is_symlink();
+            if entry.file_type().is_some_and(|it| it.is_file()) || (is_link && path.is_file()) {
+                let below = entry.path().strip_prefix(&self.start);
+                if entry.depth() == 0 || below.is_ok_and(|below| self.glob.is_match(below)) {
+                    visit(path, &mut findings);
+                }
+            } else if is_link
+                && path.is_dir()
+                && ![Some(0), self.depth].contains(&Some(entry.depth()))
+            {
+                findings.links.push(path.into());
+            }
+        }
+        findings
+    }
 }
 
 pub(super) fn glob(root: &str, pattern: &str) -> io::Result<String> {
-    walk(root, pattern, |path, findings| {
+    let (walk, add) = (Walk::new(root, pattern)?, |path: &Path, findings: &mut Findings| {
         findings.add(&path.to_string_lossy());
-    })
+    });
+    let findings = walk.each(add);
+    let has_ignored =
+        findings.lines == 0 && Walk { skips_ignored: false, ..walk }.each(add).lines > 0;
+    let note = "[Some files that git ignores do match. `list_directory` shows them.]\n";
+    Ok(findings.finish() + if has_ignored { note } else { "" })
+}
+
+/// A long line's matches, each with what is around it and the column for `read_file`.
+fn excerpts(matcher: &RegexMatcher, line: &[u8]) -> Vec<String> {
+    let (mut shown, mut end) = (Vec::new(), 0);
+    let is_start = |at: &usize| line.get(*at).is_none_or(|byte| byte & 0xc0 != 0x80);
+    let start_of_character = |at: usize| (at..at + char::MAX_LEN_UTF8).find(is_start).unwrap_or(at);
+    while end < line.len()
+        && let Ok(Some(found)) = matcher.find_at(line, end)
+    {
+        if shown.len() == EXCERPTS {
+            shown.push("[The line has more matches.]".into());
+            break;
+        }
+        let start = start_of_character(found.start().saturating_sub(EXCERPT_BYTES / 4));
+        end = start_of_character(line.len().min(start + EXCERPT_BYTES));
+        let text = String::from_utf8_lossy(&line[start..end]);
+        shown.push(format!("{text} [part of a long line, from start_column {}]", start + 1));
+        // A match that the excerpt has cut gets one of its own.
+        if end < line.len() {
+            end = (end - EXCERPT_BYTES / 4).max(found.end());
+        }
+    }
+    shown
 }
 
 pub(super) fn search(root: &str, pattern: &str, glob: Option<&str>) -> io::Result<String> {
-    let matcher = RegexMatcher::new_line_matcher(pattern).map_err(io::Error::other)?;
+    let matcher = RegexMatcherBuilder::new().multi_line(true).crlf(true).build(pattern);
+    let matcher = matcher.map_err(io::Error::other)?;
     let mut searcher = SearcherBuilder::new()
+        .line_terminator(LineTerminator::crlf())
         .binary_detection(BinaryDetection::quit(0))
         .heap_limit(Some(SEARCH_BYTES))
         .build();
     let glob = glob.map_or("**".into(), |glob| {
         if glob.contains('/') { glob.into() } else { format!("**/{glob}") }
     });
-    walk(root, &glob, |path, findings| {
-        // Only the root of a search can be a link.
+    let findings = Walk::new(root, &glob)?.each(|path, findings| {
         if guard::is_secret(path) || (path.is_symlink() && guard::leads_to_secret(path)) {
             findings.secret += 1;
             return;
         }
-        let found = Lossy(|number, line: &str| {
-            Ok(findings.add(&format!(
-                "{}:{number}:{:.LINE_CHARS$}",
-                path.display(),
-                line.trim_end()
-            )))
+        let found = Bytes(|number, line: &[u8]| {
+            let shown = match line.trim_ascii_end() {
+                short if short.len() <= EXCERPT_BYTES => {
+                    vec![String::from_utf8_lossy(short).into()]
+                }
+                _ => excerpts(&matcher, line.strip_suffix(b"\n").unwrap_or(line)),
+            };
+            Ok(shown
+                .iter()
+                .all(|text| findings.add(&format!("{}:{number}:{text}", path.display()))))
         });
         let searched = searcher.search_path(&matcher, path, found);
         findings.unreadable += usize::from(searched.is_err());
-    })
+    });
+    let note = "[Binary files, and what git ignores below `path`, are not searched.]\n";
+    let is_empty = findings.lines == 0;
+    Ok(findings.finish() + if is_empty { note } else { "" })
 }

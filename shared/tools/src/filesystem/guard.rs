@@ -83,6 +83,19 @@ fn refuse_git(resolved: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Refuses a path that starts with what a shell would have expanded, unless that is a real name.
+pub(super) fn check_literal(path: &str) -> io::Result<()> {
+    let (first, rest) = path.split_once('/').map_or((path, None), |it| (it.0, Some(it.1)));
+    let is_odd = rest.is_some() && (first.starts_with(['~', '$']) || first == "file:");
+    if first == "~" || (is_odd && fs::symlink_metadata(first).is_err()) {
+        return Err(io::Error::other(format!(
+            "`{first}` is not expanded here. Give an absolute path, or one from the working \
+             directory; `./{first}` is a name as it stands"
+        )));
+    }
+    Ok(())
+}
+
 /// For a change to the file that a path leads to.
 pub(super) fn check_content(path: &str) -> io::Result<()> {
     check_name(path).and(refuse_git(&resolve(path.as_ref())?))

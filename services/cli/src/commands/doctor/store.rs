@@ -1,11 +1,11 @@
 //! Whether the store can be used.
 
-use std::fs;
 use std::io::Write;
 
 use outrigger_wire::chain;
 
 use super::check::{Check, Status};
+use crate::commands::repair::{examine, line};
 use crate::config::Config;
 use crate::failure::Outcome;
 use crate::home::Home;
@@ -21,19 +21,32 @@ pub(super) async fn check(home: &Home, config: &Config) -> Outcome<Option<Check>
             Err(error) => Status::Failed.of(STORE, chain(&error)).remedy(remedy(&error)),
         },
         Ok(None) if !home.store().exists() => return Ok(None),
-        // A node that is running has the store to itself.
-        Ok(None) => match has_room(home) {
-            Ok(()) => Status::Ok.of(STORE, "It is embedded, and its disk takes writes."),
-            Err(error) => Status::Failed
-                .of(STORE, error.to_string())
-                .remedy(format!("Make room in {}, or mend its mode.", home.store().display())),
-        },
+        Ok(None) => embedded(home).await?,
         Err(failure) => Check::of_failure(STORE, failure)?,
     }))
 }
 
+async fn embedded(home: &Home) -> Outcome<Check> {
+    let findings = match examine(home, outrigger_store::inspect).await {
+        Ok(findings) => findings,
+        Err(failure) => return Check::of_failure(STORE, failure),
+    };
+    if !findings.is_empty() {
+        let lines = Vec::from_iter(findings.iter().map(line));
+        let remedy = "Check the disk. Then run `outrigger repair`, which saves all that can be read, or restore a backup.";
+        return Ok(Status::Failed
+            .of(STORE, format!("It is damaged.\n{}", lines.join("\n")))
+            .remedy(remedy));
+    }
+    Ok(match has_room(home) {
+        Ok(()) => Status::Ok.of(STORE, "It is embedded and whole, and its disk takes writes."),
+        Err(error) => Status::Failed
+            .of(STORE, error.to_string())
+            .remedy(format!("Make room in {}, or mend its mode.", home.store().display())),
+    })
+}
+
 fn has_room(home: &Home) -> std::io::Result<()> {
-    fs::OpenOptions::new().write(true).open(home.store().join("db"))?;
     let mut file = tempfile::tempfile_in(home.store())?;
     file.write_all(&[0; 1 << 20]).and_then(|()| file.sync_all())
 }

@@ -2,6 +2,8 @@
 
 mod convert;
 mod file;
+mod foreign;
+mod rewrite;
 mod values;
 
 use std::path::Path;
@@ -9,12 +11,13 @@ use std::path::Path;
 use outrigger_access::variable;
 use outrigger_catalog::Secrets;
 use outrigger_client::fleet::Catalog;
-use outrigger_manifest::{EntityKind, document};
+use outrigger_manifest::{EntityKind, Problem, document};
 use outrigger_wire::{Code, Operation};
 use serde_json::{Value, json};
 
 use self::convert::{Converted, Status};
-use self::file::{ClientFile, Foreign};
+use self::file::{ClientFile, Connect};
+use self::foreign::Foreign;
 use self::values::Here;
 use crate::args::On;
 use crate::background;
@@ -28,10 +31,16 @@ struct Importer {
     here: Here,
 }
 
-pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> Outcome {
-    let read = outrigger_catalog::read_text(path).and_then(|text| ClientFile::parse(&text));
-    let mut file = read
-        .map_err(|it| Failure::Local(it.about(&path.display().to_string(), Operation::Catalog)))?;
+pub(super) async fn import(
+    path: &Path,
+    on: Option<String>,
+    write: bool,
+    output: Output,
+) -> Outcome {
+    let about =
+        |it: Problem| Failure::Local(it.about(&path.display().to_string(), Operation::Catalog));
+    let text = outrigger_catalog::read_text(path).map_err(about)?;
+    let mut file = ClientFile::parse(&text).map_err(about)?;
     file.warnings().for_each(|warning| output.note(&format!("warning: {warning}")));
     let (network, home) = (background::connect(output).await?, Home::locate()?);
     let remote = catalog::named(&network, On { machine: on }).await?;
@@ -39,6 +48,7 @@ pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> O
         secrets: Secrets::in_home(&home.0),
         user_home: std::env::home_dir().unwrap_or_default(),
         host: home.host(),
+        file: std::path::absolute(path).unwrap_or_default(),
         elsewhere: (remote.machine.id != network.me().machine_id)
             .then(|| remote.machine.name.clone()),
     };
@@ -48,7 +58,7 @@ pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> O
     // A client starts its servers with few of its own variables.
     let env = variable(home::VARIABLE).map(|_| (home::VARIABLE, home.0.display().to_string()));
 
-    let mut rows = Vec::new();
+    let (mut rows, mut is_changed) = (Vec::new(), false);
     for (name, foreign) in file.servers() {
         let converted = match foreign {
             Ok(foreign) => importer.add(&name, &foreign).await?,
@@ -61,7 +71,9 @@ pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> O
                 flags.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?])).flatten();
             let args = ["mcp".into(), "connect".into()].into_iter().chain(flags);
             let args = args.chain(name.starts_with('-').then(|| "--".into())).chain([name.clone()]);
-            file.replace(&name, &program.to_string_lossy(), args.collect(), env.clone());
+            let program = program.display().to_string();
+            file.replace(&name, Connect { program, args: args.collect(), variable: env.clone() });
+            is_changed = true;
         }
         if !output.json {
             let notes: String = notes.iter().map(|note| format!("\n  {note}")).collect();
@@ -69,9 +81,22 @@ pub(super) async fn import(path: &Path, on: Option<String>, output: Output) -> O
         }
         rows.push(json!({"name": name, "status": status.name(), "notes": notes}));
     }
-    let configuration = file.to_string();
-    output
-        .result(&json!({"servers": rows, "configuration": configuration}), configuration.trim_end())
+    let backup = (write && is_changed).then(|| rewrite::rewrite(path, &text, &file.to_string()));
+    let unwritten =
+        failure::local(format!("{} could not be replaced, and is as it was.", path.display()));
+    let (backup, configuration) = (backup.transpose().map_err(unwritten)?, file.plain());
+    let said = match &backup {
+        Some(backup) => format!(
+            "Replaced {}. Restart its client. The old file, with any keys that were in it, is {}.",
+            path.display(),
+            backup.display()
+        ),
+        None if write => format!("Nothing was imported, so {} is as it was.", path.display()),
+        None => configuration.trim_end().into(),
+    };
+    let mut result = json!({"servers": rows, "configuration": configuration});
+    backup.into_iter().for_each(|it| result["backup"] = it.display().to_string().into());
+    output.result(&result, &said)
 }
 
 impl Importer {

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_telemetry::trace::Context;
-use outrigger_wire::sandbox::{APPROVED, DELETES_FOLDER, NEEDS_APPROVAL, READS_SECRETS};
+use outrigger_wire::sandbox::{
+    APPROVED, DELETES_FOLDER, LAST_ACTIVE, NEEDS_APPROVAL, READS_SECRETS,
+};
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult, Wait, WaitKind,
@@ -106,6 +108,10 @@ impl Call {
         }
         if is_approved {
             options.meta.get_or_insert_default().insert(APPROVED.into(), true.into());
+        }
+        if let Some(time) = self.last_active.filter(|_| route.is_file_tool) {
+            let milliseconds = time.seconds * 1000 + i64::from(time.nanos) / 1_000_000;
+            options.meta.get_or_insert_default().insert(LAST_ACTIVE.into(), milliseconds.into());
         }
         let sent = client.peer.send_cancellable_request(request, options);
         let timeout = route.timeout;

@@ -7,11 +7,13 @@ use outrigger_wire::v1::hand_over_response::Kind as Said;
 use outrigger_wire::v1::session_service_client::SessionServiceClient;
 use outrigger_wire::v1::{
     HandOverOffer, HandOverRequest, HandOverResponse, HandOverStart, HandOverStep as Step,
+    TakeoverRequest,
 };
 use outrigger_wire::{Code, Error};
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
+use super::fitness::Candidate;
 use crate::takeover::{OPERATION, in_time, out_of_order};
 use crate::{Parts, no_such_session};
 
@@ -23,7 +25,12 @@ struct Taker<'a> {
     responses: Streaming<HandOverResponse>,
 }
 
-pub(super) async fn fetch(parts: &Parts, from: &str, start: HandOverStart) -> Result<(), Error> {
+pub(super) async fn fetch(
+    parts: &Parts,
+    from: &str,
+    start: HandOverStart,
+    request: &TakeoverRequest,
+) -> Result<(), Error> {
     let root = start.session_id.parse().map_err(|_| no_such_session(OPERATION))?;
     let (shares_store, name) = (start.shares_store, parts.name_of(from));
     let (requests, stream) = requests(HandOverRequest { kind: Some(Asked::Start(start)) });
@@ -31,7 +38,7 @@ pub(super) async fn fetch(parts: &Parts, from: &str, start: HandOverStart) -> Re
     let responses = in_time(&name, old_owner.hand_over(stream)).await?.into_inner();
     let mut taker = Taker { parts, name, requests, responses };
 
-    let claim = Claim { root, generation: taker.consider().await?.generation };
+    let claim = Claim { root, generation: taker.consider(request).await?.generation };
     if shares_store {
         return taker.exchange(Step::Accepted, Step::Swapped).await;
     }
@@ -67,7 +74,7 @@ impl Taker<'_> {
         (self.hear().await? == Said::Step(theirs.into())).then_some(()).ok_or_else(out_of_order)
     }
 
-    async fn consider(&mut self) -> Result<HandOverOffer, Error> {
+    async fn consider(&mut self, request: &TakeoverRequest) -> Result<HandOverOffer, Error> {
         let message = format!(
             "`{}` stores sessions in another format than `{}`. Give the two the same version.",
             self.name,
@@ -79,7 +86,8 @@ impl Taker<'_> {
                 Said::RecordJson(json) => {
                     let record =
                         serde_json::from_str(&json).map_err(|it| foreign().because(&it))?;
-                    super::check(self.parts, &record)?;
+                    let (parts, record) = (self.parts, &record);
+                    Candidate { parts, request, record, can_repin: true }.check().await?;
                 }
                 Said::Offer(offer) if offer.format_version == FORMAT_VERSION => return Ok(offer),
                 Said::Offer(_) => return Err(foreign()),

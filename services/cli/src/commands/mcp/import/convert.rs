@@ -1,23 +1,26 @@
 //! One foreign server as a catalog entry, a trust profile and secrets.
 
+mod paths;
 mod words;
 
 use std::path::{Path, PathBuf};
 
+use outrigger_manifest::keys::{is_path, is_secret_name};
 use outrigger_manifest::placeholder::escape;
 use outrigger_manifest::{Entity, EntityKind};
 use outrigger_sandbox::runners;
 use serde_json::{Map, Value, json};
 
+use self::paths::Use;
 use self::words::SECRET_IN_THE_OPEN;
-use super::file::Foreign;
-use super::values::{Here, is_path, is_secret_name};
+use super::file::REACH;
+use super::foreign::Foreign;
+use super::values::Here;
 
 /// These hand the work to a daemon, which is outside any sandbox of ours.
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
-const SCRIPTS: [&str; 6] = [".js", ".mjs", ".cjs", ".ts", ".py", ".jar"];
-const SYSTEM_FOLDERS: [&str; 6] = ["/bin", "/etc", "/lib", "/opt", "/sbin", "/usr"];
-const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
+/// With these the client itself would make a credential, which it no longer can.
+const CREDENTIAL_MAKERS: [&str; 3] = ["headersHelper", "authProviderType", "targetServiceAccount"];
 
 /// The greater is the one that is reported.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
@@ -107,6 +110,9 @@ impl Converting<'_> {
         if self.name.trim().is_empty() || self.name.len() > 100 {
             return Err("Its name must have 1 to 100 bytes.");
         }
+        if foreign.unread.iter().any(|it| CREDENTIAL_MAKERS.contains(&it.as_str())) {
+            return Err("Its client makes its credentials, which Outrigger cannot do.");
+        }
         let (connection, mut profile) = match (&foreign.command, &foreign.url) {
             (Some(command), _) => self.program(command, foreign)?,
             (None, Some(url)) => {
@@ -114,6 +120,7 @@ impl Converting<'_> {
             }
             (None, None) => return Err("It has neither a `command` nor a `url`."),
         };
+        self.note_unused(foreign);
         if !foreign.disabled_tools.is_empty() {
             profile["restricted-mcp-tool-call-schemas"] =
                 json!([{"properties": {"toolName": {"enum": foreign.disabled_tools}}}]);
@@ -136,6 +143,20 @@ impl Converting<'_> {
         Ok(())
     }
 
+    fn note_unused(&mut self, foreign: &Foreign) {
+        let is_removed = |it: &&str| REACH.contains(&it.split('.').next().unwrap_or_default());
+        let (removed, kept): (Vec<_>, Vec<_>) =
+            foreign.unread.iter().map(String::as_str).partition(is_removed);
+        let removed = [removed, foreign.misplaced()].concat();
+        for (members, fate) in
+            [(removed, "Not imported"), (kept, "Left to the client, and not in the entry")]
+        {
+            if !members.is_empty() {
+                self.flag(Status::Ready, format!("{fate}: `{}`.", members.join("`, `")));
+            }
+        }
+    }
+
     fn remote(&mut self, url: &str, foreign: &Foreign) -> Result<Value, Skip> {
         let url = self.word(url)?;
         let from_variables =
@@ -144,15 +165,24 @@ impl Converting<'_> {
             .bearer_token_env_var
             .iter()
             .map(|it| ("Authorization", format!("Bearer ${{{it}}}")));
+        let bearer = bearer
+            .chain(foreign.bearer_token.iter().map(|it| ("Authorization", format!("Bearer {it}"))));
         let headers = self.settings(&foreign.headers, from_variables.chain(bearer));
         let mut connection =
             json!({"kind": "Anonymous", "endpoint": escape(&url), "headers": headers});
-        if let Some(oauth) = &foreign.oauth {
+        let mut scopes: Vec<&str> = foreign.scopes.iter().map(String::as_str).collect();
+        if let Some(oauth) = foreign.oauth.as_ref().filter(|it| it.enabled != Some(false)) {
+            scopes.extend(
+                oauth.scopes.iter().map(String::as_str).chain(oauth.scope.split_whitespace()),
+            );
             connection["kind"] = "oauth".into();
             connection["clientId"] =
                 json!(oauth.client_id.as_ref().map(|it| self.setting("CLIENT_ID", it)));
             connection["clientSecret"] =
                 json!(oauth.client_secret.as_ref().map(|it| self.setting("CLIENT_SECRET", it)));
+        }
+        if !scopes.is_empty() {
+            (connection["kind"], connection["scopes"]) = ("oauth".into(), scopes.into());
         }
         let login = format!(
             "It is reached over HTTP, so no process runs here. If it wants a login: outrigger mcp login {}",
@@ -205,12 +235,10 @@ impl Converting<'_> {
                 .filter_map(|it| it.1.as_str())
                 .filter(|it| !it.contains(':')),
         );
-        let is_script =
-            |it: &str| SCRIPTS.iter().any(|end| it.ends_with(end)) && !it.contains([':', '@']);
         let base = PathBuf::from(cwd.as_deref().unwrap_or_default());
-        let mut paths = Vec::from_iter(cwd.iter().map(|cwd| self.grant(cwd.into(), false)));
+        let mut paths = Vec::from_iter(cwd.iter().map(|cwd| self.grant(cwd.into(), Use::Folder)));
         if !command.starts_with('/') && command.contains('/') {
-            paths.push(self.grant(base.clone(), true));
+            paths.push(self.grant(base.join(&command), Use::Script));
         } else if self.here.elsewhere.is_none()
             && self.here.host.find(&command, "/".as_ref()).is_err()
         {
@@ -219,9 +247,11 @@ impl Converting<'_> {
             self.flag(Status::NeedsPath, note);
         }
         let runner = runners::find(command.as_ref(), &args);
-        for value in values.filter(|it| is_path(it) || (is_script(it) && runner.is_none())) {
-            paths.push(self.grant(base.join(value), is_script(value)));
+        for value in values {
+            let used = Use::of(value, runner.is_some());
+            paths.extend(used.map(|used| self.grant(base.join(value), used)));
         }
+        let paths = paths::widest(paths);
         let mut profile = json!({"filesystem-paths": paths});
         let reach = match runner {
             Some(runner) => {
@@ -238,43 +268,6 @@ impl Converting<'_> {
             format!("It can reach {reach} the profile `{}`.", profile_name(self.name)),
         );
         Ok((connection, profile))
-    }
-
-    /// A script is read with the project around it. Any other path is the server's to work in,
-    /// unless it is the system's.
-    fn grant(&mut self, mut path: PathBuf, is_script: bool) -> Value {
-        // `uv --directory` and the like look for a relative script somewhere else.
-        let optional = is_script && path.is_relative();
-        if path.is_relative() {
-            path = Path::new("${working-directory}").join(path).components().collect();
-        } else if let Some(machine) = &self.here.elsewhere {
-            self.flag(
-                Status::NeedsPath,
-                format!("{} must be there on `{machine}`.", path.display()),
-            );
-        } else if !path.exists() {
-            self.flag(
-                Status::NeedsPath,
-                format!(
-                    "{} does not exist. Create it, or change the entry and its profile.",
-                    path.display()
-                ),
-            );
-        } else if is_script {
-            let is_project = |it: &&Path| PROJECT_FILES.iter().any(|file| it.join(file).exists());
-            let below_home = path.ancestors().take_while(|it| !self.here.user_home.starts_with(it));
-            path = below_home.into_iter().find(is_project).unwrap_or(&path).into();
-        }
-        let is_read_only =
-            is_script || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
-        let (may, mode) =
-            if is_read_only { ("read", "read-only") } else { ("read and write", "read-write") };
-        self.flag(Status::Ready, format!("It can {may} {}.", path.display()));
-        let mut grant = json!({"source-path": path.to_string_lossy(), "access-mode": mode});
-        if optional {
-            grant["optional"] = true.into();
-        }
-        grant
     }
 }
 

@@ -1,20 +1,27 @@
 //! Another client's configuration: the servers in it, and the same file with ours in their place.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
+use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use outrigger_manifest::{Problem, document};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 use toml_edit::DocumentMut;
 
-/// Where Claude, Cursor and Copilot; VS Code; its older settings; and Codex keep their servers.
-const ROOTS: [&str; 4] = ["/mcpServers", "/servers", "/mcp/servers", "/mcp_servers"];
+use super::foreign::{Foreign, Layout};
+
+/// Where servers are kept by Claude, Cursor, Gemini and Copilot; VS Code; its settings and
+/// opencode 2; opencode 1; and Zed.
+const JSON_ROOTS: [&str; 5] =
+    ["/mcpServers", "/servers", "/mcp/servers", "/mcp", "/context_servers"];
+/// By Codex.
+const TOML_ROOT: &str = "/mcp_servers";
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// What says how a server is reached. The other members are the client's own, and stay.
-const REACH: [&str; 15] = [
+pub(super) const REACH: [&str; 18] = [
     "command",
     "args",
     "env",
+    "environment",
     "env_vars",
     "envFile",
     "cwd",
@@ -25,79 +32,68 @@ const REACH: [&str; 15] = [
     "http_headers",
     "env_http_headers",
     "bearer_token_env_var",
+    "bearer_token",
+    "scopes",
     "oauth",
     "auth",
 ];
 
-/// One server, under the member names of all of those clients.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Foreign {
-    #[serde(rename = "type")]
-    pub(super) transport: String,
-    pub(super) command: Option<String>,
-    pub(super) args: Vec<Value>,
-    pub(super) env: BTreeMap<String, Value>,
-    pub(super) env_vars: Vec<String>,
-    #[serde(rename = "envFile")]
-    pub(super) env_file: Option<String>,
-    pub(super) cwd: Option<String>,
-    #[serde(alias = "serverUrl", alias = "httpUrl")]
-    pub(super) url: Option<String>,
-    #[serde(alias = "http_headers")]
-    pub(super) headers: BTreeMap<String, Value>,
-    pub(super) env_http_headers: BTreeMap<String, String>,
-    pub(super) bearer_token_env_var: Option<String>,
-    #[serde(alias = "auth")]
-    pub(super) oauth: Option<Oauth>,
-    #[serde(alias = "enabled_tools")]
-    pub(super) tools: Option<Vec<String>>,
-    #[serde(alias = "disabledTools")]
-    pub(super) disabled_tools: Vec<String>,
-    pub(super) disabled: bool,
-    pub(super) enabled: Option<bool>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Oauth {
-    #[serde(alias = "CLIENT_ID")]
-    pub(super) client_id: Option<String>,
-    #[serde(alias = "CLIENT_SECRET")]
-    pub(super) client_secret: Option<String>,
-}
-
 pub(super) struct ClientFile {
+    /// As it was read.
     value: Value,
     root: &'static str,
-    /// It keeps the comments and the layout.
-    toml: Option<DocumentMut>,
+    syntax: Syntax,
+    has_mark: bool,
+    has_crlf: bool,
+}
+
+/// It keeps the comments and the layout.
+enum Syntax {
+    Json(CstRootNode),
+    Toml(DocumentMut),
+}
+
+/// How a client starts a server that has been imported.
+pub(super) struct Connect {
+    pub(super) program: String,
+    pub(super) args: Vec<String>,
+    pub(super) variable: Option<(&'static str, String)>,
 }
 
 impl ClientFile {
     pub(super) fn parse(text: &str) -> Result<Self, Problem> {
-        let (value, toml) = if document::is_json(text) {
-            (document::parse(text)?, None)
+        let (has_mark, has_crlf) = (text.starts_with(BYTE_ORDER_MARK), text.contains("\r\n"));
+        let text = text.trim_start_matches(BYTE_ORDER_MARK);
+        let invalid =
+            |cause: &str| Problem::invalid("", "is neither JSON nor valid TOML").detailed(cause);
+        let (value, syntax, roots) = if document::is_json(text) {
+            let value = document::parse(text)?;
+            let tree = CstRootNode::parse(text, &Default::default());
+            (value, Syntax::Json(tree.map_err(|it| invalid(&it.to_string()))?), &JSON_ROOTS[..])
         } else {
-            let invalid = |cause: String| {
-                Problem::invalid("", "is neither JSON nor valid TOML").detailed(cause)
-            };
-            let toml: DocumentMut =
-                text.parse().map_err(|it: toml_edit::TomlError| invalid(it.message().into()))?;
-            (
-                toml_edit::de::from_document(toml.clone())
-                    .map_err(|it| invalid(it.message().into()))?,
-                Some(toml),
-            )
+            let toml = text.parse::<DocumentMut>().map_err(|it| invalid(it.message()))?;
+            let value = toml_edit::de::from_document(toml.clone());
+            (value.map_err(|it| invalid(it.message()))?, Syntax::Toml(toml), &[TOML_ROOT][..])
         };
-        let roots = if toml.is_some() { &ROOTS[3..] } else { &ROOTS };
         let has_servers = |root: &&&str| {
-            value.pointer(root).and_then(Value::as_object).is_some_and(|it| !it.is_empty())
+            let all = value.pointer(root).and_then(Value::as_object);
+            // `mcp` also holds other clients' settings.
+            all.is_some_and(|all| all.values().any(|it| **root != "/mcp" || it["type"].is_string()))
         };
-        let none = || {
-            Problem::invalid("", "has no servers under `mcpServers`, `servers` or `mcp_servers`")
-        };
-        Ok(Self { root: roots.iter().find(has_servers).ok_or_else(none)?, value, toml })
+        let none = "has no servers under `mcpServers`, `servers`, `mcp`, `context_servers` or `mcp_servers`";
+        let root = roots.iter().find(has_servers).ok_or_else(|| Problem::invalid("", none))?;
+        Ok(Self { value, root, syntax, has_mark, has_crlf })
+    }
+
+    fn layout(&self, server: &Value) -> Layout {
+        match self.root {
+            "/mcp" => Layout::Opencode,
+            "/mcp/servers" if server["type"] == "local" || server["type"] == "remote" => {
+                Layout::Opencode
+            }
+            "/context_servers" => Layout::Zed,
+            _ => Layout::Common,
+        }
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
@@ -109,50 +105,80 @@ impl ClientFile {
     }
 
     pub(super) fn servers(&self) -> Vec<(String, Result<Foreign, Problem>)> {
-        let read = |written: &Value| {
-            let (mut members, _): (Map<String, Value>, _) = document::read(written)?;
-            members.retain(|_, value| !value.is_null());
-            document::read(&members.into()).map(|(foreign, _)| foreign)
-        };
         let all = self.value.pointer(self.root).and_then(Value::as_object).into_iter().flatten();
-        all.map(|(name, written)| (name.clone(), read(written))).collect()
+        all.map(|(name, it)| (name.clone(), Foreign::read(it, self.layout(it)))).collect()
     }
 
-    pub(super) fn replace(
-        &mut self,
-        name: &str,
-        command: &str,
-        args: Vec<String>,
-        env: Option<(&str, String)>,
-    ) {
-        if let Some(toml) = &mut self.toml {
-            let Some(table) = toml["mcp_servers"][name].as_table_like_mut() else { return };
-            REACH.iter().for_each(|member| drop(table.remove(member)));
-            table.insert("command", toml_edit::value(command));
-            table.insert("args", toml_edit::value(toml_edit::Array::from_iter(args)));
-            env.map(|it| {
-                table.insert("env", toml_edit::value(toml_edit::InlineTable::from_iter([it])))
-            });
-        } else if let Some(Value::Object(members)) =
-            self.value.pointer_mut(self.root).map(|all| &mut all[name])
-        {
-            members.retain(|member, _| !REACH.contains(&member.as_str()));
-            members
-                .get_mut("type")
-                .filter(|it| *it != "local")
-                .into_iter()
-                .for_each(|it| *it = "stdio".into());
-            members.extend([("command".into(), command.into()), ("args".into(), args.into())]);
-            members.extend(env.map(|(variable, value)| ("env".into(), json!({variable: value}))));
+    pub(super) fn replace(&mut self, name: &str, Connect { program, args, variable }: Connect) {
+        let old = self.value.pointer(self.root).map_or(&Value::Null, |all| &all[name]);
+        let layout = self.layout(old);
+        match &mut self.syntax {
+            Syntax::Toml(toml) => {
+                let Some(table) = toml["mcp_servers"][name].as_table_like_mut() else { return };
+                REACH.iter().for_each(|member| drop(table.remove(member)));
+                table.insert("command", toml_edit::value(program));
+                table.insert("args", toml_edit::value(toml_edit::Array::from_iter(args)));
+                variable.map(|it| {
+                    table.insert("env", toml_edit::value(toml_edit::InlineTable::from_iter([it])))
+                });
+            }
+            Syntax::Json(tree) => {
+                let mut path = self.root.split('/').skip(1).chain([name]);
+                let server = tree
+                    .object_value()
+                    .and_then(|top| path.try_fold(top, |it, name| it.object_value(name)));
+                let Some(server) = server else { return };
+                let env = variable
+                    .map(|(name, value)| CstInputValue::Object(vec![(name.into(), value.into())]));
+                let kind = if layout == Layout::Opencode || old["type"] == "local" {
+                    "local"
+                } else {
+                    "stdio"
+                };
+                let mut new = vec![("type", old.get("type").map(|_| kind.into()))];
+                new.extend(match layout {
+                    Layout::Opencode => vec![
+                        ("command", Some([vec![program], args].concat().into())),
+                        ("environment", env),
+                    ],
+                    _ => vec![
+                        ("command", Some(program.into())),
+                        ("args", Some(args.into())),
+                        ("env", env),
+                    ],
+                });
+                new.retain(|(_, value)| value.is_some());
+                let stale = REACH.iter().filter(|name| new.iter().all(|it| it.0 != **name));
+                stale.filter_map(|name| server.get(name)).for_each(|member| member.remove());
+                for (name, value) in new.into_iter().filter_map(|(name, it)| Some((name, it?))) {
+                    match server.get(name) {
+                        Some(member) => member.set_value(value),
+                        None => drop(server.append(name, value)),
+                    }
+                }
+            }
+        }
+    }
+
+    /// As any program can parse it: JSON has no comments.
+    pub(super) fn plain(&self) -> String {
+        match &self.syntax {
+            Syntax::Json(tree) => format!("{:#}\n", tree.to_serde_value().unwrap_or_default()),
+            Syntax::Toml(toml) => toml.to_string(),
         }
     }
 }
 
+/// As the user had written it, but for what was replaced.
 impl fmt::Display for ClientFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.toml {
-            Some(toml) => toml.fmt(f),
-            None => writeln!(f, "{:#}", self.value),
+        f.write_str(if self.has_mark { BYTE_ORDER_MARK } else { "" })?;
+        match &self.syntax {
+            Syntax::Json(tree) => tree.fmt(f),
+            Syntax::Toml(toml) if self.has_crlf => {
+                f.write_str(&toml.to_string().replace("\r\n", "\n").replace('\n', "\r\n"))
+            }
+            Syntax::Toml(toml) => toml.fmt(f),
         }
     }
 }

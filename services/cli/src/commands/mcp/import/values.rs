@@ -1,22 +1,21 @@
-//! Other clients' variables, and telling a secret from a setting.
+//! Other clients' variables.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use outrigger_catalog::Secrets;
 use outrigger_manifest::placeholder::{Piece, pieces};
 use outrigger_sandbox::Host;
 
-/// The parts of a name that say that its value is a secret.
-const SECRET_WORDS: [&str; 7] = ["key", "token", "secret", "passw", "credential", "auth", "cookie"];
-/// How the keys of well-known services begin.
-const SECRET_STARTS: [&str; 8] =
-    ["sk-", "sk_", "ghp_", "gho_", "github_pat_", "glpat-", "xox", "bearer "];
+/// What may stand before a key in a header.
+pub(super) const SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "token "];
 
 /// The machine that imports.
 pub(super) struct Here {
     pub(super) secrets: Secrets,
     pub(super) user_home: PathBuf,
     pub(super) host: Host,
+    /// The client's file.
+    pub(super) file: PathBuf,
     /// The machine that will run the servers, if that is another.
     pub(super) elsewhere: Option<String>,
 }
@@ -32,12 +31,20 @@ pub(super) enum Part {
     },
     /// Something that the client would ask its user for.
     Input(String),
+    /// What a file holds.
+    File(String),
 }
 
 impl Here {
     pub(super) fn parts(&self, value: &str) -> Vec<Part> {
+        // Gemini takes every `$NAME` for a variable. Elsewhere a dollar may be part of a password or a script.
+        let is_gemini = self.file.iter().any(|it| it == ".gemini");
+        let value = with_braces(value, is_gemini);
         let part = |piece| match piece {
             Piece::Text(text) => Part::Text(text.into()),
+            Piece::Placeholder(inner) if inner.starts_with("file:") => {
+                Part::File(inner["file:".len()..].into())
+            }
             Piece::Placeholder("workspaceFolder") => Part::Workspace,
             Piece::Placeholder("userHome") => Part::Text(self.user_home.display().to_string()),
             Piece::Placeholder("/" | "pathSeparator") => Part::Text("/".into()),
@@ -52,8 +59,49 @@ impl Here {
                 }
             }
         };
-        pieces(value).into_iter().map(part).collect()
+        pieces(&value).into_iter().map(part).collect()
     }
+
+    /// Where a path in the workspace is now, if the workspace is the file's project or this folder.
+    pub(super) fn in_workspace(&self, path: &Path) -> Option<PathBuf> {
+        let is_hidden =
+            |it: &&Path| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+        let project = self.file.ancestors().skip(1).find(|it| !is_hidden(it));
+        let project = project.filter(|it| *it != self.user_home).map(Path::to_owned);
+        let folders = project.into_iter().chain(std::env::current_dir());
+        folders.map(|folder| folder.join(path)).find(|it| it.exists())
+    }
+}
+
+/// Spells `$NAME`, `{env:NAME}` and `{file:PATH}` as `${...}`.
+fn with_braces(value: &str, is_every_dollar: bool) -> String {
+    let is_name = |it: char| it.is_ascii_alphanumeric() || it == '_';
+    let is_one_word = SCHEMES.iter().fold(value, |it, scheme| it.trim_start_matches(scheme));
+    let is_one_word = !is_one_word.contains(char::is_whitespace);
+    let (mut spelled, mut rest) = (String::new(), value);
+    while let Some(at) = rest.find(['$', '{']) {
+        spelled += &rest[..at];
+        let (sign, after) = rest[at..].split_at(1);
+        let name = after.split(|it| !is_name(it)).next().unwrap_or_default();
+        let looks_meant =
+            is_one_word && !spelled.ends_with(is_name) && !name.contains(char::is_lowercase);
+        let is_free = !spelled.ends_with('$');
+        rest = after;
+        if sign == "$"
+            && is_free
+            && name.starts_with(|it: char| !it.is_ascii_digit())
+            && (is_every_dollar || looks_meant)
+        {
+            spelled += &format!("${{{name}}}");
+            rest = &after[name.len()..];
+        } else if sign == "{" && is_free && ["env:", "file:"].iter().any(|it| after.starts_with(it))
+        {
+            spelled += "${";
+        } else {
+            spelled += sign;
+        }
+    }
+    spelled + rest
 }
 
 /// A name that the secret store takes.
@@ -62,83 +110,32 @@ pub(super) fn secret_name(wanted: &str) -> String {
     wanted.trim_start_matches(['-', '.']).chars().map(safe).take(120).collect()
 }
 
-pub(super) fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word))
-        || name.split(['_', '-']).any(|it| ["pat", "pwd", "pass"].contains(&it))
-}
-
-/// Whether the text looks like a key, or holds one as a URL or a header would.
-pub(super) fn holds_secret(text: &str) -> bool {
-    let lower = text.to_ascii_lowercase();
-    let has_password = text
-        .split_once("://")
-        .is_some_and(|(_, rest)| rest.split('/').next().is_some_and(|it| it.contains('@')));
-    let is_named = |pair: &str| {
-        pair.split_once('=')
-            .or(pair.split_once(": "))
-            .is_some_and(|it| is_secret_name(it.0) && !is_path(it.1) && !it.1.is_empty())
-    };
-    let is_random = |word: &str| {
-        word.len() >= 24
-            && word.contains(|c: char| c.is_ascii_digit())
-            && word.contains(char::is_alphabetic)
-    };
-    has_password
-        || SECRET_STARTS
-            .iter()
-            .any(|start| lower.split([':', '=']).any(|it| it.trim_start().starts_with(start)))
-        || text.split(['?', '&', ';']).any(is_named)
-        || (!is_path(text) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random))
-}
-
-pub(super) fn is_path(text: &str) -> bool {
-    [".", "..", "~"].contains(&text)
-        || ["/", "./", "../", "~/"].iter().any(|it| text.starts_with(it))
-}
-
-/// When in doubt a value is taken for a secret, which costs nothing on the machine that has it.
-pub(super) fn is_setting(name: &str, value: &str) -> bool {
-    let is_word =
-        value.len() <= 16 && value.chars().all(|c| c.is_ascii_alphabetic() || "-_/.".contains(c));
-    let is_number = value.len() <= 6 && value.parse::<f64>().is_ok();
-    let is_url =
-        ["http://", "https://"].iter().any(|it| value.starts_with(it)) && !value.contains('?');
-    let is_harmless = (is_word || is_number || is_url || is_path(value)) && !holds_secret(value);
-    value.is_empty() || (is_harmless && !is_secret_name(name))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn keys_are_found_in_arguments_and_ordinary_ones_are_left() {
-        for secret in [
-            "--api-key=abc",
-            "postgresql://app:pw@db.test/app",
-            "https://mcp.test/sse?token=abc",
-            "https://mcp.test/s/Zm9vYmFyMDEyMzQ1Njc4OWFiY2RlZg/mcp",
-            "Authorization:Bearer abc",
-            "Server=db;Password=pw",
-            "sk-abc",
+    fn a_dollar_is_a_variable_where_it_is_meant_as_one() {
+        for (written, spelled) in [
+            ("$MY_TOKEN", "${MY_TOKEN}"),
+            ("Bearer $KEY", "Bearer ${KEY}"),
+            ("db://app:$PASS@host/$DB", "db://app:${PASS}@host/${DB}"),
+            ("{env:KEY}/{file:~/key}", "${env:KEY}/${file:~/key}"),
         ] {
-            assert!(holds_secret(secret) && !is_setting("URL", secret), "{secret}");
+            assert_eq!(with_braces(written, false), spelled);
         }
-        for plain in [
-            "-y",
-            "@scope/server-filesystem@2026.8.31",
-            "/home/me/keys",
-            "--key-file=/etc/k",
-            "https://mcp.test/mcp",
+        for same in [
+            "pa$SWORD",
+            "$ecret",
+            "$2b$10$abc",
+            "echo $HOME",
+            "${env:A}",
+            "$${x}",
+            "{\"a\": 1}",
+            "é$",
         ] {
-            assert!(!holds_secret(plain), "{plain}");
+            assert_eq!(with_braces(same, false), same);
         }
-        assert!(
-            is_setting("LOG_LEVEL", "debug")
-                && is_setting("PORT", "8080")
-                && is_setting("TZ", "Europe/Oslo")
-        );
-        assert!(!is_setting("DB_PASS", "plain") && !is_setting("ACCOUNT", "a1b2c3"));
+        assert_eq!(with_braces("a$my_token b $1", true), "a${my_token} b $1");
     }
 }

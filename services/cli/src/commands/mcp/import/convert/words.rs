@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use outrigger_access::variable;
+use outrigger_manifest::keys::{Look, holds_secret, is_secret_name, look};
 use outrigger_manifest::placeholder::{SECRET, escape};
 use serde_json::{Map, Value};
 
-use super::super::values::{Part, holds_secret, is_secret_name, is_setting, secret_name};
+use super::super::values::{Part, SCHEMES, secret_name};
 use super::{Converting, Skip, Status, text};
 
 pub(super) const SECRET_IN_THE_OPEN: Skip = "Its arguments or its URL seem to hold a secret, which can be passed only in `env` or a header. Move it there and import again, or write the entry yourself.";
@@ -27,6 +28,7 @@ impl Converting<'_> {
                     variable(&name).or(default).unwrap_or_else(|| self.unknown(&name))
                 }
                 Part::Input(id) => self.unknown(&id),
+                Part::File(_) => return Err(SECRET_IN_THE_OPEN),
             };
         }
         if holds_secret(&word) {
@@ -74,15 +76,22 @@ impl Converting<'_> {
         let parts = self.here.parts(written);
         let is_whole = parts.len() == 1;
         let convert = |part| match part {
-            Part::Text(text)
-                if !is_whole && ["Bearer ", "Basic ", "token "].contains(&text.as_str()) =>
-            {
-                text
-            }
+            Part::Text(text) if !is_whole && SCHEMES.contains(&text.as_str()) => text,
             Part::Text(text) => self.literal(name, text),
             Part::Workspace => self.workspace(),
             Part::Variable { name: from, default: Some(default) } if variable(&from).is_none() => {
                 self.literal(name, default)
+            }
+            Part::Variable { name, .. } if name == "HOME" => {
+                escape(&self.here.user_home.display().to_string())
+            }
+            // A file is not read: a project's configuration could name any of the user's.
+            Part::File(path) => {
+                self.flag(
+                    Status::Ready,
+                    format!("`{name}` came from the file {path}, which is not read."),
+                );
+                self.needed(&secret_name(&format!("{}-{name}", self.name)), SECRET)
             }
             Part::Variable { name, .. } => self.needed(&secret_name(&name), ""),
             Part::Input(id) => self.needed(&secret_name(&format!("{}-{id}", self.name)), SECRET),
@@ -91,7 +100,8 @@ impl Converting<'_> {
     }
 
     fn literal(&mut self, name: &str, value: String) -> String {
-        if is_setting(name, &value) {
+        // A doubtful value is taken for a secret, which costs nothing on the machine that has it.
+        if look(name, &value) == Look::Setting {
             return escape(&value);
         }
         let wanted = secret_name(&format!("{}-{name}", self.name));

@@ -1,0 +1,109 @@
+//! One server as another client writes it.
+
+use std::collections::BTreeMap;
+
+use outrigger_manifest::{Problem, document};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// How a client spells a command.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// `command`, `args` and `env`.
+    Common,
+    /// One list in `command`, and `environment`.
+    Opencode,
+    /// The common one, or `command` as an object with `path`, `args` and `env`.
+    Zed,
+}
+
+/// Under the member names of all the clients.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Foreign {
+    #[serde(rename = "type")]
+    pub(super) transport: String,
+    pub(super) command: Option<String>,
+    pub(super) args: Vec<Value>,
+    #[serde(alias = "environment")]
+    pub(super) env: BTreeMap<String, Value>,
+    pub(super) env_vars: Vec<String>,
+    #[serde(rename = "envFile")]
+    pub(super) env_file: Option<String>,
+    pub(super) cwd: Option<String>,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
+    pub(super) url: Option<String>,
+    #[serde(alias = "http_headers")]
+    pub(super) headers: BTreeMap<String, Value>,
+    pub(super) env_http_headers: BTreeMap<String, String>,
+    pub(super) bearer_token: Option<String>,
+    pub(super) bearer_token_env_var: Option<String>,
+    #[serde(alias = "auth")]
+    pub(super) oauth: Option<Oauth>,
+    pub(super) scopes: Vec<String>,
+    #[serde(alias = "enabled_tools", alias = "includeTools")]
+    pub(super) tools: Option<Vec<String>>,
+    #[serde(alias = "disabledTools", alias = "excludeTools")]
+    pub(super) disabled_tools: Vec<String>,
+    pub(super) disabled: bool,
+    pub(super) enabled: Option<bool>,
+    /// The members that mean nothing here.
+    #[serde(skip)]
+    pub(super) unread: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Oauth {
+    #[serde(alias = "CLIENT_ID", alias = "client_id")]
+    pub(super) client_id: Option<String>,
+    #[serde(alias = "CLIENT_SECRET", alias = "client_secret")]
+    pub(super) client_secret: Option<String>,
+    pub(super) scopes: Vec<String>,
+    /// The same, with spaces between them.
+    pub(super) scope: String,
+    pub(super) enabled: Option<bool>,
+}
+
+impl Foreign {
+    pub(super) fn read(written: &Value, layout: Layout) -> Result<Self, Problem> {
+        let (mut members, _): (Map<String, Value>, _) = document::read(written)?;
+        members.retain(|name, value| !(value.is_null() || (name == "oauth" && value.is_boolean())));
+        match (layout, members.get("command").cloned()) {
+            (Layout::Opencode, Some(Value::Array(mut words))) if !words.is_empty() => {
+                members
+                    .extend([("command".into(), words.remove(0)), ("args".into(), words.into())]);
+            }
+            (Layout::Zed, Some(Value::Object(command))) => {
+                let given = command.into_iter().filter(|(_, value)| !value.is_null());
+                members.extend(
+                    given.map(|(name, it)| {
+                        (if name == "path" { "command".into() } else { name }, it)
+                    }),
+                );
+            }
+            _ => {}
+        }
+        document::read(&members.into()).map(|(foreign, unread)| Self { unread, ..foreign })
+    }
+
+    /// The members that it has, and that only the other kind of server could use.
+    pub(super) fn misplaced(&self) -> Vec<&'static str> {
+        let has_token = self.bearer_token.is_some() || self.bearer_token_env_var.is_some();
+        let members = match self.command {
+            Some(_) => [
+                ("url", self.url.is_some()),
+                ("headers", !self.headers.is_empty() || !self.env_http_headers.is_empty()),
+                ("bearer_token", has_token),
+                ("oauth", self.oauth.is_some()),
+            ],
+            None => [
+                ("args", !self.args.is_empty()),
+                ("env", !self.env.is_empty() || !self.env_vars.is_empty()),
+                ("envFile", self.env_file.is_some()),
+                ("cwd", self.cwd.is_some()),
+            ],
+        };
+        members.into_iter().filter_map(|(name, is_there)| is_there.then_some(name)).collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! What happens to a call that needs an approval: the session's setting, unless the turn has its own.
+
+use outrigger_wire::v1::{ApprovalModes, Approvals, frame};
+
+use super::Chat;
+use crate::Change;
+
+impl Chat {
+    /// What holds now.
+    pub fn approvals(&self) -> Approvals {
+        self.approval_modes().in_effect()
+    }
+
+    pub(super) fn approval_modes(&self) -> ApprovalModes {
+        let turn = self.head.turn.as_ref().map_or(0, |turn| turn.approvals);
+        ApprovalModes { session: self.head.approvals, turn }
+    }
+
+    /// A person's choice, which also ends what was given for single turns.
+    pub(super) fn set_approvals(&mut self, approvals: Approvals) {
+        self.head.turn.iter_mut().for_each(|turn| turn.set_approvals(Approvals::Unspecified));
+        for queued in self.queued.iter_mut().filter(|it| it.approvals() != Approvals::Unspecified) {
+            queued.set_approvals(Approvals::Unspecified);
+            self.output.changes.push(Change::Enqueue(queued.clone()));
+        }
+        self.follow_approvals(approvals);
+    }
+
+    /// For a subagent: what holds for its root.
+    pub fn follow_approvals(&mut self, approvals: Approvals) {
+        let is_unset = approvals == Approvals::Unspecified;
+        self.head.set_approvals(if is_unset { Approvals::Ask } else { approvals });
+        self.show_approvals();
+    }
+
+    pub(super) fn show_approvals(&mut self) {
+        let modes = self.approval_modes();
+        if std::mem::replace(&mut self.shown_approvals, modes) != modes {
+            self.emit(frame::Kind::ApprovalsChanged(modes));
+        }
+    }
+}

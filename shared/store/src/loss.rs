@@ -1,0 +1,21 @@
+//! What stands in a history for something that a store has lost.
+
+use outrigger_wire::v1::content_part::Kind as Part;
+use outrigger_wire::v1::{HistoryItem, Role};
+use outrigger_wire::{Code, Operation};
+
+/// It has no id and no place yet.
+pub(crate) fn notice(part: Part) -> HistoryItem {
+    let parts = vec![part.into()];
+    HistoryItem { role: Role::Notice.into(), author: "store".into(), parts, ..Default::default() }
+}
+
+/// It also goes to the log.
+pub(crate) fn report(message: String) -> HistoryItem {
+    notice(Part::Error(Operation::Attach.error(Code::DataLoss, message).publish()))
+}
+
+pub(crate) fn lost_item(index: u64) -> HistoryItem {
+    let text = format!("History item {index} was here, and is lost to damage in the store.");
+    HistoryItem { id: format!("{}{index}", HistoryItem::LOST), index, ..notice(Part::Text(text)) }
+}

@@ -1,0 +1,46 @@
+//! The variables of a node that a command has started.
+
+use crate::support::*;
+
+fn asking(model: &Model) -> serde_json::Value {
+    let mut definition = model.definition();
+    definition["connection"]["apiKey"] = "${TEAM_API_KEY}".into();
+    manifest(definition, &[])
+}
+
+#[test]
+fn a_later_command_gets_its_own_key_or_is_refused() {
+    let (mut laptop, model) = (Machine::new(), Model::answering(|_| Reply::text("Hi.")));
+    let last_key = || model.requests().pop().unwrap().headers["authorization"].clone();
+    for key in ["first", "second"] {
+        laptop.env = vec![("TEAM_API_KEY", key.into())];
+        laptop.run_agent(&asking(&model), &["-p", "Go"]).ok();
+        assert_eq!(last_key(), format!("Bearer {key}"));
+    }
+
+    laptop.run(&["run", "echo", "--background", "-p", "Stay"]).ok();
+    laptop.env = vec![("TEAM_API_KEY", "third".into())];
+    let ran = laptop
+        .run_agent(&asking(&model), &["-p", "Go"])
+        .fails(&["another TEAM_API_KEY", "outrigger down"]);
+    assert!(model.requests().len() == 2 && !ran.stderr.contains("second"));
+    laptop.set_secret("TEAM_API_KEY", "stored");
+    laptop.run_agent(&asking(&model), &["-p", "Go"]).ok();
+    assert_eq!(last_key(), "Bearer stored");
+}
+
+#[test]
+fn a_later_command_gets_its_own_path_or_is_told() {
+    let mut laptop = Machine::new();
+    let agent =
+        manifest(echo(), &[serde_json::json!({"kind": "shell", "trust-profile": "unconfined"})]);
+    let which = ["--yes", "-p", r#"/tool shell {"command": "which-one"}"#];
+    for folder in ["one", "two"] {
+        laptop.write_script(&format!("{folder}/which-one"), &format!("echo from-{folder}"));
+        laptop.search_first(&laptop.path(folder));
+        assert!(laptop.run_agent(&agent, &which).ok().stdout.contains(&format!("from-{folder}")));
+    }
+    laptop.run(&["run", "echo", "--background", "-p", "Stay"]).ok();
+    laptop.search_first(&laptop.path("one"));
+    assert!(laptop.run_agent(&agent, &which).ok().stderr.contains("the node keeps the PATH"));
+}
