@@ -17,7 +17,9 @@ async fn the_mode_of_one_command_holds_for_its_own_turn_alone() {
     let laptop = Machine::founder();
     for (flags, is_made) in [(&["--yes"][..], true), (&[], false), (&["--background"], false)] {
         let name = format!("file{}", flags.concat());
-        laptop.run_agent(&guarded(), &[flags, &["-p", &write(&name)]].concat()).ok();
+        laptop
+            .run_agent(&guarded(), &[flags, &["-p", &write(&name)]].concat())
+            .exits(i32::from(!is_made));
         assert_eq!(laptop.path("work").join(name).exists(), is_made);
         assert_eq!(laptop.session("approvals"), "ask");
         let id = laptop.session("id");
@@ -34,7 +36,7 @@ async fn a_background_session_keeps_yes_until_it_is_changed_and_an_import_does_n
     let laptop = Machine::founder();
     laptop.run_agent(&guarded(), &["--yes", "--background", "-p", "Hi"]).ok();
     let id = laptop.session("id");
-    laptop.run(&["run", "--continue", "-p", &write("refused")]).ok();
+    laptop.run(&["run", "--continue", "-p", &write("refused")]).exits(1);
     laptop.run(&["send", &id, "--wait", &write("allowed")]).ok();
     assert!(laptop.path("work/allowed").exists() && !laptop.path("work/refused").exists());
     assert_eq!(laptop.run(&["approvals", &id]).ok().stdout, "allow\n");

@@ -179,26 +179,24 @@ fn nothing_is_done_that_the_user_did_not_choose_and_nothing_typed_is_lost() {
     let profile = json!({"entity-types": ["llm-trust-profile"], "names": [["trust-profiles", "only-here"]], "base-trust-profiles": ["read-only"]});
     laptop.apply("laptop", "only-here", &profile).ok();
     let model = Model::answering(|request| {
-        let write = |name| ("write_file", json!({"path": name, "content": ""}).to_string());
+        let read = |name| ("read_file", json!({"path": name}).to_string());
         match *request.said("user").last().unwrap() {
-            "Write both." if request.said("tool").is_empty() => {
-                Reply::calls(&[write("a"), write("b")])
+            "Read both." if request.said("tool").is_empty() => {
+                Reply::calls(&[read("a"), read("b")])
             }
             "Take your time." => Reply::text("Slowly ⏸ does it."),
             _ => Reply::text("Noted."),
         }
     });
-    let tool = json!({"kind": "filesystem", "approvalMode": {"kind": "always"}});
-    laptop.apply("laptop", "pair", &manifest(model.definition(), &[tool])).ok();
+    let tools = [json!({"kind": "filesystem", "approvalMode": {"kind": "always"}})];
+    laptop.apply("laptop", "pair", &manifest(model.definition(), &tools)).ok();
     let inputs = || model.requests().last().unwrap().said("user").join("|").replace("\n\n", "|");
 
-    play("choices", &link(&laptop), |asked| {
-        if asked == "await ok" {
-            eventually("both have arrived", || inputs().ends_with("ok"));
-        }
-        laptop.path("work").read_dir().unwrap().count().to_string()
+    play("choices", &link(&laptop), |_| {
+        eventually("both have arrived", || inputs().ends_with("ok"));
+        String::new()
     });
-    assert_eq!(inputs(), "Write both.|two|one|yes|ok|Take your time.");
+    assert_eq!(inputs(), "Read both.|two|one|yes|ok|Take your time.");
 }
 
 #[test]

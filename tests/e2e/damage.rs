@@ -77,7 +77,7 @@ async fn a_flip_a_cut_and_a_removal_each_cost_only_their_own_and_are_reported_by
     assert!(fs::read(log_of(&laptop, &ids[0])).unwrap().starts_with(&flipped));
     assert!(texts(&client, &ids[1]).await.contains(&said(1, 1)));
     assert_eq!(texts(&client, &ids[3]).await.len(), 2 * TURNS);
-    laptop.run(&["send", &ids[2], "Anything"]).fails(&["data-loss"]);
+    laptop.run(&["send", &ids[2], "--wait", "Anything"]).fails(&["data-loss"]);
 
     laptop.run(&["sessions", "delete", &ids[2]]).ok();
     assert_eq!(laptop.run(&["repair", "--json"]).ok().json().as_array().unwrap().len(), 2);

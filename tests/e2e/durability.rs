@@ -78,7 +78,7 @@ async fn a_full_disk_is_a_clear_error_loses_nothing_and_needs_no_restart() {
     laptop.run(&["down"]).ok();
     // The store is on a small disk that only the node sees. It is copied out once the node is dead.
     let script = r#"mount -t tmpfs -o size=16m small "$OUTRIGGER_HOME/store" || exit
-        head -c 8m /dev/zero >"$OUTRIGGER_HOME/store/ballast"
+        head -c 13m /dev/zero >"$OUTRIGGER_HOME/store/ballast"
         "$0" up --json & read -r _; rm "$OUTRIGGER_HOME/store/ballast"; echo freed
         read -r _; kill -9 $!; wait; cp -a "$OUTRIGGER_HOME/store" kept"#;
     let mut node = with_own_mounts(&laptop, script);
@@ -143,4 +143,40 @@ async fn a_node_starts_on_a_full_disk_and_a_deletion_makes_room() {
     assert!(before.contains(&"Before".to_owned()));
     let after = texts(&laptop.client(), &id).await;
     assert_eq!(after, [before, vec!["Room again".into(); 2]].concat());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "stores 6 GB of history, and prints the figures of docs/storage.md"]
+async fn memory_does_not_grow_with_what_is_stored_or_read() {
+    const TURNS: usize = 10;
+    let (mut laptop, mut ids, mut held) = (Machine::founder(), Vec::new(), Vec::new());
+    let text = "x".repeat(500_000);
+    for sessions in [60, 600] {
+        while ids.len() < sessions {
+            let (_, mut viewer) = laptop.open(&manifest(echo(), &[])).await;
+            for _ in 0..TURNS {
+                turn(&mut viewer, &text).await;
+            }
+            ids.push(viewer.session_id().to_owned());
+            viewer.detach().await.unwrap();
+        }
+        laptop.node = None;
+        laptop.up(&[]);
+        let kibibytes = |name: &str| {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", laptop.pid())).unwrap();
+            let line = status.lines().find_map(|it| it.strip_prefix(name)).unwrap();
+            line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()
+        };
+        let (client, at_start) = (laptop.client(), kibibytes("RssAnon"));
+        for id in &ids {
+            assert_eq!(texts(&client, id).await.concat().len(), 2 * TURNS * text.len());
+        }
+        held.push(kibibytes("RssAnon"));
+        println!(
+            "{} MB: {at_start} KiB at the start, {held:?} KiB once read, peak RSS {} KiB",
+            sessions * 10,
+            kibibytes("VmHWM")
+        );
+    }
+    assert!(held[1] < held[0] * 2);
 }

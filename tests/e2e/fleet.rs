@@ -77,7 +77,7 @@ fn wait_past(time: SystemTime) {
 
 /// A manifest whose one tool runs unconfined on this machine, and can tell its pid.
 fn tool_on(machine: &str) -> Value {
-    let tool = json!({"kind": "mcp", "serverName": "odd", "connection": teller(&[], "k"), "executor": "far"});
+    let tool = json!({"kind": "mcp", "serverName": "odd", "connection": teller(&[], ""), "executor": "far"});
     let mut agent = manifest(echo(), &[tool]);
     agent["resources"][0]["options"]["entity-id"] = machine.into();
     agent

@@ -131,9 +131,7 @@ async fn a_guest_runs_only_the_hosts_entries_with_only_the_listed_secrets() {
 #[test]
 fn inline_commands_and_endpoints_get_no_secret_and_no_further_file() {
     let (host, guest) = host_and_guest("inline = true\nsecrets = ['listed', 'OPENAI_API_KEY']");
-    assert!(
-        try_tool(&guest, inline("plain"), &["-p", ABOUT]).ok().stderr.contains("contained by mxc")
-    );
+    assert!(try_tool(&guest, inline(""), &["-p", ABOUT]).ok().stderr.contains("contained by mxc"));
     let model = Model::answering(|_| Reply::text("Hi."));
     let ask = |connection: Value| {
         let mut definition = model.definition();

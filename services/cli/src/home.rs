@@ -158,7 +158,7 @@ impl Home {
 
     /// Held while `config.toml` is rewritten.
     pub(crate) fn ports(&self) -> PathBuf {
-        self.0.join(RUN).join("ports")
+        self.0.join("ports")
     }
 
     pub(crate) fn config_lock(&self) -> PathBuf {

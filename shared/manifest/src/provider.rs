@@ -150,6 +150,14 @@ impl Provider {
     pub fn named(name: &str) -> Result<Self, Problem> {
         match name {
             "echo" => Ok(Self::Echo),
+            // A store puts this in the place of a definition that it has lost.
+            "lost" => Err(Problem {
+                code: outrigger_wire::Code::DataLoss,
+                ..Problem::invalid(
+                    "",
+                    "is lost to damage in the store, so the session can take no turn; export what is left of it, or delete it",
+                )
+            }),
             "github-copilot" => Ok(Self::Copilot),
             "github-models" => Err(Problem::unsupported(
                 "provider",

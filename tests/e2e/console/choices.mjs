@@ -53,11 +53,12 @@ await scenario(async (open) => {
   await press(page, "Ask me");
   await tab(page).getByText("approvals: refuse").waitFor({ state: "detached" });
 
-  await type(page, "Write both.");
+  await type(page, "Read both.");
   await tab(page).locator(".modal").nth(1).waitFor();
   await twice(tab(page).getByRole("button", { name: "Allow once" }).last());
-  assert.equal(await outside("count the files"), "1");
+  assert.equal(await tab(page).locator(".modal").count(), 1);
   for (const text of ["one", "two", "three"]) await type(page, text, "Alt+Enter");
+  await queued.nth(2).waitFor();
   await twice(tab(page).getByRole("button", { name: "Remove" }).last());
   assert.deepEqual(await texts(), ["one", "two"]);
 

@@ -19,7 +19,7 @@ async fn a_client_uses_its_users_machines_and_never_starts_a_node() {
     assert_eq!(ci.run(&["send", &id, "Again", "--wait"]).ok().stdout, "Again\n");
     let archive = ci.write("archive.jsonl", ci.run(&["export", &id]).ok().stdout);
     let entry =
-        json!({"serverName": "odd", "connection": teller(&[], "k"), "trust-profile": "unconfined"});
+        json!({"serverName": "odd", "connection": teller(&[], ""), "trust-profile": "unconfined"});
     let entry = ci.write("odd.json", entry);
     assert_eq!(
         ci.run(&["apply", &entry, "--all", "--json"]).ok().json().as_array().unwrap().len(),
@@ -120,7 +120,7 @@ fn a_client_whose_home_is_read_only_works_and_obeys_a_new_revocation() {
 fn a_client_that_serves_mcp_renews_itself_meanwhile() {
     let laptop = founder_issuing("12s");
     let entry =
-        json!({"serverName": "odd", "connection": teller(&[], "k"), "trust-profile": "unconfined"});
+        json!({"serverName": "odd", "connection": teller(&[], ""), "trust-profile": "unconfined"});
     laptop.apply("laptop", "odd", &entry).ok();
     let ci = joined(&laptop, &CLIENT);
     let mut serving = ci.start(&["mcp", "serve", "odd", "--listen", "127.0.0.1:0", "--no-auth"]);

@@ -32,9 +32,12 @@ async fn the_file_tools_give_all_up_to_their_limits_and_then_say_that_there_is_m
             format!("{}\n", "z".repeat(KIB - 1)).repeat(256) + &"y".repeat(past),
         );
         assert_has(run("read_file", json!({"path": "wide"})).await, "z\n", 256);
-        laptop.write("work/long", "é".repeat(400 + past));
-        let found = run("search", json!({"pattern": "é", "path": "long"})).await;
-        assert_eq!(found.matches('é').count(), 400);
+        laptop.write("work/long", "y".repeat(399 + past) + "z");
+        let found = run("search", json!({"pattern": "z", "path": "long"})).await;
+        assert!(
+            found.contains("yz") && found.contains("part of a long line") == (past == 1),
+            "{found}"
+        );
 
         laptop.write("work/large", "a".to_owned() + &" ".repeat(16 * MIB - 1 + past));
         let edit = json!({"path": "large", "old_text": "a", "new_text": "b"});

@@ -1,4 +1,4 @@
-//! What every store must do. Each check runs on sled, and on PostgreSQL.
+//! What every store must do. Each check runs on the embedded one, and on PostgreSQL.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,7 +23,7 @@ macro_rules! on_both {
             use super::*;
 
             #[tokio::test]
-            async fn on_sled() {
+            async fn embedded() {
                 let folder = tempfile::tempdir().unwrap();
                 $check(&Store::embedded(folder.path(), ME).unwrap()).await;
             }

@@ -39,7 +39,7 @@ fn a_cut_off_owner_keeps_its_session_for_the_lease_and_then_can_write_nothing() 
     };
     std::thread::scope(|scope| {
         let unanswered = scope.spawn(send_late);
-        laptop.run(&["takeover", &id]).fails(&[
+        laptop.run(&["takeover", &id, "--cwd", &laptop.text_path("work")]).fails(&[
             "is unavailable on `desk`",
             "takeover-blocked",
             "lease ends in",
@@ -55,7 +55,8 @@ fn a_cut_off_owner_keeps_its_session_for_the_lease_and_then_can_write_nothing() 
     eventually("the lease has ended", || {
         server.sql("SELECT lease_end < now() FROM outrigger_trees") == "t"
     });
-    let taken = laptop.run(&["takeover", &id, "--json"]).ok().json();
+    let taken =
+        laptop.run(&["takeover", &id, "--cwd", &laptop.text_path("work"), "--json"]).ok().json();
     assert_eq!(
         (&taken["previousState"], &taken["state"]),
         (&json!("unavailable"), &json!("running"))

@@ -74,7 +74,7 @@ impl App {
         let mode = self.approvals();
         let shown = format!(" · approvals: {}", words::approvals(mode));
         match mode {
-            Approvals::Ask => place.extend((width >= 80).then(|| shown.dim())),
+            Approvals::Ask => title.extend((width >= 80).then(|| shown.dim())),
             _ => title.push_span(shown.yellow()),
         }
         spread([title, place], " ", width)

@@ -180,11 +180,7 @@ fn a_fault_is_reported_with_its_member_and_its_mend() {
 #[test]
 fn what_has_no_effect_is_a_warning_and_is_kept() {
     for (pointer, value, warning) in [
-        (
-            "/template/tools/0/trustProfile",
-            json!("read-only"),
-            "`template.tools[0].trustProfile`: is unknown",
-        ),
+        ("/template/tools/0/colour", json!("green"), "`template.tools[0].colour`: is unknown"),
         (
             "/template/tools/0",
             json!({"kind": "telepathy", "connection": 7}),

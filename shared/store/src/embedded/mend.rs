@@ -40,7 +40,7 @@ pub(super) fn stand_in_head(root: Uuid, session: Uuid) -> Head {
     }
 }
 
-/// It has no tools, and no version has its provider.
+/// It has no tools, and its provider fails each launch with `data-loss`.
 fn stand_in_record(session: Uuid) -> Record {
     let model = json!({"id": "lost", "provider": "lost"});
     let definition = json!({"kind": "prompt", "name": "damaged", "model": model});

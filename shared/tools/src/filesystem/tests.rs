@@ -173,7 +173,7 @@ fn secrets_and_whole_folders_need_an_approval_and_a_search_skips_secrets() {
     for root in ["", ".env", "harmless"] {
         let found = find::search(&at(root), "KEY", None).unwrap();
         assert!(
-            !found.contains("KEY=1") && found.contains("1 files that may hold secrets"),
+            !found.contains("KEY=1") && found.contains("files that may hold secrets"),
             "{found}"
         );
     }

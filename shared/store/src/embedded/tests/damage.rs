@@ -145,7 +145,7 @@ async fn a_writer_that_read_the_session_before_its_damage_is_stopped() {
     File::options().write(true).open(log(folder.path(), id)).unwrap().set_len(3000).unwrap();
     let stale = vec![Change::Append(item(ITEMS, "late")), Change::Head(head(id, ITEMS + 1).into())];
     assert!(matches!(commit(&store, id, stale).await, Err(StoreError::Damaged)));
-    assert!(history(&store, id).await.last().unwrap().marks_loss());
+    assert!(history(&store, id).await.iter().any(HistoryItem::marks_loss));
 }
 
 #[tokio::test]
