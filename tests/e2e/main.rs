@@ -6,6 +6,7 @@
 
 mod access;
 mod approvals;
+mod architecture;
 mod archive;
 mod authoring;
 mod catalog;

@@ -323,6 +323,6 @@ fn dialable(text: &str) -> Result<String, String> {
 }
 
 fn approval_mode(name: &str) -> Result<Approvals, &'static str> {
-    let named = outrigger_client::words::APPROVALS.iter().find(|it| it.0 == name);
+    let named = outrigger_viewer::format::APPROVALS.iter().find(|it| it.0 == name);
     named.map(|it| it.1).ok_or("expected ask, allow or refuse")
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use outrigger_access::variable;
 use outrigger_catalog::Secrets;
-use outrigger_client::{Client, fleet};
+use outrigger_client::Client;
 use outrigger_manifest::keys::is_secret_name;
 use outrigger_manifest::{Api, Definition, Provider, document};
 use outrigger_transport::Service;
@@ -63,7 +63,7 @@ async fn is_idle(home: &Home) -> Option<bool> {
     let [own] = &network.known_machines().ok()?[..] else { return Some(false) };
     let mut executor = ExecutorServiceClient::new(network.own(Service::Executor));
     let launches = executor.list_launches(ListLaunchesRequest {}).await.ok()?.into_inner().launches;
-    let owner = fleet::may_own(&network, own).then(|| Client::in_mesh(&network, own))?;
+    let owner = network.may_own(own).then(|| Client::in_mesh(&network, own))?;
     let sessions = owner.sessions("").await.ok()?;
     Some(launches.is_empty() && sessions.iter().all(|it| it.state() != SessionState::Running))
 }

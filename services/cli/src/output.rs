@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use outrigger_client::words::escape;
+use outrigger_viewer::format::escape;
 use outrigger_wire::Error;
 use serde_json::{Value, json};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use outrigger_client::{Client, words};
+use outrigger_client::Client;
+use outrigger_viewer::format;
 use outrigger_wire::Error;
 use outrigger_wire::v1::{
     self, Component, ComponentState, ContentPart, Frame, HistoryItem, Role, Snapshot, ToolOutcome,
@@ -62,7 +63,7 @@ impl<'a> Transcript<'a> {
             },
             Some(frame::Kind::ToolsChanged(changed)) => self.tools(&changed.tools),
             Some(frame::Kind::ToolProgress(it)) => {
-                self.aside(format!("… {}", brief(&words::progress(it), BRIEF)).trim_end())
+                self.aside(format!("… {}", brief(&format::progress(it), BRIEF)).trim_end())
             }
             // A line every 10 s would bury the rest.
             Some(frame::Kind::WaitChanged(it))
@@ -98,7 +99,7 @@ impl<'a> Transcript<'a> {
 
     /// It leaves a line of the model's text open, since more of that may come.
     fn wait(&self, wait: &Wait) {
-        if let Some(words) = words::wait(wait).filter(|_| !self.output.json) {
+        if let Some(words) = format::wait(wait).filter(|_| !self.output.json) {
             let new_line = if self.is_mid_line { "\n" } else { "" };
             self.output.note(&format!("{new_line}… {}", brief(&words, BRIEF)));
         }
@@ -154,7 +155,7 @@ impl<'a> Transcript<'a> {
             if tool.state() != ComponentState::Ready {
                 self.ready_tools.remove(&tool.name);
             } else if self.ready_tools.insert(tool.name.clone()) {
-                let how = tool.containment.as_ref().and_then(words::containment);
+                let how = tool.containment.as_ref().and_then(format::containment);
                 let how = how.as_deref().unwrap_or("unconfined");
                 self.aside(&format!("tool `{}` is ready, {how}", tool.name))?;
                 if let Some(how) = tool.containment.as_ref().filter(|how| !how.caveat.is_empty())

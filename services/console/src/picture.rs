@@ -1,8 +1,8 @@
 //! A picture of a session: its machines, what runs on each, and how that is confined.
 
 use maud::{Markup, html};
-use outrigger_client::words;
 use outrigger_manifest::Tool;
+use outrigger_viewer::format;
 use outrigger_wire::v1::{Component, ComponentState, ContainmentKind, Information, Placement};
 
 use crate::widgets::{self, Tone, pill};
@@ -44,7 +44,7 @@ impl Picture<'_> {
                         @if let Some(placement) = model.as_ref().filter(|it| it.machine_name == name) {
                             li {
                                 div.row { b { "Model" } code { (self.information.model_id()) } }
-                                p.fine { @if !self.has_cli() { (pill(Tone::Plain, "not a process")) " " } "under " (words::profiles(placement)) }
+                                p.fine { @if !self.has_cli() { (pill(Tone::Plain, "not a process")) " " } "under " (format::profiles(placement)) }
                             }
                         }
                         @for tool in self.tools.iter().filter(is_here) { (self.tool(tool, name)) }
@@ -63,7 +63,7 @@ impl Picture<'_> {
     fn tool(&self, tool: &Component, machine: &str) -> Markup {
         let how = tool.containment.clone().unwrap_or_default();
         let is_off = tool.state() == ComponentState::Disabled;
-        let state = match (tool.state(), words::containment(&how)) {
+        let state = match (tool.state(), format::containment(&how)) {
             (ComponentState::Failed, _) => Some(pill(Tone::Bad, "failed")),
             (ComponentState::Unavailable, _) => Some(pill(Tone::Wary, "unavailable")),
             (ComponentState::Starting, _) => Some(pill(Tone::Plain, "starting")),
@@ -88,9 +88,9 @@ impl Picture<'_> {
                 @if let Some(placement) = &tool.placement {
                     p.fine {
                         @if let Some(state) = &state { (state) " " }
-                        "under " (words::profiles(placement)) ", in "
+                        "under " (format::profiles(placement)) ", in "
                         @match placement.working_directory.as_str() {
-                            "" => (words::KEPT_FOLDER),
+                            "" => (format::KEPT_FOLDER),
                             folder => code { (folder) },
                         }
                     }

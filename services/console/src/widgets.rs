@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
-use outrigger_client::words;
+use outrigger_viewer::format;
 use outrigger_wire::{Error, v1};
 
 pub(crate) const APPROVAL_MODES: [(v1::Approvals, &str); 3] = [
@@ -76,5 +76,5 @@ pub(crate) fn action(name: &str, fields: &[(&str, &str)], label: Markup) -> Mark
 
 /// Text of many lines, with its control characters spelled out.
 pub(crate) fn visible(text: &str) -> String {
-    words::escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
+    format::escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
 }

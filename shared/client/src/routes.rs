@@ -119,7 +119,7 @@ impl Routes {
     pub(crate) async fn look_around(&self, session_id: &str) {
         let mut others = vec![self.0.first.clone()];
         if let Beyond::Mesh(network) = &self.0.beyond {
-            let may_own = |it: &&Machine| crate::fleet::may_own(network, it);
+            let may_own = |it: &&Machine| network.may_own(it);
             let machines = network.known_machines().unwrap_or_default();
             others =
                 machines.iter().filter(may_own).map(|it| Route::in_mesh(network, it)).collect();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use outrigger_client::fleet::Catalog;
+use outrigger_fleet::Catalog;
 use outrigger_manifest::{Entity, Problem, document, keys};
 use outrigger_transport::Network;
 use outrigger_wire::v1::{EntitySummary, MachineRole};

@@ -1,8 +1,8 @@
 //! `explain`: what `run` would do, with nothing stored or launched.
 
-use outrigger_client::words;
 use outrigger_executor::{Explainer, Explanation};
 use outrigger_manifest::{Definition, Runs, document};
+use outrigger_viewer::format;
 use outrigger_wire::Operation;
 use outrigger_wire::v1::{LaunchContext, Placement};
 use serde_json::{Value, json};
@@ -117,7 +117,7 @@ fn lines(part: &Value) -> Vec<String> {
     }
     let profiles = list(&part["trustProfiles"]);
     let names = profiles.iter().filter_map(|it| it["name"].as_str());
-    let trust = words::profiles_named(names, part["catalogEntry"] == true);
+    let trust = format::profiles_named(names, part["catalogEntry"] == true);
     let mut lines = vec![format!(
         "{kind} `{name}` on `{machine}`, under {trust}: {}",
         containment.replace('-', " ")

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use futures::StreamExt;
-use outrigger_client::{Attachment, Client, words};
+use outrigger_client::{Attachment, Client};
+use outrigger_viewer::format;
 use outrigger_wire::v1::{
     Approvals, AttachIntent, AttachRequest, ContentPart, EnqueueInput, Frame, HistoryItem,
     Immediacy, Modal, ModalResponse, Placement, Role, SetApprovals, Snapshot, TurnOutcome, command,
@@ -40,7 +41,7 @@ pub(super) async fn attach(client: &Client, id: &str, interactive: bool) -> Outc
 /// Says where each part of a session runs.
 pub(super) fn placements(state: &Snapshot, output: Output) {
     let describe = |placement: &Placement| {
-        format!("on `{}`, under {}", placement.machine_name, words::profiles(placement))
+        format!("on `{}`, under {}", placement.machine_name, format::profiles(placement))
     };
     if let Some((information, placement)) =
         state.information.as_ref().and_then(|i| Some((i, i.model_placement.as_ref()?)))
@@ -51,7 +52,7 @@ pub(super) fn placements(state: &Snapshot, output: Output) {
         state.tools.iter().filter_map(|tool| Some((tool, tool.placement.as_ref()?)))
     {
         let folder = Some(placement.working_directory.as_str()).filter(|folder| !folder.is_empty());
-        let folder = folder.unwrap_or(words::KEPT_FOLDER);
+        let folder = folder.unwrap_or(format::KEPT_FOLDER);
         output.note(&format!("tool `{}` {}, in {folder}", tool.name, describe(placement)));
     }
 }
@@ -226,7 +227,7 @@ impl Viewer<'_> {
     }
 
     async fn set_approvals(&mut self, name: &str) -> Outcome {
-        let Some((_, mode)) = words::APPROVALS.iter().find(|it| it.0 == name) else {
+        let Some((_, mode)) = format::APPROVALS.iter().find(|it| it.0 == name) else {
             self.output.note("Write `/approvals ask`, `/approvals allow` or `/approvals refuse`.");
             return Ok(());
         };
@@ -243,7 +244,7 @@ impl Viewer<'_> {
             Approvals::Unspecified => (sessions, ""),
             own => (own, ", for this command's turns"),
         };
-        let line = format!("approvals: {}{whose}", words::approvals(mode));
+        let line = format!("approvals: {}{whose}", format::approvals(mode));
         if self.shown_approvals != line {
             self.output.note(&line);
             self.shown_approvals = line;
@@ -306,7 +307,7 @@ impl Viewer<'_> {
             }
             Some(frame::Kind::SessionTerminal(terminal)) => {
                 self.has_stopped = true;
-                let why = words::stop_reason(terminal.reason());
+                let why = format::stop_reason(terminal.reason());
                 let id = short(self.attachment.session_id());
                 let message =
                     format!("The session stopped: {why}. `outrigger attach {id}` starts it again.");

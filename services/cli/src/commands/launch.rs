@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use outrigger_client::Client;
-use outrigger_client::fleet::{self, Catalog};
+use outrigger_fleet::{self as fleet, Catalog};
 use outrigger_manifest::{Agent, Entity, FieldKind, Form, Inputs, Selection, keys};
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;

@@ -42,7 +42,7 @@ pub(super) async fn named_or_own(network: &Network, named: Option<&str>) -> Outc
         return network.machine(named).await.map_err(Failure::Local);
     }
     let mut owners = network.machines().await?;
-    owners.retain(|machine| outrigger_client::fleet::may_own(network, machine));
+    owners.retain(|machine| network.may_own(machine));
     owners.pop().filter(|_| owners.is_empty()).ok_or_else(|| {
         let message = "This home is a client, and has no node. Name one of your machines with \
                        `--on`, or as `default-owner` in config.toml.";

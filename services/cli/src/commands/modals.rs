@@ -1,6 +1,6 @@
 //! Modals as lines: one is shown at a time, and the next line of input answers it.
 
-use outrigger_client::words::{self, revealed};
+use outrigger_viewer::format::{self, revealed};
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{Modal, ModalKind};
 
@@ -10,7 +10,7 @@ const DECLINE: &str = "/decline";
 
 /// A call's arguments are shown whole, since that is what is being approved.
 pub(super) fn describe(modal: &Modal, session_id: &str) -> String {
-    let mut lines = vec![format!("? {}", words::prompt(modal).replace('\n', "\n  "))];
+    let mut lines = vec![format!("? {}", format::prompt(modal).replace('\n', "\n  "))];
     if modal.session_id != session_id {
         lines.push(format!("  (from the subagent {})", short(&modal.session_id)));
     }

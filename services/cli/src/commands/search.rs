@@ -1,8 +1,8 @@
 //! Finding sessions and their owners.
 
 use outrigger_client::Client;
-pub(super) use outrigger_client::fleet::Found;
-use outrigger_client::fleet::{self, Survey};
+pub(super) use outrigger_fleet::Found;
+use outrigger_fleet::{self as fleet, Survey};
 use outrigger_wire::Code;
 use outrigger_wire::v1::Machine;
 

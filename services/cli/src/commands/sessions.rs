@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use outrigger_client::words;
+use outrigger_viewer::format;
 use outrigger_wire::v1::{
     Approvals, ContentPart, EnqueueInput, Interrupt, SessionState, SetApprovals, TerminateSession,
     command,
@@ -30,7 +30,7 @@ pub(super) async fn list(output: Output) -> Outcome {
             "state": state,
             "busy": status.busy,
             "waiting": status.waiting,
-            "approvals": words::approvals(status.approvals()),
+            "approvals": format::approvals(status.approvals()),
             "title": status.title,
             "workingDirectory": status.working_directory,
             "activityTime": active.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
@@ -91,7 +91,7 @@ pub(super) async fn approvals(prefix: &str, mode: Option<Approvals>, output: Out
         let set = SetApprovals { approvals: mode.into() };
         client.command(&status, command::Kind::SetApprovals(set)).await?;
     }
-    let name = words::approvals(mode.unwrap_or(status.approvals()));
+    let name = format::approvals(mode.unwrap_or(status.approvals()));
     output.result(&json!({"id": status.session_id, "approvals": name}), name)
 }
 

@@ -1,6 +1,6 @@
 //! The screen, from top to bottom.
 
-use outrigger_client::words;
+use outrigger_viewer::format;
 use outrigger_wire::v1::{Approvals, ModalKind, SessionState};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
@@ -72,7 +72,7 @@ impl App {
         let goes_on = root.retention.is_some_and(|held| held.continue_in_background);
         place.extend((goes_on && width >= 60).then(|| " · background".dim()));
         let mode = self.approvals();
-        let shown = format!(" · approvals: {}", words::approvals(mode));
+        let shown = format!(" · approvals: {}", format::approvals(mode));
         match mode {
             Approvals::Ask => title.extend((width >= 80).then(|| shown.dim())),
             _ => title.push_span(shown.yellow()),
@@ -142,8 +142,8 @@ impl App {
             }
             _ => (!self.jobs.unsent.is_empty()).then(|| "Sending".dim()),
         });
-        let wait = view.state.wait.as_ref().filter(|_| view.is_busy()).and_then(words::wait);
-        said.extend(wait.map(|wait| words::escape(&wait, &[]).yellow()));
+        let wait = view.state.wait.as_ref().filter(|_| view.is_busy()).and_then(format::wait);
+        said.extend(wait.map(|wait| format::escape(&wait, &[]).yellow()));
         said.extend((!view.log.is_following()).then(|| "Scrolled back; End returns".yellow()));
         let all = &self.root.state.subagents;
         let working =

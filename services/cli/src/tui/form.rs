@@ -1,7 +1,7 @@
 //! Asking for the parameters that a launch lacks, one at a time.
 
 use crossterm::event::{Event, KeyCode};
-use outrigger_client::fleet::Choice;
+use outrigger_fleet::Choice;
 use outrigger_manifest::{Field, FieldKind, Inputs, Selection};
 use outrigger_wire::v1::executor_selection::Kind;
 use ratatui::Frame;

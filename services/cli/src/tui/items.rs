@@ -1,6 +1,6 @@
 //! Items of the history as rows.
 
-use outrigger_client::words::{self, ChangeTag, revealed};
+use outrigger_viewer::format::{self, ChangeTag, revealed};
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{self, HistoryItem, Role, ToolCall, ToolOutcome, ToolResult};
 use ratatui::style::{Style, Stylize};
@@ -93,7 +93,7 @@ impl Painter<'_> {
                 self.places.name(&item.machine_id),
             ),
         };
-        let edit = words::edit(call);
+        let edit = format::edit(call);
         let about = edit.as_ref().map_or_else(|| summary(call), |edit| edit.path.clone());
         let title = Line::from(vec![mark, call.name.as_str().bold(), format!(" {about}").into()]);
         let machine = if machine.is_empty() { String::new() } else { format!(" on {machine}") };

@@ -168,7 +168,7 @@ impl Writer<'_> {
 
 #[cfg(test)]
 mod tests {
-    use outrigger_client::words::is_unsafe;
+    use outrigger_viewer::format::is_unsafe;
 
     use super::*;
     use crate::tui::text::tests::awkward;

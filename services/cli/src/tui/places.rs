@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use outrigger_client::words;
+use outrigger_viewer::format;
 use outrigger_wire::v1::{Component, ComponentState, ContainmentKind, Placement, Snapshot};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
@@ -39,7 +39,7 @@ impl Places {
 /// What a tool's state and containment come to, and how much that should worry a person.
 fn condition(tool: &Component) -> (u8, Span<'static>) {
     let how = tool.containment.clone().unwrap_or_default();
-    let said = words::containment(&how).unwrap_or_default();
+    let said = format::containment(&how).unwrap_or_default();
     match (tool.state(), how.kind()) {
         (ComponentState::Failed, _) => (5, "failed".red()),
         (ComponentState::Unavailable, _) => (0, "unavailable".yellow()),
@@ -55,7 +55,7 @@ fn condition(tool: &Component) -> (u8, Span<'static>) {
 fn placed(kind: &str, name: &str, at: Option<&Placement>) -> Row {
     let mut line = Line::from(vec![format!("{kind:6}").dim(), name.to_owned().into()]);
     if let Some(at) = at {
-        let under = format!(", under {}", words::profiles(at));
+        let under = format!(", under {}", format::profiles(at));
         line.extend([" on ".dim(), at.machine_name.clone().cyan(), under.dim()]);
     }
     line
@@ -70,7 +70,7 @@ pub(super) fn list(page: &mut Page, state: &Snapshot, is_live: bool) {
     for tool in &state.tools {
         let mut line = placed("tool", &tool.name, tool.placement.as_ref());
         line.extend(tool.placement.iter().map(|at| match at.working_directory.as_str() {
-            "" => format!(", in {}", words::KEPT_FOLDER).dim(),
+            "" => format!(", in {}", format::KEPT_FOLDER).dim(),
             folder => format!(", in {folder}").dim(),
         }));
         if is_live {
@@ -109,7 +109,7 @@ pub(super) fn status(state: &Snapshot, width: usize) -> Vec<Row> {
         let before = if tools.spans.is_empty() { "tools on " } else { ", " };
         tools.extend([before.dim(), machine.cyan(), ": ".dim(), condition]);
     }
-    let usage = state.usage.as_ref().map(words::usage).unwrap_or_default();
+    let usage = state.usage.as_ref().map(format::usage).unwrap_or_default();
     let usage = Line::from(format!(" {usage}").dim());
     if tools.spans.is_empty() || model.width() + tools.width() + usage.width() + 3 <= width {
         model.extend((!tools.spans.is_empty()).then(|| " · ".dim()).into_iter().chain(tools));

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crossterm::event::{Event, KeyCode};
-use outrigger_client::words;
+use outrigger_viewer::format;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{Modal, ModalKind};
 use ratatui::style::{Style, Stylize};
@@ -97,7 +97,7 @@ impl Question {
         self.sheet.title = format!("{kind}{about}").yellow().bold().into();
         if self.sheet.body.width != usize::from(width) {
             let mut body = Page::new(width);
-            body.text("  ", &words::prompt(&self.modal), Style::new().bold());
+            body.text("  ", &format::prompt(&self.modal), Style::new().bold());
             self.modal.tool_call.iter().for_each(|call| items::arguments(&mut body, call));
             self.sheet.body = body;
         }

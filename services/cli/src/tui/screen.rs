@@ -12,7 +12,7 @@ use crossterm::event::{
 use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, style};
 use futures::StreamExt;
-use outrigger_client::words::is_unsafe;
+use outrigger_viewer::format::is_unsafe;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use ratatui::style::Color;

@@ -1,6 +1,6 @@
 //! Fitting text to a width. All that passes here has its control characters spelled out.
 
-use outrigger_client::words::escape;
+use outrigger_viewer::format::escape;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
@@ -155,7 +155,7 @@ pub(super) fn hints(keys: &[(&str, &str)], width: usize) -> Row {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use outrigger_client::words::is_unsafe;
+    use outrigger_viewer::format::is_unsafe;
 
     use super::*;
 

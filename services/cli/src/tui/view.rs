@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use outrigger_client::{Attachment, Client, words};
+use outrigger_client::{Attachment, Client};
+use outrigger_viewer::format;
 use outrigger_wire::v1::frame::Kind as Event;
 use outrigger_wire::v1::{self, SessionStatus, Snapshot, StopReason, TurnOutcome};
 use tokio::time::Instant;
@@ -140,14 +141,14 @@ impl View {
                         self.note(format!("Cause: {cause}"));
                     }
                 }
-                Event::ToolProgress(it) => self.progress = words::progress(&it),
+                Event::ToolProgress(it) => self.progress = format::progress(&it),
                 Event::TurnCompleted(turn) if turn.outcome() == TurnOutcome::Interrupted => {
                     self.note("The turn was interrupted.");
                 }
                 Event::SessionTerminal(end) => {
                     self.note(format!(
                         "The session stopped: {}.",
-                        words::stop_reason(end.reason())
+                        format::stop_reason(end.reason())
                     ));
                     self.link = Link::Over(Some(end.reason()));
                 }

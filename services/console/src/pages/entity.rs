@@ -2,7 +2,7 @@
 
 use axum::extract::{Query, State};
 use maud::html;
-use outrigger_client::fleet::Catalog;
+use outrigger_fleet::Catalog;
 use outrigger_wire::Code;
 use serde::Deserialize;
 

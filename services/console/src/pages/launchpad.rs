@@ -2,9 +2,9 @@
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use outrigger_client::fleet::{self, Catalog, Choice};
-use outrigger_client::words::short_name;
+use outrigger_fleet::{self as fleet, Catalog, Choice};
 use outrigger_manifest::{Entity, Field, FieldKind, Form, Problem, Selection};
+use outrigger_viewer::format::short_name;
 use outrigger_wire::Operation;
 use outrigger_wire::v1::executor_selection::Kind;
 use serde::Deserialize;
@@ -44,7 +44,7 @@ pub(crate) async fn launchpad(
         && entity.as_ref().is_ok_and(|it| it.payload["template"]["model"]["provider"] == "echo");
     let form = entity.and_then(|entity| Form::of(&entity).map_err(about));
     let mut owners = network.known_machines().map_err(on(network.name()))?;
-    owners.retain(|machine| fleet::may_own(network, machine));
+    owners.retain(|machine| network.may_own(machine));
     let model = settings.default_model.as_ref().filter(|_| name == CODER);
     Ok(html! {
         form.launchpad data-post="launch" {

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use maud::{Markup, html};
-use outrigger_client::fleet::PATIENCE;
+use outrigger_fleet::PATIENCE;
 use outrigger_transport::{Network, Service, role_name};
 use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
 use outrigger_wire::v1::{DescribeHostRequest, Machine, MachineRole};

@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use outrigger_client::Client;
-use outrigger_client::fleet::{self, Found};
+use outrigger_fleet::{self as fleet, Found};
 use outrigger_wire::Code;
 use outrigger_wire::v1::TakeoverRequest;
 use serde::Deserialize;

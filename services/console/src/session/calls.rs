@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use maud::{Markup, html};
-use outrigger_client::words::{self, ChangeTag, revealed};
+use outrigger_viewer::format::{self, ChangeTag, revealed};
 use outrigger_wire::limits::clipped;
 use outrigger_wire::v1::content_part::Kind;
 use outrigger_wire::v1::{ContentPart, ToolCall, ToolOutcome, ToolResult};
@@ -69,7 +69,7 @@ pub(super) fn arguments(call: &ToolCall) -> Markup {
 }
 
 pub(super) fn diff(call: &ToolCall) -> Option<Markup> {
-    let edit = words::edit(call)?;
+    let edit = format::edit(call)?;
     Some(html! {
         pre.diff aria-label={ "Change to " (edit.path) } {
             @for (tag, line) in &edit.lines {

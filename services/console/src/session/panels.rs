@@ -1,7 +1,7 @@
 //! All of a session's tab but its history.
 
 use maud::{Markup, html};
-use outrigger_client::words;
+use outrigger_viewer::format;
 use outrigger_wire::v1::{Approvals, Modal, ModalKind, SessionState, Snapshot, StopReason};
 
 use super::screen::Screen;
@@ -21,10 +21,10 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
     let Some(information) = &state.information else { return };
     let (owner, is_live) = (name_of(names, &state.owner_machine_id), stop.is_none());
     let retention = state.retention.unwrap_or_default();
-    let usage = words::usage(&state.usage.unwrap_or_default());
-    let wait = state.wait.as_ref().and_then(words::wait).map(|it| visible(&it));
+    let usage = format::usage(&state.usage.unwrap_or_default());
+    let wait = state.wait.as_ref().and_then(format::wait).map(|it| visible(&it));
     let modes = state.approvals.unwrap_or_default();
-    let approvals = format!("approvals: {}", words::approvals(modes.in_effect()));
+    let approvals = format!("approvals: {}", format::approvals(modes.in_effect()));
     let title = html! {
         div.row.grow {
             h2.clip { (information.display_name) }
@@ -56,7 +56,7 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
         stop.map(|reason| {
             html! {
                 div.row.notice {
-                    span.grow { "The session is stopped: " (words::stop_reason(reason)) "." }
+                    span.grow { "The session is stopped: " (format::stop_reason(reason)) "." }
                     (action("start", &[], html! { "Start" }))
                 }
             }
@@ -119,7 +119,7 @@ fn modal(modal: &Modal, state: &Snapshot) -> Markup {
     };
     html! {
         section.modal role="group" aria-label="A question for you" {
-            p.prompt { (message(&visible(&words::prompt(modal)))) }
+            p.prompt { (message(&visible(&format::prompt(modal)))) }
             @if let Some(asker) = asker { p.fine { "From the subagent " (asker.name) } }
             @if let Some(call) = &modal.tool_call { div.subject { (calls::arguments(call)) } }
             div.row.wrap {

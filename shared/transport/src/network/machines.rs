@@ -12,6 +12,13 @@ use crate::{Directory, Network, Service, greeting, node_address};
 const PATIENCE: Duration = Duration::from_secs(3);
 
 impl Network {
+    /// Whether a machine can own this user's sessions.
+    pub fn may_own(&self, machine: &Machine) -> bool {
+        machine.user == self.me().user
+            && machine.role() != outrigger_wire::v1::MachineRole::Worker
+            && machine.presence.is_some()
+    }
+
     /// The list that this home has, with what it knows of revocations, which may be newer.
     pub fn known_machines(&self) -> Result<Vec<Machine>, Error> {
         let mut machines = self.directory().machines().map_err(|error| {

@@ -1,6 +1,6 @@
 //! The certificate, the node, the peers, their clocks, the revocations and the hub.
 
-use outrigger_client::fleet::PATIENCE;
+use outrigger_fleet::PATIENCE;
 use outrigger_transport::{CLOCK_SKEW, Channel, Destination, Greeting, Network, Service, Way};
 use outrigger_wire::v1::peer_service_client::PeerServiceClient;
 use outrigger_wire::v1::{GreetRequest, Machine, MachineRole};

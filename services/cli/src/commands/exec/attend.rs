@@ -7,9 +7,9 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode, size};
-use outrigger_client::words::revealed;
 use outrigger_sandbox::terminal::{discard_input, is_in_foreground};
 use outrigger_sandbox::{Event, Terminal, TerminalRequest};
+use outrigger_viewer::format::revealed;
 use outrigger_wire::v1::SandboxDecision;
 use outrigger_wire::v1::sandbox_question::Subject;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use outrigger_access::variable;
 use outrigger_catalog::Secrets;
-use outrigger_client::fleet::Catalog;
+use outrigger_fleet::Catalog;
 use outrigger_manifest::{EntityKind, Problem, document};
 use outrigger_wire::{Code, Operation};
 use serde_json::{Value, json};

@@ -5,7 +5,8 @@ mod connect;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use maud::Markup;
-use outrigger_client::{Attachment, Client, words};
+use outrigger_client::{Attachment, Client};
+use outrigger_viewer::format;
 use outrigger_wire::v1::frame::Kind;
 use outrigger_wire::v1::{HistoryItem, Role, SessionStatus, StopReason, command};
 use outrigger_wire::{Code, Error, Operation, limits};
@@ -124,7 +125,7 @@ impl Viewing {
             Kind::Snapshot(part) if !part.more => self.redraw(screen),
             Kind::HistoryAppended(item) => self.transcript.append(&item, &self.names, screen),
             Kind::ToolProgress(it) => {
-                let text = widgets::visible(&words::progress(&it));
+                let text = widgets::visible(&format::progress(&it));
                 screen.push(json!({"op": "progress", "id": it.call_id, "text": text}));
             }
             Kind::OperationError(error) => {

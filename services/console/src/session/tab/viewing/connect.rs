@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use outrigger_client::{Attachment, Client, fleet};
+use outrigger_client::{Attachment, Client};
+use outrigger_fleet as fleet;
 use outrigger_wire::v1::{AttachIntent, AttachRequest, SessionStatus};
 use outrigger_wire::{Code, Error};
 

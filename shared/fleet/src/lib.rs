@@ -8,12 +8,12 @@ use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
 use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{
     ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
-    GetEntityResponse, ListEntitiesRequest, Machine, MachineRole, SessionState, SessionStatus,
+    GetEntityResponse, ListEntitiesRequest, Machine, SessionState, SessionStatus,
 };
 use outrigger_wire::{Error, Operation};
 use tonic::{Response, Status};
 
-use crate::Client;
+use outrigger_client::Client;
 
 /// How long a listing waits for another machine.
 pub const PATIENCE: Duration = Duration::from_secs(3);
@@ -48,17 +48,10 @@ pub struct Survey {
     pub silent: Vec<String>,
 }
 
-/// Whether a machine can own this user's sessions.
-pub fn may_own(network: &Network, machine: &Machine) -> bool {
-    machine.user == network.me().user
-        && machine.role() != MachineRole::Worker
-        && machine.presence.is_some()
-}
-
 /// Asks each of the user's machines for the sessions whose ids start so.
 pub async fn survey(network: &Network, prefix: &str) -> Result<Survey, Error> {
     let machines = network.machines().await?;
-    let owners: Vec<_> = machines.iter().filter(|it| may_own(network, it)).cloned().collect();
+    let owners: Vec<_> = machines.iter().filter(|it| network.may_own(it)).cloned().collect();
     let ask = |asked: Machine| async move {
         let client = Client::in_mesh(network, &asked);
         let listing = client.sessions_in_store(prefix);
@@ -161,7 +154,7 @@ pub struct Choice {
 /// The trust profiles in the catalog of `owner`, and then the machines that can host.
 pub async fn choices(network: &Network, owner: &Machine) -> Result<Vec<Choice>, Error> {
     let (profiles, _) = Catalog::of(network, owner).list("llm-trust-profile").await?;
-    let label = |entity| crate::words::short_name(entity, &profiles).to_owned();
+    let label = |entity| outrigger_viewer::format::short_name(entity, &profiles).to_owned();
     let profile = |it: &EntitySummary| Kind::TrustProfile(it.name.clone());
     let mut choices: Vec<_> =
         profiles.iter().map(|it| Choice { label: label(it), selection: profile(it) }).collect();

@@ -1,0 +1,1 @@
+//! Converts other MCP clients' files to catalog entries. Internal.

@@ -1,0 +1,1 @@
+//! A node's home and settings, and the assembly of its services. Internal.

@@ -1,0 +1,3 @@
+//! What every viewer shows and does, with no I/O. Internal.
+
+pub mod format;

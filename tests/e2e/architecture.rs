@@ -1,0 +1,1 @@
+//! The rules about which crate may depend on which.
