@@ -15,7 +15,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use time::OffsetDateTime;
 
-const CA_LIFE: Duration = Duration::from_secs(20 * 365 * 24 * 60 * 60);
+const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * 24 * 60 * 60);
 
 pub(crate) struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -23,9 +23,9 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
-    /// Makes a CA, and keeps its key in `folder`.
+    /// Creates a CA and stores its key in `folder`.
     pub(crate) fn create(mesh: &str, folder: &IdentityFolder) -> io::Result<Self> {
-        let mut params = params(&format!("Outrigger mesh {mesh}"), CA_LIFE);
+        let mut params = params(&format!("Outrigger mesh {mesh}"), CA_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         // Every node checks revocations with this algorithm.
@@ -36,13 +36,13 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(params, key), pem })
     }
 
-    /// `None` on a machine that does not hold the CA.
+    /// Returns `None` on a machine that does not hold the CA.
     pub(crate) fn load(folder: &IdentityFolder) -> io::Result<Option<Self>> {
         if !key_file(folder).try_exists()? {
             return Ok(None);
         }
-        let (key, pem) =
-            (fs::read_to_string(key_file(folder))?, fs::read_to_string(folder.ca_file())?);
+        let key = fs::read_to_string(key_file(folder))?;
+        let pem = fs::read_to_string(folder.ca_file())?;
         let issuer = KeyPair::from_pem(&key).and_then(|key| Issuer::from_ca_cert_pem(&pem, key));
         Ok(Some(Self { issuer: issuer.map_err(io::Error::other)?, pem }))
     }
@@ -56,15 +56,15 @@ impl Authority {
         })
     }
 
-    /// A certificate, in PEM, that binds `key` to `identity`, and its end.
+    /// Returns a PEM certificate that binds `key` to `identity`, and its expiry time.
     pub(crate) fn issue(
         &self,
         identity: &Peer,
         key: &impl PublicKeyData,
-        life: Duration,
+        lifetime: Duration,
     ) -> io::Result<(String, SystemTime)> {
-        let mut params = params(&identity.machine_id, life);
-        let end = params.not_after.into();
+        let mut params = params(&identity.machine_id, lifetime);
+        let expiry = params.not_after.into();
         let mut sign = || {
             params.subject_alt_names = vec![
                 SanType::URI(identity.to_string().try_into()?),
@@ -77,11 +77,11 @@ impl Authority {
             params.use_authority_key_identifier_extension = true;
             params.signed_by(key, &self.issuer)
         };
-        Ok((sign().map_err(io::Error::other)?.pem(), end))
+        Ok((sign().map_err(io::Error::other)?.pem(), expiry))
     }
 }
 
-/// What an invitation pins, of a CA in PEM.
+/// Returns the fingerprint of a PEM CA certificate, which invitations pin.
 pub(crate) fn fingerprint(pem: &str) -> io::Result<Vec<u8>> {
     let der = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(io::Error::other)?;
     Ok(tls::fingerprint(&der).into())
@@ -91,12 +91,13 @@ fn key_file(folder: &IdentityFolder) -> PathBuf {
     folder.0.join("ca-key.pem")
 }
 
-fn params(common_name: &str, life: Duration) -> CertificateParams {
+fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
     let now = OffsetDateTime::now_utc().truncate_to_second();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.serial_number = Some(uuid::Uuid::new_v4().as_bytes().to_vec().into());
-    (params.not_before, params.not_after) = (now - CLOCK_SKEW, now + life);
+    params.not_before = now - CLOCK_SKEW;
+    params.not_after = now + lifetime;
     params
 }

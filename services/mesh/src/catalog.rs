@@ -1,4 +1,4 @@
-//! `CatalogService`.
+//! The gRPC `CatalogService`: reading and changing the entities in this machine's catalog.
 
 use std::sync::Arc;
 
@@ -12,39 +12,38 @@ use outrigger_wire::v1::{
     DeleteEntityRequest, DeleteEntityResponse, GetEntityRequest, GetEntityResponse,
     ListEntitiesRequest, ListEntitiesResponse,
 };
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, blocking};
 use parking_lot::Mutex;
 use tonic::{Request, Response, Status};
-
-use crate::roster::blocking;
 
 /// Serves a machine's catalog. Cheap to clone.
 #[derive(Clone)]
 pub struct CatalogApi {
     gate: Gate,
-    /// A change reads the folder before it writes.
-    one_at_a_time: Arc<Mutex<()>>,
+    /// Requests run one at a time, because a change reads the folder before it writes.
+    folder_lock: Arc<Mutex<()>>,
 }
 
 impl CatalogApi {
     pub fn new(gate: Gate) -> Self {
-        Self { gate, one_at_a_time: Arc::default() }
+        Self { gate, folder_lock: Arc::default() }
     }
 
-    async fn serve<Q: Send + 'static, A: Send + 'static>(
+    async fn serve<Req: Send + 'static, Res: Send + 'static>(
         &self,
-        request: Request<Q>,
+        request: Request<Req>,
         is_write: bool,
-        work: impl FnOnce(&Gate, Peer, Q) -> Result<A, Error> + Send + 'static,
-    ) -> Result<Response<A>, Status> {
+        work: impl FnOnce(&Gate, Peer, Req) -> Result<Res, Error> + Send + 'static,
+    ) -> Result<Response<Res>, Status> {
         let caller = Peer::of(&request, Operation::Catalog)?;
         self.gate.authorize_catalog(&caller, is_write)?;
-        let (api, request) = (self.clone(), request.into_inner());
-        let done = blocking(move || {
-            let _alone = api.one_at_a_time.lock();
+        let api = self.clone();
+        let request = request.into_inner();
+        let response = blocking(move || {
+            let _guard = api.folder_lock.lock();
             work(&api.gate, caller, request)
         });
-        Ok(done.await?.into())
+        Ok(response.await?.into())
     }
 }
 
@@ -67,8 +66,8 @@ impl CatalogService for CatalogApi {
         &self,
         request: Request<ListEntitiesRequest>,
     ) -> Result<Response<ListEntitiesResponse>, Status> {
-        self.serve(request, false, |gate, _, asked| {
-            gate.catalog.list(EntityKind::named(&asked.kind), &asked.page_token)
+        self.serve(request, false, |gate, _, request| {
+            gate.catalog.list(EntityKind::named(&request.kind), &request.page_token)
         })
         .await
     }
@@ -77,10 +76,10 @@ impl CatalogService for CatalogApi {
         &self,
         request: Request<GetEntityRequest>,
     ) -> Result<Response<GetEntityResponse>, Status> {
-        self.serve(request, false, |gate, caller, asked| {
+        self.serve(request, false, |gate, caller, request| {
             gate.catalog.get(
-                EntityKind::named(&asked.kind),
-                &asked.name,
+                EntityKind::named(&request.kind),
+                &request.name,
                 caller != *gate.network.me(),
             )
         })
@@ -91,8 +90,9 @@ impl CatalogService for CatalogApi {
         &self,
         request: Request<DeleteEntityRequest>,
     ) -> Result<Response<DeleteEntityResponse>, Status> {
-        self.serve(request, true, |gate, caller, asked| {
-            let entity = Some(gate.catalog.delete(EntityKind::named(&asked.kind), &asked.name)?);
+        self.serve(request, true, |gate, caller, request| {
+            let entity =
+                Some(gate.catalog.delete(EntityKind::named(&request.kind), &request.name)?);
             tracing::info!(%caller, ?entity, "deleted an entity");
             Ok(DeleteEntityResponse { entity })
         })

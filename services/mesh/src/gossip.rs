@@ -1,4 +1,4 @@
-//! Speaking to other nodes than the CA's.
+//! Gossip with the other nodes, which works while the CA's machine is away.
 
 use std::sync::Arc;
 
@@ -9,14 +9,16 @@ use outrigger_wire::Error;
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
 use outrigger_wire::v1::{AnnounceRequest, Machine};
 
-use crate::roster::{Roster, answer};
+use crate::roster::{Roster, call_with_timeout};
 
-const AT_ONCE: usize = 256;
+const MAX_CONCURRENT_CALLS: usize = 256;
 
 impl Roster {
-    /// Exchanges revocations with every other node. Gives each with the list that it then has, if
-    /// it answered.
-    pub(crate) async fn greet_all(&self) -> Result<Vec<(Machine, Option<Arc<Revoked>>)>, Error> {
+    /// Exchanges revocations with every other node. Returns each node with the list that it then
+    /// has, or with `None` if it did not answer.
+    pub(crate) async fn exchange_revocations(
+        &self,
+    ) -> Result<Vec<(Machine, Option<Arc<Revoked>>)>, Error> {
         let greet = |node: Machine| {
             async {
                 let list = self.0.greet(&node).await.ok().map(|greeting| greeting.revoked);
@@ -24,29 +26,29 @@ impl Roster {
             }
             .boxed()
         };
-        Ok(together(self.others()?.into_iter().map(greet).collect()).await)
+        Ok(run_concurrently(self.shuffled_peers()?.into_iter().map(greet).collect()).await)
     }
 
-    /// Tells at most so many other nodes where this one is. As with any call, whichever side has the
-    /// older list of revocations gets the newer.
-    pub(crate) async fn tell(&self, most: usize) -> Result<(), Error> {
+    /// Announces this node's addresses to at most `max_peers` others. As with any call, the side
+    /// with the older list of revocations gets the newer one.
+    pub(crate) async fn announce_to_peers(&self, max_peers: usize) -> Result<(), Error> {
         let request = &AnnounceRequest { presence: self.own_presence()? };
-        let tell = |node: Machine| {
+        let announce = |node: Machine| {
             let mut mesh =
                 MeshServiceClient::new(self.0.dial(&node.id, Service::Executor, Route::Any));
             async move {
-                if let Err(error) = answer(&node, mesh.announce(request.clone())).await {
-                    tracing::debug!(%error, "`{}` was not told", node.name);
+                if let Err(error) = call_with_timeout(&node, mesh.announce(request.clone())).await {
+                    tracing::debug!(%error, "`{}` did not get the announcement", node.name);
                 }
             }
             .boxed()
         };
-        together(self.others()?.into_iter().take(most).map(tell).collect()).await;
+        let peers = self.shuffled_peers()?.into_iter().take(max_peers);
+        run_concurrently(peers.map(announce).collect()).await;
         Ok(())
     }
 
-    /// In a random order.
-    fn others(&self) -> Result<Vec<Machine>, Error> {
+    fn shuffled_peers(&self) -> Result<Vec<Machine>, Error> {
         let mut nodes = self.0.known_machines()?;
         nodes.retain(|machine| machine.presence.is_some() && machine.id != self.0.me().machine_id);
         fastrand::shuffle(&mut nodes);
@@ -54,6 +56,6 @@ impl Roster {
     }
 }
 
-async fn together<T>(calls: Vec<BoxFuture<'_, T>>) -> Vec<T> {
-    futures::stream::iter(calls).buffer_unordered(AT_ONCE).collect().await
+async fn run_concurrently<T>(calls: Vec<BoxFuture<'_, T>>) -> Vec<T> {
+    futures::stream::iter(calls).buffer_unordered(MAX_CONCURRENT_CALLS).collect().await
 }

@@ -1,7 +1,8 @@
-//! `HubService`: each end of a tunnel gets the other's requests as its responses. So there is no
-//! task and no queue, and a slow reader slows only its own writer.
+//! The gRPC `HubService`, which tunnels connections to machines that can only dial out. Each end of
+//! a tunnel gets the other's requests as its responses, so there is no task and no queue, and a
+//! slow reader slows only its own writer.
 
-mod places;
+mod quota;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,64 +23,67 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::{Request, Response, Status, Streaming};
 
-use self::places::Places;
-use crate::refusal;
-use crate::registrar::uninvited;
-use crate::roster::answer;
+use self::quota::TunnelQuota;
+use crate::mesh_error;
+use crate::registrar::invalid_invitation;
+use crate::roster::call_with_timeout;
 
-/// For a stream's first message, and for a machine to answer a call.
-const PATIENCE: Duration = Duration::from_secs(10);
-const CALLS_IN_FLIGHT: usize = 64;
-/// Anyone may ask for one, with no certificate.
-const ENROLMENTS_AT_ONCE: usize = 8;
+/// How long to wait for a stream's first message, and for a machine to answer a call.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_QUEUED_CALLS: usize = 64;
+/// Enrolments are limited because anyone may request one, without a certificate.
+const MAX_CONCURRENT_ENROLMENTS: usize = 8;
 
 type Chunks = BoxStream<'static, Bytes>;
 
-/// Cheap to clone.
+/// Connects callers to the machines that listen here. Cheap to clone.
 #[derive(Clone)]
-pub struct Hub(Arc<Shared>);
+pub struct Hub(Arc<HubState>);
 
-struct Shared {
+struct HubState {
     network: Network,
-    /// By machine id.
+    /// The key is the listening machine's id.
     listeners: Mutex<HashMap<String, mpsc::Sender<TunnelCall>>>,
-    /// By the id of the machine that is called, and the call's own.
-    ringing: Mutex<HashMap<(String, String), Ringing>>,
-    places: Places,
+    /// The key is the id of the called machine and the id of the call.
+    pending: Mutex<HashMap<(String, String), PendingTunnel>>,
+    quota: TunnelQuota,
     enrolments: Semaphore,
 }
 
-struct Ringing {
+struct PendingTunnel {
     from_caller: Chunks,
     to_caller: oneshot::Sender<Chunks>,
 }
 
-/// Takes a call off the table, however its `Dial` ends.
-struct HangUp<'a>(&'a Shared, (String, String));
+/// Removes a pending tunnel, however its `Dial` ends.
+struct PendingGuard<'a> {
+    hub: &'a HubState,
+    key: (String, String),
+}
 
-impl Drop for HangUp<'_> {
+impl Drop for PendingGuard<'_> {
     fn drop(&mut self) {
-        self.0.ringing.lock().remove(&self.1);
+        self.hub.pending.lock().remove(&self.key);
     }
 }
 
-async fn first<T>(requests: &mut Streaming<T>) -> Result<Option<T>, Status> {
-    tokio::time::timeout(PATIENCE, requests.message()).await.unwrap_or(Ok(None))
+async fn first_message<T>(requests: &mut Streaming<T>) -> Result<Option<T>, Status> {
+    tokio::time::timeout(HANDSHAKE_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))
 }
 
-/// The bytes in `requests`, up to the first that is broken or has none.
+/// Streams the data in `requests`, and ends at the first request that fails or has none.
 fn chunks<T: 'static>(requests: Streaming<T>, data: fn(T) -> Option<Bytes>) -> Chunks {
     requests.scan((), move |(), request| std::future::ready(request.ok().and_then(data))).boxed()
 }
 
 impl Hub {
     pub(crate) fn new(network: Network) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(HubState {
             network,
             listeners: Mutex::default(),
-            ringing: Mutex::default(),
-            places: Places::default(),
-            enrolments: Semaphore::new(ENROLMENTS_AT_ONCE),
+            pending: Mutex::default(),
+            quota: TunnelQuota::default(),
+            enrolments: Semaphore::new(MAX_CONCURRENT_ENROLMENTS),
         }))
     }
 
@@ -87,26 +91,29 @@ impl Hub {
         self.0.listeners.lock().get(machine_id).filter(|calls| !calls.is_closed()).cloned()
     }
 
-    /// Passes an enrolment on, if the CA's machine listens here.
-    pub(crate) async fn pass_on(&self, request: EnrollRequest) -> Result<EnrollResponse, Error> {
+    /// Forwards an enrolment to the CA's machine, if that listens at this hub.
+    pub(crate) async fn forward_enroll(
+        &self,
+        request: EnrollRequest,
+    ) -> Result<EnrollResponse, Error> {
         if !crate::invitations::is_signed(&request) {
-            return Err(uninvited());
+            return Err(invalid_invitation());
         }
-        let away = || {
+        let unavailable = || {
             let message = "The machine that holds the CA does not answer at this hub. Try again.";
-            refusal(Code::Unavailable, message)
+            mesh_error(Code::Unavailable, message)
         };
         let founder = self.0.network.founder()?;
-        let _place = self
+        let _permit = self
             .listener(&founder.id)
             .and(self.0.enrolments.try_acquire().ok())
-            .ok_or_else(away)?;
+            .ok_or_else(unavailable)?;
         let mut mesh =
             MeshServiceClient::new(self.0.network.channel(&founder.id, Service::Executor));
-        let enrolled = answer(&founder, mesh.enroll(request)).await;
-        // A stranger is told no machine's name.
+        let enrolled = call_with_timeout(&founder, mesh.enroll(request)).await;
+        // The caller is not authenticated, so the error must name no machine.
         enrolled.map_err(|error| match error.code() {
-            Code::Unavailable => away().because(&error),
+            Code::Unavailable => unavailable().because(&error),
             _ => error,
         })
     }
@@ -124,13 +131,13 @@ impl HubService for Hub {
     ) -> Result<Response<Self::ListenStream>, Status> {
         let caller = Peer::of(&request, Operation::Mesh)?;
         if caller.role == MachineRole::Client {
-            return Err(refusal(Code::Unauthorized, "A `client` hosts nothing.").into());
+            return Err(mesh_error(Code::Unauthorized, "A `client` hosts nothing.").into());
         }
-        let (sender, mut calls) = mpsc::channel(CALLS_IN_FLIGHT);
+        let (sender, mut calls) = mpsc::channel(MAX_QUEUED_CALLS);
         let mut listeners = self.0.listeners.lock();
         listeners.retain(|id, calls| *id != caller.machine_id && !calls.is_closed());
         if listeners.len() >= limits::MACHINES {
-            return Err(refusal(Code::LimitExceeded, "This hub is full. Use another.").into());
+            return Err(mesh_error(Code::LimitExceeded, "This hub is full. Use another.").into());
         }
         tracing::info!(%caller, "a machine listens at this hub");
         listeners.insert(caller.machine_id, sender);
@@ -143,41 +150,42 @@ impl HubService for Hub {
         &self,
         request: Request<Streaming<DialRequest>>,
     ) -> Result<Response<Self::DialStream>, Status> {
-        let place = Arc::new(self.0.places.take(&Peer::of(&request, Operation::Mesh)?.machine_id)?);
+        let permit =
+            Arc::new(self.0.quota.acquire(&Peer::of(&request, Operation::Mesh)?.machine_id)?);
         let mut requests = request.into_inner();
-        let target = match first(&mut requests).await?.and_then(|first| first.kind) {
+        let target = match first_message(&mut requests).await?.and_then(|request| request.kind) {
             Some(dial_request::Kind::Target(target))
                 if Service::named(&target.service).is_some() =>
             {
                 target
             }
             _ => {
-                return Err(refusal(
-                    Code::InvalidRequest,
-                    "A `Dial` starts with a machine and one of its services.",
-                )
-                .into());
+                let message = "A `Dial` starts with a machine and one of its services.";
+                return Err(mesh_error(Code::InvalidRequest, message).into());
             }
         };
-        let away = || {
+        let unavailable = || {
             let message = "That machine does not listen at this hub. Check that `outrigger up --hub` runs there.";
-            refusal(Code::Unavailable, message)
+            mesh_error(Code::Unavailable, message)
         };
-        let listener = self.listener(&target.machine_id).ok_or_else(away)?;
+        let listener = self.listener(&target.machine_id).ok_or_else(unavailable)?;
         let call = TunnelCall { id: uuid::Uuid::new_v4().to_string(), service: target.service };
         let from_caller = chunks(requests, |request| match request.kind? {
             dial_request::Kind::Data(data) => Some(data),
             dial_request::Kind::Target(_) => None,
         });
         let (to_caller, answered) = oneshot::channel();
-        let hang_up = HangUp(&self.0, (target.machine_id, call.id.clone()));
-        let ringing = Ringing { from_caller: place.held_by(from_caller), to_caller };
-        self.0.ringing.lock().insert(hang_up.1.clone(), ringing);
-        let ring = async move { listener.send(call).await.ok().and(Some(answered))?.await.ok() };
-        let from_target =
-            tokio::time::timeout(PATIENCE, ring).await.ok().flatten().ok_or_else(away)?;
+        let guard = PendingGuard { hub: &self.0, key: (target.machine_id, call.id.clone()) };
+        let tunnel = PendingTunnel { from_caller: permit.attach_to(from_caller), to_caller };
+        self.0.pending.lock().insert(guard.key.clone(), tunnel);
+        let connect = async move { listener.send(call).await.ok().and(Some(answered))?.await.ok() };
+        let from_target = tokio::time::timeout(HANDSHAKE_TIMEOUT, connect)
+            .await
+            .ok()
+            .flatten()
+            .ok_or_else(unavailable)?;
         Ok(Response::new(
-            place.held_by(from_target).map(|data| DialResponse { data }).map(Ok).boxed(),
+            permit.attach_to(from_target).map(|data| DialResponse { data }).map(Ok).boxed(),
         ))
     }
 
@@ -188,19 +196,20 @@ impl HubService for Hub {
         let caller = Peer::of(&request, Operation::Mesh)?;
         let mut requests = request.into_inner();
         let Some(answer_request::Kind::CallId(id)) =
-            first(&mut requests).await?.and_then(|it| it.kind)
+            first_message(&mut requests).await?.and_then(|request| request.kind)
         else {
             return Err(
-                refusal(Code::InvalidRequest, "An `Answer` starts with a call's id.").into()
+                mesh_error(Code::InvalidRequest, "An `Answer` starts with a call's id.").into()
             );
         };
-        let gone = || refusal(Code::NotFound, "No such call waits for this machine.");
-        let ringing = self.0.ringing.lock().remove(&(caller.machine_id, id)).ok_or_else(gone)?;
+        let not_found = || mesh_error(Code::NotFound, "No such call waits for this machine.");
+        let tunnel =
+            self.0.pending.lock().remove(&(caller.machine_id, id)).ok_or_else(not_found)?;
         let from_target = chunks(requests, |request| match request.kind? {
             answer_request::Kind::Data(data) => Some(data),
             answer_request::Kind::CallId(_) => None,
         });
-        ringing.to_caller.send(from_target).map_err(|_| gone())?;
-        Ok(Response::new(ringing.from_caller.map(|data| AnswerResponse { data }).map(Ok).boxed()))
+        tunnel.to_caller.send(from_target).map_err(|_| not_found())?;
+        Ok(Response::new(tunnel.from_caller.map(|data| AnswerResponse { data }).map(Ok).boxed()))
     }
 }

@@ -1,4 +1,4 @@
-//! Making a home's identity folder, and with the first one a mesh.
+//! Creating a home's identity folder, and founding a mesh.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::authority::Authority;
-use crate::{check_name, disk_fault, refusal};
+use crate::{check_name, disk_error, mesh_error};
 
 /// The first machine of a mesh.
 #[derive(Clone, Copy, Debug)]
@@ -21,17 +21,17 @@ pub struct Founder<'a> {
     pub name: &'a str,
     pub user: &'a str,
     pub certificate_life: Duration,
-    /// From an outside CA. They settle the mesh, the user and the machine's id.
+    /// Credentials from an outside CA. They determine the mesh, the user and the machine's id.
     pub outside: Option<&'a CredentialFiles>,
 }
 
-/// Makes a new mesh, with this home as its admin. If another process of the home has just done
-/// so, that mesh stands.
+/// Creates a mesh with this home as its admin. If another process has just done so for the same
+/// home, that mesh is kept.
 pub fn found(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
     check_name("machine", founder.name)?;
     check_name("user", founder.user)?;
     let identity = match founder.outside {
-        Some(files) => read_outside(files)?.certificate.identity,
+        Some(files) => read_outside_credentials(files)?.certificate.identity,
         None => Peer {
             mesh: Uuid::new_v4().simple().to_string(),
             user: founder.user.into(),
@@ -42,7 +42,7 @@ pub fn found(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
     if identity.role != MachineRole::Admin {
         let message = "Only an `admin` makes a mesh, and the certificate under `[tls]` has another \
                        role. Run `outrigger join TOKEN` first.";
-        return Err(refusal(Code::Unauthorized, message));
+        return Err(mesh_error(Code::Unauthorized, message));
     }
     let mut machine = Machine {
         id: identity.machine_id.clone(),
@@ -52,40 +52,41 @@ pub fn found(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
         holds_ca: true,
         ..Default::default()
     };
-    let make = || {
-        let draft = Draft::new(home)?;
-        let folder = draft.folder();
+    let create = || {
+        let staged = StagedIdentity::new(home)?;
+        let folder = staged.folder();
         let authority = Authority::create(&identity.mesh, &folder)?;
         files::replace(&folder.ca_file(), &authority.pem)?;
         if founder.outside.is_none() {
             let key = KeyPair::generate().map_err(io::Error::other)?;
-            let (certificate, end) = authority.issue(&identity, &key, founder.certificate_life)?;
+            let (certificate, expiry) =
+                authority.issue(&identity, &key, founder.certificate_life)?;
             folder.replace_credentials(&certificate, &key.serialize_pem())?;
-            machine.expire_time = Some(end.into());
+            machine.expire_time = Some(expiry.into());
         }
         Directory::write(&folder.machines_file(), &[machine])?;
-        draft.place()
+        staged.commit()
     };
-    match make() {
+    match create() {
         Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
-        other => other.map_err(disk_fault),
+        other => other.map_err(disk_error),
     }
 }
 
-pub(crate) fn read_outside(files: &CredentialFiles) -> Result<Credentials, Error> {
+pub(crate) fn read_outside_credentials(files: &CredentialFiles) -> Result<Credentials, Error> {
     files.read().map_err(|error| {
-        let message = "The files under `[tls]` in config.toml cannot be used. Mend them.";
-        refusal(Code::InvalidRequest, message).because(&error)
+        let message = "The files under `[tls]` in config.toml cannot be used. Fix them.";
+        mesh_error(Code::InvalidRequest, message).because(&error)
     })
 }
 
-/// An identity folder that is not in its place yet.
-pub(crate) struct Draft {
+/// An identity folder that is built in a temporary directory and then moved into the home.
+pub(crate) struct StagedIdentity {
     home: PathBuf,
     temporary: TempDir,
 }
 
-impl Draft {
+impl StagedIdentity {
     pub(crate) fn new(home: &Path) -> io::Result<Self> {
         Ok(Self { home: home.into(), temporary: TempDir::with_prefix_in("identity.", home)? })
     }
@@ -95,15 +96,16 @@ impl Draft {
     }
 
     /// Fails if the home has an identity.
-    pub(crate) fn place(mut self) -> io::Result<()> {
+    pub(crate) fn commit(mut self) -> io::Result<()> {
         fs::rename(self.temporary.path(), IdentityFolder::in_home(&self.home).0)?;
         self.temporary.disable_cleanup(true);
         fs::File::open(&self.home)?.sync_all()
     }
 
-    /// Takes the place of the home's identity in one step, and removes that.
-    pub(crate) fn displace(self) -> io::Result<()> {
-        let (new, old) = (self.temporary.path(), IdentityFolder::in_home(&self.home).0);
+    /// Atomically swaps this folder with the home's identity folder, and removes the old one.
+    pub(crate) fn commit_replacing(self) -> io::Result<()> {
+        let new = self.temporary.path();
+        let old = IdentityFolder::in_home(&self.home).0;
         rustix::fs::renameat_with(CWD, new, CWD, old, RenameFlags::EXCHANGE)?;
         fs::File::open(&self.home)?.sync_all()?;
         self.temporary.close()

@@ -9,21 +9,21 @@ use outrigger_transport::{IdentityFolder, files};
 use outrigger_wire::v1::EnrollRequest;
 use serde::{Deserialize, Serialize};
 
-pub(crate) const LIFE: Duration = Duration::from_secs(60 * 60);
+pub(crate) const LIFETIME: Duration = Duration::from_secs(60 * 60);
 const KEY_BYTES: usize = 32;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub(crate) name: String,
     pub(crate) user: String,
-    /// A `MachineRole`.
+    /// The number of a `MachineRole`.
     pub(crate) role: i32,
     pub(crate) expires: SystemTime,
-    /// The admin's machine id. Revoking that voids the invitation.
+    /// The inviting admin's machine id. Revoking that machine voids the invitation.
     pub(crate) inviter: String,
-    /// The life of a temporary client.
+    /// The certificate's lifetime, if the invitation is for a temporary client.
     pub(crate) ttl: Option<Duration>,
-    /// The id of the machine that it lets back in.
+    /// The id of an existing machine that this invitation lets back in.
     pub(crate) rejoins: Option<String>,
 }
 
@@ -31,7 +31,7 @@ fn signed_text(request: &EnrollRequest) -> String {
     format!("{}\n{}", request.machine_id, request.certificate_request_pem)
 }
 
-/// Signs a request with a token's key. `None` if that is no key.
+/// Signs a request with a token's key. Returns `None` if `seed` is not a valid key.
 pub(crate) fn sign(seed: &[u8], mut request: EnrollRequest) -> Option<EnrollRequest> {
     let key = Ed25519KeyPair::from_seed_unchecked(seed).ok()?;
     request.invitation = key.public_key().as_ref().to_vec().into();
@@ -39,7 +39,7 @@ pub(crate) fn sign(seed: &[u8], mut request: EnrollRequest) -> Option<EnrollRequ
     Some(request)
 }
 
-/// Whether the request is as the holder of its invitation's token made it.
+/// Whether the request was signed with its invitation's token, and not changed since.
 pub(crate) fn is_signed(request: &EnrollRequest) -> bool {
     let key = UnparsedPublicKey::new(&ED25519, &request.invitation);
     request.invitation.len() == KEY_BYTES
@@ -54,16 +54,17 @@ impl Invitations {
         Self(folder.0.join("invitations"))
     }
 
-    /// Stores an invitation, and gives the seed of its key, which is kept nowhere.
+    /// Stores an invitation and returns the seed of its key, which is not stored.
     pub(crate) fn add(&self, invitation: &Invitation) -> io::Result<Vec<u8>> {
         fs::create_dir_all(&self.0)?;
         for entry in fs::read_dir(&self.0)? {
-            let sweep = |entry: fs::DirEntry| match entry.metadata()?.modified()?.elapsed() {
-                Ok(age) if age > LIFE => fs::remove_file(entry.path()),
-                _ => Ok(()),
-            };
-            match entry.and_then(sweep) {
-                // Another call has just spent it, or swept it.
+            let remove_if_expired =
+                |entry: fs::DirEntry| match entry.metadata()?.modified()?.elapsed() {
+                    Ok(age) if age > LIFETIME => fs::remove_file(entry.path()),
+                    _ => Ok(()),
+                };
+            match entry.and_then(remove_if_expired) {
+                // Another call has just redeemed or removed it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 other => other?,
             }
@@ -85,7 +86,7 @@ impl Invitations {
         Ok((now < invitation.expires).then_some(invitation))
     }
 
-    pub(crate) fn spend(&self, key: &[u8]) -> io::Result<()> {
+    pub(crate) fn redeem(&self, key: &[u8]) -> io::Result<()> {
         fs::remove_file(self.file(key))?;
         fs::File::open(&self.0)?.sync_all()
     }
@@ -104,13 +105,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let invitations = Invitations(folder.path().into());
         let now = SystemTime::now();
-        let (name, user, inviter) = ("n".into(), "u".into(), "1".into());
         let invitation = Invitation {
-            name,
-            user,
+            name: "n".into(),
+            user: "u".into(),
             role: 1,
-            expires: now + LIFE,
-            inviter,
+            expires: now + LIFETIME,
+            inviter: "1".into(),
             ttl: None,
             rejoins: None,
         };
@@ -118,18 +118,19 @@ mod tests {
         let key = sign(&seed, EnrollRequest::default()).unwrap().invitation;
 
         assert_eq!(invitations.get(&seed, now).unwrap(), None);
-        assert_eq!(invitations.get(&key, now + LIFE).unwrap(), None);
+        assert_eq!(invitations.get(&key, now + LIFETIME).unwrap(), None);
         assert_eq!(invitations.get(&key, now).unwrap(), Some(invitation));
-        invitations.spend(&key).unwrap();
+        invitations.redeem(&key).unwrap();
         assert_eq!(invitations.get(&key, now).unwrap(), None);
     }
 
     #[test]
     fn whoever_passes_a_request_on_can_change_nothing_in_it() {
-        let asked = EnrollRequest { certificate_request_pem: "a\nb".into(), ..Default::default() };
-        let signed = sign(&[7; KEY_BYTES], asked.clone()).unwrap();
+        let request =
+            EnrollRequest { certificate_request_pem: "a\nb".into(), ..Default::default() };
+        let signed = sign(&[7; KEY_BYTES], request.clone()).unwrap();
         assert!(is_signed(&signed));
-        let theirs = sign(&[8; KEY_BYTES], asked).unwrap();
+        let theirs = sign(&[8; KEY_BYTES], request).unwrap();
         for changed in [
             EnrollRequest { certificate_request_pem: "another key".into(), ..signed.clone() },
             EnrollRequest { machine_id: "1".into(), ..signed.clone() },

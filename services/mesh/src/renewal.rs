@@ -1,34 +1,35 @@
-//! Replacing this machine's certificate and key, from half of their life on.
+//! Renewing this machine's certificate and key once half of their lifetime has passed.
 
 use std::io;
 use std::time::Duration;
 
 use outrigger_transport::{IdentityFolder, Network, Route, Service};
-use outrigger_wire::Error;
 use outrigger_wire::v1::RenewRequest;
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
+use outrigger_wire::{Error, blocking};
 use rcgen::{CertificateParams, KeyPair};
 
 use crate::registrar::Registrar;
-use crate::roster::{answer, blocking};
-use crate::{Outage, disk_fault};
+use crate::roster::call_with_timeout;
+use crate::{FailureLog, disk_error};
 
-/// The wall clock is read this often at least, since a timer stands still in a suspend.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-const CHECKS_IN_A_LIFE: u32 = 32;
+/// The wall clock is read at least this often, because timers stop while the machine is suspended.
+const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const CHECKS_PER_LIFETIME: u32 = 32;
 
 /// A key that has no certificate yet.
 pub(crate) struct NewKey {
     key: KeyPair,
-    /// PKCS #10, in PEM.
-    pub(crate) request: String,
+    /// The PKCS #10 certificate signing request.
+    pub(crate) csr_pem: String,
 }
 
 impl NewKey {
     pub(crate) fn generate() -> io::Result<Self> {
         let key = KeyPair::generate().map_err(io::Error::other)?;
-        let request = CertificateParams::default().serialize_request(&key).and_then(|it| it.pem());
-        Ok(Self { request: request.map_err(io::Error::other)?, key })
+        let request =
+            CertificateParams::default().serialize_request(&key).and_then(|csr| csr.pem());
+        Ok(Self { csr_pem: request.map_err(io::Error::other)?, key })
     }
 
     pub(crate) fn install(&self, folder: &IdentityFolder, certificate: &str) -> io::Result<()> {
@@ -36,47 +37,48 @@ impl NewKey {
     }
 }
 
-/// Whether the mesh renews this home's certificate: it is no outside CA's, and no temporary one.
+/// Whether the mesh renews this home's certificate. It renews no outside or temporary one.
 pub fn is_renewed(network: &Network) -> bool {
     let own = network.directory().find(&network.me().machine_id);
     !network.has_outside_ca() && !own.is_ok_and(|own| own.is_some_and(|own| own.temporary))
 }
 
-/// If this home holds the CA, it certifies itself anew, however long it was away. Says whether it
-/// did. Blocks on the disk.
+/// If this home holds the CA, issues it a new certificate, even if the old one has expired. Returns
+/// whether it did. Blocks on the disk.
 pub fn renew_itself(network: &Network, life: Duration) -> Result<bool, Error> {
     let registrar = Registrar::open(network, life)?.filter(|_| !network.has_outside_ca());
     let Some(registrar) = registrar else { return Ok(false) };
-    let new = NewKey::generate().map_err(disk_fault)?;
-    let certificate = registrar.renew(network.me(), &new.key)?;
-    new.install(network.folder(), &certificate).map(|()| true).map_err(disk_fault)
+    let new_key = NewKey::generate().map_err(disk_error)?;
+    let certificate = registrar.renew(network.me(), &new_key.key)?;
+    new_key.install(network.folder(), &certificate).map(|()| true).map_err(disk_error)
 }
 
-/// Renews the certificate if it is time. `life` counts only where the CA is.
+/// Renews the certificate if it is due. `life` applies only on the CA's machine.
 pub async fn renew_if_due(network: &Network, life: Duration) -> Result<(), Error> {
     let certificate = &network.credentials().certificate;
     if (certificate.is_current() && !certificate.is_due()) || !is_renewed(network) {
         return Ok(());
     }
-    let (founder, own) = (network.founder()?, network.clone());
+    let founder = network.founder()?;
+    let network = network.clone();
     if founder.id == network.me().machine_id {
-        return blocking(move || renew_itself(&own, life).map(drop)).await;
+        return blocking(move || renew_itself(&network, life).map(drop)).await;
     }
-    let new = NewKey::generate().map_err(disk_fault)?;
+    let new_key = NewKey::generate().map_err(disk_error)?;
     let mut mesh = MeshServiceClient::new(network.dial(&founder.id, Service::Executor, Route::Any));
-    let request = RenewRequest { certificate_request_pem: new.request.clone() };
-    let certificate = answer(&founder, mesh.renew(request)).await?.certificate_pem;
-    blocking(move || new.install(own.folder(), &certificate).map_err(disk_fault)).await?;
+    let request = RenewRequest { certificate_request_pem: new_key.csr_pem.clone() };
+    let certificate = call_with_timeout(&founder, mesh.renew(request)).await?.certificate_pem;
+    blocking(move || new_key.install(network.folder(), &certificate).map_err(disk_error)).await?;
     tracing::info!("renewed the certificate");
     Ok(())
 }
 
-/// Does that whenever it is time, until it is dropped.
+/// Calls [`renew_if_due`] periodically, until the future is dropped.
 pub async fn keep_renewed(network: &Network, life: Duration) {
-    let outage = Outage::default();
+    let failure_log = FailureLog::default();
     loop {
-        outage.note(renew_if_due(network, life).await);
-        let pause = network.credentials().certificate.life() / CHECKS_IN_A_LIFE;
-        tokio::time::sleep(pause.clamp(Duration::from_millis(100), LONGEST_PAUSE)).await;
+        failure_log.record(renew_if_due(network, life).await);
+        let pause = network.credentials().certificate.life() / CHECKS_PER_LIFETIME;
+        tokio::time::sleep(pause.clamp(Duration::from_millis(100), MAX_CHECK_INTERVAL)).await;
     }
 }

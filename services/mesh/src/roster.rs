@@ -1,4 +1,4 @@
-//! Keeping this machine's list of machines.
+//! This machine's copy of the list of machines.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -6,18 +6,18 @@ use std::time::Duration;
 use outrigger_transport::{Network, Service};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
 use outrigger_wire::v1::{AnnounceRequest, Machine, MachineRole, Presence};
-use outrigger_wire::{Code, Error, FEATURES, Operation, VERSION};
+use outrigger_wire::{Code, Error, FEATURES, Operation, VERSION, blocking};
 use prost::Message;
 use tonic::{Response, Status};
 
-use crate::{disk_fault, refusal};
+use crate::{disk_error, mesh_error};
 
 /// With this limit, the whole list fits in one message.
-const PRESENCE_BYTES: usize = 1536;
-const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_PRESENCE_BYTES: usize = 1536;
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Tells this machine's executor where some of the machine's services can be reached. Once that has
-/// answered, the home has asked who was revoked while it was down.
+/// Tells this machine's executor at which address `services` can be reached. By the time it
+/// returns, the home has asked which machines were revoked while it was down.
 pub async fn announce(network: &Network, services: &[Service], address: &str) -> Result<(), Error> {
     let presence = Presence {
         addresses: services.iter().map(|service| (service.name().into(), address.into())).collect(),
@@ -35,108 +35,105 @@ pub(crate) struct Roster(pub(crate) Network);
 
 impl Roster {
     /// Edits the list, one caller at a time. Blocks on the disk.
-    pub(crate) fn change<T>(
+    pub(crate) fn update<T>(
         &self,
         edit: impl FnOnce(&mut Vec<Machine>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let _alone = self.0.folder().lock("machines").map_err(disk_fault)?;
+        let _lock = self.0.folder().lock("machines").map_err(disk_error)?;
         let before = self.0.known_machines()?;
         let mut machines = before.clone();
         let result = edit(&mut machines)?;
         if machines != before {
-            self.0.directory().save(&machines).map_err(disk_fault)?;
+            self.0.directory().save(&machines).map_err(disk_error)?;
         }
         Ok(result)
     }
 
-    /// Records what a machine says of itself. Blocks on the disk.
-    pub(crate) fn record(
+    /// Updates the presence that a machine has announced. Blocks on the disk.
+    pub(crate) fn update_presence(
         &self,
         machine_id: &str,
-        said: impl FnOnce(Presence) -> Presence,
+        merge: impl FnOnce(Presence) -> Presence,
     ) -> Result<(), Error> {
-        self.change(|machines| {
+        self.update(|machines| {
             let machine = machines.iter_mut().find(|machine| machine.id == machine_id);
             let machine =
-                machine.filter(|it| it.role() != MachineRole::Client).ok_or_else(|| {
+                machine.filter(|machine| machine.role() != MachineRole::Client).ok_or_else(|| {
                     let message =
                         "The mesh's list has no such node. Ask for an invitation, and run `outrigger join` in this home.";
-                    refusal(Code::Unauthorized, message)
+                    mesh_error(Code::Unauthorized, message)
                 })?;
-            let presence = said(machine.presence.clone().unwrap_or_default());
-            if presence.encoded_len() > PRESENCE_BYTES {
+            let presence = merge(machine.presence.clone().unwrap_or_default());
+            if presence.encoded_len() > MAX_PRESENCE_BYTES {
                 let message =
                     "A machine's addresses, version and features are limited to 1,536 bytes.";
-                return Err(refusal(Code::LimitExceeded, message));
+                return Err(mesh_error(Code::LimitExceeded, message));
             }
-            machine.presence = later(machine.presence.take(), Some(presence));
+            machine.presence = newer(machine.presence.take(), Some(presence));
             Ok(())
         })
     }
 
     pub(crate) fn own_presence(&self) -> Result<Option<Presence>, Error> {
-        let own = self.0.directory().find(&self.0.me().machine_id).map_err(disk_fault)?;
+        let own = self.0.directory().find(&self.0.me().machine_id).map_err(disk_error)?;
         Ok(own.and_then(|own| own.presence))
     }
 
-    /// Announces this machine to the one that holds the CA, and takes over its list.
-    pub(crate) async fn exchange(&self) -> Result<(), Error> {
-        let (own_id, founder) = (self.0.me().machine_id.clone(), self.0.founder()?);
+    /// Announces this machine to the CA's machine, and adopts that machine's list.
+    pub(crate) async fn sync_with_founder(&self) -> Result<(), Error> {
+        let own_id = self.0.me().machine_id.clone();
+        let founder = self.0.founder()?;
         let presence = self.own_presence()?.filter(|_| founder.id != own_id);
         if presence.is_none() {
             return Ok(());
         }
         let mut mesh = MeshServiceClient::new(self.0.channel(&founder.id, Service::Executor));
-        let listed = answer(&founder, mesh.announce(AnnounceRequest { presence })).await?.machines;
+        let listed = call_with_timeout(&founder, mesh.announce(AnnounceRequest { presence }))
+            .await?
+            .machines;
         let roster = self.clone();
         let change = move |machines: &mut Vec<Machine>| {
             adopt(machines, listed, &own_id);
             Ok(())
         };
-        blocking(move || roster.change(change)).await
+        blocking(move || roster.update(change)).await
     }
 }
 
-/// Announcements overtake each other, as when three processes start together.
-fn later(known: Option<Presence>, heard: Option<Presence>) -> Option<Presence> {
-    [known, heard].into_iter().flatten().max_by_key(|presence| presence.revision)
+/// Announcements can arrive out of order, as when three processes start together.
+fn newer(known: Option<Presence>, received: Option<Presence>) -> Option<Presence> {
+    [known, received].into_iter().flatten().max_by_key(|presence| presence.revision)
 }
 
-/// Takes over the list of record, but for what we know better. One that lacks us is of no use.
+/// Adopts the authoritative list, unless it lacks this machine, but keeps newer presences.
 fn adopt(machines: &mut Vec<Machine>, mut listed: Vec<Machine>, own_id: &str) {
     if !listed.iter().any(|machine| machine.id == own_id) {
         return;
     }
-    let mut known: HashMap<_, _> = machines.drain(..).map(|it| (it.id, it.presence)).collect();
+    let mut known: HashMap<_, _> =
+        machines.drain(..).map(|machine| (machine.id, machine.presence)).collect();
     for machine in listed.iter_mut().filter(|machine| !machine.revoked) {
         machine.presence = match (known.remove(&machine.id).flatten(), machine.presence.take()) {
-            // After a restore from a backup, our own word must outrank what we once said.
+            // After a restore from a backup, our presence must outrank what we announced earlier.
             (Some(ours), Some(theirs))
                 if machine.id == own_id && theirs.revision > ours.revision =>
             {
                 Some(Presence { revision: theirs.revision.saturating_add(1), ..ours })
             }
-            (ours, theirs) => later(theirs, ours),
+            (ours, theirs) => newer(theirs, ours),
         };
     }
     *machines = listed;
 }
 
-/// What a call to `machine` gives, if it does so soon.
-pub(crate) async fn answer<T>(
+pub(crate) async fn call_with_timeout<T>(
     machine: &Machine,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Error> {
-    let answer = tokio::time::timeout(PATIENCE, call).await;
-    let answer = answer.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")));
+    let response = tokio::time::timeout(CALL_TIMEOUT, call).await;
+    let response = response.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")));
     let failed = |status| Error::from_call(&status, Operation::Mesh, &machine.name);
-    answer.map(Response::into_inner).map_err(failed)
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| disk_fault(error.into()))?
+    response.map(Response::into_inner).map_err(failed)
 }
 
 #[cfg(test)]
@@ -156,9 +153,9 @@ mod tests {
         assert_eq!(machines, before);
 
         let listed = [("own", 7), ("a", 4), ("b", 6), ("new", 1)];
-        adopt(&mut machines, listed.map(|(id, at)| machine(id, at, "theirs")).into(), "own");
+        adopt(&mut machines, listed.map(|(id, rev)| machine(id, rev, "theirs")).into(), "own");
         let expected =
             [("own", 8, "ours"), ("a", 5, "ours"), ("b", 6, "theirs"), ("new", 1, "theirs")];
-        assert_eq!(machines, expected.map(|(id, at, version)| machine(id, at, version)));
+        assert_eq!(machines, expected.map(|(id, rev, version)| machine(id, rev, version)));
     }
 }

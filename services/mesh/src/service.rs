@@ -1,4 +1,4 @@
-//! `MeshService`.
+//! The gRPC `MeshService`: invitations, enrolment, renewal, revocation and announcements.
 
 use std::sync::Arc;
 
@@ -9,12 +9,11 @@ use outrigger_wire::v1::{
     InviteResponse, ListMachinesRequest, ListMachinesResponse, MachineRole, RenewRequest,
     RenewResponse, RevokeRequest, RevokeResponse,
 };
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, blocking};
 use tonic::{Request, Response, Status};
 
 use crate::registrar::{Registrar, requested_key};
-use crate::roster::blocking;
-use crate::{Mesh, refusal};
+use crate::{Mesh, mesh_error};
 
 impl Mesh {
     fn registrar(&self) -> Result<Arc<Registrar>, Error> {
@@ -23,17 +22,18 @@ impl Mesh {
                 "`{}` does not hold the mesh's CA. Ask the machine that made the mesh.",
                 self.network.name()
             );
-            refusal(Code::Unsupported, message)
+            mesh_error(Code::Unsupported, message)
         })
     }
 }
 
-fn admin<T>(request: &Request<T>) -> Result<Peer, Error> {
+fn require_admin<T>(request: &Request<T>) -> Result<Peer, Error> {
     let caller = Peer::of(request, Operation::Mesh)?;
-    let message = "Only an `admin` may invite or revoke. Use the machine that made the mesh.";
-    (caller.role == MachineRole::Admin)
-        .then_some(caller)
-        .ok_or_else(|| refusal(Code::Unauthorized, message))
+    if caller.role != MachineRole::Admin {
+        let message = "Only an `admin` may invite or revoke. Use the machine that made the mesh.";
+        return Err(mesh_error(Code::Unauthorized, message));
+    }
+    Ok(caller)
 }
 
 #[tonic::async_trait]
@@ -42,7 +42,8 @@ impl MeshService for Mesh {
         &self,
         request: Request<InviteRequest>,
     ) -> Result<Response<InviteResponse>, Status> {
-        let (caller, registrar) = (admin(&request)?, self.registrar()?);
+        let caller = require_admin(&request)?;
+        let registrar = self.registrar()?;
         Ok(blocking(move || registrar.invite(&caller, request.into_inner())).await?.into())
     }
 
@@ -51,7 +52,7 @@ impl MeshService for Mesh {
         request: Request<EnrollRequest>,
     ) -> Result<Response<EnrollResponse>, Status> {
         let Some(registrar) = self.registrar.clone() else {
-            return Ok(self.hub.pass_on(request.into_inner()).await?.into());
+            return Ok(self.hub.forward_enroll(request.into_inner()).await?.into());
         };
         let enroll = move || registrar.enroll(request.extensions().get(), request.get_ref());
         Ok(blocking(enroll).await?.into())
@@ -61,7 +62,8 @@ impl MeshService for Mesh {
         &self,
         request: Request<RenewRequest>,
     ) -> Result<Response<RenewResponse>, Status> {
-        let (caller, registrar) = (Peer::of(&request, Operation::Mesh)?, self.registrar()?);
+        let caller = Peer::of(&request, Operation::Mesh)?;
+        let registrar = self.registrar()?;
         let key = requested_key(&request.get_ref().certificate_request_pem)?;
         let certificate_pem = blocking(move || registrar.renew(&caller, &key)).await?;
         Ok(RenewResponse { certificate_pem }.into())
@@ -71,7 +73,8 @@ impl MeshService for Mesh {
         &self,
         request: Request<RevokeRequest>,
     ) -> Result<Response<RevokeResponse>, Status> {
-        let (caller, registrar) = (admin(&request)?, self.registrar()?);
+        let caller = require_admin(&request)?;
+        let registrar = self.registrar()?;
         Ok(registrar.revoke(caller, request.into_inner().machine).await?.into())
     }
 
@@ -80,15 +83,15 @@ impl MeshService for Mesh {
         request: Request<AnnounceRequest>,
     ) -> Result<Response<AnnounceResponse>, Status> {
         let caller = Peer::of(&request, Operation::Mesh)?;
-        let said = request.into_inner().presence.unwrap_or_default();
+        let presence = request.into_inner().presence.unwrap_or_default();
         if caller == *self.network.me() {
-            self.record_own(said).await?;
+            self.update_own_presence(presence).await?;
         } else if self.registrar.is_some()
-            || self.network.known_machines()?.iter().any(|it| it.id == caller.machine_id)
+            || self.network.known_machines()?.iter().any(|machine| machine.id == caller.machine_id)
         {
             // Any other node learns of a new machine from the CA's.
             let roster = self.roster.clone();
-            blocking(move || roster.record(&caller.machine_id, |_| said)).await?;
+            blocking(move || roster.update_presence(&caller.machine_id, |_| presence)).await?;
         }
         Ok(AnnounceResponse { machines: self.network.known_machines()? }.into())
     }

@@ -7,26 +7,27 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 const PREFIX: &str = "outrigger1-";
-/// Tells a token that was cut short or mistyped from one that is refused.
-const CHECK_BYTES: usize = 4;
+/// The checksum distinguishes a truncated or mistyped token from one that is refused.
+const CHECKSUM_BYTES: usize = 4;
 
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
 pub(crate) struct Token {
-    /// Of the machine that holds the CA, as is `machine_id`. Empty if only a hub reaches it.
+    /// The address of the CA's machine. It is empty if only a hub reaches that machine.
     #[prost(string, tag = 1)]
     pub(crate) address: String,
+    /// The id of the CA's machine.
     #[prost(string, tag = 2)]
     pub(crate) machine_id: String,
     #[prost(bytes, tag = 3)]
     pub(crate) ca_fingerprint: Vec<u8>,
-    /// Of the key that signs the request for enrolment.
+    /// The seed of the key that signs the enrolment request.
     #[prost(bytes, tag = 4)]
     pub(crate) seed: Vec<u8>,
-    /// Where the machine that holds the CA listens.
+    /// The hubs at which the CA's machine listens.
     #[prost(string, repeated, tag = 5)]
     pub(crate) founder_hub_urls: Vec<String>,
-    /// For the new machine to listen at. May be empty.
+    /// The hub at which the new machine should listen. It may be empty.
     #[prost(string, tag = 6)]
     pub(crate) hub_url: String,
     #[prost(bool, tag = 7)]
@@ -36,7 +37,7 @@ pub(crate) struct Token {
 impl Token {
     pub(crate) fn print(&self) -> String {
         let mut bytes = self.encode_to_vec();
-        bytes.extend_from_slice(&Sha256::digest(&bytes)[..CHECK_BYTES]);
+        bytes.extend_from_slice(&Sha256::digest(&bytes)[..CHECKSUM_BYTES]);
         format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes))
     }
 
@@ -45,8 +46,8 @@ impl Token {
         let read = || {
             let text: String = text.split_whitespace().collect();
             let bytes = URL_SAFE_NO_PAD.decode(text.strip_prefix(PREFIX)?).ok()?;
-            let (body, check) = bytes.split_last_chunk::<CHECK_BYTES>()?;
-            Sha256::digest(body).starts_with(check).then(|| Self::decode(body).ok())?
+            let (body, checksum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
+            Sha256::digest(body).starts_with(checksum).then(|| Self::decode(body).ok())?
         };
         read().ok_or_else(malformed)
     }

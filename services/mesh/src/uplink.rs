@@ -1,7 +1,7 @@
 //! Listening at a hub, for a machine that can only dial out.
 //!
-//! Each tunnel is joined to the port of the service that it asks for, where the caller's TLS ends
-//! as any other's does. So this works alike for one process and for three.
+//! Each tunnel is connected to the local port of the service that it asks for, where the caller's
+//! TLS ends as usual. So this works the same whether the services run in one process or in three.
 
 use std::io;
 use std::time::Duration;
@@ -17,54 +17,55 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::Outage;
+use crate::FailureLog;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
-/// Doubles with each failure. Half of it is left to chance, so that a hub which comes back is not
+/// The delay doubles with each failure. Half of it is random, so that a hub that comes back is not
 /// dialled by all of its machines at once.
-fn pause(failures: u32, chance: f64) -> Duration {
-    let most = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
-    most.mul_f64(0.5 + chance / 2.0)
+fn backoff(failures: u32, jitter: f64) -> Duration {
+    let ceiling = INITIAL_BACKOFF.saturating_mul(2_u32.saturating_pow(failures)).min(MAX_BACKOFF);
+    ceiling.mul_f64(0.5 + jitter / 2.0)
 }
 
 /// Never returns. `tried` is cancelled once the first attempt has a result.
 pub(crate) async fn keep_listening(network: &Network, url: &str, tried: &CancellationToken) {
-    let (outage, mut failures) = (Outage::default(), 0_u32);
+    let failure_log = FailureLog::default();
+    let mut failures = 0_u32;
     loop {
         let start = Instant::now();
-        let linked = || {
+        let on_connected = || {
             tracing::info!(url, "listens at its hub");
-            outage.note(Ok(()));
+            failure_log.record(Ok(()));
             tried.cancel();
         };
-        let ended = listen(network, url, linked).await.err();
+        let ended = listen(network, url, on_connected).await.err();
         let status = ended.unwrap_or_else(|| Status::unavailable("the hub ended the stream"));
-        outage.note(Err(Error::from_call(&status, Operation::Mesh, url)));
+        failure_log.record(Err(Error::from_call(&status, Operation::Mesh, url)));
         tried.cancel();
-        failures = if start.elapsed() > 2 * LONGEST_PAUSE { 0 } else { failures.saturating_add(1) };
-        tokio::time::sleep(pause(failures, fastrand::f64())).await;
+        failures = if start.elapsed() > 2 * MAX_BACKOFF { 0 } else { failures.saturating_add(1) };
+        tokio::time::sleep(backoff(failures, fastrand::f64())).await;
     }
 }
 
-/// The tunnels end with it.
-async fn listen(network: &Network, url: &str, linked: impl Fn()) -> Result<(), Status> {
+/// Serves the hub's calls until its stream ends. Returning closes every tunnel.
+async fn listen(network: &Network, url: &str, on_connected: impl Fn()) -> Result<(), Status> {
     let hub = network.dialer().node_at(&node_address(url).unwrap_or_default());
     let mut calls = HubServiceClient::new(hub.clone()).listen(ListenRequest {}).await?.into_inner();
     let mut tunnels = FuturesUnordered::new();
     loop {
         tokio::select! {
-            heard = calls.message() => match heard?.map(|heard| heard.call) {
+            response = calls.message() => match response?.map(|response| response.call) {
                 None => return Ok(()),
-                Some(None) => linked(),
+                Some(None) => on_connected(),
                 Some(Some(call)) if tunnels.len() < limits::HUB_TUNNELS => {
-                    tunnels.push(carry(network, hub.clone(), call));
+                    tunnels.push(serve_tunnel(network, hub.clone(), call));
                 }
                 Some(Some(_)) => tracing::warn!("the hub asks for more tunnels than it may"),
             },
-            Some(carried) = tunnels.next() => {
-                if let Err(error) = carried {
+            Some(result) = tunnels.next() => {
+                if let Err(error) = result {
                     tracing::debug!(%error, "a tunnel broke");
                 }
             }
@@ -72,8 +73,8 @@ async fn listen(network: &Network, url: &str, linked: impl Fn()) -> Result<(), S
     }
 }
 
-async fn carry(network: &Network, hub: Channel, call: TunnelCall) -> io::Result<()> {
-    // First, so that the caller learns at once of a service that is down.
+async fn serve_tunnel(network: &Network, hub: Channel, call: TunnelCall) -> io::Result<()> {
+    // Answering comes first, so that the caller learns at once if the service is down.
     let mut tunnel = tunnel::answer(hub, call.id).await?;
     let service = Service::named(&call.service).ok_or(io::ErrorKind::InvalidInput)?;
     let mut socket = TcpStream::connect(network.directory().local_address(service)?).await?;
@@ -86,8 +87,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pauses_double_up_to_a_limit_and_are_spread() {
-        let range = |failures| [0.0, 1.0].map(|chance| pause(failures, chance).as_millis());
+    fn backoff_doubles_up_to_a_limit_with_jitter() {
+        let range = |failures| [0.0, 1.0].map(|jitter| backoff(failures, jitter).as_millis());
         assert_eq!([0, 1, 2].map(range), [[100, 200], [200, 400], [400, 800]]);
         assert_eq!([6, u32::MAX].map(range), [[5000, 10_000]; 2]);
     }

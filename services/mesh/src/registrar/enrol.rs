@@ -1,4 +1,4 @@
-//! Redeeming an invitation. A request that is refused does not spend it.
+//! Redeeming an invitation. A refused request does not use it up.
 
 use std::time::SystemTime;
 
@@ -9,37 +9,38 @@ use uuid::Uuid;
 
 use super::{Registrar, requested_key};
 use crate::invitations::{self, Invitation};
-use crate::{disk_fault, refusal};
+use crate::{disk_error, mesh_error};
 
-pub(crate) fn uninvited() -> Error {
-    refusal(Code::Unauthorized, "The invitation is used, expired or unknown. Ask for a new one.")
+pub(crate) fn invalid_invitation() -> Error {
+    mesh_error(Code::Unauthorized, "The invitation is used, expired or unknown. Ask for a new one.")
 }
 
 impl Registrar {
-    /// `caller` is there if it showed a certificate.
+    /// `caller` is `None` unless it presented a certificate.
     pub(crate) fn enroll(
         &self,
         caller: Option<&Peer>,
         request: &EnrollRequest,
     ) -> Result<EnrollResponse, Error> {
         if !invitations::is_signed(request) {
-            return Err(uninvited());
+            return Err(invalid_invitation());
         }
-        let certificate_pem = self.roster.change(|machines| {
-            let open = self.invitations.get(&request.invitation, SystemTime::now());
-            let is_void = |it: &Invitation| self.network.revocations().has(&it.inviter);
-            let invitation = open.map_err(disk_fault)?.filter(|it| !is_void(it));
-            let invitation = invitation.ok_or_else(uninvited)?;
-            let mut machine = self.record(machines, &invitation, &request.machine_id)?;
+        let certificate_pem = self.roster.update(|machines| {
+            let stored = self.invitations.get(&request.invitation, SystemTime::now());
+            let is_void =
+                |invitation: &Invitation| self.network.revocations().has(&invitation.inviter);
+            let invitation = stored.map_err(disk_error)?.filter(|invitation| !is_void(invitation));
+            let invitation = invitation.ok_or_else(invalid_invitation)?;
+            let mut machine = self.invited_machine(machines, &invitation, &request.machine_id)?;
             let certificate_pem = if self.network.has_outside_ca() {
-                self.check_shown(caller, &machine, request)?;
+                self.check_outside_certificate(caller, &machine, request)?;
                 String::new()
             } else {
                 let key = requested_key(&request.certificate_request_pem)?;
                 machine.temporary = invitation.ttl.is_some();
-                self.certify(&mut machine, &key, invitation.ttl.unwrap_or(self.life))?
+                self.certify(&mut machine, &key, invitation.ttl.unwrap_or(self.lifetime))?
             };
-            self.invitations.spend(&request.invitation).map_err(disk_fault)?;
+            self.invitations.redeem(&request.invitation).map_err(disk_error)?;
             tracing::info!(identity = %self.identity(&machine), "enrolled `{}`", machine.name);
             machines.retain(|old| old.id != machine.id);
             machines.push(machine);
@@ -53,43 +54,45 @@ impl Registrar {
         })
     }
 
-    /// The record of the invited machine, whose home has the id `kept`, or none.
-    fn record(
+    /// Finds or creates the invited machine's record. `existing_id` is empty for a new home.
+    fn invited_machine(
         &self,
         machines: &mut Vec<Machine>,
         invitation: &Invitation,
-        kept: &str,
+        existing_id: &str,
     ) -> Result<Machine, Error> {
         let revoked = self.network.revocations().current();
         let Invitation { name, user, role, rejoins, .. } = invitation;
         if let Some(id) = rejoins {
-            if !kept.is_empty() && kept != id {
+            if !existing_id.is_empty() && existing_id != id {
                 let message = format!(
                     "That invitation is for `{name}`, and this home is another machine's. Use it there, or in a new home."
                 );
-                return Err(refusal(Code::Conflict, message));
+                return Err(mesh_error(Code::Conflict, message));
             }
             let known = machines.iter().find(|known| known.id == *id && revoked.find(id).is_none());
-            return known.cloned().ok_or_else(uninvited);
+            return known.cloned().ok_or_else(invalid_invitation);
         }
-        self.make_room(machines, name)?;
-        let id = if kept.is_empty() { Uuid::new_v4().to_string() } else { kept.into() };
+        self.check_vacancy(machines, name)?;
+        let id =
+            if existing_id.is_empty() { Uuid::new_v4().to_string() } else { existing_id.into() };
         if revoked.find(&id).is_some() {
             let message = "This home's machine was revoked. Join from a new home.";
-            return Err(refusal(Code::Unauthorized, message));
+            return Err(mesh_error(Code::Unauthorized, message));
         }
         if let Some(known) = Directory::find_among(machines, &id) {
             let message = format!(
-                "This home is in the mesh already. If its certificate has ended, ask for \
+                "This home is in the mesh already. If its certificate has expired, ask for \
                  `outrigger invite {} --rejoin`.",
                 known.name
             );
-            return Err(refusal(Code::Conflict, message));
+            return Err(mesh_error(Code::Conflict, message));
         }
         // An id that looked like a name could stand in for a machine that joins later.
-        let is_uuid = Uuid::try_parse(&id).is_ok_and(|read| read.to_string() == id);
+        let is_uuid = Uuid::try_parse(&id).is_ok_and(|uuid| uuid.to_string() == id);
         if !is_uuid && !self.network.has_outside_ca() {
-            return Err(refusal(Code::InvalidRequest, "A machine's id is a UUID, in lower case."));
+            let message = "A machine's id is a UUID, in lower case.";
+            return Err(mesh_error(Code::InvalidRequest, message));
         }
         Ok(Machine {
             id,
@@ -100,8 +103,8 @@ impl Registrar {
         })
     }
 
-    /// An outside CA has settled the identity, so the invitation can only agree with it.
-    fn check_shown(
+    /// An outside CA has fixed the caller's identity, so the invitation must agree with it.
+    fn check_outside_certificate(
         &self,
         caller: Option<&Peer>,
         machine: &Machine,
@@ -112,6 +115,6 @@ impl Registrar {
         }
         let message = "The certificate under `[tls]` is not of this mesh, or not for the user and \
                        the role that were invited. Have one of them changed.";
-        Err(refusal(Code::Unauthorized, message))
+        Err(mesh_error(Code::Unauthorized, message))
     }
 }

@@ -1,4 +1,4 @@
-//! Making an invitation.
+//! Creating an invitation and its token.
 
 use std::time::{Duration, SystemTime};
 
@@ -9,7 +9,7 @@ use outrigger_wire::{Code, Error};
 use super::Registrar;
 use crate::invitations::{self, Invitation};
 use crate::token::Token;
-use crate::{CERTIFICATE_LIVES, check_name, disk_fault, refusal};
+use crate::{CERTIFICATE_LIVES, check_name, disk_error, mesh_error};
 
 impl Registrar {
     pub(crate) fn invite(
@@ -17,29 +17,29 @@ impl Registrar {
         admin: &Peer,
         request: InviteRequest,
     ) -> Result<InviteResponse, Error> {
-        let invitation = self.invitation(admin, &request)?;
-        let own = self.network.founder()?.presence;
-        let mut own =
-            own.ok_or_else(|| refusal(Code::Unavailable, "The node is still starting."))?;
-        let address = own.addresses.remove(Service::Executor.name()).unwrap_or_default();
+        let invitation = self.build_invitation(admin, &request)?;
+        let presence = self.network.founder()?.presence;
+        let mut presence =
+            presence.ok_or_else(|| mesh_error(Code::Unavailable, "The node is still starting."))?;
+        let address = presence.addresses.remove(Service::Executor.name()).unwrap_or_default();
         let is_client = invitation.role == i32::from(MachineRole::Client);
         let hub_url = match request.hub_url {
             url if url.is_empty() => {
-                own.hub_urls.first().filter(|_| !is_client).cloned().unwrap_or_default()
+                presence.hub_urls.first().filter(|_| !is_client).cloned().unwrap_or_default()
             }
             url if node_address(&url).is_some() && !is_client => url,
             _ => {
                 let message = "A hub is `https://HOST:PORT`, and a `client` needs none.";
-                return Err(refusal(Code::InvalidRequest, message));
+                return Err(mesh_error(Code::InvalidRequest, message));
             }
         };
         let token = Token {
             address: address.clone(),
             machine_id: self.network.me().machine_id.clone(),
             ca_fingerprint: crate::authority::fingerprint(&self.authority.pem)
-                .map_err(disk_fault)?,
-            seed: self.invitations.add(&invitation).map_err(disk_fault)?,
-            founder_hub_urls: own.hub_urls,
+                .map_err(disk_error)?,
+            seed: self.invitations.add(&invitation).map_err(disk_error)?,
+            founder_hub_urls: presence.hub_urls,
             hub_url: hub_url.clone(),
             has_outside_ca: self.network.has_outside_ca(),
         };
@@ -49,33 +49,33 @@ impl Registrar {
         Ok(InviteResponse { token: token.print(), address, expire_time, user, role, hub_url })
     }
 
-    fn invitation(&self, admin: &Peer, request: &InviteRequest) -> Result<Invitation, Error> {
+    fn build_invitation(&self, admin: &Peer, request: &InviteRequest) -> Result<Invitation, Error> {
         let InviteRequest { name, user, .. } = request;
         check_name("machine", name)?;
         let mut machines = self.network.known_machines()?;
         let (user, role, rejoins) = if request.rejoin {
             if !user.is_empty() || request.role() != MachineRole::Unspecified {
                 let message = "A machine that rejoins keeps its user and its role. Leave them out.";
-                return Err(refusal(Code::InvalidRequest, message));
+                return Err(mesh_error(Code::InvalidRequest, message));
             }
-            let known =
-                Directory::find_among(&machines, name).filter(|it| !it.revoked && !it.holds_ca);
+            let known = Directory::find_among(&machines, name)
+                .filter(|machine| !machine.revoked && !machine.holds_ca);
             let known = known.ok_or_else(|| {
                 let message = format!(
                     "`{name}` cannot rejoin: it is unknown, revoked, or holds the CA. `outrigger \
                      machines` lists the mesh."
                 );
-                refusal(Code::NotFound, message)
+                mesh_error(Code::NotFound, message)
             })?;
             if known.temporary && request.ttl.is_none() {
                 let message = format!("`{name}` was invited with `--ttl`. Give that again.");
-                return Err(refusal(Code::InvalidRequest, message));
+                return Err(mesh_error(Code::InvalidRequest, message));
             }
             (known.user.clone(), known.role(), Some(known.id.clone()))
         } else {
             let user = if user.is_empty() { &admin.user } else { user };
             check_name("user", user)?;
-            self.make_room(&mut machines, name)?;
+            self.check_vacancy(&mut machines, name)?;
             let role = Some(request.role()).filter(|role| *role != MachineRole::Unspecified);
             (user.clone(), role.unwrap_or(MachineRole::Member), None)
         };
@@ -85,14 +85,14 @@ impl Registrar {
                 .ok_or_else(|| {
                     let message = "`--ttl` is from 5 s to 365 days, and only for a `client` whose \
                                certificate the mesh's own CA issues.";
-                    refusal(Code::InvalidRequest, message)
+                    mesh_error(Code::InvalidRequest, message)
                 })
         };
         Ok(Invitation {
             name: name.clone(),
             user,
             role: role.into(),
-            expires: SystemTime::now() + invitations::LIFE,
+            expires: SystemTime::now() + invitations::LIFETIME,
             inviter: admin.machine_id.clone(),
             ttl: request.ttl.map(check_ttl).transpose()?,
             rejoins,
