@@ -1,4 +1,4 @@
-//! The side of a hosted server that faces whoever opened it.
+//! The stream to the caller that opened a hosted server.
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -17,14 +17,19 @@ use crate::spans::Spans;
 pub(crate) type Inbound = BoxStream<'static, Result<OpenRequest, Status>>;
 
 pub(crate) struct Caller {
-    /// One message's fragments must stay together.
+    /// The lock keeps the fragments of one message together.
     responder: Mutex<Responder<OpenResponse>>,
     guard: Guard,
-    /// Names the server and this machine, for a message.
+    /// Names the server and this machine in error messages.
     subject: String,
     pub(crate) machine: String,
     pub(crate) launch_id: String,
     pub(crate) spans: Spans,
+}
+
+pub(crate) struct ServerName<'a> {
+    pub(crate) component: &'a str,
+    pub(crate) machine: &'a str,
 }
 
 pub(crate) fn out_of_order() -> Error {
@@ -32,18 +37,14 @@ pub(crate) fn out_of_order() -> Error {
     Operation::Tool.error(Code::InvalidRequest, message)
 }
 
-fn gone(status: Status) -> Error {
+fn caller_gone(status: Status) -> Error {
     let error = Operation::Tool.error(Code::Cancelled, "The caller has gone.");
     Error::in_status(&status).unwrap_or_else(|| error.noting(status.message()))
 }
 
 impl Caller {
-    pub(crate) fn new(
-        responder: Responder<OpenResponse>,
-        guard: Guard,
-        component: &str,
-        machine: &str,
-    ) -> Self {
+    pub(crate) fn new(responder: Responder<OpenResponse>, guard: Guard, name: ServerName) -> Self {
+        let ServerName { component, machine } = name;
         let subject = format!("`{component}` on `{machine}`");
         Self {
             responder: responder.into(),
@@ -55,31 +56,31 @@ impl Caller {
         }
     }
 
-    /// Says that the server has started.
-    pub(crate) async fn greet(mut self, mut launched: Launched) -> Result<Self, Error> {
+    /// Tells the caller that the server has started.
+    pub(crate) async fn send_launched(mut self, mut launched: Launched) -> Result<Self, Error> {
         self.launch_id.clone_from(&launched.launch_id);
         launched.rules_json = self.guard.rules_json();
-        let greeting = OpenResponse { kind: Some(open_response::Kind::Launched(launched)) };
-        self.responder.get_mut().send(greeting).await.map_err(gone)?;
+        let response = OpenResponse { kind: Some(open_response::Kind::Launched(launched)) };
+        self.responder.get_mut().send(response).await.map_err(caller_gone)?;
         Ok(self)
     }
 
     pub(crate) async fn send(&self, message: Bytes) -> Result<(), Error> {
-        self.spans.answered(&message);
+        self.spans.on_response(&message);
         let responder = self.responder.lock().await;
         for fragment in mcp::fragments(message) {
             let response = OpenResponse { kind: Some(open_response::Kind::Fragment(fragment)) };
-            responder.send(response).await.map_err(gone)?;
+            responder.send(response).await.map_err(caller_gone)?;
         }
         Ok(())
     }
 
     pub(crate) async fn report(&self, event: SandboxEvent) -> Result<(), Error> {
         let response = OpenResponse { kind: Some(open_response::Kind::SandboxEvent(event)) };
-        self.responder.lock().await.send(response).await.map_err(gone)
+        self.responder.lock().await.send(response).await.map_err(caller_gone)
     }
 
-    /// The messages that may go to the server, each whole. The rest are answered here.
+    /// Reassembles the caller's messages, yields those that the guard allows, and answers the rest.
     pub(crate) fn messages(&self, inbound: Inbound) -> BoxStream<'_, Result<Bytes, Error>> {
         let mut assembler = mcp::Assembler::default();
         let assemble = move |request: OpenRequest| {
@@ -89,7 +90,7 @@ impl Caller {
             })
         };
         inbound
-            .map_err(gone)
+            .map_err(caller_gone)
             .try_filter_map(assemble)
             .try_filter_map(move |message| async move {
                 if message.contains(&b'\n') {
@@ -97,7 +98,7 @@ impl Caller {
                         "An MCP message may hold no line feed. Send its JSON on one line.";
                     return Err(Operation::Tool.error(Code::InvalidRequest, message));
                 }
-                self.spans.asked(&message);
+                self.spans.on_request(&message);
                 match self.guard.refusal(&message)? {
                     Some(answer) => self.send(answer).await.map(|()| None),
                     None => Ok(Some(message)),
@@ -106,20 +107,22 @@ impl Caller {
             .boxed()
     }
 
-    /// `what` completes a sentence about the server.
-    pub(crate) fn error(&self, code: Code, what: &str) -> Error {
-        Operation::Tool.error(code, format!("{} {what}", self.subject)).under(&self.launch_id)
+    /// `predicate` completes a sentence whose subject is the server.
+    pub(crate) fn error(&self, code: Code, predicate: &str) -> Error {
+        Operation::Tool.error(code, format!("{} {predicate}", self.subject)).under(&self.launch_id)
     }
 
-    /// Gives the first of the errors, and logs the later ones under the same id.
-    pub(crate) fn first(
+    /// Returns the first error, and logs the later ones under the same correlation id.
+    pub(crate) fn first_error(
         &self,
         outcomes: impl IntoIterator<Item = Result<(), Error>>,
     ) -> Result<(), Error> {
         let mut errors =
-            outcomes.into_iter().filter_map(Result::err).map(|it| it.under(&self.launch_id));
+            outcomes.into_iter().filter_map(Result::err).map(|error| error.under(&self.launch_id));
         let first = errors.next();
-        errors.for_each(|later| later.log());
+        for error in errors {
+            error.log();
+        }
         first.map_or(Ok(()), Err)
     }
 }

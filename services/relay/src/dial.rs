@@ -1,5 +1,5 @@
-//! An MCP server over HTTP, as one more stream of opaque messages. The stream outlasts the
-//! server's connections, sessions and restarts, and no request that may have run is sent twice.
+//! The client for an HTTP MCP server. Its stream of messages outlasts the server's connections,
+//! sessions and restarts, and no request that may have run is sent twice.
 
 mod backoff;
 mod endpoint;
@@ -27,40 +27,40 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::endpoint::{Endpoint, parse_url};
+pub(crate) use self::endpoint::Endpoint;
 use self::exchange::Exchange;
 use self::failure::Failure;
 use self::renew::Waiter;
 use self::session::{Phase, Session};
-use self::setup::{INITIALIZED, Setup};
+use self::setup::{INITIALIZED, SessionSetup};
 use crate::caller::{Caller, Inbound};
 use crate::message::{self, INITIALIZE, Members};
 use crate::mirrors::Mirrors;
 
-const OPEN_REQUESTS: usize = 1024;
-const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_OPEN_REQUESTS: usize = 1024;
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// One use of the server.
-struct Dialled<'a> {
+/// The connection of one caller to the server, across all of its sessions.
+struct Connection<'a> {
     endpoint: Endpoint,
     caller: &'a Caller,
-    /// Messages for the caller. One future writes them all, so a job that is dropped cuts none short.
+    /// Messages for the caller. One future writes them all, so a cancelled job truncates none.
     outbox: mpsc::Sender<Bytes>,
     /// The latest session, which may have ended.
     session: watch::Sender<Arc<Session>>,
     /// Requests that wait for a new session.
     waiters: mpsc::Sender<Waiter>,
-    /// Begins the id of each request that the relay makes itself.
+    /// The prefix of the id of each request that the relay makes itself.
     own_id_prefix: String,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// What stops waiting for each open request, by the key of its id.
+    /// Cancels each open request. The key is the [`message::key`] of its id.
     open: HashMap<String, CancellationToken>,
     mirrors: Mirrors,
-    setup: Setup,
+    setup: SessionSetup,
     /// The latest session is not yet ready for the client's requests.
     is_renewing: bool,
     /// When a request was last refused in a new session too.
@@ -68,7 +68,7 @@ struct State {
 }
 
 /// A message that waits for its answers while later messages are sent.
-struct Request {
+struct InFlight {
     exchange: Exchange,
     key: String,
     cancel: CancellationToken,
@@ -76,14 +76,14 @@ struct Request {
 
 /// Returns when the caller's requests end, when the first `initialize` cannot be delivered, or when
 /// the server refuses our credentials or sends too much.
-pub(crate) async fn carry(
+pub(crate) async fn relay_messages(
     endpoint: Endpoint,
     caller: &Caller,
     inbound: Inbound,
 ) -> Result<(), Error> {
     let (outbox, mut queued) = mpsc::channel(1);
-    let (waiters, waiting) = mpsc::channel(OPEN_REQUESTS);
-    let dialled = Dialled {
+    let (waiters, waiting) = mpsc::channel(MAX_OPEN_REQUESTS);
+    let connection = Connection {
         endpoint,
         caller,
         outbox,
@@ -93,16 +93,16 @@ pub(crate) async fn carry(
         state: Mutex::default(),
     };
     let work = async move {
-        let carried = tokio::select! {
-            carried = dialled.serve(inbound) => carried,
-            never = dialled.listen().boxed() => match never {},
-            () = dialled.renew_sessions(waiting).boxed() => Ok(()),
-            () = dialled.outbox.closed() => Ok(()),
+        let result = tokio::select! {
+            result = connection.serve(inbound) => result,
+            never = connection.listen().boxed() => match never {},
+            () = connection.renew_sessions(waiting).boxed() => Ok(()),
+            () = connection.outbox.closed() => Ok(()),
         };
-        if let Err(failure) = dialled.say_goodbye().await {
-            dialled.log(failure, "a session could not be closed");
+        if let Err(failure) = connection.close_session().await {
+            connection.log(failure, "a session could not be closed");
         }
-        carried
+        result
     };
     let write = async move {
         while let Some(message) = queued.recv().await {
@@ -110,23 +110,24 @@ pub(crate) async fn carry(
         }
         Ok(())
     };
-    let (carried, written) = tokio::join!(work.boxed(), write);
-    caller.first([carried, written])
+    let (result, written) = tokio::join!(work.boxed(), write);
+    caller.first_error([result, written])
 }
 
-impl Dialled<'_> {
+impl Connection<'_> {
     async fn serve(&self, inbound: Inbound) -> Result<(), Error> {
-        let hung_up = CancellationToken::new();
-        let at_end = stream::once(async { hung_up.cancel() }).filter_map(|()| async { None });
+        let caller_closed = CancellationToken::new();
+        let at_end = stream::once(async { caller_closed.cancel() }).filter_map(|()| async { None });
         let messages = self.caller.messages(inbound);
-        let requests = messages.try_filter_map(|it| self.accept(it)).chain(at_end).boxed();
+        let requests =
+            messages.try_filter_map(|message| self.accept(message)).chain(at_end).boxed();
         let served = requests.try_for_each_concurrent(None, |request| self.run(request)).boxed();
-        hung_up.run_until_cancelled(served).await.unwrap_or(Ok(()))
+        caller_closed.run_until_cancelled(served).await.unwrap_or(Ok(()))
     }
 
-    /// Sends what must arrive before the next message does.
-    async fn accept(&self, message: Bytes) -> Result<Option<Request>, Error> {
-        if self.endpoint.transport == HttpTransport::Sse && !self.current().is_legacy() {
+    /// Sends at once whatever must arrive before the next message. Returns any other request.
+    async fn accept(&self, message: Bytes) -> Result<Option<InFlight>, Error> {
+        if self.endpoint.transport == HttpTransport::Sse && !self.current_session().is_legacy() {
             self.open_legacy(0).await.map_err(|failure| failure.into_error(self.caller))?;
         }
         let exchange = Exchange::new(message);
@@ -137,25 +138,28 @@ impl Dialled<'_> {
         if first.method == INITIALIZE && !self.state.lock().setup.has_handshake() {
             return self.initialize(exchange).await.map(|()| None);
         }
-        if self.state.lock().open.len() >= OPEN_REQUESTS {
-            let what = "has 1,024 open requests. Wait for an answer.";
-            self.answer_with(exchange, &self.caller.error(Code::LimitExceeded, what)).await;
+        if self.state.lock().open.len() >= MAX_OPEN_REQUESTS {
+            let message = "has 1,024 open requests. Wait for an answer.";
+            self.answer_with_error(exchange, &self.caller.error(Code::LimitExceeded, message))
+                .await;
             return Ok(None);
         }
-        let (key, cancel) = (message::key(&first.id), CancellationToken::new());
+        let key = message::key(&first.id);
+        let cancel = CancellationToken::new();
         self.state.lock().open.insert(key.clone(), cancel.clone());
-        Ok(Some(Request { exchange, key, cancel }))
+        Ok(Some(InFlight { exchange, key, cancel }))
     }
 
     /// Sends the client's first `initialize`, which also settles the transport.
     async fn initialize(&self, mut exchange: Exchange) -> Result<(), Error> {
-        let session = self.current();
+        let session = self.current_session();
         let mut posted = self.post(&session, &mut exchange).await;
         if self.endpoint.transport == HttpTransport::Unspecified
             && !session.is_legacy()
-            && matches!(&posted, Err(Failure::Status(it)) if matches!(it.as_u16(), 400 | 404 | 405))
+            && matches!(&posted, Err(Failure::Status(status)) if matches!(status.as_u16(), 400 | 404 | 405))
         {
-            let session = self.open_legacy(0).await.map_err(|it| it.into_error(self.caller))?;
+            let session =
+                self.open_legacy(0).await.map_err(|failure| failure.into_error(self.caller))?;
             posted = self.post(&session, &mut exchange).await;
         }
         match posted {
@@ -165,11 +169,12 @@ impl Dialled<'_> {
         }
     }
 
-    /// Sends a notification or a response, once. Neither means anything to a later session.
+    /// Sends a notification or a response. It is never resent, since a later session cannot use it.
     async fn notify(&self, message: &Bytes) {
         let text = String::from_utf8_lossy(message);
-        let (members, session) = (Members::of(&text), self.current());
-        let is_initialized = members.text("method").is_some_and(|it| it == INITIALIZED);
+        let members = Members::of(&text);
+        let session = self.current_session();
+        let is_initialized = members.text("method").is_some_and(|method| method == INITIALIZED);
         {
             let mut state = self.state.lock();
             if is_initialized {
@@ -206,7 +211,8 @@ impl Dialled<'_> {
         }
     }
 
-    async fn run(&self, Request { mut exchange, key, cancel }: Request) -> Result<(), Error> {
+    async fn run(&self, request: InFlight) -> Result<(), Error> {
+        let InFlight { mut exchange, key, cancel } = request;
         let sent = async {
             let sent = self.request(&mut exchange).await;
             self.keep_subscribed(&mut exchange, sent).await
@@ -236,7 +242,7 @@ impl Dialled<'_> {
         outcome
     }
 
-    /// Answers in the server's place, unless the failure is one that ends this use of the server.
+    /// Answers the request with an error, unless the failure ends the whole connection.
     async fn fail(&self, exchange: Exchange, failure: Failure) -> Result<(), Error> {
         // A new launch reads the machine's keys and logins again.
         if let Failure::Unauthorized(error) | Failure::TooLarge(error) = failure {
@@ -244,39 +250,39 @@ impl Dialled<'_> {
         }
         let error = failure.into_error(self.caller);
         error.log();
-        self.answer_with(exchange, &error).await;
+        self.answer_with_error(exchange, &error).await;
         Ok(())
     }
 
-    async fn answer_with(&self, exchange: Exchange, error: &Error) {
+    async fn answer_with_error(&self, exchange: Exchange, error: &Error) {
         for request in exchange.pending {
-            self.send_to_client(message::not_carried(&request.id, error)).await;
+            self.send_to_client(message::error_response(&request.id, error)).await;
         }
     }
 
     async fn send_to_client(&self, message: Bytes) {
         if self.outbox.send(message).await.is_err() {
-            // The caller has gone, which `carry` is about to see.
+            // The caller has gone, which `relay_messages` is about to see.
             std::future::pending().await
         }
     }
 
-    fn current(&self) -> Arc<Session> {
+    fn current_session(&self) -> Arc<Session> {
         self.session.borrow().clone()
     }
 
-    fn log(&self, failure: Failure, what: &str) {
+    fn log(&self, failure: Failure, message: &str) {
         let error = failure.into_error(self.caller);
         let reason = error.cause().unwrap_or(&error.members().message);
-        tracing::info!(correlation_id = self.caller.launch_id, reason, "{what}");
+        tracing::info!(correlation_id = self.caller.launch_id, reason, "{message}");
     }
 
-    async fn say_goodbye(&self) -> Result<(), Failure> {
-        let session = self.current();
+    async fn close_session(&self) -> Result<(), Failure> {
+        let session = self.current_session();
         if !session.has_id() || session.has_ended() {
             return Ok(());
         }
         let request = self.endpoint.request(Method::DELETE, None).headers(session.headers());
-        self.endpoint.send(request.timeout(GOODBYE_TIMEOUT), self.caller).await.map(drop)
+        self.endpoint.send(request.timeout(CLOSE_TIMEOUT), self.caller).await.map(drop)
     }
 }

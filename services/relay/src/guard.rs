@@ -35,51 +35,54 @@ impl Guard {
         json!(self.rules).to_string()
     }
 
-    /// `None` if the message may pass, and otherwise the answer to give in the server's place.
+    /// Returns `None` if the message may pass, and otherwise the response that denies it.
     pub(crate) fn refusal(&self, message: &[u8]) -> Result<Option<Bytes>, Error> {
         if !self.trust.restricts_calls() && self.rules.offers_all() {
             return Ok(None);
         }
-        let unclear = || {
+        let ambiguous = || {
             let message = "Calls of this server are checked, so each message must be one JSON object, with no carriage return and no key repeated in any case.";
             Operation::Tool.error(Code::InvalidRequest, message)
         };
-        serde_json::from_slice::<Unambiguous>(message).map_err(|_| unclear())?;
-        let read: Value = serde_json::from_slice(message).map_err(|_| unclear())?;
-        let params = &read["params"];
-        let is_respelt = |object: &Value, names: [&str; 2]| {
+        serde_json::from_slice::<Unambiguous>(message).map_err(|_| ambiguous())?;
+        let parsed: Value = serde_json::from_slice(message).map_err(|_| ambiguous())?;
+        let params = &parsed["params"];
+        let has_case_variant = |object: &Value, names: [&str; 2]| {
             let mut keys = object.as_object().into_iter().flat_map(|members| members.keys());
-            keys.any(|key| names.contains(&folded(key).as_str()) && !names.contains(&key.as_str()))
+            keys.any(|key| {
+                names.contains(&fold_case(key).as_str()) && !names.contains(&key.as_str())
+            })
         };
-        if !read.is_object()
+        if !parsed.is_object()
             || message.trim_ascii_end().contains(&b'\r')
-            || is_respelt(&read, ["method", "params"])
-            || is_respelt(params, ["name", "arguments"])
+            || has_case_variant(&parsed, ["method", "params"])
+            || has_case_variant(params, ["name", "arguments"])
         {
-            return Err(unclear());
+            return Err(ambiguous());
         }
-        if read["method"] != "tools/call" {
+        if parsed["method"] != "tools/call" {
             return Ok(None);
         }
-        let (tool, no_input) = (params["name"].as_str().ok_or_else(unclear)?, json!({}));
+        let tool = params["name"].as_str().ok_or_else(ambiguous)?;
+        let no_input = json!({});
         let input = params.get("arguments").filter(|input| !input.is_null()).unwrap_or(&no_input);
         if self.rules.offers(tool)
             && self.trust.allows_call(Call { server: &self.server, tool, input })
         {
             return Ok(None);
         }
-        let said = json!({"type": "text", "text": "The machine that runs this tool does not allow this call."});
+        let content = json!({"type": "text", "text": "The machine that runs this tool does not allow this call."});
         let id = str::from_utf8(message).ok().and_then(|json| Members::of(json).asks());
-        let mut result = json!({"content": [said], "isError": true});
+        let mut result = json!({"content": [content], "isError": true});
         if !params["_meta"][message::VERSION].is_null() {
             result["resultType"] = "complete".into();
         }
-        Ok(Some(message::response(id.ok_or_else(unclear)?, "result", &result)))
+        Ok(Some(message::response(id.ok_or_else(ambiguous)?, "result", &result)))
     }
 }
 
-/// Go's parser matches keys whatever their case.
-fn folded(key: &str) -> String {
+/// Go's JSON parser matches keys without regard to case.
+fn fold_case(key: &str) -> String {
     key.to_uppercase().to_lowercase()
 }
 
@@ -87,8 +90,8 @@ fn folded(key: &str) -> String {
 struct Unambiguous;
 
 impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Self)
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
     }
 }
 
@@ -120,7 +123,7 @@ impl<'de> Visitor<'de> for Unambiguous {
         let mut seen = HashSet::new();
         while let Some((key, Self)) = members.next_entry::<String, Self>()? {
             // A `Value` takes an object with such a key for the JSON that its text spells.
-            if key.starts_with("$serde_json::private::") || !seen.insert(folded(&key)) {
+            if key.starts_with("$serde_json::private::") || !seen.insert(fold_case(&key)) {
                 return Err(de::Error::custom("a key is reserved or repeated"));
             }
         }

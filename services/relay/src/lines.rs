@@ -1,4 +1,4 @@
-//! A server's standard output, as messages.
+//! Splits a server's standard output into messages.
 
 use bytes::{Bytes, BytesMut};
 use outrigger_wire::{Error, limits, mcp};
@@ -31,7 +31,7 @@ impl Lines {
         self.codec.decode(&mut self.buffer).map_err(|_| mcp::too_large())
     }
 
-    /// A last line that has no line feed.
+    /// Returns what follows the last line feed.
     pub(crate) fn rest(self) -> Bytes {
         self.buffer.freeze()
     }
@@ -85,7 +85,8 @@ mod tests {
 
         #[test]
         fn reads_of_any_size_give_the_same_lines(text in "[aé\r\n]{0,30}", size in 1..8usize) {
-            let (mut lines, mut got) = (Lines::default(), Vec::new());
+            let mut lines = Lines::default();
+            let mut got = Vec::new();
             for read in text.as_bytes().chunks(size) {
                 lines.push(read);
                 got.extend(std::iter::from_fn(|| lines.next_line().unwrap()));

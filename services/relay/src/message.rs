@@ -11,23 +11,25 @@ use serde_json::{Value, json};
 
 pub(crate) const CANCELLED: &str = "notifications/cancelled";
 pub(crate) const INITIALIZE: &str = "initialize";
-/// In the `_meta` of every request from revision 2026-07-28 on.
+/// Every request has this key in its `_meta` from revision 2026-07-28 on.
 pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
-/// The code of an error of ours, which has the five members as its `data`.
-const NOT_CARRIED: i32 = -32000;
+/// The JSON-RPC code of the relay's own errors, whose `data` holds the Outrigger error.
+const RELAY_ERROR_CODE: i32 = -32000;
 
-/// The members of an object, each as it is spelt. Anything else has none.
+/// The members of a JSON object, each as its original text. Any other JSON has no members.
 #[derive(Default)]
 pub(crate) struct Members<'a>(BTreeMap<String, &'a str>);
 
 impl<'a> Members<'a> {
     pub(crate) fn of(json: &'a str) -> Self {
-        let read = skippable(json);
-        let members: BTreeMap<String, &RawValue> = serde_json::from_str(&read).unwrap_or_default();
-        Self(members.into_iter().map(|(name, it)| (name, &json[span(&read, it.get())])).collect())
+        let masked = mask_reserved_key(json);
+        let members: BTreeMap<String, &RawValue> =
+            serde_json::from_str(&masked).unwrap_or_default();
+        let original = |raw: &RawValue| &json[span(&masked, raw.get())];
+        Self(members.into_iter().map(|(name, raw)| (name, original(raw))).collect())
     }
 
-    /// `None` also for null.
+    /// Returns a member's JSON text, or `None` if it is missing or null.
     pub(crate) fn raw(&self, name: &str) -> Option<&'a str> {
         self.0.get(name).copied().filter(|value| *value != "null")
     }
@@ -50,7 +52,7 @@ impl<'a> Members<'a> {
         self.raw("id").filter(|_| self.raw("method").is_none())
     }
 
-    /// The request that this notification withdraws.
+    /// The id of the request that this notification cancels.
     pub(crate) fn cancels(&self) -> Option<&'a str> {
         (self.text("method")? == CANCELLED).then(|| self.inner("params").raw("requestId"))?
     }
@@ -61,20 +63,21 @@ pub(crate) fn split(line: &str) -> Vec<&str> {
     if !line.trim_ascii_start().starts_with('[') {
         return vec![line];
     }
-    let read = skippable(line);
-    match serde_json::from_str::<Vec<&RawValue>>(&read) {
-        Ok(batch) => batch.into_iter().map(|it| &line[span(&read, it.get())]).collect(),
+    let masked = mask_reserved_key(line);
+    match serde_json::from_str::<Vec<&RawValue>>(&masked) {
+        Ok(batch) => batch.into_iter().map(|raw| &line[span(&masked, raw.get())]).collect(),
         Err(_) => vec![line],
     }
 }
 
-/// `json` with every value at the same place, but without the key that serde_json reserves: it
-/// refuses to skip an object that begins with that.
-fn skippable(json: &str) -> Cow<'_, str> {
+/// Masks the key that serde_json reserves, without moving any value. serde_json refuses to skip an
+/// object that begins with that key.
+fn mask_reserved_key(json: &str) -> Cow<'_, str> {
     const RESERVED: &str = "\"$serde_json::";
-    match json.contains(RESERVED) {
-        true => json.replace(RESERVED, "\"_serde_json::").into(),
-        false => json.into(),
+    if json.contains(RESERVED) {
+        json.replace(RESERVED, "\"_serde_json::").into()
+    } else {
+        json.into()
     }
 }
 
@@ -84,7 +87,7 @@ fn span(whole: &str, part: &str) -> Range<usize> {
     start..start + part.len()
 }
 
-/// The same for every spelling of one id, since a server may answer `1.0` with `1`.
+/// Normalizes an id for use as a map key, since a server may answer `1.0` with `1`.
 pub(crate) fn key(id: &str) -> String {
     match serde_json::from_str::<Value>(id) {
         Ok(Value::Number(number)) if number.is_f64() => {
@@ -96,7 +99,7 @@ pub(crate) fn key(id: &str) -> String {
     }
 }
 
-/// `json` with other text in place of some of its own slices.
+/// Replaces slices of `json`. Each change is a slice of `json` itself and its replacement.
 pub(crate) fn splice<'a>(
     json: &'a str,
     changes: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -104,31 +107,34 @@ pub(crate) fn splice<'a>(
     let mut changes: Vec<_> =
         changes.into_iter().map(|(old, new)| (span(json, old), new)).collect();
     changes.sort_by_key(|(old, _)| old.start);
-    let (mut spliced, mut done) = (String::with_capacity(json.len()), 0);
+    let mut spliced = String::with_capacity(json.len());
+    let mut copied = 0;
     for (old, new) in changes {
-        spliced.extend([&json[done..old.start], new]);
-        done = old.end;
+        spliced.extend([&json[copied..old.start], new]);
+        copied = old.end;
     }
-    spliced + &json[done..]
+    spliced + &json[copied..]
 }
 
 /// In JSON, a line break can only be white space.
 pub(crate) fn on_one_line(json: &str) -> Cow<'_, str> {
-    match json.as_bytes().contains(&b'\n') || json.as_bytes().contains(&b'\r') {
-        true => json.replace(['\n', '\r'], " ").into(),
-        false => json.into(),
+    if json.as_bytes().contains(&b'\n') || json.as_bytes().contains(&b'\r') {
+        json.replace(['\n', '\r'], " ").into()
+    } else {
+        json.into()
     }
 }
 
-/// `id` is JSON, and is given back as it is.
+/// Builds a response. `id` is JSON text, and is copied unchanged.
 pub(crate) fn response(id: &str, member: &str, value: &Value) -> Bytes {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{value}}}"#).into()
 }
 
-/// The answer to a request that its server will not answer.
-pub(crate) fn not_carried(id: &str, error: &Error) -> Bytes {
+/// Builds the error response to a request that its server will not answer.
+pub(crate) fn error_response(id: &str, error: &Error) -> Bytes {
     let data = error.to_json();
-    response(id, "error", &json!({"code": NOT_CARRIED, "message": data["message"], "data": data}))
+    let error = json!({"code": RELAY_ERROR_CODE, "message": data["message"], "data": data});
+    response(id, "error", &error)
 }
 
 #[cfg(test)]

@@ -9,21 +9,20 @@ use parking_lot::Mutex;
 
 use crate::message::{self, Members};
 
-/// Further requests have no span.
-const OPEN: usize = 1024;
-/// Nor has one whose id is longer.
-const ID_BYTES: usize = 256;
+/// Requests beyond this many, and those with longer ids, get no span.
+const MAX_OPEN_SPANS: usize = 1024;
+const MAX_ID_BYTES: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Spans {
     component: String,
     is_stdio: bool,
-    /// By the key of each request's id.
+    /// The key is the [`message::key`] of each request's id.
     open: Mutex<HashMap<String, Span>>,
 }
 
-fn read(line: &[u8]) -> impl Iterator<Item = Members<'_>> {
-    let text = trace::is_on().then(|| str::from_utf8(line).ok()).flatten();
+fn traced_messages(line: &[u8]) -> impl Iterator<Item = Members<'_>> {
+    let text = if trace::is_on() { str::from_utf8(line).ok() } else { None };
     text.into_iter().flat_map(message::split).map(Members::of)
 }
 
@@ -33,17 +32,17 @@ impl Spans {
     }
 
     /// A request is in the trace that its `_meta` names, or else in that of the stream.
-    pub(crate) fn asked(&self, line: &[u8]) {
-        for members in read(line) {
+    pub(crate) fn on_request(&self, line: &[u8]) {
+        for members in traced_messages(line) {
             let mut open = self.open.lock();
             if let Some(mut span) = members.cancels().and_then(|id| open.remove(&message::key(id)))
             {
                 span.fail_as(Code::Cancelled.as_str());
             }
-            let fits = |id: &&str| id.len() <= ID_BYTES && open.len() < OPEN;
+            let fits = |id: &&str| id.len() <= MAX_ID_BYTES && open.len() < MAX_OPEN_SPANS;
             let Some(id) = members.asks().filter(fits) else { continue };
-            let (method, params) =
-                (members.text("method").unwrap_or_default(), members.inner("params"));
+            let method = members.text("method").unwrap_or_default();
+            let params = members.inner("params");
             let meta = params.inner("_meta");
             let parent = Context::read(|name| meta.text(name)).or(Context::current);
             let tool = params.text("name").filter(|_| method == "tools/call");
@@ -58,13 +57,14 @@ impl Spans {
         }
     }
 
-    pub(crate) fn answered(&self, line: &[u8]) {
-        for members in read(line) {
+    pub(crate) fn on_response(&self, line: &[u8]) {
+        for members in traced_messages(line) {
             let answered =
                 members.answers().and_then(|id| self.open.lock().remove(&message::key(id)));
             let Some(mut span) = answered else { continue };
             if members.raw("error").is_some() {
-                let code = members.inner("error").raw("code").and_then(|it| it.parse::<i64>().ok());
+                let code =
+                    members.inner("error").raw("code").and_then(|code| code.parse::<i64>().ok());
                 let code = code.map(|code| code.to_string()).unwrap_or_default();
                 span.answered(&code);
                 span.fail_as(&code);
@@ -77,6 +77,8 @@ impl Spans {
 
 impl Drop for Spans {
     fn drop(&mut self) {
-        self.open.lock().values_mut().for_each(|span| span.fail_as(Code::Unavailable.as_str()));
+        for span in self.open.lock().values_mut() {
+            span.fail_as(Code::Unavailable.as_str());
+        }
     }
 }

@@ -1,28 +1,27 @@
-//! The pauses between attempts to get a stream or a session back.
+//! Exponential backoff between attempts to reopen a stream or a session.
 
 use std::time::Duration;
 
-const FIRST: Duration = Duration::from_millis(250);
-const LONGEST: Duration = Duration::from_secs(30);
-/// What has lasted this long was no failed attempt.
-const STABLE: Duration = Duration::from_secs(10);
+const INITIAL_DELAY: Duration = Duration::from_millis(250);
+const MAX_DELAY: Duration = Duration::from_secs(30);
+/// An attempt that lasts this long counts as a success.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 pub(super) struct Backoff(Duration);
 
 impl Backoff {
     pub(super) fn new() -> Self {
-        Self(FIRST)
+        Self(INITIAL_DELAY)
     }
 
-    /// Starts over with short pauses, if the last attempt held for long enough.
-    pub(super) fn lasted(&mut self, time: Duration) {
-        if time >= STABLE {
-            self.0 = FIRST;
+    pub(super) fn reset_if_stable(&mut self, uptime: Duration) {
+        if uptime >= STABLE_AFTER {
+            self.0 = INITIAL_DELAY;
         }
     }
 
     pub(super) async fn wait(&mut self) {
         tokio::time::sleep(self.0).await;
-        self.0 = LONGEST.min(self.0 * 2);
+        self.0 = MAX_DELAY.min(self.0 * 2);
     }
 }

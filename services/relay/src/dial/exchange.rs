@@ -8,28 +8,28 @@ use outrigger_wire::{limits, mcp};
 use reqwest::Response;
 use tokio::sync::oneshot;
 
-use super::Dialled;
+use super::Connection;
 use super::events::Events;
 use super::failure::{Failure, refuses_session};
-use super::session::{Legacy, Phase, Session};
-use super::setup::Setup;
+use super::session::{LegacySession, Phase, Session};
+use super::setup::SessionSetup;
 use super::subscription::replace_repeated_acknowledgement;
 use crate::lines::is_json_rpc;
 use crate::message::{self, INITIALIZE, Members, VERSION};
 use crate::mirrors::{self, SESSION_HEADER, VERSION_HEADER};
 
-/// A message for the server, and what has come of it so far.
+/// A message for the server, and the state of its responses.
 pub(super) struct Exchange {
     pub(super) message: Bytes,
     /// The requests in it that have had no answer.
-    pub(super) pending: Vec<Pending>,
+    pub(super) pending: Vec<PendingRequest>,
     /// The server has answered a request in it with an error.
     pub(super) is_rejected: bool,
     /// It is a `subscriptions/listen` that the server has acknowledged.
     pub(super) is_acknowledged: bool,
 }
 
-pub(super) struct Pending {
+pub(super) struct PendingRequest {
     pub(super) id: String,
     pub(super) method: String,
     /// The whole request, if it sets up something that a new session would lack.
@@ -38,24 +38,27 @@ pub(super) struct Pending {
 
 impl Exchange {
     pub(super) fn new(message: Bytes) -> Self {
-        let read = |text: &str| {
+        let parse = |text: &str| {
             let members = Members::of(text);
-            let (id, method) = (members.asks()?.into(), members.text("method").unwrap_or_default());
-            Some(Pending { id, setup: Setup::is_changed_by(&method).then(|| text.into()), method })
+            let id = members.asks()?.into();
+            let method = members.text("method").unwrap_or_default();
+            let setup = SessionSetup::is_changed_by(&method).then(|| text.into());
+            Some(PendingRequest { id, method, setup })
         };
         let text = String::from_utf8_lossy(&message);
-        let pending = message::split(&text).into_iter().filter_map(read).collect();
+        let pending = message::split(&text).into_iter().filter_map(parse).collect();
         Self { message, pending, is_rejected: false, is_acknowledged: false }
     }
 
     fn is_answered_by(&self, text: &str) -> bool {
         let key = Members::of(text).answers().map(message::key);
-        key.is_some_and(|key| self.pending.iter().any(|it| message::key(&it.id) == key))
+        key.is_some_and(|key| self.pending.iter().any(|request| message::key(&request.id) == key))
     }
 }
 
-impl Dialled<'_> {
-    /// Sends the message once. `Ok` if it was taken, and every request in it has had its answer.
+impl Connection<'_> {
+    /// Sends the message once. It succeeds if the server accepted it and answered every request in
+    /// it.
     pub(super) async fn post(
         &self,
         session: &Session,
@@ -71,7 +74,7 @@ impl Dialled<'_> {
     async fn post_legacy(
         &self,
         session: &Session,
-        legacy: &Legacy,
+        legacy: &LegacySession,
         exchange: &mut Exchange,
     ) -> Result<(), Failure> {
         if exchange.pending.is_empty() {
@@ -86,9 +89,9 @@ impl Dialled<'_> {
             answers.push(answer);
         }
         let posted = self.post_message(session, exchange).await;
-        let is_taken = posted.is_ok() && !exchange.pending.is_empty();
+        let is_accepted = posted.is_ok() && !exchange.pending.is_empty();
         for answer in answers {
-            let answer = if is_taken {
+            let answer = if is_accepted {
                 tokio::select! {
                     biased;
                     answer = answer => Some(answer),
@@ -98,7 +101,7 @@ impl Dialled<'_> {
                 answer.now_or_never()
             };
             if let Some(Ok(text)) = answer {
-                self.settle(session, exchange, &text);
+                self.record_response(session, exchange, &text);
             }
         }
         if exchange.pending.is_empty() { Ok(()) } else { posted.and(Err(stream_ended())) }
@@ -111,8 +114,8 @@ impl Dialled<'_> {
     ) -> Result<(), Failure> {
         let headers = self.headers(session, &String::from_utf8_lossy(&exchange.message));
         let is_in_session = session.is_legacy() || headers.contains_key(SESSION_HEADER);
-        let inbox = session.legacy.as_ref().map(|legacy| &legacy.inbox);
-        let request = self.endpoint.request(Method::POST, inbox).headers(headers);
+        let post_url = session.legacy.as_ref().map(|legacy| &legacy.post_url);
+        let request = self.endpoint.request(Method::POST, post_url).headers(headers);
         let request = request.header(CONTENT_TYPE, "application/json");
         let request = request.header(ACCEPT, "application/json, text/event-stream");
         let response =
@@ -124,18 +127,18 @@ impl Dialled<'_> {
         }
         if let Some(id) = response.headers().get(SESSION_HEADER)
             && status.is_success()
-            && exchange.pending.iter().any(|it| it.method == INITIALIZE)
+            && exchange.pending.iter().any(|request| request.method == INITIALIZE)
         {
             session.set_header(SESSION_HEADER, id.clone());
         }
-        if Events::is_in(&response) {
+        if Events::is_event_stream(&response) {
             return self.await_answers(session, Events::new(response, None), exchange).await;
         }
-        let body = self.body(response).await?;
+        let body = self.read_body(response).await?;
         if is_in_session && refuses_session(status, &body) {
             return Err(Failure::SessionRefused);
         }
-        // An error that names no request would leave ours unanswered, and stray.
+        // An error without our request's id would leave that request unanswered.
         if !status.is_success() && !exchange.is_answered_by(&body) {
             return Err(Failure::Status(status));
         }
@@ -147,17 +150,17 @@ impl Dialled<'_> {
     fn headers(&self, session: &Session, message: &str) -> HeaderMap {
         let mut all = message::split(message).into_iter().map(Members::of);
         let is_sessionless =
-            |it: &Members<'_>| it.inner("params").inner("_meta").raw(VERSION).is_some();
+            |members: &Members<'_>| members.inner("params").inner("_meta").raw(VERSION).is_some();
         let Some(members) = all.rfind(is_sessionless) else { return session.headers() };
         let mirrored = self.state.lock().mirrors.of(&members).into_iter();
         mirrored
-            .filter_map(|(name, it)| Some((name, mirrors::encode(&it?).parse().ok()?)))
+            .filter_map(|(name, value)| Some((name, mirrors::encode(&value?).parse().ok()?)))
             .collect()
     }
 
-    pub(super) async fn body(&self, mut response: Response) -> Result<String, Failure> {
+    pub(super) async fn read_body(&self, mut response: Response) -> Result<String, Failure> {
         let mut body = BytesMut::new();
-        // What is cut short is no JSON, and so leaves its request to be answered for.
+        // A truncated body is not valid JSON, so its request later gets an error.
         while let Ok(Some(chunk)) = response.chunk().await {
             if body.len() + chunk.len() > limits::MCP_MESSAGE_BYTES {
                 return Err(Failure::TooLarge(mcp::too_large()));
@@ -180,9 +183,9 @@ impl Dialled<'_> {
                 continue;
             }
             let last_id = events.last_id.take().ok_or_else(stream_ended)?;
-            tokio::time::sleep(events.pause).await;
+            tokio::time::sleep(events.retry_delay).await;
             // The server has taken the request, so no refusal here says that it did not run.
-            events = self.get(session, Some(last_id)).await.map_err(|failure| {
+            events = self.open_stream(session, Some(last_id)).await.map_err(|failure| {
                 self.log(failure, "a stream could not be resumed");
                 stream_ended()
             })?;
@@ -204,24 +207,24 @@ impl Dialled<'_> {
             return Ok(());
         }
         for part in message::split(text) {
-            self.settle(session, exchange, part);
+            self.record_response(session, exchange, part);
         }
         self.forward(session, text).await;
         Ok(())
     }
 
-    /// If `text` answers a pending request, takes that off the list and learns from the answer.
-    fn settle(&self, session: &Session, exchange: &mut Exchange, text: &str) {
+    /// If `text` answers a pending request, removes that request and records what it set up.
+    fn record_response(&self, session: &Session, exchange: &mut Exchange, text: &str) {
         let members = Members::of(text);
         let Some(key) = members.answers().map(message::key) else { return };
-        for request in exchange.pending.extract_if(.., |it| message::key(&it.id) == key) {
+        for request in exchange.pending.extract_if(.., |request| message::key(&request.id) == key) {
             let Some(result) = members.raw("result") else {
                 exchange.is_rejected = true;
                 continue;
             };
             if request.method == INITIALIZE
                 && let Some(Ok(revision)) =
-                    Members::of(result).text("protocolVersion").map(|it| it.parse())
+                    Members::of(result).text("protocolVersion").map(|text| text.parse())
             {
                 session.set_header(VERSION_HEADER, revision);
             } else if request.method == "tools/list" {
@@ -242,7 +245,7 @@ impl Dialled<'_> {
     }
 }
 
-/// Whether what the server sent is JSON-RPC. Anything else is passed over.
+/// Whether the server sent JSON-RPC. Anything else is ignored.
 pub(super) fn is_message(text: &str) -> Result<bool, Failure> {
     if text.len() > limits::MCP_MESSAGE_BYTES {
         return Err(Failure::TooLarge(mcp::too_large()));

@@ -1,4 +1,4 @@
-//! The ways in which an HTTP request fails, told apart by whether the server may have acted on it.
+//! The ways in which an HTTP request fails, classified by whether the server may have run it.
 
 use http::StatusCode;
 use outrigger_wire::{Code, Error};
@@ -24,7 +24,7 @@ pub(super) enum Failure {
     SessionRefused,
     /// The server, or its OAuth provider, refuses our credentials.
     Unauthorized(Error),
-    /// The connection or the stream ended before the answer. This is the cause, for the log.
+    /// The connection or the stream ended before the answer. It holds the cause, for the log.
     Interrupted(String),
     /// The response had this status, and no answer.
     Status(StatusCode),
@@ -33,21 +33,21 @@ pub(super) enum Failure {
 }
 
 impl Failure {
-    pub(super) fn of(error: reqwest::Error, caller: &Caller) -> Self {
+    pub(super) fn from_reqwest(error: reqwest::Error, caller: &Caller) -> Self {
         let error = error.without_url();
         if !error.is_connect() {
             return Self::Interrupted(outrigger_wire::chain(&error));
         }
-        let what = "cannot be reached, so the request did not run. Check its `endpoint`, and that \
+        let problem = "cannot be reached, so the request did not run. Check its `endpoint`, and that \
                     it runs.";
-        Self::NotSent(caller.error(Code::Unavailable, what).because(&error))
+        Self::NotSent(caller.error(Code::Unavailable, problem).because(&error))
     }
 
     pub(super) fn into_error(self, caller: &Caller) -> Error {
-        let unavailable = |what: &str| caller.error(Code::Unavailable, what);
-        let may_have_run = |what: &str| {
-            let what = format!("{what} The request may have acted, and was not sent again.");
-            unavailable(&what).retryable(false)
+        let unavailable = |problem: &str| caller.error(Code::Unavailable, problem);
+        let may_have_run = |problem: &str| {
+            let problem = format!("{problem} The request may have acted, and was not sent again.");
+            unavailable(&problem).retryable(false)
         };
         match self {
             Self::NotSent(error) | Self::Unauthorized(error) | Self::TooLarge(error) => error,
@@ -56,11 +56,11 @@ impl Failure {
             }
             Self::Interrupted(cause) => may_have_run("broke off before it answered.").noting(cause),
             Self::Status(status) => {
-                let what = format!("gave no answer, under HTTP status {}.", status.as_u16());
+                let problem = format!("gave no answer, under HTTP status {}.", status.as_u16());
                 if status.is_redirection() || status.is_client_error() {
-                    unavailable(&what)
+                    unavailable(&problem)
                 } else {
-                    may_have_run(&what)
+                    may_have_run(&problem)
                 }
             }
         }
@@ -69,8 +69,8 @@ impl Failure {
 
 /// Whether the response to a request in a session says that the server does not know the session.
 ///
-/// The request is then sent again, so the error of a handler that has run must not pass for this.
-/// Such an error names the request's id, so a response that does must say more.
+/// The request is then sent again, so the error of a handler that has run must not be mistaken for
+/// this. Such an error has the request's id, so a response with an id must match more strictly.
 pub(super) fn refuses_session(status: StatusCode, body: &str) -> bool {
     let members = Members::of(body);
     let text = members.inner("error").text("message").or_else(|| members.text("error"));
@@ -81,7 +81,9 @@ pub(super) fn refuses_session(status: StatusCode, body: &str) -> bool {
     match (status, is_answer) {
         (StatusCode::NOT_FOUND, false) => true,
         (StatusCode::NOT_FOUND, true) => text.contains("session"),
-        (StatusCode::BAD_REQUEST, false) => UNKNOWN_SESSION.iter().any(|it| reason.starts_with(it)),
+        (StatusCode::BAD_REQUEST, false) => {
+            UNKNOWN_SESSION.iter().any(|phrase| reason.starts_with(phrase))
+        }
         (StatusCode::BAD_REQUEST, true) => text.starts_with("bad request: no valid session id"),
         _ => false,
     }
@@ -99,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_session_is_told_from_the_error_of_a_call_that_ran() {
+    fn an_unknown_session_is_not_confused_with_the_error_of_a_call_that_ran() {
         for (status, body, expected) in [
             (404, String::new(), true),
             (404, error(Value::Null, "Session not found"), true),

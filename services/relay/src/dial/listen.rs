@@ -1,4 +1,4 @@
-//! The GET stream of each session, on which the server says what no POST has asked for.
+//! The GET stream of each session, on which the server sends messages that answer no POST.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use outrigger_wire::Code;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Dialled;
+use super::Connection;
 use super::backoff::Backoff;
 use super::events::Events;
 use super::exchange::is_message;
 use super::failure::{Failure, refuses_session};
-use super::session::{Legacy, Phase, Session};
+use super::session::{LegacySession, Phase, Session};
 use crate::message::{self, Members};
 
-/// For a server of the legacy transport to say where messages go.
-const INBOX_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a server of the legacy transport has to name the URL for messages.
+const POST_URL_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Dialled<'_> {
+impl Connection<'_> {
     /// Follows each session in turn.
     pub(super) async fn listen(&self) -> Infallible {
         let mut sessions = self.session.subscribe();
@@ -59,7 +59,7 @@ impl Dialled<'_> {
         let mut backoff = Backoff::new();
         let mut last_id = None;
         let mut was_down = false;
-        let mut opened = self.get(session, None).await;
+        let mut opened = self.open_stream(session, None).await;
         // A server with no route for GET answers the first one with a 404, too.
         if opened.as_ref().is_err_and(|failure| !is_transient(failure)) {
             return;
@@ -70,14 +70,14 @@ impl Dialled<'_> {
                     if std::mem::take(&mut was_down) {
                         self.announce_possible_changes().await;
                     }
-                    let began = Instant::now();
-                    if let Err(failure) = self.read(session, &mut events).await {
+                    let started = Instant::now();
+                    if let Err(failure) = self.forward_events(session, &mut events).await {
                         self.log(failure, "a session's stream was closed");
                         // Resuming would bring the same message again.
                         events.last_id = None;
                     }
-                    backoff.lasted(began.elapsed());
-                    tokio::time::sleep(events.pause).await;
+                    backoff.reset_if_stable(started.elapsed());
+                    tokio::time::sleep(events.retry_delay).await;
                     last_id = events.last_id;
                 }
                 Err(Failure::Status(StatusCode::METHOD_NOT_ALLOWED)) => return,
@@ -95,11 +95,11 @@ impl Dialled<'_> {
                     backoff.wait().await;
                 }
             }
-            opened = self.get(session, last_id.clone()).await;
+            opened = self.open_stream(session, last_id.clone()).await;
         }
     }
 
-    async fn read(&self, session: &Session, events: &mut Events) -> Result<(), Failure> {
+    async fn forward_events(&self, session: &Session, events: &mut Events) -> Result<(), Failure> {
         while let Some((_, data)) = events.next().await? {
             if is_message(&data)? {
                 self.forward(session, &data).await;
@@ -108,7 +108,7 @@ impl Dialled<'_> {
         Ok(())
     }
 
-    async fn read_legacy(&self, session: &Session, legacy: &Legacy) -> Result<(), Failure> {
+    async fn read_legacy(&self, session: &Session, legacy: &LegacySession) -> Result<(), Failure> {
         let Some(mut events) = legacy.events.lock().take() else { return Ok(()) };
         while let Some((_, data)) = events.next().await? {
             if !is_message(&data)? {
@@ -116,7 +116,8 @@ impl Dialled<'_> {
             }
             let answer = |text| Some((message::key(Members::of(text).answers()?), text));
             let answers: Vec<_> = message::split(&data).into_iter().filter_map(answer).collect();
-            let is_awaited = |key| legacy.waiting.lock().get(key).is_some_and(|it| !it.is_closed());
+            let is_awaited =
+                |key| legacy.waiting.lock().get(key).is_some_and(|waiter| !waiter.is_closed());
             // A request that has been answered with an error must not get a second answer.
             if answers.is_empty() || answers.iter().any(|(key, _)| is_awaited(key)) {
                 self.forward(session, &data).await;
@@ -131,7 +132,7 @@ impl Dialled<'_> {
         Ok(())
     }
 
-    pub(super) async fn get(
+    pub(super) async fn open_stream(
         &self,
         session: &Session,
         last_id: Option<String>,
@@ -142,12 +143,12 @@ impl Dialled<'_> {
         }
         let request = request.header(ACCEPT, "text/event-stream");
         let response = self.endpoint.send(request, self.caller).await?;
-        if Events::is_in(&response) {
+        if Events::is_event_stream(&response) {
             return Ok(Events::new(response, last_id));
         }
         let status = response.status();
         let may_be_refusal = session.has_id() && status.is_client_error();
-        if may_be_refusal && refuses_session(status, &self.body(response).await?) {
+        if may_be_refusal && refuses_session(status, &self.read_body(response).await?) {
             return Err(Failure::SessionRefused);
         }
         Err(Failure::Status(status))
@@ -160,16 +161,17 @@ impl Dialled<'_> {
             Failure::NotSent(self.caller.error(Code::LaunchFailed, what))
         };
         let open = async {
-            let mut events = match self.get(&Session::default(), None).await {
+            let mut events = match self.open_stream(&Session::default(), None).await {
                 Err(Failure::Status(_)) => return Err(unusable()),
                 opened => opened?,
             };
-            let (_, inbox) =
-                events.next().await?.filter(|it| it.0 == "endpoint").ok_or_else(unusable)?;
-            let inbox = self.endpoint.beside(&inbox).ok_or_else(unusable)?;
-            Ok(Legacy { inbox, events: Mutex::new(Some(events)), waiting: Mutex::default() })
+            let (_, post_url) =
+                events.next().await?.filter(|(kind, _)| kind == "endpoint").ok_or_else(unusable)?;
+            let post_url = self.endpoint.same_origin_url(&post_url).ok_or_else(unusable)?;
+            Ok(LegacySession { post_url, events: Some(events).into(), waiting: Mutex::default() })
         };
-        let legacy = tokio::time::timeout(INBOX_TIMEOUT, open).await.map_err(|_| unusable())??;
+        let legacy =
+            tokio::time::timeout(POST_URL_TIMEOUT, open).await.map_err(|_| unusable())??;
         let session = Arc::new(Session::new(number, Some(legacy)));
         self.session.send_replace(session.clone());
         Ok(session)

@@ -13,31 +13,31 @@ use super::backoff::Backoff;
 use super::exchange::Exchange;
 use super::failure::Failure;
 use super::session::{Phase, Session};
-use super::{Dialled, OPEN_REQUESTS};
+use super::{Connection, MAX_OPEN_REQUESTS};
 
-/// For the handshake, and again for restoring what the client had set up.
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// The handshake gets this long, and so does restoring what the client had set up.
+const RENEW_TIMEOUT: Duration = Duration::from_secs(30);
 /// No changes are announced for this long after a request was refused in a new session too. The
 /// client would answer with a request, which would be refused and bring the next session.
-const QUIET: Duration = Duration::from_secs(30);
+const QUIET_PERIOD: Duration = Duration::from_secs(30);
 
 /// A request that waits for a session.
 pub(super) type Waiter = oneshot::Sender<Result<Arc<Session>, Failure>>;
 
-impl Dialled<'_> {
-    /// The session for a request, which is a new one if the last has ended.
+impl Connection<'_> {
+    /// Returns the session for a request, and waits for a new one if the last has ended.
     pub(super) async fn ready_session(&self) -> Result<Arc<Session>, Failure> {
-        let session = self.current();
+        let session = self.current_session();
         if !session.has_ended() && !self.state.lock().is_renewing {
             return Ok(session);
         }
         let (waiter, renewed) = oneshot::channel();
-        // Both steps fail only once this use of the server is over.
+        // Sending and receiving fail only once the connection is over.
         self.waiters.send(waiter).await.ok();
         renewed.await.unwrap_or(Err(Failure::SessionRefused))
     }
 
-    /// Makes one attempt for all requests that wait at a time. With none waiting it tries with
+    /// Makes one attempt for all requests that are waiting. With none waiting it retries with
     /// backoff, so that a client that only listens hears from the server again.
     pub(super) async fn renew_sessions(&self, mut waiting: mpsc::Receiver<Waiter>) {
         let mut backoff = Backoff::new();
@@ -49,14 +49,15 @@ impl Dialled<'_> {
             let session = sessions.borrow_and_update().clone();
             let retry = async {
                 session.reached(Phase::Ended).await;
-                backoff.lasted(renewed_at.take().map(|at| at.elapsed()).unwrap_or_default());
+                backoff
+                    .reset_if_stable(renewed_at.take().map(|at| at.elapsed()).unwrap_or_default());
                 backoff.wait().await;
             };
             let mut waiters = Vec::new();
             tokio::select! {
                 biased;
                 _ = sessions.changed() => continue,
-                count = waiting.recv_many(&mut waiters, OPEN_REQUESTS) => if count == 0 { return },
+                count = waiting.recv_many(&mut waiters, MAX_OPEN_REQUESTS) => if count == 0 { return },
                 () = retry, if !is_refused => {}
             }
             let mut outcome = Ok(session.clone());
@@ -76,17 +77,17 @@ impl Dialled<'_> {
 
     async fn renew(&self, lost: &Session, number: u64) -> Result<Arc<Session>, Failure> {
         self.state.lock().is_renewing = true;
-        self.announce(lost.server_requests.withdraw()).await;
-        let late = || Failure::Interrupted("the handshake took too long".into());
-        let opened = timeout(TIMEOUT, self.handshake(lost.is_legacy(), number)).await;
-        let opened = opened.unwrap_or_else(|_| Err(late()));
+        self.announce(lost.server_requests.cancel_all()).await;
+        let timed_out = || Failure::Interrupted("the handshake took too long".into());
+        let opened = timeout(RENEW_TIMEOUT, self.handshake(lost.is_legacy(), number)).await;
+        let opened = opened.unwrap_or_else(|_| Err(timed_out()));
         match &opened {
             Ok(session) => {
                 tracing::info!(
                     correlation_id = self.caller.launch_id,
                     "a lost session was replaced"
                 );
-                if timeout(TIMEOUT, self.restore(session)).await.is_err() {
+                if timeout(RENEW_TIMEOUT, self.restore(session)).await.is_err() {
                     tracing::warn!(
                         correlation_id = self.caller.launch_id,
                         "a session was not restored in time"
@@ -94,10 +95,10 @@ impl Dialled<'_> {
                 }
                 self.announce_possible_changes().await;
             }
-            Err(_) => self.current().advance(Phase::Ended),
+            Err(_) => self.current_session().advance(Phase::Ended),
         }
         self.state.lock().is_renewing = false;
-        opened.map_err(|failure| self.without_session(failure))
+        opened.map_err(|failure| self.failure_for_waiters(failure))
     }
 
     async fn handshake(&self, is_legacy: bool, number: u64) -> Result<Arc<Session>, Failure> {
@@ -105,7 +106,7 @@ impl Dialled<'_> {
             self.open_legacy(number).await?
         } else {
             self.session.send_replace(Arc::new(Session::new(number, None)));
-            self.current()
+            self.current_session()
         };
         let id = json!(format!("{}initialize", self.own_id_prefix)).to_string();
         let initialize = self.state.lock().setup.initialize(&id);
@@ -144,7 +145,7 @@ impl Dialled<'_> {
     }
 
     /// Whatever became of the handshake, the requests that waited for it were not sent.
-    fn without_session(&self, failure: Failure) -> Failure {
+    fn failure_for_waiters(&self, failure: Failure) -> Failure {
         match failure {
             Failure::SessionRefused | Failure::Unauthorized(_) => failure,
             Failure::NotSent(ref error) if error.code() == Code::Unavailable => failure,
@@ -167,7 +168,7 @@ impl Dialled<'_> {
     pub(super) async fn announce_possible_changes(&self) {
         let changes = {
             let state = self.state.lock();
-            let is_quiet = state.refused_twice_at.is_some_and(|at| at.elapsed() < QUIET);
+            let is_quiet = state.refused_twice_at.is_some_and(|at| at.elapsed() < QUIET_PERIOD);
             if is_quiet { Vec::new() } else { state.setup.possible_changes() }
         };
         self.announce(changes).await;

@@ -26,23 +26,23 @@ pub(super) struct Session {
     /// The session's id and revision, once `initialize` has settled them.
     headers: Mutex<HeaderMap>,
     phase: watch::Sender<Phase>,
-    pub(super) legacy: Option<Legacy>,
+    pub(super) legacy: Option<LegacySession>,
     pub(super) server_requests: ServerRequests,
 }
 
 /// A session of the HTTP+SSE transport of 2024-11-05, which lasts as long as its one stream.
-pub(super) struct Legacy {
+pub(super) struct LegacySession {
     /// Where messages are posted.
-    pub(super) inbox: Url,
+    pub(super) post_url: Url,
     /// The stream, until the listener takes it.
     pub(super) events: Mutex<Option<Events>>,
-    /// Who waits for each answer on the stream, by the key of its id.
+    /// The waiter for each answer on the stream, by the [`key`](crate::message::key) of its id.
     pub(super) waiting: Mutex<HashMap<String, oneshot::Sender<String>>>,
 }
 
 impl Session {
     /// `number` counts the sessions that came before it.
-    pub(super) fn new(number: u64, legacy: Option<Legacy>) -> Self {
+    pub(super) fn new(number: u64, legacy: Option<LegacySession>) -> Self {
         Self { legacy, server_requests: ServerRequests::new(number), ..Default::default() }
     }
 

@@ -14,11 +14,11 @@ const SET_LEVEL: &str = "logging/setLevel";
 const SUBSCRIBE: &str = "resources/subscribe";
 const UNSUBSCRIBE: &str = "resources/unsubscribe";
 /// Further subscriptions, and those to longer URIs, are not restored.
-const SUBSCRIPTIONS: usize = 1024;
-const URI_BYTES: usize = 8192;
+const MAX_SUBSCRIPTIONS: usize = 1024;
+const MAX_URI_BYTES: usize = 8192;
 
 #[derive(Default)]
-pub(super) struct Setup {
+pub(super) struct SessionSetup {
     /// The client's `initialize`, changed to ask for the revision that was agreed.
     initialize: Option<String>,
     /// The client's `notifications/initialized`.
@@ -29,7 +29,7 @@ pub(super) struct Setup {
     subscriptions: BTreeSet<String>,
 }
 
-impl Setup {
+impl SessionSetup {
     pub(super) fn has_handshake(&self) -> bool {
         self.initialize.is_some()
     }
@@ -39,7 +39,7 @@ impl Setup {
         matches!(method, INITIALIZE | SET_LEVEL | SUBSCRIBE | UNSUBSCRIBE)
     }
 
-    /// Takes note of a request that has succeeded.
+    /// Records a request that has succeeded.
     pub(super) fn record(&mut self, request: &str, result: &Members<'_>) {
         let members = Members::of(request);
         let params = members.inner("params");
@@ -49,12 +49,12 @@ impl Setup {
                 self.initialize = Some(message::splice(request, revision));
                 let capabilities = result.inner("capabilities");
                 let may_change =
-                    |it: &&str| capabilities.inner(it).raw("listChanged") == Some("true");
+                    |list: &&str| capabilities.inner(list).raw("listChanged") == Some("true");
                 self.changing_lists = LISTS.into_iter().filter(may_change).collect();
             }
             (SET_LEVEL, _) => self.log_level = params.text("level"),
             (SUBSCRIBE, Some(uri)) => {
-                if self.subscriptions.len() < SUBSCRIPTIONS && uri.len() <= URI_BYTES {
+                if self.subscriptions.len() < MAX_SUBSCRIPTIONS && uri.len() <= MAX_URI_BYTES {
                     self.subscriptions.insert(uri);
                 } else {
                     tracing::warn!("a subscription will not be restored if its session is lost");
@@ -95,7 +95,8 @@ pub(super) fn change_notifications<'a>(
     let notification = |method: &str, params: &Value| {
         Bytes::from(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string())
     };
-    let lists = lists.map(|it| notification(&format!("notifications/{it}/list_changed"), params));
+    let lists =
+        lists.map(|list| notification(&format!("notifications/{list}/list_changed"), params));
     let resources = uris.map(|uri| {
         let mut params = params.clone();
         params["uri"] = uri.into();

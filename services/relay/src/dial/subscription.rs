@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::Dialled;
+use super::Connection;
 use super::backoff::Backoff;
 use super::exchange::Exchange;
 use super::failure::Failure;
@@ -13,7 +13,7 @@ use super::setup::{LISTS, change_notifications};
 const LISTEN: &str = "subscriptions/listen";
 const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 
-impl Dialled<'_> {
+impl Connection<'_> {
     /// Opens an acknowledged subscription again whenever its stream is lost, until the server
     /// answers it. Listening runs nothing, so it is safe to repeat. Any other request keeps the
     /// `outcome` that it has.
@@ -29,16 +29,16 @@ impl Dialled<'_> {
                 Err(failure) => self.log(failure, "a subscription will be opened again"),
             }
             backoff.wait().await;
-            let began = Instant::now();
+            let started = Instant::now();
             outcome = self.request(exchange).await;
-            backoff.lasted(began.elapsed());
+            backoff.reset_if_stable(started.elapsed());
         }
         outcome
     }
 }
 
-/// The client has had its one acknowledgement, so a later one is replaced by the notifications that
-/// it may have missed. `None` for a message that is passed on as it is.
+/// The client expects one acknowledgement, so a later one is replaced by the notifications that it
+/// may have missed. Returns `None` for a message that is forwarded unchanged.
 pub(super) fn replace_repeated_acknowledgement(
     exchange: &mut Exchange,
     text: &str,
@@ -46,12 +46,14 @@ pub(super) fn replace_repeated_acknowledgement(
     if !matches!(&exchange.pending[..], [request] if request.method == LISTEN) {
         return None;
     }
-    let message =
-        serde_json::from_str::<Value>(text).ok().filter(|it| it["method"] == ACKNOWLEDGED)?;
+    let message = serde_json::from_str::<Value>(text)
+        .ok()
+        .filter(|message| message["method"] == ACKNOWLEDGED)?;
     if !std::mem::replace(&mut exchange.is_acknowledged, true) {
         return None;
     }
-    let (filter, meta) = (&message["params"]["notifications"], &message["params"]["_meta"]);
+    let filter = &message["params"]["notifications"];
+    let meta = &message["params"]["_meta"];
     let lists = LISTS.into_iter().filter(|list| filter[format!("{list}ListChanged")] == true);
     let uris = filter["resourceSubscriptions"].as_array().into_iter().flatten();
     Some(change_notifications(lists, uris.filter_map(Value::as_str), &json!({"_meta": meta})))

@@ -2,10 +2,10 @@
 //! own. Clients of revision 2026-07-28 and later have no sessions, and share one warm process.
 
 mod access;
+mod process;
 mod reply;
 mod sessionless;
 mod sessions;
-mod switchboard;
 
 use std::collections::HashMap;
 use std::io;
@@ -27,26 +27,26 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::access::Access;
+use self::process::ServerProcess;
 use self::reply::Refusal;
-use self::switchboard::Switchboard;
 use super::Target;
 use crate::message;
 use crate::mirrors::VERSION_HEADER;
 
 /// The revisions that begin with `initialize`.
-const WITH_SESSIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
-/// For the last answers to reach their clients.
-const DRAIN: Duration = Duration::from_secs(1);
+const REVISIONS_WITH_SESSIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
+/// How long the last answers have to reach their clients at shutdown.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct HttpFront {
     target: Target,
     access: Access,
-    idle: Duration,
-    /// The process that showed at the start that the server can be opened. Its first client keeps it.
-    spare: Mutex<Option<Arc<Switchboard>>>,
-    sessions: Mutex<HashMap<String, Arc<Switchboard>>>,
-    shared: tokio::sync::Mutex<Option<Arc<Switchboard>>>,
-    places: Arc<tokio::sync::Semaphore>,
+    idle_timeout: Duration,
+    /// The process that was started to check that the server opens. The first client gets it.
+    spare: Mutex<Option<Arc<ServerProcess>>>,
+    sessions: Mutex<HashMap<String, Arc<ServerProcess>>>,
+    shared: tokio::sync::Mutex<Option<Arc<ServerProcess>>>,
+    session_permits: Arc<tokio::sync::Semaphore>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -54,10 +54,18 @@ pub struct HttpFront {
 impl HttpFront {
     /// Fails if the server cannot be opened. A process that nobody has used for `idle` is ended.
     pub async fn open(target: Target, access: Access, idle: Duration) -> Result<Self, Error> {
-        let (spare, sessions, shared, tasks, stop) = Default::default();
-        let places = Arc::new(tokio::sync::Semaphore::new(sessions::SESSIONS));
-        let mut front = Self { target, access, idle, spare, sessions, shared, places, tasks, stop };
-        front.spare = Some(front.process().await?).into();
+        let mut front = Self {
+            target,
+            access,
+            idle_timeout: idle,
+            spare: Mutex::default(),
+            sessions: Mutex::default(),
+            shared: tokio::sync::Mutex::default(),
+            session_permits: Arc::new(tokio::sync::Semaphore::new(sessions::MAX_SESSIONS)),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
+        };
+        front.spare = Some(front.unused_process().await?).into();
         Ok(front)
     }
 
@@ -68,7 +76,7 @@ impl HttpFront {
         stop: impl Future<Output = ()>,
     ) -> io::Result<()> {
         let front = Arc::new(self);
-        let routes = Router::new().route("/mcp", any(answer)).with_state(front.clone());
+        let routes = Router::new().route("/mcp", any(handle)).with_state(front.clone());
         let routes = routes.into_make_service_with_connect_info::<Admission>();
         let serving = axum::serve(Listener::new(listener), routes)
             .with_graceful_shutdown(front.stop.clone().cancelled_owned());
@@ -82,20 +90,21 @@ impl HttpFront {
         front.tasks.wait().await;
         match served {
             Some(served) => served,
-            None => tokio::time::timeout(DRAIN, serving).await.unwrap_or(Ok(())),
+            None => tokio::time::timeout(DRAIN_TIMEOUT, serving).await.unwrap_or(Ok(())),
         }
     }
 
-    /// A process that no client has spoken to.
-    async fn process(&self) -> Result<Arc<Switchboard>, Error> {
+    /// Returns a process that no client has used yet.
+    async fn unused_process(&self) -> Result<Arc<ServerProcess>, Error> {
         let spare = self.spare.lock().take();
         if let Some(spare) = spare.filter(|spare| spare.is_open()) {
             return Ok(spare);
         }
         let hosted = self.target.open().await?;
-        let (board, work) = Switchboard::new(hosted, self.stop.child_token(), self.idle);
+        let (process, work) =
+            ServerProcess::new(hosted, self.stop.child_token(), self.idle_timeout);
         self.tasks.spawn(work);
-        Ok(board)
+        Ok(process)
     }
 
     async fn route(&self, request: Request, admission: &Admission) -> Result<Response, Refusal> {
@@ -103,7 +112,8 @@ impl HttpFront {
         self.access.check(&head.headers)?;
         admission.grant();
         let version = head.headers.get(VERSION_HEADER);
-        let has_sessions = version.is_none_or(|it| WITH_SESSIONS.iter().any(|known| it == known));
+        let has_sessions = version
+            .is_none_or(|version| REVISIONS_WITH_SESSIONS.iter().any(|known| version == known));
         match head.method {
             Method::POST => {}
             Method::GET if has_sessions => return self.listen(&head.headers),
@@ -113,30 +123,31 @@ impl HttpFront {
                 return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, allowed)]).into_response());
             }
         }
-        let kind = head.headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-        if !kind.is_some_and(|kind| kind.starts_with(b"application/json")) {
-            return Err(Refusal::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "Send `application/json`.",
-            ));
+        let mime = head.headers.get(CONTENT_TYPE).map(|mime| mime.as_bytes().to_ascii_lowercase());
+        if !mime.is_some_and(|mime| mime.starts_with(b"application/json")) {
+            let message = "Send `application/json`.";
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
         let body = axum::body::to_bytes(body, limits::MCP_MESSAGE_BYTES).await;
         let body = body.map_err(|_| {
             Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "A message is limited to 16 MiB.")
         })?;
-        let json =
-            str::from_utf8(&body).ok().filter(|it| serde_json::from_str::<IgnoredAny>(it).is_ok());
-        let json =
-            json.ok_or_else(|| Refusal::bad("The body is not JSON.").coded(reply::PARSE_ERROR))?;
+        let json = str::from_utf8(&body)
+            .ok()
+            .filter(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+        let json = json.ok_or_else(|| {
+            Refusal::bad_request("The body is not JSON.").with_code(reply::PARSE_ERROR)
+        })?;
         let json = message::on_one_line(json);
-        match has_sessions {
-            true => self.post_in_session(&head.headers, &json).await,
-            false => self.post_sessionless(&head.headers, &json).await,
+        if has_sessions {
+            self.post_in_session(&head.headers, &json).await
+        } else {
+            self.post_sessionless(&head.headers, &json).await
         }
     }
 }
 
-async fn answer(
+async fn handle(
     State(front): State<Arc<HttpFront>>,
     ConnectInfo(admission): ConnectInfo<Admission>,
     request: Request,

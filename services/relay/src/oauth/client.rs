@@ -21,8 +21,9 @@ pub(super) async fn manager(url: &Url) -> Result<AuthorizationManager, AuthError
     if !proxies.is_empty() {
         let resolver = Resolver(OAuthAddressPolicy::new(url).allowing_private_addresses());
         let client = Client::builder().timeout(TIMEOUT).redirect(Policy::none());
-        let client =
-            proxies.into_iter().fold(client.dns_resolver(resolver), |all, it| all.proxy(it));
+        let client = proxies
+            .into_iter()
+            .fold(client.dns_resolver(resolver), |builder, proxy| builder.proxy(proxy));
         let client = client.build().map_err(|error| AuthError::InternalError(error.to_string()))?;
         manager.with_client(client)?;
     }
@@ -39,7 +40,7 @@ fn proxies() -> Vec<Proxy> {
         variable("HTTPS_PROXY").map(Proxy::https),
         variable("ALL_PROXY").map(Proxy::all),
     ];
-    // reqwest, too, passes over a variable that holds no URL.
+    // Like reqwest, this ignores a variable that holds no URL.
     let usable = named.into_iter().flatten().flatten();
     usable.map(|proxy| proxy.no_proxy(NoProxy::from_string(&exceptions))).collect()
 }
@@ -52,7 +53,8 @@ impl Resolve for Resolver {
         let policy = self.0;
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str().to_owned(), 0)).await?;
-            Ok(Box::new(found.filter(move |it| policy.allows_resolved_ip(it.ip()))) as Addrs)
+            Ok(Box::new(found.filter(move |address| policy.allows_resolved_ip(address.ip())))
+                as Addrs)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The interactive part: a browser, and its redirect to a listener on loopback.
+//! The interactive part of a login: the browser's redirect to a listener on loopback.
 
 use std::net::Ipv4Addr;
 use std::time::Duration;
@@ -16,12 +16,12 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Vault;
-use crate::dial::parse_url;
+use super::LoginStore;
+use crate::entry::parse_url;
 
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
-/// For the browser to get its last page.
-const DRAIN: Duration = Duration::from_secs(1);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// How long the browser has to fetch the last page.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A login that waits for its browser.
 pub struct Login {
@@ -30,15 +30,15 @@ pub struct Login {
     secret_name: String,
 }
 
-/// What the browser asked for, and where its page goes.
-type Visit = (Uri, oneshot::Sender<(StatusCode, &'static str)>);
+/// The URI that the browser requested, and the channel for the response.
+type Callback = (Uri, oneshot::Sender<(StatusCode, &'static str)>);
 
-fn failed(what: &str, cause: &dyn std::error::Error) -> Error {
-    Operation::Tool.error(Code::Unauthorized, format!("The login failed: {what}.")).because(cause)
+fn login_failed(reason: &str, cause: &dyn std::error::Error) -> Error {
+    Operation::Tool.error(Code::Unauthorized, format!("The login failed: {reason}.")).because(cause)
 }
 
-fn parameter(url: &Url, name: &str) -> Option<String> {
-    url.query_pairs().find(|pair| pair.0 == name).map(|pair| pair.1.into())
+fn query_parameter(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into())
 }
 
 impl Login {
@@ -50,39 +50,41 @@ impl Login {
         secrets: &Secrets,
         port: u16,
     ) -> Result<Self, Error> {
-        let (url, client) = (parse_url(&server.url)?, server.oauth.clone().unwrap_or_default());
-        let no_port = |error| failed("its port on loopback is not free", &error);
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(no_port)?;
-        let redirect = format!("http://{}/callback", listener.local_addr().map_err(no_port)?);
+        let url = parse_url(&server.url)?;
+        let client = server.oauth.clone().unwrap_or_default();
+        let bind_error = |error| login_failed("its port on loopback is not free", &error);
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await.map_err(bind_error)?;
+        let redirect = format!("http://{}/callback", listener.local_addr().map_err(bind_error)?);
 
-        let unfound =
-            |error: AuthError| failed("the server names no usable authorization server", &error);
-        let mut manager = super::client::manager(&url).await.map_err(unfound)?;
-        manager.set_metadata(manager.resolve_metadata().await.map_err(unfound)?.metadata);
+        let discovery_error = |error: AuthError| {
+            login_failed("the server names no usable authorization server", &error)
+        };
+        let mut manager = super::client::manager(&url).await.map_err(discovery_error)?;
+        manager.set_metadata(manager.resolve_metadata().await.map_err(discovery_error)?.metadata);
         let scopes =
             if client.scopes.is_empty() { manager.select_scopes(None, &[]) } else { client.scopes };
         let (id, client_secret) = if client.client_id.is_empty() {
             let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
             let registered = manager.register_client("Outrigger", &redirect, &scopes).await;
-            let what = "no client could be registered. Give the entry a `clientId`";
+            let reason = "no client could be registered. Give the entry a `clientId`";
             registered
-                .map(|it| (it.client_id, it.client_secret))
-                .map_err(|error| failed(what, &error))?
+                .map(|client| (client.client_id, client.client_secret))
+                .map_err(|error| login_failed(reason, &error))?
         } else {
             let secret =
-                Some(expand(&client.client_secret, variables)?).filter(|it| !it.is_empty());
+                Some(expand(&client.client_secret, variables)?).filter(|secret| !secret.is_empty());
             (expand(&client.client_id, variables)?, secret)
         };
 
         let mut request =
             AuthorizationRequest::new(redirect).with_scopes(scopes).with_preregistered_client(id);
         request.client_secret.clone_from(&client_secret);
-        let vault = Vault { client_secret, ..Vault::new(&url, secrets) };
-        let secret_name = vault.name.clone();
-        manager.set_credential_store(vault);
+        let store = LoginStore { client_secret, ..LoginStore::new(&url, secrets) };
+        let secret_name = store.name.clone();
+        manager.set_credential_store(store);
         let session = AuthorizationSession::new(manager, request)
             .await
-            .map_err(|(_, error)| unfound(error))?;
+            .map_err(|(_, error)| discovery_error(error))?;
         Ok(Self { session, listener, secret_name })
     }
 
@@ -91,58 +93,61 @@ impl Login {
         self.session.get_authorization_url()
     }
 
-    /// Waits for the redirect and stores the tokens. Gives the name of their secret.
+    /// Waits for the redirect and stores the tokens. Returns the name of their secret.
     pub async fn finish(self) -> Result<String, Error> {
-        let (visit, mut visits) = mpsc::channel::<Visit>(1);
+        let (sender, mut callbacks) = mpsc::channel::<Callback>(1);
         let callback = async move |uri: Uri| {
             let (page, on_page) = oneshot::channel();
-            let answered = async { visit.send((uri, page)).await.ok().and(on_page.await.ok()) };
+            let answered = async { sender.send((uri, page)).await.ok().and(on_page.await.ok()) };
             answered.await.unwrap_or((StatusCode::GONE, "This login is over."))
         };
-        let over = CancellationToken::new();
+        let shutdown = CancellationToken::new();
         let listener = outrigger_listener::Listener::new(self.listener);
         let serving = axum::serve(listener, Router::new().route("/callback", get(callback)));
-        let serving = serving.with_graceful_shutdown(over.clone().cancelled_owned());
+        let serving = serving.with_graceful_shutdown(shutdown.clone().cancelled_owned());
         let serving = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
 
-        let outcome = tokio::time::timeout(PATIENCE, redeem(&self.session, &mut visits)).await;
-        over.cancel();
-        if tokio::time::timeout(DRAIN, serving).await.is_err() {
+        let outcome =
+            tokio::time::timeout(LOGIN_TIMEOUT, redeem(&self.session, &mut callbacks)).await;
+        shutdown.cancel();
+        if tokio::time::timeout(DRAIN_TIMEOUT, serving).await.is_err() {
             tracing::debug!("a browser kept its connection");
         }
-        outcome.map_err(|late| failed("nobody finished it within 10 minutes", &late))??;
+        outcome
+            .map_err(|elapsed| login_failed("nobody finished it within 10 minutes", &elapsed))??;
         Ok(self.secret_name)
     }
 }
 
 async fn redeem(
     session: &AuthorizationSession,
-    visits: &mut mpsc::Receiver<Visit>,
+    callbacks: &mut mpsc::Receiver<Callback>,
 ) -> Result<(), Error> {
-    let state =
-        Url::parse(session.get_authorization_url()).ok().and_then(|url| parameter(&url, "state"));
+    let state = Url::parse(session.get_authorization_url())
+        .ok()
+        .and_then(|url| query_parameter(&url, "state"));
     loop {
-        let Some((uri, page)) = visits.recv().await else { return std::future::pending().await };
+        let Some((uri, page)) = callbacks.recv().await else { return std::future::pending().await };
         // Any page in the browser can reach this port, and must not be able to end the login.
         let url =
             Url::parse(&format!("{}?{}", session.redirect_uri, uri.query().unwrap_or_default()));
-        let Some(url) = url.ok().filter(|url| parameter(url, "state") == state) else {
+        let Some(url) = url.ok().filter(|url| query_parameter(url, "state") == state) else {
             page.send((StatusCode::BAD_REQUEST, "This is not the login that is waiting.")).ok();
             continue;
         };
-        let outcome = match parameter(&url, "error") {
-            Some(error) => Err(failed("it was declined", &std::io::Error::other(error))),
+        let outcome = match query_parameter(&url, "error") {
+            Some(error) => Err(login_failed("it was declined", &std::io::Error::other(error))),
             None => session
                 .handle_callback_url(url.as_str())
                 .await
                 .map(drop)
-                .map_err(|error| failed("its code was not accepted", &error)),
+                .map_err(|error| login_failed("its code was not accepted", &error)),
         };
-        let shown = match outcome {
+        let response = match outcome {
             Ok(()) => (StatusCode::OK, "You are logged in. You can close this page."),
             Err(_) => (StatusCode::FORBIDDEN, "The login failed. Your terminal says why."),
         };
-        page.send(shown).ok();
+        page.send(response).ok();
         return outcome;
     }
 }

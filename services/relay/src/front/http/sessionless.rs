@@ -1,4 +1,4 @@
-//! The revisions with no sessions, in which each request says all that its server needs.
+//! The MCP revisions without sessions, in which each request carries all that its server needs.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use http::{HeaderMap, StatusCode};
 use outrigger_wire::Error;
 
 use super::HttpFront;
+use super::process::ServerProcess;
 use super::reply::{self, METHOD_NOT_FOUND, Refusal};
-use super::switchboard::Switchboard;
 use crate::message::{INITIALIZE, Members, VERSION};
 use crate::mirrors;
 
@@ -26,50 +26,50 @@ impl HttpFront {
         let members = Members::of(json);
         let Some(id) = members.asks() else {
             // A notification is not passed on: it could name another client's request.
-            let is_notification = members.raw("method").is_some();
-            return is_notification
-                .then(|| StatusCode::ACCEPTED.into_response())
-                .ok_or_else(|| Refusal::bad("Send one JSON-RPC request."));
+            if members.raw("method").is_some() {
+                return Ok(StatusCode::ACCEPTED.into_response());
+            }
+            return Err(Refusal::bad_request("Send one JSON-RPC request."));
         };
-        // A server takes its era from the first thing that it hears, so it must not hear this.
+        // A server picks its revision from the first message, so it must not get a malformed one.
         let meta = members.inner("params").inner("_meta");
         if meta.text(VERSION).is_none() || meta.raw(CAPABILITIES).is_none() {
-            let why = format!("`params._meta` must have `{VERSION}` and `{CAPABILITIES}`.");
-            return Err(Refusal::bad(why).coded(INVALID_PARAMS).of(id));
+            let message = format!("`params._meta` must have `{VERSION}` and `{CAPABILITIES}`.");
+            return Err(Refusal::bad_request(message).with_code(INVALID_PARAMS).with_id(id));
         }
-        let board = match self.shared_process().await {
-            Ok(board) => board,
-            Err(error) => return Ok(reply::not_carried(id, &error)),
+        let process = match self.shared_process().await {
+            Ok(process) => process,
+            Err(error) => return Ok(reply::error_response(id, &error)),
         };
-        for (name, expected) in board.mirrors(&members) {
+        for (name, expected) in process.expected_headers(&members) {
             let given: Vec<_> = headers.get_all(&name).iter().map(mirrors::decode).collect();
-            if given != Vec::from_iter(expected.map(Some)) {
-                let why = format!("The header `{name}` must say what the body does.");
-                return Err(Refusal::bad(why).coded(HEADER_MISMATCH).of(id));
+            if given != expected.map(Some).as_slice() {
+                let message = format!("The header `{name}` must match the request's body.");
+                return Err(Refusal::bad_request(message).with_code(HEADER_MISMATCH).with_id(id));
             }
         }
         if members.text("method").as_deref() == Some(INITIALIZE) {
             let refusal = Refusal::new(StatusCode::NOT_FOUND, "That revision has no `initialize`.");
-            return Err(refusal.coded(METHOD_NOT_FOUND).of(id));
+            return Err(refusal.with_code(METHOD_NOT_FOUND).with_id(id));
         }
         let status = |error| match error {
             Some(METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
             Some(UNSUPPORTED_VERSION..=HEADER_MISMATCH) => StatusCode::BAD_REQUEST,
             _ => StatusCode::OK,
         };
-        Ok(reply::answer(board.ask(json, &members).await?, status).await)
+        Ok(reply::answer(process.send_request(json, &members).await?, status).await)
     }
 
-    /// Starts it again if it has ended, once the old one is wholly gone.
-    async fn shared_process(&self) -> Result<Arc<Switchboard>, Error> {
+    /// Returns the shared process. One that has ended is replaced once it has fully exited.
+    async fn shared_process(&self) -> Result<Arc<ServerProcess>, Error> {
         let mut shared = self.shared.lock().await;
         match &*shared {
-            Some(board) if board.is_open() => return Ok(board.clone()),
+            Some(process) if process.is_open() => return Ok(process.clone()),
             Some(ended) => ended.close().await,
             None => {}
         }
-        let board = self.process().await?;
-        board.share();
-        Ok(shared.insert(board).clone())
+        let process = self.unused_process().await?;
+        process.share();
+        Ok(shared.insert(process).clone())
     }
 }

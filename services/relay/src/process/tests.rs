@@ -6,6 +6,7 @@ use outrigger_transport::respond;
 use outrigger_wire::v1::{Launched, OpenRequest, ProcessExit, StdoutClosed};
 
 use super::*;
+use crate::caller::ServerName;
 use crate::guard::Guard;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,41 +21,43 @@ enum Fault {
     Hang,
 }
 
-/// Gives the code that the caller gets, and the codes that are logged under the same id.
+/// Returns the code that the caller gets, and the codes that are logged under the same id.
 async fn outcome(faults: &'static [Fault]) -> (String, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
     let _logging = log::capture(folder.path()).unwrap();
     let has = |fault| faults.contains(&fault);
-    let (input, mut fed) = mpsc::channel(1);
+    let (input, mut stdin) = mpsc::channel(1);
 
     let inbound = stream::iter(has(Fault::Inward).then(|| Ok(OpenRequest::default())));
-    let say = |kind| Ok(LaunchResponse { kind: Some(kind) });
-    let said = match has(Fault::Outward) {
-        true => say(Kind::Stdout(vec![b'x'; limits::MCP_MESSAGE_BYTES + 1].into())),
-        false => say(Kind::StdoutClosed(StdoutClosed {})),
+    let response = |kind| Ok(LaunchResponse { kind: Some(kind) });
+    let first = if has(Fault::Outward) {
+        response(Kind::Stdout(vec![b'x'; limits::MCP_MESSAGE_BYTES + 1].into()))
+    } else {
+        response(Kind::StdoutClosed(StdoutClosed {}))
     };
     // Like the real one, it ends only after its input has.
     let last = async move {
-        assert!(fed.recv().await.is_none());
+        assert!(stdin.recv().await.is_none());
         match (has(Fault::Teardown), has(Fault::Hang)) {
             (true, _) => Err(Operation::Launch.error(Code::InternalError, "Broken.").into()),
             (_, true) => std::future::pending().await,
-            _ => say(Kind::Exit(ProcessExit::default())),
+            _ => response(Kind::Exit(ProcessExit::default())),
         }
     };
-    let output = stream::iter([said]).chain(stream::once(last));
+    let output = stream::iter([first]).chain(stream::once(last));
 
     let responses = respond(|responder| async move {
         let launched = Launched { launch_id: "id".into(), ..Default::default() };
-        let caller =
-            Caller::new(responder, Guard::default(), "tool", "here").greet(launched).await?;
-        Ok(carry(&caller, inbound.chain(stream::pending()).boxed(), (input, output)).await?)
+        let name = ServerName { component: "tool", machine: "here" };
+        let caller = Caller::new(responder, Guard::default(), name).send_launched(launched).await?;
+        Ok(relay_messages(&caller, inbound.chain(stream::pending()).boxed(), (input, output))
+            .await?)
     });
     let status = responses.into_inner().try_collect::<Vec<_>>().await.unwrap_err();
     let error = Error::in_status(&status).unwrap().members().clone();
     let entries = log::read(folder.path(), Some(&error.correlation_id)).unwrap();
     let mut logged: Vec<String> =
-        entries.iter().filter_map(|it| it["code"].as_str()).map(Into::into).collect();
+        entries.iter().filter_map(|entry| entry["code"].as_str()).map(Into::into).collect();
     logged.sort();
     assert_eq!(error.correlation_id, "id");
     (error.code, logged)
@@ -63,7 +66,9 @@ async fn outcome(faults: &'static [Fault]) -> (String, Vec<String>) {
 #[tokio::test(start_paused = true)]
 async fn the_first_fault_is_reported_and_every_one_is_logged_under_its_id() {
     use Fault::*;
-    let (invalid, limit, internal) = ("invalid-request", "limit-exceeded", "internal-error");
+    let invalid = "invalid-request";
+    let limit = "limit-exceeded";
+    let internal = "internal-error";
     let cases: [(&[Fault], &str, &[&str]); 7] = [
         (&[], "unavailable", &["unavailable"]),
         (&[Inward], invalid, &[invalid]),

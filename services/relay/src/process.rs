@@ -16,12 +16,12 @@ use tonic::Status;
 use crate::caller::{Caller, Inbound};
 use crate::lines::{Lines, is_json_rpc};
 
-const LOGGED_BYTES: usize = 4096;
-/// After this, the executor's stream is dropped, which also ends the tree.
-const END_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_LOGGED_BYTES: usize = 4096;
+/// After this long the executor's stream is dropped, which also ends the process tree.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns once the server's processes are gone, with the first error.
-pub(crate) async fn carry(
+pub(crate) async fn relay_messages(
     caller: &Caller,
     inbound: Inbound,
     (input, output): (
@@ -29,19 +29,20 @@ pub(crate) async fn carry(
         impl Stream<Item = Result<LaunchResponse, Status>>,
     ),
 ) -> Result<(), Error> {
-    let broken = |status| Error::from_call(&status, Operation::Tool, &caller.machine);
-    let mut output =
-        pin!(output.map_err(broken).try_filter_map(|it| std::future::ready(Ok(it.kind))));
-    let late = |_| caller.error(Code::Unavailable, "was not seen to end.");
+    let call_error = |status| Error::from_call(&status, Operation::Tool, &caller.machine);
+    let mut output = pin!(
+        output.map_err(call_error).try_filter_map(|response| std::future::ready(Ok(response.kind)))
+    );
+    let timed_out = |_| caller.error(Code::Unavailable, "was not seen to end.");
     // Either way `input` is dropped, which ends the server.
-    let (fed, carried) = {
-        let mut outward = pin!(outward(caller, &mut output));
+    let (input_result, output_result) = {
+        let mut forward_output = pin!(forward_output(caller, &mut output));
         tokio::select! {
             biased;
-            fed = inward(caller, inbound, input) => {
-                (Some(fed), tokio::time::timeout(END_TIMEOUT, outward).await.map_err(late).flatten())
+            input_result = forward_input(caller, inbound, input) => {
+                (Some(input_result), tokio::time::timeout(EXIT_TIMEOUT, forward_output).await.map_err(timed_out).flatten())
             }
-            carried = &mut outward => (None, carried),
+            output_result = &mut forward_output => (None, output_result),
         }
     };
     let exit = output.try_fold(ProcessExit::default(), |known, kind| async move {
@@ -51,33 +52,33 @@ pub(crate) async fn carry(
             _ => Ok(known),
         }
     });
-    let exit = tokio::time::timeout(END_TIMEOUT, exit).await.map_err(late).flatten();
-    let why = match (fed, &carried) {
-        (Some(fed), _) => fed,
-        (None, Ok(())) => Err(ended(caller, exit.clone().unwrap_or_default())),
+    let exit = tokio::time::timeout(EXIT_TIMEOUT, exit).await.map_err(timed_out).flatten();
+    let cause = match (input_result, &output_result) {
+        (Some(input_result), _) => input_result,
+        (None, Ok(())) => Err(exit_error(caller, exit.clone().unwrap_or_default())),
         (None, Err(_)) => Ok(()),
     };
-    caller.first([why, carried, exit.map(drop)])
+    caller.first_error([cause, output_result, exit.map(drop)])
 }
 
-fn ended(caller: &Caller, exit: ProcessExit) -> Error {
+fn exit_error(caller: &Caller, exit: ProcessExit) -> Error {
     if exit.out_of_memory {
-        let what = "was killed because its sandbox ran out of memory. `limits.memory` in its trust \
+        let problem = "was killed because its sandbox ran out of memory. `limits.memory` in its trust \
                     profile sets the limit.";
-        return caller.error(Code::LimitExceeded, what);
+        return caller.error(Code::LimitExceeded, problem);
     }
-    let what = if exit.lacked_network {
+    let problem = if exit.lacked_network {
         "ended, and its trust profile had kept it off the network. If it needs a host, such as its \
          package registry, add that to `allowed-hosts`. `outrigger audit` there names each host \
          that was refused."
     } else {
         "ended. The log there has its output."
     };
-    caller.error(Code::Unavailable, what)
+    caller.error(Code::Unavailable, problem)
 }
 
-/// Ends with the server's output.
-async fn outward(
+/// Forwards the server's output to the caller, until that output ends.
+async fn forward_output(
     caller: &Caller,
     output: &mut (impl Stream<Item = Result<Kind, Error>> + Unpin),
 ) -> Result<(), Error> {
@@ -98,14 +99,14 @@ async fn deliver(caller: &Caller, line: Bytes) -> Result<(), Error> {
     if is_json_rpc(&line) {
         caller.send(line).await?;
     } else if !line.trim_ascii().is_empty() {
-        let text = String::from_utf8_lossy(&line[..line.len().min(LOGGED_BYTES)]);
+        let text = String::from_utf8_lossy(&line[..line.len().min(MAX_LOGGED_BYTES)]);
         tracing::info!(correlation_id = caller.launch_id, "stdout: {text}");
     }
     Ok(())
 }
 
-/// Ends with the caller's requests.
-async fn inward(
+/// Forwards the caller's messages to the server, until the caller's stream ends.
+async fn forward_input(
     caller: &Caller,
     inbound: Inbound,
     input: mpsc::Sender<LaunchRequest>,
