@@ -13,29 +13,29 @@ use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 
 use crate::credential::Credential;
-use crate::forward::{Forwarder, TAG};
+use crate::forward::{Forwarder, TAG_HEADER};
 use crate::hooks::Hooks;
-use crate::shared::Shared;
-use crate::state::{Beginning, Command, MAIN, Names, State};
+use crate::shared::SharedState;
+use crate::state::{CliIdentity, Command, MAIN, State, StepStart};
 use crate::{Seat, Setup, Starter, Subagents, home, settings};
 
-/// For the CLI to start, or to answer a request. None of them waits for a model or a person.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long the CLI has to start or to answer a request. No request waits for a model or a person.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A CLI with a session. Its process belongs to whoever staged it.
+/// A running CLI with a session. Whoever prepared its launch owns the process.
 pub struct Copilot {
-    link: Link,
+    connection: Connection,
     session: Session,
     events: EventSubscription,
-    /// The names of its own tools.
+    /// The names of the CLI's built-in tools.
     pub tools: Vec<String>,
 }
 
-struct Link {
+struct Connection {
     setup: Arc<Setup>,
     hooks: Hooks,
     client: Client,
-    /// What the newest session was opened with. It is `None` with an endpoint.
+    /// The credential that opened the newest session. A model with an endpoint has none.
     credential: Option<Credential>,
 }
 
@@ -48,7 +48,7 @@ impl Setup {
         }
     }
 
-    /// For a CLI that is gone, or no longer answers.
+    /// The error for a CLI that has exited or no longer answers.
     pub fn ended(&self) -> Error {
         let message = format!(
             "Copilot on `{}` ended. The log there has its last words. The next message starts it again.",
@@ -57,7 +57,7 @@ impl Setup {
         Operation::Model.error(Code::Unavailable, message).under(&self.launch_id)
     }
 
-    /// Rewords an error from [`Setup::ended`], which alone is filed under the launch's id.
+    /// Rewords an error from [`Setup::ended`], the only one whose correlation id is the launch's.
     fn not_started(&self, error: Error) -> Error {
         if error.members().correlation_id != self.launch_id {
             return error;
@@ -70,34 +70,36 @@ impl Setup {
         reworded.noting(error.cause().unwrap_or_default())
     }
 
-    async fn answer<T>(
+    async fn with_timeout<T>(
         &self,
-        asked: impl Future<Output = github_copilot_sdk::Result<T>>,
+        request: impl Future<Output = github_copilot_sdk::Result<T>>,
     ) -> Result<T, Error> {
-        let answer = tokio::time::timeout(ANSWER_TIMEOUT, asked).await;
-        let answer = answer.map_err(|late| self.ended().because(&late))?;
-        answer.map_err(|error| self.ended().because(&error))
+        let response = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
+        let response = response.map_err(|elapsed| self.ended().because(&elapsed))?;
+        response.map_err(|error| self.ended().because(&error))
     }
 
-    async fn on_disk(
+    async fn run_blocking(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> std::io::Result<()> + Send + 'static,
     ) -> Result<(), Error> {
         let setup = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(&setup)).await;
-        done.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| self.ended().because(&error))
+        let result = tokio::task::spawn_blocking(move || work(&setup)).await;
+        result
+            .unwrap_or_else(|panic| Err(panic.into()))
+            .map_err(|error| self.ended().because(&error))
     }
 }
 
 impl Copilot {
     pub async fn start(setup: Arc<Setup>, starter: Starter) -> Result<Self, Error> {
-        let names = Names {
+        let names = CliIdentity {
             machine: setup.host.name.clone(),
             launch_id: setup.launch_id.clone(),
             model_id: setup.model.id.clone(),
         };
         let state = State::new(names, setup.guard.clone());
-        let hooks = Hooks { shared: Shared::new(state), session_id: setup.launch_id.clone() };
+        let hooks = Hooks { shared: SharedState::new(state), session_id: setup.launch_id.clone() };
         let mut options = ClientOptions::new()
             .with_program(starter.program)
             .with_prefix_args(starter.args)
@@ -107,35 +109,38 @@ impl Copilot {
         options.transport = Transport::Stdio;
         options.use_logged_in_user = Some(setup.model.endpoint.is_none());
         let started = async {
-            setup.on_disk(|it| home::clear_settings(&it.home, !it.is_contained)).await?;
-            let client = setup.answer(Client::start(options)).await?;
-            let mut link = Link { setup: setup.clone(), hooks, client, credential: None };
-            let (session, events) = link.resume(Vec::new(), Vec::new()).await?;
-            link.call("session.tools.initializeAndValidate", json!({})).await?;
-            let listed = link.call("session.tools.getCurrentMetadata", json!({})).await?;
+            setup
+                .run_blocking(|setup| home::clear_settings(&setup.home, !setup.is_contained))
+                .await?;
+            let client = setup.with_timeout(Client::start(options)).await?;
+            let mut connection =
+                Connection { setup: setup.clone(), hooks, client, credential: None };
+            let (session, events) = connection.resume(Vec::new(), Vec::new()).await?;
+            connection.call("session.tools.initializeAndValidate", json!({})).await?;
+            let listed = connection.call("session.tools.getCurrentMetadata", json!({})).await?;
             let listed = listed["tools"].as_array().into_iter().flatten();
             let tools = listed.filter_map(|tool| tool["name"].as_str().map(Into::into)).collect();
-            Ok(Self { link, session, events, tools })
+            Ok(Self { connection, session, events, tools })
         };
         started.await.map_err(|error| setup.not_started(error))
     }
 
-    /// The main agent's conversation. There must be only one.
+    /// Returns the main agent's conversation. Only one may exist at a time.
     pub fn seat(&self) -> Seat {
-        Seat { shared: self.link.hooks.shared.clone(), agent: MAIN.into() }
+        Seat { shared: self.connection.hooks.shared.clone(), agent: MAIN.into() }
     }
 
     pub fn subagents(&self) -> Subagents {
-        Subagents(self.link.hooks.shared.clone())
+        Subagents(self.connection.hooks.shared.clone())
     }
 
     /// Serves the conversations until the CLI fails.
     pub async fn run(&mut self) -> Error {
         loop {
-            let Self { link, session, events, .. } = self;
+            let Self { connection, session, events, .. } = self;
             let to_rebuild = tokio::select! {
-                error = link.follow(events) => Err(error),
-                beginning = link.obey(session) => beginning,
+                error = connection.handle_events(events) => Err(error),
+                start = connection.run_commands(session) => start,
             };
             let rebuilt = async { self.rebuild(to_rebuild?).await };
             if let Err(error) = rebuilt.await {
@@ -144,38 +149,43 @@ impl Copilot {
         }
     }
 
-    async fn rebuild(&mut self, mut beginning: Beginning) -> Result<(), Error> {
-        self.link.setup.answer(self.session.disconnect()).await?;
-        let (past, tools) = (beginning.past.take(), beginning.tools.take());
+    async fn rebuild(&mut self, mut start: StepStart) -> Result<(), Error> {
+        self.connection.setup.with_timeout(self.session.disconnect()).await?;
+        let history = start.history.take();
+        let tools = start.tools.take();
         (self.session, self.events) =
-            self.link.resume(past.unwrap_or_default(), tools.unwrap_or_default()).await?;
-        self.link.begin(beginning).await
+            self.connection.resume(history.unwrap_or_default(), tools.unwrap_or_default()).await?;
+        self.connection.start_step(start).await
     }
 }
 
-impl Link {
+impl Connection {
     async fn call(&self, method: &str, mut parameters: Value) -> Result<Value, Error> {
         parameters["sessionId"] = self.hooks.session_id.clone().into();
-        let answer = self.setup.answer(self.client.call(method, Some(parameters))).await;
-        answer.map_err(|error| self.explain(error))
+        let response = self.setup.with_timeout(self.client.call(method, Some(parameters))).await;
+        response.map_err(|error| self.explain(error))
     }
 
     /// Reads the token afresh, so that the next message after a failed turn uses a new one.
     async fn resume(
         &mut self,
-        past: Vec<HistoryItem>,
+        history: Vec<HistoryItem>,
         tools: Vec<ToolDefinition>,
     ) -> Result<(Session, EventSubscription), Error> {
         self.credential = Credential::read(&self.setup)?;
-        let (setup, id) = (&self.setup, self.hooks.session_id.clone());
-        setup.on_disk(move |it| home::write_transcript(&it.session_folder, &id, &past)).await?;
+        let setup = &self.setup;
+        let id = self.hooks.session_id.clone();
+        setup
+            .run_blocking(move |setup| home::write_transcript(&setup.session_folder, &id, &history))
+            .await?;
         let mut config = settings::session(setup, &self.hooks, tools);
         config.github_token = self.credential.as_ref().and_then(Credential::token).map(Into::into);
         let prepared = self.client.prepare_resume_session(config);
         let prepared = prepared.map_err(|error| setup.ended().because(&error))?;
         let events = prepared.subscribe();
-        let session = setup.answer(prepared.start()).await.map_err(|error| self.explain(error))?;
-        // It still asks before it reads outside the working directory.
+        let session =
+            setup.with_timeout(prepared.start()).await.map_err(|error| self.explain(error))?;
+        // The CLI still asks before it reads outside the working directory.
         let reads = json!({"approveAllReadPermissionRequests": true, "paths": {"includeTempDirectory": false}});
         self.call("session.permissions.configure", reads).await?;
         if let Some(credential) = &self.credential {
@@ -184,7 +194,7 @@ impl Link {
         Ok((session, events))
     }
 
-    async fn follow(&self, events: &mut EventSubscription) -> Error {
+    async fn handle_events(&self, events: &mut EventSubscription) -> Error {
         loop {
             let mut event = match events.recv().await {
                 Ok(event) => event,
@@ -194,25 +204,25 @@ impl Link {
             let agent = self.hooks.agent(event.agent_id.as_deref());
             self.hooks
                 .shared
-                .change(|state| state.take_event(agent, &event.event_type, &event.data));
+                .update(|state| state.handle_event(agent, &event.event_type, &event.data));
         }
     }
 
-    /// Carries commands out, until one needs a new session.
-    async fn obey(&self, session: &Session) -> Result<Beginning, Error> {
+    /// Runs commands until one needs a new session, and returns that one.
+    async fn run_commands(&self, session: &Session) -> Result<StepStart, Error> {
         loop {
-            match self.hooks.shared.until(State::next_command).await {
-                Command::Begin(beginning) if beginning.past.is_some() => return Ok(beginning),
-                Command::Begin(mut beginning) => {
-                    if let Some(tools) = beginning.tools.take() {
-                        let tools = settings::callers_tools(tools, &self.hooks);
-                        self.setup.answer(session.set_tools(tools)).await?;
+            match self.hooks.shared.wait_for(State::next_command).await {
+                Command::StartStep(start) if start.history.is_some() => return Ok(start),
+                Command::StartStep(mut start) => {
+                    if let Some(tools) = start.tools.take() {
+                        let tools = settings::caller_tools(tools, &self.hooks);
+                        self.setup.with_timeout(session.set_tools(tools)).await?;
                     }
-                    self.begin(beginning).await?;
+                    self.start_step(start).await?;
                 }
-                Command::Abort => self.setup.answer(session.abort()).await?,
-                Command::Nudge => {
-                    drop(self.call("session.sendMessages", json!({"messages": []})).await?)
+                Command::Abort => self.setup.with_timeout(session.abort()).await?,
+                Command::Continue => {
+                    self.call("session.sendMessages", json!({"messages": []})).await?;
                 }
                 Command::Flush => {
                     self.call("session.interruptMainTurn", json!({"flushQueued": true})).await?;
@@ -227,21 +237,21 @@ impl Link {
         }
     }
 
-    async fn begin(&self, Beginning { attempt, input, .. }: Beginning) -> Result<(), Error> {
+    async fn start_step(&self, StepStart { attempt, input, .. }: StepStart) -> Result<(), Error> {
         let tag = (!input.is_empty()).then(|| uuid::Uuid::new_v4().to_string());
-        if self.hooks.shared.change(|state| state.open_gate(attempt, tag.clone())) && tag.is_some()
+        if self.hooks.shared.update(|state| state.open_gate(attempt, tag.clone())) && tag.is_some()
         {
             let messages: Vec<_> = input.iter().map(|prompt| json!({"prompt": prompt})).collect();
-            let parameters = json!({"messages": messages, "requestHeaders": {TAG: tag}});
+            let parameters = json!({"messages": messages, "requestHeaders": {TAG_HEADER: tag}});
             self.call("session.sendMessages", parameters).await?;
         }
         Ok(())
     }
 }
 
-impl Drop for Link {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.hooks.shared.change(|state| state.end(self.setup.ended()));
+        self.hooks.shared.update(|state| state.end(self.setup.ended()));
         self.client.force_stop();
     }
 }

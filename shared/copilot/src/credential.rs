@@ -5,9 +5,9 @@ use outrigger_wire::{Code, Error, Operation};
 
 use crate::Setup;
 
-const USUAL_SECRET: &str = "GITHUB_TOKEN";
+const DEFAULT_SECRET: &str = "GITHUB_TOKEN";
 const CLASSIC_PREFIX: &str = "ghp_";
-/// What stands for a secret in the log.
+/// This replaces a secret in the log.
 pub(crate) const MASK: &str = "[hidden]";
 
 /// It has no `Debug`, since it holds the token.
@@ -20,15 +20,15 @@ pub(crate) struct Credential {
 #[derive(Clone, Copy)]
 enum Source {
     ApiKey,
-    UsualSecret,
+    DefaultSecret,
     /// The CLI uses the sign-in in its home, if it has one.
     SignIn,
-    /// The same, for a guest, who may not use the machine's secrets.
+    /// Like `SignIn`, but for a guest, who may not use the machine's secrets.
     GuestSignIn,
 }
 
 impl Credential {
-    /// Reads the token as it is now, and refuses one that Copilot cannot use. `None` for a model
+    /// Reads the current token, and refuses one that Copilot cannot use. Returns `None` for a model
     /// with an endpoint.
     pub(crate) fn read(Setup { model, host, github, .. }: &Setup) -> Result<Option<Self>, Error> {
         if github.is_none() {
@@ -36,8 +36,8 @@ impl Credential {
         }
         let (source, token) = match &model.api_key {
             Some(key) => (Source::ApiKey, placeholder::expand(key, &host.variables)?),
-            None => match (host.variables)(USUAL_SECRET) {
-                Ok(token) if !token.trim().is_empty() => (Source::UsualSecret, token),
+            None => match (host.variables)(DEFAULT_SECRET) {
+                Ok(token) if !token.trim().is_empty() => (Source::DefaultSecret, token),
                 Err(error) if error.code() == Code::Unauthorized => {
                     (Source::GuestSignIn, String::new())
                 }
@@ -48,7 +48,8 @@ impl Credential {
         let token = Some(token.trim().to_owned()).filter(|token| !token.is_empty());
         let credential = Self { source, token, machine: host.name.clone() };
         if credential.token().is_some_and(|token| token.starts_with(CLASSIC_PREFIX)) {
-            let (name, machine) = (credential.name(), &credential.machine);
+            let name = credential.name();
+            let machine = &credential.machine;
             return Err(credential.unauthorized(format!(
                 "Copilot does not take classic tokens (`{CLASSIC_PREFIX}`), and {name} on `{machine}` is one."
             )));
@@ -64,22 +65,24 @@ impl Credential {
         self.token().map_or_else(|| text.into(), |token| text.replace(token, MASK))
     }
 
-    /// The CLI has neither a token nor a sign-in.
+    /// The error for a CLI that has neither a token nor a sign-in.
     pub(crate) fn missing(&self) -> Error {
         self.unauthorized(format!("Copilot on `{}` has no GitHub token.", self.machine))
     }
 
-    /// GitHub has answered 401.
+    /// The error for a 401 from GitHub.
     pub(crate) fn rejected(&self) -> Error {
-        let (name, machine) = (self.name(), &self.machine);
+        let name = self.name();
+        let machine = &self.machine;
         self.unauthorized(format!(
             "GitHub rejected {name} on `{machine}`: it is wrong, expired, revoked or for another `GH_HOST`."
         ))
     }
 
-    /// GitHub has answered 403.
+    /// The error for a 403 from GitHub.
     pub(crate) fn forbidden(&self) -> Error {
-        let (name, machine) = (self.name(), &self.machine);
+        let name = self.name();
+        let machine = &self.machine;
         let message = format!(
             "GitHub does not let {name} on `{machine}` use Copilot or this model. A fine-grained \
              token needs the Copilot Requests permission, and its account needs a Copilot plan \
@@ -88,22 +91,25 @@ impl Credential {
         Operation::Model.error(Code::Unauthorized, message)
     }
 
-    /// What the CLI's reason for not opening a session means. `None` if it is not about signing in.
-    /// The CLI asks GitHub's API by itself, so its words are all that there is to go by.
+    /// Interprets the CLI's reason for not opening a session, if it is about signing in. The CLI
+    /// calls GitHub's API by itself, so its message is the only evidence.
     pub(crate) fn explain(&self, reason: &str) -> Option<Error> {
-        const SIGNS: [&str; 2] = ["token validation failed", "Authentication failed"];
-        if !SIGNS.iter().any(|sign| reason.contains(sign)) {
+        const MARKERS: [&str; 2] = ["token validation failed", "Authentication failed"];
+        if !MARKERS.iter().any(|marker| reason.contains(marker)) {
             return None;
         }
         let has_status = |status: u16| {
-            [format!(": {status} "), format!("({status})")].iter().any(|it| reason.contains(it))
+            [format!(": {status} "), format!("({status})")]
+                .iter()
+                .any(|marker| reason.contains(marker))
         };
         let error = if has_status(401) {
             self.rejected()
         } else if has_status(403) && !reason.contains("rate limit") {
             self.forbidden()
         } else {
-            let (name, machine) = (self.name(), &self.machine);
+            let name = self.name();
+            let machine = &self.machine;
             let message = format!(
                 "Copilot on `{machine}` got no usable answer when it asked GitHub about {name}. \
                  Check that the machine and Copilot's trust profile let it reach `api.github.com`, \
@@ -117,7 +123,7 @@ impl Credential {
     fn name(&self) -> &'static str {
         match self.source {
             Source::ApiKey => "the token in the model's `apiKey`",
-            Source::UsualSecret => "the token `GITHUB_TOKEN`",
+            Source::DefaultSecret => "the token `GITHUB_TOKEN`",
             Source::SignIn | Source::GuestSignIn => "the token of the CLI's sign-in",
         }
     }
@@ -127,7 +133,7 @@ impl Credential {
             Source::ApiKey => {
                 "Have `apiKey` name a secret there that holds a fine-grained token with the Copilot Requests permission."
             }
-            Source::UsualSecret | Source::SignIn => {
+            Source::DefaultSecret | Source::SignIn => {
                 "Run `outrigger secret set GITHUB_TOKEN` there, and give it a fine-grained token with the Copilot Requests permission."
             }
             Source::GuestSignIn => {
@@ -144,9 +150,10 @@ mod tests {
 
     /// The reasons are those of CLI 1.0.102.
     #[test]
-    fn a_failure_to_sign_in_is_told_by_its_status() {
+    fn a_failure_to_sign_in_is_classified_by_its_status() {
         let credential = Credential { source: Source::SignIn, token: None, machine: "m".into() };
-        let message = |reason| credential.explain(reason).map(|it| it.members().message.clone());
+        let message =
+            |reason| credential.explain(reason).map(|error| error.members().message.clone());
         for (reason, expected) in [
             (
                 "Authentication failed: Failed to fetch PAT user login (401): GitHub returned",

@@ -1,8 +1,8 @@
-//! What a user is told when a model gives no answer. The provider's own words are never among it.
+//! The errors for a model that gives no answer. They never quote the provider.
 
 use outrigger_wire::{Code, Error, Operation};
 
-/// What makes an answer worthless, though its request succeeded.
+/// Why an answer is unusable even though its request succeeded.
 #[derive(Clone, Copy)]
 pub(crate) enum Unfinished {
     /// A content filter stopped it, or the model refused. The CLI reports both alike.
@@ -43,9 +43,9 @@ impl Unfinished {
 }
 
 impl Rejection {
-    pub(crate) fn of(status: u16, body: &str) -> Option<Self> {
+    pub(crate) fn classify(status: u16, body: &str) -> Option<Self> {
         let body = body.to_lowercase();
-        let has = |signs: &[&str]| signs.iter().any(|sign| body.contains(sign));
+        let has = |markers: &[&str]| markers.iter().any(|marker| body.contains(marker));
         match status {
             402 => Some(Self::NoQuota),
             429 if has(&["quota_exceeded", "quota exceeded"]) => Some(Self::NoQuota),
@@ -119,7 +119,10 @@ mod tests {
 
     #[test]
     fn a_rate_limit_is_not_taken_for_an_empty_quota() {
-        assert_eq!(Rejection::of(429, "quota exceeded"), Some(Rejection::NoQuota));
-        assert_eq!(Rejection::of(429, r#"{"error":{"code":"user_weekly_rate_limited"}}"#), None);
+        assert_eq!(Rejection::classify(429, "quota exceeded"), Some(Rejection::NoQuota));
+        assert_eq!(
+            Rejection::classify(429, r#"{"error":{"code":"user_weekly_rate_limited"}}"#),
+            None
+        );
     }
 }

@@ -43,11 +43,11 @@ impl GitHubHost {
         })
     }
 
-    fn parse(written: &str) -> Option<Self> {
-        let written = written.trim().to_ascii_lowercase();
-        let host = written.strip_prefix("https://").unwrap_or(&written).trim_end_matches('/');
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.trim().to_ascii_lowercase();
+        let host = text.strip_prefix("https://").unwrap_or(&text).trim_end_matches('/');
         let is_label = |label: &str| {
-            !label.is_empty() && label.chars().all(|it| it.is_ascii_alphanumeric() || it == '-')
+            !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
         };
         let is_tenant = host.strip_suffix(".ghe.com").is_some_and(is_label);
         (host == PUBLIC_HOST || is_tenant).then(|| Self(host.into()))
@@ -78,13 +78,13 @@ impl GitHubHost {
     }
 }
 
-/// Nothing is dialled.
+/// These tests open no connection.
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn host(variables: &[(&str, &str)]) -> Result<GitHubHost, Error> {
-        let variable = |name: &str| Some(variables.iter().find(|it| it.0 == name)?.1.into());
+        let variable = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.into());
         GitHubHost::from_environment(variable, "m")
     }
 
@@ -107,8 +107,8 @@ mod tests {
 
     #[test]
     fn a_tenant_is_served_by_its_own_host_alone() {
-        for written in ["acme.ghe.com", "https://Acme.ghe.com/"] {
-            let tenant = host(&[("GH_HOST", written)]).unwrap();
+        for text in ["acme.ghe.com", "https://Acme.ghe.com/"] {
+            let tenant = host(&[("GH_HOST", text)]).unwrap();
             let serves = |name| tenant.serves(&format!("https://{name}/models").parse().unwrap());
             assert!(serves("copilot-api.acme.ghe.com"));
             for name in [
@@ -125,12 +125,11 @@ mod tests {
 
     #[test]
     fn any_other_host_is_refused_unless_copilots_own_variable_overrides_it() {
-        for written in
-            ["git.example.com", "ghe.com", ".ghe.com", "a.b.ghe.com", "http://acme.ghe.com"]
+        for text in ["git.example.com", "ghe.com", ".ghe.com", "a.b.ghe.com", "http://acme.ghe.com"]
         {
-            let error = host(&[("GH_HOST", written)]).unwrap_err();
-            assert!(error.members().message.starts_with("`GH_HOST` on `m`"), "{written}");
-            let both = [("GH_HOST", written), ("COPILOT_GH_HOST", "github.com")];
+            let error = host(&[("GH_HOST", text)]).unwrap_err();
+            assert!(error.members().message.starts_with("`GH_HOST` on `m`"), "{text}");
+            let both = [("GH_HOST", text), ("COPILOT_GH_HOST", "github.com")];
             assert_eq!(host(&both).unwrap().0, "github.com");
         }
     }

@@ -11,8 +11,8 @@ use rustix::io::Errno;
 
 use crate::transcript;
 
-/// What names programs for the CLI to start, or grants it permissions, whatever a session is set
-/// to. One session's shell must not arrange that for the next.
+/// These entries can name programs for the CLI to start, or grant it permissions, whatever the
+/// session's settings. One session's shell must not plant them for the next.
 const SETTINGS: [&str; 7] = [
     "extensions",
     "hooks",
@@ -22,7 +22,7 @@ const SETTINGS: [&str; 7] = [
     "permissions-config.json",
     "settings.json",
 ];
-/// It holds a sign-in, but can name hooks too.
+/// This file holds a sign-in, but can name hooks too.
 const SIGN_IN: &str = "config.json";
 const TRANSCRIPT: &str = "events.jsonl";
 
@@ -44,21 +44,22 @@ pub(crate) fn write_transcript(
     session_id: &str,
     history: &[HistoryItem],
 ) -> io::Result<()> {
-    let folder = enter(&enter(&File::open(home)?.into(), "session-state")?, session_id)?;
-    unless(Errno::NOENT, unlinkat(&folder, TRANSCRIPT, AtFlags::empty()))?;
+    let folder =
+        open_subfolder(&open_subfolder(&File::open(home)?.into(), "session-state")?, session_id)?;
+    ignore_errno(Errno::NOENT, unlinkat(&folder, TRANSCRIPT, AtFlags::empty()))?;
     let new = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let file = File::from(openat(&folder, TRANSCRIPT, new, Mode::RUSR | Mode::WUSR)?);
     transcript::write(BufWriter::new(file), session_id, history)
 }
 
-fn enter(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
-    unless(Errno::EXIST, mkdirat(parent, name, Mode::RWXU))?;
+fn open_subfolder(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
+    ignore_errno(Errno::EXIST, mkdirat(parent, name, Mode::RWXU))?;
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat(parent, name, flags, Mode::empty())?)
 }
 
-fn unless(harmless: Errno, outcome: Result<(), Errno>) -> Result<(), Errno> {
-    if outcome == Err(harmless) { Ok(()) } else { outcome }
+fn ignore_errno(ignored: Errno, result: Result<(), Errno>) -> Result<(), Errno> {
+    if result == Err(ignored) { Ok(()) } else { result }
 }
 
 #[cfg(test)]
@@ -69,8 +70,10 @@ mod tests {
 
     #[test]
     fn a_planted_link_leads_nowhere() {
-        let (home, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let (home, kept) = (home.path(), outside.path().join(TRANSCRIPT));
+        let home = tempfile::tempdir().unwrap();
+        let outside = tempfile::tempdir().unwrap();
+        let home = home.path();
+        let kept = outside.path().join(TRANSCRIPT);
         fs::write(&kept, "kept").unwrap();
         fs::create_dir_all(home.join("session-state/file")).unwrap();
         symlink(&kept, home.join("session-state/file").join(TRANSCRIPT)).unwrap();

@@ -1,4 +1,5 @@
-//! Where the CLI waits: before a tool, for a permission, for a caller's tool and for an answer.
+//! The SDK callbacks in which the CLI waits: before a tool runs, for a permission, for the result
+//! of a caller's tool, and for a user's answer.
 
 use async_trait::async_trait;
 use github_copilot_sdk::handler::{
@@ -14,12 +15,12 @@ use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{Modal, ModalKind, ModalOption, ToolOutcome};
 use serde_json::Value;
 
-use crate::shared::Shared;
+use crate::shared::SharedState;
 use crate::state::{MAIN, Permit};
 
 #[derive(Clone)]
 pub(crate) struct Hooks {
-    pub(crate) shared: Shared,
+    pub(crate) shared: SharedState,
     pub(crate) session_id: String,
 }
 
@@ -30,13 +31,13 @@ impl Hooks {
     }
 
     async fn may_start(&self, agent: &str, name: &str, arguments: &Value) -> Permit {
-        let key = self.shared.until(|state| state.claim(agent, name, arguments)).await?;
-        self.shared.until(|state| state.permit(key)).await
+        let key = self.shared.wait_for(|state| state.match_hook(agent, name, arguments)).await?;
+        self.shared.wait_for(|state| state.permit(key)).await
     }
 
     async fn is_approved(&self, request_id: &str, cli_id: &str) -> Permit {
-        let key = self.shared.until(|state| state.request_approval(request_id, cli_id)).await?;
-        self.shared.until(|state| state.approval(key)).await
+        let key = self.shared.wait_for(|state| state.request_approval(request_id, cli_id)).await?;
+        self.shared.wait_for(|state| state.approval(key)).await
     }
 }
 
@@ -48,9 +49,9 @@ impl SessionHooks for Hooks {
         {
             // "allow" would also skip the CLI's request for a permission.
             Ok(()) => HookOutput::None,
-            Err(why) => HookOutput::PreToolUse(PreToolUseOutput {
+            Err(reason) => HookOutput::PreToolUse(PreToolUseOutput {
                 permission_decision: Some("deny".into()),
-                permission_decision_reason: Some(why),
+                permission_decision_reason: Some(reason),
                 ..Default::default()
             }),
         }
@@ -67,7 +68,7 @@ impl PermissionHandler for Hooks {
     ) -> PermissionResult {
         match self.is_approved(&id, &data.tool_call_id.unwrap_or_default()).await {
             Ok(()) => PermissionResult::approve_once(),
-            Err(why) => PermissionResult::reject(why),
+            Err(reason) => PermissionResult::reject(reason),
         }
     }
 }
@@ -76,19 +77,22 @@ impl PermissionHandler for Hooks {
 impl ToolHandler for Hooks {
     async fn call(&self, call: ToolInvocation) -> Result<ToolResult, github_copilot_sdk::Error> {
         let agent = self.agent(call.agent_id.as_deref());
-        let key =
-            self.shared.change(|state| state.callers(agent, &call.tool_call_id, &call.arguments));
-        let given =
-            self.shared.until(|state| key.map_or(Some(None), |key| state.result(key))).await;
-        let Some(given) = given else {
+        let key = self
+            .shared
+            .update(|state| state.find_caller_call(agent, &call.tool_call_id, &call.arguments));
+        let tool_result = self
+            .shared
+            .wait_for(|state| key.map_or(Some(None), |key| state.poll_result(key)))
+            .await;
+        let Some(tool_result) = tool_result else {
             return Ok(ToolResult::Expanded(ToolResultExpanded::new(
                 "The turn has ended.",
                 "failure",
             )));
         };
-        let has_succeeded = given.outcome() == ToolOutcome::Succeeded;
+        let has_succeeded = tool_result.outcome() == ToolOutcome::Succeeded;
         let mut result = ToolResultExpanded::new(
-            given.text(),
+            tool_result.text(),
             if has_succeeded { "success" } else { "failure" },
         );
         let image = |(mime_type, data): (&str, String)| ToolBinaryResult {
@@ -97,9 +101,9 @@ impl ToolHandler for Hooks {
             r#type: "image".into(),
             description: None,
         };
-        let images: Vec<_> = outrigger_models::images(&given).map(image).collect();
+        let images: Vec<_> = outrigger_models::images(&tool_result).map(image).collect();
         result.binary_results_for_llm = Some(images).filter(|images| !images.is_empty());
-        result.error = (!has_succeeded).then(|| given.text());
+        result.error = (!has_succeeded).then(|| tool_result.text());
         Ok(ToolResult::Expanded(result))
     }
 }
@@ -123,8 +127,8 @@ impl UserInputHandler for Hooks {
         };
         let modal =
             Modal { kind: kind.into(), prompt, options: options.clone(), ..Default::default() };
-        let key = self.shared.change(|state| state.raise(modal))?;
-        match self.shared.until(|state| state.answer(key)).await {
+        let key = self.shared.update(|state| state.ask_question(modal))?;
+        match self.shared.wait_for(|state| state.poll_answer(key)).await {
             Answer::Text(answer) => Some(UserInputResponse { answer, was_freeform: true }),
             Answer::OptionId(id) => {
                 let chosen = options.into_iter().find(|option| option.id == id)?;

@@ -1,4 +1,4 @@
-//! GitHub Copilot's CLI as a model provider. Internal.
+//! GitHub Copilot's CLI as a model provider. This crate is internal.
 //!
 //! The CLI runs its own loop of model requests and tool calls. Each of them passes a hook, where it
 //! is held until the conversation's caller asks for that step or decides on that call. So the caller
@@ -24,48 +24,48 @@ use std::sync::Arc;
 use outrigger_manifest::Model;
 use outrigger_models::Host;
 use outrigger_wire::Error;
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::{ConverseResponse, ProviderToolFilter};
 use serde_json::Value;
 
 pub use self::cli::Copilot;
 pub use self::github::GitHubHost;
 pub use self::settings::{UNPACK_ONLY, environment};
-use self::shared::Shared;
+use self::shared::SharedState;
 
 /// The model id with which GitHub chooses the model.
 const AUTO_MODEL: &str = "auto";
 
-/// The host's own say in what a CLI does.
+/// The host's policy for what a CLI may do.
 pub trait Guard: Send + Sync {
     /// Whether a call of one of Copilot's own tools may run.
     fn allows(&self, tool: &str, input: &Value) -> bool;
 
-    /// Notes a model request that was not sent, since it was for another place.
+    /// Records a model request that was not sent because it was for another origin.
     fn refused(&self, origin: &str);
 }
 
-/// One conversation with a CLI.
+/// The configuration of one CLI.
 pub struct Setup {
-    /// The correlation id of the CLI's launch. A UUID, which also names its session.
+    /// The correlation id of the CLI's launch. It is a UUID, and also names the CLI's session.
     pub launch_id: String,
     pub model: Model,
     pub host: Host,
-    /// Whose models the CLI uses. It is `None` exactly when the model has an endpoint.
+    /// The GitHub host that serves the models. It is `None` exactly when the model has an endpoint.
     pub github: Option<GitHubHost>,
     pub instructions: String,
     pub tools: ProviderToolFilter,
-    /// `COPILOT_HOME`. The CLI's shell can write below it, so nothing there is trusted.
+    /// The CLI's `COPILOT_HOME`. Its shell can write there, so nothing in it is trusted.
     pub home: PathBuf,
-    /// The same, but for this launch alone. The CLI reads a session's settings again at each message,
-    /// so in a shared folder one session's shell could have another start a program.
+    /// Like `home`, but for this launch alone. The CLI rereads a session's settings at each
+    /// message, so in a shared folder one session's shell could make another start a program.
     pub session_folder: PathBuf,
     pub working_directory: PathBuf,
     pub is_contained: bool,
     pub guard: Arc<dyn Guard>,
 }
 
-/// What the SDK starts in the CLI's place.
+/// The command that the SDK runs to start the CLI.
 pub struct Starter {
     pub program: PathBuf,
     pub args: Vec<OsString>,
@@ -75,36 +75,36 @@ pub struct Starter {
 /// The caller's end of the main agent's conversation, or of a subagent's. Dropping it abandons the
 /// agent's work.
 pub struct Seat {
-    shared: Shared,
+    shared: SharedState,
     agent: String,
 }
 
-/// The way to the subagents of one CLI.
+/// Gives access to the subagents of one CLI.
 #[derive(Clone)]
-pub struct Subagents(Shared);
+pub struct Subagents(SharedState);
 
 impl Seat {
-    /// False for a request that has no place in a running conversation.
-    pub fn ask(&self, asked: Asked) -> bool {
-        self.shared.change(|state| state.ask(&self.agent, asked))
+    /// Handles a request. Returns false if it is not valid in a running conversation.
+    pub fn ask(&self, request: Request) -> bool {
+        self.shared.update(|state| state.handle_request(&self.agent, request))
     }
 
-    /// Safe to cancel.
+    /// Waits for the next response. It is safe to cancel.
     pub async fn next(&self) -> Result<ConverseResponse, Error> {
-        self.shared.until(|state| state.next_response(&self.agent)).await
+        self.shared.wait_for(|state| state.next_response(&self.agent)).await
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.shared.change(|state| state.leave(&self.agent));
+        self.shared.update(|state| state.leave(&self.agent));
     }
 }
 
 impl Subagents {
-    /// `None` unless such a subagent has been announced, and has no conversation.
+    /// Returns `None` unless the subagent has been announced and has no conversation yet.
     pub fn join(&self, subagent_id: &str) -> Option<Seat> {
-        let agent = self.0.change(|state| state.join(subagent_id))?;
+        let agent = self.0.update(|state| state.join(subagent_id))?;
         Some(Seat { shared: self.0.clone(), agent })
     }
 }

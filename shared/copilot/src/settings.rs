@@ -1,4 +1,4 @@
-//! How the CLI and its session are set up. Its defaults run a repository's code unasked.
+//! Configures the CLI and its session. By default it would run a repository's code without asking.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,19 +12,20 @@ use outrigger_wire::v1::ToolDefinition;
 use serde_json::{Map, Value};
 
 use crate::Setup;
-use crate::forward::STAND_IN;
+use crate::forward::PLACEHOLDER_URL;
 use crate::hooks::Hooks;
 
 /// The variable with which the CLI only fills its package cache, and exits.
 pub const UNPACK_ONLY: (&str, &str) = ("COPILOT_SEA_EXTRACT_ONLY", "1");
 /// The SDK drops events when its buffer is full, and that ends the conversation.
-const EVENTS: usize = 16 << 10;
+const EVENT_BUFFER: usize = 16 << 10;
 /// With a token the CLI connects to these by itself, and asks no permission for their tools.
 const BUILT_IN_MCP_SERVERS: [&str; 2] = ["github-mcp-server", "githubiq"];
 
-/// The CLI's variables. With an endpoint, the model needs nothing else of the network.
+/// Returns the CLI's environment variables. A model with an endpoint runs the CLI offline.
 pub fn environment(model: &Model, home: &Path, cache: &Path) -> Vec<(String, String)> {
-    let (home, cache) = (home.to_string_lossy(), cache.to_string_lossy());
+    let home = home.to_string_lossy();
+    let cache = cache.to_string_lossy();
     let always = [
         ("COPILOT_HOME", &*home),
         ("COPILOT_PKG_CACHE_HOME", &*cache),
@@ -32,7 +33,7 @@ pub fn environment(model: &Model, home: &Path, cache: &Path) -> Vec<(String, Str
     ];
     let offline = [
         ("COPILOT_OFFLINE", "true"),
-        ("COPILOT_PROVIDER_BASE_URL", STAND_IN),
+        ("COPILOT_PROVIDER_BASE_URL", PLACEHOLDER_URL),
         ("COPILOT_MODEL", &model.id),
     ];
     let all = always.into_iter().chain(offline.into_iter().filter(|_| model.endpoint.is_some()));
@@ -56,20 +57,21 @@ pub(crate) fn session(
         Some(Thinking::Level(Effort::None) | Thinking::Switched(false)) | None => None,
     };
     let mut instructions = SystemMessageConfig::new();
-    (instructions.mode, instructions.content) =
-        (Some("append".into()), Some(setup.instructions.clone()));
+    instructions.mode = Some("append".into());
+    instructions.content = Some(setup.instructions.clone());
     config.system_message = Some(instructions);
     config.config_directory = Some(setup.session_folder.clone());
     config.working_directory = Some(setup.working_directory.clone());
 
-    let own =
+    let builtin =
         |names: &[String]| names.iter().map(|name| format!("builtin:{name}")).collect::<Vec<_>>();
-    config.available_tools =
-        filter.only_available.then(|| [own(&filter.available), vec!["custom:*".into()]].concat());
+    config.available_tools = filter
+        .only_available
+        .then(|| [builtin(&filter.available), vec!["custom:*".into()]].concat());
     // This also covers any MCP server that a later CLI builds in.
-    config.excluded_tools = Some([own(&filter.excluded), vec!["mcp:*".into()]].concat());
+    config.excluded_tools = Some([builtin(&filter.excluded), vec!["mcp:*".into()]].concat());
     config.disabled_mcp_servers = Some(BUILT_IN_MCP_SERVERS.map(Into::into).into());
-    config.tools = Some(callers_tools(tools, hooks));
+    config.tools = Some(caller_tools(tools, hooks));
 
     config.enable_file_hooks = Some(false);
     config.enable_config_discovery = Some(false);
@@ -81,8 +83,9 @@ pub(crate) fn session(
     capi.enable_web_socket_responses = Some(false);
     config.capi = Some(capi);
 
-    (config.streaming, config.include_sub_agent_streaming_events) = (Some(true), Some(true));
-    config.event_buffer_capacity = Some(EVENTS);
+    config.streaming = Some(true);
+    config.include_sub_agent_streaming_events = Some(true);
+    config.event_buffer_capacity = Some(EVENT_BUFFER);
     let hooks = Arc::new(hooks.clone());
     config.hooks_handler = Some(hooks.clone());
     config.permission_handler = Some(hooks.clone());
@@ -91,31 +94,27 @@ pub(crate) fn session(
 }
 
 fn provider(model: &Model) -> ProviderConfig {
-    let mut provider = ProviderConfig::new(STAND_IN);
+    let mut provider = ProviderConfig::new(PLACEHOLDER_URL);
     provider.provider_type = Some("openai".into());
-    provider.wire_api = Some(
-        if model.wire() == outrigger_manifest::Wire::Responses {
-            "responses"
-        } else {
-            "completions"
-        }
-        .into(),
-    );
+    let is_responses = model.wire() == outrigger_manifest::Wire::Responses;
+    provider.wire_api = Some(if is_responses { "responses" } else { "completions" }.into());
     provider.wire_model = Some(model.wire_name.clone());
     provider.max_prompt_tokens = model.context_window.map(|tokens| tokens.get().into());
     provider.max_output_tokens = model.sampling.max_output_tokens.map(Into::into);
     provider
 }
 
-/// The caller checks and approves these itself.
-pub(crate) fn callers_tools(tools: Vec<ToolDefinition>, hooks: &Hooks) -> Vec<Tool> {
+/// Declares the caller's tools. The caller checks and approves their calls itself.
+pub(crate) fn caller_tools(tools: Vec<ToolDefinition>, hooks: &Hooks) -> Vec<Tool> {
     let hooks = Arc::new(hooks.clone());
     let tool = |definition: ToolDefinition| {
         let schema: Map<_, _> =
             serde_json::from_str(&definition.input_schema_json).unwrap_or_default();
         let mut tool = Tool::new(definition.name).with_parameters(Value::Object(schema));
-        (tool.description, tool.defer) = (definition.description, Some(DeferMode::Never));
-        (tool.skip_permission, tool.overrides_built_in_tool) = (true, true);
+        tool.description = definition.description;
+        tool.defer = Some(DeferMode::Never);
+        tool.skip_permission = true;
+        tool.overrides_built_in_tool = true;
         tool.with_handler(hooks.clone())
     };
     tools.into_iter().map(tool).collect()

@@ -1,4 +1,4 @@
-//! The state, as the hooks, the conversations and the CLI's driver share it.
+//! The [`State`] that the hooks, the conversations and the CLI's driver share.
 
 use std::sync::Arc;
 
@@ -8,29 +8,33 @@ use tokio::sync::Notify;
 use crate::state::State;
 
 #[derive(Clone)]
-pub(crate) struct Shared(Arc<(Mutex<State>, Notify)>);
+pub(crate) struct SharedState {
+    state: Arc<Mutex<State>>,
+    changed: Arc<Notify>,
+}
 
-impl Shared {
+impl SharedState {
     pub(crate) fn new(state: State) -> Self {
-        Self(Arc::new((Mutex::new(state), Notify::new())))
+        Self { state: Arc::new(Mutex::new(state)), changed: Arc::default() }
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
-        work(&mut self.0.0.lock())
+        work(&mut self.state.lock())
     }
 
-    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let outcome = self.with(change);
-        self.0.1.notify_waiters();
+    pub(crate) fn update<T>(&self, update: impl FnOnce(&mut State) -> T) -> T {
+        let outcome = self.with(update);
+        self.changed.notify_waiters();
         outcome
     }
 
-    /// Tries again after each change. A try that gives `None` must change nothing. Safe to cancel.
-    pub(crate) async fn until<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> T {
+    /// Repeats `attempt` after each change until it returns `Some`. An attempt that returns `None`
+    /// must change nothing. This is safe to cancel.
+    pub(crate) async fn wait_for<T>(&self, mut attempt: impl FnMut(&mut State) -> Option<T>) -> T {
         loop {
-            let changed = self.0.1.notified();
+            let changed = self.changed.notified();
             if let Some(outcome) = self.with(&mut attempt) {
-                self.0.1.notify_waiters();
+                self.changed.notify_waiters();
                 return outcome;
             }
             changed.await;

@@ -10,17 +10,17 @@ use tokio::time::{Instant, timeout_at};
 /// Whether these bytes of an event stream hold more than comments and pings.
 fn is_progress(chunk: &[u8]) -> bool {
     let is_filler = |line: &str| {
-        let ping = String::from_iter(line.chars().filter(char::is_ascii_alphabetic));
+        let letters: String = line.chars().filter(char::is_ascii_alphabetic).collect();
         line.trim().is_empty()
             || line.starts_with(':')
             || ["eventping", "datatypeping", "eventkeepalive", "datatypekeepalive"]
-                .contains(&ping.as_str())
+                .contains(&letters.as_str())
     };
     !String::from_utf8_lossy(chunk).lines().all(is_filler)
 }
 
-/// The body, which ends early with `on_stall`'s error after `limit` with no progress.
-pub(crate) fn watched<E: Send + 'static>(
+/// Wraps `body` so that it ends with `on_stall`'s error after `limit` without progress.
+pub(crate) fn with_stall_timeout<E: Send + 'static>(
     body: impl Stream<Item = Result<Bytes, E>> + Send + 'static,
     limit: Duration,
     on_stall: impl FnOnce() -> E + Send + 'static,

@@ -1,10 +1,10 @@
-//! What is known of one CLI's agents, and what each hook and conversation may do next. No I/O.
+//! The state machine of one CLI's agents, which decides what each hook may do next. It does no I/O.
 
 mod agent;
+mod call_order;
 mod calls;
 mod events;
 mod main_agent;
-mod order;
 mod subagents;
 #[cfg(test)]
 mod tests;
@@ -12,7 +12,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::{ConverseResponse, Role};
 use outrigger_wire::{Code, Error, Operation};
 
@@ -20,27 +20,27 @@ use self::agent::{Agent, Gate};
 pub(crate) use self::calls::{CallKey, Permit};
 pub(crate) use self::events::is_conversation;
 use self::main_agent::MainAgent;
-pub(crate) use self::main_agent::{Beginning, Command};
+pub(crate) use self::main_agent::{Command, StepStart};
 use crate::Guard;
 
-/// The key of the agent that is no subagent.
+/// The key of the main agent.
 pub(crate) const MAIN: &str = "";
 
 /// The names that a CLI's errors and ids are made of.
-pub(crate) struct Names {
+pub(crate) struct CliIdentity {
     pub(crate) machine: String,
-    /// What makes a subagent's id differ from those of every other CLI.
+    /// This prefix makes subagent ids unique across CLIs.
     pub(crate) launch_id: String,
     /// The model's id in the manifest.
     pub(crate) model_id: String,
 }
 
 pub(crate) struct State {
-    names: Names,
+    identity: CliIdentity,
     guard: Arc<dyn Guard>,
     agents: HashMap<String, Agent>,
     main: MainAgent,
-    /// By the id of each open request for a permission: the agent that made it.
+    /// Maps the id of each open permission request to the agent that made it.
     requesters: HashMap<String, String>,
     /// Subagents that the CLI has yet to be told to stop.
     to_cancel: Vec<String>,
@@ -48,22 +48,22 @@ pub(crate) struct State {
     /// Why the newest request for GitHub's list of models failed. No step starts without the list.
     model_list_failure: Option<Error>,
     /// Why the CLI is gone.
-    ending: Option<Error>,
+    exit_error: Option<Error>,
 }
 
 /// What becomes of a model request.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Admission {
-    Passes,
+    Allowed,
     /// It lacks the newest input. The CLI will be made to replace it.
     Outdated,
     Refused,
 }
 
 impl State {
-    pub(crate) fn new(names: Names, guard: Arc<dyn Guard>) -> Self {
+    pub(crate) fn new(identity: CliIdentity, guard: Arc<dyn Guard>) -> Self {
         Self {
-            names,
+            identity,
             guard,
             agents: HashMap::from([(MAIN.into(), Agent::default())]),
             main: MainAgent::default(),
@@ -71,7 +71,7 @@ impl State {
             to_cancel: Vec::new(),
             last_call: 0,
             model_list_failure: None,
-            ending: None,
+            exit_error: None,
         }
     }
 
@@ -79,13 +79,14 @@ impl State {
         self.agents.entry(key.into()).or_default()
     }
 
-    pub(crate) fn ask(&mut self, key: &str, asked: Asked) -> bool {
-        match asked {
-            Asked::Start(_) | Asked::SandboxAnswer(_) => return false,
-            // Its next response says so.
+    pub(crate) fn handle_request(&mut self, key: &str, request: Request) -> bool {
+        match request {
+            Request::Start(_) | Request::SandboxAnswer(_) => return false,
+            // The agent has ended, which its next response reports.
             _ if !self.agents.contains_key(key) => {}
-            Asked::Item(item) => {
-                let is_cut_short = item.tool_results().any(|result| !self.take_result(key, result));
+            Request::Item(item) => {
+                let is_cut_short =
+                    item.tool_results().any(|result| !self.record_result(key, result));
                 let differs = !self.agent(key).has_stepped || (item.incomplete && key == MAIN);
                 if is_cut_short || (item.role() == Role::Assistant && differs) {
                     self.abandon(key);
@@ -94,10 +95,10 @@ impl State {
                     self.main.history.push(item);
                 }
             }
-            Asked::Tools(list) if key == MAIN => self.main.offer(list.tools),
-            // A subagent has the main agent's.
-            Asked::Tools(_) => {}
-            Asked::Generate(generate) => {
+            Request::Tools(list) if key == MAIN => self.main.set_tools(list.tools),
+            // A subagent uses the main agent's tools.
+            Request::Tools(_) => {}
+            Request::Generate(generate) => {
                 // The caller may have given a step up just as it ended, and never seen its calls.
                 let agent = self.agent(key);
                 if agent.step.is_some() || agent.has_open_calls() {
@@ -108,16 +109,16 @@ impl State {
                     self.begin_subagent(key);
                 }
             }
-            Asked::Interrupt(_) if self.agent(key).is_in_turn => self.abandon(key),
-            Asked::Interrupt(_) => {}
-            Asked::RunCall(run) => self.let_run(key, &run),
-            Asked::Answer(response) => self.take_answer(key, response),
-            Asked::DismissSubagent(id) => self.dismiss(&id),
+            Request::Interrupt(_) if self.agent(key).is_in_turn => self.abandon(key),
+            Request::Interrupt(_) => {}
+            Request::RunCall(run) => self.allow_call(key, &run),
+            Request::Answer(response) => self.record_answer(key, response),
+            Request::DismissSubagent(id) => self.dismiss(&id),
         }
         true
     }
 
-    /// Ends an agent's turn with no word to its caller, whose history now differs from the CLI's.
+    /// Ends an agent's turn with no response, because its caller's history differs from the CLI's.
     fn abandon(&mut self, key: &str) {
         if key == MAIN { self.abandon_main() } else { self.abandon_subagent(key) }
     }
@@ -127,12 +128,12 @@ impl State {
             let message = "Copilot has ended this subagent, since the turn above it ended.";
             return Some(Err(Operation::Model.error(Code::Unavailable, message)));
         };
-        agent.outbox.next().or_else(|| self.ending.clone().map(Err))
+        agent.outbox.next().or_else(|| self.exit_error.clone().map(Err))
     }
 
-    /// `None` until the agent's caller asks for a step.
+    /// Decides on a model request. Returns `None` until the agent's caller asks for a step.
     pub(crate) fn admit(&mut self, key: &str, tag: Option<&str>) -> Option<Admission> {
-        if self.ending.is_some() {
+        if self.exit_error.is_some() {
             return Some(Admission::Refused);
         }
         let agent = self.agents.get_mut(key)?;
@@ -141,26 +142,28 @@ impl State {
         }
         let step = agent.step.as_mut()?;
         match &step.gate {
-            Gate::Shut | Gate::Opening => return None,
-            Gate::For(awaited) if tag != Some(awaited) => {
+            Gate::Closed | Gate::Opening => return None,
+            Gate::AwaitingTag(awaited) if tag != Some(awaited) => {
                 self.main.must_flush = true;
                 return Some(Admission::Outdated);
             }
-            Gate::For(_) | Gate::Open | Gate::Passed => {}
+            Gate::AwaitingTag(_) | Gate::Open | Gate::Passed => {}
         }
-        (step.gate, step.failure, agent.is_running) = (Gate::Passed, None, true);
-        Some(Admission::Passes)
+        step.gate = Gate::Passed;
+        step.failure = None;
+        agent.is_running = true;
+        Some(Admission::Allowed)
     }
 
-    /// What the step fails with, unless the CLI tries again.
-    pub(crate) fn note_failure(&mut self, key: &str, failure: Error) {
+    /// Records the error that fails the step, unless the CLI retries.
+    pub(crate) fn record_failure(&mut self, key: &str, failure: Error) {
         if let Some(step) = self.agents.get_mut(key).and_then(|agent| agent.step.as_mut()) {
             step.failure = Some(failure);
         }
     }
 
-    /// `None`: the request succeeded.
-    pub(crate) fn note_model_list(&mut self, failure: Option<Error>) {
+    /// Records the outcome of a request for the list of models. `None` means success.
+    pub(crate) fn record_model_list(&mut self, failure: Option<Error>) {
         self.model_list_failure = failure;
     }
 
@@ -169,11 +172,13 @@ impl State {
     }
 
     pub(crate) fn has_ended(&self) -> bool {
-        self.ending.is_some()
+        self.exit_error.is_some()
     }
 
-    pub(crate) fn end(&mut self, why: Error) {
-        self.agents.values_mut().for_each(|agent| agent.calls.clear());
-        self.ending.get_or_insert(why);
+    pub(crate) fn end(&mut self, reason: Error) {
+        for agent in self.agents.values_mut() {
+            agent.calls.clear();
+        }
+        self.exit_error.get_or_insert(reason);
     }
 }

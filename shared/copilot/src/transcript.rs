@@ -1,4 +1,4 @@
-//! A history as the file from which the CLI resumes a session.
+//! Writes a history as the file from which the CLI resumes a session.
 
 use std::io::{self, Write};
 use std::time::SystemTime;
@@ -27,7 +27,8 @@ pub(crate) fn write(
 }
 
 fn events(item: &HistoryItem) -> Vec<(&'static str, Value)> {
-    let (content, calls): (_, Vec<_>) = (item.text(), item.tool_calls().map(request).collect());
+    let content = item.text();
+    let calls: Vec<_> = item.tool_calls().map(tool_request).collect();
     match item.role() {
         Role::User => vec![("user.message", json!({"content": content}))],
         Role::Assistant if !content.is_empty() || !calls.is_empty() => {
@@ -35,21 +36,23 @@ fn events(item: &HistoryItem) -> Vec<(&'static str, Value)> {
                 json!({"messageId": Uuid::new_v4(), "content": content, "toolRequests": calls});
             vec![("assistant.message", message)]
         }
-        Role::Tool => {
-            item.tool_results().map(|it| ("tool.execution_complete", ending(it))).collect()
-        }
+        Role::Tool => item
+            .tool_results()
+            .map(|result| ("tool.execution_complete", completion_data(result)))
+            .collect(),
         Role::Assistant | Role::Notice | Role::Unspecified => Vec::new(),
     }
 }
 
-fn request(call: &ToolCall) -> Value {
+fn tool_request(call: &ToolCall) -> Value {
     // APIs refuse a history with malformed arguments. The call's result says what was wrong.
     let arguments: Map<_, _> = serde_json::from_str(&call.arguments_json).unwrap_or_default();
     json!({"toolCallId": call.call_id, "name": call.name, "arguments": arguments})
 }
 
-fn ending(result: &ToolResult) -> Value {
-    let (id, text) = (&result.call_id, result.text());
+fn completion_data(result: &ToolResult) -> Value {
+    let id = &result.call_id;
+    let text = result.text();
     match result.outcome() {
         ToolOutcome::Succeeded => {
             json!({"toolCallId": id, "success": true, "result": {"content": text}})

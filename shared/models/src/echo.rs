@@ -1,5 +1,6 @@
-//! No model: it streams the last message back. `/tool NAME {json}` makes that call instead, and
-//! the call's result is then the last message. `/ask TEXT` asks that, and streams the answer.
+//! A provider without a model, which streams the last message back. `/tool NAME {json}` makes that
+//! call instead, and the call's result is then the last message. `/ask TEXT` asks that question,
+//! and streams the answer.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use outrigger_wire::v1::{
 
 use crate::{Event, Prompt, Provider, Step};
 
-/// A long message goes in longer pieces than words.
+/// A message with more words than this is sent several words to a delta.
 const MAX_DELTAS: usize = 1024;
 
 pub(crate) struct Echo;
@@ -52,7 +53,8 @@ fn completed(mut events: Vec<Event>) -> Step {
 fn answer(item: &HistoryItem) -> Vec<Event> {
     if let Some(call) = item.text().trim().strip_prefix("/tool ").map(str::trim_start) {
         let (name, arguments) = call.split_once(char::is_whitespace).unwrap_or((call, "{}"));
-        let (call_id, name) = (format!("call-{}", item.index), name.into());
+        let call_id = format!("call-{}", item.index);
+        let name = name.into();
         return vec![Event::ToolCall(ToolCall { call_id, name, arguments_json: arguments.into() })];
     }
     let text: String = item.tool_results().map(ToolResult::text).chain([item.text()]).collect();

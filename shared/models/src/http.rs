@@ -30,44 +30,44 @@ use outrigger_manifest::Model;
 use outrigger_wire::Error;
 use parking_lot::Mutex;
 
+use self::adapt::Repairs;
 pub use self::client::client;
 pub use self::endpoint::Endpoint;
 pub use self::failure::{stalled, unreachable};
 pub use self::listing::{Listed, list};
 pub use self::rejection::Rejection;
 pub use self::secrets::Secrets;
-use self::transcript::Repairs;
 pub use self::transcript::images;
 use crate::{Event, Host, Prompt, Provider, Step};
 
-/// Events that a step has made, and its caller has not yet taken.
-const EVENTS: usize = 16;
+/// How many events a step may produce before its caller reads them.
+const EVENT_BUFFER: usize = 16;
 
-pub(crate) struct Http(Arc<Conversation>);
+pub(crate) struct HttpProvider(Arc<Conversation>);
 
 struct Conversation {
     model: Model,
     host: Host,
-    memory: Mutex<Memory>,
+    state: Mutex<ConversationState>,
 }
 
 /// What a conversation keeps from one step to the next.
 #[derive(Default)]
-struct Memory {
+struct ConversationState {
     repairs: Repairs,
     /// The context window that the caller was last told of.
     reported_window: Option<u32>,
     /// The endpoint has answered before, so one that cannot be reached now may soon be back.
     has_connected: bool,
     /// The tries that a broken answer has used, if the caller is about to ask for it again.
-    spent_tries: u32,
+    used_tries: u32,
 }
 
-/// A step's way to its caller.
+/// Sends a step's events to its caller.
 struct Outbox {
     sender: mpsc::Sender<Result<Event, Error>>,
     /// The caller has been sent text or reasoning, which cannot be taken back.
-    has_shown: bool,
+    has_sent_output: bool,
 }
 
 impl Outbox {
@@ -81,18 +81,18 @@ impl Outbox {
     }
 }
 
-impl Http {
+impl HttpProvider {
     pub(crate) fn new(model: Model, host: Host) -> Result<Self, Error> {
         Endpoint::new(&model, &host)?;
-        Ok(Self(Arc::new(Conversation { model, host, memory: Mutex::default() })))
+        Ok(Self(Arc::new(Conversation { model, host, state: Mutex::default() })))
     }
 }
 
-impl Provider for Http {
+impl Provider for HttpProvider {
     fn step(&self, prompt: Arc<Prompt>) -> Step {
-        let (sender, events) = mpsc::channel(EVENTS);
-        let work =
-            step::run(self.0.clone(), prompt, Outbox { sender, has_shown: false }).into_stream();
+        let (sender, events) = mpsc::channel(EVENT_BUFFER);
+        let work = step::run(self.0.clone(), prompt, Outbox { sender, has_sent_output: false })
+            .into_stream();
         stream::select(events, work.filter_map(|()| async { None })).boxed()
     }
 }

@@ -11,23 +11,23 @@ pub(crate) const WITHHELD: &str = "[This is left out, since the provider refused
 /// Whether the item records that the model's step failed with this code.
 pub(crate) fn records_failure(item: &HistoryItem, code: Code) -> bool {
     item.parts.iter().any(|part| {
-        matches!(&part.kind, Some(Kind::Error(it)) if it.code == code.as_str() && it.operation == Operation::Model.as_str())
+        matches!(&part.kind, Some(Kind::Error(error)) if error.code == code.as_str() && error.operation == Operation::Model.as_str())
     })
 }
 
 /// Whether the item is a step that the model finished.
-pub(crate) fn is_whole_step(item: &HistoryItem) -> bool {
+pub(crate) fn is_complete_step(item: &HistoryItem) -> bool {
     item.role() == Role::Assistant && !item.incomplete
 }
 
-/// The history with a note in place of all that came between a finished step and a failure with one
-/// of these codes. Each item keeps its place.
+/// Replaces with a note all that came between a finished step and a failure with one of these
+/// codes. Each item keeps its index.
 pub fn withhold<'a>(history: &'a [HistoryItem], codes: &[Code]) -> Cow<'a, [HistoryItem]> {
     let mut sent = Cow::Borrowed(history);
     let mut is_before_failure = false;
     for (index, item) in history.iter().enumerate().rev() {
         is_before_failure |= codes.iter().any(|code| records_failure(item, *code));
-        is_before_failure &= !is_whole_step(item);
+        is_before_failure &= !is_complete_step(item);
         if !is_before_failure {
             continue;
         }

@@ -3,12 +3,12 @@
 use outrigger_wire::Error;
 use serde_json::{Value, json};
 
-use super::Link;
+use super::Connection;
 use crate::credential::Credential;
 use crate::state::State;
 use crate::{AUTO_MODEL, Setup, failure};
 
-impl Link {
+impl Connection {
     /// Refuses a session that is not signed in, or whose model the account lacks. The CLI would
     /// run another model in its place.
     pub(super) async fn check_account(&self, credential: &Credential) -> Result<(), Error> {
@@ -17,7 +17,7 @@ impl Link {
             return Err(credential.missing());
         }
         let listed = self.call("session.model.list", json!({})).await.map_err(|error| {
-            self.hooks.shared.change(State::take_model_list_failure).unwrap_or(error)
+            self.hooks.shared.update(State::take_model_list_failure).unwrap_or(error)
         })?;
         let models = listed["list"].as_array().into_iter().flatten();
         let offered: Vec<_> = models.filter_map(|model| model["id"].as_str()).collect();
@@ -29,7 +29,7 @@ impl Link {
         Err(failure::unknown_model(&host.name, Some(&model.id)).noting(cause))
     }
 
-    /// Hides the token in the cause of a failed request, and says if it was the token that failed.
+    /// Masks the token in an error's cause, and rewords the error if the token was at fault.
     pub(super) fn explain(&self, error: Error) -> Error {
         let Some((credential, cause)) = self.credential.as_ref().zip(error.cause()) else {
             return error;

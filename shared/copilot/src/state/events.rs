@@ -1,6 +1,6 @@
-//! The events of the CLI's session, in the terms of a step.
+//! Translates the events of the CLI's session into the progress of a step.
 
-use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::converse_response::Kind as Response;
 use outrigger_wire::v1::{ToolOutcome, Usage};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::Value;
@@ -15,7 +15,7 @@ pub(crate) fn is_conversation(interaction_type: &str) -> bool {
 }
 
 impl State {
-    pub(crate) fn take_event(&mut self, key: &str, kind: &str, data: &Value) {
+    pub(crate) fn handle_event(&mut self, key: &str, kind: &str, data: &Value) {
         if self.main.is_stale {
             return;
         }
@@ -29,64 +29,66 @@ impl State {
         }
         let Some(agent) = self.agents.get_mut(key) else { return };
         match kind {
-            "user.message" if key != MAIN => self.instruct(key, text("content")),
-            "assistant.message_delta" => agent.speak(text("deltaContent")),
-            "assistant.reasoning_delta" if agent.asked_step().is_some() => {
-                agent.say(Said::Reasoning(text("deltaContent").into()))
+            "user.message" if key != MAIN => self.start_subagent_turn(key, text("content")),
+            "assistant.message_delta" => agent.send_text(text("deltaContent")),
+            "assistant.reasoning_delta" if agent.requested_step().is_some() => {
+                agent.send(Response::Reasoning(text("deltaContent").into()))
             }
-            "assistant.usage" => agent.count(data),
+            "assistant.usage" => agent.record_usage(data),
             // The CLI also writes messages of its own, which name no model.
-            "assistant.message" if data["model"].is_string() => self.take_message(key, data),
+            "assistant.message" if data["model"].is_string() => self.handle_message(key, data),
             "tool.execution_partial_result" => {
                 agent.progress(text("toolCallId"), text("partialOutput"))
             }
             "tool.execution_complete" => {
-                let (outcome, said) = match data["success"] == true {
-                    true => (ToolOutcome::Succeeded, &data["result"]["content"]),
-                    false => (ToolOutcome::Failed, &data["error"]["message"]),
+                let (outcome, detail) = if data["success"] == true {
+                    (ToolOutcome::Succeeded, &data["result"]["content"])
+                } else {
+                    (ToolOutcome::Failed, &data["error"]["message"])
                 };
-                agent.finish(text("toolCallId"), outcome, said.as_str().unwrap_or_default());
+                agent.finish(text("toolCallId"), outcome, detail.as_str().unwrap_or_default());
             }
             "permission.requested" => {
-                drop(self.requesters.insert(text("requestId").into(), key.into()))
+                self.requesters.insert(text("requestId").into(), key.into());
             }
-            "assistant.idle" if key == MAIN => self.rest(false),
-            "session.idle" if key == MAIN => self.rest(true),
+            "assistant.idle" if key == MAIN => self.handle_idle(false),
+            "session.idle" if key == MAIN => self.handle_idle(true),
             "subagent.completed" if key != MAIN => {
                 agent.subagent.is_busy = false;
                 agent.complete(false);
-                self.main.has_news = true;
+                self.main.has_subagent_ended = true;
             }
             // GitHub has withdrawn the model since the session was opened.
             "session.model_change" if key == MAIN && text("cause") == "model_unavailable" => {
-                let error = failure::unknown_model(&self.names.machine, Some(&self.names.model_id));
+                let error =
+                    failure::unknown_model(&self.identity.machine, Some(&self.identity.model_id));
                 self.fail_step(key, error);
             }
             "session.error" => self.fail(key, text("errorType"), text("message")),
             "subagent.failed" if key != MAIN => {
                 self.fail(key, "", text("error"));
-                self.main.has_news = true;
+                self.main.has_subagent_ended = true;
             }
-            "assistant.turn_start" if key == MAIN => self.main.has_news = false,
+            "assistant.turn_start" if key == MAIN => self.main.has_subagent_ended = false,
             _ => {}
         }
     }
 
-    fn take_message(&mut self, key: &str, message: &Value) {
+    fn handle_message(&mut self, key: &str, message: &Value) {
         let agent = self.agent(key);
         agent.is_running = true;
-        let Some(step) = agent.asked_step() else { return };
+        let Some(step) = agent.requested_step() else { return };
         let unfinished = step.unfinished;
         // The CLI fills a filtered answer that is empty with words of its own.
         if !step.has_streamed && !matches!(unfinished, Some(Unfinished::Filtered)) {
-            agent.speak(message["content"].as_str().unwrap_or_default());
+            agent.send_text(message["content"].as_str().unwrap_or_default());
         }
         let index = message["chunkIndex"].as_u64().unwrap_or(0);
         let is_last = index + 1 >= message["chunkCount"].as_u64().unwrap_or(1);
         if let Some(unfinished) = unfinished {
             // Its calls may be cut short too, so none of them is announced.
             if is_last {
-                self.fail_step(key, unfinished.error(&self.names.machine));
+                self.fail_step(key, unfinished.error(&self.identity.machine));
             }
             return;
         }
@@ -102,26 +104,27 @@ impl State {
         let agent = self.agent(key);
         if key != MAIN || !agent.calls.is_empty() {
             agent.complete(!agent.calls.is_empty());
-        } else if let Some(step) = agent.asked_step() {
-            (step.has_answered, step.has_streamed) = (true, false);
+        } else if let Some(step) = agent.requested_step() {
+            step.has_answered = true;
+            step.has_streamed = false;
         }
     }
 
-    /// What the CLI said can name the endpoint or a path, so it goes only to the log.
-    fn fail(&mut self, key: &str, kind: &str, said: &str) {
+    /// The CLI's message can name the endpoint or a path, so it goes only to the log.
+    fn fail(&mut self, key: &str, kind: &str, detail: &str) {
         let error = self.explain(key, kind).unwrap_or_else(|| {
-            let machine = &self.names.machine;
+            let machine = &self.identity.machine;
             let message = format!("Copilot on `{machine}` failed. The log there has the reason.");
             Operation::Model.error(Code::Unavailable, message)
         });
-        let error = if error.cause().is_some() { error } else { error.noting(said) };
+        let error = if error.cause().is_some() { error } else { error.noting(detail) };
         self.agent(key).subagent.is_busy = false;
         self.fail_step(key, error);
     }
 
-    /// What the CLI's error of this kind means, if more is known than that it failed.
+    /// Interprets the CLI's error of this kind. Returns `None` if nothing specific is known.
     fn explain(&mut self, key: &str, kind: &str) -> Option<Error> {
-        let machine = &self.names.machine;
+        let machine = &self.identity.machine;
         let error = |code, problem| {
             Some(Operation::Model.error(code, format!("Copilot on `{machine}` {problem}.")))
         };
@@ -137,7 +140,7 @@ impl State {
             "rate_limit" => error(Code::Unavailable, "has reached a rate limit. Try again later"),
             "quota" => Some(failure::no_quota(machine)),
             "context_limit" => Some(failure::too_long(machine)),
-            _ => match self.agents.get_mut(key)?.asked_step() {
+            _ => match self.agents.get_mut(key)?.requested_step() {
                 None => self.model_list_failure.take(),
                 Some(step) if step.has_answered && !step.has_text => {
                     Some(failure::empty_answer(machine))
@@ -158,15 +161,16 @@ impl State {
 }
 
 impl Agent {
-    fn speak(&mut self, text: &str) {
-        let Some(step) = self.asked_step().filter(|_| !text.is_empty()) else { return };
+    fn send_text(&mut self, text: &str) {
+        let Some(step) = self.requested_step().filter(|_| !text.is_empty()) else { return };
         // The main agent's step can span several messages.
         let gap = if step.has_text && !step.has_streamed { "\n\n" } else { "" };
-        (step.has_streamed, step.has_text) = (true, true);
-        self.say(Said::Text(format!("{gap}{text}")));
+        step.has_streamed = true;
+        step.has_text = true;
+        self.send(Response::Text(format!("{gap}{text}")));
     }
 
-    fn count(&mut self, data: &Value) {
+    fn record_usage(&mut self, data: &Value) {
         let has_cache = data["cacheDetailsReported"] != false;
         let count = |member: &str| data[member].as_i64().and_then(|count| count.try_into().ok());
         let usage = Usage {
@@ -183,9 +187,9 @@ impl Agent {
                     let reason = data["finishReason"].as_str();
                     step.unfinished = reason.and_then(Unfinished::from_finish_reason);
                 }
-                self.say(Said::Usage(usage));
+                self.send(Response::Usage(usage));
             }
-            None => self.unreported.get_or_insert_default().add(usage),
+            None => self.unreported_usage.get_or_insert_default().add(usage),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping the CLI's main agent in step with the caller's history.
+//! Keeps the CLI's main agent in sync with the caller's history.
 
 use outrigger_wire::v1::{HistoryItem, Role, ToolDefinition};
 use outrigger_wire::{Code, Operation};
@@ -10,54 +10,54 @@ use super::{MAIN, State};
 pub(super) struct MainAgent {
     pub(super) history: Vec<HistoryItem>,
     /// How many of those items the CLI has.
-    told: usize,
+    synced_items: usize,
     /// The CLI's conversation must be rebuilt from the history, and its events mean nothing.
     pub(super) is_stale: bool,
     pub(super) tools: Vec<ToolDefinition>,
     has_new_tools: bool,
     /// A subagent has ended since the newest model request was put together.
-    pub(super) has_news: bool,
+    pub(super) has_subagent_ended: bool,
     must_abort: bool,
     pub(super) must_flush: bool,
 }
 
-/// What the CLI is to be told.
+/// A command for the driver to send to the CLI.
 pub(crate) enum Command {
     /// Stop every agent and shell command.
     Abort,
-    Begin(Beginning),
+    StartStep(StepStart),
     /// Take the next step with no new input.
-    Nudge,
+    Continue,
     /// Give the held model request up, and take the waiting input.
     Flush,
     CancelSubagent(String),
 }
 
-/// What comes before a step.
-pub(crate) struct Beginning {
+/// What the CLI must be given before a step.
+pub(crate) struct StepStart {
     pub(crate) attempt: u64,
-    /// The history from which the conversation is rebuilt.
-    pub(crate) past: Option<Vec<HistoryItem>>,
+    /// The history to rebuild the conversation from, if it is stale.
+    pub(crate) history: Option<Vec<HistoryItem>>,
     pub(crate) tools: Option<Vec<ToolDefinition>>,
     pub(crate) input: Vec<String>,
 }
 
 impl MainAgent {
-    pub(super) fn offer(&mut self, tools: Vec<ToolDefinition>) {
+    pub(super) fn set_tools(&mut self, tools: Vec<ToolDefinition>) {
         self.has_new_tools |= self.tools != tools;
         self.tools = tools;
     }
 
-    fn beginning(&mut self, attempt: u64) -> Beginning {
+    fn prepare_step(&mut self, attempt: u64) -> StepStart {
         let is_past = |item: &HistoryItem| matches!(item.role(), Role::Assistant | Role::Tool);
-        let past = self.history.iter().rposition(is_past).map_or(0, |last| last + 1);
-        let first_new = if self.is_stale { past } else { past.max(self.told) };
+        let past_items = self.history.iter().rposition(is_past).map_or(0, |last| last + 1);
+        let first_new = if self.is_stale { past_items } else { past_items.max(self.synced_items) };
         let history = outrigger_models::withhold(&self.history, &[Code::Refused]);
         let new = history[first_new..].iter().filter(|item| item.role() == Role::User);
-        self.told = self.history.len();
-        Beginning {
+        self.synced_items = self.history.len();
+        StepStart {
             attempt,
-            past: self.is_stale.then(|| history[..past].to_vec()),
+            history: self.is_stale.then(|| history[..past_items].to_vec()),
             tools: (std::mem::take(&mut self.has_new_tools) || self.is_stale)
                 .then(|| self.tools.clone()),
             input: new.map(HistoryItem::text).collect(),
@@ -72,10 +72,13 @@ impl State {
         self.to_cancel.clear();
         let agent = self.agent(MAIN);
         agent.calls.clear();
-        (agent.step, agent.is_in_turn, agent.is_running) = (None, false, false);
+        agent.step = None;
+        agent.is_in_turn = false;
+        agent.is_running = false;
         let has_stepped = agent.has_stepped;
         self.main.must_abort |= has_stepped && !self.main.is_stale;
-        (self.main.is_stale, self.main.must_flush) = (true, false);
+        self.main.is_stale = true;
+        self.main.must_flush = false;
     }
 
     pub(crate) fn next_command(&mut self) -> Option<Command> {
@@ -91,41 +94,43 @@ impl State {
         let agent = self.agents.get_mut(MAIN)?;
         let step = agent.step.as_mut()?;
         match step.gate {
-            Gate::Shut => {
+            Gate::Closed => {
                 step.gate = Gate::Opening;
-                Some(Command::Begin(self.main.beginning(agent.attempt)))
+                Some(Command::StartStep(self.main.prepare_step(agent.attempt)))
             }
-            Gate::Open if !agent.is_running && !step.was_nudged => {
-                (step.was_nudged, agent.is_running) = (true, true);
-                Some(Command::Nudge)
+            Gate::Open if !agent.is_running && !step.was_continued => {
+                step.was_continued = true;
+                agent.is_running = true;
+                Some(Command::Continue)
             }
             _ => None,
         }
     }
 
-    /// The CLI is ready for a step. With a `tag`, input is about to be sent. False if the step has
-    /// been abandoned meanwhile.
+    /// Lets the step's model request pass. A `tag` means that input is about to be sent. Returns
+    /// false if the step has been abandoned meanwhile.
     pub(crate) fn open_gate(&mut self, attempt: u64, tag: Option<String>) -> bool {
         let agent = self.agent(MAIN);
         let is_wanted = agent.attempt == attempt;
         let step = agent.step.as_mut().filter(|step| is_wanted && step.gate == Gate::Opening);
         let Some(step) = step else { return false };
-        step.gate = tag.map_or(Gate::Open, Gate::For);
+        step.gate = tag.map_or(Gate::Open, Gate::AwaitingTag);
         self.main.is_stale = false;
         true
     }
 
-    /// The main agent has nothing to do. `is_alone`: nor has anything that it started.
-    pub(super) fn rest(&mut self, is_alone: bool) {
+    /// Handles the main agent going idle. `is_session_idle` means that all it started is idle too.
+    pub(super) fn handle_idle(&mut self, is_session_idle: bool) {
         // A subagent's end wakes the main agent, and what it then says belongs to this turn.
         let is_awaiting = self.agents.values().any(|agent| agent.subagent.is_busy);
-        let will_wake = !is_alone && (is_awaiting || self.main.has_news);
-        let message = format!("Copilot on `{}` did not go on. Send a message.", self.names.machine);
+        let will_wake = !is_session_idle && (is_awaiting || self.main.has_subagent_ended);
+        let message =
+            format!("Copilot on `{}` did not go on. Send a message.", self.identity.machine);
         let agent = self.agent(MAIN);
-        agent.is_running &= is_alone;
+        agent.is_running &= is_session_idle;
         match &agent.step {
             Some(step) if step.has_answered && !will_wake => agent.complete(false),
-            Some(step) if step.was_nudged && step.gate == Gate::Open && !is_alone => {
+            Some(step) if step.was_continued && step.gate == Gate::Open && !is_session_idle => {
                 agent.fail(Operation::Model.error(Code::Unavailable, message));
                 self.abandon_main();
             }

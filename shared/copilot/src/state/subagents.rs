@@ -2,16 +2,16 @@
 
 use outrigger_wire::limits;
 use outrigger_wire::v1::SubagentInput;
-use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::converse_response::Kind as Response;
 
-use super::agent::Gate;
+use super::agent::{Gate, Outbox};
 use super::{MAIN, State};
 
 #[derive(Default)]
 pub(super) struct Subagent {
     pub(super) name: String,
     pub(super) description: String,
-    /// It has work, until the CLI says that it has ended.
+    /// This is true from its instruction until the CLI reports its end.
     pub(super) is_busy: bool,
     pub(super) parent: String,
     is_joined: bool,
@@ -19,29 +19,33 @@ pub(super) struct Subagent {
 
 impl State {
     fn subagent_key(&self, id: &str) -> Option<String> {
-        let key = id.strip_prefix(&self.names.launch_id)?.strip_prefix('/')?;
+        let key = id.strip_prefix(&self.identity.launch_id)?.strip_prefix('/')?;
         (key != MAIN && self.agents.contains_key(key)).then(|| key.into())
     }
 
     /// Starts a turn of a subagent that is not in one.
-    pub(super) fn instruct(&mut self, key: &str, text: &str) {
-        let subagent_id = format!("{}/{key}", self.names.launch_id);
+    pub(super) fn start_subagent_turn(&mut self, key: &str, text: &str) {
+        let subagent_id = format!("{}/{key}", self.identity.launch_id);
         let Some(agent) = self.agents.get_mut(key).filter(|agent| !agent.is_in_turn) else {
             return;
         };
-        (agent.is_in_turn, agent.is_abandoned, agent.subagent.is_busy) = (true, false, true);
+        agent.is_in_turn = true;
+        agent.is_abandoned = false;
+        agent.subagent.is_busy = true;
         let Subagent { name, description, parent, .. } = &agent.subagent;
-        let (name, description, parent) = (name.clone(), description.clone(), parent.clone());
+        let name = name.clone();
+        let description = description.clone();
+        let parent = parent.clone();
         let text = limits::clipped(text, limits::ITEM_BYTES).into();
         let input = SubagentInput { subagent_id, name, description, text };
-        self.agent(&parent).say(Said::SubagentInput(input));
+        self.agent(&parent).send(Response::SubagentInput(input));
     }
 
     /// A subagent that makes a request after its answer has been woken by something that it started.
     pub(crate) fn wake(&mut self, key: &str) {
         let has_answered = |agent: &super::Agent| agent.has_stepped && !agent.is_abandoned;
         if key != MAIN && self.agents.get(key).is_some_and(has_answered) {
-            self.instruct(key, "Go on.");
+            self.start_subagent_turn(key, "Go on.");
         }
     }
 
@@ -52,7 +56,8 @@ impl State {
 
     pub(crate) fn leave(&mut self, key: &str) {
         let Some(agent) = self.agents.get_mut(key) else { return };
-        (agent.subagent.is_joined, agent.outbox) = Default::default();
+        agent.subagent.is_joined = false;
+        agent.outbox = Outbox::default();
         if agent.is_in_turn {
             self.abandon(key);
         }
@@ -75,7 +80,9 @@ impl State {
     pub(super) fn abandon_subagent(&mut self, key: &str) {
         let Some(agent) = self.agents.get_mut(key) else { return };
         agent.calls.clear();
-        (agent.step, agent.is_in_turn, agent.is_abandoned) = (None, false, true);
+        agent.step = None;
+        agent.is_in_turn = false;
+        agent.is_abandoned = true;
         if std::mem::take(&mut agent.subagent.is_busy) {
             self.to_cancel.push(key.into());
         }

@@ -4,10 +4,9 @@ use outrigger_manifest::{Model, Wire};
 
 use super::learned::Dialect;
 use super::rejection::{Cause, Rejection};
-use super::transcript::Repairs;
 
-/// Members that an answer does not depend on, each after what an error calls it.
-const OPTIONAL: &[(&str, &str)] = &[
+/// Request members that can be dropped safely: an error's word for each, and its JSON pointer.
+const OPTIONAL_MEMBERS: &[(&str, &str)] = &[
     ("stream_options", "/stream_options"),
     ("prompt_cache_key", "/prompt_cache_key"),
     ("encrypted content is not supported", "/include"),
@@ -16,7 +15,7 @@ const OPTIONAL: &[(&str, &str)] = &[
     ("display", "/thinking/display"),
 ];
 /// Options that some models of a provider lack.
-const TUNING: &[(&str, &str)] = &[
+const TUNING_MEMBERS: &[(&str, &str)] = &[
     ("top_p", "/top_p"),
     ("temperature", "/temperature"),
     ("top_k", "/top_k"),
@@ -32,7 +31,7 @@ const TUNING: &[(&str, &str)] = &[
 const GEMINI_PENALTIES: [&str; 2] =
     ["/generationConfig/frequencyPenalty", "/generationConfig/presencePenalty"];
 /// How an error says that a model lacks an option, and not that its value is out of range.
-const LACKS: &[&str] = &[
+const UNSUPPORTED: &[&str] = &[
     "unsupported",
     "not support",
     "not enabled",
@@ -45,21 +44,31 @@ const LACKS: &[&str] = &[
     "only works in thinking mode",
 ];
 /// Any model can write this many tokens.
-const LEAST_OUTPUT: u32 = 4096;
+const MIN_OUTPUT_TOKENS: u32 = 4096;
 /// Ollama is not asked for a smaller context than this to save memory.
-const LEAST_NUM_CTX: u32 = 4096;
+const MIN_NUM_CTX: u32 = 4096;
+
+/// What a conversation leaves out to suit its endpoint. Each number is an index into the history.
+#[derive(Clone, Default)]
+pub(super) struct Repairs {
+    pub(super) no_replay_before: usize,
+    pub(super) no_images_before: usize,
+    /// The items before this one are sent as one plain text.
+    pub(super) flatten_before: usize,
+    /// What led to a request that was rejected as invalid is left out, as after a refusal.
+    pub(super) withholds_rejected: bool,
+}
 
 /// Everything about a request that a rejection can change.
 #[derive(Clone)]
-pub(super) struct Shape {
+pub(super) struct Adaptations {
     pub(super) dialect: Dialect,
     pub(super) repairs: Repairs,
 }
 
-/// A request that has been rejected.
 pub(super) struct Rejected<'a> {
     pub(super) rejection: &'a Rejection,
-    pub(super) shape: &'a Shape,
+    pub(super) adaptations: &'a Adaptations,
     pub(super) model: &'a Model,
     pub(super) wire: Wire,
     pub(super) history_length: usize,
@@ -68,17 +77,17 @@ pub(super) struct Rejected<'a> {
 }
 
 impl Rejected<'_> {
-    /// The shapes that the rejection's words point to, the likeliest first. One that does not change
-    /// the request is of no use, so the caller skips it.
-    pub(super) fn remedies(&self) -> Vec<Shape> {
+    /// Returns the adaptations that the error message suggests, the likeliest first. The caller
+    /// skips any that leaves the request unchanged.
+    pub(super) fn remedies(&self) -> Vec<Adaptations> {
         let Self { rejection, model, wire, history_length: length, .. } = *self;
-        let says = |signs: &[&str]| rejection.mentions(signs);
-        let mut shapes = Vec::new();
+        let says = |phrases: &[&str]| rejection.mentions(phrases);
+        let mut candidates = Vec::new();
         let mut offer = |applies: bool, change: &dyn Fn(&mut Dialect, &mut Repairs)| {
             if applies {
-                let mut shape = self.shape.clone();
-                change(&mut shape.dialect, &mut shape.repairs);
-                shapes.push(shape);
+                let mut adaptations = self.adaptations.clone();
+                change(&mut adaptations.dialect, &mut adaptations.repairs);
+                candidates.push(adaptations);
             }
         };
         let drop_images =
@@ -90,10 +99,10 @@ impl Rejected<'_> {
             matches!(cause, Cause::Invalid | Cause::WrongUrl | Cause::UnknownModel | Cause::Other)
                 || (cause == Cause::Busy && rejection.status == Some(500));
         if !is_about_form {
-            return shapes;
+            return candidates;
         }
 
-        let may_switch = model.wire_api.is_none() && self.shape.dialect.wire.is_none();
+        let may_switch = model.wire_api.is_none() && self.adaptations.dialect.wire.is_none();
         let names_responses = says(&["/responses", "responses api", "responses endpoint"]);
         // Not every endpoint that lacks one of the two APIs for a model names the other.
         let lacks_wire = says(&[
@@ -106,21 +115,24 @@ impl Rejected<'_> {
             && cause == Cause::WrongUrl);
         let other = if wire == Wire::Responses { Wire::ChatCompletions } else { Wire::Responses };
         let needs_other =
-            lacks_wire || (names_responses && (other == Wire::Responses || says(LACKS)));
-        offer(wire.is_openais() && may_switch && needs_other, &|it, _| it.wire = Some(other));
-
-        offer(says(&["max_completion_tokens"]) && says(LACKS), &|it, _| {
-            it.swaps_output_limit = true
+            lacks_wire || (names_responses && (other == Wire::Responses || says(UNSUPPORTED)));
+        offer(wire.is_openais() && may_switch && needs_other, &|dialect, _| {
+            dialect.wire = Some(other)
         });
-        let most = rejection.number_after("> ").unwrap_or(LEAST_OUTPUT);
-        offer(says(&["max_tokens"]), &|it, _| it.max_output = Some(most));
-        let halves = std::iter::successors(self.shape.dialect.num_ctx, |it| Some(it / 2)).skip(1);
-        for half in halves.take_while(|it| *it >= LEAST_NUM_CTX) {
-            offer(says(&["memory"]), &|it, _| it.num_ctx = Some(half));
+
+        offer(says(&["max_completion_tokens"]) && says(UNSUPPORTED), &|dialect, _| {
+            dialect.swaps_output_limit = true
+        });
+        let max_output = rejection.number_after("> ").unwrap_or(MIN_OUTPUT_TOKENS);
+        offer(says(&["max_tokens"]), &|dialect, _| dialect.max_output = Some(max_output));
+        let halves =
+            std::iter::successors(self.adaptations.dialect.num_ctx, |size| Some(size / 2)).skip(1);
+        for half in halves.take_while(|size| *size >= MIN_NUM_CTX) {
+            offer(says(&["memory"]), &|dialect, _| dialect.num_ctx = Some(half));
         }
-        offer(says(&["cache_control"]), &|it, _| it.refuses_cache_control = true);
-        for (_, member) in OPTIONAL.iter().filter(|(sign, _)| says(&[sign])) {
-            offer(true, &|it, _| it.omitted.extend([*member]));
+        offer(says(&["cache_control"]), &|dialect, _| dialect.refuses_cache_control = true);
+        for (_, member) in OPTIONAL_MEMBERS.iter().filter(|(phrase, _)| says(&[phrase])) {
+            offer(true, &|dialect, _| dialect.omitted.extend([*member]));
         }
         let lacks_levels = says(&[
             "adaptive",
@@ -129,12 +141,16 @@ impl Rejected<'_> {
             "thinking level",
             "thinking_level",
         ]);
-        offer(lacks_levels, &|it, _| it.needs_thinking_budget = true);
+        offer(lacks_levels, &|dialect, _| dialect.needs_thinking_budget = true);
 
         let is_missing = says(&["missing", "must be passed back", "required"]);
-        offer(says(&["reasoning_content"]) && is_missing, &|it, _| it.needs_reasoning = true);
-        offer(says(&["reasoning_content"]) && !is_missing, &|it, _| it.refuses_reasoning = true);
-        offer(says(&["signature"]) && is_missing, &|it, _| it.needs_signatures = true);
+        offer(says(&["reasoning_content"]) && is_missing, &|dialect, _| {
+            dialect.needs_reasoning = true
+        });
+        offer(says(&["reasoning_content"]) && !is_missing, &|dialect, _| {
+            dialect.refuses_reasoning = true
+        });
+        offer(says(&["signature"]) && is_missing, &|dialect, _| dialect.needs_signatures = true);
         let is_about_replay = says(&[
             "signature",
             "`thinking`",
@@ -144,24 +160,29 @@ impl Rejected<'_> {
             "reasoning_details",
         ]);
         offer(is_about_replay, &|_, repairs| repairs.no_replay_before = length);
-        for (_, member) in TUNING.iter().filter(|(sign, _)| says(&[sign]) && says(LACKS)) {
-            offer(true, &|it, _| it.omitted.extend([*member]));
+        for (_, member) in
+            TUNING_MEMBERS.iter().filter(|(phrase, _)| says(&[phrase]) && says(UNSUPPORTED))
+        {
+            offer(true, &|dialect, _| dialect.omitted.extend([*member]));
         }
-        offer(says(&["penalty"]) && says(LACKS), &|it, _| it.omitted.extend(GEMINI_PENALTIES));
+        offer(says(&["penalty"]) && says(UNSUPPORTED), &|dialect, _| {
+            dialect.omitted.extend(GEMINI_PENALTIES)
+        });
 
         let is_about_order = says(&["alternate", "unexpected role", "message_order", "successive"]);
-        offer(is_about_order, &|it, _| it.needs_alternation = true);
+        offer(is_about_order, &|dialect, _| dialect.needs_alternation = true);
         let is_about_ids =
             says(&["tool call id", "tool_call_id", "call_id", "ids must be unique", "tool_use.id"]);
-        offer(is_about_ids, &|it, _| it.needs_plain_ids = true);
+        offer(is_about_ids, &|dialect, _| dialect.needs_plain_ids = true);
         offer(says(&["image", "vision", "multimodal", "multi-modal"]), &drop_images);
 
-        // Nothing names the fault, and it has outlasted a turn, so it may be in the history.
+        // The error names no cause and has outlasted a turn, so the history may be at fault.
         let is_stuck = self.is_repeated && cause == Cause::Invalid;
         offer(is_stuck, &|_, repairs| repairs.flatten_before = length);
         offer(is_stuck, &|_, repairs| {
-            (repairs.flatten_before, repairs.withholds_rejected) = (length, true);
+            repairs.flatten_before = length;
+            repairs.withholds_rejected = true;
         });
-        shapes
+        candidates
     }
 }

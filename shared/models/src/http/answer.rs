@@ -4,21 +4,21 @@ use outrigger_wire::limits;
 use outrigger_wire::v1::{ToolCall, Usage};
 use serde_json::Value;
 
-use super::failure::Fault;
+use super::failure::Failure;
 use super::replay::{Extra, Slot};
 use crate::Event;
 
-/// The caller holds a step to its exact limit. This one bounds what is kept here until the end.
+/// The caller enforces a step's exact size limit. This one only bounds memory until then.
 const MAX_BYTES: usize = 2 * limits::ITEM_BYTES;
-/// What a slot counts for, beside its content.
+/// The overhead that each slot adds to the size of an answer.
 const SLOT_BYTES: usize = 32;
 
 /// Why the model stopped.
 #[derive(Debug)]
 pub(super) enum Finish {
-    Whole,
+    Complete,
     OutputLimit,
-    Failed(Fault),
+    Failed(Failure),
 }
 
 #[derive(Default)]
@@ -31,41 +31,42 @@ pub(super) struct Answer {
     pub(super) finish: Option<Finish>,
     /// The stream has said that nothing follows.
     pub(super) is_over: bool,
-    /// All that has come. It grows whenever the model makes progress.
+    /// The size of all that has arrived. It grows whenever the model makes progress.
     pub(super) bytes: usize,
     text_bytes: usize,
 }
 
 impl Answer {
     /// Continues the last text, unless something else has come since or it has been signed.
-    pub(super) fn text(&mut self, text: &str) {
+    pub(super) fn push_text(&mut self, text: &str) {
         if text.is_empty() {
             return;
         }
         if !matches!(self.slots.last(), Some(Slot::Text { extra, .. }) if extra.is_empty()) {
             self.begin_text();
         }
-        self.show(text);
+        self.emit_text(text);
         if let Some(Slot::Text { end, .. }) = self.slots.last_mut() {
             *end = self.text_bytes;
         }
     }
 
-    /// Starts a text that goes back as a part of its own.
+    /// Starts a text that is replayed as a part of its own.
     pub(super) fn begin_text(&mut self) {
-        let (start, end) = (self.text_bytes, self.text_bytes);
+        let start = self.text_bytes;
+        let end = self.text_bytes;
         self.push(Slot::Text { start, end, extra: Extra::new() }, 0);
     }
 
-    /// The same, for one that people should read as a new paragraph.
+    /// Like [`Self::begin_text`], but shown to people as a new paragraph.
     pub(super) fn begin_message(&mut self) {
         if self.text_bytes > 0 {
-            self.show("\n\n");
+            self.emit_text("\n\n");
         }
         self.begin_text();
     }
 
-    /// Gives the last text the members that go back on it.
+    /// Sets the members that are replayed with the last text.
     pub(super) fn sign_text(&mut self, members: Extra) {
         self.bytes += size(&members);
         let last = self.slots.iter_mut().rfind(|slot| matches!(slot, Slot::Text { .. }));
@@ -74,54 +75,54 @@ impl Answer {
         }
     }
 
-    fn show(&mut self, text: &str) {
+    fn emit_text(&mut self, text: &str) {
         self.bytes += text.len();
         self.text_bytes += text.len();
         self.deltas.push(Event::Text(text.into()));
     }
 
-    pub(super) fn reasoning(&mut self, text: &str) {
+    pub(super) fn push_reasoning(&mut self, text: &str) {
         if !text.is_empty() {
             self.bytes += text.len();
             self.deltas.push(Event::Reasoning(text.into()));
         }
     }
 
-    /// Keeps something that must go back as it is, and gives its place.
-    pub(super) fn keep(&mut self, value: Value) -> usize {
+    /// Stores a value that must be replayed unchanged, and returns its slot's index.
+    pub(super) fn push_opaque(&mut self, value: Value) -> usize {
         let bytes = value.to_string().len();
         self.push(Slot::Opaque(value), bytes);
         self.slots.len() - 1
     }
 
-    /// Appends to a string member of what is kept at `place`.
-    pub(super) fn extend_kept(&mut self, place: usize, member: &str, more: &str) {
+    /// Appends to a string member of the opaque value in slot `index`.
+    pub(super) fn extend_opaque(&mut self, index: usize, member: &str, more: &str) {
         self.bytes += more.len();
-        if let Some(Slot::Opaque(Value::Object(kept))) = self.slots.get_mut(place) {
-            append(kept, member, more);
+        if let Some(Slot::Opaque(Value::Object(object))) = self.slots.get_mut(index) {
+            append(object, member, more);
         }
     }
 
-    /// Adds a call, and gives its place among the calls.
-    pub(super) fn call(&mut self, call: ToolCall, extra: Extra) -> usize {
+    /// Adds a call, and returns its index among the calls.
+    pub(super) fn push_call(&mut self, call: ToolCall, extra: Extra) -> usize {
         let bytes = call.call_id.len() + call.name.len() + call.arguments_json.len() + size(&extra);
         self.push(Slot::Call(extra), bytes);
         self.calls.push(call);
         self.calls.len() - 1
     }
 
-    pub(super) fn extend_arguments(&mut self, place: usize, more: &str) {
+    pub(super) fn extend_arguments(&mut self, index: usize, more: &str) {
         self.bytes += more.len();
-        if let Some(call) = self.calls.get_mut(place) {
+        if let Some(call) = self.calls.get_mut(index) {
             call.arguments_json += more;
         }
     }
 
-    /// Adds members that go back on the call at `place`.
-    pub(super) fn sign_call(&mut self, place: usize, members: Extra) {
+    /// Adds members that are replayed with the call at `index`.
+    pub(super) fn sign_call(&mut self, index: usize, members: Extra) {
         self.bytes += size(&members);
         let mut calls = self.slots.iter_mut().filter(|slot| matches!(slot, Slot::Call(_)));
-        if let Some(Slot::Call(extra)) = calls.nth(place) {
+        if let Some(Slot::Call(extra)) = calls.nth(index) {
             extra.extend(members);
         }
     }
@@ -138,9 +139,9 @@ impl Answer {
         }
     }
 
-    pub(super) fn check_size(&self) -> Result<(), Fault> {
+    pub(super) fn check_size(&self) -> Result<(), Failure> {
         if self.bytes > MAX_BYTES || self.calls.len() > limits::STEP_CALLS {
-            return Err(Fault::TooLarge);
+            return Err(Failure::TooLarge);
         }
         Ok(())
     }
@@ -149,7 +150,9 @@ impl Answer {
 pub(super) fn append(object: &mut Extra, member: &str, more: &str) {
     match object.get_mut(member) {
         Some(Value::String(text)) => *text += more,
-        _ => drop(object.insert(member.into(), more.into())),
+        _ => {
+            object.insert(member.into(), more.into());
+        }
     }
 }
 

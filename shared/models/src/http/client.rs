@@ -9,7 +9,7 @@ use url::Url;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// The client for this URL. It follows no redirect, and the process shares its connections.
+/// Returns the client for this URL. It follows no redirect, and the process shares its connections.
 pub fn client(url: &Url, machine: &str) -> Result<Client, Error> {
     static DIRECT: OnceLock<Client> = OnceLock::new();
     static PROXIED: OnceLock<Client> = OnceLock::new();

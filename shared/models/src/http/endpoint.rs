@@ -40,33 +40,33 @@ impl Endpoint {
         };
         let mut headers = HeaderMap::new();
         if api.wire == Wire::Anthropic {
-            insert(&mut headers, "anthropic-version", "2023-06-01")?;
+            insert_header(&mut headers, "anthropic-version", "2023-06-01")?;
         }
         for (name, value) in &model.headers {
-            insert(&mut headers, name, &placeholder::expand(value, &resolve)?)?;
+            insert_header(&mut headers, name, &placeholder::expand(value, &resolve)?)?;
         }
         let (key_header, scheme) = api.key_header;
-        let takes_usual_key = model.has_own_endpoint() && !headers.contains_key(key_header);
+        let takes_default_key = model.has_own_endpoint() && !headers.contains_key(key_header);
         let key = match (&model.api_key, api.key_name) {
             (Some(written), _) => Some(placeholder::expand(written, &resolve)?.trim().to_owned()),
-            (None, Some(name)) if takes_usual_key => Some(resolve(name)?),
+            (None, Some(name)) if takes_default_key => Some(resolve(name)?),
             (None, _) => None,
         };
         if let Some(key) = &key {
-            insert(&mut headers, key_header, &format!("{scheme}{key}"))?;
+            insert_header(&mut headers, key_header, &format!("{scheme}{key}"))?;
         }
         let mut secrets = secrets.into_inner();
         secrets.extend(key.into_iter().chain(base.password().map(String::from)));
         let is_key = |name: &HeaderName| name == "authorization" || name.as_str().ends_with("key");
         let keys = headers.iter().filter(|(name, _)| is_key(name));
         secrets.extend(
-            keys.filter_map(|(_, it)| Some(it.to_str().ok()?.rsplit(' ').next()?.to_owned())),
+            keys.filter_map(|(_, value)| Some(value.to_str().ok()?.rsplit(' ').next()?.to_owned())),
         );
         let secrets = Secrets::new(secrets);
         Ok(Self { client: client(&base, &host.name)?, base, headers, secrets, api })
     }
 
-    /// A request for these path segments below the base URL, whose query is kept.
+    /// Builds a request for these path segments below the base URL, whose query is kept.
     pub fn request(
         &self,
         method: Method,
@@ -99,7 +99,7 @@ fn base_url(api: &Api, model: &Model) -> Result<Url, Error> {
     Ok(url)
 }
 
-fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), Error> {
+fn insert_header(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), Error> {
     let name = HeaderName::try_from(name)
         .map_err(|_| invalid("The model's `headers` has a name that HTTP cannot carry."))?;
     let mut value = HeaderValue::try_from(value).map_err(|_| {
@@ -118,7 +118,7 @@ mod tests {
 
     use super::*;
 
-    /// Nothing is dialled. Each secret's value is its name in lower case.
+    /// This opens no connection. Each secret's value is its name in lower case.
     fn endpoint(provider: &str, url: Option<&str>) -> Result<(Model, Endpoint), Code> {
         let written = json!({"id": "m", "provider": provider, "connection": {"endpoint": url}});
         let model = Model::read(&written).unwrap().0;
@@ -131,8 +131,10 @@ mod tests {
     fn target(provider: &str, url: Option<&str>) -> String {
         let (model, endpoint) = endpoint(provider, url).unwrap();
         let request = endpoint.request(Method::GET, &["x"], &[]).build().unwrap();
-        let headers =
-            request.headers().iter().map(|(name, it)| format!(" {name}: {}", it.to_str().unwrap()));
+        let headers = request
+            .headers()
+            .iter()
+            .map(|(name, value)| format!(" {name}: {}", value.to_str().unwrap()));
         let key: String = headers.filter(|header| header.ends_with("key")).collect();
         format!("{} {:?}{key}", request.url(), model.wire())
     }

@@ -1,4 +1,4 @@
-//! One request, and the reading of its answer.
+//! Sends one request and reads its answer.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ use reqwest::header::CONTENT_TYPE;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::answer::{Answer, Finish};
-use super::failure::Fault;
+use super::failure::Failure;
 use super::rejection::Rejection;
-use super::wire::{self, Encoded};
+use super::wire::{self, EncodedRequest};
 use super::{Endpoint, Outbox, body};
 use crate::Event;
 
-/// For the usage, and the last event, of an answer that is otherwise whole.
+/// How long to wait for the usage and the last event of an otherwise complete answer.
 const TRAILER_TIMEOUT: Duration = Duration::from_secs(10);
-/// For the end of a response after its last event, so that its connection can be used again.
+/// How long to wait for the response to end after its last event, so its connection can be reused.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(50);
 /// How often the caller hears of progress that has nothing to show, such as a call's arguments.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -26,20 +26,20 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub(super) struct Exchange<'a> {
     pub(super) endpoint: &'a Endpoint,
     pub(super) model: &'a Model,
-    pub(super) request: &'a Encoded,
+    pub(super) request: &'a EncodedRequest,
 }
 
 impl Exchange<'_> {
-    /// Passes the answer's deltas on as they come, and says whether it reached the output limit.
+    /// Forwards the answer's deltas as they come, and returns whether it reached the output limit.
     pub(super) async fn run(
         &self,
         answer: &mut Answer,
         outbox: &mut Outbox,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, Failure> {
         let limit = self.model.timeout;
         let mut deadline = Instant::now() + limit;
         let response =
-            timeout_at(deadline, self.send()).await.map_err(|_| Fault::Stalled(limit))??;
+            timeout_at(deadline, self.send()).await.map_err(|_| Failure::Stalled(limit))??;
         let mut events = match self.request.wire {
             Wire::Ollama => body::json_lines(response),
             _ => body::server_sent_events(response),
@@ -48,10 +48,10 @@ impl Exchange<'_> {
         let mut last_heartbeat = Instant::now();
         while !answer.is_over {
             let next = timeout_at(deadline, events.next()).await;
-            let data = match next.unwrap_or(Some(Err(Fault::Stalled(limit)))) {
+            let data = match next.unwrap_or(Some(Err(Failure::Stalled(limit)))) {
                 Some(Ok(data)) if data.trim().is_empty() => continue,
                 Some(Ok(data)) => data,
-                Some(Err(fault)) if answer.finish.is_none() => return Err(fault),
+                Some(Err(failure)) if answer.finish.is_none() => return Err(failure),
                 Some(Err(_)) | None => break,
             };
             let before = answer.bytes;
@@ -63,7 +63,7 @@ impl Exchange<'_> {
                     last_heartbeat = Instant::now();
                 }
                 for delta in std::mem::take(&mut answer.deltas) {
-                    outbox.has_shown = true;
+                    outbox.has_sent_output = true;
                     outbox.send(delta).await;
                 }
                 deadline = Instant::now() + limit;
@@ -77,21 +77,21 @@ impl Exchange<'_> {
         }
         decoder.finish(answer);
         match answer.finish.take() {
-            Some(Finish::Whole) => Ok(false),
+            Some(Finish::Complete) => Ok(false),
             Some(Finish::OutputLimit) => Ok(true),
-            Some(Finish::Failed(fault)) => Err(fault),
-            None => Err(Fault::Cut("the stream ended before its last event".into())),
+            Some(Finish::Failed(failure)) => Err(failure),
+            None => Err(Failure::Truncated("the stream ended before its last event".into())),
         }
     }
 
-    async fn send(&self) -> Result<Response, Fault> {
+    async fn send(&self) -> Result<Response, Failure> {
         let sent = self.request.post(self.endpoint, self.model).send();
-        let response = sent.await.map_err(Fault::of_request)?;
+        let response = sent.await.map_err(Failure::from_request_error)?;
         let kind = response.headers().get(CONTENT_TYPE);
         // Some gateways send an error as a plain body under status 200.
         let is_plain = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
         if !response.status().is_success() || (is_plain && self.request.wire != Wire::Ollama) {
-            return Err(Fault::Rejected(Rejection::read(response).await));
+            return Err(Failure::Rejected(Rejection::read(response).await));
         }
         Ok(response)
     }

@@ -1,5 +1,5 @@
-//! Why a request gave no answer, and what a user is told. The provider's own words are only ever the
-//! error's cause, which stays in this machine's log.
+//! Why a request gave no answer, and the error that the user sees. The provider's own message is
+//! only ever the error's cause, which stays in this machine's log.
 
 use std::io;
 use std::time::Duration;
@@ -9,10 +9,10 @@ use outrigger_wire::{Code, Error, Operation, chain, limits};
 use super::Endpoint;
 use super::rejection::{Cause, Rejection};
 
-const WORDS_BYTES: usize = 2048;
+const MAX_CAUSE_BYTES: usize = 2048;
 
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum Failure {
     Rejected(Rejection),
     /// No connection could be made.
     Unreachable(String),
@@ -21,7 +21,7 @@ pub(super) enum Fault {
     /// The connection was closed in the middle of the response.
     Closed(String),
     /// The response ended, or stopped making sense, before the answer did.
-    Cut(String),
+    Truncated(String),
     /// Nothing but pings came for this long.
     Stalled(Duration),
     TooLarge,
@@ -32,10 +32,10 @@ pub(super) enum Fault {
     Aborted(String),
 }
 
-impl Fault {
-    pub(super) fn of_request(error: reqwest::Error) -> Self {
+impl Failure {
+    pub(super) fn from_request_error(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        match Self::of_transport(&error) {
+        match Self::from_transport_error(&error) {
             Self::Closed(cause) if error.is_connect() || error.is_builder() => {
                 Self::Unreachable(cause)
             }
@@ -43,7 +43,7 @@ impl Fault {
         }
     }
 
-    pub(super) fn of_transport(error: &(dyn std::error::Error + 'static)) -> Self {
+    pub(super) fn from_transport_error(error: &(dyn std::error::Error + 'static)) -> Self {
         let mut causes = std::iter::successors(Some(error), |error| error.source());
         let is_reset = causes.any(|cause| {
             let kind = cause.downcast_ref::<io::Error>().map(io::Error::kind);
@@ -54,9 +54,9 @@ impl Fault {
 
     pub(super) fn into_error(self, endpoint: &Endpoint, machine: &str) -> Error {
         let error = |code, message: String| Operation::Model.error(code, message);
-        let (error, words) = match self {
+        let (error, cause) = match self {
             Self::Rejected(rejection) => {
-                (rejection.error(machine, !endpoint.secrets.is_empty()), rejection.words)
+                (rejection.error(machine, !endpoint.secrets.is_empty()), rejection.message)
             }
             Self::Unreachable(cause) => (unreachable(machine), cause),
             Self::Reset(cause) => {
@@ -66,7 +66,7 @@ impl Fault {
                 );
                 (error(Code::Unavailable, message), cause)
             }
-            Self::Closed(cause) | Self::Cut(cause) => {
+            Self::Closed(cause) | Self::Truncated(cause) => {
                 let message = format!(
                     "The answer to `{machine}` was cut off before it was whole. Check that the \
                      endpoint is the API's base URL, and send the message again."
@@ -78,21 +78,21 @@ impl Fault {
                 let message = "One step of the model is limited to 1 MiB and 128 tool calls.";
                 return error(Code::LimitExceeded, message.into());
             }
-            Self::Refused(words) => {
-                (error(Code::Refused, format!("The model refused to answer. {REPHRASE}")), words)
+            Self::Refused(cause) => {
+                (error(Code::Refused, format!("The model refused to answer. {REPHRASE}")), cause)
             }
-            Self::Filtered(words) => (filtered(), words),
-            Self::Aborted(words) => {
+            Self::Filtered(cause) => (filtered(), cause),
+            Self::Aborted(cause) => {
                 let message = format!(
-                    "The provider broke its answer to `{machine}` off. Send the message again."
+                    "The provider aborted its answer to `{machine}`. Send the message again."
                 );
-                (error(Code::Unavailable, message), words)
+                (error(Code::Unavailable, message), cause)
             }
         };
-        if words.is_empty() {
+        if cause.is_empty() {
             return error;
         }
-        error.noting(limits::clipped(&endpoint.secrets.mask(&words), WORDS_BYTES))
+        error.noting(limits::clipped(&endpoint.secrets.mask(&cause), MAX_CAUSE_BYTES))
     }
 }
 
@@ -123,7 +123,7 @@ pub fn stalled(machine: &str, limit: Duration) -> Error {
 pub(super) const DOES_NOT_FIT: &str = "The request does not fit the model. Send less at once.";
 
 impl Rejection {
-    /// The error, without its cause. `had_key` says whether the request carried a key.
+    /// Returns the error without its cause. `had_key` says whether the request carried a key.
     pub fn error(&self, machine: &str, had_key: bool) -> Error {
         let (code, advice) = match self.cause() {
             Cause::Filter => return filtered(),

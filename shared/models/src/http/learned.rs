@@ -10,24 +10,24 @@ use parking_lot::Mutex;
 const LIFETIME: Duration = Duration::from_secs(6 * 60 * 60);
 const MAX_MODELS: usize = 256;
 /// No model's window is smaller, so a smaller number is something else.
-const LEAST_WINDOW: u32 = 256;
+const MIN_WINDOW: u32 = 256;
 
-static LEARNED: Mutex<BTreeMap<String, (Instant, Learned)>> = Mutex::new(BTreeMap::new());
+static LEARNED: Mutex<BTreeMap<String, (Instant, ModelKnowledge)>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Default)]
-pub(super) struct Learned {
+pub(super) struct ModelKnowledge {
     pub(super) dialect: Dialect,
     /// The endpoint has been asked to describe the model.
     pub(super) is_described: bool,
     /// The context window in tokens, as the endpoint has stated it.
     stated_window: Option<u32>,
-    /// The same, from the size of a prompt that was refused.
+    /// The context window in tokens, estimated from the size of a prompt that was refused.
     guessed_window: Option<u32>,
     /// The size of the largest prompt that was answered.
     largest_answered: u32,
 }
 
-/// Where an endpoint departs from what its wire is first sent.
+/// How an endpoint differs from the defaults of its wire.
 #[derive(Clone, Default)]
 pub(super) struct Dialect {
     pub(super) wire: Option<Wire>,
@@ -59,14 +59,15 @@ fn key(model: &Model) -> String {
     format!("{:?}", (provider, endpoint, wire_name, wire_api, api_key, headers, context_window))
 }
 
-impl Learned {
+impl ModelKnowledge {
     pub(super) fn of(model: &Model) -> Self {
         Self::update(model, |_| {})
     }
 
-    /// Changes what is known of the model, and gives the result.
+    /// Changes what is known of the model, and returns the result.
     pub(super) fn update(model: &Model, change: impl FnOnce(&mut Self)) -> Self {
-        let (key, mut all) = (key(model), LEARNED.lock());
+        let key = key(model);
+        let mut all = LEARNED.lock();
         all.retain(|_, (since, _)| since.elapsed() < LIFETIME);
         if all.len() >= MAX_MODELS && !all.contains_key(&key) {
             all.pop_first();
@@ -80,19 +81,20 @@ impl Learned {
         self.dialect.num_ctx.into_iter().chain(self.stated_window).min().or(self.guessed_window)
     }
 
-    pub(super) fn state_window(&mut self, tokens: Option<u32>) {
-        self.stated_window = tokens.filter(|it| *it >= LEAST_WINDOW).or(self.stated_window);
+    pub(super) fn set_stated_window(&mut self, tokens: Option<u32>) {
+        self.stated_window = tokens.filter(|tokens| *tokens >= MIN_WINDOW).or(self.stated_window);
     }
 
-    pub(super) fn note_answered(&mut self, tokens: u32) {
+    pub(super) fn record_answered(&mut self, tokens: u32) {
         self.largest_answered = self.largest_answered.max(tokens);
         self.guessed_window = self.guessed_window.map(|guess| guess.max(tokens));
     }
 
     /// The window lies between the largest prompt that was answered and this one.
-    pub(super) fn note_overflow(&mut self, tokens: u32) {
+    pub(super) fn record_overflow(&mut self, tokens: u32) {
         let below = Some(self.largest_answered).filter(|answered| *answered < tokens);
-        let guess = below.map(|answered| answered.max(tokens / 2)).filter(|it| *it >= LEAST_WINDOW);
+        let guess =
+            below.map(|answered| answered.max(tokens / 2)).filter(|guess| *guess >= MIN_WINDOW);
         self.guessed_window = self.guessed_window.into_iter().chain(guess).min();
     }
 }

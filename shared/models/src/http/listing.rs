@@ -1,4 +1,4 @@
-//! What an endpoint says of its models.
+//! Listing and describing an endpoint's models.
 
 use std::time::Duration;
 
@@ -7,20 +7,20 @@ use outrigger_wire::{Code, Error, Operation};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::failure::Fault;
+use super::failure::Failure;
 use super::rejection::Rejection;
 use super::wire::bare_name;
 use super::{Endpoint, body};
 use crate::Host;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-/// A step waits for this, and can do without.
+/// This is short, because a step waits for the description but can do without it.
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PAGES: usize = 64;
 /// Ollama takes memory for all of the context at once, so a longer one is loaded only on request.
 const OLLAMA_MAX_CONTEXT: u32 = 65_536;
 
-/// Where the servers that say it put a model's context window.
+/// The members in which different servers give a model's context window.
 const WINDOW_MEMBERS: &[&str] = &[
     "/max_input_tokens",
     "/inputTokenLimit",
@@ -35,7 +35,7 @@ const WINDOW_MEMBERS: &[&str] = &[
 #[derive(Debug)]
 pub struct Listed {
     pub id: String,
-    /// In tokens.
+    /// The context window in tokens, if the endpoint states it.
     pub context_window: Option<u32>,
     pub(super) max_output: Option<u32>,
 }
@@ -57,26 +57,28 @@ impl Listed {
     }
 }
 
-async fn fetch(request: RequestBuilder) -> Result<Value, Fault> {
-    let response = request.timeout(LIST_TIMEOUT).send().await.map_err(Fault::of_request)?;
+async fn fetch(request: RequestBuilder) -> Result<Value, Failure> {
+    let response =
+        request.timeout(LIST_TIMEOUT).send().await.map_err(Failure::from_request_error)?;
     if !response.status().is_success() {
-        return Err(Fault::Rejected(Rejection::read(response).await));
+        return Err(Failure::Rejected(Rejection::read(response).await));
     }
-    Ok(serde_json::from_str(&body::text(response, body::EVENT_BYTES).await).unwrap_or_default())
+    Ok(serde_json::from_str(&body::text(response, body::MAX_EVENT_BYTES).await).unwrap_or_default())
 }
 
-/// `None` if the endpoint answers with something that is no list.
-async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<Listed>>, Fault> {
+/// Returns `None` if the endpoint's response is not a list.
+async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<Listed>>, Failure> {
     let (path, size, cursor_name): (&[&str], _, _) = match wire {
         Wire::Anthropic => (&["models"], Some(("limit", "1000")), "after_id"),
         Wire::Gemini => (&["models"], Some(("pageSize", "1000")), "pageToken"),
         Wire::Ollama => (&["api", "tags"], None, ""),
         Wire::Responses | Wire::ChatCompletions => (&["models"], None, "after"),
     };
-    let (mut models, mut cursor) = (Vec::new(), None::<String>);
+    let mut models = Vec::new();
+    let mut cursor = None::<String>;
     for _ in 0..MAX_PAGES {
-        let query =
-            Vec::from_iter(size.into_iter().chain(cursor.as_deref().map(|it| (cursor_name, it))));
+        let query: Vec<_> =
+            size.into_iter().chain(cursor.as_deref().map(|cursor| (cursor_name, cursor))).collect();
         let page = fetch(endpoint.request(Method::GET, path, &query)).await?;
         let Some(entries) =
             [&page["data"], &page["models"], &page].into_iter().find_map(Value::as_array)
@@ -100,24 +102,27 @@ async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<Listed>
     Ok(Some(models))
 }
 
-/// The models at the endpoint of `model`, whose own id does not matter.
+/// Lists the models at the endpoint of `model`, whose own id does not matter.
 pub async fn list(model: &Model, host: &Host) -> Result<Vec<Listed>, Error> {
     let endpoint = Endpoint::new(model, host)?;
     let listed = all_pages(&endpoint, model.wire()).await;
-    listed.map_err(|fault| fault.into_error(&endpoint, &host.name))?.ok_or_else(|| {
+    listed.map_err(|failure| failure.into_error(&endpoint, &host.name))?.ok_or_else(|| {
         let message =
-            "The endpoint's answer is no list of models. Check that it is the API's base URL.";
+            "The endpoint's answer is not a list of models. Check that it is the API's base URL.";
         Operation::Model.error(Code::Unavailable, message)
     })
 }
 
-/// `None` if the endpoint does not say, or not in time.
+/// Returns `None` if the endpoint does not describe the model in time.
 pub(super) async fn describe(endpoint: &Endpoint, model: &Model) -> Option<Listed> {
-    let (name, wire) = (bare_name(&model.wire_name), model.wire());
+    let name = bare_name(&model.wire_name);
+    let wire = model.wire();
     let described = async {
         if wire == Wire::Ollama {
             let request = endpoint.request(Method::POST, &["api", "show"], &[]);
-            return Some(shown(&fetch(request.json(&json!({"model": name}))).await.ok()?));
+            return Some(parse_ollama_show(
+                &fetch(request.json(&json!({"model": name}))).await.ok()?,
+            ));
         }
         // This also resolves an alias, which no list has.
         if !wire.is_openais()
@@ -130,11 +135,13 @@ pub(super) async fn describe(endpoint: &Endpoint, model: &Model) -> Option<Liste
     tokio::time::timeout(DESCRIBE_TIMEOUT, described).await.ok()?
 }
 
-/// The context that Ollama is to load: what the model's own file asks for, or else its length.
-fn shown(show: &Value) -> Listed {
+/// Reads Ollama's `/api/show`. The window is what the Modelfile asks for, or else the model's
+/// length.
+fn parse_ollama_show(show: &Value) -> Listed {
     let info = show["model_info"].as_object().into_iter().flatten();
-    let is_length = |name: &str| name.split_once('.').is_some_and(|(_, it)| it == "context_length");
-    let length = info.filter(|(name, _)| is_length(name)).find_map(|(_, it)| tokens(it));
+    let is_length =
+        |name: &str| name.split_once('.').is_some_and(|(_, suffix)| suffix == "context_length");
+    let length = info.filter(|(name, _)| is_length(name)).find_map(|(_, value)| tokens(value));
     let mut parameters = show["parameters"].as_str().unwrap_or_default().lines();
     let chosen =
         parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse::<u32>().ok());

@@ -4,20 +4,20 @@ use serde_json::{Map, Value};
 
 use super::replay::Extra;
 
-/// What goes with a tool's images, where an API takes them only from the user.
-pub(super) const CAPTION: &str = "The images in the tool results above:";
-/// What the assistant is made to say where it must come between results and the user.
-pub(super) const BRIDGE: &str = "I have the results.";
+/// The text that introduces a tool's images, where an API accepts images only from the user.
+pub(super) const IMAGE_CAPTION: &str = "The images in the tool results above:";
+/// The filler assistant message for APIs that need one between tool results and the user.
+pub(super) const FILLER_REPLY: &str = "I have the results.";
 
 pub(super) enum Message {
     User(String),
-    Assistant(Step),
-    /// One for each call of the step before, in the same order.
+    Assistant(AssistantMessage),
+    /// There is one result for each call of the message before, in the same order.
     Results(Vec<CallResult>),
 }
 
 #[derive(Default)]
-pub(super) struct Step {
+pub(super) struct AssistantMessage {
     pub(super) parts: Vec<Part>,
     /// The digest of the request that its opaque parts are bound to.
     pub(super) prefix: String,
@@ -51,14 +51,18 @@ pub(super) struct Image {
     pub(super) base64: String,
 }
 
+pub(super) fn result_images(results: &[CallResult]) -> impl Iterator<Item = &Image> {
+    results.iter().flat_map(|result| &result.images)
+}
+
 impl Image {
     pub(super) fn data_url(&self) -> String {
         format!("data:{};base64,{}", self.media_type, self.base64)
     }
 }
 
-impl Step {
-    pub(super) fn saying(text: &str) -> Self {
+impl AssistantMessage {
+    pub(super) fn from_text(text: &str) -> Self {
         Self {
             parts: vec![Part::Text { text: text.into(), extra: Extra::new() }],
             ..Self::default()

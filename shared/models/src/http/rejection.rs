@@ -1,4 +1,4 @@
-//! What an endpoint says when it does not answer, and what that means.
+//! Parsing and classifying an endpoint's errors.
 //!
 //! No API has a status for most of these causes, so each provider's wording is all there is to go by.
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{body, retry};
 
-const BODY_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
 
 const FILTER: &[&str] = &[
     "content_filter",
@@ -110,11 +110,11 @@ const BUSY: &[&str] = &[
 /// An HTTP error, or an error event in a stream.
 #[derive(Debug)]
 pub struct Rejection {
-    /// An event has one only if it names one.
+    /// An error event has a status only if it names one.
     pub(super) status: Option<u16>,
     pub(super) retry_after: Option<Duration>,
     /// The provider's message, which may quote a key.
-    pub(super) words: String,
+    pub(super) message: String,
     /// The message with its types and codes, in lower case.
     pub(super) text: String,
 }
@@ -136,46 +136,47 @@ pub(super) enum Cause {
 impl Rejection {
     pub fn new(status: Option<u16>, body: &str) -> Self {
         let Ok(parsed) = serde_json::from_str::<Value>(body) else {
-            let (words, text) = (body.trim().into(), body.to_lowercase());
-            return Self { status, retry_after: None, words, text };
+            let message = body.trim().into();
+            let text = body.to_lowercase();
+            return Self { status, retry_after: None, message, text };
         };
         // Google wraps an error in a list.
         let root = parsed.get(0).unwrap_or(&parsed);
         let error = root.get("error").unwrap_or(root);
-        let said = [error, &error["message"], &error["metadata"]["raw"], &root["detail"]];
-        let words = Vec::from_iter(said.into_iter().filter_map(Value::as_str)).join(": ");
+        let fields = [error, &error["message"], &error["metadata"]["raw"], &root["detail"]];
+        let message = fields.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": ");
         let mut text = String::new();
-        gather("", root, &mut text);
-        let named = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+        flatten_into("", root, &mut text);
+        let body_status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
         Self {
-            status: status.or(named.filter(|code| (400..600).contains(code))),
-            retry_after: retry::pause_in_words(&text),
-            words: if words.is_empty() { body.trim().into() } else { words },
+            status: status.or(body_status.filter(|code| (400..600).contains(code))),
+            retry_after: retry::delay_from_message(&text),
+            message: if message.is_empty() { body.trim().into() } else { message },
             text,
         }
     }
 
     pub(super) async fn read(response: Response) -> Self {
         let status = Some(response.status().as_u16()).filter(|status| *status >= 300);
-        let asked = retry::pause_in_headers(response.headers(), SystemTime::now());
-        let rejection = Self::new(status, &body::text(response, BODY_BYTES).await);
-        Self { retry_after: asked.or(rejection.retry_after), ..rejection }
+        let from_headers = retry::delay_from_headers(response.headers(), SystemTime::now());
+        let rejection = Self::new(status, &body::text(response, MAX_BODY_BYTES).await);
+        Self { retry_after: from_headers.or(rejection.retry_after), ..rejection }
     }
 
-    pub(super) fn mentions(&self, signs: &[&str]) -> bool {
-        signs.iter().any(|sign| self.text.contains(sign))
+    pub(super) fn mentions(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.text.contains(phrase))
     }
 
     pub(super) fn cause(&self) -> Cause {
         // Google words a limit for each minute as OpenAI does an empty account, but adds a delay.
-        let is_spent =
+        let is_out_of_quota =
             self.mentions(&["exceeded your current quota"]) && !self.mentions(&["retry"]);
         let lacks_model = self.mentions(&["model"])
             && self.mentions(&["not found", "not_found", "does not exist", "no longer available"]);
         match self.status {
             _ if self.mentions(FILTER) => Cause::Filter,
             Some(402) => Cause::NoCredit,
-            _ if is_spent || self.mentions(NO_CREDIT) => Cause::NoCredit,
+            _ if is_out_of_quota || self.mentions(NO_CREDIT) => Cause::NoCredit,
             Some(401) => Cause::Key,
             _ if self.mentions(BAD_KEY) => Cause::Key,
             // One request that is over a limit for each minute never passes.
@@ -204,22 +205,26 @@ impl Rejection {
     pub(super) fn number_after(&self, before: &str) -> Option<u32> {
         self.text.split(before).skip(1).find_map(|rest| {
             let digits = rest.trim_start_matches('(').chars().filter(|c| *c != ',');
-            String::from_iter(digits.take_while(char::is_ascii_digit)).parse().ok()
+            digits.take_while(char::is_ascii_digit).collect::<String>().parse().ok()
         })
     }
 }
 
 /// Appends each string and number, after its member's name. `input` is left out: it quotes the
-/// request, and a user's own words must not decide what an error means.
-fn gather(name: &str, value: &Value, text: &mut String) {
+/// request, and a user's own text must not decide what an error means.
+fn flatten_into(name: &str, value: &Value, text: &mut String) {
     match value {
         Value::Object(members) => {
             for (name, member) in members.iter().filter(|(name, _)| *name != "input") {
-                gather(name, member, text);
+                flatten_into(name, member, text);
             }
         }
-        Value::Array(items) => items.iter().for_each(|item| gather(name, item, text)),
-        Value::String(said) => *text += &format!("{name} {said}\n").to_lowercase(),
+        Value::Array(items) => {
+            for item in items {
+                flatten_into(name, item, text);
+            }
+        }
+        Value::String(string) => *text += &format!("{name} {string}\n").to_lowercase(),
         Value::Number(number) => *text += &format!("{name} {number}\n"),
         Value::Null | Value::Bool(_) => {}
     }
@@ -289,7 +294,7 @@ mod tests {
     }
 
     #[test]
-    fn a_passing_limit_is_told_from_an_empty_account_a_bad_key_and_a_wrong_name() {
+    fn a_rate_limit_is_not_confused_with_an_empty_account_a_bad_key_or_a_wrong_name() {
         for (status, message, cause) in [
             (429, "Rate limit reached for m. Please try again in 1.2s.", Cause::Busy),
             (429, "You exceeded your current quota. Please retry in 20s.", Cause::Busy),

@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-/// Members that the provider gave a text or a call, and that go back on it.
+/// Members that the provider attached to a text or a call, and that are replayed with it.
 pub(super) type Extra = Map<String, Value>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Replay {
-    /// A digest of the provider, the endpoint and the model. No other is sent any of this.
+    /// A digest of the provider, the endpoint and the model. The data is sent to no other origin.
     pub(super) origin: String,
     pub(super) wire: Wire,
     /// A digest of the request that the step answered, where its thinking is bound to that.
@@ -26,9 +26,9 @@ pub(super) struct Replay {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Slot {
-    /// It goes back as it came.
+    /// A value that is replayed unchanged.
     Opaque(Value),
-    /// These bytes of the item's text.
+    /// A byte range of the item's text.
     Text {
         start: usize,
         end: usize,
@@ -42,7 +42,9 @@ pub(super) enum Slot {
 impl Replay {
     /// The item's replay, if it is from this origin.
     pub(super) fn of(item: &HistoryItem, origin: &str) -> Option<Self> {
-        serde_json::from_slice::<Self>(&item.provider_data).ok().filter(|it| it.origin == origin)
+        serde_json::from_slice::<Self>(&item.provider_data)
+            .ok()
+            .filter(|replay| replay.origin == origin)
     }
 }
 

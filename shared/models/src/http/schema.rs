@@ -1,4 +1,4 @@
-//! A tool's input schema, in the form that every API takes. The tool still checks its own.
+//! Rewrites a tool's input schema so that every API accepts it. The tool still checks its input.
 
 use serde_json::{Map, Value, json};
 
@@ -10,7 +10,7 @@ const MAX_BRANCHES: usize = 256;
 
 type Schema = Map<String, Value>;
 
-/// An object schema with `properties`, no combinator at its top, and `items` in every array.
+/// Returns an object schema with `properties`, no top-level combinator, and `items` in every array.
 pub(super) fn portable(json: &str) -> Value {
     let root = Value::from(serde_json::from_str::<Schema>(json).unwrap_or_default());
     let mut budget = MAX_BRANCHES;
@@ -18,7 +18,7 @@ pub(super) fn portable(json: &str) -> Value {
     // The properties of all branches are on offer, so the model must be told which go together.
     let rules =
         COMBINATORS[1..].iter().filter_map(|name| Some(format!("{name}: {}", root.get(name)?)));
-    let rules = Vec::from_iter(rules).join("; ");
+    let rules = rules.collect::<Vec<_>>().join("; ");
     if !rules.is_empty() {
         let own = schema.get("description").and_then(Value::as_str).unwrap_or_default();
         let description = format!("{own} The input must match {rules}");
@@ -34,11 +34,12 @@ pub(super) fn portable(json: &str) -> Value {
     schema
 }
 
-/// The schema with the properties of its branches, and of what it refers to, as its own.
+/// Merges the properties of the schema's branches and of its `$ref` into the schema itself.
 fn flattened(schema: &Value, root: &Value, budget: &mut usize) -> Schema {
     let mut flat = schema.as_object().cloned().unwrap_or_default();
-    let target = schema["$ref"].as_str().and_then(|it| root.pointer(it.strip_prefix('#')?));
-    let mut groups = vec![(true, Vec::from_iter(target))];
+    let target =
+        schema["$ref"].as_str().and_then(|reference| root.pointer(reference.strip_prefix('#')?));
+    let mut groups = vec![(true, target.into_iter().collect::<Vec<_>>())];
     for name in COMBINATORS {
         flat.shift_remove(name);
         groups.push((name == "allOf", schema[name].as_array().into_iter().flatten().collect()));
@@ -46,12 +47,13 @@ fn flattened(schema: &Value, root: &Value, budget: &mut usize) -> Schema {
     for (all_apply, branches) in groups {
         let taken = branches.len().min(*budget);
         *budget -= taken;
-        let branches =
-            Vec::from_iter(branches[..taken].iter().map(|it| flattened(it, root, budget)));
+        let branches: Vec<_> =
+            branches[..taken].iter().map(|branch| flattened(branch, root, budget)).collect();
         for branch in &branches {
             merge_properties(&mut flat, branch);
-            let is_needed =
-                |name: &&Value| all_apply || branches.iter().all(|it| required(it).contains(name));
+            let is_needed = |name: &&Value| {
+                all_apply || branches.iter().all(|other| required(other).contains(name))
+            };
             let mut names = required(&flat).to_vec();
             let more =
                 required(branch).iter().filter(|name| is_needed(name) && !names.contains(name));
@@ -73,7 +75,7 @@ fn merge_properties(flat: &mut Schema, branch: &Schema) {
     let Value::Object(all) = flat.entry("properties").or_insert_with(|| json!({})) else { return };
     for (name, new) in branch.get("properties").and_then(Value::as_object).into_iter().flatten() {
         let old = all.entry(name).or_insert_with(|| new.clone());
-        let is_bare_choice = old.as_object().is_some_and(|it| it.len() == 1);
+        let is_bare_choice = old.as_object().is_some_and(|object| object.len() == 1);
         if old == new {
             continue;
         }

@@ -1,4 +1,4 @@
-//! Keeping a request's keys out of whatever its endpoint says back.
+//! Masks a request's keys in its endpoint's responses.
 
 const HIDDEN: &str = "[hidden]";
 /// A word that shares this many characters with the start or the end of a key gives part of it away.
@@ -10,7 +10,7 @@ pub struct Secrets(Vec<String>);
 impl Secrets {
     pub fn new(mut values: Vec<String>) -> Self {
         values.retain(|value| !value.is_empty());
-        // A longer one first, since it may hold a shorter one.
+        // Longer values come first, since one may contain a shorter one.
         values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         values.dedup();
         Self(values)

@@ -8,17 +8,17 @@ use outrigger_manifest::Wire;
 use outrigger_wire::v1::{StepCompleted, Usage, Wait, WaitKind};
 use outrigger_wire::{Code, Error, Operation, limits};
 
-use super::adapt::{Rejected, Shape};
+use super::adapt::{Adaptations, Rejected};
 use super::answer::Answer;
 use super::exchange::Exchange;
-use super::failure::{DOES_NOT_FIT, Fault};
-use super::learned::Learned;
+use super::failure::{DOES_NOT_FIT, Failure};
+use super::learned::ModelKnowledge;
 use super::rejection::{Cause, Rejection};
 use super::replay::{self, Replay, Slot};
 use super::transcript::Transcriber;
-use super::wire::{self, Encoded, Request};
+use super::wire::{self, EncodedRequest, Request};
 use super::{Conversation, Endpoint, Outbox, listing, retry};
-use crate::withheld::{is_whole_step, records_failure, withhold};
+use crate::withheld::{is_complete_step, records_failure, withhold};
 use crate::{Event, Prompt};
 
 /// A smaller prompt fits any model, so its step does not wait for the model to be described.
@@ -27,8 +27,8 @@ const SMALL_PROMPT_TOKENS: u32 = 2048;
 const MAX_ADAPTATIONS: usize = 8;
 
 pub(super) async fn run(conversation: Arc<Conversation>, prompt: Arc<Prompt>, mut outbox: Outbox) {
-    let ran = async {
-        let mut step = Step {
+    let result = async {
+        let mut step = StepRunner {
             conversation: &conversation,
             prompt: &prompt,
             endpoint: Endpoint::new(&conversation.model, &conversation.host)?,
@@ -36,15 +36,15 @@ pub(super) async fn run(conversation: Arc<Conversation>, prompt: Arc<Prompt>, mu
             tokens: prompt.estimated_tokens(),
             window: None,
             outbox: &mut outbox,
-            billed: Vec::new(),
+            unreported_usage: Vec::new(),
         };
         step.run().await
     };
-    let last = ran.await.map(Event::Completed);
+    let last = result.await.map(Event::Completed);
     outbox.end(last).await;
 }
 
-struct Step<'a> {
+struct StepRunner<'a> {
     conversation: &'a Conversation,
     prompt: &'a Prompt,
     endpoint: Endpoint,
@@ -56,67 +56,69 @@ struct Step<'a> {
     outbox: &'a mut Outbox,
     /// The usage of each try. The caller takes `limit-exceeded` for an overflow only if the step has
     /// given nothing before it, so this is sent last.
-    billed: Vec<Usage>,
+    unreported_usage: Vec<Usage>,
 }
 
-/// A request, and the shape that it was made in.
-struct Draft {
-    shape: Shape,
-    request: Encoded,
+/// An encoded request, and the adaptations that it was made with.
+struct Candidate {
+    adaptations: Adaptations,
+    request: EncodedRequest,
 }
 
 /// The search for a request that the endpoint takes.
 #[derive(Default)]
-struct Search {
-    adaptations: usize,
-    /// The last rejection's words, and the remedies for them that have not been tried.
-    words: Option<String>,
-    untried: VecDeque<Draft>,
+struct AdaptationSearch {
+    attempts: usize,
+    /// The last rejection's message, and the remedies for it that have not been tried.
+    message: Option<String>,
+    untried: VecDeque<Candidate>,
 }
 
-impl Step<'_> {
+impl StepRunner<'_> {
     async fn run(&mut self) -> Result<StepCompleted, Error> {
-        let Conversation { model, host, memory } = self.conversation;
+        let Conversation { model, host, state } = self.conversation;
         let mut dialect = self.describe().await?.dialect;
         dialect.wire = dialect.wire.or_else(|| self.stored_wire());
-        let repairs = memory.lock().repairs.clone();
-        let mut draft = self.draft(Shape { dialect, repairs });
-        let mut tries = std::mem::take(&mut memory.lock().spent_tries);
-        let mut search = Search::default();
+        let repairs = state.lock().repairs.clone();
+        let mut candidate = self.encode(Adaptations { dialect, repairs });
+        let mut tries = std::mem::take(&mut state.lock().used_tries);
+        let mut search = AdaptationSearch::default();
         loop {
             let mut answer = Answer::default();
-            let exchange = Exchange { endpoint: &self.endpoint, model, request: &draft.request };
+            let exchange =
+                Exchange { endpoint: &self.endpoint, model, request: &candidate.request };
             let outcome = exchange.run(&mut answer, self.outbox).await;
-            memory.lock().has_connected |= !matches!(outcome, Err(Fault::Unreachable(_)));
+            state.lock().has_connected |= !matches!(outcome, Err(Failure::Unreachable(_)));
             // Even empty usage tells the caller that it was the answer that was too large.
-            if answer.usage != Usage::default() || matches!(outcome, Err(Fault::TooLarge)) {
-                self.billed.push(answer.usage);
+            if answer.usage != Usage::default() || matches!(outcome, Err(Failure::TooLarge)) {
+                self.unreported_usage.push(answer.usage);
             }
-            let fault = match outcome {
+            let failure = match outcome {
                 Ok(truncated) => {
-                    self.remember(draft.shape, &search).await;
-                    let provider_data = self.complete(answer, draft.request).await.into();
+                    self.remember(candidate.adaptations, &search).await;
+                    let provider_data = self.complete(answer, candidate.request).await.into();
                     return Ok(StepCompleted { truncated, provider_data });
                 }
-                Err(fault) => fault,
+                Err(failure) => failure,
             };
-            if let (Fault::Rejected(rejection), false) = (&fault, self.outbox.has_shown)
-                && let Some(adapted) = self.adapt(rejection, &draft, &mut search).await
+            if let Failure::Rejected(rejection) = &failure
+                && !self.outbox.has_sent_output
+                && let Some(adapted) = self.adapt(rejection, &candidate, &mut search).await
             {
-                draft = adapted;
+                candidate = adapted;
                 continue;
             }
             tries += 1;
-            let pause = self.pause_after(&fault, tries);
-            let error = fault.into_error(&self.endpoint, &host.name);
-            if pause.is_none() || self.outbox.has_shown {
+            let pause = self.retry_delay(&failure, tries);
+            let error = failure.into_error(&self.endpoint, &host.name);
+            if pause.is_none() || self.outbox.has_sent_output {
                 self.report_usage().await;
             }
             let Some(pause) = pause else { return Err(error) };
             tracing::info!(?pause, cause = error.cause(), "the model will be asked again");
             self.wait(pause, tries + 1).await;
-            if self.outbox.has_shown {
-                memory.lock().spent_tries = tries;
+            if self.outbox.has_sent_output {
+                state.lock().used_tries = tries;
                 self.outbox.send(Event::RetryDue(true)).await;
                 return Err(error);
             }
@@ -125,9 +127,9 @@ impl Step<'_> {
 
     /// Asks the endpoint about the model, the first time that this matters. It fails as an overflow
     /// would if the prompt turns out not to fit, since the caller could not have known.
-    async fn describe(&mut self) -> Result<Learned, Error> {
+    async fn describe(&mut self) -> Result<ModelKnowledge, Error> {
         let model = &self.conversation.model;
-        let mut learned = Learned::of(model);
+        let mut learned = ModelKnowledge::of(model);
         // Ollama must be told how much context to load, whatever the prompt.
         let is_ollama = model.wire() == Wire::Ollama;
         let is_due = !learned.is_described
@@ -135,13 +137,13 @@ impl Step<'_> {
             && (is_ollama || self.tokens > SMALL_PROMPT_TOKENS);
         if is_due {
             let described = listing::describe(&self.endpoint, model).await;
-            learned = Learned::update(model, |learned| {
+            learned = ModelKnowledge::update(model, |learned| {
                 learned.is_described = described.is_some() || !is_ollama;
                 let Some(described) = described else { return };
                 if is_ollama {
                     learned.dialect.num_ctx = described.context_window;
                 }
-                learned.state_window(described.context_window);
+                learned.set_stated_window(described.context_window);
                 learned.dialect.max_output = described.max_output.or(learned.dialect.max_output);
             });
         }
@@ -155,16 +157,16 @@ impl Step<'_> {
         Ok(learned)
     }
 
-    async fn report_window(&mut self, learned: &Learned) {
+    async fn report_window(&mut self, learned: &ModelKnowledge) {
         self.window = learned.window();
         let Some(window) = self.window else { return };
-        if self.conversation.memory.lock().reported_window.replace(window) != Some(window) {
+        if self.conversation.state.lock().reported_window.replace(window) != Some(window) {
             self.outbox.send(Event::ContextWindow(window)).await;
         }
     }
 
     async fn report_usage(&mut self) {
-        for usage in std::mem::take(&mut self.billed) {
+        for usage in std::mem::take(&mut self.unreported_usage) {
             self.outbox.send(Event::Usage(usage)).await;
         }
     }
@@ -172,55 +174,57 @@ impl Step<'_> {
     /// The wire of the session's last step, if the endpoint had made it switch. This outlasts a restart.
     fn stored_wire(&self) -> Option<Wire> {
         let model = &self.conversation.model;
-        let last = self.prompt.history.iter().rfind(|item| is_whole_step(item))?;
+        let last = self.prompt.history.iter().rfind(|item| is_complete_step(item))?;
         let wire = Replay::of(last, &self.origin)?.wire;
         let could_switch = model.wire_api.is_none() && model.wire().is_openais();
         (could_switch && wire.is_openais() && wire != model.wire()).then_some(wire)
     }
 
-    fn draft(&self, shape: Shape) -> Draft {
+    fn encode(&self, adaptations: Adaptations) -> Candidate {
         let Self { conversation: Conversation { model, .. }, prompt, origin, .. } = self;
-        let wire = shape.dialect.wire.unwrap_or(model.wire());
-        let rejected = shape.repairs.withholds_rejected.then_some(Code::InvalidRequest);
-        let codes = Vec::from_iter(rejected.into_iter().chain([Code::Refused]));
+        let wire = adaptations.dialect.wire.unwrap_or(model.wire());
+        let rejected = adaptations.repairs.withholds_rejected.then_some(Code::InvalidRequest);
+        let codes: Vec<_> = rejected.into_iter().chain([Code::Refused]).collect();
         let history = &withhold(&prompt.history, &codes);
-        let messages = &Transcriber { history, origin, wire, shape: &shape }.messages();
+        let messages = &Transcriber { history, origin, wire, adaptations: &adaptations }.messages();
         let window = model.context_window.map(Into::into).or(self.window);
-        let (api, dialect) = (self.endpoint.api, &shape.dialect);
+        let api = self.endpoint.api;
+        let dialect = &adaptations.dialect;
         let request =
             wire::encode(wire, &Request { model, api, prompt, messages, dialect, window });
-        Draft { shape, request }
+        Candidate { adaptations, request }
     }
 
-    /// The next form in which to send a request that has been rejected.
+    /// Returns the next form in which to send a request that has been rejected.
     async fn adapt(
         &mut self,
         rejection: &Rejection,
-        sent: &Draft,
-        search: &mut Search,
-    ) -> Option<Draft> {
-        let (model, history) = (&self.conversation.model, &self.prompt.history);
-        // The same words again mean that the last remedy was of no use, so the next takes its place.
-        if search.words.replace(rejection.words.clone()).as_ref() != Some(&rejection.words) {
+        sent: &Candidate,
+        search: &mut AdaptationSearch,
+    ) -> Option<Candidate> {
+        let model = &self.conversation.model;
+        let history = &self.prompt.history;
+        // The same message again means that the last remedy did not help, so the next one is tried.
+        if search.message.replace(rejection.message.clone()).as_ref() != Some(&rejection.message) {
             let rejected = Rejected {
                 rejection,
-                shape: &sent.shape,
+                adaptations: &sent.adaptations,
                 model,
                 wire: sent.request.wire,
                 history_length: history.len(),
                 is_repeated: history.iter().any(|item| records_failure(item, Code::InvalidRequest)),
             };
-            search.untried =
-                rejected.remedies().into_iter().map(|shape| self.draft(shape)).collect();
-            search.untried.retain(|draft| draft.request.body != sent.request.body);
+            let remedies = rejected.remedies().into_iter();
+            search.untried = remedies.map(|remedy| self.encode(remedy)).collect();
+            search.untried.retain(|candidate| candidate.request.body != sent.request.body);
         }
         let mut next = search.untried.pop_front();
         if next.is_none() && rejection.cause() == Cause::Overflow {
-            next = self.learn_from_overflow(rejection, sent).await;
+            next = self.handle_overflow(rejection, sent).await;
         }
-        search.adaptations += usize::from(next.is_some());
-        let next = next.filter(|_| search.adaptations <= MAX_ADAPTATIONS)?;
-        let cause = self.endpoint.secrets.mask(&rejection.words);
+        search.attempts += usize::from(next.is_some());
+        let next = next.filter(|_| search.attempts <= MAX_ADAPTATIONS)?;
+        let cause = self.endpoint.secrets.mask(&rejection.message);
         tracing::warn!(
             cause,
             "the model's endpoint rejected a request, which is sent in another form"
@@ -228,32 +232,37 @@ impl Step<'_> {
         Some(next)
     }
 
-    /// Gives a new request if it was only the room asked for the answer that did not fit.
-    async fn learn_from_overflow(&mut self, rejection: &Rejection, sent: &Draft) -> Option<Draft> {
-        self.billed.clear();
-        let learned = Learned::update(&self.conversation.model, |learned| {
-            learned.state_window(rejection.window());
-            learned.note_overflow(self.tokens);
+    /// Records an overflow. Returns a new request if only the room for the answer did not fit.
+    async fn handle_overflow(
+        &mut self,
+        rejection: &Rejection,
+        sent: &Candidate,
+    ) -> Option<Candidate> {
+        self.unreported_usage.clear();
+        let learned = ModelKnowledge::update(&self.conversation.model, |learned| {
+            learned.set_stated_window(rejection.window());
+            learned.record_overflow(self.tokens);
         });
         self.report_window(&learned).await;
         self.window.filter(|window| self.tokens < window / 5 * 4)?;
-        Some(self.draft(sent.shape.clone())).filter(|it| it.request.body != sent.request.body)
+        Some(self.encode(sent.adaptations.clone()))
+            .filter(|candidate| candidate.request.body != sent.request.body)
     }
 
-    /// Keeps what has made a request succeed.
-    async fn remember(&mut self, shape: Shape, search: &Search) {
-        self.conversation.memory.lock().repairs = shape.repairs;
-        let learned = Learned::update(&self.conversation.model, |learned| {
-            if search.adaptations > 0 {
-                learned.dialect = shape.dialect;
+    /// Remembers the adaptations that made a request succeed.
+    async fn remember(&mut self, adaptations: Adaptations, search: &AdaptationSearch) {
+        self.conversation.state.lock().repairs = adaptations.repairs;
+        let learned = ModelKnowledge::update(&self.conversation.model, |learned| {
+            if search.attempts > 0 {
+                learned.dialect = adaptations.dialect;
             }
-            learned.note_answered(self.tokens);
+            learned.record_answered(self.tokens);
         });
         self.report_window(&learned).await;
     }
 
-    /// Sends the answer's calls and usage, and gives what is to be stored with it.
-    async fn complete(&mut self, answer: Answer, sent: Encoded) -> String {
+    /// Sends the answer's calls and usage, and returns the replay data to store with it.
+    async fn complete(&mut self, answer: Answer, sent: EncodedRequest) -> String {
         for call in answer.calls {
             self.outbox.send(Event::ToolCall(call)).await;
         }
@@ -263,34 +272,38 @@ impl Step<'_> {
         if answer.slots.iter().all(is_plain) && !has_switched {
             return String::new();
         }
-        let (origin, Encoded { wire, prefix, .. }) = (self.origin.clone(), sent);
+        let origin = self.origin.clone();
+        let EncodedRequest { wire, prefix, .. } = sent;
         serde_json::json!(Replay { origin, wire, prefix, slots: answer.slots }).to_string()
     }
 
-    /// `None` if the fault will not pass, or the tries are used up.
-    fn pause_after(&self, fault: &Fault, tries: u32) -> Option<Duration> {
-        match fault {
-            Fault::Rejected(it) if it.cause() == Cause::Busy => retry::pause(tries, it.retry_after),
-            Fault::Reset(_) | Fault::Aborted(_) => retry::pause(tries, None),
-            Fault::Closed(_) if !self.outbox.has_shown => retry::pause(tries, None),
-            Fault::Unreachable(_) if self.conversation.memory.lock().has_connected => {
-                retry::pause(tries, None)
+    /// Returns `None` if the failure is permanent, or the tries are used up.
+    fn retry_delay(&self, failure: &Failure, tries: u32) -> Option<Duration> {
+        match failure {
+            Failure::Rejected(rejection) if rejection.cause() == Cause::Busy => {
+                retry::delay(tries, rejection.retry_after)
+            }
+            Failure::Reset(_) | Failure::Aborted(_) => retry::delay(tries, None),
+            Failure::Closed(_) if !self.outbox.has_sent_output => retry::delay(tries, None),
+            Failure::Unreachable(_) if self.conversation.state.lock().has_connected => {
+                retry::delay(tries, None)
             }
             _ => None,
         }
     }
 
     /// Pauses, and counts the time down for the caller.
-    async fn wait(&mut self, mut left: Duration, next_try: u32) {
+    async fn wait(&mut self, mut remaining: Duration, next_try: u32) {
         loop {
-            let (kind, seconds) = (WaitKind::Retry.into(), left.as_secs_f32().round() as u32);
+            let kind = WaitKind::Retry.into();
+            let seconds = remaining.as_secs_f32().round() as u32;
             let wait =
                 Wait { kind, seconds, next_try, max_tries: retry::MAX_TRIES, ..Default::default() };
             self.outbox.send(Event::Wait(wait)).await;
-            let slept = left.min(limits::WAIT_INTERVAL);
+            let slept = remaining.min(limits::WAIT_INTERVAL);
             tokio::time::sleep(slept).await;
-            left -= slept;
-            if left.is_zero() {
+            remaining -= slept;
+            if remaining.is_zero() {
                 return self.outbox.send(Event::Wait(Wait::default())).await;
             }
         }

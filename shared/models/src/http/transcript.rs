@@ -1,4 +1,4 @@
-//! Any history, as messages that every API takes.
+//! Converts any history into messages that every API accepts.
 //!
 //! A history may come from another provider, from an archive, or from a turn that broke off. In a
 //! transcript the first and the last message are not the assistant's, no text is blank, each call has
@@ -12,27 +12,16 @@ use outrigger_wire::v1::content_part::Kind;
 use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolOutcome, ToolResult};
 use serde_json::Value;
 
-use super::adapt::Shape;
-use super::message::{BRIDGE, Call, CallResult, Image, Message, Part, Step};
+use super::adapt::Adaptations;
+use super::message::{AssistantMessage, Call, CallResult, FILLER_REPLY, Image, Message, Part};
 use super::replay::{Extra, Replay, Slot};
 
 const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
 /// The longest id that every API takes.
-const ID_BYTES: usize = 40;
-const NAME_CHARS: usize = 64;
+const MAX_ID_BYTES: usize = 40;
+const MAX_NAME_CHARS: usize = 64;
 
-/// What an endpoint has made a conversation leave out. Each number counts items of the history.
-#[derive(Clone, Default)]
-pub(super) struct Repairs {
-    pub(super) no_replay_before: usize,
-    pub(super) no_images_before: usize,
-    /// These items are sent as one plain text.
-    pub(super) flatten_before: usize,
-    /// What led to a request that was rejected as invalid is left out, as after a refusal.
-    pub(super) withholds_rejected: bool,
-}
-
-/// Those of a result's images that models take, by type and in Base64.
+/// Returns the media type and Base64 data of each image in `result` that models accept.
 pub fn images(result: &ToolResult) -> impl Iterator<Item = (&str, String)> {
     result.content.iter().filter_map(|part| match &part.kind {
         Some(Kind::Media(Media { media_type, data }))
@@ -46,16 +35,17 @@ pub fn images(result: &ToolResult) -> impl Iterator<Item = (&str, String)> {
 
 pub(super) struct Transcriber<'a> {
     pub(super) history: &'a [HistoryItem],
-    /// Whose replay data may be sent.
+    /// Only replay data from this origin is sent.
     pub(super) origin: &'a str,
     pub(super) wire: Wire,
-    pub(super) shape: &'a Shape,
+    pub(super) adaptations: &'a Adaptations,
 }
 
 impl Transcriber<'_> {
     pub(super) fn messages(&self) -> Vec<Message> {
-        let Shape { dialect, repairs } = self.shape;
-        let (mut messages, mut ids) = (Vec::new(), HashSet::new());
+        let Adaptations { dialect, repairs } = self.adaptations;
+        let mut messages = Vec::new();
+        let mut ids = HashSet::new();
         let mut flattened = 0;
         for (index, item) in self.history.iter().enumerate() {
             match item.role() {
@@ -90,22 +80,23 @@ impl Transcriber<'_> {
         if dialect.needs_alternation { alternate(messages) } else { messages }
     }
 
-    /// The item is the start of an answer that broke off and was asked for again.
+    /// Whether the item is the start of an answer that broke off and was requested again.
     fn was_retried(&self, index: usize) -> bool {
         let item = &self.history[index];
-        let next = self.history[index + 1..].iter().find(|it| it.role() != Role::Notice);
+        let next = self.history[index + 1..].iter().find(|later| later.role() != Role::Notice);
         item.incomplete && next.is_none_or(|next| next.role() == Role::Assistant)
     }
 
-    fn step(&self, index: usize, ids: &mut HashSet<String>) -> Step {
+    fn step(&self, index: usize, ids: &mut HashSet<String>) -> AssistantMessage {
         let item = &self.history[index];
-        let replay = Replay::of(item, self.origin)
-            .filter(|it| it.wire == self.wire && index >= self.shape.repairs.no_replay_before);
+        let replay = Replay::of(item, self.origin).filter(|replay| {
+            replay.wire == self.wire && index >= self.adaptations.repairs.no_replay_before
+        });
         let is_own = replay.is_some();
         let text = item.text();
         let (prefix, slots) = replay
-            .map(|it| (it.prefix, it.slots))
-            .filter(|it| fits(&it.1, item, &text))
+            .map(|replay| (replay.prefix, replay.slots))
+            .filter(|(_, slots)| slots_match(slots, item, &text))
             .unwrap_or_else(|| {
                 let whole = Slot::Text { start: 0, end: text.len(), extra: Extra::new() };
                 let calls = item.tool_calls().map(|_| Slot::Call(Extra::new()));
@@ -133,39 +124,41 @@ impl Transcriber<'_> {
             Some(Kind::Reasoning(text)) => Some(text.as_str()),
             _ => None,
         });
-        Step { parts: parts.collect(), prefix, reasoning: reasoning.collect() }
+        AssistantMessage { parts: parts.collect(), prefix, reasoning: reasoning.collect() }
     }
 
     /// An endpoint gets its own ids back. Another's are kept if any API would take them.
     fn call_id(&self, call: &ToolCall, is_own: bool, ids: &mut HashSet<String>) -> String {
         let id = &call.call_id;
-        let is_portable =
-            (1..=ID_BYTES).contains(&id.len()) && id.chars().all(is_name_char) && !ids.contains(id);
+        let is_portable = (1..=MAX_ID_BYTES).contains(&id.len())
+            && id.chars().all(is_name_char)
+            && !ids.contains(id);
         let mut id = id.clone();
-        if self.shape.dialect.needs_plain_ids || !(is_own || is_portable) {
-            let plain = (ids.len()..).map(|number| format!("c{number:08}"));
-            id = plain.into_iter().find(|it| !ids.contains(it)).unwrap_or_default();
+        if self.adaptations.dialect.needs_plain_ids || !(is_own || is_portable) {
+            let mut plain = (ids.len()..).map(|number| format!("c{number:08}"));
+            id = plain.find(|plain_id| !ids.contains(plain_id)).unwrap_or_default();
         }
         ids.insert(id.clone());
         id
     }
 
-    fn results(&self, index: usize, step: &Step) -> Vec<CallResult> {
+    fn results(&self, index: usize, step: &AssistantMessage) -> Vec<CallResult> {
         let history = self.history;
         let after =
             (index + 1..history.len()).take_while(|at| history[*at].role() != Role::Assistant);
         let stored =
             after.flat_map(|at| history[at].tool_results().map(move |result| (at, result)));
-        let mut stored = Vec::from_iter(stored);
+        let mut stored: Vec<_> = stored.collect();
         // Images cost much, so only those of the running turn are shown.
         let turn = history.last().map(|item| &item.turn_id);
-        let result = |(made, sent): (&ToolCall, &Call)| {
-            let place = stored.iter().position(|(_, result)| result.call_id == made.call_id);
-            let missing = made.cancelled();
-            let (at, result) = place.map_or((index, &missing), |place| stored.remove(place));
+        let result = |(original, sent): (&ToolCall, &Call)| {
+            let position = stored.iter().position(|(_, result)| result.call_id == original.call_id);
+            let missing = original.cancelled();
+            let (at, result) =
+                position.map_or((index, &missing), |position| stored.remove(position));
             let text = result.text();
-            let shows_images =
-                at >= self.shape.repairs.no_images_before && Some(&history[at].turn_id) == turn;
+            let shows_images = at >= self.adaptations.repairs.no_images_before
+                && Some(&history[at].turn_id) == turn;
             let shown = shows_images.then(|| images(result)).into_iter().flatten();
             CallResult {
                 call_id: sent.id.clone(),
@@ -185,7 +178,7 @@ impl Transcriber<'_> {
 }
 
 /// Whether the slots describe this item, which an edited archive could have changed.
-fn fits(slots: &[Slot], item: &HistoryItem, text: &str) -> bool {
+fn slots_match(slots: &[Slot], item: &HistoryItem, text: &str) -> bool {
     let calls = slots.iter().filter(|slot| matches!(slot, Slot::Call(_))).count();
     let mut covered = 0;
     let are_ranges_valid = slots.iter().all(|slot| match slot {
@@ -206,7 +199,7 @@ fn is_name_char(c: char) -> bool {
 fn usable_name(name: &str) -> String {
     let start = (!name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')).then_some('_');
     let rest = name.chars().map(|c| if is_name_char(c) { c } else { '_' });
-    start.into_iter().chain(rest).take(NAME_CHARS).collect()
+    start.into_iter().chain(rest).take(MAX_NAME_CHARS).collect()
 }
 
 fn flatten(messages: &[Message]) -> String {
@@ -241,7 +234,8 @@ fn alternate(messages: Vec<Message>) -> Vec<Message> {
                 step.parts.extend(more.parts)
             }
             (Some(Message::Results(_)), user @ Message::User(_)) => {
-                joined.extend([Message::Assistant(Step::saying(BRIDGE)), user]);
+                joined
+                    .extend([Message::Assistant(AssistantMessage::from_text(FILLER_REPLY)), user]);
             }
             (_, message) => joined.push(message),
         }

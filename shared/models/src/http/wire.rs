@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use tokio_util::bytes::Bytes;
 
 use super::answer::Answer;
-use super::failure::Fault;
+use super::failure::Failure;
 use super::learned::Dialect;
 use super::message::Message;
 use super::rejection::Rejection;
@@ -31,7 +31,7 @@ const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 pub(super) struct Request<'a> {
     pub(super) model: &'a Model,
     pub(super) api: &'static Api,
-    /// Its history is in `messages`.
+    /// The prompt's history is not used here: `messages` holds it.
     pub(super) prompt: &'a Prompt,
     pub(super) messages: &'a [Message],
     pub(super) dialect: &'a Dialect,
@@ -39,7 +39,7 @@ pub(super) struct Request<'a> {
     pub(super) window: Option<u32>,
 }
 
-pub(super) struct Encoded {
+pub(super) struct EncodedRequest {
     pub(super) wire: Wire,
     pub(super) body: Bytes,
     /// The digest that the answer's thinking will be bound to, on a wire that binds it.
@@ -49,15 +49,16 @@ pub(super) struct Encoded {
 }
 
 pub(super) trait Decoder: Send {
-    /// Takes in the data of one event.
-    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault>;
+    /// Decodes the data of one event into `answer`.
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Failure>;
 
-    /// No more events will come.
+    /// Completes `answer` after the last event.
     fn finish(&mut self, _answer: &mut Answer) {}
 }
 
-pub(super) fn encode(wire: Wire, request: &Request<'_>) -> Encoded {
-    let (mut prefix, mut dispatcher) = (String::new(), None);
+pub(super) fn encode(wire: Wire, request: &Request<'_>) -> EncodedRequest {
+    let mut prefix = String::new();
+    let mut dispatcher = None;
     let mut body = match wire {
         Wire::Anthropic => anthropic::encode(request, &mut prefix),
         Wire::Responses => responses::encode(request),
@@ -65,25 +66,27 @@ pub(super) fn encode(wire: Wire, request: &Request<'_>) -> Encoded {
         Wire::Gemini => gemini::encode(request),
         Wire::Ollama => ollama::encode(request),
     };
-    for (parent, member) in request.dialect.omitted.iter().filter_map(|it| it.rsplit_once('/')) {
-        if let Some(Value::Object(members)) = body.pointer_mut(parent) {
-            members.shift_remove(member);
+    for (parent, member) in
+        request.dialect.omitted.iter().filter_map(|pointer| pointer.rsplit_once('/'))
+    {
+        if let Some(Value::Object(map)) = body.pointer_mut(parent) {
+            map.shift_remove(member);
         }
     }
-    Encoded { wire, body: body.to_string().into(), prefix, dispatcher }
+    EncodedRequest { wire, body: body.to_string().into(), prefix, dispatcher }
 }
 
-pub(super) fn decoder(sent: &Encoded) -> Box<dyn Decoder> {
+pub(super) fn decoder(sent: &EncodedRequest) -> Box<dyn Decoder> {
     match sent.wire {
-        Wire::Anthropic => Box::<anthropic::Events>::default(),
-        Wire::Responses => Box::<responses::Events>::default(),
-        Wire::ChatCompletions => Box::new(chat::Chunks::new(sent.dispatcher.clone())),
-        Wire::Gemini => Box::new(gemini::Chunks),
-        Wire::Ollama => Box::<ollama::Chunks>::default(),
+        Wire::Anthropic => Box::<anthropic::AnthropicDecoder>::default(),
+        Wire::Responses => Box::<responses::ResponsesDecoder>::default(),
+        Wire::ChatCompletions => Box::new(chat::ChatDecoder::new(sent.dispatcher.clone())),
+        Wire::Gemini => Box::new(gemini::GeminiDecoder),
+        Wire::Ollama => Box::<ollama::OllamaDecoder>::default(),
     }
 }
 
-impl Encoded {
+impl EncodedRequest {
     pub(super) fn post(&self, endpoint: &Endpoint, model: &Model) -> RequestBuilder {
         let post = |segments: &[&str]| endpoint.request(Method::POST, segments, &[]);
         let request = match self.wire {
@@ -115,7 +118,7 @@ impl Request<'_> {
         Some(self.prompt.instructions.as_str()).filter(|text| !text.trim().is_empty())
     }
 
-    /// The same for all of a session's requests, and says nothing of the session.
+    /// Returns a key that is the same for all of a session's requests, but does not reveal its id.
     fn cache_key(&self) -> String {
         replay::digest(Sha256::new_with_prefix(&self.prompt.session_id))
     }
@@ -134,7 +137,7 @@ impl Request<'_> {
         self.effort().filter(|_| self.model.sampling.thinking != Some(Thinking::Switched(false)))
     }
 
-    /// Each tool as `declare` has it. With no tools it is null, since an empty list is refused.
+    /// Declares each tool with `declare`. No tools give null, since APIs refuse an empty list.
     fn tools(&self, declare: impl Fn(&ToolDefinition) -> Value) -> Value {
         list_or_null(self.prompt.tools.iter().map(declare).collect())
     }
@@ -168,18 +171,18 @@ fn list_or_null(items: Vec<Value>) -> Value {
     if items.is_empty() { Value::Null } else { items.into() }
 }
 
-fn members(members: impl IntoIterator<Item = (&'static str, Value)>) -> Map<String, Value> {
-    let present = members.into_iter().filter(|(_, value)| !value.is_null());
+fn present_members(all: impl IntoIterator<Item = (&'static str, Value)>) -> Map<String, Value> {
+    let present = all.into_iter().filter(|(_, value)| !value.is_null());
     present.map(|(name, value)| (name.into(), value)).collect()
 }
 
 fn without_nulls(all: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    members(all).into()
+    present_members(all).into()
 }
 
 fn with_extra(mut object: Value, extra: &Extra) -> Value {
-    if let Value::Object(members) = &mut object {
-        members.extend(extra.clone());
+    if let Value::Object(map) = &mut object {
+        map.extend(extra.clone());
     }
     object
 }
@@ -193,9 +196,9 @@ fn arguments_text(arguments: Value) -> String {
     }
 }
 
-fn parse<T: DeserializeOwned>(data: &str) -> Result<T, Fault> {
+fn parse<T: DeserializeOwned>(data: &str) -> Result<T, Failure> {
     serde_json::from_str(data).map_err(|error| {
-        Fault::Cut(format!(
+        Failure::Truncated(format!(
             "an event cannot be read: {:?} at column {}",
             error.classify(),
             error.column()
@@ -203,7 +206,7 @@ fn parse<T: DeserializeOwned>(data: &str) -> Result<T, Fault> {
     })
 }
 
-/// An error that came as an event.
-fn rejected(error: &Value) -> Fault {
-    Fault::Rejected(Rejection::new(None, &json!({"error": error}).to_string()))
+/// Wraps an error that arrived as an event.
+fn rejected(error: &Value) -> Failure {
+    Failure::Rejected(Rejection::new(None, &json!({"error": error}).to_string()))
 }

@@ -3,6 +3,7 @@ use outrigger_wire::{Code, Operation};
 use proptest::prelude::*;
 
 use super::*;
+use crate::http::adapt::Repairs;
 use crate::http::learned::Dialect;
 use crate::withheld::{WITHHELD, withhold};
 
@@ -11,17 +12,17 @@ fn item(role: Role, parts: impl IntoIterator<Item = Kind>) -> HistoryItem {
     HistoryItem { role: role.into(), parts, ..Default::default() }
 }
 
-fn said(role: Role, text: &str) -> HistoryItem {
+fn text_item(role: Role, text: &str) -> HistoryItem {
     item(role, [Kind::Text(text.into())])
 }
 
-fn messages(history: &[HistoryItem], shape: &Shape) -> Vec<Message> {
+fn messages(history: &[HistoryItem], adaptations: &Adaptations) -> Vec<Message> {
     let history = &withhold(history, &[Code::Refused]);
-    Transcriber { history, origin: "here", wire: Wire::Anthropic, shape }.messages()
+    Transcriber { history, origin: "here", wire: Wire::Anthropic, adaptations }.messages()
 }
 
 fn brief(history: &[HistoryItem]) -> Vec<String> {
-    let shape = Shape { dialect: Dialect::default(), repairs: Repairs::default() };
+    let adaptations = Adaptations { dialect: Dialect::default(), repairs: Repairs::default() };
     let brief = |message| match message {
         Message::User(text) => format!("user {text}"),
         Message::Assistant(step) => {
@@ -29,24 +30,24 @@ fn brief(history: &[HistoryItem]) -> Vec<String> {
         }
         Message::Results(results) => format!("results {}", results[0].text),
     };
-    messages(history, &shape).into_iter().map(brief).collect()
+    messages(history, &adaptations).into_iter().map(brief).collect()
 }
 
 #[test]
 fn what_led_to_a_refusal_and_the_start_of_a_retried_answer_are_left_out() {
     let refusal =
         item(Role::Notice, [Kind::Error(Operation::Model.error(Code::Refused, "").publish())]);
-    let cut = |text| HistoryItem { incomplete: true, ..said(Role::Assistant, text) };
+    let cut = |text| HistoryItem { incomplete: true, ..text_item(Role::Assistant, text) };
     let history = [
-        said(Role::User, "one"),
+        text_item(Role::User, "one"),
         cut("broken"),
-        said(Role::Assistant, "whole"),
-        said(Role::User, "forbidden"),
+        text_item(Role::Assistant, "whole"),
+        text_item(Role::User, "forbidden"),
         cut("filtered"),
         refusal,
-        said(Role::User, "three"),
+        text_item(Role::User, "three"),
         cut("interrupted"),
-        said(Role::User, "four"),
+        text_item(Role::User, "four"),
     ];
     let withheld = format!("user {WITHHELD}");
     let expected = [
@@ -81,9 +82,9 @@ fn replay_data_goes_only_to_its_own_origin_and_wire() {
         ),
         (r#"[{"ThoughtSignature":"s"},{"ReasoningContent":"Hm."}]"#, "assistant Hi"),
     ] {
-        let step = HistoryItem { provider_data: stored.into(), ..said(Role::Assistant, "Hi") };
+        let step = HistoryItem { provider_data: stored.into(), ..text_item(Role::Assistant, "Hi") };
         assert_eq!(
-            brief(&[said(Role::User, "a"), step, said(Role::User, "b")])[1],
+            brief(&[text_item(Role::User, "a"), step, text_item(Role::User, "b")])[1],
             expected,
             "{stored}"
         );
@@ -120,19 +121,20 @@ proptest! {
         flatten_before in 0..3usize,
     ) {
         let dialect = Dialect { needs_alternation, ..Default::default() };
-        let messages = messages(&history, &Shape { dialect, repairs: Repairs { flatten_before, ..Default::default() } });
+        let messages = messages(&history, &Adaptations { dialect, repairs: Repairs { flatten_before, ..Default::default() } });
         prop_assert!(matches!(messages[0], Message::User(_)));
         prop_assert!(!matches!(messages.last(), Some(Message::Assistant(_))));
-        let (mut ids, mut awaited) = (HashSet::new(), Vec::new());
+        let mut ids = HashSet::new();
+        let mut awaited = Vec::new();
         for message in &messages {
             let answered = match message {
-                Message::Results(results) => results.iter().map(|it| it.call_id.clone()).collect(),
+                Message::Results(results) => results.iter().map(|result| result.call_id.clone()).collect(),
                 _ => Vec::new(),
             };
             prop_assert_eq!(answered, std::mem::take(&mut awaited));
             match message {
                 Message::User(text) => prop_assert!(!text.trim().is_empty()),
-                Message::Results(results) => prop_assert!(results.iter().all(|it| !it.text.trim().is_empty())),
+                Message::Results(results) => prop_assert!(results.iter().all(|result| !result.text.trim().is_empty())),
                 Message::Assistant(step) => {
                     prop_assert!(!step.parts.is_empty());
                     for part in &step.parts {

@@ -10,20 +10,20 @@ use sha2::{Digest, Sha256};
 
 use super::{Decoder, Request, declaration, parse, rejected, thinking_budget, without_nulls};
 use crate::http::answer::{Answer, Finish};
-use crate::http::failure::Fault;
-use crate::http::message::{CallResult, Message, Part, Step};
+use crate::http::failure::Failure;
+use crate::http::message::{AssistantMessage, CallResult, Message, Part};
 use crate::http::replay::{Extra, digest};
 
 /// `max_tokens` is required. Every model that has not said how much it can write is asked for this.
-const UNKNOWN_OUTPUT: u32 = 32_000;
+const DEFAULT_OUTPUT_TOKENS: u32 = 32_000;
 /// The most that is asked for by default.
-const MAX_OUTPUT: u32 = 64_000;
-const LEAST_BUDGET: u32 = 1024;
+const MAX_OUTPUT_TOKENS: u32 = 64_000;
+const MIN_THINKING_BUDGET: u32 = 1024;
 
 /// Sets `prefix` to the digest of the system prompt, the tools and the messages.
 pub(super) fn encode(request: &Request<'_>, prefix: &mut String) -> Value {
     let Request { model, dialect, .. } = request;
-    let mut system = json!(request.instructions().map(|it| [text(it)]));
+    let mut system = json!(request.instructions().map(|text| [text_block(text)]));
     let mut tools = request.tools(|tool| declaration(tool, "input_schema"));
     let mut hasher = Sha256::new_with_prefix(format!("{system}{tools}"));
     let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
@@ -31,7 +31,7 @@ pub(super) fn encode(request: &Request<'_>, prefix: &mut String) -> Value {
     let mut turn_lacks_thinking = None;
     for message in request.messages {
         let (role, blocks) = match message {
-            Message::User(said) => ("user", vec![text(said)]),
+            Message::User(text) => ("user", vec![text_block(text)]),
             Message::Results(results) => ("user", results.iter().map(tool_result).collect()),
             Message::Assistant(step) => {
                 // Thinking is bound to all that came before it, and is refused once that differs.
@@ -57,24 +57,28 @@ pub(super) fn encode(request: &Request<'_>, prefix: &mut String) -> Value {
         // The API looks only 20 blocks back for a cached prefix, so the last request's end is marked too.
         let users = messages.iter_mut().rev().filter(|(role, _)| *role == "user").take(2);
         let fixed = system.as_array_mut().or(tools.as_array_mut());
-        for block in users.map(|(_, blocks)| blocks).chain(fixed).filter_map(|it| it.last_mut()) {
+        for block in
+            users.map(|(_, blocks)| blocks).chain(fixed).filter_map(|blocks| blocks.last_mut())
+        {
             block["cache_control"] = json!({"type": "ephemeral"});
         }
     }
     let messages =
         messages.into_iter().map(|(role, blocks)| json!({"role": role, "content": blocks}));
     // The output shares the window with a history that may fill four fifths of it.
-    let usual = dialect.max_output.map_or(UNKNOWN_OUTPUT, |most| most.min(MAX_OUTPUT));
-    let usual = request.window.map_or(usual, |window| usual.min(window / 5));
-    let max_tokens = model.sampling.max_output_tokens.unwrap_or(usual);
+    let default_tokens =
+        dialect.max_output.map_or(DEFAULT_OUTPUT_TOKENS, |limit| limit.min(MAX_OUTPUT_TOKENS));
+    let default_tokens =
+        request.window.map_or(default_tokens, |window| default_tokens.min(window / 5));
+    let max_tokens = model.sampling.max_output_tokens.unwrap_or(default_tokens);
     // Newer models refuse to be told not to think, so that is never said.
     let effort = request.effort().filter(|effort| *effort != Effort::None);
     let (thinking, output_config) = match effort {
         Some(effort) if !dialect.needs_thinking_budget => {
             (json!({"type": "adaptive", "display": "summarized"}), json!({"effort": effort}))
         }
-        Some(effort) if max_tokens > LEAST_BUDGET && turn_lacks_thinking != Some(true) => {
-            let budget = thinking_budget(effort).min(max_tokens / 4 * 3).max(LEAST_BUDGET);
+        Some(effort) if max_tokens > MIN_THINKING_BUDGET && turn_lacks_thinking != Some(true) => {
+            let budget = thinking_budget(effort).min(max_tokens / 4 * 3).max(MIN_THINKING_BUDGET);
             (json!({"type": "enabled", "budget_tokens": budget}), Value::Null)
         }
         _ => (Value::Null, Value::Null),
@@ -94,14 +98,14 @@ pub(super) fn encode(request: &Request<'_>, prefix: &mut String) -> Value {
     ])
 }
 
-fn text(text: &str) -> Value {
+fn text_block(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
-fn blocks(step: &Step, keeps_thinking: bool) -> Vec<Value> {
+fn blocks(step: &AssistantMessage, keeps_thinking: bool) -> Vec<Value> {
     let block = |part: &Part| match part {
         Part::Opaque(block) => keeps_thinking.then(|| block.clone()),
-        Part::Text { text: said, .. } => Some(text(said)),
+        Part::Text { text, .. } => Some(text_block(text)),
         Part::Call(call) => Some(
             json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}),
         ),
@@ -119,7 +123,7 @@ fn tool_result(result: &CallResult) -> Value {
     let content = if result.images.is_empty() || result.is_error {
         json!(result.text)
     } else {
-        [text(&result.text)].into_iter().chain(images).collect()
+        [text_block(&result.text)].into_iter().chain(images).collect()
     };
     without_nulls([
         ("type", json!("tool_result")),
@@ -177,8 +181,8 @@ struct Stop {
 }
 
 #[derive(Default)]
-pub(super) struct Events {
-    /// The places in the answer of the thinking blocks and the calls, by their index in the stream.
+pub(super) struct AnthropicDecoder {
+    /// These map a block's index in the stream to its index in the answer.
     thinking: HashMap<u64, usize>,
     calls: HashMap<u64, usize>,
     /// The input that a call started with, which stands if no deltas follow.
@@ -187,44 +191,46 @@ pub(super) struct Events {
     uncached_tokens: Option<u64>,
 }
 
-impl Decoder for Events {
-    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault> {
+impl Decoder for AnthropicDecoder {
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Failure> {
         match parse(data)? {
-            Event::MessageStart { message } => self.count(&message["usage"], answer),
+            Event::MessageStart { message } => self.record_usage(&message["usage"], answer),
             Event::ContentBlockStart { index, content_block } => {
-                self.start(index, content_block, answer)
+                self.start_block(index, content_block, answer)
             }
             Event::ContentBlockDelta { index, delta } => {
                 match (delta, self.thinking.get(&index), self.calls.get(&index)) {
-                    (Delta::Text { text }, ..) => answer.text(&text),
-                    (Delta::Thinking { thinking }, Some(place), _) => {
-                        answer.reasoning(&thinking);
-                        answer.extend_kept(*place, "thinking", &thinking);
+                    (Delta::Text { text }, ..) => answer.push_text(&text),
+                    (Delta::Thinking { thinking }, Some(position), _) => {
+                        answer.push_reasoning(&thinking);
+                        answer.extend_opaque(*position, "thinking", &thinking);
                     }
-                    (Delta::Signature { signature }, Some(place), _) => {
-                        answer.extend_kept(*place, "signature", &signature);
+                    (Delta::Signature { signature }, Some(position), _) => {
+                        answer.extend_opaque(*position, "signature", &signature);
                     }
-                    (Delta::Arguments { partial_json }, _, Some(place)) => {
-                        answer.extend_arguments(*place, &partial_json);
+                    (Delta::Arguments { partial_json }, _, Some(position)) => {
+                        answer.extend_arguments(*position, &partial_json);
                     }
                     _ => {}
                 }
             }
             Event::MessageDelta { delta, usage } => {
-                self.count(&usage.unwrap_or_default(), answer);
+                self.record_usage(&usage.unwrap_or_default(), answer);
                 let details = delta.stop_details.unwrap_or_default();
-                let why = details["explanation"].as_str().unwrap_or("stop reason: refusal");
+                let reason = details["explanation"].as_str().unwrap_or("stop reason: refusal");
                 match delta.stop_reason.as_deref() {
-                    Some("refusal") => answer.finish(Finish::Failed(Fault::Refused(why.into()))),
+                    Some("refusal") => {
+                        answer.finish(Finish::Failed(Failure::Refused(reason.into())))
+                    }
                     Some("max_tokens" | "model_context_window_exceeded") => {
                         answer.finish(Finish::OutputLimit)
                     }
-                    Some(_) => answer.finish(Finish::Whole),
+                    Some(_) => answer.finish(Finish::Complete),
                     None => {}
                 }
             }
             Event::MessageStop => {
-                answer.finish(Finish::Whole);
+                answer.finish(Finish::Complete);
                 answer.is_over = true;
             }
             Event::Error { error } => return Err(rejected(&error)),
@@ -234,21 +240,21 @@ impl Decoder for Events {
     }
 
     fn finish(&mut self, answer: &mut Answer) {
-        for (place, input) in self.inputs.drain(..) {
-            if answer.calls[place].arguments_json.is_empty() {
-                answer.extend_arguments(place, &input);
+        for (position, input) in self.inputs.drain(..) {
+            if answer.calls[position].arguments_json.is_empty() {
+                answer.extend_arguments(position, &input);
             }
         }
     }
 }
 
-impl Events {
-    fn start(&mut self, index: u64, block: Value, answer: &mut Answer) {
+impl AnthropicDecoder {
+    fn start_block(&mut self, index: u64, block: Value, answer: &mut Answer) {
         let member = |name: &str| block[name].as_str().unwrap_or_default();
         match member("type") {
             "text" => {
                 answer.begin_text();
-                answer.text(member("text"));
+                answer.push_text(member("text"));
             }
             "tool_use" => {
                 let call = ToolCall {
@@ -256,21 +262,23 @@ impl Events {
                     name: member("name").into(),
                     ..Default::default()
                 };
-                let place = answer.call(call, Extra::new());
-                self.calls.insert(index, place);
-                self.inputs.push((place, block.get("input").map_or("{}".into(), Value::to_string)));
+                let position = answer.push_call(call, Extra::new());
+                self.calls.insert(index, position);
+                self.inputs
+                    .push((position, block.get("input").map_or("{}".into(), Value::to_string)));
             }
             "thinking" | "redacted_thinking" => {
-                answer.reasoning(member("thinking"));
-                self.thinking.insert(index, answer.keep(block));
+                answer.push_reasoning(member("thinking"));
+                self.thinking.insert(index, answer.push_opaque(block));
             }
             _ => {}
         }
     }
 
     /// Each report has the totals so far, and may leave out those that have not changed.
-    fn count(&mut self, reported: &Value, answer: &mut Answer) {
-        let (count, usage) = (|member: &str| reported[member].as_u64(), &mut answer.usage);
+    fn record_usage(&mut self, reported: &Value, answer: &mut Answer) {
+        let count = |member: &str| reported[member].as_u64();
+        let usage = &mut answer.usage;
         self.uncached_tokens = count("input_tokens").or(self.uncached_tokens);
         usage.output_tokens = count("output_tokens").or(usage.output_tokens);
         usage.cache_read_tokens = count("cache_read_input_tokens").or(usage.cache_read_tokens);

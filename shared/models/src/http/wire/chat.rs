@@ -5,10 +5,12 @@ mod dispatcher;
 
 use serde_json::{Value, json};
 
-pub(super) use self::chunks::Chunks;
+pub(super) use self::chunks::ChatDecoder;
 use self::dispatcher::Dispatcher;
 use super::{NO_SIGNATURE, Request, function_tool, list_or_null, with_extra, without_nulls};
-use crate::http::message::{BRIDGE, CAPTION, Call, CallResult, Message, Step};
+use crate::http::message::{
+    AssistantMessage, Call, CallResult, FILLER_REPLY, IMAGE_CAPTION, Message, result_images,
+};
 
 /// Sets `dispatcher_name` if there are more tools than the API takes.
 pub(super) fn encode(request: &Request<'_>, dispatcher_name: &mut Option<String>) -> Value {
@@ -16,9 +18,8 @@ pub(super) fn encode(request: &Request<'_>, dispatcher_name: &mut Option<String>
     let sampling = &model.sampling;
     let dispatcher = Dispatcher::new(&request.prompt.tools);
     *dispatcher_name = dispatcher.name();
-    let system = Vec::from_iter(
-        request.instructions().map(String::from).into_iter().chain(dispatcher.instructions()),
-    );
+    let instructions = request.instructions().map(String::from);
+    let system: Vec<_> = instructions.into_iter().chain(dispatcher.instructions()).collect();
     let mut messages = Vec::new();
     if !system.is_empty() {
         messages.push(json!({"role": "system", "content": system.join("\n\n")}));
@@ -58,18 +59,18 @@ pub(super) fn encode(request: &Request<'_>, dispatcher_name: &mut Option<String>
 }
 
 fn assistant(
-    step: &Step,
+    step: &AssistantMessage,
     Request { dialect, .. }: &Request<'_>,
     dispatcher: &Dispatcher<'_>,
 ) -> Value {
-    let tool_call = |(place, call): (usize, &Call)| {
+    let tool_call = |(index, call): (usize, &Call)| {
         let (name, arguments) = dispatcher.as_called(call);
         let function = json!({"name": name, "arguments": arguments.to_string()});
         let mut sent = with_extra(
             json!({"id": call.id, "type": "function", "function": function}),
             &call.extra,
         );
-        if dialect.needs_signatures && place == 0 && call.extra.is_empty() {
+        if dialect.needs_signatures && index == 0 && call.extra.is_empty() {
             sent["extra_content"] = json!({"google": {"thought_signature": NO_SIGNATURE}});
         }
         sent
@@ -81,24 +82,25 @@ fn assistant(
     ]);
     // This is how the API itself writes a step of calls alone, and some servers refuse an empty text.
     message["content"] = json!(Some(step.text()).filter(|text| !text.is_empty()));
-    for kept in step.opaque().filter_map(Value::as_object) {
-        if !(dialect.refuses_reasoning && kept.contains_key("reasoning_content")) {
-            message = with_extra(message, kept);
+    for opaque in step.opaque().filter_map(Value::as_object) {
+        if !(dialect.refuses_reasoning && opaque.contains_key("reasoning_content")) {
+            message = with_extra(message, opaque);
         }
     }
     message
 }
 
 fn results(results: &[CallResult], needs_alternation: bool) -> Vec<Value> {
-    let result =
-        |it: &CallResult| json!({"role": "tool", "tool_call_id": it.call_id, "content": it.text});
-    let mut messages = Vec::from_iter(results.iter().map(result));
-    let images = results.iter().flat_map(|result| &result.images);
-    let images = images.map(|it| json!({"type": "image_url", "image_url": {"url": it.data_url()}}));
-    let content =
-        Vec::from_iter([json!({"type": "text", "text": CAPTION})].into_iter().chain(images));
+    let result = |result: &CallResult| json!({"role": "tool", "tool_call_id": result.call_id, "content": result.text});
+    let mut messages: Vec<_> = results.iter().map(result).collect();
+    let images = result_images(results)
+        .map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
+    let content: Vec<_> =
+        [json!({"type": "text", "text": IMAGE_CAPTION})].into_iter().chain(images).collect();
     if content.len() > 1 {
-        messages.extend(needs_alternation.then(|| json!({"role": "assistant", "content": BRIDGE})));
+        if needs_alternation {
+            messages.push(json!({"role": "assistant", "content": FILLER_REPLY}));
+        }
         messages.push(json!({"role": "user", "content": content}));
     }
     messages

@@ -6,12 +6,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Decoder, NO_SIGNATURE, Request, declaration, members, parse, rejected, thinking_budget,
+    Decoder, NO_SIGNATURE, Request, declaration, parse, present_members, rejected, thinking_budget,
     with_extra, without_nulls,
 };
 use crate::http::answer::{Answer, Finish};
-use crate::http::failure::Fault;
-use crate::http::message::{CAPTION, CallResult, Message, Part, Step};
+use crate::http::failure::Failure;
+use crate::http::message::{
+    AssistantMessage, CallResult, IMAGE_CAPTION, Message, Part, result_images,
+};
 
 const SIGNATURE: &str = "thoughtSignature";
 
@@ -31,13 +33,13 @@ pub(super) fn encode(request: &Request<'_>) -> Value {
             }
             Message::Results(results) => {
                 push("user", results.iter().zip(&ids).map(response).collect());
-                let images = results.iter().flat_map(|result| &result.images);
-                let images = images.map(
-                    |it| json!({"inlineData": {"mimeType": it.media_type, "data": it.base64}}),
+                let images = result_images(results).map(
+                    |image| json!({"inlineData": {"mimeType": image.media_type, "data": image.base64}}),
                 );
-                let shown = Vec::from_iter([json!({"text": CAPTION})].into_iter().chain(images));
-                if shown.len() > 1 {
-                    push("user", shown);
+                let content: Vec<_> =
+                    [json!({"text": IMAGE_CAPTION})].into_iter().chain(images).collect();
+                if content.len() > 1 {
+                    push("user", content);
                 }
             }
         }
@@ -75,8 +77,8 @@ pub(super) fn encode(request: &Request<'_>) -> Value {
 }
 
 /// The first call of a step must have a signature.
-fn parts(step: &Step) -> Vec<Value> {
-    let mut stand_in = Some(json!(NO_SIGNATURE));
+fn parts(step: &AssistantMessage) -> Vec<Value> {
+    let mut placeholder = Some(json!(NO_SIGNATURE));
     let part = |part: &Part| match part {
         Part::Opaque(thought) => thought.clone(),
         Part::Text { text, extra } => with_extra(json!({"text": text}), extra),
@@ -86,7 +88,7 @@ fn parts(step: &Step) -> Vec<Value> {
                 ("name", json!(call.name)),
                 ("args", json!(call.arguments)),
             ];
-            let signature = call.extra.get(SIGNATURE).cloned().or(stand_in.take());
+            let signature = call.extra.get(SIGNATURE).cloned().or(placeholder.take());
             without_nulls([
                 ("functionCall", without_nulls(function)),
                 (SIGNATURE, json!(signature)),
@@ -121,12 +123,12 @@ struct Candidate {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Content {
-    parts: Vec<Piece>,
+    parts: Vec<ResponsePart>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Piece {
+struct ResponsePart {
     text: String,
     thought: bool,
     thought_signature: Option<String>,
@@ -140,10 +142,10 @@ struct FunctionCall {
     args: Option<Value>,
 }
 
-pub(super) struct Chunks;
+pub(super) struct GeminiDecoder;
 
-impl Decoder for Chunks {
-    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault> {
+impl Decoder for GeminiDecoder {
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Failure> {
         let chunk: Chunk = parse(data)?;
         if let Some(error) = chunk.error {
             return Err(rejected(&error));
@@ -160,37 +162,38 @@ impl Decoder for Chunks {
             };
         }
         if let Some(reason) = chunk.prompt_feedback["blockReason"].as_str() {
-            return Err(Fault::Filtered(format!("block reason: {reason}")));
+            return Err(Failure::Filtered(format!("block reason: {reason}")));
         }
         let Some(candidate) = chunk.candidates.into_iter().next() else { return Ok(()) };
-        for piece in candidate.content.parts {
-            take(piece, answer);
+        for part in candidate.content.parts {
+            decode_part(part, answer);
         }
         let Some(reason) = candidate.finish_reason else { return Ok(()) };
-        let words =
+        let cause =
             format!("finish reason: {reason} {}", candidate.finish_message.unwrap_or_default());
         answer.finish(match reason.as_str() {
-            "STOP" => Finish::Whole,
+            "STOP" => Finish::Complete,
             "MAX_TOKENS" => Finish::OutputLimit,
             "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "LANGUAGE"
-            | "IMAGE_SAFETY" => Finish::Failed(Fault::Filtered(words)),
-            _ => Finish::Failed(Fault::Aborted(words)),
+            | "IMAGE_SAFETY" => Finish::Failed(Failure::Filtered(cause)),
+            _ => Finish::Failed(Failure::Aborted(cause)),
         });
         Ok(())
     }
 }
 
-/// A signature goes back on the very part that it came on.
-fn take(Piece { text, thought, thought_signature, function_call }: Piece, answer: &mut Answer) {
+/// A signature must be replayed on the same part that it came with.
+fn decode_part(part: ResponsePart, answer: &mut Answer) {
+    let ResponsePart { text, thought, thought_signature, function_call } = part;
     let signature = (SIGNATURE, json!(thought_signature));
     if let Some(FunctionCall { id, name, args }) = function_call {
-        let extra = members([("id", json!(id)), signature]);
+        let extra = present_members([("id", json!(id)), signature]);
         let arguments_json = args.map_or("{}".into(), |args| args.to_string());
-        answer.call(ToolCall { call_id: id.unwrap_or_default(), name, arguments_json }, extra);
+        answer.push_call(ToolCall { call_id: id.unwrap_or_default(), name, arguments_json }, extra);
     } else if thought {
-        answer.reasoning(&text);
+        answer.push_reasoning(&text);
         if thought_signature.is_some() {
-            answer.keep(without_nulls([
+            answer.push_opaque(without_nulls([
                 ("text", json!(text)),
                 ("thought", json!(true)),
                 signature,
@@ -198,9 +201,9 @@ fn take(Piece { text, thought, thought_signature, function_call }: Piece, answer
         }
     } else if thought_signature.is_some() {
         answer.begin_text();
-        answer.text(&text);
-        answer.sign_text(members([signature]));
+        answer.push_text(&text);
+        answer.sign_text(present_members([signature]));
     } else {
-        answer.text(&text);
+        answer.push_text(&text);
     }
 }

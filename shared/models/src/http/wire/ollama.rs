@@ -9,8 +9,8 @@ use super::{
     Decoder, Request, arguments_text, function_tool, list_or_null, parse, rejected, without_nulls,
 };
 use crate::http::answer::{Answer, Finish};
-use crate::http::failure::Fault;
-use crate::http::message::{CAPTION, Message};
+use crate::http::failure::Failure;
+use crate::http::message::{IMAGE_CAPTION, Message, result_images};
 use crate::http::replay::Extra;
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
@@ -52,24 +52,23 @@ fn messages(message: &Message) -> Vec<Value> {
         Message::User(text) => vec![json!({"role": "user", "content": text})],
         Message::Assistant(step) => {
             let calls = step.calls().map(
-                |it| json!({"id": it.id, "function": {"name": it.name, "arguments": it.arguments}}),
+                |call| json!({"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}),
             );
             vec![without_nulls([
                 ("role", json!("assistant")),
                 ("content", json!(step.text())),
-                ("thinking", json!(step.opaque().find_map(|kept| kept.get("thinking")))),
+                ("thinking", json!(step.opaque().find_map(|opaque| opaque.get("thinking")))),
                 ("tool_calls", list_or_null(calls.collect())),
             ])]
         }
         Message::Results(results) => {
-            let images =
-                Vec::from_iter(results.iter().flat_map(|it| &it.images).map(|it| &it.base64));
-            let shown = (!images.is_empty())
-                .then(|| json!({"role": "user", "content": CAPTION, "images": images}));
-            let results = results.iter().map(|it| {
-                json!({"role": "tool", "tool_call_id": it.call_id, "tool_name": it.name, "content": it.text})
+            let images: Vec<_> = result_images(results).map(|image| &image.base64).collect();
+            let image_message = (!images.is_empty())
+                .then(|| json!({"role": "user", "content": IMAGE_CAPTION, "images": images}));
+            let results = results.iter().map(|result| {
+                json!({"role": "tool", "tool_call_id": result.call_id, "tool_name": result.name, "content": result.text})
             });
-            results.chain(shown).collect()
+            results.chain(image_message).collect()
         }
     }
 }
@@ -107,24 +106,24 @@ struct Function {
 }
 
 #[derive(Default)]
-pub(super) struct Chunks {
-    /// The place in the answer of the thinking that goes back.
+pub(super) struct OllamaDecoder {
+    /// The index of the answer's slot that holds the thinking to replay.
     thinking: Option<usize>,
 }
 
-impl Decoder for Chunks {
-    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault> {
+impl Decoder for OllamaDecoder {
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Failure> {
         let chunk: Chunk = parse(data)?;
         if let Some(error) = chunk.error {
             return Err(rejected(&error));
         }
         let Delta { content, thinking, tool_calls } = chunk.message;
         if !thinking.is_empty() {
-            let place = *self.thinking.get_or_insert_with(|| answer.keep(json!({})));
-            answer.reasoning(&thinking);
-            answer.extend_kept(place, "thinking", &thinking);
+            let index = *self.thinking.get_or_insert_with(|| answer.push_opaque(json!({})));
+            answer.push_reasoning(&thinking);
+            answer.extend_opaque(index, "thinking", &thinking);
         }
-        answer.text(&content);
+        answer.push_text(&content);
         for Call { id, function: Function { name, arguments } } in tool_calls.into_iter().flatten()
         {
             let call = ToolCall {
@@ -132,15 +131,16 @@ impl Decoder for Chunks {
                 name,
                 arguments_json: arguments_text(arguments),
             };
-            answer.call(call, Extra::new());
+            answer.push_call(call, Extra::new());
         }
         if chunk.done {
-            let (input_tokens, output_tokens) = (chunk.prompt_eval_count, chunk.eval_count);
+            let input_tokens = chunk.prompt_eval_count;
+            let output_tokens = chunk.eval_count;
             answer.usage = Usage { input_tokens, output_tokens, ..Default::default() };
             answer.finish(if chunk.done_reason == "length" {
                 Finish::OutputLimit
             } else {
-                Finish::Whole
+                Finish::Complete
             });
             answer.is_over = true;
         }

@@ -6,19 +6,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Decoder, Request, arguments_text, declaration, members, parse, rejected, with_extra,
+    Decoder, Request, arguments_text, declaration, parse, present_members, rejected, with_extra,
     without_nulls,
 };
 use crate::http::answer::{Answer, Finish};
-use crate::http::failure::Fault;
-use crate::http::message::{CAPTION, Message, Part};
+use crate::http::failure::Failure;
+use crate::http::message::{IMAGE_CAPTION, Message, Part, result_images};
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
     let sampling = &request.model.sampling;
     let tools = request.tools(|tool| {
         let mut declared = declaration(tool, "parameters");
         // A strict schema would have to require every property.
-        (declared["type"], declared["strict"]) = (json!("function"), json!(false));
+        declared["type"] = json!("function");
+        declared["strict"] = json!(false);
         declared
     });
     let reasoning = request.openai_effort().map(|effort| {
@@ -49,14 +50,15 @@ fn items(message: &Message) -> Vec<Value> {
             let outputs = results.iter().map(|result| {
                 json!({"type": "function_call_output", "call_id": result.call_id, "output": result.text})
             });
-            let images = results.iter().flat_map(|result| &result.images);
-            let images =
-                images.map(|it| json!({"type": "input_image", "image_url": it.data_url()}));
-            let content = Vec::from_iter(
-                [json!({"type": "input_text", "text": CAPTION})].into_iter().chain(images),
-            );
-            let shown = (content.len() > 1).then(|| json!({"role": "user", "content": content}));
-            outputs.chain(shown).collect()
+            let images = result_images(results)
+                .map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
+            let content: Vec<_> = [json!({"type": "input_text", "text": IMAGE_CAPTION})]
+                .into_iter()
+                .chain(images)
+                .collect();
+            let image_message =
+                (content.len() > 1).then(|| json!({"role": "user", "content": content}));
+            outputs.chain(image_message).collect()
         }
     }
 }
@@ -118,28 +120,28 @@ struct Response {
 }
 
 #[derive(Default)]
-pub(super) struct Events {
+pub(super) struct ResponsesDecoder {
     /// The text of the message that is not yet done has come in deltas.
     is_streaming: bool,
-    /// How many of the output's items have been taken in.
-    done: usize,
-    /// A reasoning item cannot go back, and the API refuses the ids of the items after it without it.
+    /// How many of the output's items have been decoded.
+    decoded_items: usize,
+    /// A reasoning item cannot be replayed, and without it the API refuses the ids of later items.
     has_lost_reasoning: bool,
 }
 
-impl Decoder for Events {
-    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault> {
+impl Decoder for ResponsesDecoder {
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Failure> {
         match parse(data)? {
             Event::ItemAdded => answer.bytes += 1,
             Event::Arguments { delta } => answer.bytes += delta.len(),
-            Event::ItemDone { item } => self.take(item, answer),
+            Event::ItemDone { item } => self.decode_item(item, answer),
             Event::Text { delta } => self.stream(&delta, answer),
             Event::Refusal { delta } => {
                 self.stream(&delta, answer);
-                answer.finish(Finish::Failed(Fault::Refused(String::new())));
+                answer.finish(Finish::Failed(Failure::Refused(String::new())));
             }
-            Event::Reasoning { delta } => answer.reasoning(&delta),
-            Event::ReasoningDone => answer.reasoning("\n\n"),
+            Event::Reasoning { delta } => answer.push_reasoning(&delta),
+            Event::ReasoningDone => answer.push_reasoning("\n\n"),
             Event::End { response } => self.end(response, answer)?,
             Event::Error(event) => return Err(rejected(event.get("error").unwrap_or(&event))),
             Event::Other => {}
@@ -148,35 +150,37 @@ impl Decoder for Events {
     }
 }
 
-impl Events {
+impl ResponsesDecoder {
     fn stream(&mut self, text: &str, answer: &mut Answer) {
         if !text.is_empty() && !std::mem::replace(&mut self.is_streaming, true) {
             answer.begin_message();
         }
-        answer.text(text);
+        answer.push_text(text);
     }
 
-    fn take(&mut self, mut item: Value, answer: &mut Answer) {
-        self.done += 1;
+    fn decode_item(&mut self, mut item: Value, answer: &mut Answer) {
+        self.decoded_items += 1;
         let id = if self.has_lost_reasoning { Value::Null } else { item["id"].clone() };
         match item["type"].as_str().unwrap_or_default() {
             "reasoning" if item["encrypted_content"].is_string() => {
-                item.as_object_mut().map(|members| members.shift_remove("status"));
-                answer.keep(item);
+                if let Some(object) = item.as_object_mut() {
+                    object.shift_remove("status");
+                }
+                answer.push_opaque(item);
             }
             "reasoning" => self.has_lost_reasoning = true,
             "message" => {
                 let has_streamed = self.is_streaming;
                 for part in item["content"].as_array().into_iter().flatten() {
                     if part["type"] == "refusal" {
-                        answer.finish(Finish::Failed(Fault::Refused(String::new())));
+                        answer.finish(Finish::Failed(Failure::Refused(String::new())));
                     }
                     let text = part["text"].as_str().or(part["refusal"].as_str());
                     self.stream(text.filter(|_| !has_streamed).unwrap_or_default(), answer);
                 }
                 if std::mem::take(&mut self.is_streaming) {
                     let status = json!(id.is_string().then_some("completed"));
-                    answer.sign_text(members([
+                    answer.sign_text(present_members([
                         ("id", id),
                         ("status", status),
                         ("phase", item["phase"].take()),
@@ -188,13 +192,13 @@ impl Events {
                 let member = |name: &str| item[name].as_str().unwrap_or_default().into();
                 let call =
                     ToolCall { call_id: member("call_id"), name: member("name"), arguments_json };
-                answer.call(call, members([("id", id)]));
+                answer.push_call(call, present_members([("id", id)]));
             }
             _ => {}
         }
     }
 
-    fn end(&mut self, response: Response, answer: &mut Answer) -> Result<(), Fault> {
+    fn end(&mut self, response: Response, answer: &mut Answer) -> Result<(), Failure> {
         answer.is_over = true;
         let usage = response.usage.unwrap_or_default();
         answer.usage = Usage {
@@ -208,18 +212,18 @@ impl Events {
         if let Some(error) = response.error {
             return Err(rejected(&error));
         }
-        for item in response.output.into_iter().flatten().skip(self.done) {
-            self.take(item, answer);
+        for item in response.output.into_iter().flatten().skip(self.decoded_items) {
+            self.decode_item(item, answer);
         }
         let details = response.incomplete_details.unwrap_or_default();
         answer.finish(match (details["reason"].as_str(), response.status.as_deref()) {
             (Some("content_filter"), _) => {
-                Finish::Failed(Fault::Filtered("reason: content_filter".into()))
+                Finish::Failed(Failure::Filtered("reason: content_filter".into()))
             }
             (Some("max_output_tokens" | "max_tokens"), _) => Finish::OutputLimit,
-            (None, None | Some("completed")) => Finish::Whole,
+            (None, None | Some("completed")) => Finish::Complete,
             (reason, status) => {
-                Finish::Failed(Fault::Aborted(reason.or(status).unwrap_or_default().into()))
+                Finish::Failed(Failure::Aborted(reason.or(status).unwrap_or_default().into()))
             }
         });
         Ok(())

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::dispatcher;
 use crate::http::answer::{Answer, Finish, append};
-use crate::http::failure::Fault;
+use crate::http::failure::Failure;
 use crate::http::replay::Extra;
-use crate::http::wire::{Decoder, arguments_text, members, parse, rejected};
+use crate::http::wire::{Decoder, arguments_text, parse, present_members, rejected};
 
 #[derive(Deserialize)]
 struct Chunk {
@@ -31,10 +31,10 @@ struct Delta {
     /// Text, or from Mistral a list of typed parts.
     content: Option<Value>,
     refusal: Option<String>,
-    /// DeepSeek's name, under which it must go back.
+    /// DeepSeek's name for reasoning, under which it must be replayed.
     reasoning_content: Option<String>,
     reasoning: Option<String>,
-    /// OpenRouter's signed or encrypted reasoning, which must go back.
+    /// OpenRouter's signed or encrypted reasoning, which must be replayed.
     reasoning_details: Option<Vec<Extra>>,
     /// Gemini's thought signature.
     extra_content: Option<Value>,
@@ -55,19 +55,19 @@ struct FunctionDelta {
     arguments: Option<Value>,
 }
 
-pub(in crate::http::wire) struct Chunks {
+pub(in crate::http::wire) struct ChatDecoder {
     dispatcher: Option<String>,
     /// The index that the stream gave each call, if it gave one.
     indexes: Vec<Option<u64>>,
-    /// The members that go back on the message.
-    kept: Extra,
+    /// The members that are replayed with the message.
+    replayed: Extra,
     details: Vec<Extra>,
 }
 
-impl Decoder for Chunks {
-    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Fault> {
+impl Decoder for ChatDecoder {
+    fn decode(&mut self, data: &str, answer: &mut Answer) -> Result<(), Failure> {
         if data.trim() == "[DONE]" {
-            answer.finish(Finish::Whole);
+            answer.finish(Finish::Complete);
             answer.is_over = true;
             return Ok(());
         }
@@ -80,71 +80,74 @@ impl Decoder for Chunks {
             return Err(rejected(&error));
         }
         let Some(choice) = choice else { return Ok(()) };
-        self.take(choice.delta.unwrap_or_default(), answer);
-        let Some(reason) = choice.finish_reason.filter(|it| !it.is_empty()) else { return Ok(()) };
-        let words = format!("finish reason: {reason}");
+        self.apply_delta(choice.delta.unwrap_or_default(), answer);
+        let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) else {
+            return Ok(());
+        };
+        let cause = format!("finish reason: {reason}");
         answer.finish(match reason.to_lowercase().as_str() {
             "length" | "model_length" | "max_tokens" => Finish::OutputLimit,
-            "refusal" => Finish::Failed(Fault::Refused(words)),
+            "refusal" => Finish::Failed(Failure::Refused(cause)),
             // Gemini adds its own reason after a colon.
-            it if it.starts_with("content_filter") || it == "sensitive" => {
-                Finish::Failed(Fault::Filtered(words))
+            other if other.starts_with("content_filter") || other == "sensitive" => {
+                Finish::Failed(Failure::Filtered(cause))
             }
-            it if it.contains("error")
-                || it.contains("malformed")
-                || it == "insufficient_system_resource" =>
+            other
+                if other.contains("error")
+                    || other.contains("malformed")
+                    || other == "insufficient_system_resource" =>
             {
-                Finish::Failed(Fault::Aborted(words))
+                Finish::Failed(Failure::Aborted(cause))
             }
-            _ => Finish::Whole,
+            _ => Finish::Complete,
         });
         Ok(())
     }
 
     fn finish(&mut self, answer: &mut Answer) {
         if !self.details.is_empty() {
-            self.kept.insert("reasoning_details".into(), json!(self.details));
+            self.replayed.insert("reasoning_details".into(), json!(self.details));
         }
-        if !self.kept.is_empty() {
-            answer.keep(std::mem::take(&mut self.kept).into());
+        if !self.replayed.is_empty() {
+            answer.push_opaque(std::mem::take(&mut self.replayed).into());
         }
         let dispatched =
-            answer.calls.iter_mut().filter(|it| Some(&it.name) == self.dispatcher.as_ref());
+            answer.calls.iter_mut().filter(|call| Some(&call.name) == self.dispatcher.as_ref());
         dispatched.for_each(dispatcher::unwrap);
     }
 }
 
-impl Chunks {
+impl ChatDecoder {
     pub(in crate::http::wire) fn new(dispatcher: Option<String>) -> Self {
-        Self { dispatcher, indexes: Vec::new(), kept: Extra::new(), details: Vec::new() }
+        Self { dispatcher, indexes: Vec::new(), replayed: Extra::new(), details: Vec::new() }
     }
 
-    fn take(&mut self, delta: Delta, answer: &mut Answer) {
+    fn apply_delta(&mut self, delta: Delta, answer: &mut Answer) {
         if let Some(more) = &delta.reasoning_content {
-            append(&mut self.kept, "reasoning_content", more);
+            append(&mut self.replayed, "reasoning_content", more);
         }
-        answer.reasoning(&delta.reasoning_content.or(delta.reasoning).unwrap_or_default());
+        answer.push_reasoning(&delta.reasoning_content.or(delta.reasoning).unwrap_or_default());
         for detail in delta.reasoning_details.into_iter().flatten() {
             answer.bytes +=
                 detail.values().filter_map(Value::as_str).map(str::len).max().unwrap_or(1);
             self.add_detail(detail);
         }
-        self.kept.extend(members([("extra_content", json!(delta.extra_content))]));
+        self.replayed.extend(present_members([("extra_content", json!(delta.extra_content))]));
         match delta.content {
-            Some(Value::String(text)) => answer.text(&text),
+            Some(Value::String(text)) => answer.push_text(&text),
             Some(Value::Array(parts)) => {
                 for part in parts {
                     for thought in part["thinking"].as_array().into_iter().flatten() {
-                        answer.reasoning(thought["text"].as_str().unwrap_or_default());
+                        answer.push_reasoning(thought["text"].as_str().unwrap_or_default());
                     }
-                    answer.text(part["text"].as_str().unwrap_or_default());
+                    answer.push_text(part["text"].as_str().unwrap_or_default());
                 }
             }
             _ => {}
         }
         if let Some(refusal) = delta.refusal.filter(|text| !text.is_empty()) {
-            answer.text(&refusal);
-            answer.finish(Finish::Failed(Fault::Refused(String::new())));
+            answer.push_text(&refusal);
+            answer.finish(Finish::Failed(Failure::Refused(String::new())));
         }
         for call in delta.tool_calls.into_iter().flatten() {
             self.add_call(call, answer);
@@ -154,7 +157,8 @@ impl Chunks {
     /// A block of readable reasoning comes in pieces, the last of which has its signature.
     fn add_detail(&mut self, detail: Extra) {
         let continues = |last: &&mut Extra| {
-            let is_signed = last.get("signature").is_some_and(|it| it.is_string() && it != "");
+            let is_signed =
+                last.get("signature").is_some_and(|value| value.is_string() && value != "");
             ["type", "index"].iter().all(|member| last.get(*member) == detail.get(*member))
                 && !detail.contains_key("data")
                 && !is_signed
@@ -166,7 +170,9 @@ impl Chunks {
             match (member.as_str(), value) {
                 ("text" | "summary", Value::String(more)) => append(last, &member, &more),
                 (_, Value::Null) => {}
-                (_, value) => drop(last.insert(member, value)),
+                (_, value) => {
+                    last.insert(member, value);
+                }
             }
         }
     }
@@ -175,9 +181,10 @@ impl Chunks {
     /// belong to the call before it starts a new one.
     fn add_call(&mut self, delta: CallDelta, answer: &mut Answer) {
         let function = delta.function.unwrap_or_default();
-        let (id, name) = (delta.id.unwrap_or_default(), function.name.unwrap_or_default());
+        let id = delta.id.unwrap_or_default();
+        let name = function.name.unwrap_or_default();
         let arguments = arguments_text(function.arguments.unwrap_or_default());
-        let extra = members([("extra_content", json!(delta.extra_content))]);
+        let extra = present_members([("extra_content", json!(delta.extra_content))]);
         let earlier = match delta.index {
             Some(_) => self.indexes.iter().rposition(|index| *index == delta.index),
             None => answer.calls.iter().rposition(|call| id.is_empty() || call.call_id == id),
@@ -194,26 +201,28 @@ impl Chunks {
                     || differs(&call.name, &name)
                     || (could_start && has_ended()))
         };
-        let Some(place) = earlier.filter(|place| !is_another(&answer.calls[*place])) else {
+        let Some(position) = earlier.filter(|position| !is_another(&answer.calls[*position]))
+        else {
             self.indexes.push(delta.index);
-            answer.call(ToolCall { call_id: id, name, arguments_json: arguments }, extra);
+            answer.push_call(ToolCall { call_id: id, name, arguments_json: arguments }, extra);
             return;
         };
-        let call = &mut answer.calls[place];
+        let call = &mut answer.calls[position];
         for (old, new) in [(&mut call.call_id, id), (&mut call.name, name)] {
             if old.is_empty() {
                 *old = new;
             }
         }
-        answer.extend_arguments(place, &arguments);
+        answer.extend_arguments(position, &arguments);
         if !extra.is_empty() {
-            answer.sign_call(place, extra);
+            answer.sign_call(position, extra);
         }
     }
 }
 
 fn usage(reported: &Value) -> Usage {
-    let (input, details) = (reported["prompt_tokens"].as_u64(), &reported["prompt_tokens_details"]);
+    let input = reported["prompt_tokens"].as_u64();
+    let details = &reported["prompt_tokens_details"];
     // xAI and Gemini count reasoning in the total, but not in the completion.
     let rest = reported["total_tokens"]
         .as_u64()

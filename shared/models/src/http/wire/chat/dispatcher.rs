@@ -12,7 +12,7 @@ const MAX_TOOLS: usize = 128;
 pub(super) struct Dispatcher<'a> {
     name: String,
     direct: &'a [ToolDefinition],
-    /// Empty if all tools fit.
+    /// The tools that are called through the dispatcher. It is empty if all tools fit.
     indirect: &'a [ToolDefinition],
 }
 
@@ -32,7 +32,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub(super) fn declared(&self) -> Vec<ToolDefinition> {
-        let names = Vec::from_iter(self.indirect.iter().map(|tool| &tool.name));
+        let names: Vec<_> = self.indirect.iter().map(|tool| &tool.name).collect();
         let properties =
             json!({"name": {"type": "string", "enum": names}, "arguments": {"type": "object"}});
         let own = self.name().map(|name| ToolDefinition {
@@ -53,7 +53,7 @@ impl<'a> Dispatcher<'a> {
         Some(format!(
             "Call these further tools through `{}`:{}",
             self.name()?,
-            String::from_iter(listed)
+            listed.collect::<String>()
         ))
     }
 

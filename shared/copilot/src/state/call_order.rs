@@ -16,14 +16,14 @@ const TOO_EARLY: &str = "The call did not run, since one before it in the same s
 
 impl Call {
     fn is_one_of(&self, names: &[&str]) -> bool {
-        !self.is_callers && names.contains(&self.told.name.as_str())
+        !self.is_caller_tool && names.contains(&self.announced.name.as_str())
     }
 }
 
 impl Agent {
     fn open_before(&self, index: usize) -> impl Iterator<Item = &Call> + Clone {
         let is_open =
-            |call: &&Call| call.outcome.is_none() && !matches!(call.verdict, Verdict::Given(_));
+            |call: &&Call| call.outcome.is_none() && !matches!(call.verdict, Verdict::Resolved(_));
         self.calls[..index].iter().filter(is_open)
     }
 
@@ -32,24 +32,25 @@ impl Agent {
         self.open_before(index).next().is_none()
     }
 
-    /// Whether the call may pass its hook. `None` until that is known.
+    /// Decides whether the call may pass its hook. Returns `None` until that is known.
     pub(super) fn permit_in_order(&self, index: usize) -> Option<Permit> {
         let call = &self.calls[index];
         if !call.is_one_of(&READERS) && !call.is_one_of(&EDITORS) {
             return Some(Ok(()));
         }
         let earlier = self.open_before(index);
-        if earlier.clone().any(|it| !it.is_callers && matches!(it.verdict, Verdict::Awaited)) {
+        let is_pending = |other: &Call| matches!(other.verdict, Verdict::Pending);
+        if earlier.clone().any(|other| !other.is_caller_tool && is_pending(other)) {
             return None;
         }
-        let interferes = |it: &Call| {
-            it.is_one_of(&COMMANDS) || (it.is_one_of(&EDITORS) && call.is_one_of(&READERS))
+        let interferes = |other: &Call| {
+            other.is_one_of(&COMMANDS) || (other.is_one_of(&EDITORS) && call.is_one_of(&READERS))
         };
         // One of the caller's calls starts only after the CLI's that come before it.
-        let mut from_first_own = earlier.clone().skip_while(|it| it.is_callers);
-        if from_first_own.any(|it| it.is_callers || interferes(it)) {
+        let mut from_first_builtin = earlier.clone().skip_while(|other| other.is_caller_tool);
+        if from_first_builtin.any(|other| other.is_caller_tool || interferes(other)) {
             return Some(Err(TOO_EARLY.into()));
         }
-        (!earlier.into_iter().any(|it| it.is_callers)).then_some(Ok(()))
+        (!earlier.into_iter().any(|other| other.is_caller_tool)).then_some(Ok(()))
     }
 }
