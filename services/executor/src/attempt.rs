@@ -1,4 +1,4 @@
-//! The count and the span of one attempt to start a process.
+//! The metric and the trace span of one attempt to start a process.
 
 use outrigger_sandbox::{Backend, Contained};
 use outrigger_telemetry::metrics;
@@ -6,14 +6,14 @@ use outrigger_telemetry::trace::{Context, Span};
 use outrigger_wire::{Code, Error};
 use tonic::Status;
 
-/// It is counted when it is dropped: as cancelled, unless it has been told otherwise.
-pub(crate) struct Attempt {
+/// An attempt is counted when it is dropped, as cancelled unless it has failed or succeeded.
+pub(crate) struct LaunchAttempt {
     span: Span,
     backend: &'static str,
     failure: Option<Code>,
 }
 
-impl Attempt {
+impl LaunchAttempt {
     pub(crate) fn new(component: &str) -> Self {
         let span = Span::launch(&Context::current(), component);
         Self { span, backend: "none", failure: Some(Code::Cancelled) }
@@ -27,7 +27,9 @@ impl Attempt {
     pub(crate) fn fail(&mut self, status: &Status) {
         let error = Error::in_status(status);
         self.failure = Some(error.as_ref().map_or(Code::InternalError, Error::code));
-        error.iter().for_each(|error| self.span.fail(error));
+        if let Some(error) = &error {
+            self.span.fail(error);
+        }
     }
 
     pub(crate) fn succeed(mut self, launch_id: &str, contained: Option<Contained>) {
@@ -37,10 +39,12 @@ impl Attempt {
     }
 }
 
-impl Drop for Attempt {
+impl Drop for LaunchAttempt {
     fn drop(&mut self) {
         self.span.backend(self.backend);
-        self.failure.iter().for_each(|code| self.span.fail_as(code.as_str()));
+        if let Some(code) = self.failure {
+            self.span.fail_as(code.as_str());
+        }
         metrics().launch(self.backend, self.failure.map_or("ok", Code::as_str));
     }
 }

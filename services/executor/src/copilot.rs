@@ -1,4 +1,4 @@
-//! Hosting Copilot: one CLI for the life of one conversation, which its subagents' conversations join.
+//! Hosts Copilot: one CLI for each conversation, which its subagents' conversations join.
 
 mod plan;
 mod start;
@@ -8,41 +8,41 @@ use std::collections::HashMap;
 use outrigger_copilot::{Seat, Setup, Subagents};
 use outrigger_sandbox::Watch;
 use outrigger_transport::Peer;
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as RequestKind;
 use outrigger_wire::v1::{Containment, ConverseResponse};
 use outrigger_wire::{Code, Error, Operation};
 use parking_lot::Mutex;
 use tonic::Status;
 
-use self::plan::Plan;
-use self::start::{Started, Starting};
+use self::plan::CopilotPlan;
+use self::start::{CopilotStarter, StartedCopilot};
 use crate::Executor;
-use crate::attempt::Attempt;
-use crate::model::{Speaker, Stream, Subject, Wanted};
+use crate::attempt::LaunchAttempt;
+use crate::model::{Conversation, ConversationStream, ModelRequest, StepLabels};
 use crate::start::containment;
 
 /// The running CLIs, by launch id.
 #[derive(Default)]
-pub(crate) struct Copilots(Mutex<HashMap<String, Hosted>>);
+pub(crate) struct Copilots(Mutex<HashMap<String, HostedCopilot>>);
 
-struct Hosted {
+struct HostedCopilot {
     caller: Peer,
     containment: Containment,
-    subject: Subject,
+    labels: StepLabels,
     subagents: Subagents,
 }
 
-/// Keeps a CLI among the [`Copilots`].
-struct Listing<'a>(&'a Copilots, &'a str);
+/// Removes a CLI from the [`Copilots`] when it is dropped.
+struct CopilotGuard<'a>(&'a Copilots, &'a str);
 
 impl Copilots {
-    fn list<'a>(&'a self, launch_id: &'a str, hosted: Hosted) -> Listing<'a> {
+    fn list<'a>(&'a self, launch_id: &'a str, hosted: HostedCopilot) -> CopilotGuard<'a> {
         self.0.lock().insert(launch_id.into(), hosted);
-        Listing(self, launch_id)
+        CopilotGuard(self, launch_id)
     }
 }
 
-impl Drop for Listing<'_> {
+impl Drop for CopilotGuard<'_> {
     fn drop(&mut self) {
         self.0.0.lock().remove(self.1);
     }
@@ -52,34 +52,36 @@ impl Executor {
     /// Returns once the CLI's tree is gone. `held` is kept until then.
     pub(crate) async fn host_copilot(
         &self,
-        wanted: Wanted,
-        held: impl Send + 'static,
-        mut stream: Stream,
+        requested: ModelRequest,
+        guard: impl Send + 'static,
+        mut stream: ConversationStream,
     ) -> Result<(), Status> {
-        let (subject, mut attempt) =
-            (wanted.subject(), Attempt::new(&wanted.admitted.context.component));
-        let planned = self.blocking(|parts| parts.plan_copilot(wanted)).await;
-        let Plan { admitted, setup, unpacking, launch, egress, attendance } =
+        let labels = requested.labels();
+        let mut attempt = LaunchAttempt::new(&requested.admitted.context.component);
+        let planned = self.blocking(|state| state.plan_copilot(requested)).await;
+        let CopilotPlan { admitted, setup, unpacking, launch, egress, sandbox_events } =
             planned.inspect_err(|status| attempt.fail(status))?;
-        let mut starting = Starting { parts: &self.0, admitted: &admitted, setup: &setup, attempt };
+        let mut starting =
+            CopilotStarter { state: &self.0, admitted: &admitted, setup: &setup, attempt };
         if let Some(unpacking) = unpacking {
             starting.unpack(unpacking).await?;
         }
-        let Started { mut copilot, contained, tree, proxy } =
-            starting.start(launch, egress, held).await?;
+        let StartedCopilot { mut copilot, contained, tree, proxy } =
+            starting.start(launch, egress, guard).await?;
 
         let containment = containment(contained);
-        let hosted = Hosted {
+        let hosted = HostedCopilot {
             caller: admitted.caller.clone(),
             containment: containment.clone(),
-            subject: subject.clone(),
+            labels: labels.clone(),
             subagents: copilot.subagents(),
         };
-        let (listing, mut seat) = (self.0.copilots.list(&setup.launch_id, hosted), copilot.seat());
+        let listing = self.0.copilots.list(&setup.launch_id, hosted);
+        let mut seat = copilot.seat();
         stream.start(containment, copilot.tools.clone()).await?;
-        stream.attendance = attendance;
+        stream.sandbox_events = sandbox_events;
         let outcome = tokio::select! {
-            carried = stream.carry(&mut seat, subject) => carried,
+            carried = stream.carry(&mut seat, labels) => carried,
             error = copilot.run() => Err(error.into()),
             exit = tree.watch().gone() => Err(ended(&setup, tree.watch()).noting(format!("{exit:?}")).into()),
             never = proxy => match never {},
@@ -93,22 +95,23 @@ impl Executor {
         &self,
         caller: &Peer,
         subagent_id: &str,
-        mut stream: Stream,
+        mut stream: ConversationStream,
     ) -> Result<(), Status> {
-        let join = |hosted: &Hosted| {
+        let join = |hosted: &HostedCopilot| {
             Some((
                 hosted.subagents.join(subagent_id)?,
                 hosted.containment.clone(),
-                hosted.subject.clone(),
+                hosted.labels.clone(),
             ))
         };
+        let Copilots(running) = &self.0.copilots;
         let joined =
-            self.0.copilots.0.lock().values().filter(|it| it.caller == *caller).find_map(join);
+            running.lock().values().filter(|hosted| hosted.caller == *caller).find_map(join);
         let message = "That subagent has ended with the Copilot that ran it.";
-        let (mut seat, containment, subject) =
+        let (mut seat, containment, labels) =
             joined.ok_or_else(|| Operation::Model.error(Code::NotFound, message))?;
         stream.start(containment, Vec::new()).await?;
-        stream.carry(&mut seat, subject).await
+        stream.carry(&mut seat, labels).await
     }
 }
 
@@ -123,9 +126,9 @@ fn ended(setup: &Setup, tree: &Watch) -> Error {
     Operation::Model.error(Code::LimitExceeded, message).under(&setup.launch_id)
 }
 
-impl Speaker for Seat {
-    fn ask(&mut self, asked: Asked) -> bool {
-        Seat::ask(self, asked)
+impl Conversation for Seat {
+    fn ask(&mut self, request: RequestKind) -> bool {
+        Seat::ask(self, request)
     }
 
     async fn next(&mut self) -> Result<ConverseResponse, Error> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use http::header::PROXY_AUTHORIZATION;
 use outrigger_catalog::Secrets;
-use outrigger_sandbox::{Arrival, Failure, Gateway};
+use outrigger_sandbox::{Failure, Gateway, GatewayConnection};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_trust::{AddressClass, Destination, Trust};
 use outrigger_wire::{Code, limits};
@@ -22,16 +22,16 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-pub(crate) use self::approvals::{Approvals, Project};
-use self::dial::{Dialler, Fault, Refusal, Route};
+pub(crate) use self::approvals::{Approvals, ProjectApprovals};
+use self::dial::{DialError, Dialler, Refusal, Route};
 
-/// Later ones wait until one of these has closed.
-const CONNECTIONS: usize = 256;
+/// Further connections wait until one has closed.
+const MAX_CONNECTIONS: usize = 256;
 /// After this many, one process's refusals are only counted, so that it cannot flush the log.
-const AUDITED: usize = 1000;
-/// The refusals of one tool call that its result names.
-const NOTICES: usize = 8;
-/// The most of an upstream proxy's answer to `CONNECT`.
+const MAX_AUDITED: usize = 1000;
+/// A tool call's result names at most this many refusals.
+const MAX_NOTICES: usize = 8;
+/// The size limit of an upstream proxy's answer to `CONNECT`.
 const HEAD_BYTES: usize = 16 << 10;
 const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 
@@ -45,7 +45,7 @@ pub(crate) struct Egress {
     noticed: Mutex<HashSet<Destination>>,
 }
 
-/// The services that a caller asks for, if its profiles allow each or would ask about it.
+/// Parses the requested services. Fails unless the profiles allow each, or would ask about it.
 pub(crate) fn check_reach(written: &[String], trust: &Trust) -> Result<Vec<Destination>, Failure> {
     let check = |text: &String| {
         let invalid = |form| {
@@ -54,11 +54,11 @@ pub(crate) fn check_reach(written: &[String], trust: &Trust) -> Result<Vec<Desti
         let service: Destination = text.parse().map_err(invalid)?;
         let Destination { host, port } = &service;
         let classes = service
-            .evident_class()
-            .map_or(vec![AddressClass::Public, AddressClass::Private], |it| vec![it]);
+            .literal_class()
+            .map_or(vec![AddressClass::Public, AddressClass::Private], |class| vec![class]);
         if classes
             .into_iter()
-            .any(|it| trust.allows(host, *port, it) || trust.may_approve(host, *port, it))
+            .any(|class| trust.allows(host, *port, class) || trust.may_approve(host, *port, class))
         {
             return Ok(service);
         }
@@ -87,7 +87,8 @@ impl Egress {
         secrets: &Secrets,
         approvals: Approvals,
     ) -> Result<Arc<Self>, Failure> {
-        let (launch_id, dialler) = (launch_id.into(), Dialler::new(trust, secrets)?);
+        let launch_id = launch_id.into();
+        let dialler = Dialler::new(trust, secrets)?;
         Ok(Arc::new(Self {
             launch_id,
             dialler,
@@ -97,26 +98,26 @@ impl Egress {
         }))
     }
 
-    /// A tool call has ended.
+    /// Forgets the refusals of the tool call that has just ended.
     pub(crate) fn settle(&self) {
         self.approvals.settle();
         self.noticed.lock().clear();
     }
 
-    async fn dial(&self, to: &Destination) -> Result<Route, Fault> {
+    async fn dial(&self, to: &Destination) -> Result<Route, DialError> {
         let dialled =
             self.dialler.dial(to, |is_private| self.approvals.approve(to, is_private)).await;
-        if let Err(Fault::Refused(refusal)) = &dialled {
+        if let Err(DialError::Refused(refusal)) = &dialled {
             self.audit(to, refusal.reason());
             self.notify(to, *refusal);
         }
         dialled
     }
 
-    /// Most programs show nothing of a proxy's answer.
+    /// Reports a refusal to the session, since most programs show nothing of a proxy's answer.
     fn notify(&self, to: &Destination, refusal: Refusal) {
         let mut noticed = self.noticed.lock();
-        if noticed.len() >= NOTICES || !noticed.insert(to.clone()) {
+        if noticed.len() >= MAX_NOTICES || !noticed.insert(to.clone()) {
             return;
         }
         let remedy = match refusal {
@@ -139,14 +140,15 @@ impl Egress {
     /// Serves until it is dropped, which closes every connection.
     pub(crate) async fn serve(self: Arc<Self>, gateway: Option<Arc<Gateway>>) -> Infallible {
         let Some(gateway) = gateway else { return std::future::pending().await };
-        let mut visits = JoinSet::new();
+        let mut connections = JoinSet::new();
         loop {
             tokio::select! {
-                Some(_) = visits.join_next() => {}
-                accepted = gateway.accept(), if visits.len() < CONNECTIONS => match accepted {
-                    Ok(arrival) => {
-                        let (egress, gateway) = (self.clone(), gateway.clone());
-                        visits.spawn(async move { note(egress.visit(arrival, &gateway).await) });
+                Some(_) = connections.join_next() => {}
+                accepted = gateway.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok(connection) => {
+                        let egress = self.clone();
+                        let gateway = gateway.clone();
+                        connections.spawn(async move { log_broken(egress.serve_connection(connection, &gateway).await) });
                     }
                     Err(error) => {
                         tracing::warn!(correlation_id = self.launch_id, %error, "the proxy could not accept");
@@ -157,9 +159,9 @@ impl Egress {
         }
     }
 
-    async fn visit(
+    async fn serve_connection(
         &self,
-        Arrival { stream, service }: Arrival,
+        GatewayConnection { stream, service }: GatewayConnection,
         gateway: &Gateway,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
@@ -172,8 +174,8 @@ impl Egress {
     async fn carry_service(&self, mut near: TcpStream, service: &Destination) -> io::Result<()> {
         let far = match self.dial(service).await {
             Ok(route) => tunnel(route, service).await,
-            Err(Fault::Unreachable(cause)) => Err(io::Error::other(cause)),
-            Err(Fault::Refused(_)) => return Ok(()),
+            Err(DialError::Unreachable(cause)) => Err(io::Error::other(cause)),
+            Err(DialError::Refused(_)) => return Ok(()),
         };
         // The process has its connection already, and would see no more than its end.
         let mut far = far.inspect_err(|error| {
@@ -190,7 +192,7 @@ impl Egress {
 
     pub(crate) fn audit(&self, destination: &dyn std::fmt::Display, reason: &str) {
         outrigger_telemetry::metrics().egress_refusal();
-        if self.refusals.fetch_add(1, Ordering::Relaxed) < AUDITED {
+        if self.refusals.fetch_add(1, Ordering::Relaxed) < MAX_AUDITED {
             let correlation_id = &self.launch_id;
             tracing::info!(target: AUDIT, correlation_id, %destination, reason, "egress-refused");
         }
@@ -199,34 +201,35 @@ impl Egress {
 
 impl Drop for Egress {
     fn drop(&mut self) {
-        if let more @ 1.. = self.refusals.get_mut().saturating_sub(AUDITED) {
-            let (correlation_id, reason) = (&self.launch_id, format!("{more} more were refused"));
+        if let more @ 1.. = self.refusals.get_mut().saturating_sub(MAX_AUDITED) {
+            let correlation_id = &self.launch_id;
+            let reason = format!("{more} more were refused");
             tracing::info!(target: AUDIT, correlation_id, reason, "egress-refused");
         }
     }
 }
 
-/// The process sees a broken connection for itself.
-fn note<T>(ended: Result<T, impl std::fmt::Display>) {
+/// Only logs the error, since the process sees a broken connection for itself.
+fn log_broken<T>(ended: Result<T, impl std::fmt::Display>) {
     if let Err(error) = ended {
         tracing::debug!(%error, "a proxied connection broke");
     }
 }
 
-/// A plain connection to `to`, through the upstream proxy if the route leads to one.
+/// Opens a plain connection to `to`, through the upstream proxy if the route leads to one.
 async fn tunnel(Route { mut stream, upstream }: Route, to: &Destination) -> io::Result<TcpStream> {
     let Some(upstream) = upstream else { return Ok(stream) };
-    let login = upstream.login.iter().flat_map(|it| it.to_str());
-    let login: String = login.map(|it| format!("{PROXY_AUTHORIZATION}: {it}\r\n")).collect();
+    let login = upstream.login.iter().flat_map(|value| value.to_str());
+    let login: String = login.map(|value| format!("{PROXY_AUTHORIZATION}: {value}\r\n")).collect();
     stream
         .write_all(format!("CONNECT {to} HTTP/1.1\r\nhost: {to}\r\n{login}\r\n").as_bytes())
         .await?;
-    // A byte at a time, since the service may speak first.
+    // The answer is read a byte at a time, since the service may speak first.
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") && head.len() < HEAD_BYTES {
         head.push(stream.read_u8().await?);
     }
     let is_open =
-        head.split(|it| *it == b' ').nth(1).is_some_and(|status| status.starts_with(b"2"));
-    is_open.then_some(stream).ok_or_else(|| io::Error::other("the upstream proxy refused it"))
+        head.split(|byte| *byte == b' ').nth(1).is_some_and(|status| status.starts_with(b"2"));
+    if is_open { Ok(stream) } else { Err(io::Error::other("the upstream proxy refused it")) }
 }

@@ -21,14 +21,14 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::Executor;
-use crate::attendance::Attendance;
-use crate::start::{Services, Started};
+use crate::sandbox_events::SandboxEvents;
+use crate::start::{LaunchServices, Started};
 
 const READ_BYTES: usize = 64 << 10;
-/// Requests that are read ahead, so that their end is seen behind input which nobody takes.
+/// This many requests are read ahead, so that their end is seen behind input which nobody takes.
 const READ_AHEAD: usize = 32;
-/// After that end, how long the program may leave its input untouched.
-const STALLED: Duration = Duration::from_secs(1);
+/// How long the program may leave its input unread once the requests have ended.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[tonic::async_trait]
 impl ExecutorService for Executor {
@@ -50,7 +50,8 @@ impl ExecutorService for Executor {
     ) -> Result<Response<Self::LaunchStream>, Status> {
         let caller = Peer::of(&request, Operation::Launch)?;
         self.0.gate.authorize(&caller)?;
-        let (executor, mut requests) = (self.clone(), request.into_inner());
+        let executor = self.clone();
+        let mut requests = request.into_inner();
         Ok(respond(|responder| async move {
             let Some(LaunchRequest { kind: Some(launch_request::Kind::Start(start)) }) =
                 requests.message().await?
@@ -75,7 +76,8 @@ impl ExecutorService for Executor {
         request: Request<DescribeHostRequest>,
     ) -> Result<Response<DescribeHostResponse>, Status> {
         self.0.gate.authorize(&Peer::of(&request, Operation::Launch)?)?;
-        let sandbox_backends = self.0.sandbox.working().iter().map(|it| it.name().into()).collect();
+        let sandbox_backends =
+            self.0.sandbox.working().iter().map(|backend| backend.name().into()).collect();
         Ok(Response::new(DescribeHostResponse { sandbox_backends }))
     }
 
@@ -110,7 +112,7 @@ async fn carry(
     send(Kind::Launched(launched)).await?;
 
     let Process { stdin, stdout, contained, tree, .. } = process;
-    let Services { egress, attendance, .. } = &services;
+    let LaunchServices { egress, sandbox_events, .. } = &services;
     let output = async {
         let pumped = pump_output(stdout, &services, tree.watch(), responder).await;
         if pumped.is_ok() {
@@ -121,7 +123,7 @@ async fn carry(
         pumped
     };
     let both =
-        async { tokio::join!(pump_input(requests, stdin, tree.watch(), attendance), output) };
+        async { tokio::join!(pump_input(requests, stdin, tree.watch(), sandbox_events), output) };
     let (fed, pumped) = tokio::select! {
         both = both => both,
         never = egress.clone().serve(gateway) => match never {},
@@ -135,7 +137,7 @@ async fn carry(
     }
     fed.and(pumped)?;
     let exit = tree.watch().gone().await;
-    while let Some(event) = attendance.ready() {
+    while let Some(event) = sandbox_events.ready() {
         send(Kind::SandboxEvent(event)).await?;
     }
     let out_of_memory = !matches!(exit, Exit::Code(0)) && tree.watch().has_run_out_of_memory();
@@ -144,7 +146,8 @@ async fn carry(
         Exit::Signal(signal) => Some(process_exit::Status::Signal(signal)),
         Exit::Unknown => None,
     };
-    let lacked_network = egress.has_refused() || contained.is_some_and(|it| it.is_offline_runner);
+    let lacked_network =
+        egress.has_refused() || contained.is_some_and(|contained| contained.is_offline_runner);
     send(Kind::Exit(ProcessExit { status, lacked_network, out_of_memory })).await
 }
 
@@ -153,9 +156,10 @@ async fn pump_input(
     mut requests: Streaming<LaunchRequest>,
     stdin: pipe::Sender,
     tree: &Watch,
-    attendance: &Attendance,
+    sandbox_events: &SandboxEvents,
 ) -> Result<(), Status> {
-    let ((queue, queued), is_over) = (mpsc::channel(READ_AHEAD), CancellationToken::new());
+    let (queue, queued) = mpsc::channel(READ_AHEAD);
+    let is_over = CancellationToken::new();
     let mut read = Ok(());
     let on_end = is_over.clone().drop_guard();
     let reading = async {
@@ -163,9 +167,11 @@ async fn pump_input(
             let _on_end = on_end;
             while let Some(request) = requests.message().await? {
                 match request.kind {
-                    // Its receiver outlives this.
+                    // The send cannot fail, since the receiver outlives this future.
                     Some(launch_request::Kind::Stdin(bytes)) => drop(queue.send(bytes).await),
-                    Some(launch_request::Kind::SandboxAnswer(answer)) => attendance.answer(answer),
+                    Some(launch_request::Kind::SandboxAnswer(answer)) => {
+                        sandbox_events.answer(answer)
+                    }
                     _ => return Err(out_of_order()),
                 }
             }
@@ -194,7 +200,7 @@ async fn write_input(
         while !bytes.is_empty() {
             let stalled = async {
                 is_over.cancelled().await;
-                tokio::time::sleep(STALLED).await;
+                tokio::time::sleep(STALL_TIMEOUT).await;
             };
             tokio::select! {
                 biased;
@@ -209,7 +215,7 @@ async fn write_input(
 /// Passes on the sandbox's events too. Those that a built-in tool's call caused go before its result.
 async fn pump_output(
     mut stdout: pipe::Receiver,
-    Services { egress, attendance, is_builtin }: &Services,
+    LaunchServices { egress, sandbox_events, is_builtin }: &LaunchServices,
     tree: &Watch,
     responder: &Responder<LaunchResponse>,
 ) -> Result<(), Status> {
@@ -219,7 +225,7 @@ async fn pump_output(
         tokio::select! {
             biased;
             read = stdout.read_buf(&mut buffer) => if read? == 0 { break },
-            event = attendance.next() => {
+            event = sandbox_events.next() => {
                 send(Kind::SandboxEvent(event)).await?;
                 continue;
             }
@@ -228,7 +234,7 @@ async fn pump_output(
             tree.settle().await;
             egress.settle();
         }
-        while let Some(event) = attendance.ready() {
+        while let Some(event) = sandbox_events.ready() {
             send(Kind::SandboxEvent(event)).await?;
         }
         send(Kind::Stdout(buffer.split().freeze())).await?;

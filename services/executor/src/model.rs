@@ -1,15 +1,15 @@
 //! `ModelService`: one conversation for the life of one stream.
 
-mod plain;
 mod silence;
 mod step;
+mod stepwise;
 mod stream;
 
 use outrigger_access::Admitted;
-use outrigger_manifest::{Model, Provider as Named, document};
+use outrigger_manifest::{Model, Provider, document};
 use outrigger_models::{Host, Prompt};
 use outrigger_transport::{Peer, ResponseStream, respond};
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as RequestKind;
 use outrigger_wire::v1::model_service_server::ModelService;
 use outrigger_wire::v1::{
     Containment, ContainmentKind, ConverseRequest, ConverseResponse, ConverseStart,
@@ -17,10 +17,10 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error, Operation};
 use tonic::{Request, Response, Status, Streaming};
 
-use self::plain::Plain;
-pub(crate) use self::step::Subject;
-pub(crate) use self::stream::{Speaker, Stream};
-use crate::{Executor, Parts};
+pub(crate) use self::step::StepLabels;
+use self::stepwise::StepwiseModel;
+pub(crate) use self::stream::{Conversation, ConversationStream};
+use crate::{Executor, ExecutorState};
 
 #[tonic::async_trait]
 impl ModelService for Executor {
@@ -32,51 +32,56 @@ impl ModelService for Executor {
     ) -> Result<Response<Self::ConverseStream>, Status> {
         let caller = Peer::of(&request, Operation::Model)?;
         self.0.gate.authorize(&caller)?;
-        let (executor, mut requests) = (self.clone(), request.into_inner());
+        let executor = self.clone();
+        let mut requests = request.into_inner();
         Ok(respond(|responder| async move {
-            let Some(ConverseRequest { kind: Some(Asked::Start(start)) }) =
+            let Some(ConverseRequest { kind: Some(RequestKind::Start(start)) }) =
                 requests.message().await?
             else {
                 return Err(out_of_order());
             };
             let counted = executor.0.gate.count(&caller)?;
-            let mut stream = Stream { requests, responder, attendance: Default::default() };
+            let mut stream =
+                ConversationStream { requests, responder, sandbox_events: Default::default() };
             // Copilot's futures are large, and boxed so that no other conversation pays for them.
             if !start.subagent_id.is_empty() {
                 return Box::pin(executor.join_subagent(&caller, &start.subagent_id, stream)).await;
             }
-            let asked = executor.blocking(|parts| parts.admit_model(caller, start)).await?;
-            if asked.model.provider == Ok(Named::Copilot) {
-                executor.0.running.outwait_fenced().await;
-                return Box::pin(executor.host_copilot(asked, counted, stream)).await;
+            let requested = executor.blocking(|state| state.admit_model(caller, start)).await?;
+            if requested.model.provider == Ok(Provider::Copilot) {
+                executor.0.running.wait_for_fenced().await;
+                return Box::pin(executor.host_copilot(requested, counted, stream)).await;
             }
-            let subject = asked.subject();
-            let Wanted { admitted, model, host, start } = asked;
+            let labels = requested.labels();
+            let ModelRequest { admitted, model, host, start } = requested;
             let provider = executor.blocking(|_| outrigger_models::open(model, host)).await?;
             let containment =
                 Containment { kind: ContainmentKind::NotAProcess.into(), ..Default::default() };
             stream.start(containment, Vec::new()).await?;
-            let (instructions, session_id) = (start.instructions, admitted.session.to_string());
-            let mut model =
-                Plain::new(provider, Prompt { instructions, session_id, ..Default::default() });
+            let instructions = start.instructions;
+            let session_id = admitted.session.to_string();
+            let mut model = StepwiseModel::new(
+                provider,
+                Prompt { instructions, session_id, ..Default::default() },
+            );
             tokio::select! {
-                ended = stream.carry(&mut model, subject) => ended,
+                ended = stream.carry(&mut model, labels) => ended,
                 error = admitted.fence.passed() => Err(error.into()),
             }
         }))
     }
 }
 
-/// A model that its caller may have.
-pub(crate) struct Wanted {
+/// A request for a model, which the caller has been found to be allowed.
+pub(crate) struct ModelRequest {
     pub(crate) admitted: Admitted,
     pub(crate) model: Model,
     pub(crate) host: Host,
     pub(crate) start: ConverseStart,
 }
 
-impl Parts {
-    fn admit_model(&self, caller: Peer, mut start: ConverseStart) -> Result<Wanted, Error> {
+impl ExecutorState {
+    fn admit_model(&self, caller: Peer, mut start: ConverseStart) -> Result<ModelRequest, Error> {
         let admitted = self.gate.admit(caller, start.context.take())?;
         let read = document::parse(&start.model_json).and_then(|written| Model::read(&written));
         let (model, _) = read.map_err(|problem| problem.about("The model", Operation::Model))?;
@@ -84,7 +89,7 @@ impl Parts {
         let resolver = self.gate.resolver(&admitted, false, Operation::Model);
         let variables = Box::new(move |placeholder: &str| resolver.resolve(placeholder));
         let host = Host { name: self.gate.network.name().into(), variables };
-        Ok(Wanted { admitted, model, host, start })
+        Ok(ModelRequest { admitted, model, host, start })
     }
 }
 

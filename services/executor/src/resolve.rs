@@ -1,27 +1,28 @@
-//! From what a person wrote to what the sandbox starts. None of the result leaves this machine.
+//! Turns an admitted request into a launch for the sandbox. None of the result leaves this machine.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use outrigger_access::{Admitted, Contexts, Gate, Runnable, Server, variable};
+use outrigger_access::{Admitted, ContextCache, Gate, Runnable, Server, variable};
 use outrigger_manifest::placeholder::{expand, unescape};
 use outrigger_sandbox::{
-    Backend, Compiled, Confinement, Executable, Failure, Host, KeptHomes, Launch, Sides, Site,
+    Backend, CompileContext, CompiledPaths, Confinement, Executable, Failure, Host, Launch,
+    LaunchTrust, PersistentHomes,
 };
 use outrigger_trust::Trust;
 use outrigger_wire::v1::{CommandLine, LaunchContext, open_start};
 use outrigger_wire::{Code, Error, Operation};
 use sha2::{Digest, Sha256};
 
-use crate::attendance::Attendance;
-use crate::egress::{Approvals, Project, check_reach};
+use crate::egress::{Approvals, ProjectApprovals, check_reach};
+use crate::sandbox_events::SandboxEvents;
 
 /// One launch that is being resolved. Its methods block on the disk.
-pub(crate) struct Resolving<'a> {
+pub(crate) struct LaunchResolver<'a> {
     pub(crate) gate: &'a Gate,
     pub(crate) host: &'a Host,
-    pub(crate) compiled: &'a Contexts<Result<Compiled, Failure>>,
+    pub(crate) compiled: &'a ContextCache<Result<CompiledPaths, Failure>>,
     pub(crate) admitted: &'a Admitted,
 }
 
@@ -29,7 +30,7 @@ pub(crate) struct Resolving<'a> {
 pub(crate) struct Resolved {
     pub(crate) launch: Launch,
     pub(crate) approvals: Approvals,
-    pub(crate) attendance: Attendance,
+    pub(crate) sandbox_events: SandboxEvents,
 }
 
 /// Says what this machine would do with one of its own launches, for a person here to read.
@@ -42,12 +43,12 @@ pub struct Explainer {
 pub enum Explanation {
     NotAProcess,
     Unconfined,
-    /// With its policy.
+    /// The value describes the policy.
     Contained(serde_json::Value),
 }
 
 impl Explainer {
-    /// With no `server`, it is for a model's own process.
+    /// With no `server`, it explains a model's own process.
     pub fn explain(
         &self,
         context: LaunchContext,
@@ -59,34 +60,34 @@ impl Explainer {
         if matches!(server, Some(Server { runs: Runnable::Http(_), .. })) {
             return Ok(Explanation::NotAProcess);
         }
-        let resolving =
-            Resolving { gate, host, compiled: &Contexts::default(), admitted: &admitted };
+        let launch_resolver =
+            LaunchResolver { gate, host, compiled: &ContextCache::default(), admitted: &admitted };
         let reach = check_reach(&admitted.context.reach, &admitted.trust);
         let described =
-            reach.and_then(|_| resolving.compile()).and_then(
-                |(_, confinement)| match confinement {
+            reach.and_then(|_| launch_resolver.compile()).and_then(|(_, confinement)| {
+                match confinement {
                     Confinement::NotRequired => Ok(Explanation::Unconfined),
                     Confinement::Required(policy) => {
                         policy.describe(host, backends).map(Explanation::Contained)
                     }
-                },
-            );
-        described.map_err(|failure| resolving.refusal(failure))
+                }
+            });
+        described.map_err(|failure| launch_resolver.refusal(failure))
     }
 }
 
-impl Resolving<'_> {
+impl LaunchResolver<'_> {
     pub(crate) fn launch(&self, id: String, server: Server) -> Result<Resolved, Error> {
         let Self { gate, admitted, .. } = self;
         let Admitted { caller, context, session, trust, .. } = admitted;
-        let reach = check_reach(&context.reach, trust).map_err(|it| self.refusal(it))?;
+        let reach = check_reach(&context.reach, trust).map_err(|failure| self.refusal(failure))?;
         let (executable, line) = match server.runs {
             Runnable::Command(line) if admitted.entry.is_some() && !server.is_hosts_own => {
                 (Executable::GuestCommand(unescape(&line.command)), line)
             }
             Runnable::Command(line) => (Executable::Command(unescape(&line.command)), line),
             Runnable::Http(_) => {
-                let message = "That server is no process. Open it through the relay.";
+                let message = "That server is not a process. Open it through the relay.";
                 return Err(Operation::Launch.error(Code::InvalidRequest, message));
             }
             Runnable::Builtin(name) => {
@@ -99,14 +100,16 @@ impl Resolving<'_> {
                 (Executable::Own, CommandLine { args, ..Default::default() })
             }
         };
-        let (working_directory, confinement) = self.compile().map_err(|it| self.refusal(it))?;
+        let (working_directory, confinement) =
+            self.compile().map_err(|failure| self.refusal(failure))?;
 
-        let revisions: Vec<_> = admitted.profiles.iter().map(|(_, it)| it.as_str()).collect();
+        let revisions: Vec<_> =
+            admitted.profiles.iter().map(|(_, revision)| revision.as_str()).collect();
         let project = (!context.working_directory.is_empty()).then_some(&*working_directory);
-        let mut kept_homes = kept_homes(&caller.user, &revisions, project, &line);
+        let mut persistent_homes = persistent_homes(&caller.user, &revisions, project, &line);
         // A folder that is kept for one session is its project. Its servers' packages are the user's.
         if project.is_none() {
-            kept_homes.of_project.push(session.to_string());
+            persistent_homes.of_project.push(session.to_string());
         }
         // Tools under different profiles must not be able to pass each other files.
         let scratch_key = serde_json::json!([
@@ -120,44 +123,45 @@ impl Resolving<'_> {
         for (name, value) in line.env {
             env.insert(name, expand(&value, &|placeholder| resolver.resolve(placeholder))?);
         }
-        let cwd = existing(working_directory.join(unescape(&line.cwd)))
+        let cwd = existing_folder(working_directory.join(unescape(&line.cwd)))
             .map_err(|failure| self.refusal(failure))?;
         let args = line.args.iter().map(|arg| unescape(arg)).collect();
         let optional_proxy = admitted.trust.upstream().map(|upstream| upstream.url.clone());
-        let (attendance, attendant) = Attendance::new(context);
-        let project = Project::new(&self.host.node_home, &caller.user, &working_directory);
+        let (sandbox_events, attendant) = SandboxEvents::new(context);
+        let project = ProjectApprovals::new(&self.host.node_home, &caller.user, &working_directory);
         let mut approvals = Approvals::new(attendant.clone(), project);
         approvals.reach.clone_from(&reach);
         let launch = Launch {
             args,
             env,
-            kept_homes: Some(kept_homes),
+            persistent_homes: Some(persistent_homes),
             optional_proxy,
             scratch_key: Some(scratch_key.to_string()),
             reach,
             attendant,
             ..Launch::new(id, executable, cwd, confinement)
         };
-        Ok(Resolved { launch, approvals, attendance })
+        Ok(Resolved { launch, approvals, sandbox_events })
     }
 
-    /// The working directory, and the policy of the epoch with what this host adds to it now.
+    /// Returns the working directory, and the epoch's policy with what this host adds to it now.
     fn compile(&self) -> Result<(PathBuf, Confinement), Failure> {
         let Admitted { caller, context, session, entry, trust, named, hosts_own, .. } =
             self.admitted;
-        let site = |working_directory| Site {
+        let compile_context = |working_directory| CompileContext {
             host: self.host,
             working_directory,
-            is_kept_folder: context.working_directory.is_empty(),
+            is_node_managed: context.working_directory.is_empty(),
             roots: entry.as_ref().map(|entry| &entry.working_roots[..]),
         };
         let written = self.working_directory();
         let compiled = self.compiled.get(caller, context, || {
             tracing::info!(%session, epoch = context.epoch, "compiling a trust context");
-            Compiled::new(named, site(written.as_deref().map_err(Clone::clone)?))
+            CompiledPaths::new(named, compile_context(written.as_deref().map_err(Clone::clone)?))
         })?;
-        let sides = Sides { all: trust, imposed: hosts_own };
-        let confinement = compiled.confinement(sides, site(compiled.directory()))?;
+        let launch_trust = LaunchTrust { all: trust, imposed: hosts_own };
+        let confinement =
+            compiled.confinement(launch_trust, compile_context(compiled.directory()))?;
         Ok((compiled.directory().into(), confinement))
     }
 
@@ -173,10 +177,10 @@ impl Resolving<'_> {
             _ => written.into(),
         };
         // A guest is not told what exists outside its roots. Compiling checks its folder.
-        if entry.is_some() && path.is_absolute() { Ok(path) } else { existing(path) }
+        if entry.is_some() && path.is_absolute() { Ok(path) } else { existing_folder(path) }
     }
 
-    /// The wire error for a failure of the sandbox.
+    /// Converts a failure of the sandbox into a wire error.
     pub(crate) fn refusal(&self, failure: Failure) -> Error {
         let Failure { code, advice, cause, .. } = failure;
         let message = format!(
@@ -188,7 +192,7 @@ impl Resolving<'_> {
     }
 }
 
-pub(crate) fn existing(folder: PathBuf) -> Result<PathBuf, Failure> {
+pub(crate) fn existing_folder(folder: PathBuf) -> Result<PathBuf, Failure> {
     if folder.is_absolute() && folder.is_dir() {
         return Ok(folder);
     }
@@ -196,27 +200,27 @@ pub(crate) fn existing(folder: PathBuf) -> Result<PathBuf, Failure> {
     Err(Failure::new(Code::LaunchFailed, advice, format!("no folder at {}", folder.display())))
 }
 
-/// Those of the node's variables that the profiles pass in.
+/// Returns those of the node's variables that the profiles pass in.
 pub(crate) fn passed_variables(trust: &Trust) -> BTreeMap<String, String> {
     trust.environment().filter_map(|name| Some((name.clone(), variable(name)?))).collect()
 }
 
-/// A folder's name for any text.
+/// Hashes any text into a folder name.
 pub(crate) fn digest(text: String) -> String {
     hex::encode(&Sha256::digest(text)[..16])
 }
 
 /// What one project leaves in its `HOME` must never run in another.
-pub(crate) fn kept_homes(
+pub(crate) fn persistent_homes(
     user: &str,
     revisions: &[&str],
     project: Option<&Path>,
     line: &CommandLine,
-) -> KeptHomes {
+) -> PersistentHomes {
     let folder = |of: serde_json::Value| ["homes", user, &digest(of.to_string())].iter().collect();
-    let (CommandLine { command, args, env, .. }, project) =
-        (line, project.map(Path::to_string_lossy));
-    KeptHomes {
+    let CommandLine { command, args, env, .. } = line;
+    let project = project.map(Path::to_string_lossy);
+    PersistentHomes {
         of_project: folder(serde_json::json!([revisions, project])),
         of_command: folder(serde_json::json!([revisions, project, command, args, env])),
     }

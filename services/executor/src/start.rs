@@ -1,4 +1,4 @@
-//! Starting a caller's process: admitted, resolved, launched, listed and audited.
+//! Starts a caller's process: admits, resolves, launches, registers and audits it.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,60 +13,62 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error, Operation};
 use tonic::Status;
 
-use crate::attempt::Attempt;
-use crate::attendance::Attendance;
+use crate::attempt::LaunchAttempt;
 use crate::egress::Egress;
-use crate::resolve::{Resolved, Resolving};
-use crate::running::Listed;
-use crate::{Executor, Parts};
+use crate::resolve::{LaunchResolver, Resolved};
+use crate::running::RunningTree;
+use crate::sandbox_events::SandboxEvents;
+use crate::{Executor, ExecutorState};
 
 pub(crate) struct Started {
     pub(crate) launched: Launched,
     pub(crate) process: Process,
     pub(crate) gateway: Option<Arc<Gateway>>,
-    pub(crate) services: Services,
+    pub(crate) services: LaunchServices,
 }
 
 /// What the executor does for a process while it runs.
-pub(crate) struct Services {
+pub(crate) struct LaunchServices {
     pub(crate) egress: Arc<Egress>,
-    pub(crate) attendance: Attendance,
-    /// It is a built-in tool, so each line of its output ends a call.
+    pub(crate) sandbox_events: SandboxEvents,
+    /// Whether it is a built-in tool, in which case each line of its output ends a call.
     pub(crate) is_builtin: bool,
 }
 
-pub(crate) struct Enlisted<'a> {
+pub(crate) struct Registration<'a> {
     pub(crate) launch_id: &'a str,
     pub(crate) component: &'a str,
     pub(crate) admitted: &'a Admitted,
     pub(crate) contained: Option<Contained>,
     pub(crate) gateway: Option<&'a Arc<Gateway>>,
-    pub(crate) attempt: Attempt,
+    pub(crate) attempt: LaunchAttempt,
 }
 
 impl Executor {
     pub(crate) async fn start(&self, caller: &Peer, start: LaunchStart) -> Result<Started, Status> {
         let component = start.context.as_ref().map(|context| context.component.as_str());
-        let mut attempt = Attempt::new(component.unwrap_or_default());
+        let mut attempt = LaunchAttempt::new(component.unwrap_or_default());
         let launch_id = uuid::Uuid::new_v4().to_string();
         let launching = async {
             let principal = self.principal(caller, &start.on_behalf_of)?;
-            let (counted, id) = (self.0.gate.count(&principal)?, launch_id.clone());
+            let counted = self.0.gate.count(&principal)?;
+            let id = launch_id.clone();
             let (launch, services, admitted) =
-                self.blocking(move |it| it.prepare(id, principal, start)).await?;
-            self.0.running.outwait_fenced().await;
+                self.blocking(move |state| state.prepare(id, principal, start)).await?;
+            self.0.running.wait_for_fenced().await;
             let process = self.0.sandbox.launch(launch).await.map_err(|failure| {
                 attempt.under(failure.backend);
-                self.0.resolving(&admitted).refusal(failure).under(&launch_id)
+                self.0.launch_resolver(&admitted).refusal(failure).under(&launch_id)
             })?;
             Ok((process, services, admitted, counted))
         };
         let (mut process, services, admitted, counted) =
             launching.await.inspect_err(|status| attempt.fail(status))?;
 
-        let (component, contained) = (&admitted.context.component, process.contained);
+        let component = &admitted.context.component;
+        let contained = process.contained;
         let gateway = process.gateway.take().map(Arc::new);
-        let enlisted = Enlisted {
+        let registration = Registration {
             launch_id: &launch_id,
             component,
             admitted: &admitted,
@@ -74,13 +76,13 @@ impl Executor {
             gateway: gateway.as_ref(),
             attempt,
         };
-        self.0.enlist(enlisted, process.tree.watch(), counted);
+        self.0.register(registration, process.tree.watch(), counted);
         let launched =
             Launched { launch_id, containment: Some(containment(contained)), ..Default::default() };
         Ok(Started { launched, process, gateway, services })
     }
 
-    /// Whom a launch is for. Only this machine's own services may speak for another.
+    /// Returns whom a launch is for. Only this machine's own services may speak for another.
     fn principal(&self, caller: &Peer, on_behalf_of: &str) -> Result<Peer, Error> {
         if on_behalf_of.is_empty() {
             return Ok(caller.clone());
@@ -94,10 +96,15 @@ impl Executor {
     }
 }
 
-impl Parts {
+impl ExecutorState {
     /// Counts, audits and lists a tree that has started. `held` is kept until it is gone.
-    pub(crate) fn enlist(&self, launch: Enlisted<'_>, tree: &Watch, held: impl Send + 'static) {
-        let Enlisted {
+    pub(crate) fn register(
+        &self,
+        launch: Registration<'_>,
+        tree: &Watch,
+        guard: impl Send + 'static,
+    ) {
+        let Registration {
             launch_id: correlation_id,
             component,
             admitted,
@@ -125,13 +132,13 @@ impl Parts {
             pid: tree.pid,
             limits: Some(tree.limits().clone()),
         };
-        let (fence, gateway) =
-            (admitted.fence.clone(), gateway.map(Arc::downgrade).unwrap_or_default());
-        self.running.add(Listed { summary, tree: tree.clone(), fence, gateway }, held);
+        let fence = admitted.fence.clone();
+        let gateway = gateway.map(Arc::downgrade).unwrap_or_default();
+        self.running.add(RunningTree { summary, tree: tree.clone(), fence, gateway }, guard);
     }
 
-    pub(crate) fn resolving<'a>(&'a self, admitted: &'a Admitted) -> Resolving<'a> {
-        Resolving {
+    pub(crate) fn launch_resolver<'a>(&'a self, admitted: &'a Admitted) -> LaunchResolver<'a> {
+        LaunchResolver {
             gate: &self.gate,
             host: self.sandbox.host(),
             compiled: &self.compiled,
@@ -145,7 +152,7 @@ impl Parts {
         id: String,
         principal: Peer,
         start: LaunchStart,
-    ) -> Result<(Launch, Services, Admitted), Error> {
+    ) -> Result<(Launch, LaunchServices, Admitted), Error> {
         let mut admitted = self.gate.admit(principal, start.context)?;
         let program = open_start::Server::Program(start.program.unwrap_or_default());
         let server = self.gate.server(&mut admitted, program)?;
@@ -155,17 +162,17 @@ impl Parts {
                 "This machine checks that server's calls, so it must be opened through the relay.";
             return Err(Operation::Launch.error(Code::Unauthorized, message));
         }
-        let mut reach = admitted.trust.clone();
+        let mut egress_trust = admitted.trust.clone();
         // Behind a proxy the tool cannot look an address up for itself.
         if matches!(&server.runs, Runnable::Builtin(name) if name == "web_request") {
-            reach.close_unnamed_private();
+            egress_trust.close_unnamed_private();
         }
-        let resolving = self.resolving(&admitted);
+        let launch_resolver = self.launch_resolver(&admitted);
         let is_builtin = matches!(server.runs, Runnable::Builtin(_));
-        let Resolved { launch, approvals, attendance } = resolving.launch(id, server)?;
-        let egress = Egress::new(&launch.id, reach, &self.gate.catalog.secrets, approvals);
-        let egress = egress.map_err(|failure| resolving.refusal(failure))?;
-        Ok((launch, Services { egress, attendance, is_builtin }, admitted))
+        let Resolved { launch, approvals, sandbox_events } = launch_resolver.launch(id, server)?;
+        let egress = Egress::new(&launch.id, egress_trust, &self.gate.catalog.secrets, approvals);
+        let egress = egress.map_err(|failure| launch_resolver.refusal(failure))?;
+        Ok((launch, LaunchServices { egress, sandbox_events, is_builtin }, admitted))
     }
 }
 

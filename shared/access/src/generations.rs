@@ -9,9 +9,9 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 /// Past this many, the sessions that have had nothing here for longest are forgotten.
-const FOR_EACH_USER: usize = 4096;
+const MAX_PER_USER: usize = 4096;
 
-/// By user, so that nobody can end another user's launches by naming their session.
+/// Keeps users apart, so that nobody can end another's launches by naming their session.
 #[derive(Default)]
 pub(crate) struct Generations(Mutex<HashMap<String, HashMap<Uuid, Newest>>>);
 
@@ -28,14 +28,16 @@ pub struct Fence {
 }
 
 impl Generations {
-    /// Fences each launch of an earlier generation, and refuses one.
+    /// Fences the launches of earlier generations. Fails if `own` is itself out of date.
     pub(crate) fn enter(&self, user: &str, session: Uuid, own: u64) -> Result<Fence, Error> {
         let mut users = self.0.lock();
         let sessions = users.entry(user.into()).or_default();
-        if sessions.len() >= FOR_EACH_USER && !sessions.contains_key(&session) {
-            let idle = sessions.iter().filter(|(_, it)| it.generation.is_closed());
-            let idlest = idle.min_by_key(|(_, it)| it.used).map(|(session, _)| *session);
-            idlest.and_then(|session| sessions.remove(&session));
+        if sessions.len() >= MAX_PER_USER && !sessions.contains_key(&session) {
+            let idle = sessions.iter().filter(|(_, newest)| newest.generation.is_closed());
+            let oldest = idle.min_by_key(|(_, newest)| newest.used).map(|(session, _)| *session);
+            if let Some(session) = oldest {
+                sessions.remove(&session);
+            }
         }
         let used = Instant::now();
         let first = || Newest { generation: watch::Sender::new(own), used };
@@ -43,16 +45,16 @@ impl Generations {
         newest.used = used;
         newest.generation.send_modify(|newest| *newest = own.max(*newest));
         let fence = Fence { own, newest: newest.generation.subscribe() };
-        if fence.is_passed() { Err(superseded()) } else { Ok(fence) }
+        if fence.is_superseded() { Err(superseded()) } else { Ok(fence) }
     }
 }
 
 impl Fence {
-    pub fn is_passed(&self) -> bool {
+    pub fn is_superseded(&self) -> bool {
         *self.newest.borrow() > self.own
     }
 
-    /// Waits until the launch must end, and gives the error for its caller.
+    /// Waits until the launch must end, and returns the error for its caller.
     pub async fn passed(&self) -> Error {
         if self.newest.clone().wait_for(|newest| *newest > self.own).await.is_err() {
             std::future::pending().await
@@ -77,13 +79,15 @@ mod tests {
             generations.enter(user, Uuid::from_u128(session), generation)
         };
         let running = enter("ann", 0, 2).unwrap();
-        (1..=FOR_EACH_USER as u128).for_each(|session| drop(enter("ann", session, 2)));
+        for session in 1..=MAX_PER_USER as u128 {
+            drop(enter("ann", session, 2));
+        }
         assert!(enter("ann", 0, 1).is_err() && enter("ann", 2, 1).is_err());
         assert!(enter("ann", 1, 1).is_ok());
 
         enter("bob", 0, 9).unwrap();
-        assert!(!running.is_passed());
+        assert!(!running.is_superseded());
         enter("ann", 0, 3).unwrap();
-        assert!(running.is_passed());
+        assert!(running.is_superseded());
     }
 }

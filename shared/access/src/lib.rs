@@ -1,4 +1,4 @@
-//! Whether this machine will host a component for a caller, and under which trust. Internal.
+//! Decides whether this machine hosts a component for a caller, and under which trust. Internal.
 //!
 //! The executor, the relay and the catalog API all ask the same [`Gate`].
 
@@ -19,20 +19,20 @@ use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
-pub use self::contexts::Contexts;
+pub use self::contexts::ContextCache;
 pub use self::entry::AccessEntry;
 pub use self::generations::Fence;
 use self::generations::Generations;
 pub use self::programs::{Runnable, Server};
 pub use self::variables::{Resolver, variable};
 
-/// Cheap to clone. Its methods block on the disk, but for the two that only look at the caller.
+/// Admits or refuses launches, and is cheap to clone. `admit` and `server` block on the disk.
 #[derive(Clone)]
 pub struct Gate {
     pub network: Network,
     pub catalog: Catalog,
     entries: Arc<[(AccessEntry, Arc<Semaphore>)]>,
-    verified: Arc<Contexts<Result<Trust, Error>>>,
+    verified: Arc<ContextCache<Result<Trust, Error>>>,
     generations: Arc<Generations>,
 }
 
@@ -46,11 +46,11 @@ pub struct Admitted {
     pub entry: Option<AccessEntry>,
     /// Every profile that applies.
     pub trust: Trust,
-    /// Those of them that the caller named.
+    /// The profiles that the caller named.
     pub named: Trust,
-    /// Those of them that the session's owner does not know of, and so cannot check calls against.
+    /// The profiles that the session's owner does not know of, and so cannot check calls against.
     pub hosts_own: Trust,
-    /// The name and the revision of each.
+    /// The name and the revision of each profile that applies.
     pub profiles: Vec<(String, String)>,
 }
 
@@ -76,9 +76,10 @@ impl Gate {
         self.entries.iter().find(|(entry, _)| entry.user == user)
     }
 
-    /// Refuses a caller who may launch nothing here. Gives its entry, if it has one.
+    /// Refuses a caller who may launch nothing here. Returns its entry, if it has one.
     pub fn authorize(&self, caller: &Peer) -> Result<Option<&AccessEntry>, Error> {
-        let (me, entry) = (self.network.me(), self.entry_of(&caller.user).map(|found| &found.0));
+        let me = self.network.me();
+        let entry = self.entry_of(&caller.user).map(|found| &found.0);
         let is_invited =
             entry.is_some() && caller.role != MachineRole::Worker && caller.mesh == me.mesh;
         if caller == me || caller.may_use_sessions_of(me) || is_invited {
@@ -91,16 +92,15 @@ impl Gate {
     /// Refuses a caller who may not read the catalog, or write it.
     pub fn authorize_catalog(&self, caller: &Peer, is_write: bool) -> Result<(), Error> {
         let me = self.network.me();
-        let message = match (
-            caller.may_use_sessions_of(me),
-            is_write && self.entry_of(&me.user).is_some(),
-        ) {
-            _ if caller == me => return Ok(()),
-            (true, false) => return Ok(()),
-            (true, true) => {
-                "That machine restricts its own user, so only the machine itself may change its catalog."
-            }
-            (false, _) => "A catalog is for its machine's own user, and not from a `worker`.",
+        let is_own_user = caller.may_use_sessions_of(me);
+        let is_restricted = is_write && self.entry_of(&me.user).is_some();
+        if caller == me || (is_own_user && !is_restricted) {
+            return Ok(());
+        }
+        let message = if is_own_user {
+            "That machine restricts its own user, so only the machine itself may change its catalog."
+        } else {
+            "A catalog is for its machine's own user, and not from a `worker`."
         };
         Err(Operation::Catalog.error(Code::Unauthorized, message).noting(format!("from {caller}")))
     }
@@ -120,8 +120,8 @@ impl Gate {
         self.entry_of(&caller.user).map(take).transpose()
     }
 
-    /// Checks the caller, then reads each named profile from this machine's own catalog. What
-    /// that gives holds for the rest of the epoch, a refusal too.
+    /// Checks the caller, then reads each named profile from this machine's own catalog. The result
+    /// is cached for the rest of the epoch, even if it is a refusal.
     pub fn admit(&self, caller: Peer, context: Option<LaunchContext>) -> Result<Admitted, Error> {
         let entry = self.authorize(&caller)?.cloned();
         let context = context.unwrap_or_default();
@@ -143,10 +143,14 @@ impl Gate {
         }
         let verify = || self.catalog.verify(&context.trust, self.host(&caller));
         let named = self.verified.get(&caller, &context, verify);
-        let named = named.map_err(|kept| kept.under(&Uuid::new_v4().to_string()))?;
-        let profiles =
-            context.trust.iter().map(|it| (it.name.clone(), it.revision.clone())).collect();
-        let (trust, hosts_own) = (named.clone(), Trust::default());
+        let named = named.map_err(|cached| cached.under(&Uuid::new_v4().to_string()))?;
+        let profiles = context
+            .trust
+            .iter()
+            .map(|profile| (profile.name.clone(), profile.revision.clone()))
+            .collect();
+        let trust = named.clone();
+        let hosts_own = Trust::default();
         let mut admitted =
             Admitted { caller, session, context, fence, entry, trust, named, hosts_own, profiles };
         if let Some(name) = admitted.entry.as_ref().map(|entry| entry.ceiling.clone()) {
@@ -191,7 +195,8 @@ impl Gate {
         if context.target_json.is_empty() {
             return Ok(());
         }
-        let (id, name) = (&self.network.me().machine_id, self.network.name());
+        let id = &self.network.me().machine_id;
+        let name = self.network.name();
         let is_here =
             |named: &str| named.eq_ignore_ascii_case(id) || named.eq_ignore_ascii_case(name);
         let target =

@@ -19,7 +19,7 @@ pub struct Server {
     /// The `serverName` in this machine's own checks of a call.
     pub name: String,
     pub rules: ToolRules,
-    /// This machine's catalog says what it is, and not the caller.
+    /// Whether it is defined by this machine's catalog, and not by the caller.
     pub is_hosts_own: bool,
 }
 
@@ -30,7 +30,7 @@ impl Admitted {
 }
 
 impl Gate {
-    /// Also adds the entry's own profile to what was admitted.
+    /// Looks a server up, and adds its catalog entry's own profile to `admitted`.
     pub fn server(
         &self,
         admitted: &mut Admitted,

@@ -6,7 +6,7 @@ use outrigger_wire::{Code, Error, Operation};
 
 use crate::{Admitted, Gate};
 
-/// A variable of the node's own environment.
+/// Reads a variable of the node's own environment.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok()
 }
@@ -16,12 +16,12 @@ pub struct Resolver {
     secrets: Secrets,
     machine: String,
     operation: Operation,
-    /// `None`: any.
+    /// `None` allows every name.
     allowed: Option<Vec<String>>,
 }
 
 impl Gate {
-    /// `is_hosts_own`: the placeholders are in an entry of this machine's catalog.
+    /// Set `is_hosts_own` if the placeholders are in an entry of this machine's catalog.
     pub fn resolver(
         &self,
         admitted: &Admitted,
@@ -38,7 +38,7 @@ impl Gate {
 }
 
 impl Resolver {
-    /// For the machine's own user.
+    /// Makes a resolver for the machine's own user.
     pub fn unrestricted(secrets: Secrets, machine: &str, operation: Operation) -> Self {
         Self { secrets, machine: machine.into(), operation, allowed: None }
     }
@@ -48,7 +48,8 @@ impl Resolver {
         let Self { machine, operation, .. } = self;
         let secret = placeholder.strip_prefix(SECRET);
         let name = secret.unwrap_or(placeholder);
-        if self.allowed.as_ref().is_some_and(|allowed| allowed.iter().all(|it| it != name)) {
+        if self.allowed.as_ref().is_some_and(|allowed| allowed.iter().all(|listed| listed != name))
+        {
             let message = format!(
                 "`{machine}` lets you use a secret or a variable only through its own MCP server entries, and only if its `[[access]]` entry lists it."
             );

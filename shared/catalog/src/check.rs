@@ -1,4 +1,4 @@
-//! Checking a file by itself, with no node.
+//! Validates a file by itself, with no node.
 
 use outrigger_manifest::{Agent, Entity, EntityKind, McpServer, Problem, ProfileRef};
 use outrigger_trust::Profile;
@@ -6,17 +6,19 @@ use outrigger_trust::Profile;
 use crate::{Catalog, files};
 
 impl Catalog {
-    /// What is wrong with each file that is not valid. These have paths, so they stay on this machine.
+    /// Describes each invalid file. The messages have paths, so they stay on this machine.
     pub fn faults(&self) -> Vec<String> {
-        let fault = |file: files::Loaded| match file.entity {
-            Ok(entity) => check(&entity).err().map(|it| format!("{}: {it}.", file.path.display())),
+        let problem = |file: files::EntityFile| match file.entity {
+            Ok(entity) => {
+                check(&entity).err().map(|problem| format!("{}: {problem}.", file.path.display()))
+            }
             Err(cause) => Some(cause.trim_end().into()),
         };
-        files::load(&self.folder).into_iter().filter_map(fault).collect()
+        files::load(&self.folder).into_iter().filter_map(problem).collect()
     }
 }
 
-/// Gives the warnings about an entity that is valid.
+/// Validates an entity, and returns its warnings.
 pub fn check(entity: &Entity) -> Result<Vec<Problem>, Problem> {
     if entity.id.as_ref().is_some_and(|id| uuid::Uuid::try_parse(id).is_err()) {
         return Err(Problem::invalid("entity-id", "must be a UUID"));
@@ -32,10 +34,10 @@ pub fn check(entity: &Entity) -> Result<Vec<Problem>, Problem> {
         }
         EntityKind::McpServer => {
             let (server, warnings) = McpServer::read(&entity.payload).map_err(within)?;
-            (warnings.into_iter().map(within).collect(), Vec::from_iter(server.trust_profile))
+            (warnings.into_iter().map(within).collect(), server.trust_profile.into_iter().collect())
         }
         EntityKind::TrustProfile => (Profile::read(&entity.payload)?.warnings, Vec::new()),
-        EntityKind::Note | EntityKind::Machine | EntityKind::Session => Default::default(),
+        EntityKind::Note | EntityKind::Machine | EntityKind::Session => (Vec::new(), Vec::new()),
         EntityKind::Other => {
             (vec![Problem::invalid("entity-types", "has no type that Outrigger uses")], Vec::new())
         }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{Catalog, check};
 
-/// Not MCP servers, whose `env` people fill with tokens.
+/// MCP servers are left out, since people put tokens in their `env`.
 const READABLE: [EntityKind; 4] =
     [EntityKind::Note, EntityKind::TrustProfile, EntityKind::Manifest, EntityKind::Definition];
 const MAX_NOTES: usize = 1000;
@@ -86,8 +86,8 @@ impl Catalog {
         if entity.names.is_empty() {
             entity.names = vec![vec![id]];
         }
-        let (folder, notes) = self.shelf(EntityKind::Note)?;
-        let old = self.predecessor(&notes, &entity)?;
+        let (folder, notes) = self.load_kind(EntityKind::Note)?;
+        let old = self.replaced_file(&notes, &entity)?;
         if old.map(|old| tag(&old.text)) != seen {
             return refuse(
                 Code::Conflict,

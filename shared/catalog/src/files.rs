@@ -1,4 +1,4 @@
-//! Reading entity files.
+//! Reads entity files.
 
 use std::fs::File;
 use std::io::Read;
@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 static DEFAULTS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../defaults");
 
-pub(crate) struct Loaded {
+pub(crate) struct EntityFile {
     pub(crate) path: PathBuf,
     pub(crate) stem: String,
     pub(crate) text: String,
@@ -19,14 +19,14 @@ pub(crate) struct Loaded {
     pub(crate) entity: Result<Entity, String>,
 }
 
-impl Loaded {
-    /// Its path is then relative.
+impl EntityFile {
+    /// Only a built-in file has a relative path.
     pub(crate) fn is_built_in(&self) -> bool {
         self.path.is_relative()
     }
 }
 
-/// The text of an entity file. It reads no more than the size limit.
+/// Reads an entity file, up to the size limit.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -41,8 +41,8 @@ pub fn has_known_extension(path: &Path) -> bool {
     ["json", "jsonc", "yaml", "yml"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// Every such file below `folder` that is not hidden.
-pub(crate) fn load(folder: &Path) -> Vec<Loaded> {
+/// Loads every entity file below `folder` that is not hidden.
+pub(crate) fn load(folder: &Path) -> Vec<EntityFile> {
     let mut files = Vec::new();
     let is_shown =
         |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
@@ -54,30 +54,30 @@ pub(crate) fn load(folder: &Path) -> Vec<Loaded> {
     {
         match entry {
             Ok(entry) if entry.file_type().is_file() && has_known_extension(entry.path()) => {
-                files.push(loaded(entry.path(), read_text(entry.path())));
+                files.push(parse_file(entry.path(), read_text(entry.path())));
             }
             Ok(_) => {}
             Err(error) if error.depth() == 0 && !folder.exists() => {}
             Err(error) => {
                 let path = error.path().unwrap_or(folder);
                 let problem = Problem::invalid("", "cannot be read").detailed(&error);
-                files.push(loaded(path, Err(problem)));
+                files.push(parse_file(path, Err(problem)));
             }
         }
     }
     files
 }
 
-pub(crate) fn defaults() -> &'static [Loaded] {
-    static LOADED: LazyLock<Vec<Loaded>> = LazyLock::new(|| {
+pub(crate) fn defaults() -> &'static [EntityFile] {
+    static LOADED: LazyLock<Vec<EntityFile>> = LazyLock::new(|| {
         let text = |bytes| document::text(bytes).map(str::to_owned);
         let files = DEFAULTS.dirs().flat_map(Dir::files);
-        files.map(|file| loaded(file.path(), text(file.contents()))).collect()
+        files.map(|file| parse_file(file.path(), text(file.contents()))).collect()
     });
     &LOADED
 }
 
-pub(crate) fn loaded(path: &Path, text: Result<String, Problem>) -> Loaded {
+pub(crate) fn parse_file(path: &Path, text: Result<String, Problem>) -> EntityFile {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let entity = match text.as_deref().map_err(Clone::clone).and_then(Entity::parse) {
         Ok(entity) if entity.names.is_empty() => {
@@ -91,5 +91,5 @@ pub(crate) fn loaded(path: &Path, text: Result<String, Problem>) -> Loaded {
             Err(cause)
         }
     };
-    Loaded { path: path.into(), stem, text: text.unwrap_or_default(), entity }
+    EntityFile { path: path.into(), stem, text: text.unwrap_or_default(), entity }
 }

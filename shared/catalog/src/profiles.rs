@@ -7,17 +7,17 @@ use outrigger_wire::{Code, Error, Operation};
 
 use crate::{Catalog, files};
 
-/// More profiles than a tool, its executor, its session and that one's ancestors name between them.
+/// This exceeds what a tool, its executor, its session and that one's ancestors name together.
 const MAX_REFERENCES: usize = 32;
 
 impl Catalog {
-    /// A profile as it is now, with its bases.
+    /// Composes a profile as it is now, with its bases.
     pub fn profile(&self, profile: &ProfileRef) -> Result<Composed, Error> {
         self.compose(&files::load(&self.folder), &profile.name(), &profile.inline_json())
     }
 
-    /// The merge of the referenced profiles, provided that this machine has each at its pinned
-    /// revision and that they all allow `host`.
+    /// Merges the referenced profiles, provided that this machine has each at its pinned revision
+    /// and that they all allow `host`.
     pub fn verify(&self, references: &[TrustReference], host: Host<'_>) -> Result<Trust, Error> {
         if references.len() > MAX_REFERENCES {
             let message = "A launch may name at most 32 trust profiles.";
@@ -54,7 +54,7 @@ impl Catalog {
 
     fn compose(
         &self,
-        own: &[files::Loaded],
+        own: &[files::EntityFile],
         name: &str,
         inline_json: &str,
     ) -> Result<Composed, Error> {
@@ -76,7 +76,7 @@ impl Catalog {
                 Operation::Launch.error(Code::TrustProfileMissing, message)
             })?;
             let profile = Profile::read(&entity.payload).map_err(about)?;
-            let is_own = own.iter().any(|it| std::ptr::eq(it, file));
+            let is_own = own.iter().any(|own_file| std::ptr::eq(own_file, file));
             Ok(if is_own { profile } else { profile.built_in() })
         };
         compose(name, lookup).map_err(|error| match error {

@@ -9,13 +9,13 @@ use outrigger_manifest::placeholder::{SECRET_NAME_RULE, is_secret_name};
 use outrigger_transport::files::replace;
 use outrigger_wire::{Code, Error, Operation};
 
-/// What the keys that were moved here from a definition are called.
-const MOVED: &str = "moved-key-";
+/// The name prefix of keys that were moved here from a definition.
+const MOVED_PREFIX: &str = "moved-key-";
 
 #[derive(Clone, Debug)]
 pub struct Secrets(PathBuf);
 
-fn disk_fault(error: io::Error) -> Error {
+fn disk_error(error: io::Error) -> Error {
     Operation::Catalog
         .error(
             Code::InternalError,
@@ -27,7 +27,7 @@ fn disk_fault(error: io::Error) -> Error {
 fn if_present<T>(result: io::Result<T>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(disk_fault),
+        other => other.map(Some).map_err(disk_error),
     }
 }
 
@@ -62,10 +62,10 @@ impl Secrets {
             .mode(0o700)
             .create(&self.0)
             .and_then(|()| replace(&file, value))
-            .map_err(disk_fault)
+            .map_err(disk_error)
     }
 
-    /// Says whether there was one.
+    /// Returns whether the secret existed.
     pub fn remove(&self, name: &str) -> Result<bool, Error> {
         Ok(if_present(fs::remove_file(self.file(name)?))?.is_some())
     }
@@ -73,27 +73,24 @@ impl Secrets {
     pub fn names(&self) -> Result<Vec<String>, Error> {
         let mut names = Vec::new();
         for entry in if_present(fs::read_dir(&self.0))?.into_iter().flatten() {
-            names.extend(
-                entry
-                    .map_err(disk_fault)?
-                    .file_name()
-                    .into_string()
-                    .ok()
-                    .filter(|name| self.file(name).is_ok()),
-            );
+            if let Ok(name) = entry.map_err(disk_error)?.file_name().into_string()
+                && self.file(&name).is_ok()
+            {
+                names.push(name);
+            }
         }
         names.sort();
         Ok(names)
     }
 
-    /// Stores a value that has no name, once, and gives the name that it has now.
+    /// Stores a value that has no name, once, and returns the name that it has now.
     pub fn adopt(&self, value: &str) -> Result<String, Error> {
-        for name in self.names()?.into_iter().filter(|name| name.starts_with(MOVED)) {
+        for name in self.names()?.into_iter().filter(|name| name.starts_with(MOVED_PREFIX)) {
             if self.get(&name)?.as_deref() == Some(value) {
                 return Ok(name);
             }
         }
-        let name = format!("{MOVED}{}", uuid::Uuid::new_v4().simple());
+        let name = format!("{MOVED_PREFIX}{}", uuid::Uuid::new_v4().simple());
         self.set(&name, value).map(|()| name)
     }
 }

@@ -7,11 +7,12 @@ use outrigger_wire::{Code, Error, Operation};
 use crate::{Catalog, files, of_kinds};
 
 impl Catalog {
-    /// `me` is this machine's identity.
+    /// Finds an MCP server by name. `me` is this machine's identity.
     pub fn server(&self, name: &str, me: &Peer) -> Result<McpServer, Error> {
         let own = files::load(&self.folder);
         self.check_not_broken(&own, name)?;
-        let (machine, Peer { user, machine_id, .. }) = (&self.machine, me);
+        let machine = &self.machine;
+        let Peer { user, machine_id, .. } = me;
         let defaults = vec!["defaults/mcp-servers".to_owned()];
         let levels = [
             (
@@ -42,10 +43,12 @@ impl Catalog {
                 is_bare
                     || names.any(|(last, folder)| {
                         last == name
-                            && folders.iter().any(|it| it.eq_ignore_ascii_case(&folder.join("/")))
+                            && folders
+                                .iter()
+                                .any(|wanted| wanted.eq_ignore_ascii_case(&folder.join("/")))
                     })
             };
-            if let Some((_, entity)) = self.only(
+            if let Some((_, entity)) = self.at_most_one(
                 name,
                 of_kinds(files, &[EntityKind::McpServer]).filter(|(_, entity)| is_here(entity)),
             )? {

@@ -1,25 +1,25 @@
-//! Whoever hears a running sandbox's notices, and answers its questions.
+//! The channel that carries a running sandbox's notices and questions to a person.
 
 use outrigger_wire::v1::sandbox_question::Subject;
 use outrigger_wire::v1::{SandboxDecision, SandboxNotice};
 use tokio::sync::{mpsc, oneshot};
 
-/// More than a sandbox can have open, so that only a flood of notices loses any.
-const QUEUED: usize = 128;
+/// This exceeds the number of questions that can be open, so only a flood of notices loses any.
+const QUEUE_CAPACITY: usize = 128;
 
 pub enum Event {
     Notice(SandboxNotice),
-    /// Dropping the sender refuses. It closes when the asker has gone.
+    /// Dropping the sender refuses the request. The channel closes if the question is withdrawn.
     Question(Subject, oneshot::Sender<SandboxDecision>),
 }
 
-/// The sandbox's end. The default is nobody, so every question is refused.
+/// The sandbox's end of the channel. The default has no receiver, so it refuses every question.
 #[derive(Clone, Default)]
 pub struct Attendant(Option<mpsc::Sender<Event>>);
 
 impl Attendant {
     pub fn new() -> (Self, mpsc::Receiver<Event>) {
-        let (sender, events) = mpsc::channel(QUEUED);
+        let (sender, events) = mpsc::channel(QUEUE_CAPACITY);
         (Self(Some(sender)), events)
     }
 
@@ -29,12 +29,12 @@ impl Attendant {
         }
         let Some(events) = &self.0 else { return };
         // Room is kept for what a person must see.
-        if important || events.capacity() > QUEUED / 2 {
+        if important || events.capacity() > QUEUE_CAPACITY / 2 {
             drop(events.try_send(Event::Notice(SandboxNotice { text, important })));
         }
     }
 
-    /// Dropping this withdraws the question.
+    /// Dropping the future withdraws the question.
     pub async fn ask(&self, subject: Subject) -> SandboxDecision {
         let (reply, decision) = oneshot::channel();
         match &self.0 {

@@ -1,34 +1,21 @@
 //! The ways in which a policy can be enforced, and the choice among them.
 
 pub(crate) mod interior;
-pub(crate) mod mounts;
+mod mounts;
 
 use std::path::Path;
 
 use outrigger_trust::Network;
 use outrigger_wire::Code;
-use serde::Deserialize;
+use serde_json::json;
 
-use crate::shim::keeper;
-use crate::{Failure, Policy};
-
-/// An entry of `[sandbox] backends`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Mxc,
-    Landlock,
-}
+use crate::grant::Grant;
+use crate::system::{SEARCH_PATH, is_root};
+use crate::toolchains::Toolchains;
+use crate::{Backend, Failure, Host, Policy};
 
 impl Backend {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mxc => "mxc",
-            Self::Landlock => "landlock",
-        }
-    }
-
-    /// What to do on this machine if it does not work here.
+    /// Returns advice for a machine on which this back end does not work.
     pub fn remedy(self) -> String {
         match self {
             Self::Mxc => format!("{} Then restart the node.", mxc_remedy()),
@@ -36,10 +23,10 @@ impl Backend {
         }
     }
 
-    /// Why it cannot enforce the whole of `policy`, which holds every grant of the launch.
-    fn lacks(self, policy: &Policy) -> Option<&'static str> {
+    /// Returns why it cannot enforce all of `policy`, which holds every grant of the launch.
+    fn unsupported_reason(self, policy: &Policy) -> Option<&'static str> {
         match self {
-            Self::Mxc => mounts::lacks(policy),
+            Self::Mxc => mounts::unsupported_reason(policy),
             Self::Landlock if !policy.protection.is_empty() => Some(
                 "`landlock` cannot protect git's hooks and other settings in a writable folder.",
             ),
@@ -62,7 +49,7 @@ impl Backend {
         self == Self::Landlock && is_root()
     }
 
-    /// What the policy means to allow, but will not work under it.
+    /// Describes anything that the policy allows but that will fail under this back end.
     pub(crate) fn caveat(self, policy: &Policy) -> Option<&'static str> {
         (self.freezes_metadata() && policy.has_toolchains).then_some(
             "As root, `landlock` refuses every change of a file's mode or times, so `git init`, \
@@ -71,19 +58,21 @@ impl Backend {
         )
     }
 
-    /// `mxc` if that works and can enforce the whole policy, and otherwise `landlock` if that can.
-    /// `broken` are those that were wanted, and do not work.
+    /// Picks a working back end that can enforce the whole policy, and prefers `mxc`. `broken`
+    /// lists those that are configured but do not work.
     pub(crate) fn choose(
         working: &[Self],
         broken: &[Self],
         policy: &Policy,
     ) -> Result<Self, Failure> {
         let both = [Self::Mxc, Self::Landlock];
-        let fits = |backend: &Self| working.contains(backend) && backend.lacks(policy).is_none();
+        let fits = |backend: &Self| {
+            working.contains(backend) && backend.unsupported_reason(policy).is_none()
+        };
         if let Some(fitting) = both.into_iter().find(fits) {
             return Ok(fitting);
         }
-        let [mxc, landlock] = both.map(|backend| match backend.lacks(policy) {
+        let [mxc, landlock] = both.map(|backend| match backend.unsupported_reason(policy) {
             Some(lack) => lack.into(),
             None if broken.contains(&backend) => backend.remedy(),
             None => format!(
@@ -112,12 +101,11 @@ fn mxc_remedy() -> String {
         ("pacman", "pacman -S"),
         ("apk", "apk add"),
     ];
-    let has = |program: &str| {
-        which::which_in(program, Some(format!("{}:/sbin", keeper::SEARCH_PATH)), "/").is_ok()
-    };
+    let has =
+        |program: &str| which::which_in(program, Some(format!("{SEARCH_PATH}:/sbin")), "/").is_ok();
     let is_set = |setting: &str, value: &str| {
         std::fs::read_to_string(Path::new("/proc/sys").join(setting.replace('.', "/")))
-            .is_ok_and(|it| it.trim() == value)
+            .is_ok_and(|text| text.trim() == value)
     };
     if !has("bwrap") {
         return match INSTALLERS.iter().find(|(program, _)| has(program)) {
@@ -149,6 +137,35 @@ fn mxc_remedy() -> String {
     format!("{general} {particular}")
 }
 
-pub(crate) fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
+impl Policy {
+    /// Describes the policy for a person on this machine. Fails as a launch would if none of
+    /// `backends` can enforce it.
+    pub fn describe(
+        mut self,
+        host: &Host,
+        backends: &[Backend],
+    ) -> Result<serde_json::Value, Failure> {
+        if self.has_toolchains {
+            let found = Toolchains::find(host, &self.untrusted, &host.search_path);
+            self.grant(found.readable.into_iter().map(Grant::read));
+        }
+        self.check_node_home_hidden()?;
+        let backend = Backend::choose(backends, &[], &self)?.name();
+        let grant =
+            |grant: &Grant| json!({"path": grant.path.to_string_lossy(), "access": grant.access});
+        let grants: Vec<_> = self.grants.iter().map(grant).collect();
+        let denied: Vec<_> =
+            self.denied.iter().chain(&self.absent).map(|path| path.to_string_lossy()).collect();
+        let git = self.protection.has_git.then(|| outrigger_trust::paths::GIT_CONTROL_FILES.into());
+        let patterns = self.protection.patterns.iter().map(ToString::to_string);
+        let protected: Vec<String> = git.into_iter().chain(patterns).collect();
+        let network = match self.network {
+            Network::None => "none",
+            Network::Filtered => "filtered",
+            Network::Open => "open",
+        };
+        Ok(
+            json!({"grants": grants, "denied": denied, "protected": protected, "network": network, "backend": backend}),
+        )
+    }
 }

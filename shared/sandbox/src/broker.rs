@@ -7,7 +7,7 @@
 //! gains nothing by changing an argument meanwhile. Connections are all made here, so that a Unix
 //! socket of the host's cannot be reached through a grant.
 //!
-//! It is a thread of the keeper, outside the sandbox, with no capability.
+//! The broker is a thread of the outer shim. It runs outside the sandbox, with no capabilities.
 
 mod approvals;
 pub(crate) mod calls;
@@ -20,44 +20,28 @@ mod task;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 
 use self::approvals::Approvals;
 use self::calls::Call;
 use self::denials::Denials;
 use self::listener::{Listener, Notification, Reply};
-pub(crate) use self::sockets::Redirect;
 use self::sockets::Sockets;
 use self::task::Task;
-use crate::control::{self, Report, Request};
-use crate::protection::{self, Protection};
-use crate::shim::namespace::Namespace;
+use crate::backend::interior::BrokerConfig;
+use crate::control::{self, BrokerRequest, Report};
+use crate::namespace::Namespace;
+use crate::protection::Protection;
 
-/// How often files on probation are looked at, and waiting processes checked for life.
+/// How often watched files are reviewed, and waiting processes are checked for life.
 const TICK: Duration = Duration::from_millis(10);
 
-/// What a launch's broker does.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Duties {
-    /// The folders that only the broker can change, each with its device and inode on the host.
-    pub(crate) brokered: Vec<(PathBuf, Option<(u64, u64)>)>,
-    /// Folders that the process changes by itself, even inside those.
-    pub(crate) direct: Vec<PathBuf>,
-    pub(crate) protection: protection::Rules,
-    /// The denied paths inside grants, whether they exist or not.
-    pub(crate) denied: Vec<PathBuf>,
-    pub(crate) redirects: Vec<Redirect>,
-}
-
 pub(crate) struct Broker {
-    duties: Duties,
+    config: BrokerConfig,
     namespace: Namespace,
     listener: Arc<Listener>,
     launcher: BufReader<UnixStream>,
@@ -69,18 +53,18 @@ pub(crate) struct Broker {
 
 impl Broker {
     pub(crate) fn new(
-        duties: Duties,
+        config: BrokerConfig,
         namespace: Namespace,
         listener: OwnedFd,
         launcher: BufReader<UnixStream>,
     ) -> Self {
         Self {
-            protection: Protection::new(duties.protection.clone()),
-            denials: Denials::new(&duties.denied),
+            protection: Protection::new(config.protection.clone()),
+            denials: Denials::new(&config.denied),
             sockets: Sockets::default(),
             approvals: Approvals::default(),
             listener: Arc::new(Listener::new(listener)),
-            duties,
+            config,
             namespace,
             launcher,
         }
@@ -100,11 +84,12 @@ impl Broker {
             let is_busy = self.protection.is_watching() || self.approvals.is_waiting();
             let tick = Timespec::try_from(TICK).ok().filter(|_| is_busy);
             let mut watched = vec![PollFd::new(&*self.listener, PollFlags::IN)];
-            watched
-                .extend(has_launcher.then(|| PollFd::new(self.launcher.get_ref(), PollFlags::IN)));
+            if has_launcher {
+                watched.push(PollFd::new(self.launcher.get_ref(), PollFlags::IN));
+            }
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, tick.as_ref()))?;
             let calls = watched[0].revents();
-            let has_request = watched.get(1).is_some_and(|it| !it.revents().is_empty());
+            let has_request = watched.get(1).is_some_and(|launcher| !launcher.revents().is_empty());
 
             self.protection.review()?;
             self.approvals.forget_dead(&self.listener);
@@ -112,7 +97,9 @@ impl Broker {
                 has_launcher = self.take_requests()?;
             }
             if calls.contains(PollFlags::IN) {
-                self.listener.receive()?.into_iter().for_each(|it| self.handle(it));
+                if let Some(notification) = self.listener.receive()? {
+                    self.handle(notification);
+                }
             } else if !calls.is_empty() {
                 return Ok(());
             }
@@ -120,7 +107,7 @@ impl Broker {
         }
     }
 
-    /// False once the launcher has said all that it will.
+    /// Returns false once the launcher has closed its end.
     fn take_requests(&mut self) -> io::Result<bool> {
         loop {
             let mut line = String::new();
@@ -128,15 +115,14 @@ impl Broker {
                 return Ok(false);
             }
             match serde_json::from_str(&line)? {
-                Request::Settle => {
+                BrokerRequest::Settle => {
                     self.send_reports();
                     self.approvals.settle();
                 }
-                Request::Answer { id, is_allowed } => {
-                    self.approvals
-                        .answer(id, is_allowed)
-                        .into_iter()
-                        .for_each(|it| self.handle(it));
+                BrokerRequest::Answer { id, is_allowed } => {
+                    for notification in self.approvals.answer(id, is_allowed) {
+                        self.handle(notification);
+                    }
                 }
             }
             if self.launcher.buffer().is_empty() {
@@ -146,7 +132,8 @@ impl Broker {
     }
 
     fn handle(&mut self, notification: Notification) {
-        let (listener, root) = (self.listener.clone(), self.namespace.root());
+        let listener = self.listener.clone();
+        let root = self.namespace.root();
         let task = Task::new(&listener, notification, &root);
         let reply = match Call::of(&notification) {
             Some(Call::Socket(call)) => self.socket_call(&task, call),
@@ -158,7 +145,7 @@ impl Broker {
         listener.reply(notification.id, reply.unwrap_or_else(Reply::Error));
     }
 
-    /// With no launcher nobody is left to tell, and the tree is ending.
+    /// A failed write is ignored: it means that the launcher is gone and the tree is ending.
     fn send_reports(&mut self) {
         for path in self.protection.take_set_aside() {
             let text = format!(
@@ -168,13 +155,14 @@ impl Broker {
             );
             self.approvals.reports.push(Report::Notice { text, is_important: true });
         }
-        for line in self.approvals.reports.drain(..).flat_map(|report| control::line(&report)) {
+        for line in self.approvals.reports.drain(..).flat_map(|report| control::json_line(&report))
+        {
             drop(self.launcher.get_ref().write_all(&line));
         }
     }
 }
 
-/// What a process is told of a failure of the broker's own.
+/// Converts an error of the broker's into the error number that the process gets.
 fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::ACCESS)
 }

@@ -1,8 +1,9 @@
-//! What a launcher and its shim say over their private socket.
+//! The protocol between a launcher and its shim, on their private socket.
 //!
-//! The launcher sends one byte with the child's three pipes and the gateway's socket, then an
-//! [`Order`] and any [`Request`]s as lines of JSON. The shim answers with [`Report`]s, and so does
-//! the keeper, if there is one. When the launcher's end closes, the shim ends the tree.
+//! The launcher sends one byte with the child's three pipes and the gateway's socket, then a
+//! [`SpawnSpec`] and any [`BrokerRequest`]s as lines of JSON. The shim answers with [`Report`]s,
+//! and so does the outer shim, if there is one. When the launcher's end closes, the shim ends the
+//! tree.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut};
@@ -21,34 +22,38 @@ use crate::TerminalRequest;
 use crate::backend::interior::Interior;
 use crate::grant::Grant;
 
+/// The running program's own file, even after an upgrade has replaced it on disk.
+pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// Everything that a shim needs in order to start one program.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Order {
-    /// `None`: the shim's own program.
+pub(crate) struct SpawnSpec {
+    /// `None` runs the shim's own executable.
     pub(crate) program: Option<PathBuf>,
     pub(crate) args: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) cwd: PathBuf,
-    /// `None`: unconfined.
-    pub(crate) rules: Option<Rules>,
+    /// `None` runs the program unconfined.
+    pub(crate) rules: Option<SandboxRules>,
     pub(crate) terminal: Option<TerminalRequest>,
     #[serde(default)]
     pub(crate) bounds: Bounds,
 }
 
-/// What the program is held to as it starts.
+/// The resource limits that are applied as the program starts.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Bounds {
     /// The files by which it joins its cgroups.
     pub(crate) cgroups: Vec<PathBuf>,
-    /// Its `RLIMIT_NPROC`.
+    /// The value for `RLIMIT_NPROC`.
     pub(crate) processes: Option<u64>,
-    /// The processors that it may run on. Empty: all.
+    /// The processors that it may run on. An empty list allows all.
     pub(crate) processors: Vec<usize>,
 }
 
-impl Order {
+impl SpawnSpec {
     pub(crate) fn interior(&self) -> Option<&Interior> {
         self.rules.as_ref()?.interior.as_ref()
     }
@@ -56,11 +61,11 @@ impl Order {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Rules {
+pub(crate) struct SandboxRules {
     pub(crate) grants: Vec<Grant>,
-    /// IPv4 and IPv6 ones, on whichever network the shim is in.
+    /// Whether it may open IPv4 and IPv6 sockets, on whichever network the shim is in.
     pub(crate) has_sockets: bool,
-    /// Under `mxc`.
+    /// This is set only under `mxc`.
     pub(crate) interior: Option<Interior>,
 }
 
@@ -83,7 +88,7 @@ pub(crate) enum Report {
     Settled,
 }
 
-/// Whether a process may change a protected path.
+/// Asks whether a process may change a protected path.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Question {
     pub(crate) path: String,
@@ -92,9 +97,9 @@ pub(crate) struct Question {
     pub(crate) details: String,
 }
 
-/// For the keeper's broker.
+/// A message from the launcher to the broker.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Request {
+pub(crate) enum BrokerRequest {
     /// A tool call has ended.
     Settle,
     Answer {
@@ -112,7 +117,7 @@ pub enum Exit {
     Unknown,
 }
 
-/// As the audit log has it.
+/// This is the audit log's format.
 impl std::fmt::Display for Exit {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -123,11 +128,10 @@ impl std::fmt::Display for Exit {
     }
 }
 
-/// The most that one message has.
-const DESCRIPTORS: usize = 8;
+const MAX_DESCRIPTORS: usize = 8;
 
 pub(crate) fn send_descriptors(socket: impl AsFd, sent: &[OwnedFd]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     let sent: Vec<_> = sent.iter().map(AsFd::as_fd).collect();
     ancillary.push(SendAncillaryMessage::ScmRights(&sent));
@@ -135,9 +139,9 @@ pub(crate) fn send_descriptors(socket: impl AsFd, sent: &[OwnedFd]) -> io::Resul
     Ok(())
 }
 
-/// Empty if the other end has closed.
+/// Returns no descriptors if the other end has closed.
 pub(crate) fn receive_any_descriptors(socket: impl AsFd) -> io::Result<Vec<OwnedFd>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
     let mut byte = [0];
     let data = &mut [IoSliceMut::new(&mut byte)];
@@ -153,18 +157,17 @@ pub(crate) fn receive_descriptors<const N: usize>(socket: impl AsFd) -> io::Resu
     sent.try_into().map_err(|_| io::Error::other("a descriptor was not sent"))
 }
 
-/// The first two things that a launcher sends. The reader may hold requests that came after them.
-pub(crate) fn receive_order(
+/// Reads a launcher's first two messages. The reader may have buffered requests that followed them.
+pub(crate) fn receive_spec(
     socket: &mut BufReader<UnixStream>,
-) -> io::Result<([OwnedFd; 4], Order)> {
+) -> io::Result<([OwnedFd; 4], SpawnSpec)> {
     let descriptors = receive_descriptors(socket.get_ref())?;
     let mut line = String::new();
     socket.read_line(&mut line)?;
     Ok((descriptors, serde_json::from_str(&line)?))
 }
 
-/// A message as one line.
-pub(crate) fn line(message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub(crate) fn json_line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)

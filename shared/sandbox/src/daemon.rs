@@ -58,7 +58,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// `None` if another process holds it.
+    /// Returns `None` if another process holds the lock.
     pub fn take(path: &Path) -> io::Result<Option<Self>> {
         let file = File::options().create(true).append(true).open(path)?;
         match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
@@ -83,15 +83,15 @@ impl Holder {
         Ok(held.map(|lock| Self(lock.pid)))
     }
 
-    /// The variables that it was started with. `None` if this process may not see them.
+    /// Returns the variables that the holder was started with, if this process may see them.
     pub fn environment(self) -> Option<BTreeMap<String, String>> {
         let all = std::fs::read(format!("/proc/{}/environ", self.0?.as_raw_nonzero())).ok()?;
         let all = String::from_utf8_lossy(&all);
-        let pairs = all.split('\0').filter_map(|it| it.split_once('='));
+        let pairs = all.split('\0').filter_map(|pair| pair.split_once('='));
         Some(pairs.map(|(name, value)| (name.into(), value.into())).collect())
     }
 
-    /// Asks it to stop.
+    /// Sends the holder `SIGTERM`.
     pub fn terminate(self) -> io::Result<()> {
         let pid = self.0.ok_or_else(|| io::Error::other("it runs in another PID namespace"))?;
         match rustix::process::kill_process(pid, Signal::TERM) {

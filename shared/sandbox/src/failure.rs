@@ -1,4 +1,4 @@
-//! Why nothing was started.
+//! The error of a launch.
 
 use std::fmt::Display;
 
@@ -10,11 +10,11 @@ use crate::Backend;
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub code: Code,
-    /// Fixed text: what is wrong and what to do. It may leave the machine.
+    /// What is wrong and what to do. It may leave the machine, so it is fixed text.
     pub advice: String,
-    /// For the private log alone.
+    /// The details, which go only to the private log.
     pub cause: String,
-    /// If one had been chosen.
+    /// The back end, if one had been chosen.
     pub backend: Option<Backend>,
 }
 
@@ -27,7 +27,7 @@ impl Failure {
         Self { backend, ..self }
     }
 
-    /// A failure of which the wire can say no more than that.
+    /// Makes a failure whose only public advice is that the process could not be set up.
     pub fn setup(cause: impl Display) -> Self {
         Self::new(Code::LaunchFailed, "Its process could not be set up.", cause)
     }

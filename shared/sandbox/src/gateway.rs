@@ -14,39 +14,37 @@ use parking_lot::Mutex;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use crate::backend::interior::PROXY_PORT;
 use crate::control::{receive_any_descriptors, receive_descriptors, send_descriptors};
 
 /// Holds the proxy's URL in a process that has one of ours.
 pub const PROXY_VARIABLE: &str = "OUTRIGGER_PROXY";
-/// The variables that programs look for a proxy in.
-pub(crate) const USUAL_VARIABLES: [&str; 4] =
+pub(crate) const STANDARD_PROXY_VARIABLES: [&str; 4] =
     ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-/// The proxy's, above the ports that Linux hands out. Those of the services follow it.
-pub(crate) const PORT: u16 = 61080;
-/// On an old kernel the program can stop its shim.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// On an old kernel the program can stop its shim, so a read from the shim needs a timeout.
+const SHIM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The launcher's end. Whoever has it serves the process's proxy.
 pub struct Gateway {
-    /// Each with the service that it stands for, or `None` for the proxy.
+    /// Each listener has the service that it stands for, or `None` for the proxy.
     listeners: Vec<(TcpListener, Option<Destination>)>,
     shim: Arc<Mutex<UnixStream>>,
 }
 
-/// A connection from inside.
-pub struct Arrival {
+/// A connection from inside the sandbox.
+pub struct GatewayConnection {
     pub stream: TcpStream,
-    /// The service of [`crate::Launch::reach`] that it is for. `None`: it is for the proxy.
+    /// The service of [`crate::Launch::reach`] that it is for. `None` means the proxy.
     pub service: Option<Destination>,
 }
 
-/// What the launcher listens for, in the order of their ports.
-pub(crate) type Exits = Vec<Option<Destination>>;
+/// The service behind each gateway port, in the order of the ports. `None` is the proxy.
+pub(crate) type GatewayPorts = Vec<Option<Destination>>;
 
 impl Gateway {
     /// Call it once the shim has started the program.
-    pub(crate) fn receive(shim: UnixStream, exits: Exits) -> io::Result<Self> {
-        shim.set_read_timeout(Some(PATIENCE))?;
+    pub(crate) fn receive(shim: UnixStream, exits: GatewayPorts) -> io::Result<Self> {
+        shim.set_read_timeout(Some(SHIM_TIMEOUT))?;
         let mut listeners = Vec::new();
         for service in exits {
             for listener in receive_any_descriptors(&shim)? {
@@ -59,13 +57,14 @@ impl Gateway {
     }
 
     /// Waits for ever if the process has no network.
-    pub async fn accept(&self) -> io::Result<Arrival> {
+    pub async fn accept(&self) -> io::Result<GatewayConnection> {
         std::future::poll_fn(|context| {
             for (listener, service) in &self.listeners {
                 if let Poll::Ready(accepted) = listener.poll_accept(context) {
-                    return Poll::Ready(
-                        accepted.map(|(stream, _)| Arrival { stream, service: service.clone() }),
-                    );
+                    return Poll::Ready(accepted.map(|(stream, _)| GatewayConnection {
+                        stream,
+                        service: service.clone(),
+                    }));
                 }
             }
             Poll::Pending
@@ -75,8 +74,9 @@ impl Gateway {
 
     /// Connects to a server that runs inside the sandbox.
     pub async fn connect_inside(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        let is_ours =
-            |it: &TcpListener| it.local_addr().is_ok_and(|it| it.port() == address.port());
+        let is_ours = |listener: &TcpListener| {
+            listener.local_addr().is_ok_and(|local| local.port() == address.port())
+        };
         if self.listeners.iter().any(|(listener, _)| is_ours(listener)) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
@@ -91,9 +91,9 @@ impl Gateway {
     }
 }
 
-/// The shim's end: hands the listeners of so many exits out.
+/// Runs in the shim. Binds `exits` ports, and sends their listeners to the launcher.
 pub(crate) fn open(launcher: &UnixStream, exits: u16) -> io::Result<()> {
-    for port in PORT..PORT + exits {
+    for port in PROXY_PORT..PROXY_PORT + exits {
         let mut listeners =
             vec![OwnedFd::from(std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?)];
         // A kernel may have no IPv6.
@@ -104,7 +104,7 @@ pub(crate) fn open(launcher: &UnixStream, exits: u16) -> io::Result<()> {
     Ok(())
 }
 
-/// The shim's end: hands out a socket for each byte, until the launcher has gone.
+/// Runs in the shim. Sends the launcher a new socket for each byte that it writes.
 pub(crate) fn serve(mut launcher: UnixStream) -> io::Result<()> {
     let mut is_ipv6 = [0];
     while launcher.read(&mut is_ipv6)? > 0 {

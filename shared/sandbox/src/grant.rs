@@ -33,7 +33,7 @@ pub(crate) fn open(path: &Path) -> io::Result<OwnedFd> {
         .map_err(|error| io::Error::other(format!("granting {}: {error}", path.display())))
 }
 
-/// What both lists grant.
+/// Returns what both lists grant.
 pub(crate) fn intersect(left: &[Grant], right: &[Grant]) -> Vec<Grant> {
     let mut both = Vec::new();
     for (a, b) in left.iter().flat_map(|a| right.iter().map(move |b| (a, b))) {

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 pub struct Group(Child);
 
 impl Group {
-    /// Gives the group, and one pipe with both of its outputs. It has no input.
+    /// Returns the group, and one pipe that has both its stdout and its stderr. It gets no stdin.
     pub fn spawn(argv: &[&str], cwd: &Path) -> io::Result<(Self, pipe::Receiver)> {
         let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let (writer, output) = pipe::pipe()?;
@@ -31,8 +31,8 @@ impl Drop for Group {
     fn drop(&mut self) {
         // There is an id only until the leader is reaped, so it cannot be another's yet.
         let leader = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        if let Some(Err(error)) =
-            leader.map(|leader| rustix::process::kill_process_group(leader, Signal::KILL))
+        if let Some(leader) = leader
+            && let Err(error) = rustix::process::kill_process_group(leader, Signal::KILL)
         {
             tracing::warn!(%error, "a command could not be killed");
         }

@@ -9,8 +9,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::control::Order;
-use crate::shim::OWN_PROGRAM;
+use crate::control::{OWN_PROGRAM, SpawnSpec};
 use crate::{Scratch, grant};
 
 pub(crate) const LIFETIME: Duration = Duration::from_secs(5 * 60);
@@ -26,16 +25,16 @@ pub(crate) struct Record {
     pub(crate) nonce: String,
     /// The launcher's process id.
     parent: u32,
-    /// In seconds since 1970.
+    /// The expiry time, in seconds since the Unix epoch.
     expires: u64,
-    /// Without its environment.
-    pub(crate) order: Order,
+    /// Its environment is left empty, since that may hold secrets.
+    pub(crate) order: SpawnSpec,
 }
 
 /// Dropping this removes the file, if no wrapper has, and its folder. It never touches a process.
 pub(crate) struct Handoff(Scratch);
 
-/// Holds a folder for each handoff.
+/// Returns the folder that holds a subfolder for each handoff.
 pub(crate) fn root(node_home: &Path) -> PathBuf {
     node_home.join("handoffs")
 }
@@ -57,7 +56,7 @@ impl Handoff {
 }
 
 impl Record {
-    pub(crate) fn new(nonce: &str, order: Order) -> io::Result<Self> {
+    pub(crate) fn new(nonce: &str, order: SpawnSpec) -> io::Result<Self> {
         Ok(Self {
             version: VERSION,
             nonce: nonce.into(),
@@ -82,7 +81,7 @@ impl Record {
     }
 }
 
-/// Removes the file, and gives its content. Of those who race, only one can unlink it.
+/// Removes the file, and returns its content. Of those who race, only one can unlink it.
 fn take(path: &Path, node_home: &Path) -> io::Result<Vec<u8>> {
     let folder = path.parent().unwrap_or(path);
     let is_inside = path.ends_with(FILE_NAME)
@@ -112,7 +111,7 @@ fn is_private(file: &File, mode: u32) -> io::Result<bool> {
 }
 
 fn require(holds: bool, otherwise: &str) -> io::Result<()> {
-    holds.then_some(()).ok_or_else(|| io::Error::other(format!("the handoff {otherwise}")))
+    if holds { Ok(()) } else { Err(io::Error::other(format!("the handoff {otherwise}"))) }
 }
 
 fn now() -> io::Result<u64> {

@@ -1,15 +1,16 @@
-//! Freed memory. glibc keeps what lies between blocks in use, in each thread's arena, so a process
-//! that runs for long would stay as large as the sum of its arenas' peaks.
+//! Returns freed memory to the system. glibc keeps what lies between blocks in use, in each
+//! thread's arena, so a process that runs for long would stay as large as the sum of its arenas'
+//! peaks.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-const EVERY: Duration = Duration::from_secs(10);
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Returns freed pages to the system at intervals.
 pub async fn keep_trimmed() -> Infallible {
     loop {
-        tokio::time::sleep(EVERY).await;
+        tokio::time::sleep(TRIM_INTERVAL).await;
         if let Err(error) = tokio::task::spawn_blocking(trim).await {
             tracing::debug!(%error, "the heap was not trimmed");
         }

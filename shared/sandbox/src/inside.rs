@@ -7,7 +7,7 @@ use rustix::fs::StatVfsMountFlags;
 
 use crate::resolve::Resolved;
 
-/// Absolute, and with every link followed. Its last parts need not exist.
+/// Makes a path absolute and follows every link in it. Its last components need not exist.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     Ok(Resolved::allowing_missing(&std::path::absolute(path)?)?.path)
 }
@@ -15,11 +15,12 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
 /// Whether a path is missing because no grant has it. Under `mxc` it then ends in one of the empty,
 /// read-only folders that lead to the grants or hide a part of one.
 pub fn is_ungranted(path: &Path) -> bool {
-    let Some(path) = resolve(path).ok().filter(|it| !it.exists() && !it.starts_with("/dev")) else {
+    let Some(path) = resolve(path).ok().filter(|path| !path.exists() && !path.starts_with("/dev"))
+    else {
         return false;
     };
-    let Some(nearest) = path.ancestors().find(|it| it.exists()) else { return false };
-    rustix::fs::statfs(nearest).is_ok_and(|it| it.f_type == libc::TMPFS_MAGIC)
+    let Some(nearest) = path.ancestors().find(|folder| folder.exists()) else { return false };
+    rustix::fs::statfs(nearest).is_ok_and(|stat| stat.f_type == libc::TMPFS_MAGIC)
         && rustix::fs::statvfs(nearest)
-            .is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+            .is_ok_and(|stat| stat.f_flag.contains(StatVfsMountFlags::RDONLY))
 }

@@ -11,7 +11,7 @@ use crate::resolve::Resolved;
 const TOOLCHAINS: [&str; 3] = [".pyenv", ".nvm/versions", ".local/share/uv/python"];
 /// The parts of an installation prefix. `share` and `etc` also hold users' data.
 const PREFIX_PARTS: [&str; 5] = ["bin", "lib", "lib64", "libexec", "pyvenv.cfg"];
-/// A conda environment has only packages in these, and its OpenSSL fails without the second.
+/// A conda environment keeps only packages in these, and its OpenSSL fails without `ssl`.
 const CONDA_PARTS: [&str; 2] = ["share", "ssl"];
 /// A prefix that has one of these is all toolchain: conda's, Go's, Node's, a JDK, or an LLVM.
 const WHOLE_MARKS: [&str; 5] =
@@ -24,7 +24,7 @@ const MAX_SCRIPTS: usize = 4;
 #[derive(Default)]
 pub(crate) struct Installation {
     pub(crate) readable: Vec<PathBuf>,
-    /// Those on the way to the program and its interpreters.
+    /// The links on the way to the program and its interpreters.
     pub(crate) links: Vec<PathBuf>,
 }
 
@@ -62,7 +62,7 @@ impl Finder<'_> {
         found
     }
 
-    /// Adds one program. Gives its interpreter, and whether to believe the script about it.
+    /// Adds one program. For a script, returns its interpreter and whether to trust that name.
     fn add(&self, file: &Path, trusted: bool, found: &mut Installation) -> Option<(PathBuf, bool)> {
         let resolved = Resolved::new(file).ok()?;
         let trusted = trusted && self.is_trusted(&resolved);
@@ -88,7 +88,8 @@ impl Finder<'_> {
         Some((self.command(name).ok()?, trusted || INTERPRETERS.contains(&name)))
     }
 
-    /// The installation that a folder of programs is a part of. Building needs more of it than running.
+    /// Returns the installation that a folder of programs belongs to. Building needs more of it
+    /// than running.
     pub(crate) fn toolchain_around(&self, folder: &Path) -> Vec<PathBuf> {
         if self.untrusted.iter().any(|written| folder.starts_with(written)) {
             return Vec::new();
@@ -124,12 +125,12 @@ impl Finder<'_> {
     }
 }
 
-/// The outermost `node_modules` folder that holds `file`.
+/// Returns the outermost `node_modules` folder that holds `file`.
 fn packages(file: &Path) -> Option<&Path> {
     file.ancestors().filter(|folder| folder.file_name() == Some(OsStr::new("node_modules"))).last()
 }
 
-/// `PREFIX`, for `PREFIX/bin/file`.
+/// Returns `PREFIX` for `PREFIX/bin/file`.
 fn prefix(file: &Path) -> Option<&Path> {
     file.parent().filter(|folder| folder.ends_with("bin"))?.parent()
 }

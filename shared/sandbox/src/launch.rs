@@ -1,4 +1,4 @@
-//! Starting a process.
+//! The [`Sandbox`], which starts processes.
 
 mod plan;
 mod request;
@@ -6,7 +6,6 @@ mod staged;
 mod start;
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,38 +17,27 @@ use tokio_util::task::TaskTracker;
 
 pub use self::plan::Contained;
 use self::plan::Plan;
-pub use self::request::{Executable, KeptHomes, Launch, OwnFolder};
+pub use self::request::{Executable, Launch, NodeFolder, PersistentHomes};
 pub use self::staged::{Entry, Staged};
-pub use self::start::Arrived;
-use self::start::{Starting, Wiring};
-use crate::installation::Finder;
+pub use self::start::StartedProgram;
+use self::start::{Channels, Starting};
 use crate::limits::Limiter;
 use crate::orphans::Shim;
 use crate::scratch::SharedScratch;
-use crate::{Backend, Exit, Failure, Gateway, Scratch, Terminal, Tree, control, handoff, shim};
+use crate::{
+    Backend, Exit, Failure, Gateway, Host, Scratch, Terminal, Tree, control, handoff, shim,
+};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// What a launcher knows of its machine.
-#[derive(Clone, Debug)]
-pub struct Host {
-    /// The node's home, with no link in it. No contained process may reach it.
-    pub node_home: PathBuf,
-    pub user_home: Option<PathBuf>,
-    /// The value of `PATH`.
-    pub search_path: String,
-    /// Reads the node's environment.
-    pub variable: fn(&str) -> Option<String>,
-}
 
 /// A process that is running.
 pub struct Process {
     pub stdin: pipe::Sender,
     pub stdout: pipe::Receiver,
     pub contained: Option<Contained>,
-    /// If it has a network of its own, whose exits the launcher must serve.
+    /// This is set if the process has a network of its own. The launcher must then serve it.
     pub gateway: Option<Gateway>,
-    /// If it was asked for. `stdin` and `stdout` are then its two directions.
+    /// This is set if a terminal was asked for. `stdin` and `stdout` are then its two directions.
     pub terminal: Option<Terminal>,
     pub tree: Tree,
 }
@@ -114,29 +102,30 @@ impl Sandbox {
         &self.working
     }
 
-    /// The wanted back ends whose probe failed, each with the cause.
+    /// Returns the configured back ends whose probe failed, each with the cause.
     pub fn broken(&self) -> &[(Backend, String)] {
         &self.broken
     }
 
-    /// What holds a tree whose profile states no limit, under the back end that most launches get.
+    /// Returns the limits of a tree whose profile states none, under the preferred back end.
     pub fn default_limits(&self) -> v1::Limits {
-        let backend =
-            [Backend::Mxc, Backend::Landlock].into_iter().find(|it| self.working.contains(it));
+        let backend = [Backend::Mxc, Backend::Landlock]
+            .into_iter()
+            .find(|backend| self.working.contains(backend));
         self.limiter.describe(Default::default(), backend)
     }
 
-    /// A fresh private folder below the node's home. If this process is killed before it drops
-    /// the folder, the next start removes it.
+    /// Makes a private folder below the node's home. If this process is killed before it drops the
+    /// folder, the next start removes it.
     pub fn scratch(&self) -> io::Result<Scratch> {
         Scratch::new(&self.host.launches(), "scratch")
     }
 
     /// Starts a process. If this fails or is dropped, nothing stays behind.
     pub async fn launch(&self, launch: Launch) -> Result<Process, Failure> {
-        let (plan, wiring) = self.prepare(launch).await?;
-        let (stdin, stdout, starting) = self.spawn(plan, wiring).map_err(Failure::setup)?;
-        let Arrived { contained, gateway, terminal, tree } = starting.finish().await?;
+        let (plan, channels) = self.prepare(launch).await?;
+        let (stdin, stdout, starting) = self.spawn(plan, channels).map_err(Failure::setup)?;
+        let StartedProgram { contained, gateway, terminal, tree } = starting.finish().await?;
         let pipes = terminal.as_ref().map(Terminal::pipes).transpose().map_err(Failure::setup)?;
         let (stdin, stdout) = pipes.unwrap_or((stdin, stdout));
         Ok(Process { stdin, stdout, contained, gateway, terminal, tree })
@@ -145,24 +134,25 @@ impl Sandbox {
     /// Prepares a launch for a library that insists on spawning its program, and on owning that
     /// program's input and output.
     pub async fn stage(&self, launch: Launch) -> Result<Staged, Failure> {
-        let (plan, wiring) = self.prepare(launch).await?;
+        let (plan, channels) = self.prepare(launch).await?;
         let sandbox = self.clone();
-        let staged = tokio::task::spawn_blocking(|| Staged::new(sandbox, plan, wiring));
+        let staged = tokio::task::spawn_blocking(|| Staged::new(sandbox, plan, channels));
         staged.await.map_err(Failure::setup)?.map_err(Failure::setup)
     }
 
-    async fn prepare(&self, mut launch: Launch) -> Result<(Plan, Wiring), Failure> {
+    async fn prepare(&self, mut launch: Launch) -> Result<(Plan, Channels), Failure> {
         let sandbox = self.clone();
-        let (id, stderr) = (launch.id.clone(), launch.stderr.take());
+        let id = launch.id.clone();
+        let stderr = launch.stderr.take();
         let plan = tokio::task::spawn_blocking(move || Plan::new(launch, &sandbox));
         let plan = plan.await.map_err(Failure::setup)??;
-        Ok((plan, Wiring::new(id, stderr).map_err(Failure::setup)?))
+        Ok((plan, Channels::new(id, stderr).map_err(Failure::setup)?))
     }
 
     fn spawn(
         &self,
         plan: Plan,
-        Wiring { ours, theirs }: Wiring,
+        Channels { ours, theirs }: Channels,
     ) -> io::Result<(pipe::Sender, pipe::Receiver, Starting)> {
         let (stdin, child_stdin) = pipe::pipe()?;
         let (child_stdout, stdout) = pipe::pipe()?;
@@ -170,13 +160,13 @@ impl Sandbox {
             child_stdin.into_blocking_fd()?,
             child_stdout.into_blocking_fd()?,
             theirs.stderr,
-            theirs.way_out,
+            theirs.gateway_socket,
         ];
         control::send_descriptors(&ours.control, &descriptors)?;
         drop(descriptors);
-        let order = control::line(&plan.order)?;
-        let shim = Shim::spawn(shim::command(&plan.order, theirs.control).into())?;
-        Ok((stdin, stdout, self.supervise(shim, plan, ours, order)))
+        let spec = control::json_line(&plan.spec)?;
+        let shim = Shim::spawn(shim::command(&plan.spec, theirs.control).into())?;
+        Ok((stdin, stdout, self.supervise(shim, plan, ours, spec)))
     }
 
     /// Ends every tree, and waits until all are gone.
@@ -184,19 +174,5 @@ impl Sandbox {
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-    }
-}
-
-impl Host {
-    /// The program that a launch of `command` would run, if it has no `PATH` of its own.
-    pub fn find(&self, command: &str, cwd: &Path) -> Result<PathBuf, Failure> {
-        let finder =
-            Finder { search_path: &self.search_path, cwd, user_home: None, untrusted: &[] };
-        plan::find(&finder, command)
-    }
-
-    /// Holds each contained launch's private folders.
-    fn launches(&self) -> PathBuf {
-        self.node_home.join("launches")
     }
 }

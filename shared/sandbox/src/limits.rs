@@ -12,8 +12,8 @@ use rustix::process::Resource;
 
 use self::cgroup::{Cgroup, Controller, Parents};
 pub(crate) use self::watchdog::{Breach, Watchdog};
-use crate::backend::is_root;
 use crate::control::Bounds;
+use crate::system::is_root;
 use crate::{Backend, Failure};
 
 /// Under `mxc`, the sandbox's first process and the shim's two threads count as the user's too.
@@ -21,7 +21,7 @@ const SANDBOX_THREADS: u64 = 3;
 const THREADS_FOR_EACH_CPU: u64 = 256;
 const LEAST_DEFAULT_THREADS: u64 = 4096;
 
-/// What this machine can limit with, and its defaults.
+/// The means of limiting that this machine has, and its default limits.
 pub(crate) struct Limiter {
     parents: Parents,
     memory: u64,
@@ -29,7 +29,7 @@ pub(crate) struct Limiter {
 }
 
 /// The limits of one tree.
-pub(crate) struct Limited {
+pub(crate) struct TreeLimits {
     pub(crate) report: v1::Limits,
     pub(crate) bounds: Bounds,
     cgroup: Cgroup,
@@ -45,21 +45,21 @@ fn unenforceable(advice: &str) -> Failure {
     Failure::new(Code::UnsupportedPolicy, advice, "the node may make no such cgroup")
 }
 
-/// So many of the processors that the node may use. Each launch starts at another.
+/// Picks `count` of the processors that the node may use. Each launch starts at a different one.
 fn processors(count: usize) -> Result<Vec<usize>, Failure> {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     let own = rustix::thread::sched_getaffinity(None).map_err(Failure::setup)?;
-    let all: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|it| own.is_set(*it)).collect();
+    let all: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| own.is_set(*cpu)).collect();
     let first = NEXT.fetch_add(1, Ordering::Relaxed) % all.len().max(1);
     Ok(all.iter().cycle().skip(first).take(count.min(all.len())).copied().collect())
 }
 
 impl Limiter {
-    /// A tree gets three quarters of the memory that the node could, and far from all its processes.
+    /// By default a tree gets three quarters of the node's memory, and up to half its processes.
     pub(crate) fn new() -> Self {
         let parents = Parents::find();
         let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        let installed = watchdog::kibibytes(&meminfo, &["MemTotal:"]).map(|it| it << 10);
+        let installed = watchdog::kibibytes(&meminfo, &["MemTotal:"]).map(|kib| kib << 10);
         let memory = installed.into_iter().chain(cgroup::own_limit(Controller::Memory)).min();
 
         let systems = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].map(number_in);
@@ -67,30 +67,34 @@ impl Limiter {
             rustix::process::getrlimit(Resource::Nproc).current,
             cgroup::own_limit(Controller::Pids),
         ];
-        let cpus = std::thread::available_parallelism().map_or(1, |it| it.get() as u64);
+        let cpus = std::thread::available_parallelism().map_or(1, |count| count.get() as u64);
         let plenty = LEAST_DEFAULT_THREADS.max(cpus * THREADS_FOR_EACH_CPU);
-        let processes =
-            systems.into_iter().chain(own).flatten().fold(plenty, |least, it| least.min(it / 2));
-        let memory = memory.map_or(u64::MAX, |it| (it / 4 * 3) >> 20 << 20);
+        let processes = systems
+            .into_iter()
+            .chain(own)
+            .flatten()
+            .fold(plenty, |least, limit| least.min(limit / 2));
+        let memory = memory.map_or(u64::MAX, |bytes| (bytes / 4 * 3) >> 20 << 20);
         Self { parents, memory, processes: processes.try_into().unwrap_or(u32::MAX) }
     }
 
-    /// How a tree with these limits would be held to them. `backend` is `None` for one that is unconfined.
+    /// Reports how these limits would be enforced. `backend` is `None` for an unconfined tree.
     pub(crate) fn describe(&self, stated: Limits, backend: Option<Backend>) -> v1::Limits {
         let by = |controller, otherwise: &str| {
             String::from(if self.parents.has(controller) { "cgroup" } else { otherwise })
         };
-        // Root is exempt from it, and outside a user namespace it counts all of the user's processes.
+        // Root is exempt from `RLIMIT_NPROC`, and outside a user namespace it counts all of the
+        // user's processes.
         let has_rlimit = backend == Some(Backend::Mxc) && !is_root();
         v1::Limits {
-            memory_bytes: stated.memory.map_or(self.memory, |it| it.0),
+            memory_bytes: stated.memory.map_or(self.memory, |memory| memory.0),
             memory_enforced_by: by(Controller::Memory, "watchdog"),
-            processes: stated.processes.map_or(self.processes, |it| it.get()),
+            processes: stated.processes.map_or(self.processes, |count| count.get()),
             processes_enforced_by: by(
                 Controller::Pids,
                 if has_rlimit { "rlimit" } else { "watchdog" },
             ),
-            cpus: stated.cpus.map_or(0.0, |it| f64::from(it.thousandths) / 1000.0),
+            cpus: stated.cpus.map_or(0.0, |cpus| f64::from(cpus.thousandths) / 1000.0),
             cpus_enforced_by: stated
                 .cpus
                 .map_or_else(String::new, |_| by(Controller::Cpu, "affinity")),
@@ -102,8 +106,9 @@ impl Limiter {
         &self,
         stated: Limits,
         backend: Option<Backend>,
-    ) -> Result<Limited, Failure> {
-        let (report, mut bounds) = (self.describe(stated, backend), Bounds::default());
+    ) -> Result<TreeLimits, Failure> {
+        let report = self.describe(stated, backend);
+        let mut bounds = Bounds::default();
         match report.processes_enforced_by.as_str() {
             "rlimit" => bounds.processes = Some(u64::from(report.processes) + SANDBOX_THREADS),
             "watchdog" if stated.processes.is_some() => {
@@ -122,18 +127,19 @@ impl Limiter {
             bounds.processors = processors(cpus.thousandths as usize / 1000)?;
         }
         let cgroup = self.parents.create(&report).map_err(Failure::setup)?;
-        bounds.cgroups = cgroup.entrances();
-        Ok(Limited { report, bounds, cgroup })
+        bounds.cgroups = cgroup.join_files();
+        Ok(TreeLimits { report, bounds, cgroup })
     }
 }
 
-impl Limited {
-    /// How many of its processes the kernel has killed for memory.
+impl TreeLimits {
+    /// Counts the processes that the kernel has killed for memory.
     pub(crate) fn memory_kills(&self) -> u64 {
         self.cgroup.memory_kills()
     }
 
-    /// `None` if the kernel enforces them all. The program is `depth` processes below `top`.
+    /// Returns `None` if the kernel enforces every limit. The program is `depth` levels below
+    /// `top`.
     pub(crate) fn watchdog(&self, top: u32, depth: usize) -> Option<Watchdog> {
         let v1::Limits {
             memory_bytes, memory_enforced_by, processes, processes_enforced_by, ..

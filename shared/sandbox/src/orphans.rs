@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
 use std::{fs, io};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -13,14 +13,10 @@ use tokio::process::{Child, Command};
 /// The live shims. The lock is held over each spawn, so a sweep never takes one for an orphan.
 static SHIMS: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
 
-fn shims() -> MutexGuard<'static, BTreeSet<u32>> {
-    SHIMS.lock()
-}
-
 /// A running shim.
 pub(crate) struct Shim {
     parent: Parent,
-    /// Of the child of this process: the shim, or its entry.
+    /// The id of this process's child, which is the shim or its entry.
     pub(crate) pid: u32,
 }
 
@@ -33,14 +29,15 @@ enum Parent {
 
 impl Shim {
     pub(crate) fn spawn(mut command: Command) -> io::Result<Self> {
-        let mut shims = shims();
+        let mut shims = SHIMS.lock();
         let child = command.spawn()?;
         let pid = child.id().ok_or(io::ErrorKind::NotFound)?;
         shims.insert(pid);
         Ok(Self { parent: Parent::Launcher(child), pid })
     }
 
-    /// The shim that `entry` is about to start. Fails unless a library of this process spawned it.
+    /// Tracks the shim that `entry` is about to start. Fails unless a library of this process
+    /// spawned `entry`.
     pub(crate) fn below(entry: Pid) -> io::Result<Self> {
         let pidfd = rustix::process::pidfd_open(entry, PidfdFlags::empty())?;
         // Only a parent may wait.
@@ -70,7 +67,7 @@ impl Shim {
     pub(crate) async fn finish(mut self) -> io::Result<()> {
         if let Parent::Launcher(child) = &mut self.parent {
             let status = child.wait().await;
-            shims().remove(&self.pid);
+            SHIMS.lock().remove(&self.pid);
             if status?.success() {
                 return Ok(());
             }
@@ -92,7 +89,7 @@ fn has_left_session(child: Pid) -> bool {
 /// Kills and reaps every child that a shim has left, until there is none.
 fn sweep() -> io::Result<()> {
     loop {
-        let shims = shims();
+        let shims = SHIMS.lock();
         let mut orphans = children()?;
         orphans.retain(|child| !shims.contains(&child.as_raw_pid().cast_unsigned()));
         orphans.retain(|child| has_left_session(*child));
@@ -108,7 +105,7 @@ fn sweep() -> io::Result<()> {
     }
 }
 
-/// The children of every thread of this process.
+/// Lists the children of every thread of this process.
 pub(crate) fn children() -> io::Result<Vec<Pid>> {
     let mut children = Vec::new();
     for thread in fs::read_dir("/proc/self/task")? {

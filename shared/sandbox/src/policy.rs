@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 
 use outrigger_trust::{Access, Limits, Network};
 use outrigger_wire::Code;
-use serde_json::json;
 
-pub use self::compile::{Compiled, Sides, Site};
+pub use self::compile::{CompileContext, CompiledPaths, LaunchTrust};
 use crate::grant::Grant;
-use crate::toolchains::Toolchains;
-use crate::{Backend, Failure, Host, protection};
+use crate::{Failure, protection};
 
 /// The outcome of compiling. A policy that cannot be compiled is a [`Failure`] instead.
 #[derive(Clone, Debug)]
@@ -25,12 +23,12 @@ pub enum Confinement {
 /// What a contained process may reach.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// None is inside a denied path, but for the folders that the node makes, and keys that a
+    /// No grant is inside a denied path, except the folders that the node makes and keys that a
     /// profile names.
     pub(crate) grants: Vec<Grant>,
     /// The denied paths that exist.
     pub(crate) denied: Vec<PathBuf>,
-    /// Those that do not.
+    /// The denied paths that do not exist yet.
     pub(crate) absent: Vec<PathBuf>,
     pub(crate) protection: protection::Rules,
     pub(crate) limits: Limits,
@@ -64,7 +62,7 @@ impl Policy {
         }
     }
 
-    /// Adds those that are not denied.
+    /// Adds the grants that are not inside a denied path.
     pub(crate) fn grant(&mut self, grants: impl IntoIterator<Item = Grant>) {
         let is_allowed = |grant: &Grant| !self.denied.iter().any(|at| grant.path.starts_with(at));
         self.grants.extend(grants.into_iter().filter(is_allowed));
@@ -74,11 +72,12 @@ impl Policy {
         self.grants.iter().any(|grant| path.starts_with(&grant.path))
     }
 
-    /// The denied paths that a grant would show, without those that another of them hides.
+    /// Returns the denied paths that a grant would show, without those that another of them hides.
     pub(crate) fn hidden(&self) -> impl Iterator<Item = &Path> {
         let all = || self.denied.iter().chain([&self.node_home]).map(PathBuf::as_path);
         let is_shown = move |path: &&Path| {
-            let above = self.grants.iter().map(|it| &it.path).filter(|at| path.starts_with(at));
+            let above =
+                self.grants.iter().map(|grant| &grant.path).filter(|at| path.starts_with(at));
             let hides =
                 |nearest, at: &Path| at != *path && path.starts_with(at) && at.starts_with(nearest);
             above.max().is_some_and(|nearest| !all().any(|at| hides(nearest, at)))
@@ -86,20 +85,20 @@ impl Policy {
         all().filter(is_shown)
     }
 
-    /// The profiles' denied paths that a grant shows, or would once they exist.
+    /// Returns the profiles' denied paths that a grant shows, or would once they exist.
     pub(crate) fn denied_in_grants(&self) -> impl Iterator<Item = &Path> {
         let absent = self.absent.iter().map(PathBuf::as_path).filter(|path| self.is_granted(path));
         self.hidden().filter(|path| *path != self.node_home).chain(absent)
     }
 
-    /// The grants that only a broker may change.
+    /// Returns the grants that only a broker may change.
     pub(crate) fn brokered(&self) -> &[PathBuf] {
         let is_needed = !self.protection.is_empty()
-            || self.denied_in_grants().any(|it| self.protection.covers(it));
+            || self.denied_in_grants().any(|path| self.protection.covers(path));
         if is_needed { &self.protection.roots } else { &[] }
     }
 
-    pub(crate) fn keep_out_of_home(&self) -> Result<(), Failure> {
+    pub(crate) fn check_node_home_hidden(&self) -> Result<(), Failure> {
         let is_kept = |path: &Path| self.kept_folder.iter().any(|kept| path.starts_with(kept));
         let exposes = |path: &&PathBuf| path.starts_with(&self.node_home) && !is_kept(path);
         let Some(path) = self.grants.iter().map(|grant| &grant.path).find(exposes) else {
@@ -108,35 +107,6 @@ impl Policy {
         let advice = "Its profile grants a part of Outrigger's home, which has the machine's keys. \
                       Use another working directory or grant.";
         Err(Failure::new(Code::ContainmentRequired, advice, path.display()))
-    }
-
-    /// For a person on this machine. Fails as a launch would if none of `backends` can enforce it.
-    pub fn describe(
-        mut self,
-        host: &Host,
-        backends: &[Backend],
-    ) -> Result<serde_json::Value, Failure> {
-        if self.has_toolchains {
-            let found = Toolchains::find(host, &self.untrusted, &host.search_path);
-            self.grant(found.readable.into_iter().map(Grant::read));
-        }
-        self.keep_out_of_home()?;
-        let backend = Backend::choose(backends, &[], &self)?.name();
-        let grant = |it: &Grant| json!({"path": it.path.to_string_lossy(), "access": it.access});
-        let grants: Vec<_> = self.grants.iter().map(grant).collect();
-        let denied: Vec<_> =
-            self.denied.iter().chain(&self.absent).map(|it| it.to_string_lossy()).collect();
-        let git = self.protection.has_git.then(|| outrigger_trust::paths::GIT_CONTROL_FILES.into());
-        let patterns = self.protection.patterns.iter().map(ToString::to_string);
-        let protected: Vec<String> = git.into_iter().chain(patterns).collect();
-        let network = match self.network {
-            Network::None => "none",
-            Network::Filtered => "filtered",
-            Network::Open => "open",
-        };
-        Ok(
-            json!({"grants": grants, "denied": denied, "protected": protected, "network": network, "backend": backend}),
-        )
     }
 }
 

@@ -1,15 +1,14 @@
-//! Judging changes to a project's files against `protected-paths`. It reads the host's disk, and
-//! changes nothing but files that it is asked to seal.
+//! Checks changes to a project's files against `protected-paths`. It reads the host's disk, and
+//! changes nothing but git's control files.
 //!
 //! Every path here is absolute and has no link in it but, perhaps, its last part.
 
 mod git;
-mod git_config;
 mod indirect;
 mod pattern;
-mod probation;
 #[cfg(test)]
 mod tests;
+mod watchlist;
 
 use std::collections::BTreeSet;
 use std::fs::{self, Metadata};
@@ -20,11 +19,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use self::git::{ControlFile, Kind};
-pub(crate) use self::git_config::Config;
 use self::indirect::Indirect;
 pub(crate) use self::pattern::Pattern;
-use self::probation::Probation;
-pub(crate) use self::probation::replace;
+use self::watchlist::Watchlist;
+pub(crate) use self::watchlist::replace;
 use crate::repository::Repository;
 
 /// What a launch protects.
@@ -37,7 +35,7 @@ pub(crate) struct Rules {
     pub(crate) has_git: bool,
     pub(crate) working_directory: PathBuf,
     pub(crate) repository: Option<Repository>,
-    /// Gets the files that had to be taken out of the project.
+    /// The folder that receives the files which had to be taken out of the project.
     pub(crate) set_aside: PathBuf,
 }
 
@@ -67,24 +65,25 @@ pub(crate) enum Change<'a> {
 
 #[derive(Debug, Default)]
 pub(crate) struct Verdict {
-    /// Set if the change needs a person's approval.
-    pub(crate) concern: Option<Concern>,
-    /// For a rename: what was judged. It is written as a new file, since the process may still be
-    /// able to write to the source.
+    /// This is set if the change needs a person's approval.
+    pub(crate) approval_needed: Option<ApprovalNeeded>,
+    /// The content that was checked, for a rename. It is written as a new file, since the process
+    /// may still be able to write to the source.
     pub(crate) content: Option<Vec<u8>>,
-    /// The new file may stay only if what the process writes to it is inert.
-    pub(crate) is_on_probation: bool,
+    /// Whether the file must be watched, and may stay only if what the process writes is inert.
+    pub(crate) must_watch: bool,
 }
 
 /// Why a change needs an approval.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Concern {
+pub(crate) struct ApprovalNeeded {
     pub(crate) path: PathBuf,
     /// The protected file or folder that holds it.
     pub(crate) scope: PathBuf,
     pub(crate) details: String,
 }
 
+#[derive(Default)]
 pub(crate) struct Protection {
     rules: Rules,
     indirect: Indirect,
@@ -93,11 +92,12 @@ pub(crate) struct Protection {
     /// The folders that were empty until this launch made them work trees. What is checked out there
     /// is a download like any other, so only git's own files are protected in them.
     checkouts: BTreeSet<PathBuf>,
-    probation: Probation,
+    watchlist: Watchlist,
 }
 
-/// `None` if nothing is there. Any other error must refuse the change, since a process can cause it.
-pub(crate) fn look(path: &Path) -> io::Result<Option<Metadata>> {
+/// Returns `None` if nothing is there. Any other error must refuse the change, since a process can
+/// cause it.
+pub(crate) fn metadata_if_exists(path: &Path) -> io::Result<Option<Metadata>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match fs::symlink_metadata(path) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
@@ -111,8 +111,9 @@ fn parent(path: &Path) -> &Path {
 
 impl Verdict {
     fn ask(path: &Path, scope: &Path) -> Self {
-        let concern = Concern { path: path.into(), scope: scope.into(), details: String::new() };
-        Self { concern: Some(concern), ..Self::default() }
+        let approval_needed =
+            ApprovalNeeded { path: path.into(), scope: scope.into(), details: String::new() };
+        Self { approval_needed: Some(approval_needed), ..Self::default() }
     }
 }
 
@@ -125,9 +126,9 @@ impl Rules {
         self.roots.iter().any(|root| path.starts_with(root))
     }
 
-    /// A path as it may leave the machine.
+    /// Formats a path so that it may leave the machine: it shows nothing above the project.
     pub(crate) fn name(&self, path: &Path) -> String {
-        let git = self.repository.as_ref().map(|it| &it.git_directory);
+        let git = self.repository.as_ref().map(|repository| &repository.git_directory);
         let in_git = git.and_then(|git| Some(Path::new(".git").join(path.strip_prefix(git).ok()?)));
         let inside = path.strip_prefix(&self.working_directory).ok().map(Path::to_owned);
         let last = || Path::new("…").join(path.file_name().unwrap_or_default());
@@ -138,18 +139,17 @@ impl Rules {
 
 impl Protection {
     pub(crate) fn new(rules: Rules) -> Self {
-        let (indirect, own, checkouts, probation) = Default::default();
-        Self { rules, indirect, own, checkouts, probation }
+        Self { rules, ..Self::default() }
     }
 
     pub(crate) fn rules(&self) -> &Rules {
         &self.rules
     }
 
-    pub(crate) fn judge(&mut self, path: &Path, change: Change<'_>) -> io::Result<Verdict> {
+    pub(crate) fn check(&mut self, path: &Path, change: Change<'_>) -> io::Result<Verdict> {
         self.indirect.refresh(&self.rules);
         if let Change::Metadata { mode: Some(mode) } = change
-            && let Some(found) = look(path)?
+            && let Some(found) = metadata_if_exists(path)?
         {
             // `git init` tries whether modes work by switching this bit of its configuration.
             let is_config = path.ends_with("config") && found.is_file();
@@ -163,20 +163,20 @@ impl Protection {
         if let Change::HardLink { source } | Change::Rename { source } = change {
             let is_move = matches!(change, Change::Rename { .. });
             let leaving = if is_move { Change::Remove } else { Change::MakeOther };
-            let verdict = self.judge_one(source, leaving)?;
-            if verdict.concern.is_some() {
+            let verdict = self.check_path(source, leaving)?;
+            if verdict.approval_needed.is_some() {
                 return Ok(verdict);
             }
-            if let Some(found) = look(source)?.filter(|found| !found.is_file())
-                && let Some(scope) = self.carried_along(source, path, &found)?
+            if let Some(found) = metadata_if_exists(source)?.filter(|found| !found.is_file())
+                && let Some(scope) = self.protected_in_move(source, path, &found)?
             {
                 return Ok(Verdict::ask(&scope, &scope));
             }
         }
-        self.judge_one(path, change)
+        self.check_path(path, change)
     }
 
-    fn judge_one(&self, path: &Path, change: Change<'_>) -> io::Result<Verdict> {
+    fn check_path(&self, path: &Path, change: Change<'_>) -> io::Result<Verdict> {
         if let Some(scope) = self.matching(path, path) {
             return Ok(Verdict::ask(path, &scope));
         }
@@ -188,21 +188,27 @@ impl Protection {
             }
         }
         match self.control_file(path)? {
-            Some(file) => self.judge_control_file(&file, change),
+            Some(file) => self.check_control_file(&file, change),
             None => Ok(Verdict::default()),
         }
     }
 
-    /// The protected path that `path` is, or is in. `origin` is where it lies before any move.
+    /// Returns the protected path that `path` is, or is in. `origin` is its place before any move.
     fn matching(&self, path: &Path, origin: &Path) -> Option<PathBuf> {
         let is_download = self.is_in_checkout(origin);
         let patterns = self.rules.patterns.iter().chain(self.indirect.patterns());
-        patterns.filter(|it| !is_download || it.is_fixed()).find_map(|it| it.scope(path))
+        patterns
+            .filter(|pattern| !is_download || pattern.is_fixed())
+            .find_map(|pattern| pattern.scope(path))
     }
 
     /// Whether a folder or a link here would decide what a protected path means.
     fn leads_to_protected(&self, path: &Path) -> bool {
-        self.rules.patterns.iter().chain(self.indirect.patterns()).any(|it| it.passes(path))
+        self.rules
+            .patterns
+            .iter()
+            .chain(self.indirect.patterns())
+            .any(|pattern| pattern.passes(path))
     }
 
     fn is_in_checkout(&self, path: &Path) -> bool {
@@ -210,22 +216,22 @@ impl Protection {
     }
 
     fn is_in_dot_git(&self, path: &Path) -> bool {
-        parent(path).ancestors().any(|it| git::is_dot_git(it) && self.rules.covers(it))
+        parent(path).ancestors().any(|folder| git::is_dot_git(folder) && self.rules.covers(folder))
     }
 
     fn control_file(&self, path: &Path) -> io::Result<Option<ControlFile>> {
         if !self.rules.has_git {
             return Ok(None);
         }
-        let is_download = |it: &ControlFile| {
-            it.kind == Kind::Modules
+        let is_download = |file: &ControlFile| {
+            file.kind == Kind::Modules
                 && (self.is_in_checkout(path) || pattern::is_in_dependencies(path))
         };
-        Ok(git::classify(path)?.filter(|it| !is_download(it)))
+        Ok(git::classify(path)?.filter(|file| !is_download(file)))
     }
 
-    /// What is protected among all that moves with a folder or a link, before or after the move.
-    fn carried_along(
+    /// Finds a protected path in what moves with a folder or a link, before or after the move.
+    fn protected_in_move(
         &self,
         from: &Path,
         to: &Path,
@@ -242,9 +248,9 @@ impl Protection {
             let old = entry?.into_path();
             let new = to.join(old.strip_prefix(from).unwrap_or(&old));
             // A checkout that moves whole stays one.
-            let moves_whole = old
-                .ancestors()
-                .any(|it| it.starts_with(from) && it != old && self.checkouts.contains(it));
+            let moves_whole = old.ancestors().any(|folder| {
+                folder.starts_with(from) && folder != old && self.checkouts.contains(folder)
+            });
             let scope = self.matching(&old, &old);
             if let Some(scope) =
                 scope.or(self.matching(&new, if moves_whole { &old } else { &new }))
@@ -258,17 +264,19 @@ impl Protection {
         Ok(None)
     }
 
-    /// Call it before a change that was allowed is made.
-    pub(crate) fn prepare(&mut self, path: &Path, change: Change<'_>) -> io::Result<Prepared> {
-        let is_new = look(path)?.is_none();
-        let is_folder = |source: &Path| look(source).map(|it| it.is_some_and(|it| it.is_dir()));
+    /// Notes what is at `path`. Call it before an allowed change is made.
+    pub(crate) fn prepare(&mut self, path: &Path, change: Change<'_>) -> io::Result<PriorState> {
+        let is_new = metadata_if_exists(path)?.is_none();
+        let is_folder = |source: &Path| {
+            metadata_if_exists(source).map(|found| found.is_some_and(|found| found.is_dir()))
+        };
         match change {
-            Change::Rename { source } if is_folder(source)? => self.end_probation()?,
+            Change::Rename { source } if is_folder(source)? => self.unwatch_all()?,
             Change::Rename { source } | Change::HardLink { source } => {
-                self.release(source)?;
-                self.release(path)?;
+                self.unwatch(source)?;
+                self.unwatch(path)?;
             }
-            Change::Remove | Change::Write => self.release(path)?,
+            Change::Remove | Change::Write => self.unwatch(path)?,
             _ => {}
         }
         let holder = parent(path);
@@ -279,17 +287,17 @@ impl Protection {
                 .roots
                 .iter()
                 .chain([&self.rules.working_directory])
-                .any(|it| it == holder)
+                .any(|root| root == holder)
             && fs::read_dir(holder)?.next().is_none();
-        Ok(Prepared { is_new, starts_checkout })
+        Ok(PriorState { is_new, starts_checkout })
     }
 
-    /// Call it once the change has been made.
+    /// Tracks the repositories that this launch makes. Call it once the change has been made.
     pub(crate) fn record(
         &mut self,
         path: &Path,
         change: Change<'_>,
-        before: Prepared,
+        before: PriorState,
     ) -> io::Result<()> {
         if !self.rules.has_git {
             return Ok(());
@@ -305,7 +313,9 @@ impl Protection {
             take_below(&mut self.own, path);
             take_below(&mut self.checkouts, path);
         } else if before.is_new {
-            self.checkouts.extend(before.starts_checkout.then(|| parent(path).to_owned()));
+            if before.starts_checkout {
+                self.checkouts.insert(parent(path).to_owned());
+            }
             match git::classify(path)? {
                 Some(ControlFile { kind: Kind::Head, directory, .. })
                     if !git::is_dot_git(&directory) =>
@@ -330,14 +340,14 @@ impl Protection {
 
 /// What was at a path before it was changed.
 #[derive(Clone, Copy)]
-pub(crate) struct Prepared {
+pub(crate) struct PriorState {
     is_new: bool,
     starts_checkout: bool,
 }
 
 /// Takes `top` out of the set, and all that is below it.
 fn take_below(paths: &mut BTreeSet<PathBuf>, top: &Path) -> Vec<PathBuf> {
-    let below = paths.range(top.to_owned()..).take_while(|it| it.starts_with(top));
+    let below = paths.range(top.to_owned()..).take_while(|path| path.starts_with(top));
     let below: Vec<_> = below.cloned().collect();
     for path in &below {
         paths.remove(path);

@@ -2,7 +2,7 @@
 //!
 //! Anyone can see its name, so each side asks the kernel who the other is. The launcher sends one
 //! byte with both ends of the shim's control socket, the program's standard error and the gateway's
-//! socket. Then it sends a [`Welcome`] as a line of JSON, and closes.
+//! socket. Then it sends an [`EntryConfig`] as a line of JSON, and closes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,13 +14,14 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::control::Order;
+use crate::control::SpawnSpec;
 use crate::orphans::Shim;
+use crate::system::os_result;
 
 /// Each entry takes only its own kind, so a contained launch cannot be started as a direct one.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Welcome {
-    Direct(Box<Order>),
+pub(crate) enum EntryConfig {
+    Direct(Box<SpawnSpec>),
     /// The program's environment, which may hold secrets and so is not in the handoff.
     Wrapper(BTreeMap<String, String>),
 }
@@ -51,19 +52,21 @@ impl Rendezvous {
             let (stream, _) = self.listener.accept().await?;
             match peer(&stream).and_then(Shim::below) {
                 Ok(shim) => return Ok((stream, shim)),
-                Err(error) => tracing::warn!(%error, "a stranger asked for a staged launch"),
+                Err(error) => {
+                    tracing::warn!(%error, "an unknown process asked for a staged launch")
+                }
             }
         }
     }
 }
 
-/// The entry's end. Fails unless its parent is the one that listens.
+/// Connects an entry to its launcher. Fails unless the entry's parent is the one that listens.
 pub(crate) fn join(nonce: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&address(nonce)?)?;
-    match Some(peer(&stream)?) == rustix::process::getppid() {
-        true => Ok(stream),
-        false => Err(io::Error::other("the launcher is not this process's parent")),
+    if Some(peer(&stream)?) != rustix::process::getppid() {
+        return Err(io::Error::other("the launcher is not this process's parent"));
     }
+    Ok(stream)
 }
 
 fn address(nonce: &str) -> io::Result<SocketAddr> {
@@ -74,13 +77,12 @@ fn address(nonce: &str) -> io::Result<SocketAddr> {
 fn peer(stream: impl AsFd) -> io::Result<Pid> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
-    let (socket, value) = (stream.as_fd().as_raw_fd(), (&raw mut peer).cast());
+    let socket = stream.as_fd().as_raw_fd();
+    let value = (&raw mut peer).cast();
     // SAFETY: `value` has room for `length` bytes. The id can be 0, which rustix's type cannot hold.
-    if unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length) }
-        != 0
-    {
-        return Err(io::Error::last_os_error());
-    }
+    os_result(unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut length)
+    })?;
     let pid = Pid::from_raw(peer.pid).filter(|_| peer.uid == rustix::process::geteuid().as_raw());
     pid.ok_or_else(|| io::Error::other("the peer is another user's, or in another namespace"))
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::protection::Config;
+use crate::git_config::Config;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -16,13 +16,13 @@ const MAX_BYTES: u64 = 1 << 20;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Repository {
     pub(crate) work_tree: PathBuf,
-    /// For a linked work tree, that of the main one.
+    /// For a linked work tree, this is the main work tree's git directory.
     pub(crate) git_directory: PathBuf,
 }
 
 /// Only a regular file is opened, since a pipe would wait for ever.
 fn text(file: &Path) -> Option<String> {
-    file.symlink_metadata().ok().filter(|it| it.is_file())?;
+    file.symlink_metadata().ok().filter(|found| found.is_file())?;
     std::io::read_to_string(File::open(file).ok()?.take(MAX_BYTES)).ok()
 }
 
@@ -44,12 +44,12 @@ impl Repository {
 fn follow(work_tree: &Path) -> Option<PathBuf> {
     let pointer = work_tree.join(".git");
     let target = work_tree.join(text(&pointer)?.strip_prefix("gitdir: ")?.trim_end());
-    let target = target.canonicalize().ok().filter(|it| it.join("HEAD").is_file())?;
+    let target = target.canonicalize().ok().filter(|folder| folder.join("HEAD").is_file())?;
     let named = |file| target.join(text(&target.join(file))?.trim_end()).canonicalize().ok();
     if target.join("commondir").exists() {
         // Only the repository's own folder can vouch for a work tree.
-        let common =
-            named("commondir").filter(|it| target.parent() == Some(&it.join("worktrees")))?;
+        let common = named("commondir")
+            .filter(|common| target.parent() == Some(&common.join("worktrees")))?;
         let is_vouched = named("gitdir")? == pointer && common.join("HEAD").is_file();
         return (is_vouched && !target.starts_with(work_tree)).then_some(common);
     }

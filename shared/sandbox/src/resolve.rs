@@ -1,4 +1,4 @@
-//! Resolving a path while noting each link on the way, since a sandbox may have planted one.
+//! Resolves a path and notes each link on the way, since a sandbox may have planted one.
 
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
@@ -9,7 +9,7 @@ pub(crate) const ABSENT: [io::ErrorKind; 2] =
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resolved {
-    /// Absolute, with no link in it.
+    /// This is absolute, and has no link in it.
     pub(crate) path: PathBuf,
     /// Where each link that was followed lies.
     pub(crate) links: Vec<PathBuf>,
@@ -23,7 +23,7 @@ impl Resolved {
         Ok(resolved)
     }
 
-    /// The same for one whose last parts may not exist yet.
+    /// Resolves an absolute path whose last components may not exist yet.
     pub(crate) fn allowing_missing(path: &Path) -> io::Result<Self> {
         let mut resolved = Self::default();
         resolved.follow(path, true)?;

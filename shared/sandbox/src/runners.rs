@@ -27,7 +27,7 @@ static RUNNERS: [Runner; 2] = [
     },
 ];
 
-/// The runner that this command line starts.
+/// Finds the runner that this command line starts.
 pub fn find(program: &Path, args: &[String]) -> Option<&'static Runner> {
     let words = [program.file_name()?.to_str()?].into_iter().chain(args.iter().map(String::as_str));
     let is_spelt =

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// A folder in the node's home, removed on drop. It is locked while it is in use, since a node and
-/// `exec` can run side by side, and each clears what the dead have left.
+/// `exec` can run side by side, and each clears what dead processes have left.
 #[derive(Debug)]
 pub struct Scratch {
     pub(crate) path: PathBuf,
@@ -51,7 +51,7 @@ impl Scratch {
     }
 
     pub(crate) fn close(mut self) -> io::Result<()> {
-        self.lock.take().map_or(Ok(()), |_held| remove(&self.path))
+        self.lock.take().map_or(Ok(()), |_lock| remove(&self.path))
     }
 
     /// Removes the folders of launchers that were killed.
@@ -73,7 +73,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.lock.take().map(|_held| remove(&self.path)) {
+        if let Some(Err(error)) = self.lock.take().map(|_lock| remove(&self.path)) {
             tracing::warn!(%error, "a launch's folder could not be removed");
         }
     }
@@ -87,7 +87,9 @@ fn remove(top: &Path) -> io::Result<()> {
             fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
             for entry in fs::read_dir(folder)? {
                 let entry = entry?;
-                folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+                if entry.file_type()?.is_dir() {
+                    folders.push(entry.path());
+                }
             }
         }
         fs::remove_dir_all(top)

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 const LINE_BYTES: u64 = 4096;
 /// After this much, only the last lines are kept, so that one child cannot flush the log.
 const LOGGED_BYTES: usize = 1 << 20;
-/// What an entry takes beside its text.
+/// The size of a log entry without its text.
 const ENTRY_BYTES: usize = 200;
 const LAST_LINES: usize = 50;
 
@@ -18,7 +18,9 @@ pub(crate) async fn drain(stderr: impl AsyncRead + Unpin, launch_id: &str) -> io
         tracing::info!(correlation_id = launch_id, "stderr: {}", line.trim_end());
     };
     let mut stderr = BufReader::new(stderr);
-    let (mut logged, mut left_out, mut last) = (0, 0, VecDeque::new());
+    let mut logged = 0;
+    let mut left_out = 0;
+    let mut last = VecDeque::new();
     loop {
         let mut line = Vec::new();
         if (&mut stderr).take(LINE_BYTES).read_until(b'\n', &mut line).await? == 0 {
@@ -35,6 +37,8 @@ pub(crate) async fn drain(stderr: impl AsyncRead + Unpin, launch_id: &str) -> io
     if left_out > 0 {
         tracing::info!(correlation_id = launch_id, "{left_out} lines of stderr were left out");
     }
-    last.iter().for_each(|line| log(line));
+    for line in &last {
+        log(line);
+    }
     Ok(())
 }

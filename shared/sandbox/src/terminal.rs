@@ -9,35 +9,34 @@ use std::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 
+use crate::system::os_result;
+
 /// Asks for a terminal as the program's input and output.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TerminalRequest {
     pub rows: u16,
     pub columns: u16,
-    /// It is its standard error too.
+    /// Whether the terminal is the program's standard error too.
     pub has_errors: bool,
 }
 
 /// The launcher's end.
 pub struct Terminal(pub(crate) OwnedFd);
 
-fn checked(result: i32) -> io::Result<i32> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
 impl Terminal {
-    /// Gives the program's end too.
+    /// Opens a pseudo-terminal, and returns the launcher's end and the program's.
     pub(crate) fn open(request: TerminalRequest) -> io::Result<(Self, OwnedFd)> {
         let flags = libc::O_NOCTTY | libc::O_NONBLOCK;
         let ours = Self(
             File::options().read(true).write(true).custom_flags(flags).open("/dev/ptmx")?.into(),
         );
-        let (raw, flags) = (ours.0.as_raw_fd(), libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC);
+        let raw = ours.0.as_raw_fd();
+        let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
         // SAFETY: the first call reads one integer, and the second gives a new descriptor.
         let theirs = unsafe {
-            checked(libc::ioctl(raw, libc::TIOCSPTLCK, &0))?;
-            OwnedFd::from_raw_fd(checked(libc::ioctl(raw, libc::TIOCGPTPEER, flags))?)
+            os_result(libc::ioctl(raw, libc::TIOCSPTLCK, &0))?;
+            OwnedFd::from_raw_fd(os_result(libc::ioctl(raw, libc::TIOCGPTPEER, flags))?)
         };
         let mut settings = rustix::termios::tcgetattr(&theirs)?;
         settings.input_modes |= rustix::termios::InputModes::IUTF8;

@@ -8,11 +8,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::Host;
-use crate::backend::is_root;
-use crate::backend::mounts::is_virtual;
 use crate::installation::Finder;
 use crate::resolve::Resolved;
+use crate::system::{is_root, is_virtual};
 
+/// A version manager or package manager that installs toolchains.
 struct Manager {
     /// Where it is by default, below the home.
     folder: &'static str,
@@ -20,17 +20,17 @@ struct Manager {
     variable: &'static str,
     /// What is readable, below its folder.
     parts: &'static [&'static str],
-    /// Its programs look for the folder, which they would not find under a `HOME` of ours.
-    is_pointed_to: bool,
+    /// Whether to pass `variable` on, since the sandbox's `HOME` does not have the folder.
+    exports_variable: bool,
 }
 
 const fn manager(
     folder: &'static str,
     variable: &'static str,
     parts: &'static [&'static str],
-    is_pointed_to: bool,
+    exports_variable: bool,
 ) -> Manager {
-    Manager { folder, variable, parts, is_pointed_to }
+    Manager { folder, variable, parts, exports_variable }
 }
 
 const MANAGERS: [Manager; 18] = [
@@ -80,7 +80,7 @@ pub(crate) struct Toolchains {
     pub(crate) env: BTreeMap<&'static str, String>,
 }
 
-/// Decides what may be granted on the user's word alone.
+/// Collects the paths that are safe to grant.
 struct Search<'a> {
     host: &'a Host,
     finder: Finder<'a>,
@@ -93,10 +93,13 @@ impl Toolchains {
         let user_home = host.user_home.as_deref();
         let finder = Finder { search_path, cwd: "/".as_ref(), user_home, untrusted };
         let mut search = Search { host, finder, found: Self::default() };
-        MANAGERS.iter().for_each(|manager| search.add_manager(manager));
+        for manager in &MANAGERS {
+            search.add_manager(manager);
+        }
         search.add_search_path();
         for variable in CERTIFICATES {
-            let Some(file) = (host.variable)(variable).filter(|it| Path::new(it).is_file()) else {
+            let Some(file) = (host.variable)(variable).filter(|file| Path::new(file).is_file())
+            else {
                 continue;
             };
             if search.add(file.as_ref()).is_some() {
@@ -104,12 +107,14 @@ impl Toolchains {
             }
         }
         // Root's `tar` would try to give files away, which no process of a sandbox can.
-        search.found.env.extend(is_root().then(|| ("TAR_OPTIONS", "--no-same-owner".into())));
-        let is_grantable = |it: &PathBuf| {
-            it.to_str().is_some()
-                && it.parent().is_some()
-                && !is_virtual(it)
-                && !it.starts_with(&host.node_home)
+        if is_root() {
+            search.found.env.insert("TAR_OPTIONS", "--no-same-owner".into());
+        }
+        let is_grantable = |path: &PathBuf| {
+            path.to_str().is_some()
+                && path.parent().is_some()
+                && !is_virtual(path)
+                && !path.starts_with(&host.node_home)
         };
         search.found.readable.retain(is_grantable);
         search.found.readable.sort();
@@ -119,7 +124,7 @@ impl Toolchains {
 }
 
 impl Search<'_> {
-    /// Gives the path with no link in it, if it exists and is safe to grant.
+    /// Grants a path and returns it with its links followed, if it exists and is safe to grant.
     fn add(&mut self, path: &Path) -> Option<PathBuf> {
         let resolved = Resolved::new(path).ok().filter(|_| path.is_absolute())?;
         let holds_home = self.host.user_home.iter().any(|home| home.starts_with(&resolved.path));
@@ -132,39 +137,44 @@ impl Search<'_> {
     }
 
     fn add_manager(&mut self, manager: &Manager) {
-        let moved =
-            (self.host.variable)(manager.variable).map(PathBuf::from).filter(|it| it.is_absolute());
+        let moved = (self.host.variable)(manager.variable)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
         let usual = self.host.user_home.as_ref().map(|home| home.join(manager.folder));
         let Some(folder) = moved.or(usual) else { return };
         let present = manager.parts.iter().filter_map(|part| self.add(&folder.join(part))).count();
-        if manager.is_pointed_to && present > 0 {
+        if manager.exports_variable && present > 0 {
             self.found.env.insert(manager.variable, folder.display().to_string());
         }
     }
 
-    /// Each folder of `PATH` with the rest of its installation, and the user's own programs.
+    /// Grants each folder of `PATH` with the rest of its installation, and the user's own programs.
     fn add_search_path(&mut self) {
         let home = self.finder.user_home;
         let own: Vec<_> =
-            home.iter().flat_map(|home| OWN_PROGRAMS.map(|it| home.join(it))).collect();
+            home.iter().flat_map(|home| OWN_PROGRAMS.map(|name| home.join(name))).collect();
         let mut folders: Vec<_> = self.finder.search_path.split(':').map(PathBuf::from).collect();
         // A node that a service manager has started has not read the user's profile.
-        let unlisted =
-            Vec::from_iter(own.iter().filter(|it| it.is_dir() && !folders.contains(it)).cloned());
+        let unlisted: Vec<_> = own
+            .iter()
+            .filter(|folder| folder.is_dir() && !folders.contains(folder))
+            .cloned()
+            .collect();
         folders.extend(unlisted);
         if let Some(joined) =
-            std::env::join_paths(&folders).ok().and_then(|it| it.into_string().ok())
+            std::env::join_paths(&folders).ok().and_then(|joined| joined.into_string().ok())
         {
             self.found.env.insert("PATH", joined);
         }
         for folder in &folders {
-            let Some(real) = self.add(folder).filter(|it| !it.starts_with("/usr")) else {
+            let Some(real) = self.add(folder).filter(|real| !real.starts_with("/usr")) else {
                 continue;
             };
             self.found.readable.extend(self.finder.toolchain_around(&real));
             let links = real.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-            let is_program = |it: &PathBuf| {
-                it.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+            let is_program = |path: &PathBuf| {
+                path.metadata()
+                    .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
             };
             for program in links.take_while(|_| own.contains(folder)).filter(is_program) {
                 let installation = self.finder.installation(&program, &[]);
@@ -175,7 +185,7 @@ impl Search<'_> {
         // What `pip install --user` has put there looks for its packages below `HOME`.
         let has_packages = |base: &PathBuf| {
             let mut entries = base.join("lib").read_dir().into_iter().flatten().flatten();
-            entries.any(|it| it.path().join("site-packages").is_dir())
+            entries.any(|entry| entry.path().join("site-packages").is_dir())
         };
         if let Some(base) = home.map(|home| home.join(".local")).filter(has_packages) {
             self.found.env.insert("PYTHONUSERBASE", base.display().to_string());

@@ -1,4 +1,4 @@
-//! Owning a process tree, from the launcher's side.
+//! The launcher's handle on a process tree, and the task that supervises it.
 
 mod monitor;
 
@@ -13,8 +13,8 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::monitor::Gauge;
 pub(crate) use self::monitor::Monitor;
+use self::monitor::MonitorHandle;
 use crate::control::{Exit, Report};
 use crate::orphans::Shim;
 use crate::scratch::Scratch;
@@ -24,28 +24,19 @@ use crate::stderr;
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 /// A program and all that it starts. Dropping this ends them.
-pub struct Tree(Watch);
+pub struct Tree(pub(crate) Watch);
 
 /// A view of a [`Tree`] that does not own it.
 #[derive(Clone)]
 pub struct Watch {
-    /// Of the process at its top: the shim, or the entry that a library started.
+    /// The id of the tree's top process: the shim, or the entry that a library started.
     pub pid: u32,
-    stop: CancellationToken,
-    exit: watch::Receiver<Option<Exit>>,
-    gauge: Arc<Gauge>,
+    pub(crate) stop: CancellationToken,
+    pub(crate) exit: watch::Receiver<Option<Exit>>,
+    pub(crate) handle: Arc<MonitorHandle>,
 }
 
 impl Tree {
-    pub(crate) fn new(
-        pid: u32,
-        stop: CancellationToken,
-        exit: watch::Receiver<Option<Exit>>,
-        gauge: Arc<Gauge>,
-    ) -> Self {
-        Self(Watch { pid, stop, exit, gauge })
-    }
-
     pub fn watch(&self) -> &Watch {
         &self.0
     }
@@ -59,17 +50,17 @@ impl Drop for Tree {
 
 impl Watch {
     pub fn limits(&self) -> &v1::Limits {
-        &self.gauge.limits
+        &self.handle.limits
     }
 
     /// Whether a process of the tree has been killed for its memory.
     pub fn has_run_out_of_memory(&self) -> bool {
-        self.gauge.has_run_out_of_memory()
+        self.handle.has_run_out_of_memory()
     }
 
     /// Marks the end of a tool call. Returns once the attendant has all that the call caused.
     pub async fn settle(&self) {
-        self.gauge.settle().await;
+        self.handle.settle().await;
     }
 
     /// Ends the tree, and waits until it is gone. Close the program's input first. Safe to repeat,
@@ -79,7 +70,7 @@ impl Watch {
         self.gone().await
     }
 
-    /// For a program that should end by itself. `None` if it had to be ended.
+    /// Waits for the program to end by itself. After `limit`, ends it and returns `None`.
     pub async fn gone_within(&self, limit: Duration) -> Option<Exit> {
         let exit = tokio::time::timeout(limit, self.gone()).await.ok();
         self.end().await;
@@ -99,7 +90,8 @@ pub(crate) struct Supervisor {
     pub(crate) launch_id: String,
     pub(crate) shim: Shim,
     pub(crate) control: UnixStream,
-    pub(crate) order: Vec<u8>,
+    /// What must still be written to the shim.
+    pub(crate) unsent: Vec<u8>,
     pub(crate) stderr: pipe::Receiver,
     pub(crate) scratch: Vec<Arc<Scratch>>,
     pub(crate) monitor: Monitor,
@@ -112,9 +104,9 @@ pub(crate) struct Supervisor {
 impl Supervisor {
     pub(crate) async fn run(self) {
         let Self {
-            launch_id, shim, mut control, order, stderr, scratch, mut monitor, stop, ..
+            launch_id, shim, mut control, unsent, stderr, scratch, mut monitor, stop, ..
         } = self;
-        let complain = |step: &str, result: io::Result<()>| {
+        let log_failure = |step: &str, result: io::Result<()>| {
             if let Err(error) = result {
                 tracing::warn!(correlation_id = launch_id, %error, "{step} failed");
             }
@@ -123,29 +115,32 @@ impl Supervisor {
         let drain = tokio::spawn(async move { stderr::drain(stderr, &id).await });
         let drain = AbortOnDropHandle::new(drain);
 
-        let (mut started, mut exit) = (Some(self.started), Exit::Unknown);
+        let mut started = Some(self.started);
+        let mut exit = Exit::Unknown;
         let mut on_report = |report| match (report, started.take()) {
             (Report::Started, Some(started)) => drop(started.send(Ok(()))),
             (Report::Failed(cause), Some(started)) => drop(started.send(Err(cause))),
-            (Report::Failed(cause), None) => complain("the sandbox", Err(io::Error::other(cause))),
+            (Report::Failed(cause), None) => {
+                log_failure("the sandbox", Err(io::Error::other(cause)))
+            }
             (Report::Ended(how), _) => exit = how,
             _ => {}
         };
         let stop = async {
             tokio::select! {
                 () = stop.cancelled() => {}
-                dead = shim.abandoned() => complain("watching the entry", dead),
+                dead = shim.abandoned() => log_failure("watching the entry", dead),
             }
         };
-        complain(
+        log_failure(
             "talking to the shim",
-            monitor.converse(&mut control, &order, stop, &mut on_report).await,
+            monitor.run(&mut control, &unsent, stop, &mut on_report).await,
         );
         drop(control);
-        complain("reaping", shim.finish().await);
+        log_failure("reaping", shim.finish().await);
 
         let drained = async { tokio::time::timeout(DRAIN_GRACE, drain).await?? };
-        complain("reading stderr", drained.await);
+        log_failure("reading stderr", drained.await);
         let remove = || {
             monitor.finish();
             scratch
@@ -155,7 +150,7 @@ impl Supervisor {
                 .fold(Ok(()), Result::and)
         };
         let removed = async { tokio::task::spawn_blocking(remove).await? };
-        complain("removing the private folders", removed.await);
+        log_failure("removing the private folders", removed.await);
         tracing::info!(correlation_id = launch_id, ?exit, "the process tree is gone");
         self.exit.send_replace(Some(exit));
     }

@@ -21,13 +21,13 @@ use serde::Deserialize;
 
 use self::guard::{Approval, NeedsApproval};
 use self::read::Position;
-use self::seen::Seen;
-use crate::refusal::Sandbox;
+use self::seen::SeenFiles;
+use crate::hints::SandboxHints;
 
 #[derive(Clone)]
 pub(crate) struct Filesystem {
-    sandbox: Sandbox,
-    seen: Seen,
+    sandbox: SandboxHints,
+    seen: SeenFiles,
 }
 
 fn here() -> String {
@@ -113,30 +113,31 @@ struct Delete {
 
 /// Only the caller can set `_meta`, and not the model.
 fn approval(context: &RequestContext<RoleServer>) -> Approval {
-    Approval(context.meta.get(APPROVED).is_some_and(|it| *it == true))
+    Approval(context.meta.get(APPROVED).is_some_and(|value| *value == true))
 }
 
 impl Filesystem {
-    pub(crate) fn new(sandbox: Sandbox) -> Self {
-        Self { sandbox, seen: Seen::default() }
+    pub(crate) fn new(sandbox: SandboxHints) -> Self {
+        Self { sandbox, seen: SeenFiles::default() }
     }
 
-    fn seen(&self, context: &RequestContext<RoleServer>) -> Seen {
-        let milliseconds = context.meta.get(LAST_ACTIVE).and_then(|it| it.as_u64());
-        self.seen
-            .since(milliseconds.and_then(|it| UNIX_EPOCH.checked_add(Duration::from_millis(it))))
+    fn seen(&self, context: &RequestContext<RoleServer>) -> SeenFiles {
+        let milliseconds = context.meta.get(LAST_ACTIVE).and_then(|value| value.as_u64());
+        self.seen.since(
+            milliseconds.and_then(|millis| UNIX_EPOCH.checked_add(Duration::from_millis(millis))),
+        )
     }
 
-    /// Runs work on the disk. `verb` and `path` are for its error.
-    async fn attempt(
+    /// Runs blocking work on the disk. `verb` and `path` go into its error message.
+    async fn run_blocking(
         &self,
         verb: &str,
         path: String,
         work: impl FnOnce(&str) -> io::Result<String> + Send + 'static,
     ) -> CallToolResult {
-        let own = path.clone();
+        let target = path.clone();
         let done = tokio::task::spawn_blocking(move || {
-            guard::check_literal(&own).and_then(|()| work(&own))
+            guard::check_literal(&target).and_then(|()| work(&target))
         })
         .await
         .map_err(io::Error::from);
@@ -147,7 +148,8 @@ impl Filesystem {
         let text =
             format!("Cannot {verb} {path}: {error}{}", self.sandbox.explain_error(&error, &path));
         let mut result = CallToolResult::error(vec![ContentBlock::text(text)]);
-        if let Some(NeedsApproval(reason)) = error.get_ref().and_then(|it| it.downcast_ref()) {
+        if let Some(NeedsApproval(reason)) = error.get_ref().and_then(|inner| inner.downcast_ref())
+        {
             result.meta.get_or_insert_default().insert(NEEDS_APPROVAL.into(), (*reason).into());
         }
         result
@@ -165,9 +167,10 @@ impl Filesystem {
         Parameters(Read { path, start_line, start_column, line_count }): Parameters<Read>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let (approval, seen) = (approval(&context), self.seen.clone());
+        let approval = approval(&context);
+        let seen = self.seen.clone();
         let start = Position { line: start_line.unwrap_or(1), column: start_column.unwrap_or(1) };
-        self.attempt("read", path, move |path| {
+        self.run_blocking("read", path, move |path| {
             approval.check_read(path)?;
             read::lines(path, start, line_count.unwrap_or(2000), &seen)
         })
@@ -179,7 +182,7 @@ impl Filesystem {
         annotations(read_only_hint = true)
     )]
     async fn list_directory(&self, Parameters(List { path }): Parameters<List>) -> CallToolResult {
-        self.attempt("list", path, find::list).await
+        self.run_blocking("list", path, find::list).await
     }
 
     #[tool(
@@ -187,7 +190,7 @@ impl Filesystem {
         annotations(read_only_hint = true)
     )]
     async fn glob(&self, Parameters(Glob { pattern, path }): Parameters<Glob>) -> CallToolResult {
-        self.attempt("search", path, move |path| find::glob(path, &pattern)).await
+        self.run_blocking("search", path, move |path| find::glob(path, &pattern)).await
     }
 
     #[tool(
@@ -198,7 +201,7 @@ impl Filesystem {
         &self,
         Parameters(Search { pattern, path, glob }): Parameters<Search>,
     ) -> CallToolResult {
-        self.attempt("search", path, move |path| find::search(path, &pattern, glob.as_deref()))
+        self.run_blocking("search", path, move |path| find::search(path, &pattern, glob.as_deref()))
             .await
     }
 
@@ -211,7 +214,7 @@ impl Filesystem {
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
         let seen = self.seen(&context);
-        self.attempt("write", path, move |path| change::write(path, &content, &seen)).await
+        self.run_blocking("write", path, move |path| change::write(path, &content, &seen)).await
     }
 
     #[tool(description = "Replaces exact text in a file.")]
@@ -220,8 +223,9 @@ impl Filesystem {
         Parameters(Edit { path, old_text, new_text, replace_all }): Parameters<Edit>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let (approval, seen) = (approval(&context), self.seen(&context));
-        self.attempt("edit", path, move |path| {
+        let approval = approval(&context);
+        let seen = self.seen(&context);
+        self.run_blocking("edit", path, move |path| {
             change::edit(path, [&old_text, &new_text], replace_all, approval, &seen)
         })
         .await
@@ -233,8 +237,9 @@ impl Filesystem {
         Parameters(Move { source, destination }): Parameters<Move>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let (approval, seen) = (approval(&context), self.seen(&context));
-        self.attempt("move", source, move |source| {
+        let approval = approval(&context);
+        let seen = self.seen(&context);
+        self.run_blocking("move", source, move |source| {
             change::rename(source, &destination, approval, &seen)
         })
         .await
@@ -246,9 +251,12 @@ impl Filesystem {
         Parameters(Delete { path, recursive }): Parameters<Delete>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
-        let (approval, seen) = (approval(&context), self.seen(&context));
-        self.attempt("delete", path, move |path| change::delete(path, recursive, approval, &seen))
-            .await
+        let approval = approval(&context);
+        let seen = self.seen(&context);
+        self.run_blocking("delete", path, move |path| {
+            change::delete(path, recursive, approval, &seen)
+        })
+        .await
     }
 }
 

@@ -14,16 +14,16 @@ use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use crate::refusal::Sandbox;
+use crate::hints::SandboxHints;
 
 const HEAD_BYTES: usize = 16 << 10;
 const TAIL_BYTES: usize = 48 << 10;
 const MAX_SECONDS: u64 = 3600;
-/// For the last output, if something in the background keeps the pipe open.
+/// How long to wait for the last output, if a background process keeps the pipe open.
 const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub(crate) struct Shell(pub(crate) Sandbox);
+pub(crate) struct Shell(pub(crate) SandboxHints);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -84,8 +84,8 @@ impl Shell {
     }
 }
 
-/// Dropping this kills the command.
-async fn execute(run: Run, sandbox: Sandbox) -> io::Result<Result<String, String>> {
+/// Dropping the future kills the command.
+async fn execute(run: Run, sandbox: SandboxHints) -> io::Result<Result<String, String>> {
     let seconds = run.timeout_seconds.unwrap_or(120).min(MAX_SECONDS);
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let (mut group, mut output) =

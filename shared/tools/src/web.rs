@@ -20,15 +20,15 @@ const MAX_REDIRECTS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const PRIVATE: &str = "--private";
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Web(pub(crate) Reach);
+pub(crate) struct Web(pub(crate) Egress);
 
-/// How the tool gets out.
+/// How the tool reaches the network.
 #[derive(Clone)]
-pub(crate) enum Reach {
-    /// Through the executor's proxy, which checks each address.
+pub(crate) enum Egress {
+    /// It uses the executor's proxy, which checks each address.
     Proxy(String),
     Direct {
         is_private_allowed: bool,
@@ -47,9 +47,9 @@ struct Request {
     body: Option<String>,
 }
 
-impl Reach {
+impl Egress {
     pub(crate) fn arguments(trust: &Trust) -> Vec<String> {
-        Vec::from_iter(trust.names_private_network().then(|| PRIVATE.into()))
+        if trust.names_private_network() { vec![PRIVATE.into()] } else { Vec::new() }
     }
 
     pub(crate) fn read(arguments: &[String]) -> Self {
@@ -57,8 +57,8 @@ impl Reach {
         std::env::var(outrigger_sandbox::PROXY_VARIABLE).map_or(direct, Self::Proxy)
     }
 
-    /// A client that can dial only the addresses which the URL's host has now.
-    async fn client(&self, url: &Url) -> Result<reqwest::Client, Failure> {
+    /// Builds a client that can dial only the addresses which the URL's host has now.
+    async fn client(&self, url: &Url) -> Result<reqwest::Client, BoxError> {
         let (host, port) = url
             .host_str()
             .zip(url.port_or_known_default())
@@ -86,20 +86,23 @@ impl Reach {
         Ok(builder.resolve_to_addrs(host, &addresses).build()?)
     }
 
-    async fn fetch(&self, request: Request) -> Result<Result<String, String>, Failure> {
+    async fn fetch(&self, request: Request) -> Result<Result<String, String>, BoxError> {
         let Request { url, method, mut headers, mut body } = request;
-        let (mut url, mut method): (Url, Method) =
-            (url.parse()?, method.as_deref().unwrap_or("GET").to_uppercase().parse()?);
+        let mut url: Url = url.parse()?;
+        let mut method: Method = method.as_deref().unwrap_or("GET").to_uppercase().parse()?;
         for _ in 0..=MAX_REDIRECTS {
             let mut request = self.client(&url).await?.request(method.clone(), url.clone());
-            request =
-                headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-            let response =
-                body.iter().cloned().fold(request, reqwest::RequestBuilder::body).send().await?;
+            for (name, value) in &headers {
+                request = request.header(name, value);
+            }
+            if let Some(body) = &body {
+                request = request.body(body.clone());
+            }
+            let response = request.send().await?;
             let Some(location) =
                 response.headers().get(LOCATION).filter(|_| response.status().is_redirection())
             else {
-                return show(response).await;
+                return format_response(response).await;
             };
             let next = url.join(str::from_utf8(location.as_bytes())?)?;
             if next.origin() != url.origin() {
@@ -109,7 +112,8 @@ impl Reach {
                 .contains(&response.status())
                 && method != Method::HEAD
             {
-                (method, body) = (Method::GET, None);
+                method = Method::GET;
+                body = None;
             }
             url = next;
         }
@@ -117,23 +121,25 @@ impl Reach {
     }
 }
 
-async fn show(mut response: Response) -> Result<Result<String, String>, Failure> {
+async fn format_response(mut response: Response) -> Result<Result<String, String>, BoxError> {
     let kind = response
         .headers()
         .get(CONTENT_TYPE)
         .and_then(|kind| kind.to_str().ok())
         .unwrap_or("no content type");
-    let (status, mut bytes) = (response.status(), Vec::new());
+    let status = response.status();
+    let mut bytes = Vec::new();
     let mut text = format!("{status}, {kind}, from {}\n\n", response.url());
     while bytes.len() <= RESULT_BYTES
         && let Some(chunk) = response.chunk().await?
     {
         bytes.extend(chunk);
     }
-    text += &match bytes.contains(&0) {
-        true => "[The body is not text.]".into(),
-        false => String::from_utf8_lossy(&bytes[..bytes.len().min(RESULT_BYTES)]),
-    };
+    if bytes.contains(&0) {
+        text += "[The body is not text.]";
+    } else {
+        text += &String::from_utf8_lossy(&bytes[..bytes.len().min(RESULT_BYTES)]);
+    }
     if bytes.len() > RESULT_BYTES {
         text += "\n[The rest is left out.]";
     }

@@ -17,7 +17,7 @@ pub enum Mode {
     Permissive,
 }
 
-/// One member of several profiles.
+/// One member's values in several profiles, with the modes that will merge them.
 #[derive(Debug)]
 pub enum Combined<T> {
     One(T),
@@ -42,7 +42,7 @@ impl<T> Combined<T> {
 }
 
 impl Mode {
-    /// Of two values of which the greater allows more.
+    /// Merges two values, of which the greater allows more.
     pub(crate) fn pick<T: Ord>(self, left: T, right: T) -> T {
         match self {
             Self::Restrictive => left.min(right),

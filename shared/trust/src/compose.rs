@@ -1,4 +1,4 @@
-//! A profile with its bases, and the revision that names the result.
+//! Merges a profile with its bases, and computes the revision that names the result.
 
 use std::collections::HashMap;
 
@@ -43,7 +43,7 @@ pub fn compose<E>(
 
 struct Composer<L> {
     lookup: L,
-    /// `None` while a profile's bases are being composed.
+    /// An entry is `None` while that profile's bases are being composed.
     done: HashMap<String, Option<Composed>>,
 }
 
@@ -58,7 +58,8 @@ impl<E, L: Fn(&str) -> Result<Profile, E>> Composer<L> {
 
         let Profile { mut written, bases, own: mut trust, .. } =
             (self.lookup)(name).map_err(ComposeError::Lookup)?;
-        let (mut hashed_bases, mut parts) = (Vec::new(), 1);
+        let mut hashed_bases = Vec::new();
+        let mut parts = 1;
         for (base, mode) in bases {
             let base = self.compose(&base, depth)?;
             parts += base.parts;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct HostPattern {
-    /// In lower case. An IPv6 address has its brackets.
+    /// The name is in lower case. An IPv6 address has its brackets.
     host: String,
     port: Option<u16>,
 }
@@ -52,7 +52,7 @@ impl HostPattern {
         self.host.strip_prefix('*').map_or(self.host == host, |ending| host.ends_with(ending))
     }
 
-    /// What both match.
+    /// Returns a pattern for what both match.
     pub(crate) fn intersect(&self, other: &Self) -> Option<Self> {
         let narrower = self
             .covers(&other.host)
@@ -66,7 +66,7 @@ impl HostPattern {
 /// One port of one host.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
-    /// In lower case. An IPv6 address has its brackets.
+    /// The name is in lower case. An IPv6 address has its brackets.
     pub host: String,
     pub port: u16,
 }
@@ -75,19 +75,19 @@ impl Destination {
     /// The longest name that DNS has.
     pub const NAME_BYTES: usize = 253;
 
-    /// The host's address, if it is written as one.
+    /// Returns the host's address, if it is written as one.
     pub fn address(&self) -> Option<IpAddr> {
         self.host.trim_matches(['[', ']']).parse().ok()
     }
 
-    /// The class of its address, if that can be told with no look-up.
-    pub fn evident_class(&self) -> Option<AddressClass> {
+    /// Returns the class of its address, if that is known with no look-up.
+    pub fn literal_class(&self) -> Option<AddressClass> {
         let of_localhost = (self.host == "localhost").then_some(AddressClass::Private);
         self.address().map(AddressClass::of).or(of_localhost)
     }
 
-    /// The addresses that it has inside a sandbox, if it names the computer that it is on.
-    pub fn on_own_loopback(&self) -> &'static [IpAddr] {
+    /// Returns the addresses that it has inside a sandbox, if it names the computer that it is on.
+    pub fn loopback_addresses(&self) -> &'static [IpAddr] {
         const BOTH: &[IpAddr] = &[IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
         match self.host.as_str() {
             "localhost" => BOTH,
@@ -123,9 +123,10 @@ impl fmt::Display for Destination {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AddressClass {
     Public,
-    /// Loopback too.
+    /// This includes loopback addresses.
     Private,
-    /// Link-local, which is where clouds keep credentials, and all that is not one host's.
+    /// These are never dialled: link-local addresses, where clouds serve credentials, and any that
+    /// is not one host's.
     Never,
 }
 

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// No program starts in less.
-const LEAST_MEMORY: u64 = 4 << 20;
-const LEAST_CPUS: f64 = 0.01;
+/// No program can start in less memory.
+const MIN_MEMORY: u64 = 4 << 20;
+const MIN_CPUS: f64 = 0.01;
 
 /// A limit that is absent is the host's default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -39,7 +39,7 @@ pub struct Cpus {
 /// `M` and `Mi` are powers of 1,024 as `MiB` is, and `MB` is a power of 1,000.
 fn bytes(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_lowercase();
-    let number = text.trim_end_matches(|it: char| it.is_ascii_alphabetic());
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = &text[number.len()..];
     let scale = match unit.split_at_checked(1) {
         None | Some(("b", "")) => 1.0,
@@ -64,7 +64,7 @@ impl TryFrom<Size> for Memory {
             Size::Bytes(bytes) => Some(bytes),
             Size::Text(text) => bytes(&text),
         };
-        let usable = bytes.filter(|bytes| *bytes >= LEAST_MEMORY);
+        let usable = bytes.filter(|bytes| *bytes >= MIN_MEMORY);
         usable.map(Self).ok_or("malformed, expected a size of 4MiB or more, such as `512MiB`")
     }
 }
@@ -74,7 +74,7 @@ impl TryFrom<f64> for Cpus {
 
     fn try_from(cpus: f64) -> Result<Self, Self::Error> {
         let thousandths = (cpus * 1000.0).round() as u32;
-        let usable = (cpus >= LEAST_CPUS).then_some(Self { thousandths });
+        let usable = (cpus >= MIN_CPUS).then_some(Self { thousandths });
         usable.ok_or("malformed, expected a number of 0.01 or more")
     }
 }

@@ -1,15 +1,17 @@
-//! Profiles merged, and the questions that they answer.
+//! [`Trust`]: merged profiles, and the questions that they answer.
+
+mod network;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jsonschema::Validator;
 use outrigger_manifest::Descriptor;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::asking::NetworkRules;
-use crate::dialling::{PrivateReach, ProxyRule};
-use crate::profile::{Capability, DataSharing};
+use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule};
 use crate::{Combined, HostPattern, Limits, Mode, PathRule};
 
 /// The members of one or more profiles. The default has none, and so restricts nothing.
@@ -29,11 +31,11 @@ pub struct Trust {
     pub(crate) capabilities: Option<BTreeSet<Capability>>,
     pub(crate) hosts: Option<BTreeSet<HostPattern>>,
     pub(crate) data_sharing: Option<DataSharing>,
-    pub(crate) private: Option<Arc<Combined<PrivateReach>>>,
+    pub(crate) private: Option<Arc<Combined<PrivateHosts>>>,
     pub(crate) proxy: Option<ProxyRule>,
     pub(crate) network_rules: Option<Arc<Combined<NetworkRules>>>,
     /// The private addresses that a ceiling allows. No approval reaches past them.
-    pub(crate) ceiling_private: Option<Arc<Combined<PrivateReach>>>,
+    pub(crate) ceiling_private: Option<Arc<Combined<PrivateHosts>>>,
 }
 
 /// A machine that is asked to host a component.
@@ -41,7 +43,7 @@ pub struct Trust {
 pub struct Host<'a> {
     pub id: &'a str,
     pub name: &'a str,
-    /// It also owns the session.
+    /// Whether the machine also owns the session.
     pub is_owner: bool,
 }
 
@@ -57,20 +59,29 @@ pub struct Call<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Network {
     None,
-    /// Some hosts or classes of address, or only through a proxy.
+    /// Only some hosts or classes of address can be reached, or only through a proxy.
     Filtered,
     Open,
 }
 
+/// The greater keeps more.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DataSharing {
+    None,
+    Regime(String),
+    Full,
+}
+
 /// A member that one side leaves out takes the other side's value.
-fn member<T>(own: &mut Option<T>, other: Option<T>, merge: impl FnOnce(T, T) -> T) {
+fn merge_member<T>(own: &mut Option<T>, other: Option<T>, merge: impl FnOnce(T, T) -> T) {
     *own = match (own.take(), other) {
         (Some(own), Some(other)) => Some(merge(own, other)),
         (own, other) => own.or(other),
     };
 }
 
-fn sets<T: Ord + Clone>(mode: Mode) -> impl Fn(BTreeSet<T>, BTreeSet<T>) -> BTreeSet<T> {
+fn merge_sets<T: Ord + Clone>(mode: Mode) -> impl Fn(BTreeSet<T>, BTreeSet<T>) -> BTreeSet<T> {
     move |left, right| if mode == Mode::Restrictive { &left & &right } else { &left | &right }
 }
 
@@ -81,45 +92,56 @@ impl Trust {
 
     /// Denials and protections add up in either mode.
     pub(crate) fn merge(&mut self, mode: Mode, other: Self) {
-        member(&mut self.machines, other.machines, |a, b| Combined::join(mode, a, b));
-        member(&mut self.default_target, other.default_target, |own, _| own);
-        member(&mut self.allowed_calls, other.allowed_calls, |a, b| Combined::join(mode, a, b));
+        merge_member(&mut self.machines, other.machines, |a, b| Combined::join(mode, a, b));
+        merge_member(&mut self.default_target, other.default_target, |own, _| own);
+        merge_member(&mut self.allowed_calls, other.allowed_calls, |a, b| {
+            Combined::join(mode, a, b)
+        });
         self.restricted_calls.extend(other.restricted_calls);
-        member(&mut self.paths, other.paths, |a, b| Combined::join(mode, a, b));
-        member(&mut self.denied_paths, other.denied_paths, sets(Mode::Permissive));
-        member(&mut self.protected_paths, other.protected_paths, sets(Mode::Permissive));
+        merge_member(&mut self.paths, other.paths, |a, b| Combined::join(mode, a, b));
+        merge_member(&mut self.denied_paths, other.denied_paths, merge_sets(Mode::Permissive));
+        merge_member(
+            &mut self.protected_paths,
+            other.protected_paths,
+            merge_sets(Mode::Permissive),
+        );
         self.needs_project |= other.needs_project;
-        member(&mut self.limits.memory, other.limits.memory, |a, b| mode.pick(a, b));
-        member(&mut self.limits.processes, other.limits.processes, |a, b| mode.pick(a, b));
-        member(&mut self.limits.cpus, other.limits.cpus, |a, b| mode.pick(a, b));
-        member(&mut self.environment, other.environment, sets(mode));
-        member(&mut self.toolchains, other.toolchains, |a, b| mode.pick(a, b));
-        member(&mut self.capabilities, other.capabilities, sets(mode));
-        member(&mut self.hosts, other.hosts, |a, b| match mode {
+        merge_member(&mut self.limits.memory, other.limits.memory, |a, b| mode.pick(a, b));
+        merge_member(&mut self.limits.processes, other.limits.processes, |a, b| mode.pick(a, b));
+        merge_member(&mut self.limits.cpus, other.limits.cpus, |a, b| mode.pick(a, b));
+        merge_member(&mut self.environment, other.environment, merge_sets(mode));
+        merge_member(&mut self.toolchains, other.toolchains, |a, b| mode.pick(a, b));
+        merge_member(&mut self.capabilities, other.capabilities, merge_sets(mode));
+        merge_member(&mut self.hosts, other.hosts, |a, b| match mode {
             Mode::Restrictive => {
                 a.iter().flat_map(|one| b.iter().filter_map(|other| one.intersect(other))).collect()
             }
             Mode::Permissive => &a | &b,
         });
-        member(&mut self.data_sharing, other.data_sharing, |a, b| match (&a, &b, mode) {
+        merge_member(&mut self.data_sharing, other.data_sharing, |a, b| match (&a, &b, mode) {
             (DataSharing::Regime(_), DataSharing::Regime(_), Mode::Restrictive) if a != b => {
                 DataSharing::None
             }
             (DataSharing::Regime(_), DataSharing::Regime(_), _) => a,
             _ => mode.pick(a, b),
         });
-        member(&mut self.private, other.private, |a, b| Combined::join(mode, a, b));
-        member(&mut self.proxy, other.proxy, |a, b| a.merge(mode, b));
-        member(&mut self.network_rules, other.network_rules, |a, b| Combined::join(mode, a, b));
-        member(&mut self.ceiling_private, other.ceiling_private, |a, b| Combined::join(mode, a, b));
+        merge_member(&mut self.private, other.private, |a, b| Combined::join(mode, a, b));
+        merge_member(&mut self.proxy, other.proxy, |a, b| a.merge(mode, b));
+        merge_member(&mut self.network_rules, other.network_rules, |a, b| {
+            Combined::join(mode, a, b)
+        });
+        merge_member(&mut self.ceiling_private, other.ceiling_private, |a, b| {
+            Combined::join(mode, a, b)
+        });
     }
 
-    /// As a host's ceiling, in which an absent `environment` or `toolchains` means none. `None` if
-    /// it does not state `filesystem-paths`, which the caller's profiles could then choose.
+    /// Converts it to a host's ceiling, in which an absent `environment` or `toolchains` means
+    /// none. Returns `None` if it does not state `filesystem-paths`, which the caller's profiles
+    /// could then choose.
     pub fn into_ceiling(mut self) -> Option<Self> {
         self.environment.get_or_insert_default();
         self.toolchains.get_or_insert(false);
-        // Or the caller's capability would open the private addresses of the ceiling's wildcards.
+        // Otherwise a caller's capability would open private addresses under its wildcards.
         if self.hosts.is_none() && self.names_unlisted_hosts() {
             self.hosts = Some(BTreeSet::new());
             self.close_unnamed_private();
@@ -164,7 +186,7 @@ impl Trust {
             || self.data_sharing.as_ref().is_some_and(|sharing| *sharing != DataSharing::Full)
     }
 
-    /// Each profile's `filesystem-paths`, which the launch host resolves and then merges.
+    /// Returns each profile's `filesystem-paths`, which the launch host resolves and then merges.
     pub fn paths(&self) -> Option<&Combined<Vec<PathRule>>> {
         self.paths.as_deref()
     }
@@ -186,7 +208,7 @@ impl Trust {
         self.limits
     }
 
-    /// The host's variables that a process may be given.
+    /// Returns the host's variables that a process may be given.
     pub fn environment(&self) -> impl Iterator<Item = &String> {
         self.environment.iter().flatten()
     }

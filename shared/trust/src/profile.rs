@@ -6,13 +6,12 @@ use std::sync::Arc;
 use jsonschema::Validator;
 use outrigger_manifest::{Descriptor, Problem, document, reference};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::asking::{NetworkRules, UnlistedHosts};
-use crate::dialling::{PrivateReach, ProxyRule};
+use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule, UnlistedHosts};
 use crate::retired::{self, MountPoint, NetworkAccess};
-use crate::{Combined, HostPattern, Limits, Mode, Trust, Upstream, paths};
+use crate::{Combined, DataSharing, HostPattern, Limits, Mode, PathRule, Trust, Upstream, paths};
 
 pub(crate) const BASES: &str = "base-trust-profiles";
 
@@ -66,49 +65,6 @@ struct Members {
     network_access_policy: Option<NetworkAccess>,
 }
 
-/// An entry of `filesystem-paths`.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub struct PathRule {
-    /// Starts with `/`, `~` or `${working-directory}`, or is `${repository}` or `${git-directory}`.
-    pub source_path: String,
-    pub access_mode: Access,
-    /// Skip the entry if the path does not exist.
-    #[serde(default)]
-    pub optional: bool,
-    /// If given, the same as `source-path`.
-    pub(crate) target_path: Option<String>,
-}
-
-/// What a grant allows. The greater includes the lesser.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Access {
-    ReadOnly,
-    ReadWrite,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Capability {
-    InternetClient,
-    PrivateNetworkClientServer,
-    /// What `host-network` has beyond those two.
-    #[serde(skip)]
-    Unfiltered,
-}
-
-/// The greater keeps more.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DataSharing {
-    None,
-    Regime(String),
-    Full,
-}
-
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct ProxyPolicy {
@@ -120,7 +76,7 @@ struct ProxyPolicy {
 
 impl ProxyPolicy {
     fn read(self) -> Result<ProxyRule, Problem> {
-        let invalid = |mend| Problem::invalid("https-proxy-policy.proxy-url", mend);
+        let invalid = |advice| Problem::invalid("https-proxy-policy.proxy-url", advice);
         if self.mode == ProxyMode::Disabled {
             return Ok(ProxyRule::Disabled);
         }
@@ -155,7 +111,7 @@ struct Base {
     inheritance_mode: Mode,
 }
 
-/// The JSON Schema of a profile's file.
+/// Returns the JSON Schema of a profile's file.
 pub fn schema() -> schemars::Schema {
     schemars::schema_for!(Members)
 }
@@ -192,7 +148,8 @@ impl Profile {
         Ok(Self { written, bases, own: members.into_trust()?, warnings })
     }
 
-    /// Marks one that Outrigger ships. What those grant is meant for a project, and not for `~`.
+    /// Marks a profile that Outrigger ships. What such a profile grants is meant for a project, and
+    /// not for `~`.
     pub fn built_in(mut self) -> Self {
         self.own.needs_project = self.own.paths.is_some();
         self
@@ -235,9 +192,9 @@ impl Members {
         let private = match (&capabilities, &self.allowed_hosts) {
             (None, None) => None,
             (Some(has), _) if has.contains(&Capability::PrivateNetworkClientServer) => {
-                Some(PrivateReach::All)
+                Some(PrivateHosts::All)
             }
-            _ => Some(PrivateReach::Of(literals.cloned().collect())),
+            _ => Some(PrivateHosts::Of(literals.cloned().collect())),
         };
         let allowed = self
             .allowed_mcp_tool_call_schemas
@@ -272,7 +229,7 @@ impl Members {
 fn check_paths(rules: Option<&[PathRule]>, list: &str) -> Result<(), Problem> {
     for (index, rule) in rules.unwrap_or_default().iter().enumerate() {
         paths::check_granted(&rule.source_path, &format!("{list}[{index}].source-path"))?;
-        if rule.target_path.iter().any(|to| *to != rule.source_path) {
+        if rule.target_path.as_ref().is_some_and(|to| *to != rule.source_path) {
             return Err(Problem::invalid(
                 &format!("{list}[{index}].target-path"),
                 "must equal `source-path`; remove it",
@@ -295,7 +252,8 @@ fn base(entry: &Value) -> Result<(String, Mode), Problem> {
 fn validators(schemas: &[Value], which: &str) -> Result<Vec<Validator>, Problem> {
     let compile = |(index, schema)| {
         let member = format!("{which}-mcp-tool-call-schemas[{index}]");
-        outrigger_manifest::slips::check_call_schema(schema).map_err(|it| it.within(&member))?;
+        outrigger_manifest::slips::check_call_schema(schema)
+            .map_err(|problem| problem.within(&member))?;
         jsonschema::validator_for(schema).map_err(|error| {
             Problem::invalid(&member, "is not a self-contained JSON Schema").detailed(error)
         })

@@ -6,7 +6,8 @@ use outrigger_manifest::Problem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::profile::{Access, Capability, PathRule};
+use crate::network::Capability;
+use crate::paths::{Access, PathRule};
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]

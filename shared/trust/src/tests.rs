@@ -154,8 +154,9 @@ fn a_permissive_base_widens_all_but_the_denials() {
 #[test]
 fn only_in_a_ceiling_does_an_absent_environment_or_toolchains_mean_none() {
     let wanting = || trust(&json!({"environment": ["A"], "toolchains": true}));
-    let (mut merged, mut capped, plain) =
-        (wanting(), wanting(), trust(&json!({"filesystem-paths": []})));
+    let mut merged = wanting();
+    let mut capped = wanting();
+    let plain = trust(&json!({"filesystem-paths": []}));
     merged.restrict(plain.clone());
     capped.restrict(plain.into_ceiling().unwrap());
     assert!(merged.wants_toolchains() && merged.environment().count() == 1);
@@ -189,9 +190,9 @@ fn addresses_have_their_classes() {
             "169.254.1.1 0.0.0.0 224.0.0.1 255.255.255.255 :: fe80::1 ff02::1 ::ffff:169.254.1.1 64:ff9b::a9fe:101",
         ),
     ] {
-        addresses.split(' ').for_each(|address| {
-            assert_eq!(AddressClass::of(address.parse().unwrap()), class, "{address}")
-        });
+        for address in addresses.split(' ') {
+            assert_eq!(AddressClass::of(address.parse().unwrap()), class, "{address}");
+        }
     }
 }
 
@@ -233,7 +234,8 @@ proptest! {
     /// Paths are merged by the sandbox, whose tests have the same property for them.
     #[test]
     fn a_restrictive_merge_allows_just_what_both_sides_allow(left in any_profile(), right in any_profile()) {
-        let (left, right) = (trust(&left), trust(&right));
+        let left = trust(&left);
+        let right = trust(&right);
         let mut merged = left.clone();
         merged.restrict(right.clone());
         let agrees = |allows: &dyn Fn(&Trust) -> bool| allows(&merged) == (allows(&left) && allows(&right));
@@ -241,7 +243,7 @@ proptest! {
             prop_assert!(agrees(&|trust| call(trust, name)) && agrees(&|trust| host(trust, name, false)));
         }
         for (name, port) in ["x", "a.x", "b.x", "b.a.x", "ax"].into_iter().flat_map(|name| [(name, 1), (name, 2)]) {
-            prop_assert!(agrees(&|trust| trust.hosts.as_ref().is_none_or(|hosts| hosts.iter().any(|it| it.matches(name, port)))));
+            prop_assert!(agrees(&|trust| trust.hosts.as_ref().is_none_or(|hosts| hosts.iter().any(|pattern| pattern.matches(name, port)))));
         }
         prop_assert!(agrees(&|trust| trust.denied_paths().count() == 0));
         prop_assert!(agrees(&|trust| trust.network() == Network::Open));
@@ -250,7 +252,7 @@ proptest! {
 
     #[test]
     fn a_revision_is_the_same_for_any_key_order_or_format(
-        members in any_profile().prop_flat_map(|profile| Just(Vec::from_iter(profile.as_object().unwrap().clone())).prop_shuffle())
+        members in any_profile().prop_flat_map(|profile| Just(profile.as_object().unwrap().clone().into_iter().collect::<Vec<_>>()).prop_shuffle())
     ) {
         let mut sorted = Value::from(serde_json::Map::from_iter(members.clone()));
         sorted.sort_all_objects();

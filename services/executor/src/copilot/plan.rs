@@ -7,38 +7,38 @@ use outrigger_access::{Admitted, Runnable, Server, variable};
 use outrigger_copilot::{GitHubHost, Guard, Setup, UNPACK_ONLY, environment};
 use outrigger_manifest::placeholder::unescape;
 use outrigger_manifest::{Tool, ToolRules};
-use outrigger_sandbox::{Confinement, Failure, Launch, OwnFolder};
+use outrigger_sandbox::{Confinement, Failure, Launch, NodeFolder};
 use outrigger_trust::{Call, DataSharing, Trust};
 use outrigger_wire::Error;
 use outrigger_wire::v1::CommandLine;
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::Parts;
-use crate::attendance::Attendance;
+use crate::ExecutorState;
 use crate::egress::Egress;
-use crate::model::Wanted;
+use crate::model::ModelRequest;
 use crate::resolve::{Resolved, digest};
+use crate::sandbox_events::SandboxEvents;
 
 const PROGRAM: &str = "copilot";
 
-pub(super) struct Plan {
+pub(super) struct CopilotPlan {
     pub(super) admitted: Admitted,
     pub(super) setup: Arc<Setup>,
-    /// Fills the package cache, which a contained CLI can then only read.
+    /// A launch that fills the package cache, which a contained CLI can then only read.
     pub(super) unpacking: Option<Launch>,
     pub(super) launch: Launch,
     pub(super) egress: Arc<Egress>,
-    pub(super) attendance: Attendance,
+    pub(super) sandbox_events: SandboxEvents,
 }
 
 /// The owner checks calls against the profiles that it knows. This checks them against the rest.
-struct HostsGuard {
+struct HostGuard {
     trust: Trust,
     egress: Arc<Egress>,
 }
 
-impl Guard for HostsGuard {
+impl Guard for HostGuard {
     fn allows(&self, tool: &str, input: &Value) -> bool {
         self.trust.allows_call(Call { server: Tool::COPILOTS, tool, input })
     }
@@ -48,12 +48,13 @@ impl Guard for HostsGuard {
     }
 }
 
-impl Parts {
+impl ExecutorState {
     /// Blocks on the disk.
-    pub(super) fn plan_copilot(&self, wanted: Wanted) -> Result<Plan, Error> {
-        let Wanted { admitted, model, host, start } = wanted;
-        let (resolving, launch_id) = (self.resolving(&admitted), Uuid::new_v4().to_string());
-        let refusal = |failure| resolving.refusal(failure).under(&launch_id);
+    pub(super) fn plan_copilot(&self, requested: ModelRequest) -> Result<CopilotPlan, Error> {
+        let ModelRequest { admitted, model, host, start } = requested;
+        let launch_resolver = self.launch_resolver(&admitted);
+        let launch_id = Uuid::new_v4().to_string();
+        let refusal = |failure| launch_resolver.refusal(failure).under(&launch_id);
         let github = match model.endpoint {
             Some(_) => None,
             None => Some(GitHubHost::from_environment(variable, &host.name)?),
@@ -61,10 +62,11 @@ impl Parts {
         let command = model.cli_path.clone().unwrap_or_else(|| PROGRAM.into());
         let runs =
             Runnable::Command(CommandLine { command: command.clone(), ..Default::default() });
-        let (rules, is_hosts_own) = (ToolRules::default(), model.cli_path.is_none());
+        let rules = ToolRules::default();
+        let is_hosts_own = model.cli_path.is_none();
         let server = Server { runs, name: PROGRAM.into(), rules, is_hosts_own };
-        let Resolved { mut launch, mut approvals, attendance } =
-            resolving.launch(launch_id.clone(), server)?;
+        let Resolved { mut launch, mut approvals, sandbox_events } =
+            launch_resolver.launch(launch_id.clone(), server)?;
         if let Some(github) = github.clone() {
             approvals.is_needed = Box::new(move |to| to.port == 443 && github.is_api(&to.host));
         }
@@ -85,13 +87,13 @@ impl Parts {
             launch.env.extend(environment(&model, &home, &cache));
             launch.env.extend(github.as_ref().map(GitHubHost::variable));
             let folders = [(&home, true), (&session_folder, true), (&cache, may_unpack)];
-            launch.own_folders.extend(folders.map(|(path, is_writable)| OwnFolder {
+            launch.node_folders.extend(folders.map(|(path, is_writable)| NodeFolder {
                 path: path.clone(),
                 is_writable,
                 scratch: path.starts_with(scratch.path()).then(|| scratch.clone()),
             }));
         };
-        let mut unpacking = is_contained.then(|| launch.again(Uuid::new_v4().to_string()));
+        let mut unpacking = is_contained.then(|| launch.duplicate(Uuid::new_v4().to_string()));
         equip(&mut launch, !is_contained);
         if let Some(unpacking) = &mut unpacking {
             equip(unpacking, true);
@@ -112,18 +114,25 @@ impl Parts {
             session_folder,
             working_directory: launch.cwd.components().collect(),
             is_contained,
-            guard: Arc::new(HostsGuard {
+            guard: Arc::new(HostGuard {
                 trust: admitted.hosts_own.clone(),
                 egress: egress.clone(),
             }),
         };
         setup.check()?;
-        Ok(Plan { admitted, setup: Arc::new(setup), unpacking, launch, egress, attendance })
+        Ok(CopilotPlan {
+            admitted,
+            setup: Arc::new(setup),
+            unpacking,
+            launch,
+            egress,
+            sandbox_events,
+        })
     }
 }
 
-/// Launches of one user share the home of this name. A contained CLI never shares one with a CLI
-/// that is not, which would run whatever it left there. `None`: nothing is kept.
+/// Names the home that launches of one user share. A contained CLI never shares one with a CLI that
+/// is not, which would run whatever it left there. `None` means that nothing is kept.
 fn home_name(admitted: &Admitted, is_contained: bool, project: &Path) -> Option<String> {
     match admitted.trust.data_sharing() {
         _ if !is_contained => Some("direct".into()),

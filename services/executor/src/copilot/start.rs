@@ -1,4 +1,4 @@
-//! Starting Copilot's CLI. Each process is audited and listed as soon as it runs.
+//! Starts Copilot's CLI. Each process is audited and listed as soon as it runs.
 
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -7,30 +7,30 @@ use std::time::Duration;
 
 use outrigger_access::Admitted;
 use outrigger_copilot::{Copilot, Setup, Starter};
-use outrigger_sandbox::{Arrived, Contained, Entry, Exit, Failure, Launch, Tree};
+use outrigger_sandbox::{Contained, Entry, Exit, Failure, Launch, StartedProgram, Tree};
 use outrigger_wire::{Code, Error};
 use tonic::Status;
 
-use crate::Parts;
-use crate::attempt::Attempt;
+use crate::ExecutorState;
+use crate::attempt::LaunchAttempt;
 use crate::egress::Egress;
-use crate::start::Enlisted;
+use crate::start::Registration;
 
-/// It takes a few seconds.
+/// Unpacking normally takes a few seconds.
 const UNPACK_TIMEOUT: Duration = Duration::from_secs(60);
 /// The SDK can see the CLI die before the sandbox has said that it started.
-const LATE_ARRIVAL: Duration = Duration::from_secs(2);
+const LATE_START_GRACE: Duration = Duration::from_secs(2);
 
-pub(super) struct Starting<'a> {
-    pub(super) parts: &'a Parts,
+pub(super) struct CopilotStarter<'a> {
+    pub(super) state: &'a ExecutorState,
     pub(super) admitted: &'a Admitted,
     pub(super) setup: &'a Arc<Setup>,
-    /// The CLI's own.
-    pub(super) attempt: Attempt,
+    /// The attempt to start the CLI itself. Unpacking counts as another.
+    pub(super) attempt: LaunchAttempt,
 }
 
 /// A CLI that has a session.
-pub(super) struct Started {
+pub(super) struct StartedCopilot {
     pub(super) copilot: Copilot,
     pub(super) contained: Option<Contained>,
     pub(super) tree: Tree,
@@ -38,27 +38,30 @@ pub(super) struct Started {
     pub(super) proxy: Pin<Box<dyn Future<Output = Infallible> + Send>>,
 }
 
-impl Starting<'_> {
+impl CopilotStarter<'_> {
     fn refuse(&mut self, launch_id: &str, failure: Failure) -> Status {
         self.attempt.under(failure.backend);
-        let status = self.parts.resolving(self.admitted).refusal(failure).under(launch_id).into();
+        let status =
+            self.state.launch_resolver(self.admitted).refusal(failure).under(launch_id).into();
         self.attempt.fail(&status);
         status
     }
 
     /// Fills the package cache, in a launch of its own.
     pub(super) async fn unpack(&mut self, launch: Launch) -> Result<(), Status> {
-        let (id, admitted) = (launch.id.clone(), self.admitted);
+        let id = launch.id.clone();
+        let admitted = self.admitted;
         let component = format!("{}-unpack", admitted.context.component);
-        let mut attempt = Attempt::new(&component);
-        let process = self.parts.sandbox.launch(launch).await.map_err(|failure| {
+        let mut attempt = LaunchAttempt::new(&component);
+        let process = self.state.sandbox.launch(launch).await.map_err(|failure| {
             attempt.under(failure.backend);
             let status = self.refuse(&id, failure);
             attempt.fail(&status);
             status
         })?;
-        let (contained, tree) = (process.contained, process.tree.watch());
-        let enlisted = Enlisted {
+        let contained = process.contained;
+        let tree = process.tree.watch();
+        let registration = Registration {
             launch_id: &id,
             component: &component,
             admitted,
@@ -66,11 +69,11 @@ impl Starting<'_> {
             gateway: None,
             attempt,
         };
-        self.parts.enlist(enlisted, tree, ());
+        self.state.register(registration, tree, ());
         drop(process.stdin);
 
-        let (exit, backend) =
-            (tree.gone_within(UNPACK_TIMEOUT).await, contained.map(|it| it.backend));
+        let exit = tree.gone_within(UNPACK_TIMEOUT).await;
+        let backend = contained.map(|contained| contained.backend);
         let advice = match exit {
             Some(Exit::Code(0)) => return Ok(()),
             None => {
@@ -91,30 +94,31 @@ impl Starting<'_> {
         mut self,
         launch: Launch,
         egress: Arc<Egress>,
-        held: impl Send + 'static,
-    ) -> Result<Started, Status> {
-        let Self { parts, admitted, setup, .. } = self;
+        guard: impl Send + 'static,
+    ) -> Result<StartedCopilot, Status> {
+        let Self { state, admitted, setup, .. } = self;
         let launch_id = &setup.launch_id;
-        let staged = parts.sandbox.stage(launch).await.map_err(|it| self.refuse(launch_id, it))?;
+        let staged =
+            state.sandbox.stage(launch).await.map_err(|failure| self.refuse(launch_id, failure))?;
         let Entry { program, args, env } = staged.entry();
         let mut opening = pin!(Copilot::start(setup.clone(), Starter { program, args, env }));
-        let mut arriving = pin!(staged.arrive());
-        let (arrived, opened) = tokio::select! {
+        let mut arriving = pin!(staged.wait_started());
+        let (started, opened) = tokio::select! {
             biased;
-            arrived = &mut arriving => (arrived.map_err(|it| self.refuse(launch_id, it))?, None),
+            started = &mut arriving => (started.map_err(|failure| self.refuse(launch_id, failure))?, None),
             opened = &mut opening => match opened {
-                Ok(_) => (arriving.await.map_err(|it| self.refuse(launch_id, it))?, Some(opened)),
-                Err(error) => match tokio::time::timeout(LATE_ARRIVAL, arriving).await {
-                    Ok(Ok(arrived)) => (arrived, Some(Err(error))),
+                Ok(_) => (arriving.await.map_err(|failure| self.refuse(launch_id, failure))?, Some(opened)),
+                Err(error) => match tokio::time::timeout(LATE_START_GRACE, arriving).await {
+                    Ok(Ok(started)) => (started, Some(Err(error))),
                     Ok(Err(failure)) => return Err(self.refuse(launch_id, failure)),
                     Err(_) => return Err(self.give_up(error)),
                 },
             },
         };
-        let Arrived { contained, gateway, tree, .. } = arrived;
+        let StartedProgram { contained, gateway, tree, .. } = started;
         let gateway = gateway.map(Arc::new);
         let component = &admitted.context.component;
-        let enlisted = Enlisted {
+        let registration = Registration {
             launch_id,
             component,
             admitted,
@@ -122,7 +126,7 @@ impl Starting<'_> {
             gateway: gateway.as_ref(),
             attempt: self.attempt,
         };
-        parts.enlist(enlisted, tree.watch(), held);
+        state.register(registration, tree.watch(), guard);
         // The CLI asks GitHub about its token before it has a session, so it needs its proxy now.
         let mut proxy = Box::pin(egress.serve(gateway));
         let copilot = match opened {
@@ -132,7 +136,7 @@ impl Starting<'_> {
                 never = &mut proxy => match never {},
             },
         }?;
-        Ok(Started { copilot, contained, tree, proxy })
+        Ok(StartedCopilot { copilot, contained, tree, proxy })
     }
 
     fn give_up(&mut self, error: Error) -> Status {

@@ -18,17 +18,17 @@ use serde_json::{Value, json};
 
 /// Programs try again at once, so a refusal holds for the rest of the tool call. Where no end of a
 /// call is known, it holds this long.
-const REFUSAL_TERM: Duration = Duration::from_secs(20);
-/// Any more are refused.
-const OPEN_QUESTIONS: usize = 16;
+const REFUSAL_TTL: Duration = Duration::from_secs(20);
+/// Questions beyond this many are refused.
+const MAX_OPEN_QUESTIONS: usize = 16;
 
 /// A destination, and whether it is known to be private.
-type Request = (Destination, bool);
+type ApprovalKey = (Destination, bool);
 
 /// The approvals that a launch host keeps for one user's project.
 #[derive(Clone)]
-pub(crate) struct Project {
-    /// One JSON object a line, for all users and projects.
+pub(crate) struct ProjectApprovals {
+    /// The file has one JSON object a line, for all users and projects.
     file: PathBuf,
     user: String,
     folder: String,
@@ -36,40 +36,42 @@ pub(crate) struct Project {
 
 pub(crate) struct Approvals {
     pub(crate) attendant: Attendant,
-    /// Approved beforehand, whatever their addresses.
+    /// These are approved beforehand, whatever their addresses.
     pub(crate) reach: Vec<Destination>,
     /// Whether it is a host that the program itself cannot work without.
     pub(crate) is_needed: Box<dyn Fn(&Destination) -> bool + Send + Sync>,
-    project: Project,
+    project: ProjectApprovals,
     /// Connections to one host that wait at the same time share a question.
-    open: Mutex<HashMap<Request, WeakShared<BoxFuture<'static, bool>>>>,
-    refused: Mutex<HashMap<Request, Instant>>,
+    open: Mutex<HashMap<ApprovalKey, WeakShared<BoxFuture<'static, bool>>>>,
+    refused: Mutex<HashMap<ApprovalKey, Instant>>,
 }
 
-impl Project {
+impl ProjectApprovals {
     pub(crate) fn new(node_home: &Path, user: &str, folder: &Path) -> Self {
-        let (user, folder) = (user.into(), folder.to_string_lossy().into());
+        let user = user.into();
+        let folder = folder.to_string_lossy().into();
         Self { file: node_home.join("approved-hosts.jsonl"), user, folder }
     }
 
-    fn entry(&self, (destination, is_private): &Request) -> Value {
+    fn entry(&self, (destination, is_private): &ApprovalKey) -> Value {
         let Self { user, folder, .. } = self;
         json!({"user": user, "project": folder, "destination": destination.to_string(), "private": is_private})
     }
 
     /// A line that cannot be read approves nothing.
-    fn has(&self, request: &Request) -> io::Result<bool> {
+    fn has(&self, request: &ApprovalKey) -> io::Result<bool> {
         let kept = match fs::read(&self.file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             other => other?,
         };
-        let (wanted, kept) = (self.entry(request), String::from_utf8_lossy(&kept));
+        let requested = self.entry(request);
+        let kept = String::from_utf8_lossy(&kept);
         let mut entries =
             kept.trim_start_matches('\u{feff}').lines().flat_map(serde_json::from_str::<Value>);
-        Ok(entries.any(|entry| entry == wanted))
+        Ok(entries.any(|entry| entry == requested))
     }
 
-    fn keep(&self, request: &Request) -> io::Result<()> {
+    fn keep(&self, request: &ApprovalKey) -> io::Result<()> {
         let mut file = File::options().append(true).create(true).open(&self.file)?;
         // An editor may have left the last line with no end.
         let is_open = fs::read(&self.file)?.last().is_some_and(|byte| *byte != b'\n');
@@ -79,10 +81,11 @@ impl Project {
 
     async fn on_disk<T: Default + Send + 'static>(
         &self,
-        request: &Request,
-        work: fn(&Self, &Request) -> io::Result<T>,
+        request: &ApprovalKey,
+        work: fn(&Self, &ApprovalKey) -> io::Result<T>,
     ) -> T {
-        let (project, request) = (self.clone(), request.clone());
+        let project = self.clone();
+        let request = request.clone();
         let done = tokio::task::spawn_blocking(move || work(&project, &request)).await;
         done.map_err(io::Error::from).flatten().unwrap_or_else(|error| {
             tracing::warn!(%error, "the approved hosts could not be read or written");
@@ -92,7 +95,7 @@ impl Project {
 }
 
 impl Approvals {
-    pub(crate) fn new(attendant: Attendant, project: Project) -> Self {
+    pub(crate) fn new(attendant: Attendant, project: ProjectApprovals) -> Self {
         Self {
             attendant,
             reach: Vec::new(),
@@ -103,7 +106,7 @@ impl Approvals {
         }
     }
 
-    /// Dropping this withdraws the question, unless another connection waits for it too.
+    /// Dropping the future withdraws the question, unless another connection waits for it too.
     pub(super) async fn approve(&self, destination: &Destination, is_private: bool) -> bool {
         if self.reach.contains(destination) || (self.is_needed)(destination) {
             return true;
@@ -117,15 +120,16 @@ impl Approvals {
         is_approved
     }
 
-    /// `None` if it is not to be asked.
-    fn question(&self, request: &Request) -> Option<impl Future<Output = bool> + use<>> {
-        let (mut open, mut refused) = (self.open.lock(), self.refused.lock());
-        refused.retain(|_, at| at.elapsed() < REFUSAL_TERM);
-        open.retain(|_, it| it.upgrade().is_some_and(|it| it.peek().is_none()));
+    /// Joins or opens the question for a request. Returns `None` if it must not be asked now.
+    fn question(&self, request: &ApprovalKey) -> Option<impl Future<Output = bool> + use<>> {
+        let mut open = self.open.lock();
+        let mut refused = self.refused.lock();
+        refused.retain(|_, at| at.elapsed() < REFUSAL_TTL);
+        open.retain(|_, weak| is_unanswered(weak));
         if let Some(question) = open.get(request).and_then(WeakShared::upgrade) {
             return Some(question);
         }
-        if refused.contains_key(request) || open.len() >= OPEN_QUESTIONS {
+        if refused.contains_key(request) || open.len() >= MAX_OPEN_QUESTIONS {
             return None;
         }
         let question =
@@ -135,24 +139,28 @@ impl Approvals {
     }
 
     pub(super) fn is_asking(&self) -> bool {
-        self.open.lock().values().any(|it| it.upgrade().is_some_and(|it| it.peek().is_none()))
+        self.open.lock().values().any(is_unanswered)
     }
 
-    /// A tool call has ended.
+    /// Forgets the refusals of the tool call that has just ended.
     pub(super) fn settle(&self) {
         self.refused.lock().clear();
     }
 }
 
-async fn ask(attendant: Attendant, project: Project, request: Request) -> bool {
-    if project.on_disk(&request, Project::has).await {
+fn is_unanswered(question: &WeakShared<BoxFuture<'static, bool>>) -> bool {
+    question.upgrade().is_some_and(|answer| answer.peek().is_none())
+}
+
+async fn ask(attendant: Attendant, project: ProjectApprovals, request: ApprovalKey) -> bool {
+    if project.on_disk(&request, ProjectApprovals::has).await {
         return true;
     }
     let subject =
         Subject::Host(HostRequest { destination: request.0.to_string(), private: request.1 });
     let decision = attendant.ask(subject).await;
     if decision == SandboxDecision::Project {
-        project.on_disk(&request, Project::keep).await;
+        project.on_disk(&request, ProjectApprovals::keep).await;
     }
     decision != SandboxDecision::Unspecified
 }

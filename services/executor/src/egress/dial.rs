@@ -1,4 +1,4 @@
-//! Judging a destination, and connecting to the very address that was judged.
+//! Checks a destination, and connects to the very address that was checked.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,7 +14,7 @@ use tokio::net::{TcpStream, ToSocketAddrs};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) enum Fault {
+pub(super) enum DialError {
     Refused(Refusal),
     Unreachable(String),
 }
@@ -38,7 +38,7 @@ impl Refusal {
 
 pub(super) struct Route {
     pub(super) stream: TcpStream,
-    /// If that leads to a proxy, and not to the destination.
+    /// This is set if the stream leads to a proxy, and not to the destination.
     pub(super) upstream: Option<Upstream>,
 }
 
@@ -54,10 +54,11 @@ pub(super) struct Dialler {
     upstream: Option<Upstream>,
 }
 
-/// `None` if anything but a port follows the host. `Uri` takes that for no port, and the next
-/// reader of the URL might not.
+/// Returns `None` if anything but a port follows the host. `Uri` takes that for no port, and the
+/// next reader of the URL might not.
 fn host_and_port(uri: &Uri, default: Option<u16>) -> Option<(&str, u16)> {
-    let (host, written) = (uri.host()?, uri.authority()?.as_str().rsplit('@').next()?);
+    let host = uri.host()?;
+    let written = uri.authority()?.as_str().rsplit('@').next()?;
     let port = match written.strip_prefix(host)? {
         "" | ":" => default?,
         rest => rest.strip_prefix(':').filter(|port| !port.starts_with('+'))?.parse().ok()?,
@@ -65,7 +66,7 @@ fn host_and_port(uri: &Uri, default: Option<u16>) -> Option<(&str, u16)> {
     Some((host, port))
 }
 
-/// Where a request to the proxy is for.
+/// Returns the destination of a request to the proxy.
 pub(super) fn destination<B>(request: &Request<B>) -> Option<Destination> {
     let uri = request.uri();
     let (host, port) = match (request.method() == Method::CONNECT, uri.scheme_str()) {
@@ -77,7 +78,7 @@ pub(super) fn destination<B>(request: &Request<B>) -> Option<Destination> {
     (1..=Destination::NAME_BYTES).contains(&host.len()).then_some(Destination { host, port })
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for DialError {
     fn from(error: io::Error) -> Self {
         Self::Unreachable(error.to_string())
     }
@@ -107,7 +108,8 @@ impl Upstream {
 impl Dialler {
     pub(super) fn new(trust: Trust, secrets: &Secrets) -> Result<Self, Failure> {
         let written = trust.upstream().filter(|_| trust.network() != Network::None);
-        let upstream = match written.map(|it| (Upstream::new(it, secrets), it.is_required)) {
+        let upstream = match written.map(|proxy| (Upstream::new(proxy, secrets), proxy.is_required))
+        {
             Some((Err(unusable), false)) => {
                 tracing::warn!(
                     cause = unusable.cause,
@@ -127,24 +129,29 @@ impl Dialler {
         &self,
         to: &Destination,
         approve: impl Fn(bool) -> F,
-    ) -> Result<Route, Fault> {
-        let Self { trust, .. } = self;
-        let (host, port) = (&*to.host, to.port);
+    ) -> Result<Route, DialError> {
+        let trust = &self.trust;
+        let host = &*to.host;
+        let port = to.port;
         let ask = |is_private| {
             let approved = approve(is_private);
-            async { approved.await.then_some(()).ok_or(Fault::Refused(Refusal::NotApproved)) }
+            async {
+                if approved.await { Ok(()) } else { Err(DialError::Refused(Refusal::NotApproved)) }
+            }
         };
         // A look-up can carry data out, so the name is judged first.
         let mut approved = None;
         if !trust.allows_name(host, port) {
             let may_approve = |class| trust.may_approve(host, port, class);
-            let class = match to.evident_class() {
-                Some(AddressClass::Never) => return Err(Fault::Refused(Refusal::Class)),
+            let class = match to.literal_class() {
+                Some(AddressClass::Never) => return Err(DialError::Refused(Refusal::Class)),
                 Some(class) => class,
                 None if may_approve(AddressClass::Public) => AddressClass::Public,
                 None => AddressClass::Private,
             };
-            may_approve(class).then_some(()).ok_or(Fault::Refused(Refusal::Unlisted))?;
+            if !may_approve(class) {
+                return Err(DialError::Refused(Refusal::Unlisted));
+            }
             ask(class == AddressClass::Private).await?;
             approved = Some(class);
         }
@@ -152,28 +159,33 @@ impl Dialler {
         let found: io::Result<Vec<SocketAddr>> = found.map(Iterator::collect);
         // Behind a proxy, often only that can look public names up.
         let has = |class| match &found {
-            Ok(addresses) => addresses.iter().any(|it| AddressClass::of(it.ip()) == class),
+            Ok(addresses) => {
+                addresses.iter().any(|address| AddressClass::of(address.ip()) == class)
+            }
             Err(_) => class == AddressClass::Public,
         };
         for class in [AddressClass::Never, AddressClass::Private, AddressClass::Public] {
             if !has(class) || trust.allows(host, port, class) || approved == Some(class) {
                 continue;
             }
-            trust
-                .may_approve(host, port, class)
-                .then_some(())
-                .ok_or(Fault::Refused(Refusal::Class))?;
+            if !trust.may_approve(host, port, class) {
+                return Err(DialError::Refused(Refusal::Class));
+            }
             if approved != Some(AddressClass::Private) {
                 ask(class == AddressClass::Private).await?;
                 approved = Some(class);
             }
         }
-        let is_local = !to.on_own_loopback().is_empty();
-        if let Some(upstream) = self.upstream.as_ref().filter(|it| it.is_required || !is_local) {
+        let is_local = !to.loopback_addresses().is_empty();
+        if let Some(upstream) =
+            self.upstream.as_ref().filter(|proxy| proxy.is_required || !is_local)
+        {
             match connect(&upstream.address).await {
                 Ok(stream) => return Ok(Route { stream, upstream: Some(upstream.clone()) }),
                 Err(error) if upstream.is_required => {
-                    return Err(Fault::Unreachable(format!("the required proxy failed: {error}")));
+                    return Err(DialError::Unreachable(format!(
+                        "the required proxy failed: {error}"
+                    )));
                 }
                 Err(error) => tracing::debug!(%error, "the optional proxy is skipped"),
             }

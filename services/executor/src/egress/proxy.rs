@@ -19,31 +19,31 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::dial::{self, Fault, Route};
-use super::{Egress, note};
+use super::dial::{self, DialError, Route};
+use super::{Egress, log_broken};
 
 /// How often a connection that waits is checked for life.
 const RECHECK: Duration = Duration::from_millis(100);
-/// For an answer that needs no person.
+/// How long a half-closed client gets for an answer that needs no person.
 const ANSWER_GRACE: Duration = Duration::from_secs(1);
 
 /// One connection from the process.
-struct Visit<'a> {
+struct ProxyConnection<'a> {
     egress: &'a Egress,
     gateway: &'a Gateway,
     /// A second handle on the connection, to see it close.
     client: TcpStream,
-    /// Those that carry bytes once a request has been answered.
-    carriers: Mutex<JoinSet<()>>,
+    /// The tasks that carry bytes once a request has been answered.
+    tasks: Mutex<JoinSet<()>>,
 }
 
 pub(super) async fn serve(egress: &Egress, gateway: &Gateway, stream: TcpStream) -> io::Result<()> {
     let client = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
-    Visit { egress, gateway, client, carriers: Mutex::default() }.serve(stream).await;
+    ProxyConnection { egress, gateway, client, tasks: Mutex::default() }.serve(stream).await;
     Ok(())
 }
 
-impl Visit<'_> {
+impl ProxyConnection<'_> {
     async fn serve(self, client: TcpStream) {
         let answer =
             service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
@@ -51,15 +51,15 @@ impl Visit<'_> {
         let server = server.preserve_header_case(true).half_close(true);
         let served = server.serve_connection(TokioIo::new(client), answer).with_upgrades().await;
         if served.is_ok() {
-            self.carriers.into_inner().join_all().await;
+            self.tasks.into_inner().join_all().await;
         }
-        note(served);
+        log_broken(served);
     }
 
-    fn carry(&self, carrier: impl Future<Output = ()> + Send + 'static) {
-        let mut carriers = self.carriers.lock();
-        while carriers.try_join_next().is_some() {}
-        carriers.spawn(carrier);
+    fn carry(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = self.tasks.lock();
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(task);
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Response {
@@ -69,24 +69,26 @@ impl Visit<'_> {
         };
         let passed = async {
             let route = self.route(&destination).await?;
-            self.pass(request, route).await.map_err(|error| Fault::Unreachable(error.to_string()))
+            self.pass(request, route)
+                .await
+                .map_err(|error| DialError::Unreachable(error.to_string()))
         };
         match passed.await {
             Ok(response) => response,
-            Err(Fault::Refused(refusal)) => {
+            Err(DialError::Refused(refusal)) => {
                 let text = format!("The sandbox refuses {destination}: {}.\n", refusal.reason());
                 (StatusCode::FORBIDDEN, text).into_response()
             }
-            Err(Fault::Unreachable(cause)) => {
+            Err(DialError::Unreachable(cause)) => {
                 let text = format!("{destination} cannot be reached: {cause}.\n");
                 (StatusCode::BAD_GATEWAY, text).into_response()
             }
         }
     }
 
-    async fn route(&self, to: &Destination) -> Result<Route, Fault> {
-        // A test suite's own server, say. Clients send even that through their proxy.
-        for address in to.on_own_loopback() {
+    async fn route(&self, to: &Destination) -> Result<Route, DialError> {
+        // The server may be inside the sandbox, as a test suite's is. Clients proxy even that.
+        for address in to.loopback_addresses() {
             if let Ok(stream) = self.gateway.connect_inside((*address, to.port).into()).await {
                 return Ok(Route { stream, upstream: None });
             }
@@ -94,13 +96,14 @@ impl Visit<'_> {
         tokio::select! {
             biased;
             dialled = self.egress.dial(to) => dialled,
-            () = self.abandoned() => Err(Fault::Unreachable("the client has gone".into())),
+            () = self.abandoned() => Err(DialError::Unreachable("the client has gone".into())),
         }
     }
 
     /// Returns once the process has closed its end, and has been given time to get its answer.
     async fn abandoned(&self) {
-        while !self.client.ready(Interest::READABLE).await.is_ok_and(|it| it.is_read_closed()) {
+        while !self.client.ready(Interest::READABLE).await.is_ok_and(|ready| ready.is_read_closed())
+        {
             tokio::time::sleep(RECHECK).await;
         }
         // One that has closed only for writing may still wait for a dial, but not for a person.
@@ -122,7 +125,8 @@ impl Visit<'_> {
             (tunnel, _) => tunnel,
         };
         // What was checked is the URL's host, so that is the one that the server is asked for.
-        let authority = request.uri().authority().and_then(|it| it.as_str().rsplit('@').next());
+        let authority =
+            request.uri().authority().and_then(|authority| authority.as_str().rsplit('@').next());
         let host = authority.and_then(|host| host.parse().ok());
         if upstream.is_none() {
             *request.uri_mut() =
@@ -135,14 +139,14 @@ impl Visit<'_> {
             headers.remove(own);
         }
         headers.extend(host.map(|host| (HOST, host)));
-        headers.extend(
-            upstream.into_iter().flat_map(|it| it.login).map(|it| (PROXY_AUTHORIZATION, it)),
-        );
+        if let Some(login) = upstream.and_then(|proxy| proxy.login) {
+            headers.append(PROXY_AUTHORIZATION, login);
+        }
 
         let mut client = hyper::client::conn::http1::Builder::new();
         let (mut sender, connection) =
             client.preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
-        self.carry(async { note(connection.with_upgrades().await) });
+        self.carry(async { log_broken(connection.with_upgrades().await) });
         let mut response = sender.send_request(request).await?;
         match tunnel.filter(|_| response.status().is_success()) {
             Some(near) => {
@@ -161,8 +165,8 @@ where
 {
     match tokio::try_join!(near, far) {
         Ok((near, mut far)) => {
-            note(tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut far).await)
+            log_broken(tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut far).await)
         }
-        failed => note(failed),
+        failed => log_broken(failed),
     }
 }

@@ -1,28 +1,28 @@
-//! Following a conversation's steps: whether one runs, and the span and the counts of each.
+//! Follows a conversation's steps: whether one runs, and the span and the counts of each.
 
 use std::time::Instant;
 
 use outrigger_manifest::Provider;
 use outrigger_telemetry::metrics;
 use outrigger_telemetry::trace::{Context, ModelStep, Span};
-use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::converse_request::Kind as RequestKind;
+use outrigger_wire::v1::converse_response::Kind as ResponseKind;
 use outrigger_wire::v1::{ConverseResponse, Usage};
 use outrigger_wire::{Code, Error};
 
-use super::Wanted;
+use super::ModelRequest;
 
-/// Whose steps they are.
+/// The labels of a conversation's spans and metrics.
 #[derive(Clone)]
-pub(crate) struct Subject {
+pub(crate) struct StepLabels {
     provider: &'static str,
     model: String,
     session_id: String,
 }
 
-impl Wanted {
-    pub(crate) fn subject(&self) -> Subject {
-        // OpenTelemetry's names, where it has one.
+impl ModelRequest {
+    pub(crate) fn labels(&self) -> StepLabels {
+        // These are OpenTelemetry's names, where it has one.
         let provider = match self.model.provider {
             Ok(Provider::Echo) => "echo",
             Ok(Provider::Api(api)) => api.telemetry_name,
@@ -30,16 +30,16 @@ impl Wanted {
             Err(_) => "_OTHER",
         };
         let session_id = self.admitted.session.to_string();
-        Subject { provider, model: self.model.wire_name.clone(), session_id }
+        StepLabels { provider, model: self.model.wire_name.clone(), session_id }
     }
 }
 
 pub(super) struct Steps {
-    subject: Subject,
+    labels: StepLabels,
     running: Option<Step>,
 }
 
-/// It is counted when it is dropped: as cancelled, unless it has ended.
+/// A step is counted when it is dropped, as cancelled unless it has ended.
 struct Step {
     attempt: u64,
     provider: &'static str,
@@ -53,19 +53,19 @@ struct Step {
 }
 
 impl Steps {
-    pub(super) fn new(subject: Subject) -> Self {
-        Self { subject, running: None }
+    pub(super) fn new(labels: StepLabels) -> Self {
+        Self { labels, running: None }
     }
 
-    /// Whether more will be said without another request.
+    /// Whether more responses will come without another request.
     pub(super) fn is_working(&self) -> bool {
         self.running.as_ref().is_some_and(|step| !step.awaits_answer)
     }
 
-    pub(super) fn asked(&mut self, asked: &Asked) {
-        match asked {
-            Asked::Generate(generate) => {
-                let Subject { provider, model, session_id } = &self.subject;
+    pub(super) fn note_request(&mut self, request: &RequestKind) {
+        match request {
+            RequestKind::Generate(generate) => {
+                let StepLabels { provider, model, session_id } = &self.labels;
                 let parent = Context::read(|name| generate.trace_context.get(name));
                 let step = ModelStep { provider, model, session_id };
                 self.running = Some(Step {
@@ -80,42 +80,50 @@ impl Steps {
                     failure: Some(Code::Cancelled),
                 });
             }
-            Asked::Answer(_) => self.running.iter_mut().for_each(|it| it.awaits_answer = false),
-            Asked::Interrupt(_) => self.running = None,
+            RequestKind::Answer(_) => {
+                if let Some(step) = &mut self.running {
+                    step.awaits_answer = false;
+                }
+            }
+            RequestKind::Interrupt(_) => self.running = None,
             _ => {}
         }
     }
 
-    pub(super) fn said(&mut self, response: &ConverseResponse) {
-        if let Some(Said::Usage(usage)) = &response.kind {
-            usage.input_tokens.into_iter().for_each(|count| metrics().tokens("input", count));
-            usage.output_tokens.into_iter().for_each(|count| metrics().tokens("output", count));
+    pub(super) fn note_response(&mut self, response: &ConverseResponse) {
+        if let Some(ResponseKind::Usage(usage)) = &response.kind {
+            if let Some(count) = usage.input_tokens {
+                metrics().tokens("input", count);
+            }
+            if let Some(count) = usage.output_tokens {
+                metrics().tokens("output", count);
+            }
         }
         let step = self.running.as_mut().filter(|step| step.attempt == response.attempt);
-        let Some((step, said)) = step.zip(response.kind.as_ref()) else { return };
-        match said {
-            Said::Text(_) | Said::Reasoning(_) | Said::ToolCall(_) => {
-                step.has_calls |= matches!(said, Said::ToolCall(_));
+        let Some((step, kind)) = step.zip(response.kind.as_ref()) else { return };
+        match kind {
+            ResponseKind::Text(_) | ResponseKind::Reasoning(_) | ResponseKind::ToolCall(_) => {
+                step.has_calls |= matches!(kind, ResponseKind::ToolCall(_));
                 if !std::mem::replace(&mut step.has_spoken, true) {
                     step.span.first_chunk(step.began.elapsed());
                 }
             }
-            Said::Usage(usage) => step.usage.add(*usage),
-            Said::Question(_) => step.awaits_answer = true,
-            Said::Completed(completed) => {
+            ResponseKind::Usage(usage) => step.usage.add(*usage),
+            ResponseKind::Question(_) => step.awaits_answer = true,
+            ResponseKind::Completed(completed) => {
                 let whole = if step.has_calls { "tool_call" } else { "stop" };
                 step.span.finished(if completed.truncated { "length" } else { whole });
                 step.failure = None;
                 self.running = None;
             }
-            Said::Failed(error) => self.fail(&error.clone().into()),
-            Said::Started(_)
-            | Said::CallUpdate(_)
-            | Said::SubagentInput(_)
-            | Said::Wait(_)
-            | Said::ContextWindow(_)
-            | Said::RetryDue(_)
-            | Said::SandboxEvent(_) => {}
+            ResponseKind::Failed(error) => self.fail(&error.clone().into()),
+            ResponseKind::Started(_)
+            | ResponseKind::CallUpdate(_)
+            | ResponseKind::SubagentInput(_)
+            | ResponseKind::Wait(_)
+            | ResponseKind::ContextWindow(_)
+            | ResponseKind::RetryDue(_)
+            | ResponseKind::SandboxEvent(_) => {}
         }
     }
 
@@ -130,7 +138,9 @@ impl Steps {
 impl Drop for Step {
     fn drop(&mut self) {
         self.span.used(self.usage);
-        self.failure.iter().for_each(|code| self.span.fail_as(code.as_str()));
+        if let Some(code) = self.failure {
+            self.span.fail_as(code.as_str());
+        }
         let result = self.failure.map_or("ok", Code::as_str);
         metrics().model_step(self.provider, result, self.began.elapsed());
     }

@@ -1,26 +1,22 @@
-//! A policy as the file system that `mxc` builds.
+//! Translates a policy into the mounts of an `mxc` sandbox.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use outrigger_trust::Access;
 
+use crate::Policy;
 use crate::grant::Grant;
-use crate::{Policy, system};
+use crate::system::{self, is_virtual};
 
 /// `mxc` mounts these by itself, each as a folder even where the host has a link into `/usr`.
 pub(crate) const SYSTEM_ALIASES: [&str; 6] =
     ["/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
-/// What is mounted at each path. `None` hides it.
+/// Maps each mount point to its access. `None` hides the path.
 pub(crate) type Table = BTreeMap<PathBuf, Option<Access>>;
 
-/// Whether bubblewrap puts its own in place of this path.
-pub(crate) fn is_virtual(path: &Path) -> bool {
-    path.starts_with("/dev") || path.starts_with("/proc")
-}
-
-pub(super) fn lacks(policy: &Policy) -> Option<&'static str> {
+pub(super) fn unsupported_reason(policy: &Policy) -> Option<&'static str> {
     let is_unmountable = |Grant { path, .. }: &Grant| {
         path.parent().is_none() || (is_virtual(path) && !system::is_listed(path))
     };
@@ -49,14 +45,18 @@ pub(crate) fn table(policy: &Policy) -> Table {
         let is_there =
             is_virtual(path) || (path.starts_with("/etc") && *access == Access::ReadOnly);
         // A deeper mount would override a wider grant, where Landlock takes their union.
-        let covers = |it: &Grant| it.path != *path && it.access >= *access && reaches(it, path);
+        let covers =
+            |wider: &Grant| wider.path != *path && wider.access >= *access && reaches(wider, path);
         if !is_there && !policy.grants.iter().any(covers) {
             let mounted = table.entry(path.clone()).or_default();
             *mounted = Some(*access).max(*mounted);
         }
     }
     let is_writable = |folder: &&Path| {
-        policy.grants.iter().any(|it| it.access == Access::ReadWrite && reaches(it, folder))
+        policy
+            .grants
+            .iter()
+            .any(|grant| grant.access == Access::ReadWrite && reaches(grant, folder))
     };
     for path in &hidden {
         // A mount cannot be renamed, so what is hidden cannot be moved to where it would not be.

@@ -8,20 +8,20 @@ use libc::{AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, O_CREAT, O_RDWR, O_TRUNC
 use seccompiler::SeccompCmpOp::MaskedEq;
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompFilter};
 
-use super::Duties;
 use super::listener::Notification;
-use crate::shim::syscalls::{SOCKET_TYPE, when};
+use crate::backend::interior::BrokerConfig;
+use crate::seccomp::{SOCKET_TYPE, when};
 
 const FCHMODAT2: i64 = 452;
-/// Each makes an `open` one that could change something.
-pub(super) const WRITING: [i32; 4] = [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC];
+/// An `open` with any of these flags can change something.
+pub(super) const WRITE_FLAGS: [i32; 4] = [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC];
 
 /// A path argument.
 #[derive(Clone, Copy)]
-pub(super) struct At {
+pub(super) struct PathArg {
     /// The descriptor that a relative path starts from.
     pub(super) directory: i32,
-    /// Its address. 0 stands for that descriptor's own file.
+    /// The path's address in the caller's memory. 0 stands for the descriptor's own file.
     pub(super) path: u64,
 }
 
@@ -33,43 +33,43 @@ pub(super) enum Call {
 #[derive(Clone, Copy)]
 pub(super) enum FileCall {
     Open {
-        at: At,
+        at: PathArg,
         flags: i32,
         mode: u32,
     },
     MakeDirectory {
-        at: At,
+        at: PathArg,
         mode: u32,
     },
     MakeNode {
-        at: At,
+        at: PathArg,
         mode: u32,
     },
     Symlink {
-        at: At,
+        at: PathArg,
         target: u64,
     },
     HardLink {
-        at: At,
-        source: At,
+        at: PathArg,
+        source: PathArg,
         flags: i32,
     },
     Rename {
-        at: At,
-        source: At,
+        at: PathArg,
+        source: PathArg,
         flags: u32,
     },
     Remove {
-        at: At,
+        at: PathArg,
         flags: i32,
     },
     Truncate {
-        at: At,
+        at: PathArg,
         length: u64,
     },
-    /// With `mode` if it is a `chmod`.
+    /// `mode` is set only for a `chmod`.
     Metadata {
-        at: At,
+        at: PathArg,
         flags: i32,
         mode: Option<u32>,
     },
@@ -83,9 +83,10 @@ pub(super) enum SocketCall {
 }
 
 impl Call {
-    /// `None` for `openat2`, whose callers all fall back on `openat`.
+    /// Returns `None` for `openat2`, whose callers all fall back on `openat`.
     pub(super) fn of(notification: &Notification) -> Option<Self> {
-        let (number, arguments) = (notification.data.nr.into(), notification.data.args);
+        let number = notification.data.nr.into();
+        let arguments = notification.data.args;
         let socket = SocketCall::decode(number, arguments).map(Self::Socket);
         socket.or_else(|| FileCall::decode(number, arguments).map(Self::File))
     }
@@ -107,9 +108,10 @@ impl SocketCall {
 impl FileCall {
     fn decode(number: i64, arguments: [u64; 6]) -> Option<Self> {
         let [a, b, c, d, e, _] = arguments;
-        let from = |directory: u64, path| At { directory: directory as i32, path };
+        let from = |directory: u64, path| PathArg { directory: directory as i32, path };
         let other_metadata = |at, flags| Self::Metadata { at, flags, mode: None };
-        let (at, plain) = (from(a, b), At { directory: AT_FDCWD, path: a });
+        let at = from(a, b);
+        let plain = PathArg { directory: AT_FDCWD, path: a };
         Some(match number {
             libc::SYS_openat => Self::Open { at, flags: c as i32, mode: d as u32 },
             libc::SYS_mkdirat => Self::MakeDirectory { at, mode: c as u32 },
@@ -134,7 +136,7 @@ impl FileCall {
 
     #[cfg(target_arch = "x86_64")]
     fn decode_legacy(number: i64, [a, b, c, ..]: [u64; 6]) -> Option<Self> {
-        let [at, second] = [a, b].map(|path| At { directory: AT_FDCWD, path });
+        let [at, second] = [a, b].map(|path| PathArg { directory: AT_FDCWD, path });
         Some(match number {
             libc::SYS_open => Self::Open { at, flags: b as i32, mode: c as u32 },
             libc::SYS_creat => {
@@ -159,21 +161,21 @@ impl FileCall {
     }
 }
 
-/// The filter that stops the calls which these duties concern.
-pub(crate) fn filter(duties: &Duties) -> Result<BpfProgram, BackendError> {
+/// Builds the seccomp filter that sends the broker the calls that it must check.
+pub(crate) fn filter(config: &BrokerConfig) -> Result<BpfProgram, BackendError> {
     let mut rules = BTreeMap::from([
         (libc::SYS_connect, Vec::new()),
         (libc::SYS_listen, Vec::new()),
         (libc::SYS_socketpair, vec![when(&[(1, SOCKET_TYPE, libc::SOCK_DGRAM)])?]),
     ]);
-    if !duties.brokered.is_empty() || !duties.denied.is_empty() {
+    if !config.brokered.is_empty() || !config.denied.is_empty() {
         rules.insert(libc::SYS_openat2, Vec::new());
         for number in 0..=FCHMODAT2 {
             // Each argument is its own index, so the flags of an `open` tell where they are.
             let stopped = match FileCall::decode(number, [0, 1, 2, 3, 4, 5]) {
-                Some(FileCall::Open { flags: index @ 1..=2, .. }) if duties.denied.is_empty() => {
+                Some(FileCall::Open { flags: index @ 1..=2, .. }) if config.denied.is_empty() => {
                     let has = |flag: &i32| when(&[(index as u8, MaskedEq(*flag as u64), *flag)]);
-                    WRITING.iter().map(has).collect::<Result<_, _>>()?
+                    WRITE_FLAGS.iter().map(has).collect::<Result<_, _>>()?
                 }
                 Some(_) => Vec::new(),
                 None => continue,
@@ -194,7 +196,7 @@ pub(crate) fn filter(duties: &Duties) -> Result<BpfProgram, BackendError> {
     Ok(program)
 }
 
-/// Applies the filter to the calling process, and gives the broker's end of it.
+/// Applies the filter to the calling process, and returns the listener for the broker.
 pub(crate) fn install(filter: &BpfProgram) -> io::Result<OwnedFd> {
     let program =
         libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut().cast() };

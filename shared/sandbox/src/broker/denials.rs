@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::namespace::Namespace;
 use crate::protection::Change;
-use crate::shim::namespace::Namespace;
 
-/// A program can open thousands of files a second, so the paths are not looked at for each.
-const FRESH: Duration = Duration::from_millis(2);
+/// A program can open thousands of files a second, so the paths are rechecked only this often.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(2);
 
 pub(super) struct Denials {
     paths: Vec<Denied>,
@@ -18,7 +18,7 @@ pub(super) struct Denials {
 
 struct Denied {
     path: PathBuf,
-    /// What it led to at the last look, which is hidden.
+    /// The file that the path led to at the last check, which a mount now hides.
     hidden: Option<PathBuf>,
 }
 
@@ -28,9 +28,9 @@ impl Denials {
         Self { paths: paths.collect(), checked: None }
     }
 
-    /// Hides each that has appeared.
+    /// Hides each denied path that has appeared since the last check.
     pub(super) fn refresh(&mut self, namespace: &Namespace) -> io::Result<()> {
-        if self.paths.is_empty() || self.checked.is_some_and(|at| at.elapsed() < FRESH) {
+        if self.paths.is_empty() || self.checked.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
             return Ok(());
         }
         for denied in &mut self.paths {
@@ -46,17 +46,20 @@ impl Denials {
 
     /// Whether a path, as a process wrote it, is worth looking up.
     pub(super) fn may_name(&self, written: &Path) -> bool {
-        self.paths.iter().any(|it| written.iter().any(|part| Some(part) == it.path.file_name()))
+        self.paths
+            .iter()
+            .any(|denied| written.iter().any(|part| Some(part) == denied.path.file_name()))
     }
 
-    /// Whether it is in a denied path that no mount hides.
+    /// Whether `path` is inside a denied path that no mount hides.
     pub(super) fn is_uncovered(&self, path: &Path) -> bool {
-        self.paths.iter().any(|it| it.hidden.is_none() && path.starts_with(&it.path))
+        self.paths.iter().any(|denied| denied.hidden.is_none() && path.starts_with(&denied.path))
     }
 
     /// A link or a move on the way to a denied path would put it somewhere that is not denied.
     pub(super) fn forbids(&self, path: &Path, change: Change<'_>) -> bool {
-        let is_on_the_way = |path: &Path| self.paths.iter().any(|it| it.path.starts_with(path));
+        let is_on_the_way =
+            |path: &Path| self.paths.iter().any(|denied| denied.path.starts_with(path));
         self.is_uncovered(path)
             || match change {
                 Change::Symlink { .. } => is_on_the_way(path),

@@ -1,4 +1,4 @@
-//! Changes to files, judged and then made on a process's behalf.
+//! Checks changes to files, and makes them on a process's behalf.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,19 +8,18 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::calls::{At, FileCall, WRITING};
+use super::calls::{FileCall, PathArg, WRITE_FLAGS};
 use super::listener::Reply;
-use super::task::{Entry, Last, Task, own_name};
+use super::task::{LastComponent, Location, Task, proc_path};
 use super::{Broker, errno};
 use crate::protection::{Change, Verdict, replace};
 
 type Outcome = Result<Reply, Errno>;
 
-/// `None` if nothing is there.
-fn inspect(entry: &Entry) -> Result<Option<Statx>, Errno> {
+/// Returns `None` if nothing is there.
+fn inspect(entry: &Location) -> Result<Option<Statx>, Errno> {
     // With a slash at its end, a link would be followed.
-    let name =
-        entry.name.as_deref().map(|it| Path::new(it).components().as_path()).unwrap_or("".as_ref());
+    let name = Path::new(entry.name.as_deref().unwrap_or_default()).components().as_path();
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
     match rustix::fs::statx(&entry.folder, name, flags, StatxFlags::TYPE | StatxFlags::MNT_ID) {
         Err(Errno::NOENT) => Ok(None),
@@ -32,14 +31,15 @@ fn kind(found: &Statx) -> FileType {
     FileType::from_raw_mode(found.stx_mode.into())
 }
 
-/// The kernel would let us, since we are not in the sandbox's mount namespace.
+/// The kernel would not refuse this, since the broker is outside the sandbox's mount namespace.
 fn refuse_mount_point(found: Option<&Statx>) -> Result<(), Errno> {
-    let is_mount = found.is_some_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
+    let is_mount =
+        found.is_some_and(|stat| stat.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
     if is_mount { Err(Errno::BUSY) } else { Ok(()) }
 }
 
-fn last_part(is_followed: bool) -> Last {
-    if is_followed { Last::Followed } else { Last::Taken }
+fn last_component(is_followed: bool) -> LastComponent {
+    if is_followed { LastComponent::Followed } else { LastComponent::NotFollowed }
 }
 
 impl Broker {
@@ -47,13 +47,16 @@ impl Broker {
         self.denials.refresh(&self.namespace).map_err(errno)?;
         let (at, last) = match call {
             FileCall::Open { at, flags, .. } => {
-                if flags & libc::O_PATH != 0 || WRITING.iter().all(|it| flags & it == 0) {
+                if flags & libc::O_PATH != 0 || WRITE_FLAGS.iter().all(|flag| flags & flag == 0) {
                     return self.open_for_reading(task, at);
                 }
                 let exclusive = libc::O_CREAT | libc::O_EXCL;
-                (at, last_part(flags & libc::O_NOFOLLOW == 0 && flags & exclusive != exclusive))
+                (
+                    at,
+                    last_component(flags & libc::O_NOFOLLOW == 0 && flags & exclusive != exclusive),
+                )
             }
-            FileCall::Truncate { at, .. } => (at, Last::Followed),
+            FileCall::Truncate { at, .. } => (at, LastComponent::Followed),
             FileCall::Metadata { at, flags, mode } => {
                 return self.change_metadata(task, at, flags, mode);
             }
@@ -62,7 +65,7 @@ impl Broker {
             | FileCall::Symlink { at, .. }
             | FileCall::HardLink { at, .. }
             | FileCall::Rename { at, .. }
-            | FileCall::Remove { at, .. } => (at, Last::Named),
+            | FileCall::Remove { at, .. } => (at, LastComponent::NameOnly),
         };
         match task.locate(at, last, false) {
             Ok(entry) if self.is_brokered(&entry.path) => self.change(task, &entry, call),
@@ -74,24 +77,25 @@ impl Broker {
         }
     }
 
-    /// For a path that cannot be looked up: whether the last of its folders that can is brokered.
-    fn ends_in_brokered(&self, task: &Task<'_>, at: At) -> bool {
+    /// Whether the nearest ancestor that can be looked up is brokered, for a path that cannot be.
+    fn ends_in_brokered(&self, task: &Task<'_>, at: PathArg) -> bool {
         let path = Path::new(".").join(task.path(at.path).unwrap_or_default());
-        let find =
-            |folder: &Path| task.find(at.directory, Some(folder.into()), Last::Followed).ok();
-        path.ancestors().skip(1).find_map(find).is_some_and(|it| self.is_brokered(&it.path))
+        let find = |folder: &Path| {
+            task.find(at.directory, Some(folder.into()), LastComponent::Followed).ok()
+        };
+        path.ancestors().skip(1).find_map(find).is_some_and(|found| self.is_brokered(&found.path))
     }
 
     fn is_brokered(&self, path: &Path) -> bool {
-        self.duties.brokered.iter().any(|(root, _)| path.starts_with(root))
-            && !self.duties.direct.iter().any(|folder| path.starts_with(folder))
+        self.config.brokered.iter().any(|(root, _)| path.starts_with(root))
+            && !self.config.direct.iter().any(|folder| path.starts_with(folder))
     }
 
     /// A denied path is hidden a moment after it appears, and this covers that moment.
-    fn open_for_reading(&mut self, task: &Task<'_>, at: At) -> Outcome {
+    fn open_for_reading(&mut self, task: &Task<'_>, at: PathArg) -> Outcome {
         let suspect = task.path(at.path).ok().filter(|path| self.denials.may_name(path));
-        let found =
-            suspect.and_then(|path| task.find(at.directory, Some(path), Last::Followed).ok());
+        let found = suspect
+            .and_then(|path| task.find(at.directory, Some(path), LastComponent::Followed).ok());
         match found {
             Some(entry) if self.denials.is_uncovered(&entry.path) => {
                 Err(if inspect(&entry)?.is_some() { Errno::ACCESS } else { Errno::NOENT })
@@ -100,21 +104,22 @@ impl Broker {
         }
     }
 
-    /// Landlock does not govern these, so they are checked here and then left to the kernel.
+    /// Landlock does not govern metadata, so a change is checked here and then left to the kernel.
     fn change_metadata(
         &mut self,
         task: &Task<'_>,
-        at: At,
+        at: PathArg,
         flags: i32,
         mode: Option<u32>,
     ) -> Outcome {
         let is_writable =
-            |file| rustix::fs::fcntl_getfl(file).is_ok_and(|it| it.intersects(OFlags::RWMODE));
+            |file| rustix::fs::fcntl_getfl(file).is_ok_and(|mode| mode.intersects(OFlags::RWMODE));
         if at.path == 0 && task.descriptor(at.directory).is_ok_and(is_writable) {
             return Ok(Reply::Continue);
         }
         let may_be_empty = at.path == 0 || flags & libc::AT_EMPTY_PATH != 0;
-        match task.locate(at, last_part(flags & libc::AT_SYMLINK_NOFOLLOW == 0), may_be_empty) {
+        match task.locate(at, last_component(flags & libc::AT_SYMLINK_NOFOLLOW == 0), may_be_empty)
+        {
             Ok(entry) if self.is_brokered(&entry.path) && inspect(&entry)?.is_some() => {
                 self.if_allowed(task, &entry, Change::Metadata { mode }, |_| Ok(Reply::Continue))
             }
@@ -122,9 +127,10 @@ impl Broker {
         }
     }
 
-    /// What would fail anyway fails before anyone is asked.
-    fn change(&mut self, task: &Task<'_>, entry: &Entry, call: FileCall) -> Outcome {
-        let (found, folder) = (inspect(entry)?, &entry.folder);
+    /// Makes a change in a brokered folder. Nobody is asked about one that would fail anyway.
+    fn change(&mut self, task: &Task<'_>, entry: &Location, call: FileCall) -> Outcome {
+        let found = inspect(entry)?;
+        let folder = &entry.folder;
         let done = |result: Result<(), Errno>| result.map(|()| Reply::Done);
         let adopt_umask = || task.umask().map(rustix::process::umask);
         match call {
@@ -133,7 +139,7 @@ impl Broker {
                 self.open(task, entry, flags, Mode::from_raw_mode(mode))
             }
             FileCall::Rename { source, flags, .. } => {
-                let source = task.locate(source, Last::Named, false)?;
+                let source = task.locate(source, LastComponent::NameOnly, false)?;
                 self.rename(task, &source, entry, RenameFlags::from_bits_retain(flags))
             }
             FileCall::Truncate { .. } | FileCall::Remove { .. } if found.is_none() => {
@@ -146,7 +152,7 @@ impl Broker {
                 })
             }
             FileCall::Remove { flags, .. } => {
-                let is_folder = found.is_some_and(|it| kind(&it) == FileType::Directory);
+                let is_folder = found.is_some_and(|stat| kind(&stat) == FileType::Directory);
                 if is_folder != (flags == libc::AT_REMOVEDIR) {
                     return Err(if is_folder { Errno::ISDIR } else { Errno::NOTDIR });
                 }
@@ -190,7 +196,7 @@ impl Broker {
                 })
             }
             FileCall::HardLink { source, flags, .. } => {
-                let last = last_part(flags & libc::AT_SYMLINK_FOLLOW != 0);
+                let last = last_component(flags & libc::AT_SYMLINK_FOLLOW != 0);
                 let source = task.locate(source, last, flags & libc::AT_EMPTY_PATH != 0)?;
                 self.hard_link(task, &source, entry)
             }
@@ -203,7 +209,7 @@ impl Broker {
             && folder.read_dir().is_ok_and(|mut it| it.next().is_some())
     }
 
-    fn open(&mut self, task: &Task<'_>, entry: &Entry, flags: OFlags, mode: Mode) -> Outcome {
+    fn open(&mut self, task: &Task<'_>, entry: &Location, flags: OFlags, mode: Mode) -> Outcome {
         let closes_on_exec = flags.contains(OFlags::CLOEXEC);
         let opened = move |file| Reply::Open { file, closes_on_exec };
         let found = inspect(entry)?.as_ref().map(kind);
@@ -213,7 +219,7 @@ impl Broker {
         match found {
             None if !flags.contains(OFlags::CREATE) => return Err(Errno::NOENT),
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST),
-            // That makes a file with no name, or fails.
+            // Opening a folder for writing makes an unnamed file (`O_TMPFILE`), or fails.
             Some(FileType::Directory) => return entry.open(flags, mode).map(opened),
             Some(kind) if !flags.intersects(OFlags::RWMODE | OFlags::TRUNC) => {
                 if self.denials.is_uncovered(&entry.path) {
@@ -222,8 +228,8 @@ impl Broker {
                     return Ok(Reply::Continue);
                 }
                 // A lock file can be removed before the kernel looks, which could not make it anew.
-                task.confirm()?;
-                match entry.open_at_once(flags.difference(OFlags::CREATE), mode) {
+                task.check_still_waiting()?;
+                match entry.open_nonblocking(flags.difference(OFlags::CREATE), mode) {
                     Err(Errno::NOENT) => {}
                     other => return other.map(opened),
                 }
@@ -234,16 +240,20 @@ impl Broker {
             let pipe = entry.open(OFlags::PATH, Mode::empty())?;
             let is_still_pipe =
                 FileType::from_raw_mode(rustix::fs::fstat(&pipe)?.st_mode).is_fifo();
-            is_still_pipe.then_some(()).ok_or(Errno::AGAIN)?;
+            if !is_still_pipe {
+                return Err(Errno::AGAIN);
+            }
             let flags = flags.difference(OFlags::NOFOLLOW) | OFlags::CLOEXEC;
-            return self.sockets.wait_for(&self.listener, task, move || {
-                rustix::fs::open(own_name(&pipe), flags, mode).map(opened)
+            return self.sockets.reply_from_thread(&self.listener, task, move || {
+                rustix::fs::open(proc_path(&pipe), flags, mode).map(opened)
             });
         }
-        self.if_allowed(task, entry, Change::Write, |_| entry.open_at_once(flags, mode).map(opened))
+        self.if_allowed(task, entry, Change::Write, |_| {
+            entry.open_nonblocking(flags, mode).map(opened)
+        })
     }
 
-    fn hard_link(&mut self, task: &Task<'_>, source: &Entry, entry: &Entry) -> Outcome {
+    fn hard_link(&mut self, task: &Task<'_>, source: &Location, entry: &Location) -> Outcome {
         let file = source.open(OFlags::PATH, Mode::empty())?;
         self.check_same_mount(source, entry)?;
         let change = match source.name {
@@ -252,7 +262,7 @@ impl Broker {
         };
         self.if_allowed(task, entry, change, |_| {
             let flags = AtFlags::SYMLINK_FOLLOW;
-            rustix::fs::linkat(CWD, own_name(&file), &entry.folder, entry.name()?, flags)?;
+            rustix::fs::linkat(CWD, proc_path(&file), &entry.folder, entry.name()?, flags)?;
             Ok(Reply::Done)
         })
     }
@@ -260,12 +270,13 @@ impl Broker {
     fn rename(
         &mut self,
         task: &Task<'_>,
-        source: &Entry,
-        entry: &Entry,
+        source: &Location,
+        entry: &Location,
         flags: RenameFlags,
     ) -> Outcome {
         self.check_same_mount(source, entry)?;
-        let (moved, replaced) = (inspect(source)?.ok_or(Errno::NOENT)?, inspect(entry)?);
+        let moved = inspect(source)?.ok_or(Errno::NOENT)?;
+        let replaced = inspect(entry)?;
         if flags.contains(RenameFlags::NOREPLACE) && replaced.is_some() {
             return Err(Errno::EXIST);
         }
@@ -282,7 +293,8 @@ impl Broker {
                     rustix::fs::unlinkat(&source.folder, source.name()?, AtFlags::empty())
                 }
                 None => {
-                    let (from, to) = (source.name()?, entry.name()?);
+                    let from = source.name()?;
+                    let to = entry.name()?;
                     rustix::fs::renameat_with(&source.folder, from, &entry.folder, to, flags)
                 }
             }?;
@@ -290,25 +302,25 @@ impl Broker {
         })
     }
 
-    fn check_same_mount(&self, source: &Entry, entry: &Entry) -> Result<(), Errno> {
-        let mount = |it: &Entry| {
-            rustix::fs::statx(&it.folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
-                .map(|it| it.stx_mnt_id)
+    fn check_same_mount(&self, source: &Location, entry: &Location) -> Result<(), Errno> {
+        let mount = |location: &Location| {
+            rustix::fs::statx(&location.folder, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)
+                .map(|stat| stat.stx_mnt_id)
         };
         let is_same = mount(source)? == mount(entry)? && self.is_brokered(&source.path);
-        is_same.then_some(()).ok_or(Errno::XDEV)
+        if is_same { Ok(()) } else { Err(Errno::XDEV) }
     }
 
     /// Makes the change, refuses it, or has the process wait for a person.
     fn if_allowed(
         &mut self,
         task: &Task<'_>,
-        entry: &Entry,
+        entry: &Location,
         change: Change<'_>,
         make: impl FnOnce(&Verdict) -> Outcome,
     ) -> Outcome {
         let path = &entry.path;
-        task.confirm()?;
+        task.check_still_waiting()?;
         if self.denials.forbids(path, change) {
             self.approvals.notify(
                 "The sandbox refused a change to one of the profile's `denied-paths`.".into(),
@@ -320,24 +332,24 @@ impl Broker {
             return make(&Verdict::default());
         }
         self.check_in_place(path)?;
-        let verdict = self.protection.judge(path, change).map_err(errno)?;
-        if let Some(concern) = &verdict.concern {
+        let verdict = self.protection.check(path, change).map_err(errno)?;
+        if let Some(approval_needed) = &verdict.approval_needed {
             // Nobody is asked for what a read-only mount would refuse.
             let mount = rustix::fs::fstatvfs(&entry.folder)?;
             if mount.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY) {
                 return Err(Errno::ROFS);
             }
-            if !self.approvals.check(task, concern, self.protection.rules())? {
+            if !self.approvals.check(task, approval_needed, self.protection.rules())? {
                 return Ok(Reply::Later);
             }
         }
         let before = self.protection.prepare(path, change).map_err(errno)?;
         let reply = make(&verdict)?;
-        if verdict.is_on_probation {
-            self.protection.put_on_probation(path).map_err(errno)?;
+        if verdict.must_watch {
+            self.protection.watch(path).map_err(errno)?;
         }
         // What a person has approved is theirs, and is neither judged again nor ours to remove.
-        if verdict.concern.is_none() {
+        if verdict.approval_needed.is_none() {
             self.protection.record(path, change, before).map_err(errno)?;
         }
         Ok(reply)
@@ -345,12 +357,12 @@ impl Broker {
 
     /// A change is judged by the host's paths, which say nothing of a project that has been moved.
     fn check_in_place(&self, path: &Path) -> Result<(), Errno> {
-        let mut roots = self.duties.brokered.iter().filter(|(root, _)| path.starts_with(root));
+        let mut roots = self.config.brokered.iter().filter(|(root, _)| path.starts_with(root));
         let is_there = |root: &Path, identity| {
-            root.metadata().is_ok_and(|it| (it.dev(), it.ino()) == identity)
+            root.metadata().is_ok_and(|found| (found.dev(), found.ino()) == identity)
         };
         let is_in_place =
-            roots.all(|(root, identity)| identity.is_none_or(|it| is_there(root, it)));
-        is_in_place.then_some(()).ok_or(Errno::STALE)
+            roots.all(|(root, identity)| identity.is_none_or(|identity| is_there(root, identity)));
+        if is_in_place { Ok(()) } else { Err(Errno::STALE) }
     }
 }

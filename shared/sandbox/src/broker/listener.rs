@@ -5,24 +5,26 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 
+use crate::system::os_result;
+
 /// Has the kernel switch straight between a process and the broker. Linux 6.6 has it.
 const SYNCHRONOUS_WAKE_UP: u64 = 1;
 
-/// A system call that waits.
+/// A system call that is blocked until the broker replies.
 pub(super) type Notification = libc::seccomp_notif;
 
 /// How a call ends.
 pub(super) enum Reply {
-    /// The kernel makes it, under the sandbox's own rules.
+    /// The kernel runs the call, under the sandbox's own rules.
     Continue,
     Done,
     Error(Errno),
-    /// It gives this file.
+    /// The call returns a descriptor for this file.
     Open {
         file: OwnedFd,
         closes_on_exec: bool,
     },
-    /// Not yet: a thread or an answer will end it.
+    /// The call stays blocked until a thread or a person's answer ends it.
     Later,
 }
 
@@ -46,13 +48,12 @@ impl Listener {
     /// `argument` must be of the type that `request` takes.
     unsafe fn ioctl<T>(&self, request: libc::Ioctl, argument: &mut T) -> Result<i32, Errno> {
         // SAFETY: as the caller has promised.
-        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
-            -1 => Err(super::errno(io::Error::last_os_error())),
-            value => Ok(value),
-        }
+        let result =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) };
+        os_result(result).map_err(super::errno)
     }
 
-    /// `None` if the process has gone since it was ready.
+    /// Returns `None` if the process has died since the listener became readable.
     pub(super) fn receive(&self) -> io::Result<Option<Notification>> {
         // SAFETY: it holds only integers.
         let mut notification: Notification = unsafe { std::mem::zeroed() };
@@ -70,7 +71,7 @@ impl Listener {
         unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.is_ok()
     }
 
-    /// Gives the process a file, and says under which number.
+    /// Adds a file to the process's descriptors, and returns its number there.
     pub(super) fn install(
         &self,
         id: u64,
@@ -95,7 +96,7 @@ impl Listener {
             Reply::Done => {}
             Reply::Continue => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
             Reply::Error(error) => response.error = -error.raw_os_error(),
-            // In two steps, so that our copy is closed before the process can try to run the file.
+            // Installing first closes our copy before the process can try to run the file.
             Reply::Open { file, closes_on_exec } => match self.install(id, file, closes_on_exec) {
                 Ok(number) => response.val = number.into(),
                 Err(error) => response.error = -error.raw_os_error(),

@@ -12,7 +12,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::calls::At;
+use super::calls::PathArg;
 use super::errno;
 use super::listener::{Listener, Notification};
 use crate::resolve::MAX_LINKS;
@@ -23,59 +23,60 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 /// The names under which a process finds its own descriptors.
 const OWN_DESCRIPTORS: [&str; 3] = ["/proc/self/fd", "/proc/thread-self/fd", "/dev/fd"];
 /// How often a look-up is repeated that a rename anywhere on the machine has disturbed.
-const TRIES: usize = 64;
+const MAX_TRIES: usize = 64;
 
 pub(super) struct Task<'a> {
     pub(super) listener: &'a Listener,
     pub(super) notification: Notification,
-    /// Of the sandbox.
+    /// The sandbox's root folder.
     root: &'a OwnedFd,
     status: OnceCell<String>,
 }
 
 /// What a call does with the last part of its path.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Last {
-    /// It follows a link there.
+pub(super) enum LastComponent {
+    /// The call follows a link there.
     Followed,
-    /// It takes what is there.
-    Taken,
-    /// It makes or removes that name.
-    Named,
+    /// The call acts on whatever is there, even a link.
+    NotFollowed,
+    /// The call makes or removes the name itself.
+    NameOnly,
 }
 
 /// A name in a folder of the sandbox.
-pub(super) struct Entry {
+pub(super) struct Location {
     pub(super) folder: OwnedFd,
-    /// One part, and never `..`. `None`: `folder` is itself the file, which has no name any more.
+    /// This is one component, and never `..`. If it is `None`, `folder` is itself the file, which
+    /// has no name any more.
     pub(super) name: Option<OsString>,
-    /// With no link in it but, perhaps, its last part.
+    /// Only the last component of this path may be a link.
     pub(super) path: PathBuf,
 }
 
-/// The name under which this process reaches one of its own descriptors.
-pub(super) fn own_name(file: &OwnedFd) -> PathBuf {
+/// Returns the `/proc` path of one of this process's descriptors.
+pub(super) fn proc_path(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn path_of(file: &OwnedFd) -> Result<PathBuf, Errno> {
-    fs::read_link(own_name(file)).map_err(errno)
+    fs::read_link(proc_path(file)).map_err(errno)
 }
 
-/// A path's folder, and its last part with any slashes after it.
-fn split(path: &Path, last: Last) -> (&Path, &OsStr) {
+/// Splits a path into its folder and its last component, which keeps any trailing slashes.
+fn split(path: &Path, last: LastComponent) -> (&Path, &OsStr) {
     let bytes = path.as_os_str().as_bytes();
-    let end = bytes.iter().rposition(|it| *it != b'/').map_or(0, |at| at + 1);
-    let start = bytes[..end].iter().rposition(|it| *it == b'/').map_or(0, |at| at + 1);
+    let end = bytes.iter().rposition(|byte| *byte != b'/').map_or(0, |at| at + 1);
+    let start = bytes[..end].iter().rposition(|byte| *byte == b'/').map_or(0, |at| at + 1);
     let is_folder = matches!(&bytes[start..end], b"" | b"." | b"..");
-    if is_folder || (end < bytes.len() && last != Last::Named) {
+    if is_folder || (end < bytes.len() && last != LastComponent::NameOnly) {
         return (path, ".".as_ref());
     }
     let folder = if start == 0 { b"." } else { &bytes[..start] };
     (OsStr::from_bytes(folder).as_ref(), OsStr::from_bytes(&bytes[start..]))
 }
 
-/// For a path that starts at one of the process's descriptors: that, and the rest.
+/// Splits a path such as `/proc/self/fd/3/a` into the descriptor and the rest.
 fn through_descriptor(path: &Path) -> Option<(i32, &Path)> {
     if let Ok(rest) = path.strip_prefix("/proc/self/cwd") {
         return Some((libc::AT_FDCWD, rest));
@@ -93,9 +94,9 @@ impl<'a> Task<'a> {
         Self { listener, notification, root, status: OnceCell::new() }
     }
 
-    /// Fails if the call no longer waits, and so all that was read may be another process's.
-    pub(super) fn confirm(&self) -> Result<(), Errno> {
-        self.listener.is_waiting(self.notification.id).then_some(()).ok_or(Errno::SRCH)
+    /// Fails if the call no longer waits, in which case all that was read may be another process's.
+    pub(super) fn check_still_waiting(&self) -> Result<(), Errno> {
+        if self.listener.is_waiting(self.notification.id) { Ok(()) } else { Err(Errno::SRCH) }
     }
 
     fn status(&self, field: &str) -> Result<&str, Errno> {
@@ -153,7 +154,7 @@ impl<'a> Task<'a> {
         Err(Errno::NAMETOOLONG)
     }
 
-    /// A copy of one of its descriptors, or its working directory.
+    /// Duplicates one of the task's descriptors, or opens its working directory.
     pub(super) fn descriptor(&self, number: i32) -> Result<OwnedFd, Errno> {
         let thread = self.notification.pid;
         if number == libc::AT_FDCWD {
@@ -167,10 +168,15 @@ impl<'a> Task<'a> {
     }
 
     /// With `may_be_empty`, an empty path stands for the descriptor's own file.
-    pub(super) fn locate(&self, at: At, last: Last, may_be_empty: bool) -> Result<Entry, Errno> {
+    pub(super) fn locate(
+        &self,
+        at: PathArg,
+        last: LastComponent,
+        may_be_empty: bool,
+    ) -> Result<Location, Errno> {
         let path = if at.path == 0 { PathBuf::new() } else { self.path(at.path)? };
         match (path.as_os_str().is_empty(), may_be_empty) {
-            (true, true) => self.find(at.directory, None, Last::Taken),
+            (true, true) => self.find(at.directory, None, LastComponent::NotFollowed),
             (true, false) => Err(Errno::NOENT),
             (false, _) => self.find(at.directory, Some(path), last),
         }
@@ -181,9 +187,9 @@ impl<'a> Task<'a> {
         &self,
         from: i32,
         mut path: Option<PathBuf>,
-        mut last: Last,
-    ) -> Result<Entry, Errno> {
-        let is_absolute = path.as_ref().is_some_and(|it| it.is_absolute());
+        mut last: LastComponent,
+    ) -> Result<Location, Errno> {
+        let is_absolute = path.as_ref().is_some_and(|path| path.is_absolute());
         let mut base = if is_absolute {
             self.root.try_clone().map_err(errno)?
         } else {
@@ -193,13 +199,13 @@ impl<'a> Task<'a> {
             let Some(written) = path.take() else {
                 let named = path_of(&base)?;
                 if rustix::fs::fstat(&base)?.st_nlink == 0 || !named.is_absolute() {
-                    return Ok(Entry { folder: base, name: None, path: named });
+                    return Ok(Location { folder: base, name: None, path: named });
                 }
-                (path, last) = (Some(named), Last::Taken);
+                (path, last) = (Some(named), LastComponent::NotFollowed);
                 continue;
             };
             if let Some((number, rest)) = through_descriptor(&written)
-                && (last == Last::Followed || !rest.as_os_str().is_empty())
+                && (last == LastComponent::Followed || !rest.as_os_str().is_empty())
             {
                 base = self.descriptor(number)?;
                 path = (!rest.as_os_str().is_empty()).then(|| rest.into());
@@ -207,14 +213,14 @@ impl<'a> Task<'a> {
             }
             let (folder, name) = split(&written, last);
             let folder = self.open_folder(&base, folder)?;
-            if last == Last::Followed
+            if last == LastComponent::Followed
                 && let Ok(target) = rustix::fs::readlinkat(&folder, name, Vec::new())
             {
                 (base, path) = (folder, Some(OsString::from_vec(target.into_bytes()).into()));
                 continue;
             }
             let path = path_of(&folder)?.join(name).components().collect();
-            return Ok(Entry { folder, name: Some(name.into()), path });
+            return Ok(Location { folder, name: Some(name.into()), path });
         }
         Err(Errno::LOOP)
     }
@@ -222,9 +228,9 @@ impl<'a> Task<'a> {
     fn open_folder(&self, base: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
         let open = |from: &OwnedFd, path: &Path, scope: ResolveFlags| {
             let scope = scope | ResolveFlags::NO_MAGICLINKS;
-            let mut tries =
-                (0..TRIES).map(|_| rustix::fs::openat2(from, path, FOLDER, Mode::empty(), scope));
-            tries.find(|it| !matches!(it, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+            let mut tries = (0..MAX_TRIES)
+                .map(|_| rustix::fs::openat2(from, path, FOLDER, Mode::empty(), scope));
+            tries.find(|result| !matches!(result, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
         };
         if path.is_absolute() {
             return open(self.root, path, ResolveFlags::IN_ROOT);
@@ -236,22 +242,22 @@ impl<'a> Task<'a> {
     }
 }
 
-impl Entry {
+impl Location {
     pub(super) fn name(&self) -> Result<&OsStr, Errno> {
         self.name.as_deref().ok_or(Errno::NOENT)
     }
 
-    /// It follows no link.
+    /// Opens the file without following a link.
     pub(super) fn open(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
         let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
         match &self.name {
             Some(name) => rustix::fs::openat(&self.folder, name, flags | OFlags::NOFOLLOW, mode),
-            None => rustix::fs::openat(CWD, own_name(&self.folder), flags, mode),
+            None => rustix::fs::openat(CWD, proc_path(&self.folder), flags, mode),
         }
     }
 
-    /// The broker must never wait, whatever is put there meanwhile.
-    pub(super) fn open_at_once(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+    /// Opens the file without blocking, even if a pipe has been put in its place.
+    pub(super) fn open_nonblocking(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
         let file = self.open(flags | OFlags::NONBLOCK, mode)?;
         rustix::fs::fcntl_setfl(&file, flags).map(|()| file)
     }
@@ -264,13 +270,13 @@ mod tests {
     #[test]
     fn the_last_part_never_leads_out_of_its_folder() {
         for (path, last, expected) in [
-            ("a", Last::Named, (".", "a")),
-            ("/a", Last::Followed, ("/", "a")),
-            ("a//b/", Last::Named, ("a//", "b/")),
-            ("a/link/", Last::Taken, ("a/link/", ".")),
-            ("a/..", Last::Named, ("a/..", ".")),
-            ("../", Last::Named, ("../", ".")),
-            ("/", Last::Named, ("/", ".")),
+            ("a", LastComponent::NameOnly, (".", "a")),
+            ("/a", LastComponent::Followed, ("/", "a")),
+            ("a//b/", LastComponent::NameOnly, ("a//", "b/")),
+            ("a/link/", LastComponent::NotFollowed, ("a/link/", ".")),
+            ("a/..", LastComponent::NameOnly, ("a/..", ".")),
+            ("../", LastComponent::NameOnly, ("../", ".")),
+            ("/", LastComponent::NameOnly, ("/", ".")),
         ] {
             let (folder, name) = split(path.as_ref(), last);
             assert_eq!((folder.to_str().unwrap(), name.to_str().unwrap()), expected, "{path}");

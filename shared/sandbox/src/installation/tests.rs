@@ -27,7 +27,8 @@ impl Home {
     }
 
     fn readable(&self, program: &str, args: &[&str]) -> Vec<String> {
-        let (home, work) = (self.at(""), self.at("work"));
+        let home = self.at("");
+        let work = self.at("work");
         let finder = Finder {
             search_path: &self.at(".nvm/versions/v22/bin").display().to_string(),
             cwd: &work,

@@ -1,4 +1,4 @@
-//! What a caller asks to have started.
+//! The description of a process to start.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,37 +7,36 @@ use std::sync::Arc;
 use outrigger_trust::Destination;
 use tokio::net::unix::pipe;
 
-use super::Host;
-use crate::{Attendant, Confinement, Policy, Scratch, TerminalRequest};
+use crate::{Attendant, Confinement, Host, Policy, Scratch, TerminalRequest};
 
 /// What to run.
 #[derive(Clone, Debug)]
 pub enum Executable {
-    /// This very program.
+    /// The running executable itself.
     Own,
     /// A path, or a name to look up.
     Command(String),
-    /// The same, from a caller who must not gain a grant by naming a file.
+    /// A command from a caller who must not gain a grant by naming a file.
     GuestCommand(String),
 }
 
 /// Paths below the node's home, one of which may be a contained process's `HOME` and keep its caches.
 #[derive(Clone)]
-pub struct KeptHomes {
-    /// For a policy with `toolchains`.
+pub struct PersistentHomes {
+    /// This is used under a policy with `toolchains`.
     pub of_project: PathBuf,
-    /// For a package runner, whose cache no other server must be able to change.
+    /// This is used for a package runner, whose cache no other server must be able to change.
     pub of_command: PathBuf,
 }
 
 /// A folder that the node keeps for a process, whatever its profile grants.
 #[derive(Clone, Debug)]
-pub struct OwnFolder {
-    /// Absolute, and below the node's home.
+pub struct NodeFolder {
+    /// It must be absolute, and below the node's home.
     pub path: PathBuf,
     pub is_writable: bool,
-    /// What it lies in, if it is to be thrown away. That is kept until the launch has left nothing
-    /// that could make the folder again, even if its caller gives up first.
+    /// The scratch folder that holds it, if it is temporary. The launch keeps that alive until
+    /// nothing is left that could make the folder again, even if the caller gives up first.
     pub scratch: Option<Arc<Scratch>>,
 }
 
@@ -47,16 +46,16 @@ pub struct Launch {
     pub id: String,
     pub executable: Executable,
     pub args: Vec<String>,
-    /// Added to a small fixed environment.
+    /// These are added to a small fixed environment.
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub confinement: Confinement,
-    pub kept_homes: Option<KeptHomes>,
+    pub persistent_homes: Option<PersistentHomes>,
     /// Each is created if it is missing, and granted to a contained process.
-    pub own_folders: Vec<OwnFolder>,
-    /// For the proxy variables of a process that dials by itself.
+    pub node_folders: Vec<NodeFolder>,
+    /// The value of the proxy variables, for a process that makes its own connections.
     pub optional_proxy: Option<String>,
-    /// Where its standard error goes. `None`: to the log.
+    /// Where its standard error goes. `None` sends it to the log.
     pub stderr: Option<pipe::Sender>,
     /// Contained launches with the same key have the same `TMPDIR`. They must have the same policy.
     pub scratch_key: Option<String>,
@@ -67,7 +66,6 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// With no argument, and nothing else of its own.
     pub fn new(id: String, executable: Executable, cwd: PathBuf, confinement: Confinement) -> Self {
         Self {
             id,
@@ -76,8 +74,8 @@ impl Launch {
             env: BTreeMap::new(),
             cwd,
             confinement,
-            kept_homes: None,
-            own_folders: Vec::new(),
+            persistent_homes: None,
+            node_folders: Vec::new(),
             optional_proxy: None,
             stderr: None,
             scratch_key: None,
@@ -93,13 +91,13 @@ impl Launch {
         Self { args: vec!["--version".into()], ..Self::new(id, executable, "/".into(), closed) }
     }
 
-    /// The same once more, under another id, and with nobody to ask. Its standard error goes to the log.
-    pub fn again(&self, id: String) -> Self {
+    /// Copies the launch under another id, with nobody to ask and its standard error in the log.
+    pub fn duplicate(&self, id: String) -> Self {
         Self {
             args: self.args.clone(),
             env: self.env.clone(),
-            kept_homes: self.kept_homes.clone(),
-            own_folders: self.own_folders.clone(),
+            persistent_homes: self.persistent_homes.clone(),
+            node_folders: self.node_folders.clone(),
             optional_proxy: self.optional_proxy.clone(),
             ..Self::new(id, self.executable.clone(), self.cwd.clone(), self.confinement.clone())
         }

@@ -7,11 +7,12 @@ use std::{io, mem};
 
 use tokio::io::AsyncWriteExt;
 
-use super::{Arrived, Plan, Sandbox, Starting, Wiring};
+use super::{Channels, Plan, Sandbox, StartedProgram, Starting};
+use crate::Failure;
+use crate::control::{self, OWN_PROGRAM};
 use crate::handoff::{self, Handoff, Record};
-use crate::rendezvous::{Rendezvous, Welcome};
-use crate::shim::{OWN_PROGRAM, entry};
-use crate::{Failure, control};
+use crate::rendezvous::{EntryConfig, Rendezvous};
+use crate::shim::entry;
 
 /// What a library must start in place of the program. The arguments that it appends go to the
 /// program, after the launch's own. Its environment and working directory do not.
@@ -27,34 +28,34 @@ pub struct Entry {
 pub struct Staged {
     sandbox: Sandbox,
     plan: Plan,
-    wiring: Wiring,
+    channels: Channels,
     entry: Entry,
     rendezvous: Rendezvous,
-    /// A [`Welcome`], as a line.
-    welcome: Vec<u8>,
+    /// The [`EntryConfig`], as a line of JSON.
+    entry_config: Vec<u8>,
     handoff: Option<Handoff>,
 }
 
 impl Staged {
     /// Blocks on the disk.
-    pub(super) fn new(sandbox: Sandbox, mut plan: Plan, wiring: Wiring) -> io::Result<Self> {
+    pub(super) fn new(sandbox: Sandbox, mut plan: Plan, channels: Channels) -> io::Result<Self> {
         let rendezvous = Rendezvous::open()?;
-        let (welcome, handoff, args, env);
-        if plan.order.rules.is_none() {
-            welcome = Welcome::Direct(plan.order.clone().into());
+        let (entry_config, handoff, args, env);
+        if plan.spec.rules.is_none() {
+            entry_config = EntryConfig::Direct(plan.spec.clone().into());
             args = vec![entry::DIRECT.into(), rendezvous.nonce().into()];
             (handoff, env) = (None, Vec::new());
         } else {
             let home = &sandbox.host.node_home;
-            welcome = Welcome::Wrapper(mem::take(&mut plan.order.env));
-            let record = Record::new(rendezvous.nonce(), plan.order.clone())?;
-            let written = Handoff::write(home, &wiring.ours.launch_id, &record)?;
+            entry_config = EntryConfig::Wrapper(mem::take(&mut plan.spec.env));
+            let record = Record::new(rendezvous.nonce(), plan.spec.clone())?;
+            let written = Handoff::write(home, &channels.ours.launch_id, &record)?;
             args = vec![entry::WRAPPER.into(), written.path().into(), record.program().into()];
             (handoff, env) = (Some(written), vec![(entry::HOME_VARIABLE.into(), home.into())]);
         }
         let entry = Entry { program: OWN_PROGRAM.into(), args, env };
-        let welcome = control::line(&welcome)?;
-        Ok(Self { sandbox, plan, wiring, entry, rendezvous, welcome, handoff })
+        let entry_config = control::json_line(&entry_config)?;
+        Ok(Self { sandbox, plan, channels, entry, rendezvous, entry_config, handoff })
     }
 
     pub fn entry(&self) -> Entry {
@@ -63,25 +64,25 @@ impl Staged {
 
     /// Waits until the library's child has started the program. Poll it beside the library's own
     /// start, and drop it if that fails: an entry that refuses its handoff only tells the library.
-    pub async fn arrive(self) -> Result<Arrived, Failure> {
+    pub async fn wait_started(self) -> Result<StartedProgram, Failure> {
         let admitted = tokio::time::timeout(handoff::LIFETIME, self.admit()).await;
-        let admitted = admitted.map_err(|_| Failure::setup("its entry never came"))?;
+        let admitted = admitted.map_err(|_| Failure::setup("its entry process never connected"))?;
         admitted.map_err(Failure::setup)?.finish().await
     }
 
     async fn admit(self) -> io::Result<Starting> {
-        let Self { sandbox, plan, wiring, rendezvous, welcome, handoff, .. } = self;
-        let Wiring { ours, theirs } = wiring;
+        let Self { sandbox, plan, channels, rendezvous, entry_config, handoff, .. } = self;
+        let Channels { ours, theirs } = channels;
         let (mut entry, shim) = rendezvous.accept().await?;
         drop(handoff);
         let to_shim = ours.control.as_fd().try_clone_to_owned()?;
         control::send_descriptors(
             &entry,
-            &[to_shim, theirs.control, theirs.stderr, theirs.way_out],
+            &[to_shim, theirs.control, theirs.stderr, theirs.gateway_socket],
         )?;
         // The tree has its owner before the entry can start any of it.
         let starting = sandbox.supervise(shim, plan, ours, Vec::new());
-        entry.write_all(&welcome).await?;
+        entry.write_all(&entry_config).await?;
         Ok(starting)
     }
 }

@@ -21,19 +21,19 @@ pub(super) enum Controller {
     Cpu,
 }
 
-/// A cgroup, for one controller.
+/// A cgroup's directory in the hierarchy of one controller.
 #[derive(Clone)]
-struct Place {
+struct CgroupDir {
     controller: Controller,
     path: PathBuf,
     is_unified: bool,
 }
 
 /// The cgroups in which this process may make others.
-pub(super) struct Parents(Vec<Place>);
+pub(super) struct Parents(Vec<CgroupDir>);
 
-/// Removed on drop, which must wait until its processes are gone.
-pub(super) struct Cgroup(Vec<Place>);
+/// One tree's cgroup. Dropping it removes it, so its processes must be gone first.
+pub(super) struct Cgroup(Vec<CgroupDir>);
 
 impl Controller {
     fn name(self) -> &'static str {
@@ -45,14 +45,14 @@ impl Controller {
     }
 }
 
-impl Place {
-    /// The one that this process is in.
+impl CgroupDir {
+    /// Finds the cgroup that this process is in.
     fn own(controller: Controller) -> Option<Self> {
         let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
         let path_for = |wanted: &str| {
             memberships.lines().find_map(|line| {
                 let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-                controllers.split(',').any(|it| it == wanted).then_some(path)
+                controllers.split(',').any(|name| name == wanted).then_some(path)
             })
         };
         let (path, is_unified) = match path_for(controller.name()) {
@@ -71,8 +71,8 @@ impl Place {
         })
     }
 
-    /// Under version 2, that takes a cgroup which was handed to the node alone, as systemd's
-    /// `Delegate=yes` does.
+    /// Prepares the cgroup to have children. Under version 2 it must have been delegated to the
+    /// node alone, as systemd's `Delegate=yes` does.
     fn into_parent(mut self) -> io::Result<Self> {
         if self.is_unified {
             let members = fs::read_to_string(self.path.join("cgroup.procs"))?;
@@ -88,11 +88,12 @@ impl Place {
         Ok(self)
     }
 
-    /// Removes those of launchers that were killed. One that still has a process stays.
+    /// Removes the cgroups of launchers that were killed. One that still has a process stays.
     fn sweep(&self) {
         for entry in self.path.read_dir().into_iter().flatten().flatten() {
             let name = entry.file_name();
-            let launcher = name.to_str().and_then(|it| it.strip_prefix(PREFIX)?.split('-').next());
+            let launcher =
+                name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
             if launcher.is_some_and(|pid| !Path::new("/proc").join(pid).exists()) {
                 drop(fs::remove_dir(entry.path()));
             }
@@ -100,8 +101,8 @@ impl Place {
     }
 
     fn limit(&self, limits: &v1::Limits) -> io::Result<()> {
-        let (memory, quota) =
-            (limits.memory_bytes, (limits.cpus * PERIOD_MICROSECONDS).round() as u64);
+        let memory = limits.memory_bytes;
+        let quota = (limits.cpus * PERIOD_MICROSECONDS).round() as u64;
         // A kernel that does not count swap has no file for it.
         let if_counted = |written: io::Result<()>| match written {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -126,9 +127,9 @@ impl Place {
     }
 }
 
-/// The least limit among this process's own cgroups and those above them.
+/// Returns the lowest limit among this process's own cgroups and those above them.
 pub(super) fn own_limit(controller: Controller) -> Option<u64> {
-    let own = Place::own(controller)?;
+    let own = CgroupDir::own(controller)?;
     let file = match (controller, own.is_unified) {
         (Controller::Memory, true) => "memory.max",
         (Controller::Memory, false) => "memory.limit_in_bytes",
@@ -136,7 +137,7 @@ pub(super) fn own_limit(controller: Controller) -> Option<u64> {
     };
     own.path
         .ancestors()
-        .filter_map(|it| fs::read_to_string(it.join(file)).ok()?.trim().parse().ok())
+        .filter_map(|dir| fs::read_to_string(dir.join(file)).ok()?.trim().parse().ok())
         .min()
 }
 
@@ -144,14 +145,16 @@ impl Parents {
     pub(super) fn find() -> Self {
         let own = [Controller::Memory, Controller::Pids, Controller::Cpu]
             .into_iter()
-            .filter_map(Place::own);
-        let parents: Vec<_> = own.flat_map(Place::into_parent).collect();
-        parents.iter().for_each(Place::sweep);
+            .filter_map(CgroupDir::own);
+        let parents: Vec<_> = own.flat_map(CgroupDir::into_parent).collect();
+        for parent in &parents {
+            parent.sweep();
+        }
         Self(parents)
     }
 
     pub(super) fn has(&self, controller: Controller) -> bool {
-        self.0.iter().any(|it| it.controller == controller)
+        self.0.iter().any(|dir| dir.controller == controller)
     }
 
     pub(super) fn create(&self, limits: &v1::Limits) -> io::Result<Cgroup> {
@@ -160,33 +163,33 @@ impl Parents {
             format!("{PREFIX}{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
         let mut cgroup = Cgroup(Vec::new());
         for parent in &self.0 {
-            let place = Place { path: parent.path.join(&name), ..parent.clone() };
-            fs::create_dir_all(&place.path)?;
-            cgroup.0.push(place.clone());
-            place.limit(limits)?;
+            let dir = CgroupDir { path: parent.path.join(&name), ..parent.clone() };
+            fs::create_dir_all(&dir.path)?;
+            cgroup.0.push(dir.clone());
+            dir.limit(limits)?;
         }
         Ok(cgroup)
     }
 }
 
 impl Cgroup {
-    /// The files by which a process with one thread joins. Version 1 moves a thread much faster
-    /// than a process.
-    pub(super) fn entrances(&self) -> Vec<PathBuf> {
-        let entrance =
-            |it: &Place| it.path.join(if it.is_unified { "cgroup.procs" } else { "tasks" });
-        let mut entrances: Vec<_> = self.0.iter().map(entrance).collect();
-        entrances.dedup();
-        entrances
+    /// Returns the files by which a process with one thread joins. Version 1 moves a thread much
+    /// faster than a process.
+    pub(super) fn join_files(&self) -> Vec<PathBuf> {
+        let join_file =
+            |dir: &CgroupDir| dir.path.join(if dir.is_unified { "cgroup.procs" } else { "tasks" });
+        let mut join_files: Vec<_> = self.0.iter().map(join_file).collect();
+        join_files.dedup();
+        join_files
     }
 
     pub(super) fn memory_kills(&self) -> u64 {
-        let count = |it: &Place| {
-            let file = if it.is_unified { "memory.events" } else { "memory.oom_control" };
-            let counts = fs::read_to_string(it.path.join(file)).ok()?;
+        let count = |dir: &CgroupDir| {
+            let file = if dir.is_unified { "memory.events" } else { "memory.oom_control" };
+            let counts = fs::read_to_string(dir.path.join(file)).ok()?;
             counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
         };
-        self.0.iter().find(|it| it.controller == Controller::Memory).and_then(count).unwrap_or(0)
+        self.0.iter().find(|dir| dir.controller == Controller::Memory).and_then(count).unwrap_or(0)
     }
 }
 
@@ -199,8 +202,8 @@ fn remove(cgroup: &Path) -> io::Result<()> {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        for place in &self.0 {
-            if let Err(error) = fs::remove_dir(&place.path).or_else(|_| remove(&place.path)) {
+        for dir in &self.0 {
+            if let Err(error) = fs::remove_dir(&dir.path).or_else(|_| remove(&dir.path)) {
                 tracing::warn!(%error, "a launch's cgroup could not be removed");
             }
         }

@@ -1,16 +1,16 @@
-//! Holding a tree to its limits with no cgroup: it is measured again and again, more often the
-//! nearer it is to them. So it can pass a limit for a moment.
+//! Enforces limits where there is no cgroup. The tree is polled, more often the nearer it is to
+//! them. So it can pass a limit for a moment.
 
 use std::fs;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 
-/// Faster than one process can fill memory.
+/// This is faster than one process can fill memory.
 const BYTES_A_SECOND: f64 = 4e9;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// While it counts threads too, which can multiply faster.
+/// This is the longest pause while threads are counted too, since they can multiply faster.
 const COUNTING_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(crate) enum Breach {
     Threads,
 }
 
-/// The sum of some fields of a file in `/proc`. `None` if it has none of them.
+/// Sums some fields of a file in `/proc`. Returns `None` if it has none of them.
 pub(super) fn kibibytes(text: &str, fields: &[&str]) -> Option<u64> {
     let value = |line: &str| {
         let rest = fields.iter().find_map(|field| line.strip_prefix(field))?;
@@ -38,7 +38,7 @@ pub(super) fn kibibytes(text: &str, fields: &[&str]) -> Option<u64> {
     text.lines().filter_map(value).reduce(u64::saturating_add)
 }
 
-/// A process's name is any bytes.
+/// Reads lossily, since a process's name can be any bytes.
 fn read(path: String) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
@@ -48,7 +48,7 @@ impl Watchdog {
         let mut pause = self.pause(0);
         loop {
             tokio::time::sleep(pause).await;
-            match tokio::task::spawn_blocking(move || self.look()).await {
+            match tokio::task::spawn_blocking(move || self.measure()).await {
                 Ok(Ok(used)) => pause = self.pause(used),
                 Ok(Err(breach)) => return breach,
                 Err(error) => tracing::warn!(%error, "a tree could not be measured"),
@@ -59,19 +59,26 @@ impl Watchdog {
     fn pause(self, used: u64) -> Duration {
         let longest = if self.threads.is_some() { COUNTING_PAUSE } else { LONGEST_PAUSE };
         let room = self.memory.map(|limit| limit.saturating_sub(used) as f64 / BYTES_A_SECOND);
-        room.map_or(longest, |it| Duration::from_secs_f64(it).clamp(SHORTEST_PAUSE, longest))
+        room.map_or(longest, |seconds| {
+            Duration::from_secs_f64(seconds).clamp(SHORTEST_PAUSE, longest)
+        })
     }
 
-    /// Gives the memory in use.
-    fn look(self) -> Result<u64, Breach> {
-        let (mut pending, mut sizes, mut threads) = (vec![(self.top, 0)], Vec::new(), 0);
+    /// Returns the memory in use, or the limit that the tree has passed.
+    fn measure(self) -> Result<u64, Breach> {
+        let mut pending = vec![(self.top, 0)];
+        let mut sizes = Vec::new();
+        let mut threads = 0;
         while let Some((pid, depth)) = pending.pop() {
             for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten()
             {
                 let children =
                     fs::read_to_string(thread.path().join("children")).unwrap_or_default();
                 pending.extend(
-                    children.split_whitespace().flat_map(str::parse).map(|it| (it, depth + 1)),
+                    children
+                        .split_whitespace()
+                        .flat_map(str::parse)
+                        .map(|child| (child, depth + 1)),
                 );
                 threads += u64::from(depth >= self.depth);
             }
@@ -94,7 +101,7 @@ impl Watchdog {
         for (bytes, pid) in &mut sizes {
             let shares = read(format!("/proc/{pid}/smaps_rollup"));
             *bytes = kibibytes(&shares, &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"])
-                .map_or(*bytes, |it| it << 10);
+                .map_or(*bytes, |kib| kib << 10);
         }
         let largest = sizes.iter().max().and_then(|(_, pid)| Pid::from_raw(pid.cast_signed()));
         match largest.filter(|_| total(&sizes) > limit) {

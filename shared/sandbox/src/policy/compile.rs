@@ -1,4 +1,4 @@
-//! From merged trust profiles to a policy. Compiling only reads the disk.
+//! Compiles merged trust profiles into a policy. Compiling only reads the disk.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,36 +10,36 @@ use outrigger_trust::{Mode, PathRule, Trust};
 use outrigger_wire::Code;
 
 use super::{Confinement, Policy, keys, writable};
-use crate::backend::mounts::is_virtual;
 use crate::grant::{Grant, intersect};
 use crate::protection::{self, Pattern};
 use crate::repository::Repository;
 use crate::resolve::{ABSENT, Resolved};
+use crate::system::is_virtual;
 use crate::{Failure, Host};
 
 /// What the placeholders of a profile stand for.
 #[derive(Clone, Copy, Debug)]
-pub struct Site<'a> {
+pub struct CompileContext<'a> {
     pub host: &'a Host,
     pub working_directory: &'a Path,
-    /// The node made the working directory for this session, inside its own home.
-    pub is_kept_folder: bool,
-    /// For a caller who is held to some folders: where the working directory, and each path that
-    /// starts from it, must really be.
+    /// Whether the node made the working directory for this session, inside its own home.
+    pub is_node_managed: bool,
+    /// If set, the working directory and each path that starts from it must resolve to a place
+    /// inside these folders.
     pub roots: Option<&'a [String]>,
 }
 
 /// The paths of the profiles that a caller names, resolved. It serves any number of launches.
 #[derive(Clone, Debug)]
-pub struct Compiled {
+pub struct CompiledPaths {
     directory: Resolved,
     granted: Option<Granted>,
 }
 
-impl Compiled {
-    pub fn new(named: &Trust, site: Site<'_>) -> Result<Self, Failure> {
-        let directory = site.resolve(WORKING_DIRECTORY, false)?.unwrap_or_default();
-        Ok(Self { directory, granted: site.paths(named)? })
+impl CompiledPaths {
+    pub fn new(named: &Trust, context: CompileContext<'_>) -> Result<Self, Failure> {
+        let directory = context.resolve(WORKING_DIRECTORY, false)?.unwrap_or_default();
+        Ok(Self { directory, granted: context.paths(named)? })
     }
 
     /// The working directory, with no link in it.
@@ -47,59 +47,67 @@ impl Compiled {
         &self.directory.path
     }
 
-    /// For one launch. `imposed` is what the host adds to the named profiles, and `all` is the merge
-    /// of both. Denied paths are looked up now, so that one which has appeared since is hidden too.
+    /// Builds the policy of one launch. Denied paths are looked up now, so that one which has
+    /// appeared since is hidden too.
     pub fn confinement(
         &self,
-        Sides { all, imposed }: Sides<'_>,
-        site: Site<'_>,
+        LaunchTrust { all, imposed }: LaunchTrust<'_>,
+        context: CompileContext<'_>,
     ) -> Result<Confinement, Failure> {
         if !all.requires_containment() {
             return Ok(Confinement::NotRequired);
         }
         let directory = &self.directory.path;
-        let site = Site { working_directory: directory, ..site };
-        let Granted { grants, routes, named } = match (self.granted.clone(), site.paths(imposed)?) {
-            (Some(named), Some(imposed)) => named.merge(Mode::Restrictive, imposed)?,
-            (Some(only), None) | (None, Some(only)) => only,
-            (None, None) => {
-                Granted { grants: vec![Grant::write(directory.clone())], ..Default::default() }
-            }
-        };
+        let context = CompileContext { working_directory: directory, ..context };
+        let Granted { grants, routes, named } =
+            match (self.granted.clone(), context.paths(imposed)?) {
+                (Some(named), Some(imposed)) => named.merge(Mode::Restrictive, imposed)?,
+                (Some(only), None) | (None, Some(only)) => only,
+                (None, None) => {
+                    Granted { grants: vec![Grant::write(directory.clone())], ..Default::default() }
+                }
+            };
         // Editors start their servers in `/` or `~`, which hold the installed programs too.
-        let is_project = !site.holds_home(directory);
+        let is_project = !context.holds_home(directory);
         if all.needs_project()
             && !is_project
-            && grants.iter().any(|it| directory.starts_with(&it.path))
+            && grants.iter().any(|grant| directory.starts_with(&grant.path))
         {
             let advice = "Its working directory is the home folder or above it, and a built-in profile \
                           would grant all of that. Start in a project's folder, or give `--cwd`.";
             return Err(Failure::new(Code::ContainmentRequired, advice, directory.display()));
         }
         let project = is_project.then_some(&**directory);
-        let (denied, absent) = site.denied(all, &grants)?.into_iter().partition(|it| it.exists());
+        let (denied, absent) =
+            context.denied(all, &grants)?.into_iter().partition(|path| path.exists());
         let mut policy = Policy {
             denied,
             absent,
             limits: all.limits(),
-            links: routes.iter().chain([&self.directory]).flat_map(|it| it.links.clone()).collect(),
+            links: routes
+                .iter()
+                .chain([&self.directory])
+                .flat_map(|route| route.links.clone())
+                .collect(),
             network: all.network(),
             untrusted: writable(&grants).chain(project).map(Path::to_owned).collect(),
-            kept_folder: site.is_kept_folder.then(|| directory.clone()),
+            kept_folder: context.is_node_managed.then(|| directory.clone()),
             has_toolchains: all.wants_toolchains(),
-            ..Policy::closed(site.host.node_home.clone())
+            ..Policy::closed(context.host.node_home.clone())
         };
         policy.grant(grants);
-        site.deny_keys(&mut policy, &named)?;
-        policy.protection = site.protection(all, &policy.grants)?;
+        context.deny_keys(&mut policy, &named)?;
+        policy.protection = context.protection(all, &policy.grants)?;
         Ok(Confinement::Required(policy.into()))
     }
 }
 
 /// The profiles of one launch.
 #[derive(Clone, Copy)]
-pub struct Sides<'a> {
+pub struct LaunchTrust<'a> {
+    /// The merge of the profiles that the caller named and those in `imposed`.
     pub all: &'a Trust,
+    /// What the host adds to the named profiles.
     pub imposed: &'a Trust,
 }
 
@@ -108,7 +116,7 @@ pub struct Sides<'a> {
 struct Granted {
     grants: Vec<Grant>,
     routes: Vec<Resolved>,
-    /// The paths that they spell out, and not those that follow from the working directory.
+    /// The paths that the profiles spell out, and not those that follow from the working directory.
     named: Vec<Grant>,
 }
 
@@ -135,8 +143,8 @@ impl Granted {
     }
 }
 
-impl Site<'_> {
-    /// `None` if no profile lists any.
+impl CompileContext<'_> {
+    /// Returns `None` if no profile lists any paths.
     fn paths(&self, trust: &Trust) -> Result<Option<Granted>, Failure> {
         let merge = |mode, left: Result<Granted, _>, right| left?.merge(mode, right?);
         trust.paths().map(|lists| lists.fold(&|rules| self.granted(rules), &merge)).transpose()
@@ -147,11 +155,12 @@ impl Site<'_> {
         for written in trust.denied_paths() {
             let Resolved { path, links } = match self.resolve(written, true)? {
                 Some(resolved) => resolved,
-                None => self.resolve_future(written)?,
+                None => self.resolve_maybe_missing(written)?,
             };
             // Removing such a link would lift the denial at the next launch.
             let is_loose = links.iter().any(|link| writable(grants).any(|at| link.starts_with(at)));
-            let overlaps = |it: &Grant| path.starts_with(&it.path) || it.path.starts_with(&path);
+            let overlaps =
+                |grant: &Grant| path.starts_with(&grant.path) || grant.path.starts_with(&path);
             if is_loose && grants.iter().any(overlaps) {
                 let advice = "A denied path of its profile is a link in a writable folder. Deny the \
                               link's target instead.";
@@ -166,9 +175,12 @@ impl Site<'_> {
     fn deny_keys(&self, policy: &mut Policy, named: &[Grant]) -> Result<(), Failure> {
         for place in self.host.user_home.iter().flat_map(|home| keys::places(home)) {
             let is_named = |path: &Path| {
-                named.iter().any(|it| it.path.starts_with(&place) && path.starts_with(&it.path))
+                named
+                    .iter()
+                    .any(|grant| grant.path.starts_with(&place) && path.starts_with(&grant.path))
             };
-            let is_unnamed_key = |it: &Grant| it.path.starts_with(&place) && !is_named(&it.path);
+            let is_unnamed_key =
+                |grant: &Grant| grant.path.starts_with(&place) && !is_named(&grant.path);
             if self.working_directory.starts_with(&place)
                 && policy.grants.iter().any(is_unnamed_key)
             {
@@ -186,18 +198,20 @@ impl Site<'_> {
 
     fn protection(&self, trust: &Trust, grants: &[Grant]) -> Result<protection::Rules, Failure> {
         let mut rules = protection::Rules {
-            roots: writable(grants).filter(|it| !is_virtual(it)).map(Path::to_owned).collect(),
+            roots: writable(grants).filter(|root| !is_virtual(root)).map(Path::to_owned).collect(),
             working_directory: self.working_directory.into(),
             ..Default::default()
         };
         for written in trust.protected_paths() {
             if written == GIT_CONTROL_FILES {
-                (rules.has_git, rules.repository) = (true, self.repository());
+                rules.has_git = true;
+                rules.repository = self.repository();
             } else if let Some((base, name)) = written.split_once(ANY_DEPTH) {
-                let base = self.resolve_future(if base.is_empty() { "/" } else { base })?.path;
+                let base =
+                    self.resolve_maybe_missing(if base.is_empty() { "/" } else { base })?.path;
                 rules.patterns.push(Pattern { base, name: Some(name.into()) });
             } else {
-                let Resolved { path, links } = self.resolve_future(written)?;
+                let Resolved { path, links } = self.resolve_maybe_missing(written)?;
                 let is_loose = |link: &PathBuf| writable(grants).any(|root| link.starts_with(root));
                 rules
                     .patterns
@@ -216,7 +230,7 @@ impl Site<'_> {
                 && (self.roots.is_none() || self.is_in_roots(path))
         };
         let may_widen = may_widen_to(&found.work_tree) && may_widen_to(&found.git_directory);
-        (may_widen && !self.is_kept_folder).then_some(found)
+        (may_widen && !self.is_node_managed).then_some(found)
     }
 
     fn holds_home(&self, folder: &Path) -> bool {
@@ -228,26 +242,28 @@ impl Site<'_> {
         for rule in rules {
             let direct = |path| Resolved { path, links: Vec::new() };
             let route = match rule.source_path.as_str() {
-                REPOSITORY => self.repository().map(|it| direct(it.work_tree)),
-                GIT_DIRECTORY => self.repository().map(|it| direct(it.git_directory)),
+                REPOSITORY => self.repository().map(|found| direct(found.work_tree)),
+                GIT_DIRECTORY => self.repository().map(|found| direct(found.git_directory)),
                 written => self.resolve(written, rule.optional)?,
             };
             let Some(route) = route else { continue };
             let grant = Grant { path: route.path.clone(), access: rule.access_mode };
-            granted.named.extend((!rule.source_path.starts_with('$')).then(|| grant.clone()));
+            if !rule.source_path.starts_with('$') {
+                granted.named.push(grant.clone());
+            }
             granted.grants.push(grant);
             granted.routes.push(route);
         }
         granted.checked()
     }
 
-    /// For a path that need not exist yet.
-    fn resolve_future(&self, written: &str) -> Result<Resolved, Failure> {
+    /// Resolves a path that need not exist yet.
+    fn resolve_maybe_missing(&self, written: &str) -> Result<Resolved, Failure> {
         let path = self.absolute(written).ok_or_else(|| unresolvable(written))?;
         Resolved::allowing_missing(&path).map_err(|error| missing(&path, &error))
     }
 
-    /// `None` if the path is `optional` and missing.
+    /// Returns `None` if the path is `optional` and missing.
     fn resolve(&self, written: &str, optional: bool) -> Result<Option<Resolved>, Failure> {
         let path = self.absolute(written).ok_or_else(|| unresolvable(written))?;
         let resolved = match Resolved::new(&path) {
@@ -255,7 +271,7 @@ impl Site<'_> {
             Err(error) if optional && ABSENT.contains(&error.kind()) => return Ok(None),
             Err(error) => Err(missing(&path, &error)),
         };
-        // One answer for all that is outside, so that it does not tell what exists there.
+        // Every path outside the roots gets the same error, which hides what exists there.
         let is_inside = resolved.iter().flatten().any(|resolved| self.is_in_roots(&resolved.path));
         if self.roots.is_some() && written.starts_with(WORKING_DIRECTORY) && !is_inside {
             let advice = "Its working directory must be a folder inside your `working-roots` there, with no link that leads out.";
@@ -279,7 +295,7 @@ impl Site<'_> {
 
     fn is_in_roots(&self, path: &Path) -> bool {
         let written = self.roots.unwrap_or_default().iter().filter_map(|root| self.absolute(root));
-        let roots = written.chain(self.is_kept_folder.then(|| self.working_directory.into()));
+        let roots = written.chain(self.is_node_managed.then(|| self.working_directory.into()));
         roots.flat_map(|root| root.canonicalize()).any(|root| path.starts_with(root))
     }
 }

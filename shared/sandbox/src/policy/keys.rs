@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::resolve::Resolved;
 
-/// Below the user's home.
+/// These are relative to the user's home.
 const PLACES: &[&str] = &[
     ".aws",
     ".azure",
@@ -43,10 +43,10 @@ const PLACES: &[&str] = &[
     ".vault-token",
 ];
 
-/// With their links followed, whether they exist or not.
+/// Returns the places with their links followed, whether they exist or not.
 pub(super) fn places(user_home: &Path) -> impl Iterator<Item = PathBuf> {
     PLACES
         .iter()
         .flat_map(|place| Resolved::allowing_missing(&user_home.join(place)))
-        .map(|it| it.path)
+        .map(|resolved| resolved.path)
 }

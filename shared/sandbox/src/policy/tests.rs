@@ -5,6 +5,7 @@ use outrigger_trust::{Profile, Trust, compose};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::Host;
 
 fn compile(profiles: &[Value], root: &Path) -> Result<Confinement, Failure> {
     let mut trust = Trust::default();
@@ -22,8 +23,9 @@ fn confine(trust: &Trust, root: &Path) -> Result<Confinement, Failure> {
         variable: |_| None,
     };
     let working_directory = &root.join("work");
-    let site = Site { host, working_directory, is_kept_folder: false, roots: None };
-    Compiled::new(trust, site)?.confinement(Sides { all: trust, imposed: &Trust::default() }, site)
+    let context = CompileContext { host, working_directory, is_node_managed: false, roots: None };
+    CompiledPaths::new(trust, context)?
+        .confinement(LaunchTrust { all: trust, imposed: &Trust::default() }, context)
 }
 
 fn grants(profiles: &[Value], root: &Path) -> Vec<Grant> {

@@ -1,14 +1,14 @@
 //! Git's control files: those that have git run a program, or look for its configuration elsewhere.
 //!
-//! A git directory is told by its `HEAD` and not by its name, since git takes any folder for one.
+//! A git directory is recognised by its `HEAD`, not its name, since git takes any folder for one.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::git_config::{Config, Latitude};
-use super::{Change, Concern, Protection, Verdict, look, parent, replace};
+use super::{ApprovalNeeded, Change, Protection, Verdict, metadata_if_exists, parent, replace};
+use crate::git_config::{Config, ConfigKind};
 use crate::resolve::Resolved;
 
 pub(super) const HEAD: &str = "HEAD";
@@ -68,11 +68,14 @@ pub(super) fn is_dot_git(path: &Path) -> bool {
 fn is_among_remote_refs(path: &Path) -> bool {
     let mut parts = path.iter();
     parts.find(|part| *part == ".git").is_some()
-        && ["refs/remotes", "logs/refs/remotes"].iter().any(|it| parts.as_path().starts_with(it))
+        && ["refs/remotes", "logs/refs/remotes"]
+            .iter()
+            .any(|refs| parts.as_path().starts_with(refs))
 }
 
 fn has_head(folder: &Path) -> io::Result<bool> {
-    Ok(!is_among_remote_refs(folder) && look(&folder.join(HEAD))?.is_some_and(|it| !it.is_dir()))
+    Ok(!is_among_remote_refs(folder)
+        && metadata_if_exists(&folder.join(HEAD))?.is_some_and(|head| !head.is_dir()))
 }
 
 fn is_git_directory(folder: &Path) -> io::Result<bool> {
@@ -83,11 +86,15 @@ pub(super) fn classify(path: &Path) -> io::Result<Option<ControlFile>> {
     let found = |kind, directory: &Path| {
         Ok(Some(ControlFile { kind, path: path.into(), directory: directory.into() }))
     };
-    for (depth, hooks) in path.ancestors().enumerate().filter(|(_, it)| is_called(it, "hooks")) {
+    for (depth, hooks) in
+        path.ancestors().enumerate().filter(|(_, folder)| is_called(folder, "hooks"))
+    {
         if is_git_directory(parent(hooks))? {
             let kind = match depth {
                 0 => Kind::Hooks,
-                1 if path.extension().is_some_and(|it| it == "sample") => Kind::SampleHook,
+                1 if path.extension().is_some_and(|extension| extension == "sample") => {
+                    Kind::SampleHook
+                }
                 _ => Kind::Hook,
             };
             return found(kind, parent(hooks));
@@ -95,7 +102,7 @@ pub(super) fn classify(path: &Path) -> io::Result<Option<ControlFile>> {
     }
     for (name, kind) in FILES {
         let mut folders = path.ancestors();
-        if name.rsplit('/').all(|part| folders.next().is_some_and(|it| is_called(it, part)))
+        if name.rsplit('/').all(|part| folders.next().is_some_and(|folder| is_called(folder, part)))
             && let Some(directory) = folders.next()
             && is_git_directory(directory)?
         {
@@ -113,9 +120,9 @@ pub(super) fn classify(path: &Path) -> io::Result<Option<ControlFile>> {
     }
 }
 
-/// `None` unless it is a regular file of a size that git would write.
+/// Returns `None` unless it is a regular file of a size that git would write.
 pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    if !look(path)?.is_some_and(|it| it.is_file()) {
+    if !metadata_if_exists(path)?.is_some_and(|found| found.is_file()) {
         return Ok(None);
     }
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
@@ -136,17 +143,20 @@ impl Protection {
         if is_dot_git(path) {
             return Ok(!self.own.contains(path));
         }
-        let is_head = path.ends_with(HEAD) && look(path)?.is_some_and(|it| !it.is_dir());
+        let is_head =
+            path.ends_with(HEAD) && metadata_if_exists(path)?.is_some_and(|found| !found.is_dir());
         Ok(is_head && !self.own.contains(parent(path)) && has_settings(parent(path))?)
     }
 
-    pub(super) fn judge_control_file(
+    pub(super) fn check_control_file(
         &self,
         file: &ControlFile,
         change: Change<'_>,
     ) -> io::Result<Verdict> {
-        let (path, is_own) = (&file.path, self.is_own(file));
-        let (found, mut verdict) = (look(path)?, Verdict::default());
+        let path = &file.path;
+        let is_own = self.is_own(file);
+        let found = metadata_if_exists(path)?;
+        let mut verdict = Verdict::default();
         let is_allowed = match (file.kind, change) {
             (Kind::Head, Change::Remove) => is_own || !has_settings(&file.directory)?,
             (Kind::Head, Change::MakeDirectory | Change::Metadata { .. }) => true,
@@ -163,40 +173,50 @@ impl Protection {
                 let may_be_new = is_own || matches!(file.kind, Kind::DotGit | Kind::Modules);
                 let may_write =
                     if found.is_some() { is_own && file.kind.is_pointer() } else { may_be_new };
-                verdict.is_on_probation = may_write && !self.probation.has_failed;
-                verdict.is_on_probation
+                verdict.must_watch = may_write && !self.watchlist.has_failed;
+                verdict.must_watch
             }
-            (_, Change::Rename { source }) => return self.judge_replacement(file, source),
+            (_, Change::Rename { source }) => return self.check_replacement(file, source),
             _ => false,
         };
         Ok(if is_allowed { verdict } else { Verdict::ask(path, &scope(file)) })
     }
 
     /// Git changes its configuration by renaming a lock file over it.
-    fn judge_replacement(&self, file: &ControlFile, source: &Path) -> io::Result<Verdict> {
+    fn check_replacement(&self, file: &ControlFile, source: &Path) -> io::Result<Verdict> {
         let Some(content) = read(source)? else {
             return Ok(Verdict::ask(&file.path, &scope(file)));
         };
-        let old = if look(&file.path)?.is_some() { read(&file.path)? } else { Some(Vec::new()) };
+        let old = if metadata_if_exists(&file.path)?.is_some() {
+            read(&file.path)?
+        } else {
+            Some(Vec::new())
+        };
         let details = match old {
             Some(old) if old == content => None,
             Some(old) if !file.kind.is_pointer() => {
-                let (old, new) = (Config::parse(&old), Config::parse(&content));
-                old.objections(&new, self.latitude(file), &|to| self.is_inside(&file.directory, to))
+                let old = Config::parse(&old);
+                let new = Config::parse(&content);
+                old.unsafe_changes(&new, self.config_kind(file), &|to| {
+                    self.is_inside(&file.directory, to)
+                })
             }
             _ => (!self.is_own(file) || !self.is_inert(file, &content)).then(String::new),
         };
         let path = &file.path;
-        let concern =
-            details.map(|details| Concern { path: path.clone(), scope: path.clone(), details });
-        Ok(Verdict { concern, content: Some(content), is_on_probation: false })
+        let approval_needed = details.map(|details| ApprovalNeeded {
+            path: path.clone(),
+            scope: path.clone(),
+            details,
+        });
+        Ok(Verdict { approval_needed, content: Some(content), must_watch: false })
     }
 
-    fn latitude(&self, file: &ControlFile) -> Latitude {
+    fn config_kind(&self, file: &ControlFile) -> ConfigKind {
         match file.kind {
-            Kind::Modules => Latitude::Modules,
-            _ if self.is_own(file) => Latitude::NewRepository,
-            _ => Latitude::UsersRepository,
+            Kind::Modules => ConfigKind::Modules,
+            _ if self.is_own(file) => ConfigKind::NewRepository,
+            _ => ConfigKind::UsersRepository,
         }
     }
 
@@ -204,9 +224,10 @@ impl Protection {
     /// of what was judged, which no process has open and which has no other name.
     fn adopt(&self, directory: &Path) -> io::Result<bool> {
         let hooks = directory.join("hooks");
-        if let Some(found) = look(&hooks)? {
-            let is_sample =
-                |it: &fs::DirEntry| it.path().extension().is_some_and(|it| it == "sample");
+        if let Some(found) = metadata_if_exists(&hooks)? {
+            let is_sample = |entry: &fs::DirEntry| {
+                entry.path().extension().is_some_and(|extension| extension == "sample")
+            };
             if !found.is_dir()
                 || !fs::read_dir(hooks)?.all(|entry| entry.as_ref().is_ok_and(is_sample))
             {
@@ -216,7 +237,7 @@ impl Protection {
         for (name, kind) in FILES {
             let file =
                 ControlFile { kind, path: directory.join(name), directory: directory.into() };
-            if look(&file.path)?.is_none_or(|it| it.is_dir()) {
+            if metadata_if_exists(&file.path)?.is_none_or(|found| found.is_dir()) {
                 continue;
             }
             let is_direct = Resolved::new(&file.path)?.links.is_empty();
@@ -232,16 +253,16 @@ impl Protection {
     pub(super) fn is_inert(&self, file: &ControlFile, content: &[u8]) -> bool {
         let is_inside = |to: &str| self.is_inside(&file.directory, to);
         if !file.kind.is_pointer() {
-            let latitude = if file.kind == Kind::Modules {
-                Latitude::Modules
+            let config_kind = if file.kind == Kind::Modules {
+                ConfigKind::Modules
             } else {
-                Latitude::NewRepository
+                ConfigKind::NewRepository
             };
             return Config::default()
-                .objections(&Config::parse(content), latitude, &is_inside)
+                .unsafe_changes(&Config::parse(content), config_kind, &is_inside)
                 .is_none();
         }
-        let Ok(text) = str::from_utf8(content).map(|it| it.trim_end_matches('\n')) else {
+        let Ok(text) = str::from_utf8(content).map(|text| text.trim_end_matches('\n')) else {
             return false;
         };
         match file.kind {
@@ -249,7 +270,7 @@ impl Protection {
             Kind::DotGit => text
                 .strip_prefix("gitdir: ")
                 .is_some_and(|to| self.is_inside(parent(&file.path), to)),
-            // Git asks no `HEAD` of what this names, so any other folder would go unprotected.
+            // Git needs no `HEAD` in the target, so any other folder would go unprotected.
             Kind::CommonDirectory => {
                 let common = parent(parent(&file.directory));
                 text == "../.."
@@ -257,8 +278,8 @@ impl Protection {
                     && is_git_directory(common).unwrap_or(false)
             }
             Kind::Backlink => {
-                let is_in_scratch =
-                    destination(&file.directory, text).is_some_and(|it| it.starts_with("/tmp"));
+                let is_in_scratch = destination(&file.directory, text)
+                    .is_some_and(|target| target.starts_with("/tmp"));
                 text.ends_with("/.git") && (is_in_scratch || is_inside(text))
             }
             _ => text.lines().all(|to| self.is_inside(&file.directory.join("objects"), to)),
@@ -268,14 +289,16 @@ impl Protection {
     /// Whether a `.git` file names a folder that is no git directory, and so could still become anything.
     pub(super) fn is_dangling(file: &ControlFile, content: &[u8]) -> bool {
         let named =
-            str::from_utf8(content).ok().and_then(|it| it.trim_end().strip_prefix("gitdir: "));
+            str::from_utf8(content).ok().and_then(|text| text.trim_end().strip_prefix("gitdir: "));
         let target = named.and_then(|to| destination(parent(&file.path), to));
-        file.kind == Kind::DotGit && target.is_some_and(|it| !has_head(&it).unwrap_or(false))
+        file.kind == Kind::DotGit
+            && target.is_some_and(|target| !has_head(&target).unwrap_or(false))
     }
 
     fn is_inside(&self, from: &Path, written: &str) -> bool {
         destination(from, written).is_some_and(|target| {
-            let is_direct = Resolved::allowing_missing(&target).is_ok_and(|it| it.links.is_empty());
+            let is_direct =
+                Resolved::allowing_missing(&target).is_ok_and(|route| route.links.is_empty());
             is_direct && self.rules.covers(&target) && !is_among_remote_refs(&target)
         })
     }
@@ -284,7 +307,7 @@ impl Protection {
 /// Whether a folder has anything that would lose its protection with the folder's `HEAD`.
 fn has_settings(directory: &Path) -> io::Result<bool> {
     for name in FILES.iter().map(|(name, _)| *name).chain(["hooks"]) {
-        if look(&directory.join(name))?.is_some() {
+        if metadata_if_exists(&directory.join(name))?.is_some() {
             return Ok(true);
         }
     }
@@ -298,13 +321,15 @@ fn scope(file: &ControlFile) -> PathBuf {
     }
 }
 
-/// `None` for a path that git could read in another way: quoted, padded, or with `..` after a name.
+/// Resolves a pointer's target. Returns `None` for a path that git could read in another way:
+/// quoted, padded, or with `..` after a name.
 fn destination(from: &Path, written: &str) -> Option<PathBuf> {
     let is_odd = written.starts_with(['"', '~', '%']) || written.contains(char::is_control);
     if is_odd || written != written.trim() {
         return None;
     }
-    let (mut target, mut has_name) = (from.to_owned(), false);
+    let mut target = from.to_owned();
+    let mut has_name = false;
     for part in Path::new(written).components() {
         match part {
             Component::ParentDir if has_name => return None,

@@ -5,11 +5,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::{Config, Pattern, Rules, git};
+use super::{Pattern, Rules, git};
+use crate::git_config::Config;
 use crate::resolve::Resolved;
 
-/// How soon a change that the user makes to those is noticed.
-const FRESH: Duration = Duration::from_millis(250);
+/// How soon a change that the user makes to those files is noticed.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Indirect {
@@ -23,12 +24,10 @@ impl Indirect {
     }
 
     pub(super) fn refresh(&mut self, rules: &Rules) {
-        if self.found_at.is_some_and(|at| at.elapsed() < FRESH) {
+        if self.found_at.is_some_and(|at| at.elapsed() < REFRESH_INTERVAL) {
             return;
         }
-        let mut listed: Vec<_> = (rules.patterns.iter())
-            .map(|it| it.name.as_ref().map_or_else(|| it.base.clone(), |name| it.base.join(name)))
-            .collect();
+        let mut listed: Vec<_> = rules.patterns.iter().map(Pattern::shallowest_match).collect();
         let mut named = Vec::new();
         if rules.has_git {
             let top = &rules.working_directory;
@@ -40,26 +39,32 @@ impl Indirect {
             let config = Config::parse(&content.ok().flatten().unwrap_or_default());
             let programs =
                 config.values("core", "hookspath").chain(config.values("core", "fsmonitor"));
-            let programs = programs.filter(|it| !["true", "false"].contains(it));
+            let programs = programs.filter(|value| !["true", "false"].contains(value));
             let includes =
                 config.values("include", "path").chain(config.values("includeif", "path"));
             named.extend(
-                programs.map(|it| work_tree.join(it)).chain(includes.map(|it| git.join(it))),
+                programs
+                    .map(|path| work_tree.join(path))
+                    .chain(includes.map(|path| git.join(path))),
             );
             listed.extend([git.join("hooks"), git.join("config")]);
         }
         listed.extend(named.clone());
         let inside = listed.iter().flat_map(fs::read_dir).flatten().flatten();
-        let links =
-            inside.filter(|it| it.file_type().is_ok_and(|it| it.is_symlink())).map(|it| it.path());
-        named.extend(links.chain(listed.iter().filter(|it| it.is_symlink()).cloned()));
+        let links = inside
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .map(|entry| entry.path());
+        named.extend(links.chain(listed.iter().filter(|path| path.is_symlink()).cloned()));
 
         let routes = named.iter().flat_map(|path| Resolved::allowing_missing(path));
         let targets = routes.flat_map(|route| route.links.into_iter().chain([route.path]));
-        let is_part = |it: &PathBuf| rules.covers(it) && !rules.working_directory.starts_with(it);
+        let is_part =
+            |path: &PathBuf| rules.covers(path) && !rules.working_directory.starts_with(path);
         // A process can hide a link for a while, by taking away a folder's permissions.
-        let can_look = listed.iter().all(|path| super::look(path).is_ok());
-        self.patterns.retain(|_| !can_look);
+        let is_readable = listed.iter().all(|path| super::metadata_if_exists(path).is_ok());
+        if is_readable {
+            self.patterns.clear();
+        }
         for pattern in targets.filter(is_part).map(Pattern::fixed) {
             if !self.patterns.contains(&pattern) {
                 self.patterns.push(pattern);

@@ -12,7 +12,8 @@ const DEPENDENCIES: [&str; 3] = ["node_modules", "site-packages", "vendor"];
 #[serde(deny_unknown_fields)]
 pub(crate) struct Pattern {
     pub(crate) base: PathBuf,
-    /// A relative path that is protected at any depth below `base`. `None`: `base` itself is.
+    /// A relative path that is protected at any depth below `base`. If it is `None`, `base` itself
+    /// is protected.
     pub(crate) name: Option<PathBuf>,
 }
 
@@ -24,15 +25,16 @@ pub(super) fn is_in_dependencies(path: &Path) -> bool {
     path.iter().any(is_dependencies)
 }
 
-/// What follows `start` in `path`.
-fn after<'a>(path: &'a Path, start: &Path) -> Option<&'a Path> {
+/// Strips the prefix `start` from `path`, ignoring case.
+fn strip_prefix<'a>(path: &'a Path, start: &Path) -> Option<&'a Path> {
     let mut parts = path.iter();
-    let is_same = |wanted: &OsStr| parts.next().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
+    let is_same =
+        |wanted: &OsStr| parts.next().is_some_and(|part| part.eq_ignore_ascii_case(wanted));
     start.iter().all(is_same).then_some(parts.as_path())
 }
 
-/// `path` without its last parts, `rest`.
-fn without<'a>(path: &'a Path, rest: &Path) -> &'a Path {
+/// Strips the trailing components `rest` from `path`.
+fn strip_suffix<'a>(path: &'a Path, rest: &Path) -> &'a Path {
     path.ancestors().nth(rest.iter().count()).unwrap_or(path)
 }
 
@@ -41,11 +43,15 @@ impl Pattern {
         Self { base, name: None }
     }
 
+    pub(super) fn shallowest_match(&self) -> PathBuf {
+        self.name.as_ref().map_or_else(|| self.base.clone(), |name| self.base.join(name))
+    }
+
     pub(super) fn is_fixed(&self) -> bool {
         self.name.is_none()
     }
 
-    /// Each end of `path` at which the name could start.
+    /// Yields each suffix of `path` at which the name could start.
     fn starts<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
         std::iter::successors(path.strip_prefix(&self.base).ok(), |rest| {
             let mut parts = rest.iter();
@@ -53,28 +59,28 @@ impl Pattern {
         })
     }
 
-    /// The protected path that `path` is, or is in.
+    /// Returns the protected path that `path` is, or is in.
     pub(super) fn scope(&self, path: &Path) -> Option<PathBuf> {
         let rest = match &self.name {
-            None => after(path, &self.base),
-            Some(name) => self.starts(path).find_map(|start| after(start, name)),
+            None => strip_prefix(path, &self.base),
+            Some(name) => self.starts(path).find_map(|start| strip_prefix(start, name)),
         };
-        rest.map(|rest| without(path, rest).into())
+        rest.map(|rest| strip_suffix(path, rest).into())
     }
 
     /// Whether `path` is one of the folders that the pattern names on the way to what it protects.
     pub(super) fn passes(&self, path: &Path) -> bool {
         let starts_name = |name: &PathBuf| {
             let mut starts = self.starts(path).filter(|start| !start.as_os_str().is_empty());
-            starts.any(|start| after(name, start).is_some())
+            starts.any(|start| strip_prefix(name, start).is_some())
         };
-        after(&self.base, path).is_some() || self.name.as_ref().is_some_and(starts_name)
+        strip_prefix(&self.base, path).is_some() || self.name.as_ref().is_some_and(starts_name)
     }
 }
 
 impl std::fmt::Display for Pattern {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{}", self.base.display())?;
-        self.name.iter().try_for_each(|name| write!(out, "/**/{}", name.display()))
+        self.name.as_ref().map_or(Ok(()), |name| write!(out, "/**/{}", name.display()))
     }
 }

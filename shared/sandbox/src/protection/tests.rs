@@ -2,18 +2,18 @@ use std::process::Command;
 
 use proptest::prelude::*;
 
-use super::git_config::Latitude;
 use super::*;
+use crate::git_config::{Config, ConfigKind};
 
-fn objections(old: &str, new: &str, latitude: Latitude) -> Option<String> {
+fn unsafe_changes(old: &str, new: &str, config_kind: ConfigKind) -> Option<String> {
     let [old, new] = [old, new].map(|text| Config::parse(text.as_bytes()));
-    old.objections(&new, latitude, &|path| !path.starts_with('/'))
+    old.unsafe_changes(&new, config_kind, &|path| !path.starts_with('/'))
 }
 
 #[test]
 fn a_pattern_matches_at_any_depth_in_any_case_but_not_among_dependencies() {
     let pattern = Pattern { base: "/p".into(), name: Some(".github/hooks".into()) };
-    let scope = |path: &str| pattern.scope(path.as_ref()).map(|it| it.display().to_string());
+    let scope = |path: &str| pattern.scope(path.as_ref()).map(|path| path.display().to_string());
     assert_eq!(scope("/p/a/.GitHub/hooks/x/y").as_deref(), Some("/p/a/.GitHub/hooks"));
     for free in [
         "/p",
@@ -25,15 +25,16 @@ fn a_pattern_matches_at_any_depth_in_any_case_but_not_among_dependencies() {
         assert_eq!(scope(free), None, "{free}");
     }
     let passed = ["/", "/p", "/p/a/.github", "/p/a", "/p/.github/other"]
-        .map(|it| pattern.passes(it.as_ref()));
+        .map(|path| pattern.passes(path.as_ref()));
     assert_eq!(passed, [true, true, true, false, false]);
 }
 
 #[test]
 fn only_bookkeeping_changes_freely_in_the_users_repository() {
     let old = "[remote \"origin\"]\n\turl = https://user:s3cret@example.test\n[alias]\n\tx = !y\n";
-    let added = |more: &str, latitude| objections(old, &format!("{old}{more}"), latitude);
-    let (users, new) = (Latitude::UsersRepository, Latitude::NewRepository);
+    let added = |more: &str, config_kind| unsafe_changes(old, &format!("{old}{more}"), config_kind);
+    let users = ConfigKind::UsersRepository;
+    let new = ConfigKind::NewRepository;
     assert_eq!(
         added("[branch \"a/b\"]\n\tremote = origin\n\tmerge = refs/heads/a/b\n", users),
         None
@@ -56,7 +57,7 @@ fn only_bookkeeping_changes_freely_in_the_users_repository() {
     ] {
         assert!(added(harmful, new).is_some(), "{harmful}");
     }
-    assert_eq!(objections(old, "", users).as_deref(), Some("- remote.origin.url\n- alias.x"));
+    assert_eq!(unsafe_changes(old, "", users).as_deref(), Some("- remote.origin.url\n- alias.x"));
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn a_path_that_leaves_the_machine_is_relative() {
         Some(Repository { work_tree: "/u/repo".into(), git_directory: "/u/main/.git".into() });
     let rules = Rules { working_directory: "/u/repo/web".into(), repository, ..Default::default() };
     let names = ["/u/repo/web/a/b", "/u/main/.git/config", "/u/private/c", "/u/repo/web"];
-    assert_eq!(names.map(|it| rules.name(it.as_ref())), ["a/b", ".git/config", "…/c", "."]);
+    assert_eq!(names.map(|path| rules.name(path.as_ref())), ["a/b", ".git/config", "…/c", "."]);
 }
 
 fn config() -> impl Strategy<Value = String> {
@@ -97,7 +98,7 @@ fn config() -> impl Strategy<Value = String> {
         "\0",
     ];
     prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..10)
-        .prop_map(|it| format!("[user]\n{}", it.concat()))
+        .prop_map(|pieces| format!("[user]\n{}", pieces.concat()))
 }
 
 proptest! {
@@ -109,7 +110,7 @@ proptest! {
 
     #[test]
     fn git_reads_no_other_key_in_a_configuration_that_is_taken_for_inert(text in config()) {
-        if objections("", &text, Latitude::NewRepository).is_none() {
+        if unsafe_changes("", &text, ConfigKind::NewRepository).is_none() {
             let file = tempfile::NamedTempFile::new().unwrap();
             fs::write(&file, &text).unwrap();
             let listed = Command::new("git").args(["config", "--list", "--name-only", "--file"]).arg(file.path()).output();

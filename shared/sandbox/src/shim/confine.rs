@@ -1,4 +1,4 @@
-//! Dropping capabilities, and applying Landlock and seccomp.
+//! Drops capabilities, and applies Landlock and seccomp.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,28 +13,29 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::BpfProgram;
 
-use super::{OWN_PROGRAM, syscalls};
-use crate::backend::is_root;
-use crate::backend::mounts::is_virtual;
 use crate::broker::calls;
-use crate::control::{self, Order, Rules};
+use crate::control::{self, OWN_PROGRAM, SandboxRules, SpawnSpec};
 use crate::grant::{self, Grant};
+use crate::seccomp;
+use crate::system::{is_root, is_virtual};
 
-/// The first that can keep signals inside the sandbox. Linux 6.12 has it.
-const WANTED: ABI = ABI::V6;
+/// The first version of Landlock that can keep signals inside the sandbox. Linux 6.12 has it.
+const LANDLOCK_ABI: ABI = ABI::V6;
 
-/// A sandbox that is built, for a child to enter.
-pub(super) struct Cage {
+/// Landlock rules and seccomp filters that are ready for a child to apply to itself.
+pub(super) struct Restrictions {
     ruleset: RulesetCreated,
     filters: [BpfProgram; 2],
-    /// Under `mxc`: the filter that hands calls to the broker.
+    /// The filter that hands calls to the broker, under `mxc`.
     brokered: Option<BpfProgram>,
 }
 
-impl Cage {
-    /// `None` for an order that is unconfined.
-    pub(super) fn new(order: &Order, terminal: Option<&OwnedFd>) -> io::Result<Option<Self>> {
-        let Some(Rules { grants, has_sockets, interior }) = &order.rules else { return Ok(None) };
+impl Restrictions {
+    /// Returns `None` for an unconfined launch.
+    pub(super) fn new(spec: &SpawnSpec, terminal: Option<&OwnedFd>) -> io::Result<Option<Self>> {
+        let Some(SandboxRules { grants, has_sockets, interior }) = &spec.rules else {
+            return Ok(None);
+        };
         // Under `mxc`, mounts and namespaces do what the later versions of Landlock add.
         let later = match interior {
             Some(_) => CompatLevel::BestEffort,
@@ -43,22 +44,25 @@ impl Cage {
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
             .handle_access(AccessFs::from_all(ABI::V1))
-            .and_then(|it| it.set_compatibility(later).handle_access(AccessFs::from_all(WANTED)))
-            .and_then(|it| it.scope(Scope::from_all(WANTED)))
+            .and_then(|ruleset| {
+                ruleset.set_compatibility(later).handle_access(AccessFs::from_all(LANDLOCK_ABI))
+            })
+            .and_then(|ruleset| ruleset.scope(Scope::from_all(LANDLOCK_ABI)))
             .and_then(Ruleset::create)
             .map_err(io::Error::other)?;
-        let own = interior.iter().flat_map(|it| &it.own).filter(|grant| grant.path.exists());
+        let own =
+            interior.iter().flat_map(|interior| &interior.own).filter(|grant| grant.path.exists());
         // The host's `/proc` and `/dev` may have what the sandbox's lack, and `/etc` can change.
-        let is_there = |it: &&Grant| {
-            !(is_virtual(&it.path) || it.path.starts_with("/etc")) || it.path.exists()
+        let is_there = |grant: &&Grant| {
+            !(is_virtual(&grant.path) || grant.path.starts_with("/etc")) || grant.path.exists()
         };
-        let brokered = interior.as_ref().map_or(&[][..], |it| &it.duties.brokered);
+        let brokered = interior.as_ref().map_or(&[][..], |interior| &interior.broker.brokered);
         for Grant { path, access } in grants.iter().filter(is_there).chain(own) {
             let rights = match access {
-                Access::ReadOnly => AccessFs::from_read(WANTED),
+                Access::ReadOnly => AccessFs::from_read(LANDLOCK_ABI),
                 // A socket has no content, and `bind` cannot be done for another process.
                 _ if brokered.iter().any(|(root, _)| root == path) => {
-                    AccessFs::from_read(WANTED) | AccessFs::MakeSock
+                    AccessFs::from_read(LANDLOCK_ABI) | AccessFs::MakeSock
                 }
                 Access::ReadWrite => all_rights(),
             };
@@ -68,24 +72,24 @@ impl Cage {
         if interior.is_some() {
             allow(&mut ruleset, grant::open("/".as_ref())?, AccessFs::ReadDir.into())?;
         }
-        if order.program.is_none() {
+        if spec.program.is_none() {
             let file =
                 rustix::fs::open(OWN_PROGRAM, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-            allow(&mut ruleset, file, AccessFs::from_read(WANTED))?;
+            allow(&mut ruleset, file, AccessFs::from_read(LANDLOCK_ABI))?;
         }
         if let Some(terminal) = terminal {
             allow(&mut ruleset, terminal, all_rights())?;
             allow(&mut ruleset, grant::open("/dev/tty".as_ref())?, all_rights())?;
         }
-        let refused = syscalls::Refusals {
+        let refused = seccomp::Denylist {
             has_sockets: *has_sockets,
             has_namespaces: interior.is_some(),
             // Read-only mounts keep root from the system's modes, and nothing else does.
             guards_metadata: is_root() && interior.is_none(),
-            guards_affinity: !order.bounds.processors.is_empty(),
+            guards_affinity: !spec.bounds.processors.is_empty(),
         };
-        let filters = [syscalls::unknown(), refused.filter().map_err(io::Error::other)?];
-        let brokered = interior.as_ref().map(|it| calls::filter(&it.duties));
+        let filters = [seccomp::unknown(), refused.filter().map_err(io::Error::other)?];
+        let brokered = interior.as_ref().map(|interior| calls::filter(&interior.broker));
         Ok(Some(Self {
             ruleset,
             filters,
@@ -94,7 +98,7 @@ impl Cage {
     }
 
     /// Confines the calling process for good.
-    pub(super) fn enter(self, keeper: Option<&UnixStream>) -> io::Result<()> {
+    pub(super) fn enter(self, outer: Option<&UnixStream>) -> io::Result<()> {
         // With this set, not even root regains a capability at `exec`.
         rustix::thread::set_no_new_privs(true)?;
         drop_capabilities()?;
@@ -107,13 +111,13 @@ impl Cage {
         }
         let Some(filter) = &self.brokered else { return Ok(()) };
         control::send_descriptors(
-            keeper.ok_or(io::ErrorKind::NotConnected)?,
+            outer.ok_or(io::ErrorKind::NotConnected)?,
             &[calls::install(filter)?],
         )
     }
 }
 
-/// Of the calling thread alone.
+/// Drops the capabilities of the calling thread only.
 pub(super) fn drop_capabilities() -> io::Result<()> {
     let none = CapabilitySet::empty();
     let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
@@ -121,7 +125,7 @@ pub(super) fn drop_capabilities() -> io::Result<()> {
 }
 
 fn all_rights() -> BitFlags<AccessFs> {
-    AccessFs::from_all(WANTED) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
+    AccessFs::from_all(LANDLOCK_ABI) & !(AccessFs::MakeChar | AccessFs::MakeBlock)
 }
 
 fn allow(
@@ -130,7 +134,7 @@ fn allow(
     mut rights: BitFlags<AccessFs>,
 ) -> io::Result<()> {
     if !FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode).is_dir() {
-        rights &= AccessFs::from_file(WANTED);
+        rights &= AccessFs::from_file(LANDLOCK_ABI);
     }
     ruleset.add_rule(PathBeneath::new(file, rights)).map_err(io::Error::other)?;
     Ok(())

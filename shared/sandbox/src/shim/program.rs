@@ -1,4 +1,4 @@
-//! Starting the program of an order, bounded and confined.
+//! Starts a program with its limits and restrictions applied.
 
 use std::fs::File;
 use std::io;
@@ -11,23 +11,22 @@ use nix::sys::signal::SigSet;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use rustix::thread::CpuSet;
 
-use super::confine::Cage;
-use super::{OWN_PROGRAM, namespace};
-use crate::control::{self, Bounds, Order};
-use crate::{Terminal, gateway};
+use super::confine::Restrictions;
+use crate::control::{self, Bounds, OWN_PROGRAM, SpawnSpec};
+use crate::{Terminal, gateway, namespace};
 
 pub(super) struct Program {
-    pub(super) order: Order,
-    /// Its standard three, and the gateway's socket.
+    pub(super) spec: SpawnSpec,
+    /// The program's stdin, stdout and stderr, and the gateway's socket.
     pub(super) pipes: [OwnedFd; 4],
     pub(super) cgroups: Vec<OwnedFd>,
-    /// Under `mxc`. It is sent the broker's end of the filter.
-    pub(super) keeper: Option<UnixStream>,
+    /// The socket to the outer shim, under `mxc`. The seccomp listener is sent on it.
+    pub(super) outer: Option<UnixStream>,
 }
 
-pub(super) fn open_cgroups(order: &Order) -> io::Result<Vec<OwnedFd>> {
+pub(super) fn open_cgroups(spec: &SpawnSpec) -> io::Result<Vec<OwnedFd>> {
     let open = |path| File::options().write(true).open(path).map(OwnedFd::from);
-    order.bounds.cgroups.iter().map(open).collect()
+    spec.bounds.cgroups.iter().map(open).collect()
 }
 
 fn apply(bounds: &Bounds, cgroups: &[OwnedFd]) -> io::Result<()> {
@@ -36,7 +35,7 @@ fn apply(bounds: &Bounds, cgroups: &[OwnedFd]) -> io::Result<()> {
     }
     if let Some(most) = bounds.processes {
         let most = Some(
-            rustix::process::getrlimit(Resource::Nproc).maximum.map_or(most, |it| it.min(most)),
+            rustix::process::getrlimit(Resource::Nproc).maximum.map_or(most, |hard| hard.min(most)),
         );
         rustix::process::setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?;
     }
@@ -52,29 +51,34 @@ fn apply(bounds: &Bounds, cgroups: &[OwnedFd]) -> io::Result<()> {
 
 impl Program {
     pub(super) fn start(self) -> io::Result<Pid> {
-        let Self { order, pipes: [mut stdin, mut stdout, mut stderr, way_out], cgroups, keeper } =
-            self;
-        let way_out = UnixStream::from(way_out);
-        if let Some(request) = order.terminal {
+        let Self {
+            spec,
+            pipes: [mut stdin, mut stdout, mut stderr, gateway_socket],
+            cgroups,
+            outer,
+        } = self;
+        let gateway_socket = UnixStream::from(gateway_socket);
+        if let Some(request) = spec.terminal {
             let (Terminal(launchers), terminal) = Terminal::open(request)?;
-            control::send_descriptors(&way_out, &[launchers])?;
+            control::send_descriptors(&gateway_socket, &[launchers])?;
             if request.has_errors {
                 stderr = terminal.try_clone()?;
             }
             (stdin, stdout) = (terminal.try_clone()?, terminal);
         }
-        if let Some(interior) = order.interior() {
+        if let Some(interior) = spec.interior() {
             interior.mounts.iter().try_for_each(namespace::check)?;
-            gateway::open(&way_out, interior.exits)?;
+            gateway::open(&gateway_socket, interior.exits)?;
         }
-        let (has_terminal, has_gateway) = (order.terminal.is_some(), order.interior().is_some());
-        let mut cage = Cage::new(&order, has_terminal.then_some(&stdin))?;
+        let has_terminal = spec.terminal.is_some();
+        let has_gateway = spec.interior().is_some();
+        let mut restrictions = Restrictions::new(&spec, has_terminal.then_some(&stdin))?;
 
-        let mut command = Command::new(order.program.as_deref().unwrap_or(OWN_PROGRAM.as_ref()));
-        if order.program.is_none() {
+        let mut command = Command::new(spec.program.as_deref().unwrap_or(OWN_PROGRAM.as_ref()));
+        if spec.program.is_none() {
             command.arg0("outrigger");
         }
-        command.args(order.args).env_clear().envs(order.env).current_dir(order.cwd);
+        command.args(spec.args).env_clear().envs(spec.env).current_dir(spec.cwd);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
         let enter = move || {
             if has_terminal {
@@ -85,16 +89,16 @@ impl Program {
             }
             SigSet::empty().thread_set_mask()?;
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            apply(&order.bounds, &cgroups)?;
-            cage.take().map_or(Ok(()), |cage| cage.enter(keeper.as_ref()))
+            apply(&spec.bounds, &cgroups)?;
+            restrictions.take().map_or(Ok(()), |restrictions| restrictions.enter(outer.as_ref()))
         };
         // SAFETY: this process still has one thread, so the forked child may run any code.
         let child = unsafe { command.pre_exec(enter) }.spawn().map_err(|error| {
             io::Error::other(format!("starting {}: {error}", command.get_program().display()))
         })?;
         if has_gateway {
-            // It ends with this process. If it fails, the launcher sees its end close.
-            std::thread::Builder::new().spawn(|| gateway::serve(way_out))?;
+            // The thread ends with this process. If it fails, the launcher sees its end close.
+            std::thread::Builder::new().spawn(|| gateway::serve(gateway_socket))?;
         }
         Ok(Pid::from_child(&child))
     }

@@ -23,7 +23,7 @@ struct Reaper {
     program: Pid,
     exit: Option<Exit>,
     signals: SignalFd,
-    told_to_stop: bool,
+    must_stop: bool,
 }
 
 /// Gives this process a session of its own, and makes it the parent of every orphan below it. Call it
@@ -44,9 +44,9 @@ pub(super) fn supervise(
     control: &UnixStream,
     grace: Duration,
 ) -> io::Result<Exit> {
-    let mut reaper = Reaper { program, exit: None, signals, told_to_stop: false };
+    let mut reaper = Reaper { program, exit: None, signals, must_stop: false };
 
-    while reaper.reap()? && reaper.exit.is_none() && !reaper.told_to_stop {
+    while reaper.reap()? && reaper.exit.is_none() && !reaper.must_stop {
         reaper.wait(Some(control), None)?;
     }
     let deadline = Instant::now() + grace;
@@ -63,14 +63,16 @@ pub(super) fn supervise(
     }
     // Each death hands us the dead process's children, so one pass is not enough.
     while reaper.reap()? {
-        children()?.into_iter().for_each(|child| signal(child, Signal::KILL));
+        for child in children()? {
+            signal(child, Signal::KILL);
+        }
         reaper.wait(None, Some(RECHECK))?;
     }
     Ok(reaper.exit.unwrap_or(Exit::Unknown))
 }
 
 impl Reaper {
-    /// Collects the dead, and says whether any child is left.
+    /// Reaps dead children, and returns whether any child is left.
     fn reap(&mut self) -> io::Result<bool> {
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
@@ -92,9 +94,9 @@ impl Reaper {
         watched.extend(control.map(|control| PollFd::new(control, PollFlags::RDHUP)));
         let limit = limit.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, limit.as_ref()))?;
-        self.told_to_stop |= watched.get(1).is_some_and(|control| !control.revents().is_empty());
+        self.must_stop |= watched.get(1).is_some_and(|control| !control.revents().is_empty());
         while let Some(caught) = self.signals.read_signal()? {
-            self.told_to_stop |= caught.ssi_signo != Caught::SIGCHLD as u32;
+            self.must_stop |= caught.ssi_signo != Caught::SIGCHLD as u32;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Following a running tree: what its shim and its broker report, and what its limits have cost it.
+//! Follows a running tree: what its shim and its broker report, and what its limits have cost it.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -17,8 +17,8 @@ use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Attendant;
-use crate::control::{self, Question, Report, Request};
-use crate::limits::{Breach, Limited, Watchdog};
+use crate::control::{self, BrokerRequest, Question, Report};
+use crate::limits::{Breach, TreeLimits, Watchdog};
 
 /// A process can stall its own broker, and must not hold a result up by that.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,23 +27,23 @@ const MEMORY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Monitor {
     attendant: Attendant,
-    limited: Option<Limited>,
+    tree_limits: Option<TreeLimits>,
     watchdog: Option<Watchdog>,
     has_broker: bool,
-    gauge: Arc<Gauge>,
-    /// Each is answered by being dropped.
+    handle: Arc<MonitorHandle>,
+    /// Requests to settle. Each is answered by dropping its sender.
     settling: mpsc::Receiver<oneshot::Sender<()>>,
     memory_kills: u64,
 }
 
 /// What a tree's owner can see of its monitor.
-pub(crate) struct Gauge {
+pub(crate) struct MonitorHandle {
     pub(super) limits: v1::Limits,
     has_run_out_of_memory: AtomicBool,
     settling: mpsc::Sender<oneshot::Sender<()>>,
 }
 
-impl Gauge {
+impl MonitorHandle {
     pub(super) fn has_run_out_of_memory(&self) -> bool {
         self.has_run_out_of_memory.load(Ordering::Relaxed)
     }
@@ -64,46 +64,53 @@ impl Gauge {
 impl Monitor {
     pub(crate) fn new(
         attendant: Attendant,
-        limited: Option<Limited>,
+        tree_limits: Option<TreeLimits>,
         watchdog: Option<Watchdog>,
         has_broker: bool,
-    ) -> (Self, Arc<Gauge>) {
+    ) -> (Self, Arc<MonitorHandle>) {
         let (sender, settling) = mpsc::channel(1);
-        let limits = limited.as_ref().map(|it| it.report.clone()).unwrap_or_default();
-        let gauge =
-            Arc::new(Gauge { limits, has_run_out_of_memory: false.into(), settling: sender });
+        let limits = tree_limits.as_ref().map(|limits| limits.report.clone()).unwrap_or_default();
+        let handle = Arc::new(MonitorHandle {
+            limits,
+            has_run_out_of_memory: false.into(),
+            settling: sender,
+        });
         let monitor = Self {
             attendant,
-            limited,
+            tree_limits,
             watchdog,
             has_broker,
-            gauge: gauge.clone(),
+            handle: handle.clone(),
             settling,
             memory_kills: 0,
         };
-        (monitor, gauge)
+        (monitor, handle)
     }
 
-    /// Sends the order, and follows the tree until the shim's end closes. The reports of its start
+    /// Writes `unsent`, and follows the tree until the shim's end closes. The reports of its start
     /// and its end go to `on_report`.
-    pub(super) async fn converse(
+    pub(super) async fn run(
         &mut self,
         control: &mut UnixStream,
-        order: &[u8],
+        unsent: &[u8],
         stop: impl Future<Output = ()>,
         on_report: &mut (impl FnMut(Report) + Send),
     ) -> io::Result<()> {
         let (reader, mut writer) = control.split();
-        writer.write_all(order).await?;
-        let (mut lines, mut stop) = (BufReader::new(reader).lines(), pin!(stop));
-        let (mut questions, mut withdrawals) = (FuturesUnordered::new(), HashMap::new());
-        let (mut unsettled, mut is_stopping) = (VecDeque::new(), false);
+        writer.write_all(unsent).await?;
+        let mut lines = BufReader::new(reader).lines();
+        let mut stop = pin!(stop);
+        let mut questions = FuturesUnordered::new();
+        let mut withdrawals = HashMap::new();
+        let mut unsettled = VecDeque::new();
+        let mut is_stopping = false;
         let watchdog = self.watchdog;
         let watch = || OptionFuture::from(watchdog.map(Watchdog::until_breach));
         let mut breach = pin!(watch());
         let mut interval = tokio::time::interval(MEMORY_INTERVAL);
         loop {
-            let (mut request, mut must_stop) = (None, false);
+            let mut request = None;
+            let mut must_stop = false;
             tokio::select! {
                 () = &mut stop, if !is_stopping => must_stop = true,
                 Some(breached) = &mut breach, if watchdog.is_some() && !is_stopping => {
@@ -115,12 +122,12 @@ impl Monitor {
                     self.note_memory_kills();
                     if self.has_broker && !is_stopping {
                         unsettled.push_back(pending);
-                        request = Some(Request::Settle);
+                        request = Some(BrokerRequest::Settle);
                     }
                 }
                 Some(answered) = questions.next() => if let Ok((id, is_allowed)) = answered {
                     withdrawals.remove(&id);
-                    request = Some(Request::Answer { id, is_allowed });
+                    request = Some(BrokerRequest::Answer { id, is_allowed });
                 },
                 line = lines.next_line() => match line {
                     // That is how a socket closes whose last request was not read.
@@ -133,7 +140,9 @@ impl Monitor {
                             withdrawals.insert(id, withdrawal);
                             questions.push(Abortable::new(ask(self.attendant.clone(), id, question), registration));
                         }
-                        Report::Withdrawn(id) => withdrawals.remove(&id).iter().for_each(AbortHandle::abort),
+                        Report::Withdrawn(id) => if let Some(withdrawal) = withdrawals.remove(&id) {
+                            withdrawal.abort();
+                        },
                         Report::Settled => drop(unsettled.pop_front()),
                         other => on_report(other),
                     },
@@ -143,8 +152,8 @@ impl Monitor {
                 is_stopping = true;
                 writer.shutdown().await?;
             } else if let Some(request) = request.filter(|_| !is_stopping) {
-                // If the keeper has gone, its end of the socket says so.
-                drop(writer.write_all(&control::line(&request)?).await);
+                // If the outer shim has gone, its end of the socket says so.
+                drop(writer.write_all(&control::json_line(&request)?).await);
             }
         }
     }
@@ -154,12 +163,12 @@ impl Monitor {
         self.note_memory_kills();
     }
 
-    /// Says whether the tree must end.
+    /// Returns whether the tree must end.
     fn note_breach(&self, breach: &Breach) -> bool {
         match breach {
             Breach::Memory => self.note_out_of_memory(),
             Breach::Threads => {
-                let most = self.gauge.limits.processes;
+                let most = self.handle.limits.processes;
                 let text = format!(
                     "Its processes were all ended, since they had more than {most} threads."
                 );
@@ -170,18 +179,18 @@ impl Monitor {
     }
 
     fn note_memory_kills(&mut self) {
-        let kills = self.limited.as_ref().map_or(0, Limited::memory_kills);
+        let kills = self.tree_limits.as_ref().map_or(0, TreeLimits::memory_kills);
         if kills > std::mem::replace(&mut self.memory_kills, kills) {
             self.note_out_of_memory();
         }
     }
 
     fn note_out_of_memory(&self) {
-        self.gauge.has_run_out_of_memory.store(true, Ordering::Relaxed);
+        self.handle.has_run_out_of_memory.store(true, Ordering::Relaxed);
         let text = format!(
             "A process was killed because its sandbox ran out of memory. The limit is {} MiB, and \
              `limits.memory` in a trust profile sets another.",
-            self.gauge.limits.memory_bytes >> 20
+            self.handle.limits.memory_bytes >> 20
         );
         self.attendant.notify(text, true);
     }

@@ -11,7 +11,7 @@ use super::*;
 const STEPS: [&str; 4] =
     ["talking to the shim", "reaping", "reading stderr", "removing the private folders"];
 
-/// Gives what the launcher is told, and the steps that the log says have failed.
+/// Returns what the launcher is told, and the steps that the log says have failed.
 async fn supervise(first_report: &str, failing: &[&str]) -> (Result<(), String>, Vec<String>) {
     let folder = tempfile::tempdir().unwrap();
     let _logging = log::capture(folder.path()).unwrap();
@@ -35,17 +35,21 @@ async fn supervise(first_report: &str, failing: &[&str]) -> (Result<(), String>,
         std::fs::remove_dir(&private).unwrap();
     }
 
-    let ((started, on_started), (exit, on_exit)) = (oneshot::channel(), watch::channel(None));
-    let (launch_id, scratch) = ("id".into(), vec![scratch.into()]);
+    let (started, on_started) = oneshot::channel();
+    let (exit, on_exit) = watch::channel(None);
+    let launch_id = "id".into();
+    let scratch = vec![scratch.into()];
     let (monitor, _) = Monitor::new(Default::default(), None, None, false);
-    let (order, stop) = Default::default();
-    Supervisor { launch_id, shim, control, order, stderr, scratch, monitor, stop, started, exit }
+    let unsent = Vec::new();
+    let stop = CancellationToken::new();
+    Supervisor { launch_id, shim, control, unsent, stderr, scratch, monitor, stop, started, exit }
         .run()
         .await;
 
     assert!(on_exit.borrow().is_some() && !private.exists());
     let entries = log::read(folder.path(), Some("id")).unwrap();
-    let failed = entries.iter().filter_map(|it| it["message"].as_str()?.strip_suffix(" failed"));
+    let failed =
+        entries.iter().filter_map(|entry| entry["message"].as_str()?.strip_suffix(" failed"));
     (on_started.await.unwrap(), failed.map(String::from).collect())
 }
 

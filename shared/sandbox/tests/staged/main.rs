@@ -13,7 +13,7 @@ use std::pin::Pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use outrigger_sandbox::{Backend, Executable, Exit, Launch, OwnFolder, Staged, shim};
+use outrigger_sandbox::{Backend, Executable, Exit, Launch, NodeFolder, Staged, shim};
 use outrigger_wire::Code;
 use tokio::io::AsyncWriteExt;
 
@@ -73,7 +73,9 @@ async fn run(filter: Option<&str>) {
         the_launcher_gets_the_gateway: &[Some(Backend::Mxc)][..],
         a_start_sweeps_stale_handoffs_and_spares_live_ones: CONTAINED,
     ];
-    for (name, modes, test) in tests.into_iter().filter(|it| it.0.contains(filter.unwrap_or(""))) {
+    for (name, modes, test) in
+        tests.into_iter().filter(|test| test.0.contains(filter.unwrap_or("")))
+    {
         for mode in modes {
             println!("test {name} ({})", mode.map_or("direct", Backend::name));
             let folder = tempfile::tempdir().unwrap();
@@ -96,40 +98,41 @@ async fn the_program_gets_the_librarys_pipes_and_arguments_and_not_its_environme
     let staged = rig.sandbox.stage(launch).await.unwrap();
     assert_eq!(rig.count("handoffs"), usize::from(rig.mode.is_some()));
     let mut spawned = Spawned::new(&staged.entry(), &["--appended"]);
-    let arrived = staged.arrive().await.unwrap();
-    assert_eq!(arrived.contained.map(|it| it.backend), rig.mode);
+    let started = staged.wait_started().await.unwrap();
+    assert_eq!(started.contained.map(|contained| contained.backend), rig.mode);
     assert_eq!(spawned.line().await.unwrap(), "--appended own unset");
 
     spawned.child.stdin.take().unwrap().write_all(b"\xff\0raw").await.unwrap();
     assert_eq!(spawned.finish().await, (b"\xff\0raw".to_vec(), String::new()));
-    assert_eq!(arrived.tree.watch().gone().await, Exit::Code(7));
+    assert_eq!(started.tree.watch().gone().await, Exit::Code(7));
 }
 
 async fn the_library_sees_the_output_close_while_the_program_lives(rig: &Rig) {
-    let (mut spawned, arrived) = rig.start(rig.script("exec >&-; read -r line; exit 3")).await;
+    let (mut spawned, started) = rig.start(rig.script("exec >&-; read -r line; exit 3")).await;
     assert_eq!(spawned.line().await, None);
     spawned.child.stdin.take();
-    assert_eq!(arrived.tree.watch().gone().await, Exit::Code(3));
+    assert_eq!(started.tree.watch().gone().await, Exit::Code(3));
 }
 
 async fn a_long_order_arrives_whole(rig: &Rig) {
     let mut launch = rig.script("echo $#");
     launch.args.extend(vec!["x".repeat(1000); 600]);
-    let (mut spawned, _arrived) = rig.start(launch).await;
+    let (mut spawned, _started) = rig.start(launch).await;
     assert_eq!(spawned.line().await.unwrap(), "600");
 }
 
 async fn own_folders_are_made_and_granted_as_asked(rig: &Rig) {
-    let (scratch, kept) = (rig.sandbox.scratch().unwrap(), rig.home().join("kept/state"));
+    let scratch = rig.sandbox.scratch().unwrap();
+    let kept = rig.home().join("kept/state");
     fs::write(scratch.path().join("given"), "given\n").unwrap();
     fs::write(rig.home().join("key"), "key\n").unwrap();
     let mut launch = rig.script(r#"cat "$1/given" "$3/key"; echo >"$1/new"; echo >"$2/new""#);
     launch.args.extend([scratch.path(), &kept, &rig.home()].map(|at| at.display().to_string()));
-    launch.own_folders = vec![
-        OwnFolder { path: scratch.path().into(), is_writable: false, scratch: None },
-        OwnFolder { path: kept.clone(), is_writable: true, scratch: None },
+    launch.node_folders = vec![
+        NodeFolder { path: scratch.path().into(), is_writable: false, scratch: None },
+        NodeFolder { path: kept.clone(), is_writable: true, scratch: None },
     ];
-    let (spawned, _arrived) = rig.start(launch).await;
+    let (spawned, _started) = rig.start(launch).await;
     let is_free = rig.mode.is_none();
     assert_eq!(
         spawned.finish().await.0,
@@ -141,8 +144,8 @@ async fn own_folders_are_made_and_granted_as_asked(rig: &Rig) {
 
 async fn an_own_folder_outside_the_nodes_home_is_refused(rig: &Rig) {
     for path in [rig.home(), rig.home().join("../beside"), rig.root.join("beside")] {
-        let own_folders = vec![OwnFolder { path, is_writable: true, scratch: None }];
-        let staged = rig.sandbox.stage(Launch { own_folders, ..rig.script("") }).await;
+        let node_folders = vec![NodeFolder { path, is_writable: true, scratch: None }];
+        let staged = rig.sandbox.stage(Launch { node_folders, ..rig.script("") }).await;
         assert!(staged.err().unwrap().cause.contains("not below"));
     }
     assert!(!rig.root.join("beside").exists());
@@ -150,10 +153,11 @@ async fn an_own_folder_outside_the_nodes_home_is_refused(rig: &Rig) {
 
 async fn ending_or_dropping_the_tree_ends_the_librarys_child(rig: &Rig) {
     for is_dropped in [false, true] {
-        let (mut spawned, arrived) = rig.start(rig.script(STUBBORN)).await;
-        let (tree, watch) = (spawned.tree().await, arrived.tree.watch().clone());
+        let (mut spawned, started) = rig.start(rig.script(STUBBORN)).await;
+        let tree = spawned.tree().await;
+        let watch = started.tree.watch().clone();
         if is_dropped {
-            drop(arrived);
+            drop(started);
             watch.gone().await;
         } else {
             watch.end().await;
@@ -164,18 +168,18 @@ async fn ending_or_dropping_the_tree_ends_the_librarys_child(rig: &Rig) {
 }
 
 async fn killing_the_librarys_child_ends_the_tree(rig: &Rig) {
-    let (mut spawned, arrived) = rig.start(rig.script(STUBBORN)).await;
+    let (mut spawned, started) = rig.start(rig.script(STUBBORN)).await;
     let tree = spawned.tree().await;
     drop(spawned);
-    arrived.tree.watch().gone().await;
+    started.tree.watch().gone().await;
     // Not even as zombies.
     assert!(!tree.iter().any(|pid| Path::new("/proc").join(pid).exists()));
 }
 
 async fn victim(root: &Path, backend: &str) {
-    let mode = ALL.iter().flatten().copied().find(|it| it.name() == backend);
+    let mode = ALL.iter().flatten().copied().find(|known| known.name() == backend);
     let rig = Rig::open(root, mode).await;
-    let (mut spawned, _arrived) = rig.start(rig.script(STUBBORN)).await;
+    let (mut spawned, _started) = rig.start(rig.script(STUBBORN)).await;
     println!("{}", spawned.line().await.unwrap());
     std::future::pending().await
 }
@@ -192,12 +196,12 @@ async fn killing_the_launcher_ends_the_tree(rig: &Rig) {
 }
 
 async fn a_sweep_spares_the_librarys_child(rig: &Rig) {
-    let (mut spared, _arrived) = rig.start(rig.script("cat")).await;
-    let (mut swept, arrived) = rig.start(rig.script(STUBBORN)).await;
+    let (mut spared, _started) = rig.start(rig.script("cat")).await;
+    let (mut swept, started) = rig.start(rig.script(STUBBORN)).await;
     let tree = swept.tree().await;
     let shim = rustix::process::Pid::from_raw(tree[0].parse().unwrap()).unwrap();
     rustix::process::kill_process(shim, rustix::process::Signal::KILL).unwrap();
-    arrived.tree.watch().gone().await;
+    started.tree.watch().gone().await;
     assert!(!tree.iter().any(|pid| is_running(pid)));
     spared.assert_echoes().await;
 }
@@ -215,7 +219,7 @@ async fn a_program_that_cannot_start_fails_the_arrival(rig: &Rig) {
     assert_eq!(rig.sandbox.host().find("work/broken", &rig.root).unwrap(), program);
     let staged = rig.sandbox.stage(launch()).await.unwrap();
     let spawned = Spawned::new(&staged.entry(), &[]);
-    let failure = staged.arrive().await.err().unwrap();
+    let failure = staged.wait_started().await.err().unwrap();
     assert!(failure.code == Code::LaunchFailed && failure.cause.contains("broken"), "{failure:?}");
     assert_eq!(spawned.finish().await.0, b"");
 }
@@ -223,8 +227,8 @@ async fn a_program_that_cannot_start_fails_the_arrival(rig: &Rig) {
 async fn racing_entries_launch_once(rig: &Rig) {
     let staged = rig.sandbox.stage(rig.script("echo ran")).await.unwrap();
     let entry = staged.entry();
-    let mut racers = Vec::from_iter((0..8).map(|_| Spawned::new(&entry, &[])));
-    let _arrived = staged.arrive().await.unwrap();
+    let mut racers: Vec<_> = (0..8).map(|_| Spawned::new(&entry, &[])).collect();
+    let _started = staged.wait_started().await.unwrap();
     racers.push(Spawned::new(&entry, &[]));
     let mut output = Vec::new();
     for racer in racers {
@@ -240,7 +244,7 @@ async fn a_dropped_or_cancelled_launch_leaves_nothing_to_start(rig: &Rig) {
         if is_polled {
             tokio::select! {
                 biased;
-                _ = staged.arrive() => panic!("nothing was started"),
+                _ = staged.wait_started() => panic!("nothing was started"),
                 () = async {} => {}
             }
         } else {
@@ -254,13 +258,14 @@ async fn a_dropped_or_cancelled_launch_leaves_nothing_to_start(rig: &Rig) {
 
 async fn only_a_child_of_the_launcher_is_admitted(rig: &Rig) {
     let staged = rig.sandbox.stage(rig.script("echo ran")).await.unwrap();
-    let (entry, name) = (staged.entry(), format!("outrigger.{}", nonce(&staged)));
-    let arriving = tokio::spawn(staged.arrive());
+    let entry = staged.entry();
+    let name = format!("outrigger.{}", nonce(&staged));
+    let arriving = tokio::spawn(staged.wait_started());
     let mut stranger = tokio::net::UnixStream::connect(format!("\0{name}")).await.unwrap();
     assert_eq!(tokio::io::copy(&mut stranger, &mut tokio::io::sink()).await.unwrap(), 0);
 
     let spawned = Spawned::new(&entry, &[]);
-    let _arrived = arriving.await.unwrap().unwrap();
+    let _started = arriving.await.unwrap().unwrap();
     assert_eq!(spawned.finish().await.0, b"ran\n");
 }
 
@@ -273,7 +278,7 @@ async fn a_handoff_is_private_and_its_removal_leaves_the_program_running(rig: &R
     assert!(!fs::read_to_string(&handoff).unwrap().contains("hunter2"));
 
     let mut spawned = Spawned::new(&staged.entry(), &[]);
-    let _arrived = staged.arrive().await.unwrap();
+    let _started = staged.wait_started().await.unwrap();
     assert_eq!(rig.count("handoffs"), 0);
     spawned.assert_echoes().await;
 }
@@ -281,14 +286,14 @@ async fn a_handoff_is_private_and_its_removal_leaves_the_program_running(rig: &R
 async fn a_contained_launch_cannot_be_entered_directly(rig: &Rig) {
     let staged = rig.sandbox.stage(rig.script("echo ran")).await.unwrap();
     let spawned = Spawned::program("/proc/self/exe", &["__direct", &nonce(&staged)]);
-    assert_eq!(staged.arrive().await.err().unwrap().code, Code::LaunchFailed);
+    assert_eq!(staged.wait_started().await.err().unwrap().code, Code::LaunchFailed);
     let (output, complaint) = spawned.finish().await;
     assert!(output.is_empty() && complaint.contains("must be contained"), "{complaint}");
 }
 
 async fn the_launchers_environment_cannot_be_read_from_inside(rig: &Rig) {
     let script = r#"read -r entry; cat "/proc/$entry/environ" "/proc/$PPID/environ"; echo done"#;
-    let (mut spawned, _arrived) = rig.start(rig.script(script)).await;
+    let (mut spawned, _started) = rig.start(rig.script(script)).await;
     let entry = spawned.child.id().unwrap();
     let outside = fs::read(format!("/proc/{entry}/environ")).unwrap();
     assert!(String::from_utf8_lossy(&outside).contains("NODE_SECRET"));
@@ -300,16 +305,17 @@ async fn the_launchers_environment_cannot_be_read_from_inside(rig: &Rig) {
 async fn the_launcher_gets_the_gateway(rig: &Rig) {
     let dial = r#"exec bash -c 'echo hello >"/dev/tcp/127.0.0.1/${OUTRIGGER_PROXY##*:}"; cat'"#;
     let confinement = rig.confinement(&serde_json::json!({"allowed-hosts": ["localhost"]}));
-    let (_spawned, arrived) = rig.start(Launch { confinement, ..rig.script(dial) }).await;
-    let (mut dialled, mut said) =
-        (arrived.gateway.unwrap().accept().await.unwrap().stream, Vec::new());
+    let (_spawned, started) = rig.start(Launch { confinement, ..rig.script(dial) }).await;
+    let mut dialled = started.gateway.unwrap().accept().await.unwrap().stream;
+    let mut said = Vec::new();
     tokio::io::copy(&mut dialled, &mut said).await.unwrap();
     assert_eq!(said, b"hello\n");
 }
 
 async fn a_start_sweeps_stale_handoffs_and_spares_live_ones(rig: &Rig) {
     let staged = rig.sandbox.stage(rig.script("")).await.unwrap();
-    let (live, stale) = (PathBuf::from(&staged.entry().args[1]), rig.home().join("handoffs/stale"));
+    let live = PathBuf::from(&staged.entry().args[1]);
+    let stale = rig.home().join("handoffs/stale");
     fs::create_dir(&stale).unwrap();
     fs::copy(&live, stale.join("handoff.json")).unwrap();
     Rig::open(&rig.root, None).await;

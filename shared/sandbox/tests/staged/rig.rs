@@ -6,7 +6,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use outrigger_sandbox::{
-    Arrived, Backend, Compiled, Confinement, Entry, Executable, Host, Launch, Sandbox, Sides, Site,
+    Backend, CompileContext, CompiledPaths, Confinement, Entry, Executable, Host, Launch,
+    LaunchTrust, Sandbox, StartedProgram,
 };
 use outrigger_trust::{Profile, Trust, compose};
 use serde_json::{Value, json};
@@ -48,10 +49,12 @@ impl Rig {
 
     pub(crate) fn confinement(&self, profile: &Value) -> Confinement {
         let all = &compose("p", |_| Profile::read(profile)).unwrap().trust;
-        let (host, working_directory) = (self.sandbox.host(), &self.root.join("work"));
-        let site = Site { host, working_directory, is_kept_folder: false, roots: None };
-        let sides = Sides { all, imposed: &Trust::default() };
-        Compiled::new(all, site).unwrap().confinement(sides, site).unwrap()
+        let host = self.sandbox.host();
+        let working_directory = &self.root.join("work");
+        let context =
+            CompileContext { host, working_directory, is_node_managed: false, roots: None };
+        let launch_trust = LaunchTrust { all, imposed: &Trust::default() };
+        CompiledPaths::new(all, context).unwrap().confinement(launch_trust, context).unwrap()
     }
 
     pub(crate) fn script(&self, script: &str) -> Launch {
@@ -66,9 +69,9 @@ impl Rig {
         }
     }
 
-    pub(crate) async fn start(&self, launch: Launch) -> (Spawned, Arrived) {
+    pub(crate) async fn start(&self, launch: Launch) -> (Spawned, StartedProgram) {
         let staged = self.sandbox.stage(launch).await.unwrap();
-        (Spawned::new(&staged.entry(), &[]), staged.arrive().await.unwrap())
+        (Spawned::new(&staged.entry(), &[]), staged.wait_started().await.unwrap())
     }
 }
 
@@ -128,7 +131,10 @@ pub(crate) fn children(pid: &str) -> Vec<String> {
 }
 
 fn descendants(pid: &str) -> Vec<String> {
-    children(pid).iter().flat_map(|it| [vec![it.clone()], descendants(it)].concat()).collect()
+    children(pid)
+        .iter()
+        .flat_map(|child| [vec![child.clone()], descendants(child)].concat())
+        .collect()
 }
 
 pub(crate) fn is_running(pid: &str) -> bool {

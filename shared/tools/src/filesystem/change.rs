@@ -1,4 +1,4 @@
-//! Changing files.
+//! The calls that change files: write, edit, move and delete.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,20 +8,21 @@ use std::path::Path;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::guard::{self, Approval};
-use super::seen::{Seen, Snapshot, WHOLE_BYTES};
+use super::seen::{SeenFiles, Snapshot, WHOLE_BYTES};
 use super::text::{self, BOM};
 
 /// A model's calls run at the same time, and two edits of one file must not undo each other.
-fn alone() -> MutexGuard<'static, ()> {
+fn lock_changes() -> MutexGuard<'static, ()> {
     static CHANGING: Mutex<()> = Mutex::new(());
     CHANGING.lock()
 }
 
-fn make_room(path: &str) -> io::Result<()> {
+fn create_parent(path: &str) -> io::Result<()> {
     Path::new(path).parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-/// In place, which keeps the file's mode and links. It grows first, so a full disk leaves it whole.
+/// Writes in place, to keep the file's mode and links. It grows first, so a full disk leaves it
+/// whole.
 fn overwrite(path: &str, content: &[u8]) -> io::Result<()> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     let old_length = file.metadata()?.len();
@@ -33,13 +34,13 @@ fn overwrite(path: &str, content: &[u8]) -> io::Result<()> {
     file.set_len(content.len() as u64)
 }
 
-/// A file's content, as its byte order mark and the rest.
-fn split_mark(content: &[u8]) -> (&[u8], &[u8]) {
+/// Splits a file's content into its byte order mark and the rest.
+fn split_bom(content: &[u8]) -> (&[u8], &[u8]) {
     content.split_at(if content.starts_with(BOM.as_bytes()) { BOM.len() } else { 0 })
 }
 
 fn encoding_note(written: &[u8], new: &str) -> &'static str {
-    let adds_utf8 = new.contains(|it: char| !it.is_ascii() && it != '\u{fffd}');
+    let adds_utf8 = new.contains(|c: char| !c.is_ascii() && c != '\u{fffd}');
     if adds_utf8 && str::from_utf8(written).is_err() {
         ". It has bytes that are not UTF-8, and the new text was written as UTF-8"
     } else {
@@ -47,21 +48,22 @@ fn encoding_note(written: &[u8], new: &str) -> &'static str {
     }
 }
 
-pub(super) fn write(path: &str, content: &str, seen: &Seen) -> io::Result<String> {
-    let _alone = alone();
+pub(super) fn write(path: &str, content: &str, seen: &SeenFiles) -> io::Result<String> {
+    let _lock = lock_changes();
     guard::check_content(path)?;
     let old = if fs::exists(path)? {
         Some(Snapshot::take(path)?)
     } else {
-        make_room(path).map(|()| None)?
+        create_parent(path)?;
+        None
     };
     let mut bytes = Vec::from(content);
     if let Some(old) = &old {
         seen.check(path, old)?;
         text::check_is_text(&old.content[..old.content.len().min(crate::RESULT_BYTES)])?;
-        let (mark, old) = split_mark(&old.content);
-        let content = if mark.is_empty() { content } else { content.trim_start_matches(BOM) };
-        bytes = [mark, &text::rewrite(old, content, text::usual_ending(old))?].concat();
+        let (bom, old) = split_bom(&old.content);
+        let content = if bom.is_empty() { content } else { content.trim_start_matches(BOM) };
+        bytes = [bom, &text::rewrite(old, content, text::usual_ending(old))?].concat();
     }
     overwrite(path, &bytes)?;
     seen.note_written(path, &bytes)?;
@@ -70,25 +72,26 @@ pub(super) fn write(path: &str, content: &str, seen: &Seen) -> io::Result<String
     Ok(format!("Wrote {} bytes to {path}{kept}{}", bytes.len(), encoding_note(&bytes, content)))
 }
 
-/// It works on what the file has now, so it keeps what others have changed since it was read.
+/// Edits what the file holds now, so it keeps what others have changed since it was read.
 pub(super) fn edit(
     path: &str,
     [old, new]: [&str; 2],
     replace_all: bool,
     approval: Approval,
-    seen: &Seen,
+    seen: &SeenFiles,
 ) -> io::Result<String> {
-    let _alone = alone();
+    let _lock = lock_changes();
     guard::check_content(path).and(approval.check_read(path))?;
     let file = Snapshot::take(path)?;
-    let (mark, content) = split_mark(&file.content);
+    let (bom, content) = split_bom(&file.content);
     let [old, new] =
-        [old, new].map(|it| if mark.is_empty() { it } else { it.trim_start_matches(BOM) });
+        [old, new].map(|text| if bom.is_empty() { text } else { text.trim_start_matches(BOM) });
     if !file.is_whole || old.is_empty() {
         return Err(io::Error::other("`old_text` is empty, or the file is over 16 MiB"));
     }
     text::check_is_text(content)?;
-    let (view, old) = (text::view(content), text::view(old.as_bytes()));
+    let view = text::view(content);
+    let old = text::view(old.as_bytes());
     let count = view.matches(&old).count();
     if count == 0 {
         return Err(io::Error::other(
@@ -104,7 +107,7 @@ pub(super) fn edit(
         return Err(io::Error::other("it would grow past 16 MiB"));
     }
     let places = view.match_indices(&old).map(|(place, _)| place);
-    let bytes = [mark, &text::replace(content, places, old.len(), new)?].concat();
+    let bytes = [bom, &text::replace(content, places, old.len(), new)?].concat();
     let is_current = seen.check(path, &file).is_ok();
     overwrite(path, &bytes)?;
     let note = encoding_note(&bytes, new);
@@ -120,9 +123,9 @@ pub(super) fn rename(
     source: &str,
     destination: &str,
     approval: Approval,
-    seen: &Seen,
+    seen: &SeenFiles,
 ) -> io::Result<String> {
-    let _alone = alone();
+    let _lock = lock_changes();
     guard::check_name(source)
         .and(guard::check_name(destination))
         .and(approval.check_read(source))?;
@@ -132,7 +135,7 @@ pub(super) fn rename(
     }
     guard::check_literal(destination)?;
     seen.note_moving(source, destination)?;
-    make_room(destination).and_then(|()| fs::rename(source, destination))?;
+    create_parent(destination).and_then(|()| fs::rename(source, destination))?;
     Ok(format!("Moved {source} to {destination}"))
 }
 
@@ -140,26 +143,26 @@ pub(super) fn delete(
     path: &str,
     recursive: bool,
     approval: Approval,
-    seen: &Seen,
+    seen: &SeenFiles,
 ) -> io::Result<String> {
-    let _alone = alone();
+    let _lock = lock_changes();
     guard::check_name(path)?;
     // With a `/` at its end, a link would stand for its target.
     let exact: std::path::PathBuf = Path::new(path).components().collect();
-    match fs::symlink_metadata(&exact)?.is_dir() {
-        false => {
-            // What cannot be read was not read before, either.
-            let file = Snapshot::take(path).ok().filter(|_| !exact.is_symlink());
-            file.iter().try_for_each(|file| seen.check(path, file))?;
-            fs::remove_file(exact)
+    if !fs::symlink_metadata(&exact)?.is_dir() {
+        // A file that cannot be read now was not read before either, so it needs no check.
+        let file = Snapshot::take(path).ok().filter(|_| !exact.is_symlink());
+        if let Some(file) = &file {
+            seen.check(path, file)?;
         }
-        true if std::env::current_dir()?.starts_with(exact.canonicalize()?) => {
-            Err(io::Error::other("it holds the working directory"))
-        }
-        true if recursive => {
-            approval.check_recursive_delete(&exact).and_then(|()| fs::remove_dir_all(exact))
-        }
-        true => fs::remove_dir(exact),
-    }?;
+        fs::remove_file(exact)?;
+    } else if std::env::current_dir()?.starts_with(exact.canonicalize()?) {
+        return Err(io::Error::other("it holds the working directory"));
+    } else if recursive {
+        approval.check_recursive_delete(&exact)?;
+        fs::remove_dir_all(exact)?;
+    } else {
+        fs::remove_dir(exact)?;
+    }
     Ok(format!("Deleted {path}"))
 }

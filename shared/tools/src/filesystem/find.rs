@@ -1,4 +1,4 @@
-//! Finding files and lines.
+//! The calls that find files and lines: list, glob and search.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -28,12 +28,12 @@ struct Findings {
     is_full: bool,
     unreadable: usize,
     secret: usize,
-    /// To folders, which were not followed.
+    /// The links to folders, which were not followed.
     links: Vec<PathBuf>,
 }
 
 impl Findings {
-    /// Says whether there was room.
+    /// Returns whether there was room for the line.
     fn add(&mut self, line: &str) -> bool {
         self.is_full |= self.lines == MAX_LINES || self.text.len() + line.len() > RESULT_BYTES;
         if !self.is_full {
@@ -48,11 +48,11 @@ impl Findings {
             self.text = "Nothing was found.\n".into();
         }
         if !self.links.is_empty() {
-            let names = self.links.iter().take(NAMED_LINKS).map(|it| it.to_string_lossy());
+            let names = self.links.iter().take(NAMED_LINKS).map(|link| link.to_string_lossy());
             self.text += &format!(
                 "[{} links to folders were not followed, such as {}. Give one as `path` to look in it.]\n",
                 self.links.len(),
-                Vec::from_iter(names).join(", ")
+                names.collect::<Vec<_>>().join(", ")
             );
         }
         if self.is_full {
@@ -81,13 +81,16 @@ pub(super) fn list(path: &str) -> io::Result<String> {
     }
     names.sort();
     let mut findings = Findings::default();
-    names.iter().all(|name| findings.add(name));
+    for name in &names {
+        findings.add(name);
+    }
     Ok(findings.finish())
 }
 
 /// The files below a folder that match a pattern.
 struct Walk {
-    /// With the folders that the pattern spells out, so a link or an ignored one among those is entered.
+    /// The root joined with the folders that the pattern spells out, so that a link or an ignored
+    /// folder among those is entered.
     start: PathBuf,
     /// The rest of the pattern.
     glob: globset::GlobMatcher,
@@ -116,7 +119,7 @@ impl Walk {
         Ok(Self { start: start.components().collect(), glob, depth, skips_ignored: true })
     }
 
-    /// Calls `visit` for each, until the result is full.
+    /// Calls `visit` for each file, until the result is full.
     fn each(&self, mut visit: impl FnMut(&Path, &mut Findings)) -> Findings {
         let mut walk = ignore::WalkBuilder::new(&self.start);
         walk.standard_filters(self.skips_ignored)
@@ -131,7 +134,7 @@ impl Walk {
             let entry = match entry {
                 _ if findings.is_full => break,
                 Ok(entry) => entry,
-                // Those with no depth are about ignore files above the root, which a sandbox may not read.
+                // Errors with no depth are about ignore files above the root, which may be hidden.
                 Err(error) => {
                     findings.unreadable += usize::from(error.depth().is_some());
                     continue;
@@ -139,7 +142,7 @@ impl Walk {
             };
             let path = entry.path().strip_prefix("./").unwrap_or(entry.path());
             let is_link = entry.path_is_symlink();
-            if entry.file_type().is_some_and(|it| it.is_file()) || (is_link && path.is_file()) {
+            if entry.file_type().is_some_and(|kind| kind.is_file()) || (is_link && path.is_file()) {
                 let below = entry.path().strip_prefix(&self.start);
                 if entry.depth() == 0 || below.is_ok_and(|below| self.glob.is_match(below)) {
                     visit(path, &mut findings);
@@ -156,9 +159,10 @@ impl Walk {
 }
 
 pub(super) fn glob(root: &str, pattern: &str) -> io::Result<String> {
-    let (walk, add) = (Walk::new(root, pattern)?, |path: &Path, findings: &mut Findings| {
+    let walk = Walk::new(root, pattern)?;
+    let add = |path: &Path, findings: &mut Findings| {
         findings.add(&path.to_string_lossy());
-    });
+    };
     let findings = walk.each(add);
     let has_ignored =
         findings.lines == 0 && Walk { skips_ignored: false, ..walk }.each(add).lines > 0;
@@ -166,9 +170,10 @@ pub(super) fn glob(root: &str, pattern: &str) -> io::Result<String> {
     Ok(findings.finish() + if has_ignored { note } else { "" })
 }
 
-/// A long line's matches, each with what is around it and the column for `read_file`.
+/// Returns a long line's matches, each with what is around it and the column for `read_file`.
 fn excerpts(matcher: &RegexMatcher, line: &[u8]) -> Vec<String> {
-    let (mut shown, mut end) = (Vec::new(), 0);
+    let mut shown = Vec::new();
+    let mut end = 0;
     let is_start = |at: &usize| line.get(*at).is_none_or(|byte| byte & 0xc0 != 0x80);
     let start_of_character = |at: usize| (at..at + char::MAX_LEN_UTF8).find(is_start).unwrap_or(at);
     while end < line.len()

@@ -1,5 +1,5 @@
-//! What the file tools do not do, or do only with an approval. They run with none by default, which
-//! the shell does not.
+//! What the file tools refuse to do, or do only with an approval. Unlike the shell, they run
+//! without one by default.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -31,7 +31,7 @@ const SECRETS: [&str; 19] = [
     ".secrets",
     "service-account*.json",
 ];
-/// Those that only show what such a file looks like.
+/// The names of files that only show what such a file looks like.
 const EXAMPLES: [&str; 2] =
     ["*[._-]{example,sample,template,dist}", "{example,sample,template}.env"];
 
@@ -54,20 +54,22 @@ impl fmt::Display for NeedsApproval {
 impl std::error::Error for NeedsApproval {}
 
 fn names(patterns: &[&str]) -> GlobSet {
-    let globs = patterns.iter().flat_map(|it| GlobBuilder::new(it).case_insensitive(true).build());
+    let globs = patterns
+        .iter()
+        .flat_map(|pattern| GlobBuilder::new(pattern).case_insensitive(true).build());
     GlobSet::new(globs).unwrap_or_default()
 }
 
-/// By its name alone.
+/// Judges a file by its name alone.
 pub(super) fn is_secret(path: &Path) -> bool {
     static NAMES: LazyLock<[GlobSet; 2]> = LazyLock::new(|| [names(&SECRETS), names(&EXAMPLES)]);
     let [secrets, examples] = &*NAMES;
     path.file_name().is_some_and(|name| secrets.is_match(name) && !examples.is_match(name))
 }
 
-/// By its own name, or that of the file which it leads to.
+/// Judges a file by its own name, and by that of the file which it leads to.
 pub(super) fn leads_to_secret(path: &Path) -> bool {
-    path.is_file() && (is_secret(path) || resolve(path).is_ok_and(|it| is_secret(&it)))
+    path.is_file() && (is_secret(path) || resolve(path).is_ok_and(|target| is_secret(&target)))
 }
 
 fn is_git(path: &Path) -> bool {
@@ -85,7 +87,7 @@ fn refuse_git(resolved: &Path) -> io::Result<()> {
 
 /// Refuses a path that starts with what a shell would have expanded, unless that is a real name.
 pub(super) fn check_literal(path: &str) -> io::Result<()> {
-    let (first, rest) = path.split_once('/').map_or((path, None), |it| (it.0, Some(it.1)));
+    let (first, rest) = path.split_once('/').map_or((path, None), |parts| (parts.0, Some(parts.1)));
     let is_odd = rest.is_some() && (first.starts_with(['~', '$']) || first == "file:");
     if first == "~" || (is_odd && fs::symlink_metadata(first).is_err()) {
         return Err(io::Error::other(format!(
@@ -96,12 +98,12 @@ pub(super) fn check_literal(path: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// For a change to the file that a path leads to.
+/// Checks a change to the file that a path leads to.
 pub(super) fn check_content(path: &str) -> io::Result<()> {
     check_name(path).and(refuse_git(&resolve(path.as_ref())?))
 }
 
-/// For a change to a path's last part itself, be that a link.
+/// Checks a change to a path's last component itself, even if that is a link.
 pub(super) fn check_name(path: &str) -> io::Result<()> {
     let exact: PathBuf = std::path::absolute(path)?.components().collect();
     match exact.parent().zip(exact.file_name()) {
@@ -112,10 +114,10 @@ pub(super) fn check_name(path: &str) -> io::Result<()> {
 
 impl Approval {
     fn require(self, reason: &'static str) -> io::Result<()> {
-        self.0.then_some(()).ok_or_else(|| io::Error::other(NeedsApproval(reason)))
+        if self.0 { Ok(()) } else { Err(io::Error::other(NeedsApproval(reason))) }
     }
 
-    /// For a call that shows a file's content, or gives it another name.
+    /// Checks a call that shows a file's content, or gives it another name.
     pub(super) fn check_read(self, path: &str) -> io::Result<()> {
         if leads_to_secret(path.as_ref()) { self.require(READS_SECRETS) } else { Ok(()) }
     }
@@ -130,7 +132,9 @@ impl Approval {
                         "it holds a `.git`, which the file tools never change. Use the shell",
                     ));
                 }
-                folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+                if entry.file_type()?.is_dir() {
+                    folders.push(entry.path());
+                }
             }
         }
         self.require(DELETES_FOLDER)

@@ -1,9 +1,9 @@
-//! Reading part of a file, in memory that does not grow with the file.
+//! Reads part of a file, in memory that does not grow with the file.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 
-use super::seen::{Seen, Snapshot};
+use super::seen::{SeenFiles, Snapshot};
 use super::text::check_is_text;
 use crate::RESULT_BYTES;
 
@@ -18,7 +18,7 @@ fn is_inside_character(byte: u8) -> bool {
     byte & 0xc0 == 0x80
 }
 
-/// Gives where it has got to, which is at a character's start.
+/// Returns the position reached, which is at the start of a character.
 fn skip_to(file: &mut impl BufRead, start: Position) -> io::Result<Position> {
     let mut at = Position { line: 1, column: 1 };
     while at.line < start.line && file.skip_until(b'\n')? > 0 {
@@ -29,9 +29,12 @@ fn skip_to(file: &mut impl BufRead, start: Position) -> io::Result<Position> {
     }
     if start.column > 1 {
         let before = start.column as u64 - 2;
-        let line = file.take(before).bytes().map_while(Result::ok).take_while(|it| *it != b'\n');
+        let line =
+            file.take(before).bytes().map_while(Result::ok).take_while(|byte| *byte != b'\n');
         at.column += line.count();
-        if at.column < start.column - 1 || file.fill_buf()?.first().is_none_or(|it| *it == b'\n') {
+        if at.column < start.column - 1
+            || file.fill_buf()?.first().is_none_or(|byte| *byte == b'\n')
+        {
             return Err(io::Error::other(format!("line {} ends before that column", at.line)));
         }
         for _ in 0..char::MAX_LEN_UTF8 {
@@ -45,11 +48,17 @@ fn skip_to(file: &mut impl BufRead, start: Position) -> io::Result<Position> {
     Ok(at)
 }
 
-pub(super) fn lines(path: &str, start: Position, count: usize, seen: &Seen) -> io::Result<String> {
+pub(super) fn lines(
+    path: &str,
+    start: Position,
+    count: usize,
+    seen: &SeenFiles,
+) -> io::Result<String> {
     let snapshot = Snapshot::take(path)?;
     let mut file = BufReader::new(File::open(path)?);
     let start = skip_to(&mut file, start)?;
-    let (mut bytes, mut limited) = (Vec::new(), (&mut file).take(RESULT_BYTES as u64));
+    let mut bytes = Vec::new();
+    let mut limited = (&mut file).take(RESULT_BYTES as u64);
     for _ in 0..count {
         if limited.read_until(b'\n', &mut bytes)? == 0 {
             break;
@@ -66,7 +75,7 @@ pub(super) fn lines(path: &str, start: Position, count: usize, seen: &Seen) -> i
         } else {
             let last = bytes.iter().rev().take(char::MAX_LEN_UTF8);
             let partial = last.into_iter().position(|byte| !is_inside_character(*byte));
-            bytes.truncate(bytes.len() - partial.map_or(0, |it| it + 1));
+            bytes.truncate(bytes.len() - partial.map_or(0, |offset| offset + 1));
             let column = column + bytes.len();
             note = format!(
                 "\n[The line is longer. Go on with start_line {line} and start_column {column}.]"
@@ -78,7 +87,7 @@ pub(super) fn lines(path: &str, start: Position, count: usize, seen: &Seen) -> i
         note +=
             "\n[\u{fffd} stands for bytes that are not UTF-8. A change to the file keeps them.]";
     }
-    // With this noted, the file may be overwritten whole.
+    // Once the read is noted, the file may be overwritten whole.
     seen.note_read(path, &snapshot)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned() + &note)
 }

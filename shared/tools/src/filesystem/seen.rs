@@ -11,14 +11,14 @@ use std::time::{Duration, SystemTime};
 use outrigger_sandbox::inside::resolve;
 use parking_lot::Mutex;
 
-/// A larger file is told by its start, its length and its time.
+/// A larger file is identified by its start, its length and its time.
 pub(super) const WHOLE_BYTES: u64 = 16 << 20;
 const LOCK_TRIES: usize = 100;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
-pub(crate) struct Seen {
-    /// By a path with no link in it.
+pub(crate) struct SeenFiles {
+    /// The keys are paths with no link in them.
     versions: Arc<Mutex<HashMap<PathBuf, u64>>>,
     started: SystemTime,
     /// When an earlier run of the session was last active. What that had read is not known.
@@ -27,7 +27,7 @@ pub(crate) struct Seen {
 
 /// A regular file's content, and a lock that other sessions' file tools wait for.
 pub(super) struct Snapshot {
-    /// Cut at [`WHOLE_BYTES`].
+    /// The content is cut off at [`WHOLE_BYTES`].
     pub(super) content: Vec<u8>,
     pub(super) is_whole: bool,
     modified: SystemTime,
@@ -47,7 +47,8 @@ impl Snapshot {
         if !fs::metadata(path)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let (file, mut content) = (File::open(path)?, Vec::new());
+        let file = File::open(path)?;
+        let mut content = Vec::new();
         // Another program may hold a lock for as long as it runs.
         for _ in (0..LOCK_TRIES)
             .take_while(|_| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)))
@@ -56,19 +57,20 @@ impl Snapshot {
         }
         let found = file.metadata()?;
         (&file).take(WHOLE_BYTES).read_to_end(&mut content)?;
-        let (is_whole, modified) = (found.len() <= WHOLE_BYTES, found.modified()?);
+        let is_whole = found.len() <= WHOLE_BYTES;
+        let modified = found.modified()?;
         let version = version(&content, (!is_whole).then_some((found.len(), modified)));
         Ok(Self { content, is_whole, modified, version, _locked: file })
     }
 }
 
-impl Default for Seen {
+impl Default for SeenFiles {
     fn default() -> Self {
         Self { versions: Arc::default(), started: SystemTime::now(), last_active: None }
     }
 }
 
-impl Seen {
+impl SeenFiles {
     pub(super) fn since(&self, last_active: Option<SystemTime>) -> Self {
         Self { last_active, ..self.clone() }
     }
@@ -85,13 +87,14 @@ impl Seen {
 
     /// Call it before the move, while the source can still be resolved.
     pub(super) fn note_moving(&self, source: &str, destination: &str) -> io::Result<()> {
-        let (from, to) = (resolve(source.as_ref())?, resolve(destination.as_ref())?);
+        let from = resolve(source.as_ref())?;
+        let to = resolve(destination.as_ref())?;
         let mut versions = self.versions.lock();
         versions.retain(|path, _| !path.starts_with(&to));
         let moved = versions.iter().filter_map(|(path, version)| {
             Some((to.join(path.strip_prefix(&from).ok()?).components().collect(), *version))
         });
-        let moved = Vec::from_iter(moved);
+        let moved: Vec<_> = moved.collect();
         versions.extend(moved);
         Ok(())
     }
@@ -103,8 +106,9 @@ impl Seen {
     }
 
     pub(super) fn check(&self, path: &str, file: &Snapshot) -> io::Result<()> {
-        let was_away =
-            self.last_active.is_some_and(|it| (it..self.started).contains(&file.modified));
+        let was_away = self
+            .last_active
+            .is_some_and(|stopped| (stopped..self.started).contains(&file.modified));
         let why = match self.versions.lock().get(&resolve(path.as_ref())?) {
             Some(seen) if *seen != file.version => "it has changed since you read it",
             None if was_away => "it has changed while this session was stopped",

@@ -5,14 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::guard::{Approval, NeedsApproval, is_secret};
 use super::read::Position;
-use super::seen::Seen;
+use super::seen::SeenFiles;
 use super::{change, find, read};
 use crate::RESULT_BYTES;
 
 const APPROVED: Approval = Approval(true);
 
-fn fresh() -> Seen {
-    Seen::default()
+fn fresh() -> SeenFiles {
+    SeenFiles::default()
 }
 
 fn read(path: &str, line: usize, count: usize) -> std::io::Result<String> {
@@ -38,7 +38,8 @@ fn following_the_notes_reads_a_whole_file_once() {
     };
     let text: String = (0..3000).map(line).collect();
     let (_folder, at) = folder(&[("long", &text)]);
-    let (mut whole, mut next) = (String::new(), Some(Position { line: 1, column: 1 }));
+    let mut whole = String::new();
+    let mut next = Some(Position { line: 1, column: 1 });
     while let Some(start) = next {
         let page = read::lines(&at("long"), start, 2000, &fresh()).unwrap();
         let split =
@@ -231,7 +232,9 @@ fn what_a_shell_would_expand_is_never_taken_for_a_name() {
 fn what_another_has_changed_since_a_read_is_not_overwritten() {
     let (_folder, at) = folder(&[("f", "one\n")]);
     std::os::unix::fs::symlink("f", at("alias")).unwrap();
-    let (mine, theirs, top) = (fresh(), fresh(), Position { line: 1, column: 1 });
+    let mine = fresh();
+    let theirs = fresh();
+    let top = Position { line: 1, column: 1 };
     let is_refused = |outcome: std::io::Result<String>| {
         outcome.unwrap_err().to_string().contains("Read it again")
     };

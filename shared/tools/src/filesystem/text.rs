@@ -10,14 +10,14 @@ use similar::{Algorithm, DiffTag};
 pub(super) const BOM: &str = "\u{feff}";
 const LF: &[u8] = b"\n";
 const CRLF: &[u8] = b"\r\n";
-/// After this, more lines count as changed than need to.
+/// After this long the diff is approximate, so more lines count as changed than need to.
 const DIFF_TIME: Duration = Duration::from_secs(2);
 
 pub(super) fn view(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).replace("\r\n", "\n")
 }
 
-/// Where each byte of the [`view`] comes from, and then the end.
+/// Yields the offset that each byte of the [`view`] comes from, and then the length.
 pub(super) fn origins(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let mut start = 0;
     let chunks = bytes.utf8_chunks().flat_map(move |chunk| {
@@ -37,19 +37,20 @@ fn ending(line: &[u8]) -> Option<&'static [u8]> {
     [CRLF, LF].into_iter().find(|end| line.ends_with(end))
 }
 
-/// The end that most lines have.
+/// Returns the line ending that most lines have.
 pub(super) fn usual_ending(bytes: &[u8]) -> &'static [u8] {
     let feeds = bytes.iter().filter(|byte| **byte == b'\n').count();
-    if bytes.windows(2).filter(|it| *it == CRLF).count() * 2 > feeds { CRLF } else { LF }
+    if bytes.windows(2).filter(|pair| *pair == CRLF).count() * 2 > feeds { CRLF } else { LF }
 }
 
-/// Lines that replace others. Each ends as the one in its place did, and each U+FFFD becomes the
-/// bytes that it was shown for.
-fn respell(old: &[&[u8]], new: &[&str], mut end: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+/// Writes lines that replace others. Each ends as the one in its place did, and each U+FFFD becomes
+/// the bytes that it was shown for.
+fn encode_lines(old: &[&[u8]], new: &[&str], mut end: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let chunks = old.iter().flat_map(|line| line.utf8_chunks());
-    let unknown = Vec::from_iter(chunks.map(|it| it.invalid()).filter(|it| !it.is_empty()));
+    let unknown: Vec<_> =
+        chunks.map(|chunk| chunk.invalid()).filter(|bytes| !bytes.is_empty()).collect();
     let stand_ins: usize = new.iter().map(|line| line.matches('\u{fffd}').count()).sum();
-    let is_clear = stand_ins == unknown.len() || unknown.windows(2).all(|it| it[0] == it[1]);
+    let is_clear = stand_ins == unknown.len() || unknown.windows(2).all(|pair| pair[0] == pair[1]);
     if stand_ins > 0 && !is_clear {
         return Err(io::Error::other(
             "it has bytes that are not UTF-8, and it is not clear which each \u{fffd} of the new \
@@ -58,8 +59,8 @@ fn respell(old: &[&[u8]], new: &[&str], mut end: &[u8], out: &mut Vec<u8>) -> io
     }
     let mut unknown = unknown.into_iter().cycle();
     for (number, line) in new.iter().enumerate() {
-        end = old.get(number).and_then(|it| ending(it)).unwrap_or(end);
-        let body = line.strip_suffix('\n').filter(|it| !it.ends_with('\r'));
+        end = old.get(number).and_then(|old_line| ending(old_line)).unwrap_or(end);
+        let body = line.strip_suffix('\n').filter(|body| !body.ends_with('\r'));
         for (count, piece) in body.unwrap_or(line).split('\u{fffd}').enumerate() {
             if count > 0 {
                 out.extend(unknown.next().unwrap_or("\u{fffd}".as_bytes()));
@@ -71,23 +72,25 @@ fn respell(old: &[&[u8]], new: &[&str], mut end: &[u8], out: &mut Vec<u8>) -> io
     Ok(())
 }
 
-/// `new` in the conventions of the bytes that it replaces. A line that stays keeps its bytes, and a
-/// CRLF that is spelled out is written. `end` is for lines with no neighbour to follow.
+/// Encodes `new` in the conventions of the bytes that it replaces. A line that stays keeps its
+/// bytes, and a CRLF that is spelled out is written. `end` is for lines with no neighbour to
+/// follow.
 pub(super) fn rewrite(old: &[u8], new: &str, end: &[u8]) -> io::Result<Vec<u8>> {
-    if end == LF && str::from_utf8(old).is_ok_and(|it| !it.contains("\r\n")) {
+    if end == LF && str::from_utf8(old).is_ok_and(|text| !text.contains("\r\n")) {
         return Ok(new.into());
     }
-    let (old, new) = (lines(old), Vec::from_iter(new.split_inclusive('\n')));
-    let seen = Vec::from_iter(old.iter().map(|line| view(line)));
-    let seen = Vec::from_iter(seen.iter().map(String::as_str));
+    let old = lines(old);
+    let new: Vec<_> = new.split_inclusive('\n').collect();
+    let seen: Vec<_> = old.iter().map(|line| view(line)).collect();
+    let seen: Vec<_> = seen.iter().map(String::as_str).collect();
     let deadline = Some(Instant::now() + DIFF_TIME);
     let mut out = Vec::new();
     for change in similar::capture_diff_slices_deadline(Algorithm::Myers, &seen, &new, deadline) {
         match change.as_tag_tuple() {
-            (DiffTag::Equal, kept, _) => old[kept].iter().for_each(|line| out.extend(*line)),
+            (DiffTag::Equal, kept, _) => out.extend(old[kept].iter().copied().flatten()),
             (_, gone, come) => {
                 let end = ending(&out).unwrap_or(end);
-                respell(&old[gone], &new[come], end, &mut out)?;
+                encode_lines(&old[gone], &new[come], end, &mut out)?;
             }
         }
     }
@@ -101,14 +104,18 @@ pub(super) fn replace(
     length: usize,
     new: &str,
 ) -> io::Result<Vec<u8>> {
-    let (mut origins, usual) = (origins(bytes).enumerate().peekable(), usual_ending(bytes));
+    let mut origins = origins(bytes).enumerate().peekable();
+    let usual = usual_ending(bytes);
     let mut origin = |place| {
         while origins.next_if(|(at, _)| *at < place).is_some() {}
         origins.peek().map_or(bytes.len(), |(_, origin)| *origin)
     };
-    let (mut out, mut copied, mut line_end) = (Vec::new(), 0, 0);
+    let mut out = Vec::new();
+    let mut copied = 0;
+    let mut line_end = 0;
     for place in places {
-        let (start, end) = (origin(place), origin(place + length));
+        let start = origin(place);
+        let end = origin(place + length);
         if line_end <= start {
             let feed = bytes[start..].iter().position(|byte| *byte == b'\n');
             line_end = feed.map_or(bytes.len(), |at| start + at + 1);

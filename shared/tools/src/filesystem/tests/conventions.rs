@@ -61,10 +61,13 @@ fn any_edit_shows_as_asked_and_touches_no_byte_outside_its_match() {
                 .copied()
                 .collect()
         };
-        let (before, old, after) = (some(8, 7), some(8, 7), some(8, 7));
-        let (new, bytes) =
-            (String::from_utf8(some(8, 3)).unwrap(), [&before[..], &old, &after].concat());
-        let (place, length) = (text::view(&before).len(), text::view(&old).len());
+        let before = some(8, 7);
+        let old = some(8, 7);
+        let after = some(8, 7);
+        let new = String::from_utf8(some(8, 3)).unwrap();
+        let bytes = [&before[..], &old, &after].concat();
+        let place = text::view(&before).len();
+        let length = text::view(&old).len();
         let edited = text::replace(&bytes, [place].into_iter(), length, &new).unwrap();
         assert!(edited.starts_with(&before) && edited.ends_with(&after), "{bytes:?} {new:?}");
         assert_eq!(text::view(&edited), text::view(&before) + &new + &text::view(&after));

@@ -1,4 +1,4 @@
-//! A sandbox's notices and questions as messages to its caller, and that caller's answers.
+//! Turns a sandbox's notices and questions into messages for its caller, and routes answers back.
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 
 /// The default has no events.
 #[derive(Default)]
-pub(crate) struct Attendance(Mutex<State>);
+pub(crate) struct SandboxEvents(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -22,8 +22,8 @@ struct State {
     last_id: u64,
 }
 
-impl Attendance {
-    /// Gives the sandbox's end too.
+impl SandboxEvents {
+    /// Also returns the sandbox's end of the channel.
     pub(crate) fn new(context: &LaunchContext) -> (Self, Attendant) {
         if !context.attended {
             return (Self::default(), Attendant::default());
@@ -37,7 +37,7 @@ impl Attendance {
         std::future::poll_fn(|context| self.0.lock().poll(context)).await
     }
 
-    /// The next event, if it has come already.
+    /// Returns the next event, if one is queued.
     pub(crate) fn ready(&self) -> Option<SandboxEvent> {
         let mut state = self.0.lock();
         let event = state.events.as_mut()?.try_recv().ok()?;

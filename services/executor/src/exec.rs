@@ -1,4 +1,4 @@
-//! One command under one profile, for a person at this machine. It needs no node.
+//! `outrigger exec`: runs one command under one profile, on this machine and with no node.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use outrigger_catalog::Secrets;
 use outrigger_sandbox::{
-    Attendant, Compiled, Executable, Failure, Launch, Process, Sandbox, Sides, Site,
-    TerminalRequest,
+    Attendant, CompileContext, CompiledPaths, Executable, Failure, Launch, LaunchTrust, Process,
+    Sandbox, TerminalRequest,
 };
 use outrigger_telemetry::log::AUDIT;
 use outrigger_trust::{Composed, Trust};
 use outrigger_wire::v1::CommandLine;
 use tokio::net::unix::pipe;
 
-use crate::egress::{Approvals, Egress, Project, check_reach};
-use crate::resolve::{existing, kept_homes, passed_variables};
+use crate::egress::{Approvals, Egress, ProjectApprovals, check_reach};
+use crate::resolve::{existing_folder, passed_variables, persistent_homes};
 
 /// What a program needs in order to draw on the user's kind of terminal.
 const TERMINAL_VARIABLES: [&str; 2] = ["TERM", "COLORTERM"];
@@ -38,34 +38,36 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Gives the process, and its proxy, which must be polled for as long as the process runs.
+    /// Returns the process, and its proxy, which must be polled for as long as the process runs.
     pub async fn start(
         self,
         sandbox: &Sandbox,
     ) -> Result<(Process, impl Future<Output = Infallible> + use<>), Failure> {
         let Self { profile_name, profile: Composed { trust, revision, .. }, command, args, .. } =
             self;
-        let (id, cwd) = (uuid::Uuid::new_v4().to_string(), existing(self.cwd)?);
-        let site = Site {
+        let id = uuid::Uuid::new_v4().to_string();
+        let cwd = existing_folder(self.cwd)?;
+        let context = CompileContext {
             host: sandbox.host(),
             working_directory: &cwd,
-            is_kept_folder: false,
+            is_node_managed: false,
             roots: None,
         };
-        let sides = Sides { all: &trust, imposed: &Trust::default() };
-        let compiled = Compiled::new(&trust, site)?;
-        let (confinement, project) = (compiled.confinement(sides, site)?, compiled.directory());
+        let launch_trust = LaunchTrust { all: &trust, imposed: &Trust::default() };
+        let compiled = CompiledPaths::new(&trust, context)?;
+        let confinement = compiled.confinement(launch_trust, context)?;
+        let project = compiled.directory();
         let mut approvals = Approvals::new(
             self.attendant.clone(),
-            Project::new(&site.host.node_home, &self.user, project),
+            ProjectApprovals::new(&context.host.node_home, &self.user, project),
         );
         approvals.reach = check_reach(&self.reach, &trust)?;
         let mut env = passed_variables(&trust);
         let drawing = TERMINAL_VARIABLES.into_iter().filter(|_| self.terminal.is_some());
-        env.extend(drawing.filter_map(|name| Some((name.into(), (site.host.variable)(name)?))));
+        env.extend(drawing.filter_map(|name| Some((name.into(), (context.host.variable)(name)?))));
         let line = CommandLine { command, args, ..Default::default() };
         let launch = Launch {
-            kept_homes: Some(kept_homes(USER, &[&revision], Some(project), &line)),
+            persistent_homes: Some(persistent_homes(USER, &[&revision], Some(project), &line)),
             args: line.args,
             env,
             optional_proxy: trust.upstream().map(|upstream| upstream.url.clone()),

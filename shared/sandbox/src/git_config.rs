@@ -40,7 +40,7 @@ const LOCAL: &[&str] = &[
     "user.name",
 ];
 
-/// Those that everyday commands write as they go.
+/// Keys that everyday commands write as they go.
 const BOOKKEEPING: &[&str] = &[
     "branch.*.description",
     "branch.*.merge",
@@ -58,39 +58,40 @@ const BOOKKEEPING: &[&str] = &[
     "submodule.active",
 ];
 
-/// The most of a change that a question shows.
+/// A question shows at most this many lines of a change.
 const SHOWN_LINES: usize = 40;
 
-/// How much may change with no approval.
+/// Which file it is, and so how much of it may change with no approval.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Latitude {
-    /// `.gitmodules`.
+pub(crate) enum ConfigKind {
+    /// The file is a `.gitmodules`.
     Modules,
-    /// Bookkeeping only: a remote or a name would redirect the user's own pushes and commits.
+    /// Only bookkeeping may change: a remote or a name would redirect the user's pushes and
+    /// commits.
     UsersRepository,
-    /// All that is inert.
+    /// The launch made the repository, so any inert key may change.
     NewRepository,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Entry {
-    /// In lower case, as is `key`.
+struct ConfigEntry {
+    /// This and `key` are in lower case.
     section: String,
     subsection: Option<String>,
     key: String,
-    /// As written, with any quotes and comment.
+    /// The value as written, with any quotes and comment.
     value: String,
 }
 
 #[derive(Default)]
 pub(crate) struct Config {
-    entries: Vec<Entry>,
+    entries: Vec<ConfigEntry>,
     /// The lines that were not understood.
-    unread: Vec<String>,
+    unparsed: Vec<String>,
 }
 
 fn is_word(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || it == '-')
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
 }
 
 fn header(line: &str) -> Option<(String, Option<String>)> {
@@ -99,28 +100,28 @@ fn header(line: &str) -> Option<(String, Option<String>)> {
         Some((section, quoted)) => (section, Some(quoted.strip_prefix('"')?.strip_suffix('"')?)),
         None => (inside, None),
     };
-    let is_plain = is_word(section) && !subsection.is_some_and(|it| it.contains(['"', '\\']));
+    let is_plain = is_word(section) && !subsection.is_some_and(|name| name.contains(['"', '\\']));
     is_plain.then(|| (section.to_ascii_lowercase(), subsection.map(String::from)))
 }
 
-/// A URL or a path that names no helper program and cannot pass for a flag.
+/// Whether a URL or a path names no helper program and cannot pass for a flag.
 fn is_plain_url(url: &str) -> bool {
     let scheme = url.split_once("://").map(|(scheme, _)| scheme);
-    scheme.is_none_or(|it| ["https", "http", "ssh", "git", "file"].contains(&it))
+    scheme.is_none_or(|scheme| ["https", "http", "ssh", "git", "file"].contains(&scheme))
         && !url.starts_with('-')
-        && !["::", "//-", "@-"].iter().any(|it| url.contains(it))
+        && !["::", "//-", "@-"].iter().any(|marker| url.contains(marker))
 }
 
-impl Entry {
+impl ConfigEntry {
     fn name(&self, subsection: Option<&str>) -> String {
         let parts = [Some(&*self.section), subsection, Some(&*self.key)];
         parts.into_iter().flatten().collect::<Vec<_>>().join(".")
     }
 
-    fn is_inert(&self, latitude: Latitude, is_inside: &dyn Fn(&str) -> bool) -> bool {
+    fn is_inert(&self, config_kind: ConfigKind, is_inside: &dyn Fn(&str) -> bool) -> bool {
         let name = self.name(self.subsection.as_ref().map(|_| "*"));
-        let is_new = latitude == Latitude::NewRepository;
-        let leaves = |path: &str| path.starts_with('/') || path.split('/').any(|it| it == "..");
+        let is_new = config_kind == ConfigKind::NewRepository;
+        let leaves = |path: &str| path.starts_with('/') || path.split('/').any(|part| part == "..");
         if self.subsection.as_deref().is_some_and(leaves) {
             return false;
         }
@@ -133,7 +134,7 @@ impl Entry {
                 "branch.*.remote" => value == "." || is_word(&value.replace('_', "-")),
                 "core.worktree" => is_new && is_inside(value),
                 "remote.*.url" => is_new && is_plain_url(value),
-                "submodule.*.path" => latitude == Latitude::Modules && !leaves(value),
+                "submodule.*.path" => config_kind == ConfigKind::Modules && !leaves(value),
                 "submodule.*.update" => is_word(value),
                 "submodule.*.url" => is_plain_url(value),
                 _ => false,
@@ -143,55 +144,62 @@ impl Entry {
 
 impl Config {
     pub(crate) fn parse(content: &[u8]) -> Self {
-        let (mut config, mut place) = (Self::default(), None);
+        let mut config = Self::default();
+        let mut place = None;
         let text = String::from_utf8_lossy(content);
         for line in text.trim_start_matches('\u{feff}').lines() {
             let line = line.trim_matches([' ', '\t']);
             let (key, value) = line.split_once('=').unwrap_or((line, ""));
             let key = key.trim_end_matches([' ', '\t']);
-            if line.ends_with('\\') || line.contains(|it: char| it.is_control() && it != '\t') {
-                config.unread.push(line.into());
+            if line.ends_with('\\') || line.contains(|c: char| c.is_control() && c != '\t') {
+                config.unparsed.push(line.into());
             } else if let Some(header) = header(line) {
                 place = Some(header);
             } else if let Some((section, subsection)) = place.clone().filter(|_| is_word(key)) {
-                let (key, value) =
-                    (key.to_ascii_lowercase(), value.trim_matches([' ', '\t']).into());
-                config.entries.push(Entry { section, subsection, key, value });
+                let key = key.to_ascii_lowercase();
+                let value = value.trim_matches([' ', '\t']).into();
+                config.entries.push(ConfigEntry { section, subsection, key, value });
             } else if !line.is_empty() && !line.starts_with(['#', ';']) {
-                config.unread.push(line.into());
+                config.unparsed.push(line.into());
             }
         }
         config
     }
 
-    /// The values of a key, in any subsection.
+    /// Returns the values of a key, in any subsection.
     pub(crate) fn values(&self, section: &str, key: &str) -> impl Iterator<Item = &str> {
-        let named = self.entries.iter().filter(move |it| it.section == section && it.key == key);
+        let named =
+            self.entries.iter().filter(move |entry| entry.section == section && entry.key == key);
         named.map(|entry| entry.value.trim_matches('"'))
     }
 
-    /// `None` if only inert entries differ in `new`, and otherwise what a person should be shown.
-    /// The values of this one may be secret, and so are left out.
-    pub(super) fn objections(
+    /// Returns the changes that a person must approve, or `None` if only inert entries differ in
+    /// `new`. Old values may be secret, and so are left out.
+    pub(crate) fn unsafe_changes(
         &self,
         new: &Self,
-        latitude: Latitude,
+        config_kind: ConfigKind,
         is_inside: &dyn Fn(&str) -> bool,
     ) -> Option<String> {
         let [before, after] = [self, new].map(|config| {
-            Vec::from_iter(config.entries.iter().filter(|it| !it.is_inert(latitude, is_inside)))
+            config
+                .entries
+                .iter()
+                .filter(|entry| !entry.is_inert(config_kind, is_inside))
+                .collect::<Vec<_>>()
         });
-        if before == after && self.unread.is_empty() && new.unread.is_empty() {
+        if before == after && self.unparsed.is_empty() && new.unparsed.is_empty() {
             return None;
         }
         let [had, has] = [&before, &after].map(std::collections::HashSet::<_>::from_iter);
-        let name = |entry: &Entry| entry.name(entry.subsection.as_deref());
-        let added = after.iter().filter(|it| !had.contains(it));
-        let removed = before.iter().filter(|it| !has.contains(it));
-        let unread = new.unread.iter().filter(|line| !self.unread.contains(line));
-        let mut lines: Vec<_> = (added.map(|it| format!("+ {} = {}", name(it), it.value)))
-            .chain(unread.map(|line| format!("+ {line}")))
-            .chain(removed.map(|it| format!("- {}", name(it))))
+        let name = |entry: &ConfigEntry| entry.name(entry.subsection.as_deref());
+        let added = after.iter().filter(|entry| !had.contains(entry));
+        let removed = before.iter().filter(|entry| !has.contains(entry));
+        let unparsed = new.unparsed.iter().filter(|line| !self.unparsed.contains(line));
+        let mut lines: Vec<_> = added
+            .map(|entry| format!("+ {} = {}", name(entry), entry.value))
+            .chain(unparsed.map(|line| format!("+ {line}")))
+            .chain(removed.map(|entry| format!("- {}", name(entry))))
             .take(SHOWN_LINES + 1)
             .collect();
         if let Some(last) = lines.get_mut(SHOWN_LINES) {

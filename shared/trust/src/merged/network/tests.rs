@@ -19,7 +19,8 @@ fn reach(trust: &Trust, host: &str) -> [bool; 3] {
 
 #[test]
 fn an_address_needs_its_capability_or_a_literal_entry() {
-    let (internet, private) = ("internetClient", "privateNetworkClientServer");
+    let internet = "internetClient";
+    let private = "privateNetworkClientServer";
     for (profile, expected) in [
         (json!({}), [true, true, false]),
         (json!({"network-capabilities": []}), [false; 3]),
@@ -103,7 +104,8 @@ proptest! {
     #[test]
     fn no_profile_reaches_past_a_ceiling(mut ceiling in profile(), asked in profile()) {
         ceiling["filesystem-paths"] = json!([]);
-        let (alone, mut merged) = (trust(&ceiling), trust(&asked));
+        let alone = trust(&ceiling);
+        let mut merged = trust(&asked);
         merged.restrict(alone.clone().into_ceiling().unwrap());
         for host in ["db.corp.test", "web.corp.test", "other.test"] {
             let both = reach(&merged, host).into_iter().zip(reach(&alone, host));

@@ -1,4 +1,4 @@
-//! Saying so when an error may be the sandbox's doing. The kernel's own words do not.
+//! Explains errors that the sandbox may have caused, since the kernel's messages do not.
 
 use std::io;
 use std::path::Path;
@@ -28,25 +28,25 @@ const SYMPTOMS: [(&str, &str); 9] = [
     ("network is unreachable", NETWORK),
 ];
 const MISSING: [&str; 3] = ["no such file", "not found", "enoent"];
-/// The most paths of one output that are looked at.
+/// At most this many paths of one output are looked at.
 const PATHS_TRIED: usize = 32;
 
-/// Whether the tool runs in one.
+/// Explains errors, if the tool runs in a sandbox.
 #[derive(Clone, Copy)]
-pub(crate) struct Sandbox {
+pub(crate) struct SandboxHints {
     is_contained: bool,
 }
 
-impl Sandbox {
+impl SandboxHints {
     pub(crate) fn arguments(trust: &Trust) -> Vec<String> {
-        Vec::from_iter(trust.requires_containment().then(|| CONTAINED.into()))
+        if trust.requires_containment() { vec![CONTAINED.into()] } else { Vec::new() }
     }
 
     pub(crate) fn read(arguments: &[String]) -> Self {
         Self { is_contained: arguments == [CONTAINED] }
     }
 
-    /// A line to add to the error of a file tool.
+    /// Returns a line to add to the error of a file tool.
     pub(crate) fn explain_error(self, error: &io::Error, path: &str) -> String {
         let is_refusal = match error.kind() {
             io::ErrorKind::NotFound => is_ungranted(path.as_ref()),
@@ -57,10 +57,11 @@ impl Sandbox {
         if self.is_contained && is_refusal { format!("\n{PATHS}") } else { String::new() }
     }
 
-    /// Lines to add to a command's output. One that has succeeded may only be quoting an error, so
-    /// then only the ends of its lines count.
+    /// Returns lines to add to a command's output. One that has succeeded may only be quoting an
+    /// error, so then only the ends of its lines count.
     pub(crate) fn explain_output(self, output: &str, has_failed: bool) -> String {
-        let (mut hints, mut suspects) = (Vec::new(), Vec::new());
+        let mut hints = Vec::new();
+        let mut suspects = Vec::new();
         for line in output.lines().take_while(|_| self.is_contained) {
             let lower = line.to_lowercase();
             let shows = |symptom: &str| {
@@ -69,20 +70,16 @@ impl Sandbox {
             hints.extend(
                 SYMPTOMS.iter().filter(|(symptom, _)| shows(symptom)).map(|(_, hint)| *hint),
             );
-            if MISSING.iter().any(|it| has_failed && shows(it))
+            if MISSING.iter().any(|symptom| has_failed && shows(symptom))
                 || shows("no such file or directory")
             {
-                let words = line.split(|it: char| it.is_whitespace() || "'\"`‘’:,()".contains(it));
+                let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’:,()".contains(c));
                 suspects.extend(words.filter(|word| word.contains('/') && !word.starts_with("//")));
             }
         }
-        hints.extend(
-            suspects
-                .iter()
-                .take(PATHS_TRIED)
-                .any(|it| is_ungranted(Path::new(it)))
-                .then_some(PATHS),
-        );
+        if suspects.iter().take(PATHS_TRIED).any(|path| is_ungranted(Path::new(path))) {
+            hints.push(PATHS);
+        }
         let shown = [PATHS, CALLS, NETWORK].into_iter().filter(|hint| hints.contains(hint));
         shown.map(|hint| format!("\n{hint}")).collect()
     }

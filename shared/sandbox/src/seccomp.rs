@@ -12,8 +12,8 @@ use seccompiler::{
 /// The first system call that is newer than these lists.
 const FIRST_UNKNOWN: u32 = 470;
 
-/// Ways out of the sandbox, or to other processes.
-const ALWAYS: &[c_long] = &[
+/// These calls lead out of the sandbox, or to other processes.
+const ALWAYS_DENIED: &[c_long] = &[
     libc::SYS_add_key,
     libc::SYS_bpf,
     libc::SYS_io_uring_enter,
@@ -46,8 +46,8 @@ const IPC: &[c_long] = &[
     libc::SYS_shmget,
 ];
 
-/// Changes of metadata. Root owns the system's files, so with these it could rewrite their modes.
-const AS_ROOT: &[c_long] = &[
+/// These calls change metadata. Root owns the system's files, so it could rewrite their modes.
+const METADATA: &[c_long] = &[
     libc::SYS_fchmod,
     libc::SYS_fchmodat,
     libc::SYS_fchown,
@@ -66,7 +66,7 @@ const AS_ROOT: &[c_long] = &[
 ];
 
 #[cfg(target_arch = "x86_64")]
-const LEGACY_AS_ROOT: &[c_long] = &[
+const LEGACY_METADATA: &[c_long] = &[
     libc::SYS_chmod,
     libc::SYS_chown,
     libc::SYS_futimesat,
@@ -75,7 +75,7 @@ const LEGACY_AS_ROOT: &[c_long] = &[
     libc::SYS_utimes,
 ];
 #[cfg(not(target_arch = "x86_64"))]
-const LEGACY_AS_ROOT: &[c_long] = &[];
+const LEGACY_METADATA: &[c_long] = &[];
 
 /// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, which work on a file that is open for reading.
 const ATTRIBUTE_IOCTLS: [i32; 2] = [0x4008_6602, 0x401c_5820];
@@ -84,15 +84,15 @@ const ATTRIBUTE_IOCTLS: [i32; 2] = [0x4008_6602, 0x401c_5820];
 pub(crate) const SOCKET_TYPE: SeccompCmpOp = MaskedEq(0xf);
 
 /// What decides which calls a sandbox is refused.
-pub(super) struct Refusals {
-    pub(super) has_sockets: bool,
-    /// It is under `mxc`, and so has a broker too.
-    pub(super) has_namespaces: bool,
-    pub(super) guards_metadata: bool,
-    pub(super) guards_affinity: bool,
+pub(crate) struct Denylist {
+    pub(crate) has_sockets: bool,
+    /// Whether the sandbox is under `mxc`, and so has a broker too.
+    pub(crate) has_namespaces: bool,
+    pub(crate) guards_metadata: bool,
+    pub(crate) guards_affinity: bool,
 }
 
-/// A rule that matches if every listed argument compares so.
+/// Builds a rule that matches if every `(argument, operator, value)` holds.
 pub(crate) fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule, BackendError> {
     let condition = |(argument, operator, value): &(u8, SeccompCmpOp, i32)| {
         let value = value.cast_unsigned().into();
@@ -101,29 +101,31 @@ pub(crate) fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule
     SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)
 }
 
-impl Refusals {
-    /// Answers EPERM. A call of another architecture kills the process.
-    pub(super) fn filter(&self) -> Result<BpfProgram, BackendError> {
+impl Denylist {
+    /// Builds the filter that answers `EPERM`. A call of another architecture kills the process.
+    pub(crate) fn filter(&self) -> Result<BpfProgram, BackendError> {
         let outright = |calls: &'static [c_long]| calls.iter().map(|call| (*call, Vec::new()));
-        let mut rules: BTreeMap<_, _> = outright(ALWAYS).collect();
+        let mut rules: BTreeMap<_, _> = outright(ALWAYS_DENIED).collect();
         let mut ioctls = vec![libc::TIOCSTI as i32, libc::TIOCLINUX as i32];
         if self.guards_metadata {
-            rules.extend(outright(AS_ROOT).chain(outright(LEGACY_AS_ROOT)));
+            rules.extend(outright(METADATA).chain(outright(LEGACY_METADATA)));
             ioctls.extend(ATTRIBUTE_IOCTLS);
         }
         let ioctls = ioctls.iter().map(|request| when(&[(1, Eq, *request)]));
         rules.insert(libc::SYS_ioctl, ioctls.collect::<Result<_, _>>()?);
-        rules.extend(outright(&[libc::SYS_sched_setaffinity]).filter(|_| self.guards_affinity));
-        rules.extend(outright(IPC).filter(|_| !self.has_namespaces));
+        if self.guards_affinity {
+            rules.extend(outright(&[libc::SYS_sched_setaffinity]));
+        }
+        if !self.has_namespaces {
+            rules.extend(outright(IPC));
+        }
         rules.insert(libc::SYS_socket, self.sockets()?);
         // One end of a datagram pair can still send to any named socket. A broker gives another kind.
         let mut pairs =
             vec![when(&[(0, Ne, libc::AF_UNIX)])?, when(&[(1, SOCKET_TYPE, libc::SOCK_RAW)])?];
-        pairs.extend((!self.has_namespaces).then_some(when(&[(
-            1,
-            SOCKET_TYPE,
-            libc::SOCK_DGRAM,
-        )])?));
+        if !self.has_namespaces {
+            pairs.push(when(&[(1, SOCKET_TYPE, libc::SOCK_DGRAM)])?);
+        }
         rules.insert(libc::SYS_socketpair, pairs);
         // Lowering the reaper's limits would cripple it.
         rules.insert(libc::SYS_prlimit64, vec![when(&[(0, Ne, 0)])?]);
@@ -140,24 +142,24 @@ impl Refusals {
         let [v4, v6, unix, netlink] =
             [libc::AF_INET, libc::AF_INET6, libc::AF_UNIX, libc::AF_NETLINK];
         if !self.has_namespaces {
-            return Ok(Vec::from_iter(
-                self.has_sockets.then_some(when(&[(0, Ne, v4), (0, Ne, v6)])?),
-            ));
+            let not_internet = when(&[(0, Ne, v4), (0, Ne, v6)])?;
+            return Ok(if self.has_sockets { vec![not_internet] } else { Vec::new() });
         }
         Ok(vec![
             when(&[(0, Ne, v4), (0, Ne, v6), (0, Ne, unix), (0, Ne, netlink)])?,
             // No filter can read where a datagram is sent.
             when(&[(0, Eq, unix), (1, SOCKET_TYPE, libc::SOCK_DGRAM)])?,
             when(&[(0, Eq, unix), (1, SOCKET_TYPE, libc::SOCK_RAW)])?,
-            // That one lists the sandbox's own interfaces.
+            // `NETLINK_ROUTE` is allowed, since it lists only the sandbox's own interfaces.
             when(&[(0, Eq, netlink), (2, Ne, libc::NETLINK_ROUTE)])?,
         ])
     }
 }
 
-/// Answers ENOSYS, so that a program falls back on calls that can be checked: to `clone3`, whose
-/// flags a filter cannot read, and to every call that is newer than we are, x32's among them.
-pub(super) fn unknown() -> BpfProgram {
+/// Builds the filter that answers `ENOSYS`, so that a program falls back on calls that can be
+/// checked: to `clone3`, whose flags a filter cannot read, and to every call that is newer than we
+/// are, x32's among them.
+pub(crate) fn unknown() -> BpfProgram {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
     let step =
         |code: u32, k, skip_if_true| sock_filter { code: code as u16, jt: skip_if_true, jf: 0, k };

@@ -1,7 +1,7 @@
-//! The mount namespace of an `mxc` sandbox, seen from its keeper, which adds what MXC cannot.
+//! The mount namespace of an `mxc` sandbox, seen from the outer shim, which adds what MXC cannot.
 //!
-//! The keeper's user made the sandbox's user namespace, and so may mount in it. Only a process with
-//! one thread can join it, so each piece of work is done by a child of its own.
+//! The outer shim's user made the sandbox's user namespace, and so may mount in it. Only a process
+//! with one thread can join it, so each piece of work is done by a child of its own.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -14,10 +14,10 @@ use std::sync::Arc;
 use outrigger_trust::Access;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
-use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::backend::interior::{Interior, Mount, Source};
-use crate::backend::is_root;
+use crate::system::{is_root, os_result};
 use crate::{control, grant};
 
 /// These are the host's own, and root could change their modes there. A device can still be
@@ -33,15 +33,15 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
-    /// The shim's end: gives the keeper the namespace that it is in.
-    pub(super) fn offer(keeper: &UnixStream) -> io::Result<()> {
+    /// Runs in the inner shim, and sends the outer shim the namespace that it is in.
+    pub(crate) fn offer(outer: &UnixStream) -> io::Result<()> {
         control::send_descriptors(
-            keeper,
+            outer,
             &[File::open("/proc/self/ns/mnt")?.into(), grant::open("/".as_ref())?],
         )
     }
 
-    pub(super) fn receive(shim: &UnixStream) -> io::Result<Self> {
+    pub(crate) fn receive(shim: &UnixStream) -> io::Result<Self> {
         let [mounts, root] = control::receive_descriptors(shim)?;
         Ok(Self { mounts, root: root.into() })
     }
@@ -67,7 +67,7 @@ impl Namespace {
     }
 
     pub(crate) fn hide(&self, path: &Path) -> io::Result<()> {
-        self.as_its_owner(|| {
+        self.in_user_namespace(|| {
             self.enter()?;
             cover(path)?;
             seal(path)
@@ -75,10 +75,10 @@ impl Namespace {
     }
 
     /// Completes the file system, before the program starts.
-    pub(super) fn furnish(&self, interior: &Interior, cwd: &Path) -> io::Result<()> {
+    pub(crate) fn finish_mounts(&self, interior: &Interior, cwd: &Path) -> io::Result<()> {
         // In the user namespace, any user can seem to be root.
         let is_root = is_root();
-        self.as_its_owner(|| {
+        self.in_user_namespace(|| {
             // SAFETY: this process has one thread, and its descriptors stay as they are.
             unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
             let late = interior.mounts.iter().filter(|mount| mount.is_late);
@@ -91,69 +91,71 @@ impl Namespace {
             }
             for (link, target) in &interior.links {
                 if link.symlink_metadata().is_err() {
-                    link.parent().map(fs::create_dir_all).transpose()?;
+                    if let Some(parent) = link.parent() {
+                        fs::create_dir_all(parent)?;
+                    }
                     symlink(target, link)?;
                 }
             }
             // A working directory need not be granted.
             fs::create_dir_all(cwd)?;
             // A write to one of these would seem to succeed, and be lost.
-            let empty = interior.mounts.iter().filter(|it| it.source.is_none()).map(|it| &*it.path);
+            let empty = interior
+                .mounts
+                .iter()
+                .filter(|mount| mount.source.is_none())
+                .map(|mount| &*mount.path);
             let shared = SHARED.iter().filter(|_| is_root).map(Path::new);
             empty.chain(shared).chain([Path::new("/")]).try_for_each(seal)
         })
     }
 
     fn enter(&self) -> io::Result<()> {
-        Ok(rustix::thread::move_into_link_name_space(
-            self.mounts.as_fd(),
-            Some(LinkNameSpaceType::Mount),
-        )?)
+        Ok(move_into_link_name_space(self.mounts.as_fd(), Some(LinkNameSpaceType::Mount))?)
     }
 
-    /// Runs `work` in a child that has joined the user namespace. The keeper's reaper collects it.
-    fn as_its_owner(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    /// Runs `work` in a child that has joined the user namespace. The reaper collects it.
+    fn in_user_namespace(&self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let join = || {
             // SAFETY: the call takes no pointer.
-            match unsafe { libc::ioctl(self.mounts.as_raw_fd(), libc::NS_GET_USERNS) } {
-                -1 => Err(io::Error::last_os_error()),
-                users => {
-                    // SAFETY: the descriptor is new, and nothing else has it.
-                    let users = unsafe { OwnedFd::from_raw_fd(users) };
-                    Ok(rustix::thread::move_into_link_name_space(
-                        users.as_fd(),
-                        Some(LinkNameSpaceType::User),
-                    )?)
-                }
-            }
+            let users =
+                os_result(unsafe { libc::ioctl(self.mounts.as_raw_fd(), libc::NS_GET_USERNS) })?;
+            // SAFETY: the descriptor is new, and nothing else has it.
+            let users = unsafe { OwnedFd::from_raw_fd(users) };
+            io::Result::Ok(move_into_link_name_space(users.as_fd(), Some(LinkNameSpaceType::User))?)
         };
         let (mut outcome, mut report) = io::pipe()?;
         // SAFETY: the child takes no lock but the allocator's, which the C library resets.
         match unsafe { libc::fork() } {
             -1 => return Err(io::Error::last_os_error()),
             0 => {
-                let said = join()
+                let message = join()
                     .and_then(|()| work())
-                    .map_or_else(|it| it.to_string(), |()| SUCCESS.into());
-                let status = report.write_all(said.as_bytes()).is_err().into();
+                    .map_or_else(|error| error.to_string(), |()| SUCCESS.into());
+                let status = report.write_all(message.as_bytes()).is_err().into();
                 // SAFETY: it ends this process at once, and runs none of the parent's clean-up.
                 unsafe { libc::_exit(status) }
             }
             _ => drop(report),
         }
-        let mut said = String::new();
-        outcome.read_to_string(&mut said)?;
-        if said == SUCCESS { Ok(()) } else { Err(io::Error::other(format!("mounting: {said}"))) }
+        let mut message = String::new();
+        outcome.read_to_string(&mut message)?;
+        if message == SUCCESS {
+            Ok(())
+        } else {
+            Err(io::Error::other(format!("mounting: {message}")))
+        }
     }
 }
 
-/// The shim's part. Bubblewrap follows links, and another sandbox may have swapped one in since the
-/// plan was made.
-pub(super) fn check(Mount { path, source, .. }: &Mount) -> io::Result<()> {
+/// Runs in the inner shim, and checks that a mount is the planned one. Bubblewrap follows links,
+/// and another sandbox may have swapped one in since the plan was made.
+pub(crate) fn check(Mount { path, source, .. }: &Mount) -> io::Result<()> {
     let file = grant::open(path)?;
     let found = rustix::fs::fstat(&file)?;
     let details = rustix::fs::statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
-    let is_same = source.as_ref().is_none_or(|it| it.identity == (found.st_dev, found.st_ino));
+    let is_same =
+        source.as_ref().is_none_or(|source| source.identity == (found.st_dev, found.st_ino));
     if is_same && details.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Ok(());
     }
@@ -164,7 +166,7 @@ fn is_folder(file: &OwnedFd) -> io::Result<bool> {
     Ok(rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(file)?.st_mode).is_dir())
 }
 
-/// A mount of the source and all below it, which is not attached anywhere yet.
+/// Clones the source and all below it as a mount which is not attached anywhere yet.
 fn copy(source: &Source) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
@@ -177,15 +179,14 @@ fn copy(source: &Source) -> io::Result<OwnedFd> {
 
 fn set_attributes(mount: &OwnedFd, attr_set: u64, flags: i32) -> io::Result<()> {
     let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (mount, flags, size) =
-        (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&attributes));
+    let mount = mount.as_raw_fd();
+    let flags = flags | libc::AT_EMPTY_PATH;
+    let size = size_of_val(&attributes);
     // SAFETY: the kernel reads the empty path, and `size` bytes of the attributes.
-    match unsafe {
+    let result = unsafe {
         libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &attributes, size)
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    };
+    os_result(result).map(drop)
 }
 
 fn make_mount_point(path: &Path, is_folder: bool) -> io::Result<()> {

@@ -1,63 +1,10 @@
-//! Where a contained process may connect, and through which proxy.
+//! Where a contained process may connect, and which connections a person may approve.
 
 use std::net::SocketAddr;
 
-use crate::profile::Capability;
-use crate::{AddressClass, Combined, HostPattern, Mode, Network, Trust};
-
-/// The private addresses that one profile allows. It is kept apart for each profile, so that a
-/// literal entry of one cannot open what another keeps closed.
-#[derive(Debug)]
-pub(crate) enum PrivateReach {
-    All,
-    Of(Vec<HostPattern>),
-}
-
-impl PrivateReach {
-    pub(crate) fn reaches(&self, host: &str, port: u16) -> bool {
-        match self {
-            Self::All => true,
-            Self::Of(hosts) => hosts.iter().any(|it| it.matches(host, port)),
-        }
-    }
-}
-
-/// A proxy that connections go through.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Upstream {
-    pub url: String,
-    /// The name of a secret that holds `USER:PASSWORD`.
-    pub credentials: Option<String>,
-    /// Otherwise it is skipped when it cannot be reached.
-    pub is_required: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum ProxyRule {
-    Disabled,
-    Through(Upstream),
-    /// Two different proxies are required, and no connection can pass both.
-    Impossible,
-}
-
-impl ProxyRule {
-    /// The greater allows more.
-    fn freedom(&self) -> u8 {
-        match self {
-            Self::Impossible => 0,
-            Self::Through(Upstream { is_required: true, .. }) => 1,
-            Self::Through(_) | Self::Disabled => 2,
-        }
-    }
-
-    pub(crate) fn merge(self, mode: Mode, other: Self) -> Self {
-        match (self.freedom(), other.freedom()) {
-            (1, 1) if mode == Mode::Restrictive && self != other => Self::Impossible,
-            (own, theirs) if mode.pick(own, theirs) == own => self,
-            _ => other,
-        }
-    }
-}
+use super::{Network, Trust};
+use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule, Upstream};
+use crate::{AddressClass, Combined, HostPattern};
 
 impl Trust {
     pub fn network(&self) -> Network {
@@ -98,7 +45,7 @@ impl Trust {
 
     /// Makes private addresses need a profile that names them, also on an open network.
     pub fn close_unnamed_private(&mut self) {
-        self.private.get_or_insert_with(|| Combined::One(PrivateReach::Of(Vec::new())).into());
+        self.private.get_or_insert_with(|| Combined::One(PrivateHosts::Of(Vec::new())).into());
     }
 
     /// Whether `host` may even be looked up. An IPv6 address has its brackets.
@@ -120,7 +67,7 @@ impl Trust {
 
     /// Whether an address of this class may be dialled under this name, with no approval.
     pub fn allows(&self, host: &str, port: u16, class: AddressClass) -> bool {
-        let reaches = |reach: &PrivateReach| reach.reaches(host, port);
+        let reaches = |reach: &PrivateHosts| reach.reaches(host, port);
         self.allows_name(host, port)
             && match class {
                 AddressClass::Public => self.allows_public_addresses(),
@@ -130,6 +77,37 @@ impl Trust {
                 }
                 AddressClass::Never => false,
             }
+    }
+
+    /// Whether any of its profiles has `unlisted-hosts`, which makes an absent list an empty one.
+    pub(crate) fn names_unlisted_hosts(&self) -> bool {
+        let names = |rules: &NetworkRules| rules.unlisted.is_some();
+        self.network_rules.iter().any(|each| each.fold(&names, &|_, left, right| left || right))
+    }
+
+    /// Whether there is any host that a person could approve.
+    fn asks(&self) -> bool {
+        let takes_some = |rules: &NetworkRules| {
+            rules.takes_unlisted() || rules.hosts.iter().any(|hosts| !hosts.is_empty())
+        };
+        self.network_rules.iter().any(|each| {
+            each.fold(&NetworkRules::asks, &|_, left, right| left || right)
+                && each.allows(takes_some)
+        })
+    }
+
+    /// Whether a person may approve a connection to an address of this class under this name.
+    pub fn may_approve(&self, host: &str, port: u16, class: AddressClass) -> bool {
+        let is_within_ceiling = class != AddressClass::Private
+            || self
+                .ceiling_private
+                .iter()
+                .all(|each| each.allows(|private| private.reaches(host, port)));
+        let allows = |rules: &NetworkRules| rules.allows_if_approved(host, port, class);
+        self.network() != Network::None
+            && self.asks()
+            && is_within_ceiling
+            && self.network_rules.iter().all(|each| each.allows(allows))
     }
 }
 
