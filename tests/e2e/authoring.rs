@@ -1,4 +1,4 @@
-//! Every example of the authoring guide parses, fits its schema, round-trips and resolves.
+//! Every example of the pages on manifests and profiles parses, fits its schema, round-trips and resolves.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const GUIDE: &str = include_str!("../../docs/authoring.md");
+const GUIDE: &str = concat!(
+    include_str!("../../docs/guides/write-an-agent.md"),
+    include_str!("../../docs/reference/manifests.md"),
+    include_str!("../../docs/reference/trust-profiles.md"),
+);
 
 fn examples() -> impl Iterator<Item = &'static str> {
     GUIDE

@@ -36,7 +36,7 @@ fn promtool_accepts_the_configuration_and_each_alert_fires_when_it_should() {
     }
 
     // The page is held to the code, so a rule cannot wait for a metric that does not exist.
-    let page = include_str!("../../docs/telemetry.md");
+    let page = include_str!("../../docs/reference/telemetry.md");
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     for name in words.filter(|word| word.starts_with("outrigger_")) {
         assert!(page.contains(&format!("| `{}` |", name.trim_end_matches("_bucket"))), "{name}");

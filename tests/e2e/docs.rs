@@ -1,10 +1,34 @@
-//! The manual's examples, run as they are written.
+//! The manual's examples, run as they are written, and its links and flags.
+
+mod generated;
+mod getting_started;
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::support::*;
+
+/// A path in the checkout.
+fn checkout(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// The README, and every Markdown file below `docs/`.
+fn pages() -> Vec<PathBuf> {
+    let mut pages = vec![checkout("README.md")];
+    let mut folders = vec![checkout("docs")];
+    while let Some(folder) = folders.pop() {
+        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() {
+                folders.push(path);
+            } else if path.extension().is_some_and(|extension| extension == "md") {
+                pages.push(path);
+            }
+        }
+    }
+    pages
+}
 
 /// The shell blocks under a heading.
 fn blocks<'a>(page: &'a str, heading: &str) -> Vec<&'a str> {
@@ -12,17 +36,21 @@ fn blocks<'a>(page: &'a str, heading: &str) -> Vec<&'a str> {
     section.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect()
 }
 
-/// Runs those of `docs/api.md`, in a folder that looks like a checkout.
+/// Runs those of `docs/guides/use-the-api.md`, in a folder that looks like a checkout.
 fn run_section(heading: &str) -> Ran {
     let laptop = Machine::founder();
     for folder in ["docs", "proto"] {
-        let original = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder);
-        std::os::unix::fs::symlink(original, laptop.path("work").join(folder)).unwrap();
+        std::os::unix::fs::symlink(checkout(folder), laptop.path("work").join(folder)).unwrap();
     }
-    run_script(&laptop, &blocks(include_str!("../../docs/api.md"), heading).concat())
+    run_script(&laptop, &blocks(include_str!("../../docs/guides/use-the-api.md"), heading).concat())
 }
 
 fn run_script(laptop: &Machine, script: &str) -> Ran {
+    Running::start(&mut bash(laptop, script)).wait().ok()
+}
+
+/// A shell on that machine, with `outrigger` on its `PATH`. It stops at the first failure.
+fn bash(laptop: &Machine, script: &str) -> Command {
     let binary = Path::new(env!("CARGO_BIN_EXE_outrigger")).parent().unwrap().into();
     let path = std::env::join_paths([
         binary,
@@ -34,7 +62,7 @@ fn run_script(laptop: &Machine, script: &str) -> Ran {
     let mut shell = Command::new("bash");
     shell.args(["-euo", "pipefail", "-c", script]).current_dir(laptop.path("work"));
     shell.env_clear().env("PATH", path.unwrap()).env("OUTRIGGER_HOME", laptop.path("home"));
-    Running::start(&mut shell).wait().ok()
+    shell
 }
 
 #[test]
@@ -55,7 +83,8 @@ fn the_python_client_works() {
 
 #[test]
 fn a_backup_brings_the_first_machine_back_whole_in_another_folder() {
-    let steps = blocks(include_str!("../../docs/operations.md"), "Backup and restore");
+    let steps =
+        blocks(include_str!("../../docs/guides/back-up-and-upgrade.md"), "Back up and restore");
     let (laptop, worker) = Machine::pair();
     laptop.set_secret("key", "kept");
     laptop.write(
@@ -85,16 +114,12 @@ fn a_backup_brings_the_first_machine_back_whole_in_another_folder() {
 
 #[test]
 fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
-    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
     let anchor = |heading: &str| {
         let kept = heading.trim().chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
         kept.collect::<String>().to_lowercase().replace(' ', "-")
     };
-    let pages = docs.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let mut broken = Vec::new();
-    for page in
-        pages.filter(|it| it.extension().unwrap() == "md").chain([docs.join("../README.md")])
-    {
+    for page in pages().into_iter().chain([checkout("CHANGELOG.md")]) {
         let text = std::fs::read_to_string(&page).unwrap();
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://")) {
@@ -107,22 +132,21 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
                 .filter(|line| line.starts_with('#'))
                 .map(|it| anchor(it.trim_start_matches('#')));
             if !file.exists() || !(wanted.is_empty() || headings.any(|it| it == wanted)) {
-                broken.push(format!("{:?}: {link}", page.file_name().unwrap()));
+                broken.push(format!("{}: {link}", page.display()));
             }
         }
     }
     assert_eq!(broken, [""; 0]);
 }
 
-/// The short help of a command and of each below it, with the words that name that command.
-fn helps(machine: &Machine, words: &[&str]) -> Vec<(String, String)> {
-    let help = machine.run(&[words, &["-h"]].concat()).ok().stdout;
-    let below = entries(&help, "Commands:").filter_map(|entry| entry.split(' ').next());
-    let below = below.filter(|name| *name != "help");
-    let mut all: Vec<_> =
-        below.flat_map(|name| helps(machine, &[words, &[name]].concat())).collect();
-    all.push((words.join(" "), help));
-    all
+/// The short help of each command, after the words that name it. The binary's own has no words.
+fn helps(machine: &Machine) -> Vec<(String, String)> {
+    let help = |command: String| {
+        let args: Vec<_> = command.split_whitespace().chain(["-h"]).collect();
+        let help = machine.run(&args).ok().stdout;
+        (command, help)
+    };
+    generated::commands(machine).into_keys().chain([String::new()]).map(help).collect()
 }
 
 /// The first line of each entry under a heading of a help text.
@@ -139,11 +163,9 @@ fn flags(text: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn the_help_describes_each_argument_and_agrees_with_the_manual() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let pages = root.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.filter(|it| it.extension().unwrap() == "md").chain([root.join("README.md")]);
-    let manual: String = pages.map(|page| std::fs::read_to_string(page).unwrap()).collect();
-    let helps = helps(&Machine::new(), &[]);
+    let manual: String =
+        pages().iter().map(|page| std::fs::read_to_string(page).unwrap()).collect();
+    let helps = helps(&Machine::new());
     assert!(helps.iter().any(|(command, _)| command == "mcp serve"));
     let examples = helps.iter().fold(manual.clone(), |text, (_, help)| text + help);
 
@@ -160,7 +182,8 @@ fn the_help_describes_each_argument_and_agrees_with_the_manual() {
         let missing = own.iter().filter(|flag| !flags(&manual).any(|it| it == **flag));
         faults.extend(missing.map(|flag| format!("{command}: the manual lacks {flag}")));
 
-        if entries(help, "Commands:").next().is_none() {
+        let is_group = helps.iter().any(|(other, _)| other.starts_with(&format!("{command} ")));
+        if !command.is_empty() && !is_group {
             let start = format!("outrigger {command} ");
             let calls = examples.split(&start).skip(1);
             let used =

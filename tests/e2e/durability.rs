@@ -146,7 +146,7 @@ async fn a_node_starts_on_a_full_disk_and_a_deletion_makes_room() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "stores 6 GB of history, and prints the figures of docs/storage.md"]
+#[ignore = "stores 6 GB of history, and prints the figures of docs/reference/storage.md"]
 async fn memory_does_not_grow_with_what_is_stored_or_read() {
     const TURNS: usize = 10;
     let (mut laptop, mut ids, mut held) = (Machine::founder(), Vec::new(), Vec::new());

@@ -1,4 +1,4 @@
-//! The table in `docs/sessions.md`, and what a server may offer.
+//! The table in `docs/reference/sessions.md`, and what a server may offer.
 
 use std::collections::BTreeSet;
 

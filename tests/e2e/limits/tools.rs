@@ -1,4 +1,4 @@
-//! The limits in `docs/tools.md`.
+//! The limits in `docs/reference/tools.md`.
 
 use serde_json::{Value, json};
 

@@ -70,7 +70,7 @@ fn each_command_has_a_trace_of_all_that_it_caused_and_no_span_has_content() {
     }
     assert_nothing_private(&receiver, &[&laptop, &worker]);
 
-    let page = include_str!("../../../docs/telemetry.md");
+    let page = include_str!("../../../docs/reference/telemetry.md");
     for span in receiver.spans() {
         let mut keys = span.as_object().unwrap().keys().filter(|key| key.contains('.'));
         assert_eq!(keys.find(|key| !page.contains(&format!("`{key}`"))), None, "not in the docs");
