@@ -148,3 +148,16 @@ fn a_closed_pipe_ends_a_command_quietly_and_releases_its_session() {
     assert_eq!(machine.session("state"), "stopped");
     assert!(machine.run(&["completions", "zsh"]).ok().stdout.contains("--trust-profile"));
 }
+
+#[test]
+fn the_help_groups_the_commands_with_the_everyday_ones_first() {
+    let machine = Machine::new();
+    for args in [&["--help"][..], &["-h"], &["help"]] {
+        let help = machine.run(args).ok().stdout;
+        assert_eq!(help.lines().find(|line| line.ends_with(':')), Some("Everyday commands:"));
+        assert!(help.contains("Everyday commands:\n  run  "), "{help}");
+        assert!(help.contains("Options:\n") && help.contains("To begin:\n"), "{help}");
+        assert!(!help.contains('\u{1b}'));
+    }
+    assert!(machine.run(&["mcp", "--help"]).ok().stdout.contains("Commands:\n  import "));
+}

@@ -3,12 +3,16 @@
 mod catalog;
 mod examples;
 mod forward;
+mod help;
 mod launch;
 mod mcp;
 mod mesh;
 mod takeover;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use outrigger_node::{ADDRESS_FORM, NodeOptions, split_address};
+use outrigger_telemetry::log::Format;
+use outrigger_transport::Service;
 use outrigger_wire::Operation;
 use outrigger_wire::v1::Approvals;
 
@@ -19,7 +23,6 @@ pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
 pub(crate) use self::takeover::Takeover;
 use crate::failure::{Failure, Outcome};
-use crate::telemetry::LogFormat;
 
 /// Runs AI agent sessions across machines that you control.
 #[derive(Parser)]
@@ -213,8 +216,24 @@ pub(crate) enum ServiceName {
     Relay,
 }
 
+impl From<ServiceName> for Service {
+    fn from(name: ServiceName) -> Self {
+        match name {
+            ServiceName::Owner => Self::Owner,
+            ServiceName::Executor => Self::Executor,
+            ServiceName::Relay => Self::Relay,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
 /// These are kept for the next start.
-#[derive(Args, Clone, Default)]
+#[derive(Args)]
 pub(crate) struct NodeFlags {
     /// The machine's name, when a mesh is made [default: the host's name]
     #[arg(long)]
@@ -240,6 +259,17 @@ pub(crate) struct NodeFlags {
     /// Also write the log to standard error, in this form; not kept
     #[arg(long, value_name = "FORMAT")]
     pub(crate) log_format: Option<LogFormat>,
+}
+
+impl From<NodeFlags> for NodeOptions {
+    fn from(flags: NodeFlags) -> Self {
+        let NodeFlags { name, listen, advertise, metrics, console, hub, store, log_format } = flags;
+        let log_format = log_format.map(|format| match format {
+            LogFormat::Text => Format::Text,
+            LogFormat::Json => Format::Json,
+        });
+        Self { name, listen, advertise, metrics, console, hub, store, log_format }
+    }
 }
 
 #[derive(Args)]
@@ -294,18 +324,10 @@ impl Command {
 }
 
 pub(crate) fn parse() -> Outcome<Arguments> {
-    Arguments::try_parse().map_err(Failure::Usage)
-}
-
-const ADDRESS_FORM: &str = "expected HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420";
-
-/// The host and the port of `HOST:PORT`, `[IPv6]:PORT` or a bare host.
-pub(crate) fn split_address(text: &str) -> Result<(String, Option<u16>), String> {
-    let invalid = || ADDRESS_FORM.to_owned();
-    let authority: http::uri::Authority = text.parse().map_err(|_| invalid())?;
-    let (host, port) = (authority.host(), authority.port_u16());
-    let is_whole = text == host || port.is_some_and(|port| text == format!("{host}:{port}"));
-    (is_whole && !host.is_empty()).then(|| (host.to_owned(), port)).ok_or_else(invalid)
+    Arguments::try_parse().map_err(|error| {
+        // A request for help is an error to clap, so only a failed parse pays for laying out the groups.
+        Failure::Usage(help::grouped_command().try_get_matches().err().unwrap_or(error))
+    })
 }
 
 fn with_port(text: &str) -> Result<String, String> {
@@ -313,7 +335,7 @@ fn with_port(text: &str) -> Result<String, String> {
 }
 
 fn port_or_off(text: &str) -> Result<String, String> {
-    if text == crate::node::console::OFF { Ok(text.into()) } else { with_port(text) }
+    if text == outrigger_node::console::OFF { Ok(text.into()) } else { with_port(text) }
 }
 
 fn dialable(text: &str) -> Result<String, String> {

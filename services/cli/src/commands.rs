@@ -26,36 +26,18 @@ mod takeover;
 
 use clap::CommandFactory;
 use outrigger_transport::Service;
-use serde_json::json;
 
-use crate::args::{Arguments, Command, ServiceName, SessionsAction};
+use crate::args::{Arguments, Command, SessionsAction};
 use crate::failure::Outcome;
-use crate::home::Home;
+use crate::node;
 use crate::output::Output;
-use crate::{background, node};
 
 pub(crate) async fn run(command: Command, output: Output) -> Outcome {
     match command {
-        Command::Up { node, detach: false } => {
-            node::run(Home::locate()?, &Service::ALL, node, output).await
-        }
-        Command::Up { node, detach: true } => node::say_ready(
-            &background::start(&Home::locate()?, node, background::Starter::User).await?,
-            output,
-        ),
-        Command::Serve { service, node } => {
-            let service = match service {
-                ServiceName::Owner => Service::Owner,
-                ServiceName::Executor => Service::Executor,
-                ServiceName::Relay => Service::Relay,
-            };
-            node::run(Home::locate()?, &[service], node, output).await
-        }
-        Command::Down => {
-            let stopped = background::stop(&Home::locate()?).await?;
-            let plain = if stopped { "The node is down." } else { "The node was not running." };
-            output.result(&json!({"stopped": stopped}), plain)
-        }
+        Command::Up { node, detach: false } => node::run(&Service::ALL, node, output).await,
+        Command::Up { node, detach: true } => node::detach(node, output).await,
+        Command::Serve { service, node } => node::run(&[service.into()], node, output).await,
+        Command::Down => node::down(output).await,
         Command::Console { rotate } => console::console(rotate, output).await,
         Command::Demo => demo::run(output).await,
         Command::Invite(invite) => mesh::invite(invite, output).await,

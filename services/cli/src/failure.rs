@@ -1,10 +1,7 @@
-//! The ways in which a command fails, and the exit status of each.
+//! The ways in which a command fails.
 
-use std::process::ExitCode;
-
-use outrigger_wire::{Code, Error, Operation};
-
-use crate::output::Output;
+use outrigger_node::NodeError;
+use outrigger_wire::{Code, Error};
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
@@ -36,6 +33,16 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<NodeError> for Failure {
+    fn from(error: NodeError) -> Self {
+        match error {
+            NodeError::Remote(error) => Self::Error(error),
+            NodeError::Local(error) => Self::Local(error),
+            NodeError::Own { code, message, cause } => Self::Own { code, message, cause },
+        }
+    }
+}
+
 /// A failure of the command's own.
 pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
     Failure::Own { code, message: message.into(), cause: None }
@@ -53,27 +60,5 @@ pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl Fn
         code: Code::InternalError,
         message: message.into(),
         cause: Some(outrigger_wire::chain(&cause)),
-    }
-}
-
-impl Failure {
-    pub(crate) fn report(self, output: Output, operation: Operation) -> ExitCode {
-        match self {
-            Self::Error(error) => output.error(&error, true),
-            Self::Local(error) => output.error(&error, false),
-            Self::Own { code, message, cause } => {
-                output.error(
-                    &cause.into_iter().fold(operation.error(code, message), Error::noting),
-                    false,
-                );
-            }
-            Self::Usage(error) => error.exit(),
-            Self::Reported => {}
-            Self::Status(status) => return status.into(),
-            // What a shell reports for a death by SIGINT, and by SIGPIPE.
-            Self::Interrupted => return ExitCode::from(130),
-            Self::ClosedPipe => return ExitCode::from(141),
-        }
-        ExitCode::FAILURE
     }
 }

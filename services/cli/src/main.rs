@@ -4,10 +4,8 @@ mod args;
 mod background;
 mod cause;
 mod commands;
-mod config;
 mod environment;
 mod failure;
-mod home;
 mod node;
 mod output;
 #[cfg(test)]
@@ -19,6 +17,7 @@ mod tui;
 use std::process::ExitCode;
 
 use futures::TryFutureExt;
+use outrigger_node::{config, home};
 use outrigger_sandbox::shim;
 use outrigger_wire::Operation;
 use tokio::runtime::Builder;

@@ -1,9 +1,10 @@
 //! All that a command prints. Results go to standard output, and the rest to standard error.
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use outrigger_viewer::format::escape;
-use outrigger_wire::Error;
+use outrigger_wire::{Error, Operation};
 use serde_json::{Value, json};
 
 use crate::failure::{self, Failure, Outcome};
@@ -105,6 +106,29 @@ impl Output {
             None => String::new(),
         };
         self.note(&format!("error: {error}{more}"));
+    }
+}
+
+impl Failure {
+    /// Prints the failure, unless that is done or not wanted, and returns the exit status.
+    pub(crate) fn report(self, output: Output, operation: Operation) -> ExitCode {
+        match self {
+            Self::Error(error) => output.error(&error, true),
+            Self::Local(error) => output.error(&error, false),
+            Self::Own { code, message, cause } => {
+                output.error(
+                    &cause.into_iter().fold(operation.error(code, message), Error::noting),
+                    false,
+                );
+            }
+            Self::Usage(error) => error.exit(),
+            Self::Reported => {}
+            Self::Status(status) => return status.into(),
+            // What a shell reports for a death by SIGINT, and by SIGPIPE.
+            Self::Interrupted => return ExitCode::from(130),
+            Self::ClosedPipe => return ExitCode::from(141),
+        }
+        ExitCode::FAILURE
     }
 }
 

@@ -1,32 +1,17 @@
-//! Setting up this process's log and traces.
+//! Sets up this process's traces.
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, ValueEnum};
-use outrigger_telemetry::log::{self, Format};
-use outrigger_telemetry::trace::{Context, Process, Span, Traces};
+use clap::CommandFactory;
+use outrigger_exporter::{Process, Traces};
+use outrigger_telemetry::trace::{Context, Span};
+use outrigger_transport::Service;
 use outrigger_wire::Code;
 
 use crate::args::{Arguments, Command, McpAction};
-use crate::failure::{self, Failure, Outcome, refuse};
+use crate::failure::{Failure, Outcome, refuse};
 use crate::home::Home;
 use crate::output::Output;
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum LogFormat {
-    Text,
-    Json,
-}
-
-/// For a node's process, whose log is called `name`.
-pub(crate) fn start_node(home: &Home, name: &str, copy: Option<LogFormat>) -> Outcome {
-    let copy = copy.map(|format| match format {
-        LogFormat::Text => Format::Text,
-        LogFormat::Json => Format::Json,
-    });
-    log::start_with_copy(&home.logs(), name, copy)
-        .map_err(failure::local("The log cannot be opened."))
-}
 
 /// Runs a command as one span. A server has none, since each call that it serves has a trace of
 /// its own. Wrong settings keep a server from starting, and only cost a command its trace.
@@ -37,15 +22,13 @@ pub(crate) fn traced(
     run: impl FnOnce(Command) -> Outcome,
 ) -> Outcome {
     let server = match &command {
-        Command::Up { detach: false, .. } => Some("node".into()),
-        Command::Serve { service, .. } => {
-            service.to_possible_value().map(|it| it.get_name().into())
-        }
-        Command::Mcp(McpAction::Serve(_)) => Some("mcp-serve".to_owned()),
+        Command::Up { detach: false, .. } => Some("node"),
+        Command::Serve { service, .. } => Some(Service::from(*service).name()),
+        Command::Mcp(McpAction::Serve(_)) => Some("mcp-serve"),
         _ => None,
     };
     let is_lasting = server.is_some();
-    let service = format!("outrigger-{}", server.as_deref().unwrap_or("cli"));
+    let service = format!("outrigger-{}", server.unwrap_or("cli"));
     let traces = match Traces::start(Process { service, is_lasting, machine }) {
         Ok(traces) => traces,
         Err(message) if is_lasting => return Err(refuse(Code::InvalidRequest, message)),

@@ -1,1 +1,136 @@
-//! Converts other MCP clients' files to catalog entries. Internal.
+//! Imports the MCP servers in another client's configuration. Internal.
+//!
+//! Each server becomes a catalog entry, a trust profile and secrets. The client's file is edited to
+//! start it through `outrigger mcp connect`, and keeps its comments and layout.
+
+mod convert;
+mod file;
+mod foreign;
+mod rewrite;
+mod values;
+
+use outrigger_fleet::Catalog;
+use outrigger_manifest::{EntityKind, document};
+use outrigger_wire::{Code, Error};
+use serde_json::Value;
+
+use self::convert::Converted;
+pub use self::convert::Status;
+pub use self::file::ClientFile;
+use self::file::Connect;
+use self::foreign::Foreign;
+pub use self::rewrite::rewrite;
+pub use self::values::Here;
+
+pub struct Importer {
+    /// The catalog of the machine that will run the servers.
+    pub catalog: Catalog,
+    pub here: Here,
+    /// The path of the `outrigger` binary, for the client to start.
+    pub program: String,
+    /// A variable that the client must set for that program, and its value.
+    pub variable: Option<(&'static str, String)>,
+}
+
+/// How the import of one server went.
+pub struct Imported {
+    pub status: Status,
+    /// What the user should know or do, in whole sentences.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug)]
+pub enum ImportError {
+    /// A call to the catalog failed.
+    Remote(Error),
+    /// A secret could not be stored on this machine.
+    Local(Error),
+}
+
+impl From<Error> for ImportError {
+    fn from(error: Error) -> Self {
+        Self::Remote(error)
+    }
+}
+
+impl Importer {
+    /// Adds the file's server `name` to the catalog, and makes the file's entry run `mcp connect`.
+    /// A server that is [`Status::Skipped`] changes neither.
+    pub async fn import(&self, file: &mut ClientFile, name: &str) -> Result<Imported, ImportError> {
+        let Converted { status, notes, cwd, .. } = match file.server(name) {
+            Ok(foreign) => self.add(name, &foreign).await?,
+            Err(problem) => Converted::skipped(format!("{problem}.")),
+        };
+        if status != Status::Skipped {
+            file.replace(name, self.connect_command(name, cwd));
+        }
+        Ok(Imported { status, notes })
+    }
+
+    fn connect_command(&self, name: &str, cwd: Option<String>) -> Connect {
+        let mut args = vec!["mcp".into(), "connect".into()];
+        if let Some(machine) = &self.here.elsewhere {
+            args.extend(["--on".into(), machine.clone()]);
+        }
+        if let Some(cwd) = cwd {
+            args.extend(["--cwd".into(), cwd]);
+        }
+        if name.starts_with('-') {
+            args.push("--".into());
+        }
+        args.push(name.into());
+        Connect { program: self.program.clone(), args, variable: self.variable.clone() }
+    }
+
+    /// What the catalog has already may have been edited, and is never replaced.
+    async fn add(&self, name: &str, foreign: &Foreign) -> Result<Converted, ImportError> {
+        let mut converted = convert::convert(name, foreign, &self.here);
+        if converted.status == Status::Skipped {
+            return Ok(converted);
+        }
+        let present = self.text(EntityKind::McpServer, name).await?;
+        if present.as_ref().is_some_and(|text| !self.is_same(text, &converted)) {
+            let note = format!(
+                "The catalog has another server of that name. To import this one, run `outrigger delete mcp-server {name}` first."
+            );
+            return Ok(Converted::skipped(note));
+        }
+        for (secret, value) in &converted.secrets {
+            self.here.secrets.set(secret, value).map_err(ImportError::Local)?;
+        }
+        let profile = convert::profile_name(name);
+        if self.text(EntityKind::TrustProfile, &profile).await?.is_some() {
+            converted
+                .notes
+                .push(format!("It uses the profile `{profile}` that was there already."));
+        } else {
+            self.apply(&profile, &converted.profile).await?;
+        }
+        if present.is_none() {
+            self.apply(name, &converted.entry).await?;
+        }
+        Ok(converted)
+    }
+
+    /// Whether importing it again, as from a second client's file, would change nothing.
+    fn is_same(&self, present: &str, converted: &Converted) -> bool {
+        let is_stored = |(name, value): &(String, String)| {
+            self.here.secrets.get(name).is_ok_and(|stored| stored.as_ref() == Some(value))
+        };
+        document::parse(present).is_ok_and(|entry| entry == converted.entry)
+            && converted.secrets.iter().all(is_stored)
+    }
+
+    /// `None` if the catalog has no such file but a built-in one.
+    async fn text(&self, kind: EntityKind, name: &str) -> Result<Option<String>, Error> {
+        match self.catalog.get(kind.name(), name).await {
+            Ok(found) => Ok(found.entity.is_some_and(|it| !it.built_in).then_some(found.text)),
+            Err(error) if error.code() == Code::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn apply(&self, name: &str, entity: &Value) -> Result<(), Error> {
+        self.catalog.apply(name, format!("{entity:#}\n")).await.map(drop)
+    }
+}

@@ -1,12 +1,13 @@
 //! This process's metrics. Their names are public surface, and `docs/telemetry.md` lists them.
 
 mod counted;
-mod serve;
 
+use std::fmt;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use outrigger_wire::{Code, VERSION};
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -14,7 +15,6 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 pub use self::counted::Counted;
-pub use self::serve::serve_metrics;
 
 /// In seconds, for a call or a write.
 const SHORT: [f64; 12] =
@@ -187,7 +187,14 @@ impl Metrics {
         self.certificate_expiry.set(seconds.try_into().unwrap_or(i64::MAX));
     }
 
-    pub(crate) fn spans(&self, has_arrived: bool, count: u64) {
+    /// Renders every metric in Prometheus's text format.
+    pub fn page(&self) -> Result<String, fmt::Error> {
+        let mut page = String::new();
+        prometheus_text::encode(&mut page, &self.registry).map(|()| page)
+    }
+
+    /// Counts the spans of one export.
+    pub fn spans(&self, has_arrived: bool, count: u64) {
         let result = if has_arrived { "ok" } else { "failed" };
         self.spans.get_or_create(&[("result", result.into())]).inc_by(count);
     }

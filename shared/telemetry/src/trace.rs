@@ -5,11 +5,8 @@
 
 mod context;
 mod conventions;
-mod export;
-mod settings;
 mod span;
 
 pub use self::context::{Context, TRACEPARENT, TRACESTATE};
 pub use self::conventions::{Agent, McpRequest, ModelStep, ToolCall};
-pub use self::export::{Process, Traces, is_on};
-pub use self::span::Span;
+pub use self::span::{Span, is_on, set_tracer};

@@ -1,13 +1,13 @@
 //! `console`.
 
 use outrigger_console::Token;
+use outrigger_node::console::link;
 use outrigger_wire::Code;
 use serde_json::json;
 
 use crate::background;
 use crate::failure::{self, Outcome, refuse};
 use crate::home::Home;
-use crate::node::console::link;
 use crate::output::Output;
 
 pub(super) async fn console(rotate: bool, output: Output) -> Outcome {

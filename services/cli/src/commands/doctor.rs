@@ -1,68 +1,15 @@
 //! `doctor`.
 
-mod check;
-mod copilot;
-mod files;
-mod mesh;
-mod store;
-
-use outrigger_sandbox::{Backend, Sandbox};
+use outrigger_node::doctor::{self, Check, Status};
 use serde_json::json;
 
-use self::check::{Check, Status};
-use crate::config::Config;
 use crate::failure::{Failure, Outcome};
-use crate::home::Home;
 use crate::output::Output;
 
 pub(super) async fn doctor(output: Output) -> Outcome {
-    let checks = checks().await?;
+    let checks = doctor::checks(super::repair::describe).await?;
     let lines: Vec<_> = checks.iter().map(Check::to_string).collect();
     output.result(&json!(checks), &lines.join("\n"))?;
     let is_sound = checks.iter().all(|check| check.status != Status::Failed);
     is_sound.then_some(()).ok_or(Failure::Reported)
-}
-
-async fn checks() -> Outcome<Vec<Check>> {
-    // Every other check depends on the settings.
-    let config = match Config::read(&Home::locate()?) {
-        Ok(config) => config,
-        Err(failure) => return Ok(vec![Check::of_failure("config", failure)?]),
-    };
-    let (home, sandbox) = super::exec::sandbox("doctor").await?;
-    let mut checks = Vec::from(backends(&home, &sandbox));
-    checks.push(limits(&sandbox));
-    checks.extend([copilot::check(&sandbox).await, files::config(&home), files::catalog(&home)]);
-    checks.extend(mesh::checks(&home, &config).await?);
-    checks.extend(store::check(&home, &config).await?);
-    Ok(checks)
-}
-
-fn limits(sandbox: &Sandbox) -> Check {
-    let limits = sandbox.default_limits();
-    let is_kernels = [&limits.memory_enforced_by, &limits.processes_enforced_by]
-        .iter()
-        .all(|it| *it == "cgroup");
-    let status = if is_kernels { Status::Ok } else { Status::Note };
-    status.of("sandbox/limits", format!("A process tree may use {limits}.")).remedy(
-        "A watchdog can be outrun for a moment. For cgroups, run the node in a systemd unit with `Delegate=yes`.",
-    )
-}
-
-fn backends(home: &Home, sandbox: &Sandbox) -> [Check; 2] {
-    // A client launches nothing.
-    let is_enough = !sandbox.working().is_empty() || home.identity().is_ok_and(|it| it.is_client());
-    let lacking = if is_enough { Status::Warning } else { Status::Failed };
-    [Backend::Mxc, Backend::Landlock].map(|backend| {
-        let name = format!("sandbox/{}", backend.name());
-        match sandbox.broken().iter().find(|(broken, _)| *broken == backend) {
-            _ if sandbox.working().contains(&backend) => {
-                Status::Ok.of(&name, "It launched a confined process.")
-            }
-            Some((_, cause)) => lacking.of(&name, cause).remedy(backend.remedy()),
-            None => lacking
-                .of(&name, "It is switched off.")
-                .remedy("Add it to `[sandbox] backends` in config.toml."),
-        }
-    })
 }

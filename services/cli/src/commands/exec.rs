@@ -7,7 +7,7 @@ use std::io;
 use outrigger_catalog::Catalog;
 use outrigger_executor::Trial;
 use outrigger_manifest::{Entity, EntityKind, Problem, ProfileRef};
-use outrigger_sandbox::{Attendant, Exit, Process, Sandbox};
+use outrigger_sandbox::{Attendant, Exit, Process};
 use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
@@ -16,7 +16,6 @@ use tokio::sync::RwLock;
 use self::attend::Person;
 use super::launch::is_file;
 use crate::args::Exec;
-use crate::config::Config;
 use crate::failure::{self, Failure, Outcome};
 use crate::home::Home;
 use crate::node::stop_signal;
@@ -34,19 +33,11 @@ pub(super) async fn exec(flags: Exec, output: Output) -> Outcome {
     if status == 0 { Ok(()) } else { Err(Failure::Status(status)) }
 }
 
-/// A sandbox of this process's own, and the home that it hides.
-pub(super) async fn sandbox(log_name: &str) -> Outcome<(Home, Sandbox)> {
-    let home = Home::locate()?.create()?;
-    let config = Config::read(&home)?;
-    home.start_log(log_name)?;
-    let sandbox = Sandbox::open(home.host(), config.backends()).await;
-    Ok((home, sandbox.map_err(failure::local("Processes cannot be launched here."))?))
-}
-
 async fn run(flags: Exec, output: Output) -> Outcome<u8> {
     let Exec { trust_profile, cwd, reach, mut command } = flags;
     let stop = stop_signal()?;
-    let (home, sandbox) = sandbox("exec").await?;
+    let home = Home::locate()?.create()?;
+    let sandbox = home.open_sandbox("exec").await?;
     let identity = home.identity().ok();
     let name = identity.as_ref().map_or("this machine", |it| it.name());
     let catalog = Catalog::in_home(&home.0, name);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use outrigger_access::{Resolver, variable};
 use outrigger_catalog::{Catalog, Secrets};
 use outrigger_manifest::{Connection, ProfileRef};
+use outrigger_node::{allow_many_connections, split_address, stop_signal};
 use outrigger_relay::Login;
 use outrigger_relay::front::{self, Access, HttpFront, Target};
 use outrigger_sandbox::heap;
@@ -22,11 +23,10 @@ use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
 use super::launch::rooted;
-use crate::args::{McpAction, Serve, Server, split_address};
+use crate::args::{McpAction, Serve, Server};
 use crate::background;
 use crate::failure::{self, Failure, Outcome, refuse};
 use crate::home::Home;
-use crate::node::{allow_many_connections, stop_signal};
 use crate::output::Output;
 
 pub(super) async fn run(action: McpAction, output: Output) -> Outcome {

@@ -1,12 +1,14 @@
-//! `machines` and `revoke`, and the machine that a command means.
+//! The commands that change or show the mesh.
 
 mod identity;
 mod invite;
-mod join;
 
 use std::time::SystemTime;
 
-use outrigger_transport::{Channel, Greeting, Network, Service, role_name};
+use outrigger_node::Joined;
+pub(super) use outrigger_node::machines::named_or_own;
+use outrigger_node::machines::{date, route};
+use outrigger_transport::{Channel, Network, Service, role_name};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
 use outrigger_wire::v1::{Machine, RevokeRequest, RevokeResponse};
 use outrigger_wire::{Code, Error, Operation};
@@ -14,16 +16,10 @@ use serde_json::{Value, json};
 
 pub(super) use self::identity::identity;
 pub(super) use self::invite::{invite, request_invitation};
-pub(super) use self::join::join;
 use crate::background;
-use crate::config::Config;
-use crate::failure::{Failure, Outcome, refuse};
+use crate::failure::{Failure, Outcome};
 use crate::home::Home;
 use crate::output::Output;
-
-pub(super) fn date(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time).to_string()
-}
 
 /// The machine that holds the CA, and its name.
 fn registrar(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)> {
@@ -31,23 +27,19 @@ fn registrar(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)>
     Ok((MeshServiceClient::new(network.channel(&founder.id, Service::Executor)), founder.name))
 }
 
-/// The machine that is named, or else this one. A client has `default-owner` for that, or else the
-/// only machine of its user that can own sessions.
-pub(super) async fn named_or_own(network: &Network, named: Option<&str>) -> Outcome<Machine> {
-    let default = match network.is_client() {
-        true => Config::read(&Home::locate()?)?.default_owner,
-        false => Some(network.me().machine_id.clone()),
+pub(super) async fn join(token: &str, output: Output) -> Outcome {
+    let home = Home::locate()?.create()?;
+    let Joined { network, is_rejoin } =
+        outrigger_node::join(&home, token, |note| output.note(note)).await?;
+    let next = if network.is_client() {
+        "It needs no node."
+    } else if is_rejoin {
+        "`outrigger up` serves it, if its node is not running."
+    } else {
+        "`outrigger up` serves it."
     };
-    if let Some(named) = named.or(default.as_deref()) {
-        return network.machine(named).await.map_err(Failure::Local);
-    }
-    let mut owners = network.machines().await?;
-    owners.retain(|machine| network.may_own(machine));
-    owners.pop().filter(|_| owners.is_empty()).ok_or_else(|| {
-        let message = "This home is a client, and has no node. Name one of your machines with \
-                       `--on`, or as `default-owner` in config.toml.";
-        refuse(Code::InvalidRequest, message)
-    })
+    let plain = format!("Joined as `{}`. {next}", network.name());
+    output.result(&identity::describe(&network, None), &plain)
 }
 
 pub(super) async fn revoke(machine: String, output: Output) -> Outcome {
@@ -64,18 +56,6 @@ pub(super) async fn revoke(machine: String, output: Output) -> Outcome {
     let revocation = revocation.unwrap_or_default();
     let value = json!({"name": revocation.name, "id": revocation.machine_id, "number": number, "untold": untold});
     output.result(&value, &format!("`{}` is revoked.", revocation.name))
-}
-
-/// `local`, `direct`, or the hub that a greeting went through.
-pub(super) fn route(network: &Network, machines: &[Machine], greeting: &Greeting) -> String {
-    let Some(reached) = &greeting.reached else { return "local".into() };
-    match &reached.hub_id {
-        Some(id) => {
-            format!("via {}", machines.iter().find(|hub| hub.id == *id).map_or(id, |hub| &hub.name))
-        }
-        None if reached.certificate.identity == *network.me() => "local".into(),
-        None => "direct".into(),
-    }
 }
 
 pub(super) async fn machines(output: Output) -> Outcome {

@@ -1,30 +1,17 @@
 //! `repair`.
 
-use std::path::Path;
-
-use outrigger_store::{Finding, StoreError};
+use outrigger_node::store::examine;
+use outrigger_store::Finding;
 use outrigger_wire::Code;
 use serde_json::json;
 
-use crate::failure::{self, Outcome, refuse};
+use crate::failure::{Outcome, refuse};
 use crate::home::Home;
 use crate::output::{Output, brief};
 
 const TITLE_CHARS: usize = 40;
 
-/// Runs `outrigger_store::inspect` or `repair` on a home's embedded store, if it has one.
-pub(super) async fn examine(
-    home: &Home,
-    work: fn(&Path) -> Result<Vec<Finding>, StoreError>,
-) -> Outcome<Vec<Finding>> {
-    let folder = home.store();
-    let unusable = format!("The store in {} cannot be read.", folder.display());
-    let examine = move || if folder.exists() { work(&folder) } else { Ok(Vec::new()) };
-    let done = tokio::task::spawn_blocking(examine).await;
-    done.map_err(failure::local(&unusable))?.map_err(failure::local(&unusable))
-}
-
-pub(super) fn line(finding: &Finding) -> String {
+pub(super) fn describe(finding: &Finding) -> String {
     match (finding.session, finding.title.as_str()) {
         (None, _) => finding.detail.clone(),
         (Some(id), "") => format!("Session {id}: {}", finding.detail),
@@ -48,7 +35,7 @@ pub(super) async fn repair(output: Output) -> Outcome {
     let rows = findings.iter().map(|it| {
         json!({"sessionId": it.session, "title": it.title, "detail": it.detail, "repaired": it.is_repaired})
     });
-    let lines = Vec::from_iter(findings.iter().map(line).chain([summary]));
+    let lines = Vec::from_iter(findings.iter().map(describe).chain([summary]));
     output.result(&rows.collect(), &lines.join("\n"))?;
     if findings.iter().all(|it| it.is_repaired) {
         return Ok(());

@@ -4,9 +4,7 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceId};
-use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState};
 use tracing_subscriber::Registry;
 use tracing_subscriber::registry::{LookupSpan, Scope};
 
@@ -53,21 +51,24 @@ impl Context {
         OF_PROCESS.get_or_init(|| self);
     }
 
-    /// `get` gives the value of [`TRACEPARENT`] or [`TRACESTATE`]. What is malformed is no context.
+    /// Reads a context from the values that `get` gives for [`TRACEPARENT`] and [`TRACESTATE`].
+    /// A malformed `traceparent` gives no context, and a malformed `tracestate` is dropped.
     pub fn read<T: Into<String>>(get: impl Fn(&'static str) -> Option<T>) -> Self {
         let Some(parent) = get(TRACEPARENT) else { return Self::default() };
-        let mut fields = HashMap::from([(TRACEPARENT.to_owned(), parent.into())]);
         let state = get(TRACESTATE).map(Into::into).filter(|state| state.len() <= STATE_BYTES);
-        fields.extend(state.map(|state| (TRACESTATE.into(), state)));
-        let read = TraceContextPropagator::new()
-            .extract_with_context(&opentelemetry::Context::new(), &fields);
-        Self(Some(read.span().span_context().clone()).filter(SpanContext::is_valid))
+        let state = state.and_then(|state| state.parse().ok()).unwrap_or_default();
+        Self(parse_traceparent(&parent.into(), state))
     }
 
-    /// The names and values that [`Context::read`] takes.
+    /// Returns the names and values that [`Context::read`] takes.
     pub fn fields(&self) -> HashMap<String, String> {
-        let mut fields = HashMap::new();
-        TraceContextPropagator::new().inject_context(&self.as_parent(), &mut fields);
+        let Some(span) = &self.0 else { return HashMap::new() };
+        let flags = span.trace_flags() & TraceFlags::SAMPLED;
+        let parent = format!("00-{}-{}-{flags:02x}", span.trace_id(), span.span_id());
+        let mut fields = HashMap::from([
+            (TRACEPARENT.into(), parent),
+            (TRACESTATE.into(), span.trace_state().header()),
+        ]);
         fields.retain(|_, value| !value.is_empty());
         fields
     }
@@ -88,6 +89,24 @@ impl Context {
         let empty = opentelemetry::Context::new();
         self.0.clone().map(|span| empty.with_remote_span_context(span)).unwrap_or(empty)
     }
+}
+
+/// Parses `VERSION-TRACE-SPAN-FLAGS`. OpenTelemetry's own parser is in its SDK, which a client
+/// should not have to link.
+fn parse_traceparent(header: &str, state: TraceState) -> Option<SpanContext> {
+    let fields: Vec<_> = header.trim().split_terminator('-').collect();
+    let [version, trace, span, flags, ref extra @ ..] = fields[..] else { return None };
+    // A later version may add fields, and the standard forbids version 255 and upper case.
+    let version = u8::from_str_radix(version, 16).ok()?;
+    let has_upper_case =
+        [trace, span, flags].iter().any(|field| field.contains(char::is_uppercase));
+    if version == u8::MAX || (version == 0 && !extra.is_empty()) || has_upper_case {
+        return None;
+    }
+    let trace = TraceId::from_hex(trace).ok()?;
+    let span = SpanId::from_hex(span).ok()?;
+    let flags = TraceFlags::new(u8::from_str_radix(flags, 16).ok()?) & TraceFlags::SAMPLED;
+    Some(SpanContext::new(trace, span, flags, true, state)).filter(SpanContext::is_valid)
 }
 
 #[cfg(test)]
@@ -111,6 +130,17 @@ mod tests {
         assert_eq!(read(&parent, &long).fields().into_keys().collect::<Vec<_>>(), [TRACEPARENT]);
         for wrong in ["", "nonsense", &parent.replace(TRACE, &"0".repeat(32))] {
             assert!(read(wrong, "").fields().is_empty(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn only_a_later_version_may_have_more_fields_and_unknown_flags_are_cleared() {
+        let ids = format!("{TRACE}-00000000000000aa");
+        let later = read(&format!("01-{ids}-03-more"), "").fields();
+        assert_eq!(later[TRACEPARENT], format!("00-{ids}-01"));
+        let upper_case = format!("00-{ids}-01").to_uppercase();
+        for wrong in [format!("00-{ids}-01-more"), format!("ff-{ids}-01"), upper_case] {
+            assert!(!read(&wrong, "").is_some(), "{wrong}");
         }
     }
 

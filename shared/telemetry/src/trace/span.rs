@@ -1,27 +1,41 @@
 //! One exported span.
 
+use std::sync::OnceLock;
+
 use opentelemetry::KeyValue;
+use opentelemetry::global::{BoxedSpan, BoxedTracer};
 use opentelemetry::trace::{Span as _, SpanBuilder, SpanContext, Status};
 use outrigger_wire::{Error, limits};
 
 use super::Context;
-use super::export::tracer;
+
+static TRACER: OnceLock<BoxedTracer> = OnceLock::new();
+
+/// Sends this process's spans to `tracer` from now on. Only the first call has an effect.
+pub fn set_tracer(tracer: BoxedTracer) {
+    TRACER.get_or_init(|| tracer);
+}
+
+/// Whether this process exports spans.
+pub fn is_on() -> bool {
+    TRACER.get().is_some()
+}
 
 /// It ends when it is dropped. With traces off it records nothing, and passes its parent on.
 #[derive(Debug, Default)]
 pub struct Span {
-    recording: Option<Box<opentelemetry_sdk::trace::Span>>,
+    recording: Option<BoxedSpan>,
     context: Context,
 }
 
 impl Span {
     pub(super) fn start(parent: &Context, describe: impl FnOnce() -> SpanBuilder) -> Self {
-        let Some(tracer) = tracer() else {
+        let Some(tracer) = TRACER.get() else {
             return Self { recording: None, context: parent.clone() };
         };
         let span = describe().start_with_context(tracer, &parent.as_parent());
         let context = Context(Some(span.span_context().clone()).filter(SpanContext::is_valid));
-        Self { recording: span.is_recording().then(|| span.into()), context }
+        Self { recording: span.is_recording().then_some(span), context }
     }
 
     /// For its children.

@@ -1,5 +1,6 @@
 //! `identity`.
 
+use outrigger_node::background::renew_client;
 use outrigger_transport::{Network, Service, role_name, server_name};
 use outrigger_wire::v1::Machine;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use crate::output::Output;
 
 pub(crate) async fn identity(on: Option<String>, output: Output) -> Outcome {
     let network = Home::locate()?.identity()?;
-    background::renew_client(&network, output).await;
+    renew_client(&network, |note| output.note(note)).await;
     let owner = match (on, network.is_client()) {
         (None, false) => None,
         // A client with several machines still has an identity to show.

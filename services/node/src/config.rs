@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use toml_edit::DocumentMut;
 
-use crate::failure::{self, Failure, Outcome};
+use crate::error::{self, NodeError, Result};
 use crate::home::Home;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -22,7 +22,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 #[schemars(rename = "HostConfiguration")]
-pub(crate) struct Config {
+pub struct Config {
     /// The machine's name, used when a mesh is made.
     pub(crate) name: Option<String>,
     /// Where gRPC is served: `HOST:PORT`.
@@ -48,11 +48,11 @@ pub(crate) struct Config {
     /// Where sessions are kept: `embedded`, or a `postgres://` URL.
     pub(crate) store: Option<String>,
     /// `PROVIDER/ID`, for `run` with `coder` or no manifest.
-    pub(crate) default_model: Option<String>,
+    pub default_model: Option<String>,
     /// The machine that owns the sessions that `run` starts here.
-    pub(crate) default_owner: Option<String>,
+    pub default_owner: Option<String>,
     /// Whether those go on with nobody attached.
-    pub(crate) background: bool,
+    pub background: bool,
     pub(crate) access: Vec<AccessEntry>,
     /// How long a viewer that lost its connection keeps its place, such as `5s`.
     #[schemars(with = "Option<String>", default = "Option::<String>::default")]
@@ -106,16 +106,16 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
         .map_err(serde::de::Error::custom)
 }
 
-fn invalid<E: std::error::Error>(home: &Home) -> impl FnOnce(E) -> Failure {
+fn invalid<E: std::error::Error>(home: &Home) -> impl FnOnce(E) -> NodeError {
     let message = format!("{} cannot be used. Mend it.", home.config().display());
     move |cause| {
-        Failure::Local(
+        NodeError::Local(
             Operation::Launch.error(Code::InvalidRequest, message).noting(cause.to_string()),
         )
     }
 }
 
-fn text(home: &Home) -> Outcome<String> {
+fn text(home: &Home) -> Result<String> {
     match fs::read_to_string(home.config()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(String::new()),
         read => read.map_err(invalid(home)),
@@ -123,7 +123,7 @@ fn text(home: &Home) -> Outcome<String> {
 }
 
 impl Config {
-    pub(crate) fn read(home: &Home) -> Outcome<Self> {
+    pub fn read(home: &Home) -> Result<Self> {
         let text = text(home)?;
         let config: Self = toml_edit::de::from_str(&text).map_err(invalid(home))?;
         config.check().map_err(|fault| invalid(home)(io::Error::other(fault)))?;
@@ -162,7 +162,7 @@ impl Config {
     }
 
     /// Keeps a process's addresses for its next start.
-    pub(crate) fn save(home: &Home, service: Service, addresses: &Addresses) -> Outcome {
+    pub(crate) fn save(home: &Home, service: Service, addresses: &Addresses) -> Result {
         let Addresses { listen, advertise, metrics } = addresses;
         let table = Some(service.name()).filter(|_| service != Service::Executor);
         Self::keep(
@@ -177,8 +177,8 @@ impl Config {
         home: &Home,
         table: Option<&str>,
         values: &[(&str, &Option<String>)],
-    ) -> Outcome {
-        let fault = || failure::local(format!("{} cannot be written.", home.config().display()));
+    ) -> Result {
+        let fault = || error::internal(format!("{} cannot be written.", home.config().display()));
         let lock = fs::File::create(home.config_lock()).map_err(fault())?;
         lock.lock().map_err(fault())?;
         let mut document: DocumentMut = text(home)?.parse().map_err(invalid(home))?;
@@ -221,7 +221,7 @@ impl Config {
         Some(CredentialFiles { ca, cert, key })
     }
 
-    pub(crate) fn backends(&self) -> &[Backend] {
+    pub fn backends(&self) -> &[Backend] {
         self.sandbox.backends.as_deref().unwrap_or(&[Backend::Mxc, Backend::Landlock])
     }
 }

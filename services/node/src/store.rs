@@ -1,25 +1,26 @@
 //! Opening the store that a home is set up for.
 
 use std::fs;
+use std::path::Path;
 
 use futures::TryStreamExt;
 use outrigger_catalog::Secrets;
-use outrigger_store::{Database, Place, Store, StoreError};
+use outrigger_store::{Database, Finding, Place, Store, StoreError};
 use outrigger_transport::{Peer, Service};
 use outrigger_wire::{Code, chain};
 
 use crate::config::Config;
-use crate::failure::{self, Failure, Outcome, refuse};
+use crate::error::{self, NodeError, Result, refuse};
 use crate::home::Home;
 
 const EMBEDDED: &str = "embedded";
 const PASSWORD: &str = "store-password";
 
 /// `None` for the embedded store.
-pub(crate) fn database(home: &Home, setting: Option<&String>) -> Outcome<Option<Database>> {
+pub(crate) fn database(home: &Home, setting: Option<&String>) -> Result<Option<Database>> {
     let Some(url) = setting.filter(|setting| *setting != EMBEDDED) else { return Ok(None) };
-    let password = Secrets::in_home(&home.0).get(PASSWORD).map_err(Failure::Local)?;
-    Database::parse(url, password).map(Some).map_err(|why| Failure::Own {
+    let password = Secrets::in_home(&home.0).get(PASSWORD).map_err(NodeError::Local)?;
+    Database::parse(url, password).map(Some).map_err(|why| NodeError::Own {
         code: Code::InvalidRequest,
         message: "The store's URL cannot be used. Give `--store` another.".into(),
         cause: Some(chain(&*why)),
@@ -40,47 +41,59 @@ pub(crate) fn remedy(error: &StoreError) -> String {
 }
 
 /// `None` for a process that has no owner in it. A flag is kept once it has worked.
-pub(super) async fn for_node(
+pub(crate) async fn for_node(
     home: &Home,
     config: &Config,
     wanted: &[Service],
-    flag: &Option<String>,
-) -> Outcome<Option<Store>> {
+    flag: Option<&String>,
+) -> Result<Option<Store>> {
     if !wanted.contains(&Service::Owner) {
         let misplaced =
             || refuse(Code::InvalidRequest, "Only `up` and `serve owner` take `--store`.");
-        return flag.as_ref().map_or(Ok(None), |_| Err(misplaced()));
+        return flag.map_or(Ok(None), |_| Err(misplaced()));
     }
     let Peer { mesh, user, machine_id, .. } = home.network()?.me().clone();
-    let store = match database(home, flag.as_ref().or(config.store.as_ref()))? {
+    let store = match database(home, flag.or(config.store.as_ref()))? {
         None => embedded(home, &machine_id).await?,
         Some(database) => {
             let opened = Store::postgres(&database, &format!("{mesh}/{user}"), &machine_id).await;
-            opened.map_err(|error| Failure::Own {
+            opened.map_err(|error| NodeError::Own {
                 code: Code::Unavailable,
                 message: format!("The database cannot be opened. {}", remedy(&error)),
                 cause: Some(chain(&error)),
             })?
         }
     };
-    Config::keep(home, None, &[("store", flag)])?;
+    Config::keep(home, None, &[("store", &flag.cloned())])?;
     if store.is_shared() && home.store().exists() {
         empty_into(&store, home, &machine_id).await?;
     }
     Ok(Some(store))
 }
 
-async fn embedded(home: &Home, machine_id: &str) -> Outcome<Store> {
+async fn embedded(home: &Home, machine_id: &str) -> Result<Store> {
     let unusable = format!("The store in {} cannot be opened.", home.store().display());
     let (folder, machine_id) = (home.store(), machine_id.to_owned());
     let opened = tokio::task::spawn_blocking(move || Store::embedded(&folder, &machine_id)).await;
-    opened.map_err(failure::local(&unusable))?.map_err(failure::local(&unusable))
+    opened.map_err(error::internal(&unusable))?.map_err(error::internal(&unusable))
+}
+
+/// Runs `outrigger_store::inspect` or `repair` on a home's embedded store, if it has one.
+pub async fn examine(
+    home: &Home,
+    work: fn(&Path) -> Result<Vec<Finding>, StoreError>,
+) -> Result<Vec<Finding>> {
+    let folder = home.store();
+    let unusable = format!("The store in {} cannot be read.", folder.display());
+    let examine = move || if folder.exists() { work(&folder) } else { Ok(Vec::new()) };
+    let done = tokio::task::spawn_blocking(examine).await;
+    done.map_err(error::internal(&unusable))?.map_err(error::internal(&unusable))
 }
 
 /// Moves the embedded store's sessions to the database, and removes that store once it has none.
-async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Outcome {
+async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Result {
     let fault = || {
-        failure::local(
+        error::internal(
             "This home's sessions cannot be moved to the database. None is lost; try again.",
         )
     };
@@ -99,10 +112,8 @@ async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Outcome 
     drop(embedded);
     if is_empty && !outrigger_store::keeps_damaged(&home.store()) {
         // Half of a store could not be opened again.
-        let spent =
-            tempfile::tempdir_in(&home.0).map_err(failure::local("The home cannot be written."))?;
-        fs::rename(home.store(), spent.path())
-            .map_err(failure::local("The home cannot be written."))?;
+        let spent = tempfile::tempdir_in(&home.0).map_err(error::unwritable_home)?;
+        fs::rename(home.store(), spent.path()).map_err(error::unwritable_home)?;
     }
     Ok(())
 }

@@ -8,17 +8,18 @@ use outrigger_wire::Code;
 use tokio::net::TcpListener;
 use url::Url;
 
-use super::listeners::LOOPBACK;
-use super::ports::{Port, Ports, Wanted};
-use crate::args::split_address;
 use crate::config::Config;
-use crate::failure::{self, Failure, Outcome, refuse};
+use crate::error::{self, NodeError, Result, refuse};
 use crate::home::Home;
+use crate::listeners::LOOPBACK;
+use crate::options::split_address;
+use crate::ports::{Port, Ports, Wanted};
 
-pub(crate) const OFF: &str = "off";
+/// The value of `--console` that turns the console off.
+pub const OFF: &str = "off";
 
 /// A console whose settings are sound.
-pub(super) struct Bound {
+pub(crate) struct Bound {
     listener: TcpListener,
     /// For the next start.
     kept: String,
@@ -27,12 +28,12 @@ pub(super) struct Bound {
 }
 
 /// `None` if it is off. A flag wins over the file.
-pub(super) async fn listen(
+pub(crate) async fn listen(
     home: &Home,
     config: &Config,
     flag: Option<&String>,
     ports: &mut Ports<'_>,
-) -> Outcome<Option<Bound>> {
+) -> Result<Option<Bound>> {
     let saved = config.console.as_ref();
     if flag.or(saved).is_some_and(|it| it == OFF) {
         return Ok(None);
@@ -41,7 +42,7 @@ pub(super) async fn listen(
         .console_tls
         .as_ref()
         .map(|it| TlsFiles { cert: home.resolve(&it.cert_file), key: home.resolve(&it.key_file) });
-    tls.iter().try_for_each(TlsFiles::check).map_err(|cause| Failure::Own {
+    tls.iter().try_for_each(TlsFiles::check).map_err(|cause| NodeError::Own {
         code: Code::InvalidRequest,
         message: "The files under `[console-tls]` cannot be used. Mend them.".into(),
         cause: Some(cause.to_string()),
@@ -72,14 +73,13 @@ pub(super) async fn listen(
 }
 
 /// Notes where the console is, if anywhere. A machine that has no sessions to show serves none.
-pub(super) fn open(
+pub(crate) fn open(
     home: &Home,
     config: &Config,
     network: &Network,
     bound: Option<Bound>,
-) -> Outcome<Option<(TcpListener, Settings)>> {
-    let unwritable = || failure::local("The home cannot be written.");
-    files::replace_for_now(&home.console_url(), "").map_err(unwritable())?;
+) -> Result<Option<(TcpListener, Settings)>> {
+    files::replace_for_now(&home.console_url(), "").map_err(error::unwritable_home)?;
     let is_off = bound.is_none();
     let Some(Bound { listener, kept, url, tls }) =
         bound.filter(|_| network.me().may_use_sessions_of(network.me()))
@@ -92,7 +92,7 @@ pub(super) fn open(
     token
         .get()
         .and_then(|_| files::replace_for_now(&home.console_url(), url.as_str()))
-        .map_err(unwritable())?;
+        .map_err(error::unwritable_home)?;
     let (default_model, background) = (config.default_model.clone(), config.background);
     Ok(Some((
         listener,
@@ -101,7 +101,7 @@ pub(super) fn open(
 }
 
 /// The link to the console of a running node, with its token. `None` if it serves none.
-pub(crate) fn link(home: &Home) -> Outcome<Option<String>> {
+pub fn link(home: &Home) -> Result<Option<String>> {
     let read = || match fs::read_to_string(home.console_url()) {
         Ok(url) if !url.is_empty() => {
             Ok(Some(format!("{url}#token={}", Token::in_home(&home.0).get()?)))
@@ -109,5 +109,5 @@ pub(crate) fn link(home: &Home) -> Outcome<Option<String>> {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         _ => Ok(None),
     };
-    read().map_err(failure::local("The console's token cannot be read."))
+    read().map_err(error::internal("The console's token cannot be read."))
 }

@@ -1,4 +1,4 @@
-//! `mcp import --write`.
+//! Replaces a client's file safely.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 
 /// Replaces a file that still holds `old`, and gives the path of its backup. No earlier backup is
 /// overwritten, a link stays a link, and a crash leaves the old content or the new.
-pub(super) fn rewrite(path: &Path, old: &str, new: &str) -> io::Result<PathBuf> {
+pub fn rewrite(path: &Path, old: &str, new: &str) -> io::Result<PathBuf> {
     let path = path.canonicalize()?;
     let (folder, metadata) = (path.parent().ok_or(io::ErrorKind::InvalidInput)?, path.metadata()?);
     let draft = |text: &str| {

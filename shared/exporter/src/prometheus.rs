@@ -1,15 +1,14 @@
 //! The page that Prometheus scrapes.
 
-use std::{fmt, io};
+use std::io;
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use outrigger_listener::Listener;
+use outrigger_telemetry::metrics;
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-
-use super::{Metrics, metrics};
 
 /// Serves `/metrics` until `stop` is cancelled.
 pub async fn serve_metrics(listener: TcpListener, stop: CancellationToken) -> io::Result<()> {
@@ -26,11 +25,4 @@ async fn scrape() -> Result<impl IntoResponse, StatusCode> {
         [(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE), (header::CONNECTION, "close")],
         page,
     ))
-}
-
-impl Metrics {
-    pub(super) fn page(&self) -> Result<String, fmt::Error> {
-        let mut page = String::new();
-        prometheus_text::encode(&mut page, &self.registry).map(|()| page)
-    }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::OptionFuture;
+use outrigger_access::Gate;
 use outrigger_executor::Executor;
 use outrigger_mesh::{CatalogApi, Mesh, Settings};
 use outrigger_owner::Owner;
@@ -16,44 +17,44 @@ use outrigger_wire::v1::{
 };
 use tonic::service::Routes;
 
-use crate::config::Config;
-use crate::failure::Outcome;
-use crate::home::Home;
+use crate::error::Result;
 
 /// So that the metric follows a renewal in a process that nobody calls.
 const REREAD_CREDENTIALS: Duration = Duration::from_secs(1);
 
-/// What is settled before the services open.
-pub(super) struct Given {
-    /// There is one if the owner is wanted.
-    pub(super) store: Option<Store>,
-    /// There is one if the executor is wanted.
-    pub(super) sandbox: Option<Sandbox>,
-    pub(super) mesh: Settings,
+/// What is opened or decided before the services are.
+pub(crate) struct Resources<'a> {
+    pub(crate) wanted: &'a [Service],
+    /// The owner runs if there is a store.
+    pub(crate) store: Option<Store>,
+    /// The executor runs if there is a sandbox.
+    pub(crate) sandbox: Option<Sandbox>,
+    pub(crate) reconnect_grace: Duration,
+    pub(crate) mesh: Settings,
 }
 
 /// The services of this process.
-pub(super) struct Services {
+pub(crate) struct Services {
     handler: Handler,
     owner: Option<Owner>,
     executor: Option<(Sandbox, Mesh)>,
 }
 
 impl Services {
-    pub(super) async fn open(
-        home: &Home,
-        config: &Config,
+    pub(crate) async fn open(
+        gate: Gate,
         network: &Network,
-        wanted: &[Service],
-        Given { store, sandbox, mesh }: Given,
-    ) -> Outcome<Self> {
-        let gate = home.gate(network, config);
-        let (mut routes, mut names) = (Routes::builder(), Vec::new());
-        let (mut owner, mut executor) = (None, None);
+        resources: Resources<'_>,
+    ) -> Result<Self> {
+        let Resources { wanted, store, sandbox, reconnect_grace, mesh } = resources;
+        let mut routes = Routes::builder();
+        let mut names = Vec::new();
+        let mut owner = None;
+        let mut executor = None;
 
         if let Some(store) = store {
-            let (network, catalog, reconnect_grace) =
-                (network.clone(), gate.catalog.clone(), config.reconnect_grace());
+            let network = network.clone();
+            let catalog = gate.catalog.clone();
             let opened =
                 Owner::open(outrigger_owner::Parts { network, catalog, store, reconnect_grace })
                     .await?;
@@ -90,12 +91,12 @@ impl Services {
         Ok(Self { handler, owner, executor })
     }
 
-    pub(super) fn handler(&self) -> Handler {
+    pub(crate) fn handler(&self) -> Handler {
         self.handler.clone()
     }
 
     /// Does the services' periodic work, for ever.
-    pub(super) async fn tend(&self, network: &Network) -> Outcome {
+    pub(crate) async fn tend(&self, network: &Network) -> Result {
         let mesh = OptionFuture::from(self.executor.as_ref().map(|(_, mesh)| mesh.tend()));
         let reread = async {
             loop {
@@ -107,14 +108,14 @@ impl Services {
     }
 
     /// Waits a little for that work to make this machine reachable.
-    pub(super) async fn settle(&self) {
+    pub(crate) async fn settle(&self) {
         if let Some((_, mesh)) = &self.executor {
             mesh.settle().await;
         }
     }
 
     /// Stops this machine's sessions, then whatever it runs for other machines.
-    pub(super) async fn close(&self) {
+    pub(crate) async fn close(&self) {
         self.handler.report_stopping().await;
         if let Some(owner) = &self.owner {
             owner.close().await;

@@ -8,8 +8,8 @@ use outrigger_manifest::keys::{Look, holds_secret, is_secret_name, look};
 use outrigger_manifest::placeholder::{SECRET, escape};
 use serde_json::{Map, Value};
 
-use super::super::values::{Part, SCHEMES, secret_name};
 use super::{Converting, Skip, Status, text};
+use crate::values::{Part, SCHEMES, secret_name};
 
 pub(super) const SECRET_IN_THE_OPEN: Skip = "Its arguments or its URL seem to hold a secret, which can be passed only in `env` or a header. Move it there and import again, or write the entry yourself.";
 

@@ -6,48 +6,48 @@ use outrigger_transport::Service;
 use outrigger_wire::Code;
 use tokio::net::TcpListener;
 
-use super::ports::{Port, Ports, Wanted, split};
-use crate::args::NodeFlags;
 use crate::config::{Addresses, Config};
-use crate::failure::{Outcome, refuse};
+use crate::error::{Result, refuse};
+use crate::options::NodeOptions;
+use crate::ports::{Port, Ports, Wanted, split};
 
-pub(super) const LOOPBACK: &str = "127.0.0.1";
+pub(crate) const LOOPBACK: &str = "127.0.0.1";
 
-pub(super) struct Listeners {
-    pub(super) grpc: TcpListener,
-    pub(super) metrics: TcpListener,
-    pub(super) metrics_address: String,
+pub(crate) struct Listeners {
+    pub(crate) grpc: TcpListener,
+    pub(crate) metrics: TcpListener,
+    pub(crate) metrics_address: String,
     /// What other machines dial.
-    pub(super) advertised: String,
+    pub(crate) advertised: String,
     /// What this machine dials.
-    pub(super) local: String,
+    pub(crate) local: String,
     /// For the next start.
-    pub(super) kept: Addresses,
+    pub(crate) kept: Addresses,
 }
 
 impl Listeners {
     /// A flag wins over the file. An owner or a relay with no host of its own has the executor's.
-    pub(super) async fn bind(
+    pub(crate) async fn bind(
         ports: &mut Ports<'_>,
         config: &Config,
         service: Service,
-        flags: &NodeFlags,
-    ) -> Outcome<Self> {
+        options: &NodeOptions,
+    ) -> Result<Self> {
         let (own, node) = (config.addresses(service), config.addresses(Service::Executor));
         let host = |address: Option<String>| {
             address.map(|address| split(&address).map(|(host, _)| host)).transpose()
         };
         let default_host = host(node.listen)?.unwrap_or(LOOPBACK.into());
-        let (flag, saved) = (flags.listen.as_ref(), own.listen.as_ref());
+        let (flag, saved) = (options.listen.as_ref(), own.listen.as_ref());
         let wanted =
             Wanted { name: "listen", flag, saved, default_host: &default_host, is_essential: true };
         let Port { listener: grpc, bound, address: listen, .. } = ports.bind(wanted).await?;
-        let (flag, saved) = (flags.metrics.as_ref(), own.metrics.as_ref());
+        let (flag, saved) = (options.metrics.as_ref(), own.metrics.as_ref());
         let wanted =
             Wanted { name: "metrics", flag, saved, default_host: LOOPBACK, is_essential: false };
         let metrics = ports.bind(wanted).await?;
 
-        let advertise = flags.advertise.clone().or(own.advertise);
+        let advertise = options.advertise.clone().or(own.advertise);
         let advertised = match advertise.clone().or(host(node.advertise)?) {
             Some(address) => {
                 let (host, port) = split(&address)?;

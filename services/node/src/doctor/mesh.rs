@@ -8,10 +8,11 @@ use outrigger_wire::{Code, Error, Operation};
 
 use super::check::{Check, Status};
 use crate::background;
-use crate::commands::mesh::{date, route};
 use crate::config::Config;
-use crate::failure::{Failure, Outcome};
-use crate::home::{self, Home};
+use crate::error::{NodeError, Result};
+use crate::home::Home;
+use crate::identity::certificate_remedy;
+use crate::machines::{date, route};
 
 const CERTIFICATE: &str = "certificate";
 /// Far less than certificates allow, and far more than a greeting takes.
@@ -24,14 +25,14 @@ fn cause(error: &Error) -> &str {
 }
 
 /// It starts no node. Like any call, its greetings exchange revocations.
-pub(super) async fn checks(home: &Home, config: &Config) -> Outcome<Vec<Check>> {
+pub(super) async fn checks(home: &Home, config: &Config) -> Result<Vec<Check>> {
     if !home.has_identity() {
         let remedy = "`outrigger up` makes one, and `outrigger join` enters another.";
         return Ok(vec![Status::Note.of(CERTIFICATE, "This home is in no mesh.").remedy(remedy)]);
     }
     let network = match home.identity() {
         Ok(network) => network,
-        Err(Failure::Own { message, cause: Some(cause), .. }) => {
+        Err(NodeError::Own { message, cause: Some(cause), .. }) => {
             let unusable = Status::Failed.of(CERTIFICATE, format!("{message} Cause: {cause}."));
             return Ok(vec![unusable.remedy("Mend the file, or restore it from a backup.")]);
         }
@@ -69,7 +70,7 @@ pub(super) async fn checks(home: &Home, config: &Config) -> Outcome<Vec<Check>> 
     Ok(checks)
 }
 
-fn certificate(home: &Home, network: &Network) -> Outcome<Check> {
+fn certificate(home: &Home, network: &Network) -> Result<Check> {
     let certificate = &network.credentials().certificate;
     let (start, end) = (date(certificate.not_before), date(certificate.not_after));
     let founder = network.founder()?;
@@ -79,7 +80,7 @@ fn certificate(home: &Home, network: &Network) -> Outcome<Check> {
     Ok(if !certificate.is_current() {
         let is_own_ca = founder.id == network.me().machine_id && is_renewed;
         found(if is_own_ca { Status::Warning } else { Status::Failed })
-            .remedy(home::way_back(network))
+            .remedy(certificate_remedy(network))
     } else if certificate.is_due() && network.has_outside_ca() {
         found(Status::Warning).remedy(
             "Half of its life is over. Replace the files under `[tls]`; no restart is needed.",

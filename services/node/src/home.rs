@@ -5,16 +5,14 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
-use outrigger_access::{Gate, variable};
-use outrigger_catalog::Catalog;
+use outrigger_access::variable;
 use outrigger_sandbox::Host;
-use outrigger_transport::{IdentityFolder, Network, Service};
+use outrigger_transport::{IdentityFolder, Service};
 use outrigger_wire::Code;
 
-use crate::config::Config;
-use crate::failure::{self, Failure, Outcome, refuse};
+use crate::error::{self, Result, refuse};
 
-pub(crate) const VARIABLE: &str = "OUTRIGGER_HOME";
+pub const VARIABLE: &str = "OUTRIGGER_HOME";
 const SYSTEM_HOME: &str = "/var/lib/outrigger";
 const CATALOG: &str = "catalog";
 const CONFIG: &str = "config.toml";
@@ -26,20 +24,20 @@ const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// An absolute path.
 #[derive(Clone, Debug)]
-pub(crate) struct Home(pub(crate) PathBuf);
+pub struct Home(pub PathBuf);
 
 impl Home {
-    pub(crate) fn locate() -> Outcome<Self> {
+    pub fn locate() -> Result<Self> {
         let no_home = || format!("There is no home folder to use. Set `{VARIABLE}`.");
         if let Some(named) = std::env::var_os(VARIABLE).filter(|named| !named.is_empty()) {
-            return std::path::absolute(named).map(Self).map_err(failure::local(no_home()));
+            return std::path::absolute(named).map(Self).map_err(error::internal(no_home()));
         }
-        let base = etcetera::choose_base_strategy().map_err(failure::local(no_home()))?;
+        let base = etcetera::choose_base_strategy().map_err(error::internal(no_home()))?;
         Self(base.data_dir().join("outrigger")).unless_installed(Path::new(SYSTEM_HOME))
     }
 
     /// A user who has no node must not get a second mesh beside the machine's.
-    fn unless_installed(self, system_home: &Path) -> Outcome<Self> {
+    fn unless_installed(self, system_home: &Path) -> Result<Self> {
         if self.has_identity() || !system_home.exists() {
             return Ok(self);
         }
@@ -52,8 +50,8 @@ impl Home {
     }
 
     /// Makes the home and its folders, private to this user.
-    pub(crate) fn create(self) -> Outcome<Self> {
-        let fault = || failure::local(format!("The home {} cannot be set up.", self.0.display()));
+    pub fn create(self) -> Result<Self> {
+        let fault = || error::internal(format!("The home {} cannot be set up.", self.0.display()));
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(fault())?;
         if fs::metadata(&self.0).map_err(fault())?.permissions().mode() & 0o077 != 0 {
             let mut entries = fs::read_dir(&self.0).map_err(fault())?.flatten();
@@ -73,46 +71,12 @@ impl Home {
         self.0.canonicalize().map(Self).map_err(fault())
     }
 
-    pub(crate) fn has_identity(&self) -> bool {
+    pub fn has_identity(&self) -> bool {
         IdentityFolder::in_home(&self.0).0.exists()
     }
 
-    /// The mesh as this home sees it, be its certificate current or not.
-    pub(crate) fn identity(&self) -> Outcome<Network> {
-        if !self.has_identity() {
-            let message =
-                "This home is in no mesh. Make one with `outrigger up`, or use `outrigger join`.";
-            return Err(refuse(Code::NotFound, message));
-        }
-        let (files, place) = match Config::read(self)?.outside_files(self) {
-            Some(files) => (files, format!("under `[tls]` in {}", self.config().display())),
-            None => (IdentityFolder::in_home(&self.0).files(), format!("in {}", self.0.display())),
-        };
-        let unusable = failure::local(format!("The identity {place} cannot be used."));
-        Network::with_files(&self.0, files).map_err(unusable)
-    }
-
-    /// The same, for making calls. The home that holds the CA is never too late to renew.
-    pub(crate) fn network(&self) -> Outcome<Network> {
-        let network = self.identity()?;
-        let renew = || {
-            let life = Config::read(self)?.certificate_life();
-            outrigger_mesh::renew_itself(&network, life).map_err(Failure::Local)
-        };
-        if network.credentials().certificate.is_current() || renew()? {
-            return Ok(network);
-        }
-        let message =
-            format!("This machine's certificate is outside its dates. {}", way_back(&network));
-        Err(refuse(Code::Unauthorized, message))
-    }
-
-    pub(crate) fn gate(&self, network: &Network, config: &Config) -> Gate {
-        Gate::new(network.clone(), Catalog::in_home(&self.0, network.name()), &config.access)
-    }
-
     /// This machine, as a launcher in this process sees it.
-    pub(crate) fn host(&self) -> Host {
+    pub fn host(&self) -> Host {
         Host {
             node_home: self.0.canonicalize().unwrap_or(self.0.clone()),
             user_home: std::env::home_dir().and_then(|home| home.canonicalize().ok()),
@@ -122,7 +86,7 @@ impl Home {
     }
 
     /// A path that `config.toml` names.
-    pub(crate) fn resolve(&self, path: &Path) -> PathBuf {
+    pub fn resolve(&self, path: &Path) -> PathBuf {
         match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(users)) => users.join(rest),
             _ => self.0.join(path),
@@ -130,58 +94,45 @@ impl Home {
     }
 
     /// Where the running node's console is opened. Empty if it has none.
-    pub(crate) fn console_url(&self) -> PathBuf {
+    pub fn console_url(&self) -> PathBuf {
         self.0.join(RUN).join("console.url")
     }
 
-    pub(crate) fn config(&self) -> PathBuf {
+    pub fn config(&self) -> PathBuf {
         self.0.join(CONFIG)
     }
 
-    pub(crate) fn logs(&self) -> PathBuf {
+    pub fn logs(&self) -> PathBuf {
         self.0.join(LOGS)
     }
 
-    pub(crate) fn start_log(&self, name: &str) -> Outcome {
+    pub fn start_log(&self, name: &str) -> Result {
         outrigger_telemetry::log::start(&self.logs(), name)
-            .map_err(failure::local("The log cannot be opened."))
+            .map_err(error::internal("The log cannot be opened."))
     }
 
-    pub(crate) fn store(&self) -> PathBuf {
+    pub fn store(&self) -> PathBuf {
         self.0.join("store")
     }
 
     /// Held by the process that runs this service.
-    pub(crate) fn service_lock(&self, service: Service) -> PathBuf {
+    pub fn service_lock(&self, service: Service) -> PathBuf {
         self.0.join(RUN).join(service.name()).with_extension("lock")
     }
 
-    /// Held while `config.toml` is rewritten.
+    /// The record of which ports were picked by a node, and which were chosen by its user.
     pub(crate) fn ports(&self) -> PathBuf {
         self.0.join("ports")
     }
 
+    /// Each command that uses the node holds this file's lock in shared mode.
+    pub(crate) fn commands_lock(&self) -> PathBuf {
+        self.0.join(RUN).join("commands.lock")
+    }
+
+    /// This file is locked while `config.toml` is rewritten.
     pub(crate) fn config_lock(&self) -> PathBuf {
         self.0.join(RUN).join("config.lock")
-    }
-}
-
-/// What to do about a certificate that is outside its dates.
-pub(crate) fn way_back(network: &Network) -> String {
-    let name = network.name();
-    if network.credentials().certificate.not_before > std::time::SystemTime::now() {
-        "It has not begun, so this machine's clock may be behind. Set it.".into()
-    } else if network.has_outside_ca() {
-        "Replace the files under `[tls]` in config.toml with new ones from their CA.".into()
-    } else if !outrigger_mesh::is_renewed(network) {
-        "Its `--ttl` is over. Ask for a new invitation, and run `outrigger join TOKEN` here.".into()
-    } else if network.founder().is_ok_and(|founder| founder.id == network.me().machine_id) {
-        "This home holds the CA, so `outrigger up` renews it.".into()
-    } else {
-        format!(
-            "If the clock is right, have an admin run `outrigger invite {name} --rejoin`, and run \
-             `outrigger join TOKEN` here. It keeps its id and all of its data."
-        )
     }
 }
 

@@ -7,22 +7,22 @@ use outrigger_manifest::placeholder::{Piece, pieces};
 use outrigger_sandbox::Host;
 
 /// What may stand before a key in a header.
-pub(super) const SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "token "];
+pub(crate) const SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "token "];
 
 /// The machine that imports.
-pub(super) struct Here {
-    pub(super) secrets: Secrets,
-    pub(super) user_home: PathBuf,
-    pub(super) host: Host,
+pub struct Here {
+    pub secrets: Secrets,
+    pub user_home: PathBuf,
+    pub host: Host,
     /// The client's file.
-    pub(super) file: PathBuf,
+    pub file: PathBuf,
     /// The machine that will run the servers, if that is another.
-    pub(super) elsewhere: Option<String>,
+    pub elsewhere: Option<String>,
 }
 
 /// A part of a value.
 #[derive(Debug, PartialEq)]
-pub(super) enum Part {
+pub(crate) enum Part {
     Text(String),
     Workspace,
     Variable {
@@ -36,7 +36,7 @@ pub(super) enum Part {
 }
 
 impl Here {
-    pub(super) fn parts(&self, value: &str) -> Vec<Part> {
+    pub(crate) fn parts(&self, value: &str) -> Vec<Part> {
         // Gemini takes every `$NAME` for a variable. Elsewhere a dollar may be part of a password or a script.
         let is_gemini = self.file.iter().any(|it| it == ".gemini");
         let value = with_braces(value, is_gemini);
@@ -63,7 +63,7 @@ impl Here {
     }
 
     /// Where a path in the workspace is now, if the workspace is the file's project or this folder.
-    pub(super) fn in_workspace(&self, path: &Path) -> Option<PathBuf> {
+    pub(crate) fn in_workspace(&self, path: &Path) -> Option<PathBuf> {
         let is_hidden =
             |it: &&Path| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
         let project = self.file.ancestors().skip(1).find(|it| !is_hidden(it));
@@ -105,7 +105,7 @@ fn with_braces(value: &str, is_every_dollar: bool) -> String {
 }
 
 /// A name that the secret store takes.
-pub(super) fn secret_name(wanted: &str) -> String {
+pub(crate) fn secret_name(wanted: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' };
     wanted.trim_start_matches(['-', '.']).chars().map(safe).take(120).collect()
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 /// How a client spells a command.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Layout {
+pub(crate) enum Layout {
     /// `command`, `args` and `env`.
     Common,
     /// One list in `command`, and `environment`.
@@ -20,53 +20,53 @@ pub(super) enum Layout {
 /// Under the member names of all the clients.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Foreign {
+pub(crate) struct Foreign {
     #[serde(rename = "type")]
-    pub(super) transport: String,
-    pub(super) command: Option<String>,
-    pub(super) args: Vec<Value>,
+    pub(crate) transport: String,
+    pub(crate) command: Option<String>,
+    pub(crate) args: Vec<Value>,
     #[serde(alias = "environment")]
-    pub(super) env: BTreeMap<String, Value>,
-    pub(super) env_vars: Vec<String>,
+    pub(crate) env: BTreeMap<String, Value>,
+    pub(crate) env_vars: Vec<String>,
     #[serde(rename = "envFile")]
-    pub(super) env_file: Option<String>,
-    pub(super) cwd: Option<String>,
+    pub(crate) env_file: Option<String>,
+    pub(crate) cwd: Option<String>,
     #[serde(alias = "serverUrl", alias = "httpUrl")]
-    pub(super) url: Option<String>,
+    pub(crate) url: Option<String>,
     #[serde(alias = "http_headers")]
-    pub(super) headers: BTreeMap<String, Value>,
-    pub(super) env_http_headers: BTreeMap<String, String>,
-    pub(super) bearer_token: Option<String>,
-    pub(super) bearer_token_env_var: Option<String>,
+    pub(crate) headers: BTreeMap<String, Value>,
+    pub(crate) env_http_headers: BTreeMap<String, String>,
+    pub(crate) bearer_token: Option<String>,
+    pub(crate) bearer_token_env_var: Option<String>,
     #[serde(alias = "auth")]
-    pub(super) oauth: Option<Oauth>,
-    pub(super) scopes: Vec<String>,
+    pub(crate) oauth: Option<Oauth>,
+    pub(crate) scopes: Vec<String>,
     #[serde(alias = "enabled_tools", alias = "includeTools")]
-    pub(super) tools: Option<Vec<String>>,
+    pub(crate) tools: Option<Vec<String>>,
     #[serde(alias = "disabledTools", alias = "excludeTools")]
-    pub(super) disabled_tools: Vec<String>,
-    pub(super) disabled: bool,
-    pub(super) enabled: Option<bool>,
+    pub(crate) disabled_tools: Vec<String>,
+    pub(crate) disabled: bool,
+    pub(crate) enabled: Option<bool>,
     /// The members that mean nothing here.
     #[serde(skip)]
-    pub(super) unread: Vec<String>,
+    pub(crate) unread: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Oauth {
+pub(crate) struct Oauth {
     #[serde(alias = "CLIENT_ID", alias = "client_id")]
-    pub(super) client_id: Option<String>,
+    pub(crate) client_id: Option<String>,
     #[serde(alias = "CLIENT_SECRET", alias = "client_secret")]
-    pub(super) client_secret: Option<String>,
-    pub(super) scopes: Vec<String>,
+    pub(crate) client_secret: Option<String>,
+    pub(crate) scopes: Vec<String>,
     /// The same, with spaces between them.
-    pub(super) scope: String,
-    pub(super) enabled: Option<bool>,
+    pub(crate) scope: String,
+    pub(crate) enabled: Option<bool>,
 }
 
 impl Foreign {
-    pub(super) fn read(written: &Value, layout: Layout) -> Result<Self, Problem> {
+    pub(crate) fn read(written: &Value, layout: Layout) -> Result<Self, Problem> {
         let (mut members, _): (Map<String, Value>, _) = document::read(written)?;
         members.retain(|name, value| !(value.is_null() || (name == "oauth" && value.is_boolean())));
         match (layout, members.get("command").cloned()) {
@@ -88,7 +88,7 @@ impl Foreign {
     }
 
     /// The members that it has, and that only the other kind of server could use.
-    pub(super) fn misplaced(&self) -> Vec<&'static str> {
+    pub(crate) fn misplaced(&self) -> Vec<&'static str> {
         let has_token = self.bearer_token.is_some() || self.bearer_token_env_var.is_some();
         let members = match self.command {
             Some(_) => [

@@ -2,37 +2,41 @@
 
 use std::io::Write;
 
+use outrigger_store::Finding;
 use outrigger_wire::chain;
 
 use super::check::{Check, Status};
-use crate::commands::repair::{examine, line};
 use crate::config::Config;
-use crate::failure::Outcome;
+use crate::error::Result;
 use crate::home::Home;
-use crate::node::store::{database, remedy};
+use crate::store::{database, examine, remedy};
 
 const STORE: &str = "store";
 
 /// `None` for a home that has no store.
-pub(super) async fn check(home: &Home, config: &Config) -> Outcome<Option<Check>> {
+pub(super) async fn check(
+    home: &Home,
+    config: &Config,
+    describe: fn(&Finding) -> String,
+) -> Result<Option<Check>> {
     Ok(Some(match database(home, config.store.as_ref()) {
         Ok(Some(database)) => match database.probe().await {
             Ok(()) => Status::Ok.of(STORE, "The database answers, and this version can read it."),
             Err(error) => Status::Failed.of(STORE, chain(&error)).remedy(remedy(&error)),
         },
         Ok(None) if !home.store().exists() => return Ok(None),
-        Ok(None) => embedded(home).await?,
+        Ok(None) => embedded(home, describe).await?,
         Err(failure) => Check::of_failure(STORE, failure)?,
     }))
 }
 
-async fn embedded(home: &Home) -> Outcome<Check> {
+async fn embedded(home: &Home, describe: fn(&Finding) -> String) -> Result<Check> {
     let findings = match examine(home, outrigger_store::inspect).await {
         Ok(findings) => findings,
         Err(failure) => return Check::of_failure(STORE, failure),
     };
     if !findings.is_empty() {
-        let lines = Vec::from_iter(findings.iter().map(line));
+        let lines = Vec::from_iter(findings.iter().map(describe));
         let remedy = "Check the disk. Then run `outrigger repair`, which saves all that can be read, or restore a backup.";
         return Ok(Status::Failed
             .of(STORE, format!("It is damaged.\n{}", lines.join("\n")))

@@ -7,49 +7,49 @@ use std::net::SocketAddr;
 use outrigger_wire::{Code, Operation};
 use tokio::net::TcpListener;
 
-use crate::args::split_address;
-use crate::failure::{self, Failure, Outcome, refuse};
+use crate::error::{self, NodeError, Result, refuse};
 use crate::home::Home;
+use crate::options::split_address;
 
 /// One of a process's listeners, and where it is asked to be.
-pub(super) struct Wanted<'a> {
+pub(crate) struct Wanted<'a> {
     /// Its flag, without the dashes.
-    pub(super) name: &'a str,
-    pub(super) flag: Option<&'a String>,
-    pub(super) saved: Option<&'a String>,
-    pub(super) default_host: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) flag: Option<&'a String>,
+    pub(crate) saved: Option<&'a String>,
+    pub(crate) default_host: &'a str,
     /// Whether a port that the user chose is better refused than replaced for one run.
-    pub(super) is_essential: bool,
+    pub(crate) is_essential: bool,
 }
 
-pub(super) struct Port {
-    pub(super) listener: TcpListener,
-    pub(super) bound: SocketAddr,
+pub(crate) struct Port {
+    pub(crate) listener: TcpListener,
+    pub(crate) bound: SocketAddr,
     /// The host as it was written, with the port that it got.
-    pub(super) address: String,
+    pub(crate) address: String,
     /// For the next start.
-    pub(super) kept: String,
+    pub(crate) kept: String,
 }
 
 /// Knows which of the saved ports were picked by us, and so may be picked again.
-pub(super) struct Ports<'a> {
+pub(crate) struct Ports<'a> {
     home: &'a Home,
     /// For the user: what is not where it was.
-    pub(super) warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
-pub(super) fn split(address: &str) -> Outcome<(String, Option<u16>)> {
+pub(crate) fn split(address: &str) -> Result<(String, Option<u16>)> {
     split_address(address)
         .map_err(|why| refuse(Code::InvalidRequest, format!("`{address}` in config.toml: {why}.")))
 }
 
 impl<'a> Ports<'a> {
-    pub(super) fn new(home: &'a Home) -> Self {
+    pub(crate) fn new(home: &'a Home) -> Self {
         Self { home, warnings: Vec::new() }
     }
 
     /// A flag wins over the file.
-    pub(super) async fn bind(&mut self, wanted: Wanted<'_>) -> Outcome<Port> {
+    pub(crate) async fn bind(&mut self, wanted: Wanted<'_>) -> Result<Port> {
         let Wanted { name, flag, saved, default_host, is_essential } = wanted;
         let asked = flag.or(saved).cloned().unwrap_or_else(|| format!("{default_host}:0"));
         let (host, port) = split(&asked)?;
@@ -65,7 +65,7 @@ impl<'a> Ports<'a> {
             let message = format!(
                 "Cannot listen on {asked}. Free it, or give `--{name}` another address, where port 0 picks a free one."
             );
-            Failure::Local(Operation::Launch.error(Code::Unavailable, message).because(&cause))
+            NodeError::Local(Operation::Launch.error(Code::Unavailable, message).because(&cause))
         };
         let listener = bound.map_err(refused)?;
         let bound = listener.local_addr().map_err(refused)?;
@@ -88,14 +88,12 @@ impl<'a> Ports<'a> {
         record.lines().rev().find_map(|line| line.strip_suffix(address)) == Some("picked ")
     }
 
-    fn note(&self, address: &str, is_picked: bool) -> Outcome {
+    fn note(&self, address: &str, is_picked: bool) -> Result {
         if is_picked == self.was_picked(address) {
             return Ok(());
         }
         let line = format!("{} {address}\n", if is_picked { "picked" } else { "chosen" });
         let record = File::options().create(true).append(true).open(self.home.ports());
-        record
-            .and_then(|mut it| it.write_all(line.as_bytes()))
-            .map_err(failure::local("The home cannot be written."))
+        record.and_then(|mut it| it.write_all(line.as_bytes())).map_err(error::unwritable_home)
     }
 }

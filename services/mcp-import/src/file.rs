@@ -7,7 +7,7 @@ use outrigger_manifest::{Problem, document};
 use serde_json::Value;
 use toml_edit::DocumentMut;
 
-use super::foreign::{Foreign, Layout};
+use crate::foreign::{Foreign, Layout};
 
 /// Where servers are kept by Claude, Cursor, Gemini and Copilot; VS Code; its settings and
 /// opencode 2; opencode 1; and Zed.
@@ -17,7 +17,7 @@ const JSON_ROOTS: [&str; 5] =
 const TOML_ROOT: &str = "/mcp_servers";
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// What says how a server is reached. The other members are the client's own, and stay.
-pub(super) const REACH: [&str; 18] = [
+pub(crate) const REACH: [&str; 18] = [
     "command",
     "args",
     "env",
@@ -38,7 +38,7 @@ pub(super) const REACH: [&str; 18] = [
     "auth",
 ];
 
-pub(super) struct ClientFile {
+pub struct ClientFile {
     /// As it was read.
     value: Value,
     root: &'static str,
@@ -54,14 +54,14 @@ enum Syntax {
 }
 
 /// How a client starts a server that has been imported.
-pub(super) struct Connect {
-    pub(super) program: String,
-    pub(super) args: Vec<String>,
-    pub(super) variable: Option<(&'static str, String)>,
+pub(crate) struct Connect {
+    pub(crate) program: String,
+    pub(crate) args: Vec<String>,
+    pub(crate) variable: Option<(&'static str, String)>,
 }
 
 impl ClientFile {
-    pub(super) fn parse(text: &str) -> Result<Self, Problem> {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
         let (has_mark, has_crlf) = (text.starts_with(BYTE_ORDER_MARK), text.contains("\r\n"));
         let text = text.trim_start_matches(BYTE_ORDER_MARK);
         let invalid =
@@ -96,7 +96,7 @@ impl ClientFile {
         }
     }
 
-    pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
         let projects = self.value["projects"].as_object().into_iter().flatten();
         let with_servers = projects
             .filter(|(_, it)| it["mcpServers"].as_object().is_some_and(|it| !it.is_empty()));
@@ -104,12 +104,17 @@ impl ClientFile {
             .map(|(folder, _)| format!("the servers of the project {folder} are left as they are."))
     }
 
-    pub(super) fn servers(&self) -> Vec<(String, Result<Foreign, Problem>)> {
-        let all = self.value.pointer(self.root).and_then(Value::as_object).into_iter().flatten();
-        all.map(|(name, it)| (name.clone(), Foreign::read(it, self.layout(it)))).collect()
+    pub fn server_names(&self) -> Vec<String> {
+        let servers = self.value.pointer(self.root).and_then(Value::as_object);
+        servers.into_iter().flat_map(|servers| servers.keys().cloned()).collect()
     }
 
-    pub(super) fn replace(&mut self, name: &str, Connect { program, args, variable }: Connect) {
+    pub(crate) fn server(&self, name: &str) -> Result<Foreign, Problem> {
+        let written = self.value.pointer(self.root).map_or(&Value::Null, |all| &all[name]);
+        Foreign::read(written, self.layout(written))
+    }
+
+    pub(crate) fn replace(&mut self, name: &str, Connect { program, args, variable }: Connect) {
         let old = self.value.pointer(self.root).map_or(&Value::Null, |all| &all[name]);
         let layout = self.layout(old);
         match &mut self.syntax {
@@ -161,7 +166,7 @@ impl ClientFile {
     }
 
     /// As any program can parse it: JSON has no comments.
-    pub(super) fn plain(&self) -> String {
+    pub fn plain(&self) -> String {
         match &self.syntax {
             Syntax::Json(tree) => format!("{:#}\n", tree.to_serde_value().unwrap_or_default()),
             Syntax::Toml(toml) => toml.to_string(),

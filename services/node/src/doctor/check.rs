@@ -4,11 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::failure::{Failure, Outcome};
+use crate::error::{NodeError, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Status {
+pub enum Status {
     Ok,
     Note,
     Warning,
@@ -17,9 +17,9 @@ pub(super) enum Status {
 }
 
 #[derive(Serialize)]
-pub(super) struct Check {
+pub struct Check {
     check: String,
-    pub(super) status: Status,
+    pub status: Status,
     pub(super) detail: String,
     remedy: Option<String>,
 }
@@ -37,10 +37,10 @@ impl Check {
     }
 
     /// What another command would fail with: its cause is the detail, and its message the remedy.
-    pub(super) fn of_failure(check: &str, failure: Failure) -> Outcome<Self> {
+    pub(super) fn of_failure(check: &str, failure: NodeError) -> Result<Self> {
         let (cause, message) = match failure {
-            Failure::Own { message, cause, .. } => (cause.unwrap_or_default(), message),
-            Failure::Local(error) => {
+            NodeError::Own { message, cause, .. } => (cause.unwrap_or_default(), message),
+            NodeError::Local(error) => {
                 (error.cause().unwrap_or_default().into(), error.members().message.clone())
             }
             other => return Err(other),

@@ -5,33 +5,23 @@ use std::error::Error;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use opentelemetry::global::BoxedTracer;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
 use opentelemetry_otlp::{RetryPolicy, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, SpanData, SpanExporter};
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+use outrigger_telemetry::{metrics, trace};
 use outrigger_wire::VERSION;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use super::settings::Settings;
-use crate::metrics;
+use crate::settings::Settings;
 
 /// The longest that an exit waits for the last spans.
 const FLUSH: Duration = Duration::from_secs(2);
-
-static TRACER: OnceLock<SdkTracer> = OnceLock::new();
-
-pub(super) fn tracer() -> Option<&'static SdkTracer> {
-    TRACER.get()
-}
-
-/// Whether this process exports spans.
-pub fn is_on() -> bool {
-    tracer().is_some()
-}
 
 /// Whose spans they are.
 #[derive(Debug)]
@@ -78,7 +68,7 @@ impl Traces {
             .with_batch_exporter(Exporter { otlp, machine, failure: failure.clone() })
             .build();
         let scope = InstrumentationScope::builder("outrigger").with_version(VERSION).build();
-        TRACER.get_or_init(|| provider.tracer_with_scope(scope));
+        trace::set_tracer(BoxedTracer::new(Box::new(provider.tracer_with_scope(scope))));
         Ok(Some(Self { provider, failure, runtime }))
     }
 

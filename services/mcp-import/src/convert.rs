@@ -13,9 +13,9 @@ use serde_json::{Map, Value, json};
 
 use self::paths::Use;
 use self::words::SECRET_IN_THE_OPEN;
-use super::file::REACH;
-use super::foreign::Foreign;
-use super::values::Here;
+use crate::file::REACH;
+use crate::foreign::Foreign;
+use crate::values::Here;
 
 /// These hand the work to a daemon, which is outside any sandbox of ours.
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
@@ -24,7 +24,7 @@ const CREDENTIAL_MAKERS: [&str; 3] = ["headersHelper", "authProviderType", "targ
 
 /// The greater is the one that is reported.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
-pub(super) enum Status {
+pub enum Status {
     #[default]
     Ready,
     CannotBeContained,
@@ -34,7 +34,7 @@ pub(super) enum Status {
 }
 
 impl Status {
-    pub(super) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Ready => "ready",
             Self::CannotBeContained => "cannot-be-contained",
@@ -46,24 +46,24 @@ impl Status {
 }
 
 #[derive(Default)]
-pub(super) struct Converted {
-    pub(super) status: Status,
-    pub(super) notes: Vec<String>,
-    pub(super) entry: Value,
-    pub(super) profile: Value,
+pub(crate) struct Converted {
+    pub(crate) status: Status,
+    pub(crate) notes: Vec<String>,
+    pub(crate) entry: Value,
+    pub(crate) profile: Value,
     /// Names and values, for this machine alone.
-    pub(super) secrets: Vec<(String, String)>,
+    pub(crate) secrets: Vec<(String, String)>,
     /// For the client to pass as `--cwd`.
-    pub(super) cwd: Option<String>,
+    pub(crate) cwd: Option<String>,
 }
 
 impl Converted {
-    pub(super) fn skipped(why: impl Into<String>) -> Self {
+    pub(crate) fn skipped(why: impl Into<String>) -> Self {
         Self { status: Status::Skipped, notes: vec![why.into()], ..Self::default() }
     }
 }
 
-pub(super) fn profile_name(server: &str) -> String {
+pub(crate) fn profile_name(server: &str) -> String {
     format!("mcp-{server}")
 }
 
@@ -76,7 +76,7 @@ struct Converting<'a> {
 /// Why a server is left as it is.
 type Skip = &'static str;
 
-pub(super) fn convert(name: &str, foreign: &Foreign, here: &Here) -> Converted {
+pub(crate) fn convert(name: &str, foreign: &Foreign, here: &Here) -> Converted {
     let mut converting = Converting { name, here, done: Converted::default() };
     if let Err(why) = converting.server(foreign) {
         return Converted::skipped(why);

@@ -1,0 +1,179 @@
+//! The node as a background process: starting it, finding it and stopping it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use outrigger_sandbox::daemon::{self, Holder};
+use outrigger_transport::{Directory, Network, Service};
+use outrigger_wire::{Code, Error, v1};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::error::{self, NodeError, Result, refuse};
+use crate::home::{self, Home};
+use crate::options::NodeOptions;
+use crate::process::Ready;
+
+const POLL: Duration = Duration::from_millis(20);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What has started a node in the background, and so given it its variables.
+#[derive(Clone, Copy)]
+pub enum Starter {
+    /// `up --detach`.
+    User,
+    /// One that needed it.
+    Command,
+}
+
+impl Starter {
+    pub(crate) const VARIABLE: &str = "OUTRIGGER_STARTED_BY";
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Command => "command",
+        }
+    }
+}
+
+/// Starts the node, and gives its ready line.
+pub async fn start(home: &Home, options: NodeOptions, starter: Starter) -> Result<Ready> {
+    // A detached node has no standard error to log to.
+    let NodeOptions { name, listen, advertise, metrics, console, hub, store, log_format: _ } =
+        options;
+    let given = [
+        ("name", name),
+        ("listen", listen),
+        ("advertise", advertise),
+        ("metrics", metrics),
+        ("console", console),
+        ("hub", hub),
+        ("store", store),
+    ];
+    let given = given.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)));
+    let args: Vec<OsString> =
+        ["up".into(), "--json".into()].into_iter().chain(given).map(Into::into).collect();
+
+    let fault = || error::internal("The node could not be started.");
+    let mut node = daemon::spawn(
+        &args,
+        &[(home::VARIABLE, &home.0), (Starter::VARIABLE, starter.name().as_ref())],
+    )
+    .map_err(fault())?;
+    let mut line = String::new();
+    if let Some(stdout) = node.stdout.take() {
+        BufReader::new(stdout).read_line(&mut line).await.map_err(fault())?;
+    }
+    if let Ok(ready) = serde_json::from_str(&line) {
+        return Ok(ready);
+    }
+    let said = node.wait_with_output().await.map_err(fault())?.stderr;
+    let mut reported: Value = serde_json::from_slice(&said).unwrap_or_default();
+    let Ok(error) = outrigger_wire::from_json::<v1::Error>(reported["error"].take()) else {
+        return Err(fault()(std::io::Error::other(String::from_utf8_lossy(&said))));
+    };
+    let cause = reported["cause"].as_str();
+    Err(NodeError::Local(cause.into_iter().fold(Error::from(error), Error::noting)))
+}
+
+/// The mesh through this home's node, which is started if it is not running. A client has none.
+pub async fn connect(notify: impl Fn(&str)) -> Result<Network> {
+    let home = Home::locate()?;
+    let known = home.has_identity().then(|| home.network()).transpose()?;
+    if let Some(client) = known.clone().filter(Network::is_client) {
+        renew_client(&client, notify).await;
+        return Ok(client);
+    }
+    use_node(&home);
+    if !is_running(&home)? {
+        let is_new = !home.has_identity();
+        match start(&home, NodeOptions::default(), Starter::Command).await {
+            Ok(ready) => {
+                for warning in &ready.warnings {
+                    notify(&format!("warning: {warning}"));
+                }
+                let what = if is_new { "Made a new mesh, and started" } else { "Started" };
+                notify(&format!(
+                    "{what} this machine's node in the background. `outrigger down` stops it."
+                ));
+            }
+            // Another command got there first.
+            Err(NodeError::Local(error))
+                if error.code() == Code::Conflict && is_running(&home)? => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    use_node(&home);
+    let directory = Directory::in_home(&home.0);
+    let is_ready =
+        || Ok(running(&home)?.iter().all(|(service, _)| directory.local_address(*service).is_ok()));
+    until(is_ready, "The node has not become ready. `outrigger logs` may say why.").await?;
+    known.map_or_else(|| home.network(), Ok)
+}
+
+pub(crate) fn lock_file(home: &Home) -> Option<File> {
+    File::options().create(true).append(true).open(home.commands_lock()).ok()
+}
+
+/// Keeps other commands from restarting the node for as long as this one runs.
+fn use_node(home: &Home) {
+    static HELD: OnceLock<File> = OnceLock::new();
+    if HELD.get().is_none()
+        && let Some(file) = lock_file(home).filter(|file| file.lock_shared().is_ok())
+    {
+        HELD.get_or_init(|| file);
+    }
+}
+
+/// A client has no node to renew its certificate, so each command does. The old one serves meanwhile.
+pub async fn renew_client(network: &Network, notify: impl Fn(&str)) {
+    if network.is_client()
+        && network.credentials().certificate.is_current()
+        && let Err(error) = outrigger_mesh::renew_if_due(network, Duration::ZERO).await
+    {
+        notify(&format!("warning: the certificate is due, and was not renewed: {error}"));
+    }
+}
+
+pub(crate) fn is_running(home: &Home) -> Result<bool> {
+    Ok(!running(home)?.is_empty())
+}
+
+/// Stops the home's processes, the owner first, and says whether there were any.
+pub async fn stop(home: &Home) -> Result<bool> {
+    let mut services = running(home)?;
+    services.sort_by_key(|(service, _)| *service == Service::Executor);
+    for (service, holder) in &services {
+        let is_gone = || Ok(!running(home)?.contains(&(*service, *holder)));
+        if !is_gone()? {
+            holder.terminate().map_err(error::internal("The node could not be told to stop."))?;
+            until(is_gone, "The node has not stopped. `outrigger logs` may say why.").await?;
+        }
+    }
+    Ok(!services.is_empty())
+}
+
+pub(crate) fn running(home: &Home) -> Result<Vec<(Service, Holder)>> {
+    let mut running = Vec::new();
+    for service in Service::ALL {
+        let holder = Holder::of(&home.service_lock(service));
+        let unreadable = format!("The home {} cannot be read.", home.0.display());
+        running
+            .extend(holder.map_err(error::internal(unreadable))?.map(|holder| (service, holder)));
+    }
+    Ok(running)
+}
+
+async fn until(is_done: impl Fn() -> Result<bool>, otherwise: &str) -> Result {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    while !is_done()? {
+        if tokio::time::Instant::now() > deadline {
+            return Err(refuse(Code::Unavailable, otherwise));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
