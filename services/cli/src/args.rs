@@ -294,7 +294,7 @@ pub(crate) struct Send {
 }
 
 impl Command {
-    /// What the command's own errors say was being done.
+    /// Returns the operation under which the command's own errors are reported.
     pub(crate) fn operation(&self) -> Operation {
         match self {
             Self::Invite(_)
@@ -345,6 +345,6 @@ fn dialable(text: &str) -> Result<String, String> {
 }
 
 fn approval_mode(name: &str) -> Result<Approvals, &'static str> {
-    let named = outrigger_viewer::format::APPROVALS.iter().find(|it| it.0 == name);
-    named.map(|it| it.1).ok_or("expected ask, allow or refuse")
+    let named = outrigger_viewer::format::APPROVALS.iter().find(|(known, _)| *known == name);
+    named.map(|(_, mode)| *mode).ok_or("expected ask, allow or refuse")
 }

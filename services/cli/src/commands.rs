@@ -1,4 +1,4 @@
-//! From a parsed command to the code that carries it out.
+//! Dispatches a parsed command to the code that carries it out.
 
 mod archive;
 mod catalog;

@@ -7,21 +7,21 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// Most likely from a node, whose log then has the cause.
+    /// The error most likely came from a node, whose log then has the cause.
     Error(Error),
-    /// Found by the command itself, so no log has more.
+    /// The command found the error itself, so no log has more about it.
     Local(Error),
-    /// The same, and its operation is the command's.
+    /// A local error, which is reported under the command's own operation.
     Own {
         code: Code,
         message: String,
         cause: Option<String>,
     },
-    /// A wrong call, or a request for help.
+    /// The arguments were wrong, or asked for help.
     Usage(clap::Error),
-    /// It has been told already.
+    /// The error has been printed already.
     Reported,
-    /// That of a command which `exec` ran.
+    /// Exit with this status, such as that of a program which `exec` ran.
     Status(u8),
     Interrupted,
     ClosedPipe,
@@ -43,18 +43,18 @@ impl From<NodeError> for Failure {
     }
 }
 
-/// A failure of the command's own.
+/// Makes a failure that has no underlying cause.
 pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
     Failure::Own { code, message: message.into(), cause: None }
 }
 
-/// A call that the grammar takes, and that is wrong all the same.
+/// Makes a usage error for arguments that parse but cannot be used.
 pub(crate) fn wrong_call(message: &str) -> Failure {
     let kind = clap::error::ErrorKind::MissingRequiredArgument;
     Failure::Usage(clap::Error::raw(kind, format!("{message}\n")))
 }
 
-/// Makes a fault of this machine into a failure that shows it as the cause.
+/// Returns a function for `map_err` that wraps a system's error as the cause of `message`.
 pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> Failure {
     |cause| Failure::Own {
         code: Code::InternalError,

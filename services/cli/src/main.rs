@@ -27,23 +27,23 @@ use self::failure::Outcome;
 use self::output::Output;
 
 fn main() -> ExitCode {
-    let words: Vec<_> = std::env::args_os().skip(1).collect();
-    if let Some(ran) = shim::run(&words) {
+    let argv: Vec<_> = std::env::args_os().skip(1).collect();
+    if let Some(ran) = shim::run(&argv) {
         return ran.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let mut own_words = words.iter().take_while(|word| *word != "--");
-    let mut output = Output { json: own_words.any(|word| word == "--json") };
-    let (operation, outcome) = match &words[..] {
+    let mut own_args = argv.iter().take_while(|arg| *arg != "--");
+    let mut output = Output { json: own_args.any(|arg| arg == "--json") };
+    let (operation, outcome) = match &argv[..] {
         [first, rest @ ..] if first == outrigger_tools::ARGUMENT => {
-            let rest: Vec<_> = rest.iter().map(|word| word.to_string_lossy().into()).collect();
+            let rest: Vec<_> = rest.iter().map(|arg| arg.to_string_lossy().into()).collect();
             let serve = outrigger_tools::serve(&rest).map_err(failure::local("The tool stopped."));
             (Operation::Tool, block_on(Builder::new_current_thread(), serve))
         }
         _ => match args::parse() {
             Ok(Arguments { json, command }) => {
                 output.json = json;
-                let run = |it| block_on(runtime_for(&it), commands::run(it, output));
-                (command.operation(), telemetry::traced(command, &words, output, run))
+                let run = |command| block_on(runtime_for(&command), commands::run(command, output));
+                (command.operation(), telemetry::traced(command, &argv, output, run))
             }
             Err(failure) => (Operation::Launch, Err(failure)),
         },
@@ -51,7 +51,7 @@ fn main() -> ExitCode {
     outcome.map_or_else(|failure| failure.report(output, operation), |()| ExitCode::SUCCESS)
 }
 
-/// A front does little with each message, and waking a second thread would take longer than that.
+/// An MCP proxy gets one thread, since waking a second would take longer than handling a message.
 fn runtime_for(command: &Command) -> Builder {
     match command {
         Command::Mcp(McpAction::Connect(_) | McpAction::Serve(_)) => Builder::new_current_thread(),
@@ -60,8 +60,10 @@ fn runtime_for(command: &Command) -> Builder {
 }
 
 fn block_on(mut builder: Builder, work: impl Future<Output = Outcome>) -> Outcome {
-    let runtime =
-        builder.enable_all().build().map_err(failure::local("No thread could be started."))?;
+    let runtime = builder
+        .enable_all()
+        .build()
+        .map_err(failure::local("The async runtime could not be started."))?;
     let outcome = runtime.block_on(work);
     // A read of standard input cannot be cancelled, and must not hold the exit up.
     runtime.shutdown_background();

@@ -14,12 +14,12 @@ pub(crate) struct Output {
     pub(crate) json: bool,
 }
 
-/// The start of an id, which commands take for the whole.
+/// Shortens an id to a prefix, which commands accept in its place.
 pub(crate) fn short(id: &str) -> &str {
     id.get(..8).unwrap_or(id)
 }
 
-/// One line of at most `limit` characters.
+/// Collapses text to one line, and cuts it after `limit` characters.
 pub(crate) fn brief(text: &str, limit: usize) -> String {
     let mut words =
         text.split_whitespace().flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
@@ -85,12 +85,13 @@ impl Output {
         self.text(&lines.iter().map(pad).collect::<String>())
     }
 
-    /// Says something on the side. If that cannot be written, there is nowhere to say so.
+    /// Prints a line to standard error. A failed write is ignored, since there is nowhere to report
+    /// it.
     pub(crate) fn note(self, text: &str) {
         drop(io::stderr().write_all(format!("{}\n", escape(text, &['\n'])).as_bytes()));
     }
 
-    /// `is_logged`: a node's log may have more under the error's id.
+    /// Prints an error. If `is_logged`, it points to a node's log for a cause that it lacks.
     pub(crate) fn error(self, error: &Error, is_logged: bool) {
         let members = error.members();
         if self.json {
@@ -115,16 +116,16 @@ impl Failure {
         match self {
             Self::Error(error) => output.error(&error, true),
             Self::Local(error) => output.error(&error, false),
-            Self::Own { code, message, cause } => {
-                output.error(
-                    &cause.into_iter().fold(operation.error(code, message), Error::noting),
-                    false,
-                );
+            Self::Own { code, message, cause: None } => {
+                output.error(&operation.error(code, message), false)
+            }
+            Self::Own { code, message, cause: Some(cause) } => {
+                output.error(&operation.error(code, message).noting(cause), false);
             }
             Self::Usage(error) => error.exit(),
             Self::Reported => {}
             Self::Status(status) => return status.into(),
-            // What a shell reports for a death by SIGINT, and by SIGPIPE.
+            // A shell reports these statuses for a death by SIGINT and by SIGPIPE.
             Self::Interrupted => return ExitCode::from(130),
             Self::ClosedPipe => return ExitCode::from(141),
         }

@@ -1,4 +1,5 @@
-//! Holds `schemas/` to the types that read each format. `OUTRIGGER_WRITE_SCHEMAS=1` rewrites it.
+//! Checks `schemas/` against the types that read each format. `OUTRIGGER_WRITE_SCHEMAS=1` rewrites
+//! it.
 
 use std::fs;
 use std::path::Path;

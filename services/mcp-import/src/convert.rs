@@ -1,7 +1,7 @@
-//! One foreign server as a catalog entry, a trust profile and secrets.
+//! Converts one foreign server to a catalog entry, a trust profile and secrets.
 
+mod expand;
 mod paths;
-mod words;
 
 use std::path::{Path, PathBuf};
 
@@ -11,18 +11,18 @@ use outrigger_manifest::{Entity, EntityKind};
 use outrigger_sandbox::runners;
 use serde_json::{Map, Value, json};
 
-use self::paths::Use;
-use self::words::SECRET_IN_THE_OPEN;
-use crate::file::REACH;
-use crate::foreign::Foreign;
-use crate::values::Here;
+use self::expand::EXPOSED_SECRET;
+use self::paths::PathKind;
+use crate::file::CONNECTION_MEMBERS;
+use crate::foreign::ForeignServer;
+use crate::variables::ImportContext;
 
 /// These hand the work to a daemon, which is outside any sandbox of ours.
 const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
 /// With these the client itself would make a credential, which it no longer can.
 const CREDENTIAL_MAKERS: [&str; 3] = ["headersHelper", "authProviderType", "targetServiceAccount"];
 
-/// The greater is the one that is reported.
+/// Whether an imported server is ready to use. If several apply, the last variant is reported.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Status {
     #[default]
@@ -51,9 +51,9 @@ pub(crate) struct Converted {
     pub(crate) notes: Vec<String>,
     pub(crate) entry: Value,
     pub(crate) profile: Value,
-    /// Names and values, for this machine alone.
+    /// The names and values of the secrets to store, on this machine only.
     pub(crate) secrets: Vec<(String, String)>,
-    /// For the client to pass as `--cwd`.
+    /// What the client must pass as `--cwd`.
     pub(crate) cwd: Option<String>,
 }
 
@@ -67,40 +67,42 @@ pub(crate) fn profile_name(server: &str) -> String {
     format!("mcp-{server}")
 }
 
-struct Converting<'a> {
+struct Converter<'a> {
     name: &'a str,
-    here: &'a Here,
-    done: Converted,
+    context: &'a ImportContext,
+    result: Converted,
 }
 
 /// Why a server is left as it is.
-type Skip = &'static str;
+type SkipReason = &'static str;
 
-pub(crate) fn convert(name: &str, foreign: &Foreign, here: &Here) -> Converted {
-    let mut converting = Converting { name, here, done: Converted::default() };
-    if let Err(why) = converting.server(foreign) {
+pub(crate) fn convert(name: &str, foreign: &ForeignServer, context: &ImportContext) -> Converted {
+    let mut converter = Converter { name, context, result: Converted::default() };
+    if let Err(why) = converter.server(foreign) {
         return Converted::skipped(why);
     }
-    let done = converting.done;
+    let result = converter.result;
     let check = |entity: &Value| outrigger_catalog::check(&Entity::parse(&entity.to_string())?);
-    match check(&done.entry).and(check(&done.profile)) {
-        Ok(_) => done,
+    match check(&result.entry).and(check(&result.profile)) {
+        Ok(_) => result,
         Err(problem) => Converted::skipped(format!("{problem}.")),
     }
 }
 
-/// Numbers and booleans are written bare in some files.
+/// Returns a value as a string, since some files write numbers and booleans without quotes.
 fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-impl Converting<'_> {
-    fn flag(&mut self, status: Status, note: String) {
-        self.done.status = self.done.status.max(status);
-        self.done.notes.extend((!self.done.notes.contains(&note)).then_some(note));
+impl Converter<'_> {
+    fn note(&mut self, status: Status, note: String) {
+        self.result.status = self.result.status.max(status);
+        if !self.result.notes.contains(&note) {
+            self.result.notes.push(note);
+        }
     }
 
-    fn server(&mut self, foreign: &Foreign) -> Result<(), Skip> {
+    fn server(&mut self, foreign: &ForeignServer) -> Result<(), SkipReason> {
         if foreign.disabled
             || foreign.enabled == Some(false)
             || foreign.tools.as_ref().is_some_and(Vec::is_empty)
@@ -110,7 +112,8 @@ impl Converting<'_> {
         if self.name.trim().is_empty() || self.name.len() > 100 {
             return Err("Its name must have 1 to 100 bytes.");
         }
-        if foreign.unread.iter().any(|it| CREDENTIAL_MAKERS.contains(&it.as_str())) {
+        if foreign.unknown_members.iter().any(|member| CREDENTIAL_MAKERS.contains(&member.as_str()))
+        {
             return Err("Its client makes its credentials, which Outrigger cannot do.");
         }
         let (connection, mut profile) = match (&foreign.command, &foreign.url) {
@@ -129,7 +132,8 @@ impl Converting<'_> {
         profile["names"] = json!([["trust-profiles", profile_name(self.name)]]);
 
         let mut server = json!({"serverName": self.name, "connection": connection, "trust-profile": profile_name(self.name)});
-        if let Some(tools) = foreign.tools.as_ref().filter(|tools| tools.iter().all(|it| it != "*"))
+        if let Some(tools) =
+            foreign.tools.as_ref().filter(|tools| tools.iter().all(|tool| tool != "*"))
         {
             server["allowedTools"] = json!(tools);
         }
@@ -137,119 +141,142 @@ impl Converting<'_> {
             server["type"] = "sse".into();
         }
         let kind = EntityKind::McpServer.name();
-        self.done.entry =
+        self.result.entry =
             json!({"entity-types": [kind], "names": [["mcp-servers", self.name]], kind: server});
-        self.done.profile = profile;
+        self.result.profile = profile;
         Ok(())
     }
 
-    fn note_unused(&mut self, foreign: &Foreign) {
-        let is_removed = |it: &&str| REACH.contains(&it.split('.').next().unwrap_or_default());
+    fn note_unused(&mut self, foreign: &ForeignServer) {
+        let is_removed = |member: &&str| {
+            CONNECTION_MEMBERS.contains(&member.split('.').next().unwrap_or_default())
+        };
         let (removed, kept): (Vec<_>, Vec<_>) =
-            foreign.unread.iter().map(String::as_str).partition(is_removed);
+            foreign.unknown_members.iter().map(String::as_str).partition(is_removed);
         let removed = [removed, foreign.misplaced()].concat();
         for (members, fate) in
             [(removed, "Not imported"), (kept, "Left to the client, and not in the entry")]
         {
             if !members.is_empty() {
-                self.flag(Status::Ready, format!("{fate}: `{}`.", members.join("`, `")));
+                self.note(Status::Ready, format!("{fate}: `{}`.", members.join("`, `")));
             }
         }
     }
 
-    fn remote(&mut self, url: &str, foreign: &Foreign) -> Result<Value, Skip> {
-        let url = self.word(url)?;
-        let from_variables =
-            foreign.env_http_headers.iter().map(|(name, it)| (name.as_str(), format!("${{{it}}}")));
+    fn remote(&mut self, url: &str, foreign: &ForeignServer) -> Result<Value, SkipReason> {
+        let url = self.expand_argument(url)?;
+        let from_variables = foreign
+            .env_http_headers
+            .iter()
+            .map(|(name, variable)| (name.as_str(), format!("${{{variable}}}")));
         let bearer = foreign
             .bearer_token_env_var
             .iter()
-            .map(|it| ("Authorization", format!("Bearer ${{{it}}}")));
-        let bearer = bearer
-            .chain(foreign.bearer_token.iter().map(|it| ("Authorization", format!("Bearer {it}"))));
-        let headers = self.settings(&foreign.headers, from_variables.chain(bearer));
+            .map(|variable| ("Authorization", format!("Bearer ${{{variable}}}")));
+        let bearer = bearer.chain(
+            foreign.bearer_token.iter().map(|token| ("Authorization", format!("Bearer {token}"))),
+        );
+        let headers = self.expand_settings(&foreign.headers, from_variables.chain(bearer));
         let mut connection =
             json!({"kind": "Anonymous", "endpoint": escape(&url), "headers": headers});
         let mut scopes: Vec<&str> = foreign.scopes.iter().map(String::as_str).collect();
-        if let Some(oauth) = foreign.oauth.as_ref().filter(|it| it.enabled != Some(false)) {
+        if let Some(oauth) = foreign.oauth.as_ref().filter(|oauth| oauth.enabled != Some(false)) {
             scopes.extend(
                 oauth.scopes.iter().map(String::as_str).chain(oauth.scope.split_whitespace()),
             );
             connection["kind"] = "oauth".into();
             connection["clientId"] =
-                json!(oauth.client_id.as_ref().map(|it| self.setting("CLIENT_ID", it)));
-            connection["clientSecret"] =
-                json!(oauth.client_secret.as_ref().map(|it| self.setting("CLIENT_SECRET", it)));
+                json!(oauth.client_id.as_ref().map(|id| self.expand_setting("CLIENT_ID", id)));
+            connection["clientSecret"] = json!(
+                oauth
+                    .client_secret
+                    .as_ref()
+                    .map(|secret| self.expand_setting("CLIENT_SECRET", secret))
+            );
         }
         if !scopes.is_empty() {
-            (connection["kind"], connection["scopes"]) = ("oauth".into(), scopes.into());
+            connection["kind"] = "oauth".into();
+            connection["scopes"] = scopes.into();
         }
         let login = format!(
             "It is reached over HTTP, so no process runs here. If it wants a login: outrigger mcp login {}",
             self.name
         );
-        self.flag(Status::Ready, login);
+        self.note(Status::Ready, login);
         Ok(connection)
     }
 
-    fn program(&mut self, command: &str, foreign: &Foreign) -> Result<(Value, Value), Skip> {
-        let command = self.word(command)?;
+    fn program(
+        &mut self,
+        command: &str,
+        foreign: &ForeignServer,
+    ) -> Result<(Value, Value), SkipReason> {
+        let command = self.expand_argument(command)?;
         let program = Path::new(&command).file_name().unwrap_or_default();
         if program == "outrigger" {
             return Err("It goes through Outrigger already.");
         }
-        let args =
-            foreign.args.iter().map(|arg| self.word(&text(arg))).collect::<Result<Vec<_>, _>>()?;
-        let is_flag = |it: &str| it.starts_with('-') && !it.contains('=');
-        if args.windows(2).any(|it| {
-            is_flag(&it[0]) && is_secret_name(&it[0]) && !is_flag(&it[1]) && !is_path(&it[1])
+        let args = foreign
+            .args
+            .iter()
+            .map(|arg| self.expand_argument(&text(arg)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let is_flag = |arg: &str| arg.starts_with('-') && !arg.contains('=');
+        if args.windows(2).any(|pair| {
+            is_flag(&pair[0])
+                && is_secret_name(&pair[0])
+                && !is_flag(&pair[1])
+                && !is_path(&pair[1])
         }) {
-            return Err(SECRET_IN_THE_OPEN);
+            return Err(EXPOSED_SECRET);
         }
         let passed = foreign.env_vars.iter().map(|name| (name.as_str(), format!("${{{name}}}")));
-        let env = self.settings(&foreign.env, passed);
+        let env = self.expand_settings(&foreign.env, passed);
         if foreign.env_file.is_some() {
-            self.flag(
+            self.note(
                 Status::NeedsSecret,
                 "Its `envFile` is not read. Add those variables to the entry's `env`, as secrets."
                     .into(),
             );
         }
-        let cwd = foreign.cwd.as_ref().map(|cwd| self.word(cwd)).transpose()?;
+        let cwd = foreign.cwd.as_ref().map(|cwd| self.expand_argument(cwd)).transpose()?;
         let escaped: Vec<_> = args.iter().map(|arg| escape(arg)).collect();
         let mut connection =
             json!({"kind": "stdio", "command": escape(&command), "args": escaped, "env": env});
-        cwd.iter().for_each(|cwd| connection["cwd"] = escape(cwd).into());
+        if let Some(cwd) = &cwd {
+            connection["cwd"] = escape(cwd).into();
+        }
         if ENGINES.iter().any(|engine| program == *engine) {
             let note = "A container engine does the work, so it runs unconfined, as it did.";
-            self.flag(Status::CannotBeContained, note.into());
+            self.note(Status::CannotBeContained, note.into());
             return Ok((connection, json!({"base-trust-profiles": ["unconfined"]})));
         }
 
         let values = args.iter().map(|arg| {
-            arg.split_once('=').filter(|_| arg.starts_with('-')).map_or(&**arg, |it| it.1)
+            arg.split_once('=').filter(|_| arg.starts_with('-')).map_or(&**arg, |(_, value)| value)
         });
         let values = values.chain(
             env.iter()
-                .filter(|it| !["HOME", "PATH"].contains(&it.0.as_str()))
-                .filter_map(|it| it.1.as_str())
-                .filter(|it| !it.contains(':')),
+                .filter(|(name, _)| !["HOME", "PATH"].contains(&name.as_str()))
+                .filter_map(|(_, value)| value.as_str())
+                .filter(|value| !value.contains(':')),
         );
         let base = PathBuf::from(cwd.as_deref().unwrap_or_default());
-        let mut paths = Vec::from_iter(cwd.iter().map(|cwd| self.grant(cwd.into(), Use::Folder)));
+        let mut paths =
+            Vec::from_iter(cwd.iter().map(|cwd| self.grant(cwd.into(), PathKind::Folder)));
         if !command.starts_with('/') && command.contains('/') {
-            paths.push(self.grant(base.join(&command), Use::Script));
-        } else if self.here.elsewhere.is_none()
-            && self.here.host.find(&command, "/".as_ref()).is_err()
+            paths.push(self.grant(base.join(&command), PathKind::Script));
+        } else if self.context.remote_machine.is_none()
+            && self.context.host.find(&command, "/".as_ref()).is_err()
         {
             let note =
                 format!("`{command}` is not found. Install it, or give the entry its full path.");
-            self.flag(Status::NeedsPath, note);
+            self.note(Status::NeedsPath, note);
         }
         let runner = runners::find(command.as_ref(), &args);
         for value in values {
-            let used = Use::of(value, runner.is_some());
-            paths.extend(used.map(|used| self.grant(base.join(value), used)));
+            let kind = PathKind::of(value, runner.is_some());
+            paths.extend(kind.map(|kind| self.grant(base.join(value), kind)));
         }
         let paths = paths::widest(paths);
         let mut profile = json!({"filesystem-paths": paths});
@@ -263,7 +290,7 @@ impl Converting<'_> {
                 "no network. If it needs one, put `allowed-hosts` in place of `network-capabilities` in"
             }
         };
-        self.flag(
+        self.note(
             Status::Ready,
             format!("It can reach {reach} the profile `{}`.", profile_name(self.name)),
         );
@@ -271,17 +298,18 @@ impl Converting<'_> {
     }
 }
 
-/// The hosts that a runner will fetch from.
+/// Returns the hosts that a package runner will fetch from.
 fn registry(runner: &runners::Runner, args: &[String], env: &Map<String, Value>) -> Vec<String> {
     let flags = args
         .windows(2)
-        .map(|it| (&*it[0], &*it[1]))
-        .chain(args.iter().filter_map(|it| it.split_once('=')));
+        .map(|pair| (&*pair[0], &*pair[1]))
+        .chain(args.iter().filter_map(|arg| arg.split_once('=')));
     let variables = env.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_str()?)));
     let named = flags
         .chain(variables)
-        .find(|it| runner.registry_settings.contains(&it.0.to_lowercase().as_str()));
-    let host = named.and_then(|it| Some(it.1.parse::<http::Uri>().ok()?.authority()?.to_string()));
+        .find(|(name, _)| runner.registry_settings.contains(&name.to_lowercase().as_str()));
+    let host =
+        named.and_then(|(_, url)| Some(url.parse::<http::Uri>().ok()?.authority()?.to_string()));
     host.map_or_else(
         || runner.registry_hosts.iter().map(ToString::to_string).collect(),
         |host| vec![host],

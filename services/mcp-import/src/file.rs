@@ -7,17 +7,18 @@ use outrigger_manifest::{Problem, document};
 use serde_json::Value;
 use toml_edit::DocumentMut;
 
-use crate::foreign::{Foreign, Layout};
+use crate::foreign::{ForeignServer, Layout};
 
 /// Where servers are kept by Claude, Cursor, Gemini and Copilot; VS Code; its settings and
 /// opencode 2; opencode 1; and Zed.
 const JSON_ROOTS: [&str; 5] =
     ["/mcpServers", "/servers", "/mcp/servers", "/mcp", "/context_servers"];
-/// By Codex.
+/// Where Codex keeps its servers.
 const TOML_ROOT: &str = "/mcp_servers";
 const BYTE_ORDER_MARK: &str = "\u{feff}";
-/// What says how a server is reached. The other members are the client's own, and stay.
-pub(crate) const REACH: [&str; 18] = [
+/// These members say how a server is reached, and are replaced. The others are the client's own,
+/// and stay.
+pub(crate) const CONNECTION_MEMBERS: [&str; 18] = [
     "command",
     "args",
     "env",
@@ -39,22 +40,22 @@ pub(crate) const REACH: [&str; 18] = [
 ];
 
 pub struct ClientFile {
-    /// As it was read.
+    /// The content before any replacement.
     value: Value,
     root: &'static str,
     syntax: Syntax,
-    has_mark: bool,
+    has_byte_order_mark: bool,
     has_crlf: bool,
 }
 
-/// It keeps the comments and the layout.
+/// An editable syntax tree, which keeps the comments and the layout.
 enum Syntax {
     Json(CstRootNode),
     Toml(DocumentMut),
 }
 
 /// How a client starts a server that has been imported.
-pub(crate) struct Connect {
+pub(crate) struct ConnectCommand {
     pub(crate) program: String,
     pub(crate) args: Vec<String>,
     pub(crate) variable: Option<(&'static str, String)>,
@@ -62,27 +63,34 @@ pub(crate) struct Connect {
 
 impl ClientFile {
     pub fn parse(text: &str) -> Result<Self, Problem> {
-        let (has_mark, has_crlf) = (text.starts_with(BYTE_ORDER_MARK), text.contains("\r\n"));
+        let has_byte_order_mark = text.starts_with(BYTE_ORDER_MARK);
+        let has_crlf = text.contains("\r\n");
         let text = text.trim_start_matches(BYTE_ORDER_MARK);
         let invalid =
             |cause: &str| Problem::invalid("", "is neither JSON nor valid TOML").detailed(cause);
         let (value, syntax, roots) = if document::is_json(text) {
             let value = document::parse(text)?;
             let tree = CstRootNode::parse(text, &Default::default());
-            (value, Syntax::Json(tree.map_err(|it| invalid(&it.to_string()))?), &JSON_ROOTS[..])
+            (
+                value,
+                Syntax::Json(tree.map_err(|error| invalid(&error.to_string()))?),
+                &JSON_ROOTS[..],
+            )
         } else {
-            let toml = text.parse::<DocumentMut>().map_err(|it| invalid(it.message()))?;
+            let toml = text.parse::<DocumentMut>().map_err(|error| invalid(error.message()))?;
             let value = toml_edit::de::from_document(toml.clone());
-            (value.map_err(|it| invalid(it.message()))?, Syntax::Toml(toml), &[TOML_ROOT][..])
+            (value.map_err(|error| invalid(error.message()))?, Syntax::Toml(toml), &[TOML_ROOT][..])
         };
         let has_servers = |root: &&&str| {
             let all = value.pointer(root).and_then(Value::as_object);
             // `mcp` also holds other clients' settings.
-            all.is_some_and(|all| all.values().any(|it| **root != "/mcp" || it["type"].is_string()))
+            all.is_some_and(|all| {
+                all.values().any(|server| **root != "/mcp" || server["type"].is_string())
+            })
         };
         let none = "has no servers under `mcpServers`, `servers`, `mcp`, `context_servers` or `mcp_servers`";
         let root = roots.iter().find(has_servers).ok_or_else(|| Problem::invalid("", none))?;
-        Ok(Self { value, root, syntax, has_mark, has_crlf })
+        Ok(Self { value, root, syntax, has_byte_order_mark, has_crlf })
     }
 
     fn layout(&self, server: &Value) -> Layout {
@@ -98,8 +106,9 @@ impl ClientFile {
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let projects = self.value["projects"].as_object().into_iter().flatten();
-        let with_servers = projects
-            .filter(|(_, it)| it["mcpServers"].as_object().is_some_and(|it| !it.is_empty()));
+        let with_servers = projects.filter(|(_, project)| {
+            project["mcpServers"].as_object().is_some_and(|servers| !servers.is_empty())
+        });
         with_servers
             .map(|(folder, _)| format!("the servers of the project {folder} are left as they are."))
     }
@@ -109,29 +118,38 @@ impl ClientFile {
         servers.into_iter().flat_map(|servers| servers.keys().cloned()).collect()
     }
 
-    pub(crate) fn server(&self, name: &str) -> Result<Foreign, Problem> {
+    pub(crate) fn server(&self, name: &str) -> Result<ForeignServer, Problem> {
         let written = self.value.pointer(self.root).map_or(&Value::Null, |all| &all[name]);
-        Foreign::read(written, self.layout(written))
+        ForeignServer::read(written, self.layout(written))
     }
 
-    pub(crate) fn replace(&mut self, name: &str, Connect { program, args, variable }: Connect) {
+    pub(crate) fn replace(
+        &mut self,
+        name: &str,
+        ConnectCommand { program, args, variable }: ConnectCommand,
+    ) {
         let old = self.value.pointer(self.root).map_or(&Value::Null, |all| &all[name]);
         let layout = self.layout(old);
         match &mut self.syntax {
             Syntax::Toml(toml) => {
                 let Some(table) = toml["mcp_servers"][name].as_table_like_mut() else { return };
-                REACH.iter().for_each(|member| drop(table.remove(member)));
+                for member in CONNECTION_MEMBERS {
+                    table.remove(member);
+                }
                 table.insert("command", toml_edit::value(program));
                 table.insert("args", toml_edit::value(toml_edit::Array::from_iter(args)));
-                variable.map(|it| {
-                    table.insert("env", toml_edit::value(toml_edit::InlineTable::from_iter([it])))
-                });
+                if let Some(variable) = variable {
+                    table.insert(
+                        "env",
+                        toml_edit::value(toml_edit::InlineTable::from_iter([variable])),
+                    );
+                }
             }
             Syntax::Json(tree) => {
                 let mut path = self.root.split('/').skip(1).chain([name]);
                 let server = tree
                     .object_value()
-                    .and_then(|top| path.try_fold(top, |it, name| it.object_value(name)));
+                    .and_then(|top| path.try_fold(top, |object, name| object.object_value(name)));
                 let Some(server) = server else { return };
                 let env = variable
                     .map(|(name, value)| CstInputValue::Object(vec![(name.into(), value.into())]));
@@ -153,9 +171,15 @@ impl ClientFile {
                     ],
                 });
                 new.retain(|(_, value)| value.is_some());
-                let stale = REACH.iter().filter(|name| new.iter().all(|it| it.0 != **name));
-                stale.filter_map(|name| server.get(name)).for_each(|member| member.remove());
-                for (name, value) in new.into_iter().filter_map(|(name, it)| Some((name, it?))) {
+                let stale = CONNECTION_MEMBERS
+                    .iter()
+                    .filter(|name| new.iter().all(|member| member.0 != **name));
+                for member in stale.filter_map(|name| server.get(name)) {
+                    member.remove();
+                }
+                for (name, value) in
+                    new.into_iter().filter_map(|(name, value)| Some((name, value?)))
+                {
                     match server.get(name) {
                         Some(member) => member.set_value(value),
                         None => drop(server.append(name, value)),
@@ -165,7 +189,7 @@ impl ClientFile {
         }
     }
 
-    /// As any program can parse it: JSON has no comments.
+    /// Renders the file so that any program can parse it, which for JSON means without comments.
     pub fn plain(&self) -> String {
         match &self.syntax {
             Syntax::Json(tree) => format!("{:#}\n", tree.to_serde_value().unwrap_or_default()),
@@ -174,10 +198,10 @@ impl ClientFile {
     }
 }
 
-/// As the user had written it, but for what was replaced.
+/// Renders the file as the user wrote it, except for the replaced servers.
 impl fmt::Display for ClientFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.has_mark { BYTE_ORDER_MARK } else { "" })?;
+        f.write_str(if self.has_byte_order_mark { BYTE_ORDER_MARK } else { "" })?;
         match &self.syntax {
             Syntax::Json(tree) => tree.fmt(f),
             Syntax::Toml(toml) if self.has_crlf => {

@@ -9,18 +9,18 @@ use serde_json::{Map, Value};
 /// How a client spells a command.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Layout {
-    /// `command`, `args` and `env`.
+    /// It uses `command`, `args` and `env`.
     Common,
-    /// One list in `command`, and `environment`.
+    /// It has one list in `command`, and uses `environment`.
     Opencode,
-    /// The common one, or `command` as an object with `path`, `args` and `env`.
+    /// It uses the common layout, or makes `command` an object with `path`, `args` and `env`.
     Zed,
 }
 
-/// Under the member names of all the clients.
+/// A server's settings. The aliases cover the member names of every supported client.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Foreign {
+pub(crate) struct ForeignServer {
     #[serde(rename = "type")]
     pub(crate) transport: String,
     pub(crate) command: Option<String>,
@@ -49,7 +49,7 @@ pub(crate) struct Foreign {
     pub(crate) enabled: Option<bool>,
     /// The members that mean nothing here.
     #[serde(skip)]
-    pub(crate) unread: Vec<String>,
+    pub(crate) unknown_members: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,12 +60,12 @@ pub(crate) struct Oauth {
     #[serde(alias = "CLIENT_SECRET", alias = "client_secret")]
     pub(crate) client_secret: Option<String>,
     pub(crate) scopes: Vec<String>,
-    /// The same, with spaces between them.
+    /// More scopes, separated by spaces.
     pub(crate) scope: String,
     pub(crate) enabled: Option<bool>,
 }
 
-impl Foreign {
+impl ForeignServer {
     pub(crate) fn read(written: &Value, layout: Layout) -> Result<Self, Problem> {
         let (mut members, _): (Map<String, Value>, _) = document::read(written)?;
         members.retain(|name, value| !(value.is_null() || (name == "oauth" && value.is_boolean())));
@@ -76,18 +76,17 @@ impl Foreign {
             }
             (Layout::Zed, Some(Value::Object(command))) => {
                 let given = command.into_iter().filter(|(_, value)| !value.is_null());
-                members.extend(
-                    given.map(|(name, it)| {
-                        (if name == "path" { "command".into() } else { name }, it)
-                    }),
-                );
+                members.extend(given.map(|(name, value)| {
+                    (if name == "path" { "command".into() } else { name }, value)
+                }));
             }
             _ => {}
         }
-        document::read(&members.into()).map(|(foreign, unread)| Self { unread, ..foreign })
+        document::read(&members.into())
+            .map(|(foreign, unknown_members)| Self { unknown_members, ..foreign })
     }
 
-    /// The members that it has, and that only the other kind of server could use.
+    /// Lists the members that do not apply: those for HTTP in a program's entry, and the reverse.
     pub(crate) fn misplaced(&self) -> Vec<&'static str> {
         let has_token = self.bearer_token.is_some() || self.bearer_token_env_var.is_some();
         let members = match self.command {

@@ -7,7 +7,7 @@ mod convert;
 mod file;
 mod foreign;
 mod rewrite;
-mod values;
+mod variables;
 
 use outrigger_fleet::Catalog;
 use outrigger_manifest::{EntityKind, document};
@@ -17,15 +17,15 @@ use serde_json::Value;
 use self::convert::Converted;
 pub use self::convert::Status;
 pub use self::file::ClientFile;
-use self::file::Connect;
-use self::foreign::Foreign;
+use self::file::ConnectCommand;
+use self::foreign::ForeignServer;
 pub use self::rewrite::rewrite;
-pub use self::values::Here;
+pub use self::variables::ImportContext;
 
 pub struct Importer {
     /// The catalog of the machine that will run the servers.
     pub catalog: Catalog,
-    pub here: Here,
+    pub context: ImportContext,
     /// The path of the `outrigger` binary, for the client to start.
     pub program: String,
     /// A variable that the client must set for that program, and its value.
@@ -67,9 +67,9 @@ impl Importer {
         Ok(Imported { status, notes })
     }
 
-    fn connect_command(&self, name: &str, cwd: Option<String>) -> Connect {
+    fn connect_command(&self, name: &str, cwd: Option<String>) -> ConnectCommand {
         let mut args = vec!["mcp".into(), "connect".into()];
-        if let Some(machine) = &self.here.elsewhere {
+        if let Some(machine) = &self.context.remote_machine {
             args.extend(["--on".into(), machine.clone()]);
         }
         if let Some(cwd) = cwd {
@@ -79,12 +79,13 @@ impl Importer {
             args.push("--".into());
         }
         args.push(name.into());
-        Connect { program: self.program.clone(), args, variable: self.variable.clone() }
+        ConnectCommand { program: self.program.clone(), args, variable: self.variable.clone() }
     }
 
-    /// What the catalog has already may have been edited, and is never replaced.
-    async fn add(&self, name: &str, foreign: &Foreign) -> Result<Converted, ImportError> {
-        let mut converted = convert::convert(name, foreign, &self.here);
+    /// Adds a server to the catalog. An existing entry or profile may have been edited, so it is
+    /// never replaced.
+    async fn add(&self, name: &str, foreign: &ForeignServer) -> Result<Converted, ImportError> {
+        let mut converted = convert::convert(name, foreign, &self.context);
         if converted.status == Status::Skipped {
             return Ok(converted);
         }
@@ -96,7 +97,7 @@ impl Importer {
             return Ok(Converted::skipped(note));
         }
         for (secret, value) in &converted.secrets {
-            self.here.secrets.set(secret, value).map_err(ImportError::Local)?;
+            self.context.secrets.set(secret, value).map_err(ImportError::Local)?;
         }
         let profile = convert::profile_name(name);
         if self.text(EntityKind::TrustProfile, &profile).await?.is_some() {
@@ -115,16 +116,18 @@ impl Importer {
     /// Whether importing it again, as from a second client's file, would change nothing.
     fn is_same(&self, present: &str, converted: &Converted) -> bool {
         let is_stored = |(name, value): &(String, String)| {
-            self.here.secrets.get(name).is_ok_and(|stored| stored.as_ref() == Some(value))
+            self.context.secrets.get(name).is_ok_and(|stored| stored.as_ref() == Some(value))
         };
         document::parse(present).is_ok_and(|entry| entry == converted.entry)
             && converted.secrets.iter().all(is_stored)
     }
 
-    /// `None` if the catalog has no such file but a built-in one.
+    /// Returns the text of a catalog's entity, or `None` if it is missing or built in.
     async fn text(&self, kind: EntityKind, name: &str) -> Result<Option<String>, Error> {
         match self.catalog.get(kind.name(), name).await {
-            Ok(found) => Ok(found.entity.is_some_and(|it| !it.built_in).then_some(found.text)),
+            Ok(found) => {
+                Ok(found.entity.is_some_and(|entity| !entity.built_in).then_some(found.text))
+            }
             Err(error) if error.code() == Code::NotFound => Ok(None),
             Err(error) => Err(error),
         }

@@ -16,15 +16,15 @@ use crate::home::{self, Home};
 use crate::options::NodeOptions;
 use crate::process::Ready;
 
-const POLL: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What has started a node in the background, and so given it its variables.
+/// What started a node in the background. The node inherited that process's variables.
 #[derive(Clone, Copy)]
 pub enum Starter {
-    /// `up --detach`.
+    /// The user ran `up --detach`.
     User,
-    /// One that needed it.
+    /// Another command needed the node.
     Command,
 }
 
@@ -39,7 +39,7 @@ impl Starter {
     }
 }
 
-/// Starts the node, and gives its ready line.
+/// Starts the node in the background, and waits until it is ready.
 pub async fn start(home: &Home, options: NodeOptions, starter: Starter) -> Result<Ready> {
     // A detached node has no standard error to log to.
     let NodeOptions { name, listen, advertise, metrics, console, hub, store, log_format: _ } =
@@ -70,16 +70,19 @@ pub async fn start(home: &Home, options: NodeOptions, starter: Starter) -> Resul
     if let Ok(ready) = serde_json::from_str(&line) {
         return Ok(ready);
     }
-    let said = node.wait_with_output().await.map_err(fault())?.stderr;
-    let mut reported: Value = serde_json::from_slice(&said).unwrap_or_default();
+    let output = node.wait_with_output().await.map_err(fault())?.stderr;
+    let mut reported: Value = serde_json::from_slice(&output).unwrap_or_default();
     let Ok(error) = outrigger_wire::from_json::<v1::Error>(reported["error"].take()) else {
-        return Err(fault()(std::io::Error::other(String::from_utf8_lossy(&said))));
+        return Err(fault()(std::io::Error::other(String::from_utf8_lossy(&output))));
     };
-    let cause = reported["cause"].as_str();
-    Err(NodeError::Local(cause.into_iter().fold(Error::from(error), Error::noting)))
+    let mut error = Error::from(error);
+    if let Some(cause) = reported["cause"].as_str() {
+        error = error.noting(cause);
+    }
+    Err(NodeError::Local(error))
 }
 
-/// The mesh through this home's node, which is started if it is not running. A client has none.
+/// Opens the mesh, and starts this home's node if it is not running. A client's home needs no node.
 pub async fn connect(notify: impl Fn(&str)) -> Result<Network> {
     let home = Home::locate()?;
     let known = home.has_identity().then(|| home.network()).transpose()?;
@@ -103,14 +106,14 @@ pub async fn connect(notify: impl Fn(&str)) -> Result<Network> {
             // Another command got there first.
             Err(NodeError::Local(error))
                 if error.code() == Code::Conflict && is_running(&home)? => {}
-            Err(failure) => return Err(failure),
+            Err(error) => return Err(error),
         }
     }
     use_node(&home);
     let directory = Directory::in_home(&home.0);
     let is_ready =
         || Ok(running(&home)?.iter().all(|(service, _)| directory.local_address(*service).is_ok()));
-    until(is_ready, "The node has not become ready. `outrigger logs` may say why.").await?;
+    wait_until(is_ready, "The node has not become ready. `outrigger logs` may say why.").await?;
     known.map_or_else(|| home.network(), Ok)
 }
 
@@ -128,7 +131,8 @@ fn use_node(home: &Home) {
     }
 }
 
-/// A client has no node to renew its certificate, so each command does. The old one serves meanwhile.
+/// A client has no node to renew its certificate, so each command does. The old one serves
+/// meanwhile.
 pub async fn renew_client(network: &Network, notify: impl Fn(&str)) {
     if network.is_client()
         && network.credentials().certificate.is_current()
@@ -142,15 +146,17 @@ pub(crate) fn is_running(home: &Home) -> Result<bool> {
     Ok(!running(home)?.is_empty())
 }
 
-/// Stops the home's processes, the owner first, and says whether there were any.
+/// Stops the home's processes, the owner first, and returns whether there were any.
 pub async fn stop(home: &Home) -> Result<bool> {
     let mut services = running(home)?;
     services.sort_by_key(|(service, _)| *service == Service::Executor);
     for (service, holder) in &services {
         let is_gone = || Ok(!running(home)?.contains(&(*service, *holder)));
         if !is_gone()? {
-            holder.terminate().map_err(error::internal("The node could not be told to stop."))?;
-            until(is_gone, "The node has not stopped. `outrigger logs` may say why.").await?;
+            holder
+                .terminate()
+                .map_err(error::internal("The node could not be sent the signal to stop."))?;
+            wait_until(is_gone, "The node has not stopped. `outrigger logs` may say why.").await?;
         }
     }
     Ok(!services.is_empty())
@@ -167,13 +173,13 @@ pub(crate) fn running(home: &Home) -> Result<Vec<(Service, Holder)>> {
     Ok(running)
 }
 
-async fn until(is_done: impl Fn() -> Result<bool>, otherwise: &str) -> Result {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
+async fn wait_until(is_done: impl Fn() -> Result<bool>, timeout_message: &str) -> Result {
+    let deadline = tokio::time::Instant::now() + WAIT_TIMEOUT;
     while !is_done()? {
         if tokio::time::Instant::now() > deadline {
-            return Err(refuse(Code::Unavailable, otherwise));
+            return Err(refuse(Code::Unavailable, timeout_message));
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }

@@ -150,7 +150,7 @@ impl Config {
         }
     }
 
-    /// The addresses of the process that runs `service`. A whole node has its executor's.
+    /// Returns the addresses of the process that runs `service`. A whole node uses the executor's.
     pub(crate) fn addresses(&self, service: Service) -> Addresses {
         let (listen, advertise, metrics) =
             (self.listen.clone(), self.advertise.clone(), self.metrics.clone());
@@ -162,18 +162,19 @@ impl Config {
     }
 
     /// Keeps a process's addresses for its next start.
-    pub(crate) fn save(home: &Home, service: Service, addresses: &Addresses) -> Result {
+    pub(crate) fn save_addresses(home: &Home, service: Service, addresses: &Addresses) -> Result {
         let Addresses { listen, advertise, metrics } = addresses;
         let table = Some(service.name()).filter(|_| service != Service::Executor);
-        Self::keep(
+        Self::save_values(
             home,
             table,
             &[("listen", listen), ("advertise", advertise), ("metrics", metrics)],
         )
     }
 
-    /// Writes the values that are given, in a table or at the top. The rest of the file stays as it is.
-    pub(crate) fn keep(
+    /// Writes the values that are given, in a table or at the top. The rest of the file stays as it
+    /// is.
+    pub(crate) fn save_values(
         home: &Home,
         table: Option<&str>,
         values: &[(&str, &Option<String>)],
@@ -214,10 +215,10 @@ impl Config {
         self.certificate_life.unwrap_or(30 * DAY)
     }
 
-    /// The files from an outside CA, if there is one.
+    /// Returns the files from an outside CA, if there is one.
     pub(crate) fn outside_files(&self, home: &Home) -> Option<CredentialFiles> {
         let TlsTable { ca_file, cert_file, key_file } = self.tls.as_ref()?;
-        let [ca, cert, key] = [ca_file, cert_file, key_file].map(|it| home.resolve(it));
+        let [ca, cert, key] = [ca_file, cert_file, key_file].map(|file| home.resolve(file));
         Some(CredentialFiles { ca, cert, key })
     }
 

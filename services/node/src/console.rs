@@ -13,52 +13,54 @@ use crate::error::{self, NodeError, Result, refuse};
 use crate::home::Home;
 use crate::listeners::LOOPBACK;
 use crate::options::split_address;
-use crate::ports::{Port, Ports, Wanted};
+use crate::ports::{Port, PortRequest, Ports};
 
 /// The value of `--console` that turns the console off.
 pub const OFF: &str = "off";
 
-/// A console whose settings are sound.
-pub(crate) struct Bound {
+/// A console whose settings are checked and whose port is bound.
+pub(crate) struct BoundConsole {
     listener: TcpListener,
-    /// For the next start.
-    kept: String,
+    /// The address to save for the next start.
+    to_save: String,
     url: Url,
     tls: Option<TlsFiles>,
 }
 
-/// `None` if it is off. A flag wins over the file.
+/// Binds the console's port, or returns `None` if the console is off. A flag overrides
+/// `config.toml`.
 pub(crate) async fn listen(
     home: &Home,
     config: &Config,
     flag: Option<&String>,
     ports: &mut Ports<'_>,
-) -> Result<Option<Bound>> {
+) -> Result<Option<BoundConsole>> {
     let saved = config.console.as_ref();
-    if flag.or(saved).is_some_and(|it| it == OFF) {
+    if flag.or(saved).is_some_and(|address| address == OFF) {
         return Ok(None);
     }
-    let tls = config
-        .console_tls
-        .as_ref()
-        .map(|it| TlsFiles { cert: home.resolve(&it.cert_file), key: home.resolve(&it.key_file) });
-    tls.iter().try_for_each(TlsFiles::check).map_err(|cause| NodeError::Own {
+    let tls = config.console_tls.as_ref().map(|table| TlsFiles {
+        cert: home.resolve(&table.cert_file),
+        key: home.resolve(&table.key_file),
+    });
+    tls.as_ref().map_or(Ok(()), TlsFiles::check).map_err(|cause| NodeError::Own {
         code: Code::InvalidRequest,
         message: "The files under `[console-tls]` cannot be used. Mend them.".into(),
         cause: Some(cause.to_string()),
     })?;
-    let wanted =
-        Wanted { name: "console", flag, saved, default_host: LOOPBACK, is_essential: false };
-    let Port { listener, bound, kept, .. } = ports.bind(wanted).await?;
+    let request =
+        PortRequest { name: "console", flag, saved, default_host: LOOPBACK, is_essential: false };
+    let Port { listener, bound, to_save, .. } = ports.bind(request).await?;
     if !bound.ip().is_loopback() && tls.is_none() && config.console_url.is_none() {
         let message = "Off loopback the console needs TLS. Set `[console-tls]` in config.toml, or \
                        `console-url` to the https:// URL of a proxy.";
         return Err(refuse(Code::InvalidRequest, message));
     }
     let own = || {
-        let host = match bound.ip().is_unspecified() {
-            true => whoami::hostname().unwrap_or_default(),
-            false => split_address(&kept).unwrap_or_default().0,
+        let host = if bound.ip().is_unspecified() {
+            whoami::hostname().unwrap_or_default()
+        } else {
+            split_address(&to_save).unwrap_or_default().0
         };
         format!("{}://{host}:{}", if tls.is_some() { "https" } else { "http" }, bound.port())
     };
@@ -69,38 +71,40 @@ pub(crate) async fn listen(
     let url = url.ok_or_else(|| {
         refuse(Code::InvalidRequest, "`console-url` in config.toml must be an https:// URL.")
     })?;
-    Ok(Some(Bound { listener, kept, url, tls }))
+    Ok(Some(BoundConsole { listener, to_save, url, tls }))
 }
 
-/// Notes where the console is, if anywhere. A machine that has no sessions to show serves none.
+/// Records the console's URL and makes its settings. A machine that has no sessions to show serves
+/// none.
 pub(crate) fn open(
     home: &Home,
     config: &Config,
     network: &Network,
-    bound: Option<Bound>,
+    bound: Option<BoundConsole>,
 ) -> Result<Option<(TcpListener, Settings)>> {
-    files::replace_for_now(&home.console_url(), "").map_err(error::unwritable_home)?;
+    files::replace_without_sync(&home.console_url(), "").map_err(error::unwritable_home)?;
     let is_off = bound.is_none();
-    let Some(Bound { listener, kept, url, tls }) =
+    let Some(BoundConsole { listener, to_save, url, tls }) =
         bound.filter(|_| network.me().may_use_sessions_of(network.me()))
     else {
-        return Config::keep(home, None, &[("console", &is_off.then(|| OFF.into()))])
+        return Config::save_values(home, None, &[("console", &is_off.then(|| OFF.into()))])
             .map(|()| None);
     };
-    Config::keep(home, None, &[("console", &Some(kept))])?;
+    Config::save_values(home, None, &[("console", &Some(to_save))])?;
     let token = Token::in_home(&home.0);
     token
         .get()
-        .and_then(|_| files::replace_for_now(&home.console_url(), url.as_str()))
+        .and_then(|_| files::replace_without_sync(&home.console_url(), url.as_str()))
         .map_err(error::unwritable_home)?;
-    let (default_model, background) = (config.default_model.clone(), config.background);
+    let default_model = config.default_model.clone();
+    let background = config.background;
     Ok(Some((
         listener,
         Settings { network: network.clone(), token, url, tls, default_model, background },
     )))
 }
 
-/// The link to the console of a running node, with its token. `None` if it serves none.
+/// Returns the link to a running node's console, with its token, or `None` if it serves none.
 pub fn link(home: &Home) -> Result<Option<String>> {
     let read = || match fs::read_to_string(home.console_url()) {
         Ok(url) if !url.is_empty() => {

@@ -19,7 +19,7 @@ pub async fn checks(describe: fn(&Finding) -> String) -> Result<Vec<Check>> {
     // Every other check depends on the settings.
     let config = match Config::read(&Home::locate()?) {
         Ok(config) => config,
-        Err(failure) => return Ok(vec![Check::of_failure("config", failure)?]),
+        Err(error) => return Ok(vec![Check::from_error("config", error)?]),
     };
     let home = Home::locate()?.create()?;
     let sandbox = home.open_sandbox("doctor").await?;
@@ -33,10 +33,10 @@ pub async fn checks(describe: fn(&Finding) -> String) -> Result<Vec<Check>> {
 
 fn limits(sandbox: &Sandbox) -> Check {
     let limits = sandbox.default_limits();
-    let is_kernels = [&limits.memory_enforced_by, &limits.processes_enforced_by]
+    let uses_cgroups = [&limits.memory_enforced_by, &limits.processes_enforced_by]
         .iter()
-        .all(|it| *it == "cgroup");
-    let status = if is_kernels { Status::Ok } else { Status::Note };
+        .all(|enforcer| *enforcer == "cgroup");
+    let status = if uses_cgroups { Status::Ok } else { Status::Note };
     status.of("sandbox/limits", format!("A process tree may use {limits}.")).remedy(
         "A watchdog can be outrun for a moment. For cgroups, run the node in a systemd unit with `Delegate=yes`.",
     )
@@ -44,7 +44,8 @@ fn limits(sandbox: &Sandbox) -> Check {
 
 fn backends(home: &Home, sandbox: &Sandbox) -> [Check; 2] {
     // A client launches nothing.
-    let is_enough = !sandbox.working().is_empty() || home.identity().is_ok_and(|it| it.is_client());
+    let is_enough =
+        !sandbox.working().is_empty() || home.identity().is_ok_and(|network| network.is_client());
     let lacking = if is_enough { Status::Warning } else { Status::Failed };
     [Backend::Mxc, Backend::Landlock].map(|backend| {
         let name = format!("sandbox/{}", backend.name());

@@ -1,5 +1,5 @@
 //! A node in the background has the keys and the `PATH` of the command that started it. A later
-//! command with others starts it anew if nothing uses it, and is told or refused otherwise.
+//! command with other values restarts it if it is idle, and otherwise gets a warning or an error.
 
 use std::collections::BTreeMap;
 
@@ -24,23 +24,26 @@ const SETTINGS: [&str; 6] =
     ["PATH", "GH_HOST", "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
 
 /// The variables of a node that was started in the background.
-struct Inherited(BTreeMap<String, String>);
+struct NodeVariables(BTreeMap<String, String>);
 
-impl Inherited {
+impl NodeVariables {
     fn of(home: &Home) -> Result<Option<Self>> {
-        let executor = background::running(home)?.into_iter().find(|it| it.0 == Service::Executor);
+        let executor = background::running(home)?
+            .into_iter()
+            .find(|(service, _)| *service == Service::Executor);
         let variables = executor.and_then(|(_, holder)| holder.environment());
-        Ok(variables.filter(|it| it.contains_key(Starter::VARIABLE)).map(Self))
+        Ok(variables.filter(|variables| variables.contains_key(Starter::VARIABLE)).map(Self))
     }
 
-    /// A secret is used before a variable of its name.
+    /// Whether this command has another value. That does not matter if a secret of that name
+    /// overrides it.
     fn differs(&self, home: &Home, name: &str) -> bool {
-        let is_secret = Secrets::in_home(&home.0).get(name).is_ok_and(|it| it.is_some());
+        let is_secret = Secrets::in_home(&home.0).get(name).is_ok_and(|secret| secret.is_some());
         variable(name).as_ref() != self.0.get(name) && !is_secret
     }
 }
 
-/// Whether no session, process or other machine could miss it for a moment.
+/// Whether a restart would disturb no session, process or other machine. `None` means unknown.
 async fn is_idle(home: &Home) -> Option<bool> {
     let network = home.network().ok()?;
     let [own] = &network.known_machines().ok()?[..] else { return Some(false) };
@@ -48,26 +51,33 @@ async fn is_idle(home: &Home) -> Option<bool> {
     let launches = executor.list_launches(ListLaunchesRequest {}).await.ok()?.into_inner().launches;
     let owner = network.may_own(own).then(|| Client::in_mesh(&network, own))?;
     let sessions = owner.sessions("").await.ok()?;
-    Some(launches.is_empty() && sessions.iter().all(|it| it.state() != SessionState::Running))
+    Some(
+        launches.is_empty()
+            && sessions.iter().all(|session| session.state() != SessionState::Running),
+    )
 }
 
-/// Call it before anything else uses the node. Gives the warning that it has printed, if any.
+/// Restarts the node if its variables are stale and it is idle. Call this before anything else uses
+/// the node. Returns the warning that was passed to `notify`, if any.
 pub async fn refresh(notify: impl Fn(&str)) -> Result<Option<String>> {
     let home = Home::locate()?;
-    let Some(inherited) = Inherited::of(&home)? else { return Ok(None) };
+    let Some(node_variables) = NodeVariables::of(&home)? else { return Ok(None) };
     let own = Vec::from_iter(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()));
-    let keys =
-        own.iter().chain(inherited.0.keys()).map(String::as_str).filter(|it| is_secret_name(it));
+    let keys = own
+        .iter()
+        .chain(node_variables.0.keys())
+        .map(String::as_str)
+        .filter(|name| is_secret_name(name));
     let mut changed =
-        Vec::from_iter(keys.chain(SETTINGS).filter(|it| inherited.differs(&home, it)));
+        Vec::from_iter(keys.chain(SETTINGS).filter(|name| node_variables.differs(&home, name)));
     changed.sort_unstable();
     changed.dedup();
     if changed.is_empty() {
         return Ok(None);
     }
-    let alone = background::lock_file(&home).filter(|file| file.try_lock().is_ok());
-    let is_ours = inherited.0[Starter::VARIABLE] == Starter::Command.name();
-    if is_ours && alone.is_some() && is_idle(&home).await == Some(true) {
+    let exclusive_lock = background::lock_file(&home).filter(|file| file.try_lock().is_ok());
+    let is_ours = node_variables.0[Starter::VARIABLE] == Starter::Command.name();
+    if is_ours && exclusive_lock.is_some() && is_idle(&home).await == Some(true) {
         background::stop(&home).await?;
         background::start(&home, NodeOptions::default(), Starter::Command).await?;
         notify(&format!("Restarted the idle node, with this command's {}.", changed.join(", ")));
@@ -90,32 +100,41 @@ pub async fn refresh(notify: impl Fn(&str)) -> Result<Option<String>> {
 /// Refuses a new session that would use the node's value of a variable which this command has too.
 pub async fn check_keys(client: &Client, request: &CreateSessionRequest) -> Result {
     let home = Home::locate()?;
-    let Some(inherited) = Inherited::of(&home)? else { return Ok(()) };
+    let Some(node_variables) = NodeVariables::of(&home)? else { return Ok(()) };
     let own = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let changed =
-        Vec::from_iter(own.filter(|name| is_secret_name(name) && inherited.differs(&home, name)));
+    let changed = Vec::from_iter(
+        own.filter(|name| is_secret_name(name) && node_variables.differs(&home, name)),
+    );
     if changed.is_empty() {
         return Ok(());
     }
     let planned = client
         .create_session(CreateSessionRequest { validate_only: true, ..request.clone() })
         .await?;
-    let (information, me) =
-        (planned.information.unwrap_or_default(), home.network()?.me().machine_id.clone());
-    let has_model = information.model_placement.as_ref().is_some_and(|it| it.machine_id == me);
-    let has_tool =
-        planned.tools.iter().filter_map(|it| it.placement.as_ref()).any(|it| it.machine_id == me);
+    let information = planned.information.unwrap_or_default();
+    let me = home.network()?.me().machine_id.clone();
+    let has_model =
+        information.model_placement.as_ref().is_some_and(|place| place.machine_id == me);
+    let has_tool = planned
+        .tools
+        .iter()
+        .filter_map(|tool| tool.placement.as_ref())
+        .any(|place| place.machine_id == me);
     let written = &information.definition_json;
-    let model =
-        document::parse(written).and_then(|it| Definition::read(&it)).ok().map(|it| it.model);
-    let usual =
-        model.filter(|it| has_model && it.api_key.is_none()).and_then(|it| match it.provider {
-            Ok(Provider::Api(api)) => api.key_name,
-            Ok(Provider::Copilot) => Some(GITHUB_TOKEN),
-            _ => None,
+    let model = document::parse(written)
+        .and_then(|document| Definition::read(&document))
+        .ok()
+        .map(|definition| definition.model);
+    let default_key =
+        model.filter(|model| has_model && model.api_key.is_none()).and_then(|model| {
+            match model.provider {
+                Ok(Provider::Api(api)) => api.key_name,
+                Ok(Provider::Copilot) => Some(GITHUB_TOKEN),
+                _ => None,
+            }
         });
     let is_used = |name: &&String| {
-        usual == Some(name.as_str())
+        default_key == Some(name.as_str())
             || ((has_model || has_tool) && written.contains(&format!("${{{name}}}")))
     };
     changed.iter().find(is_used).map_or(Ok(()), |name| {

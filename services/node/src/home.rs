@@ -18,11 +18,11 @@ const CATALOG: &str = "catalog";
 const CONFIG: &str = "config.toml";
 const LOGS: &str = "logs";
 const RUN: &str = "run";
-/// For files from an outside CA, which are there before the first start.
+/// This folder holds files from an outside CA, so it may exist before the first start.
 const TLS: &str = "tls";
 const FALLBACK_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// An absolute path.
+/// The absolute path of the folder that holds a machine's identity, settings and data.
 #[derive(Clone, Debug)]
 pub struct Home(pub PathBuf);
 
@@ -75,7 +75,7 @@ impl Home {
         IdentityFolder::in_home(&self.0).0.exists()
     }
 
-    /// This machine, as a launcher in this process sees it.
+    /// Describes this machine to a sandbox in this process.
     pub fn host(&self) -> Host {
         Host {
             node_home: self.0.canonicalize().unwrap_or(self.0.clone()),
@@ -85,7 +85,8 @@ impl Home {
         }
     }
 
-    /// A path that `config.toml` names.
+    /// Resolves a path from `config.toml`: `~` is the user's home, and a relative path starts in
+    /// this one.
     pub fn resolve(&self, path: &Path) -> PathBuf {
         match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(rest), Some(users)) => users.join(rest),
@@ -93,7 +94,7 @@ impl Home {
         }
     }
 
-    /// Where the running node's console is opened. Empty if it has none.
+    /// This file holds the URL of the running node's console, and is empty if it has none.
     pub fn console_url(&self) -> PathBuf {
         self.0.join(RUN).join("console.url")
     }
@@ -115,7 +116,7 @@ impl Home {
         self.0.join("store")
     }
 
-    /// Held by the process that runs this service.
+    /// This file is locked by the process that runs `service`.
     pub fn service_lock(&self, service: Service) -> PathBuf {
         self.0.join(RUN).join(service.name()).with_extension("lock")
     }

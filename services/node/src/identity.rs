@@ -11,7 +11,7 @@ use crate::error::{self, NodeError, Result, refuse};
 use crate::home::Home;
 
 impl Home {
-    /// The mesh as this home sees it, be its certificate current or not.
+    /// Opens the home's identity, whether or not its certificate is current.
     pub fn identity(&self) -> Result<Network> {
         if !self.has_identity() {
             let message =
@@ -26,7 +26,8 @@ impl Home {
         Network::with_files(&self.0, files).map_err(unusable)
     }
 
-    /// The same, for making calls. The home that holds the CA is never too late to renew.
+    /// Opens the identity for making calls. The home that holds the CA renews an expired
+    /// certificate.
     pub fn network(&self) -> Result<Network> {
         let network = self.identity()?;
         let renew = || {
@@ -56,7 +57,7 @@ impl Home {
     }
 }
 
-/// What to do about a certificate that is outside its dates.
+/// Tells the user what to do about a certificate that is outside its dates.
 pub(crate) fn certificate_remedy(network: &Network) -> String {
     let name = network.name();
     if network.credentials().certificate.not_before > std::time::SystemTime::now() {

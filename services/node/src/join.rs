@@ -11,8 +11,8 @@ use crate::error::{self, NodeError, Result};
 use crate::home::Home;
 use crate::{background, process};
 
-/// The folders of a home that hold one for each user.
-const BY_USER: [&str; 3] = ["workspaces", "homes", "copilot"];
+/// Each of these folders of a home has a subfolder for each user.
+const PER_USER_FOLDERS: [&str; 3] = ["workspaces", "homes", "copilot"];
 
 pub struct Joined {
     pub network: Network,
@@ -39,21 +39,22 @@ pub async fn join(home: &Home, token: &str, notify: impl Fn(&str)) -> Result<Joi
     enrolled.install().map_err(NodeError::Local)?;
 
     let network = home.identity()?;
-    // A setting that names the machine goes on meaning it. One that a person made stays.
-    let was_own =
-        |named: &String| former.as_ref().is_some_and(|it| it.name.eq_ignore_ascii_case(named));
+    // Settings that name this machine follow its new name. A hub that the user set is kept.
+    let was_own = |named: &String| {
+        former.as_ref().is_some_and(|former| former.name.eq_ignore_ascii_case(named))
+    };
     let name = config.name.as_ref().map(|_| network.name().to_owned());
     let owner = config.default_owner.filter(was_own).map(|_| network.name().to_owned());
     let hub = hub.filter(|_| config.hub.is_none());
-    Config::keep(home, None, &[("name", &name), ("default-owner", &owner), ("hub", &hub)])?;
+    Config::save_values(home, None, &[("name", &name), ("default-owner", &owner), ("hub", &hub)])?;
     if let Some(former) = former {
-        move_over(home, &former, &network, notify)?;
+        migrate_user(home, &former, &network, notify)?;
     }
     Ok(Joined { network, is_rejoin })
 }
 
-/// Hands what was kept for the former user to the new one, and says what a person must look at.
-fn move_over(home: &Home, former: &Machine, network: &Network, notify: impl Fn(&str)) -> Result {
+/// Moves the former user's folders to the new user, and reports what must be changed by hand.
+fn migrate_user(home: &Home, former: &Machine, network: &Network, notify: impl Fn(&str)) -> Result {
     let (me, name) = (network.me(), network.name());
     notify("This home has left its own mesh, and keeps its id, sessions, catalog and secrets.");
     if matches!(me.role, MachineRole::Worker | MachineRole::Client) {
@@ -73,7 +74,7 @@ fn move_over(home: &Home, former: &Machine, network: &Network, notify: impl Fn(&
         "warning: all of it was `{}`'s, and is now `{}`'s. Change any file that names the user.",
         former.user, me.user
     ));
-    for folder in BY_USER.map(|folder| home.0.join(folder)) {
+    for folder in PER_USER_FOLDERS.map(|folder| home.0.join(folder)) {
         let (old, new) = (folder.join(&former.user), folder.join(&me.user));
         match fs::rename(&old, &new) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

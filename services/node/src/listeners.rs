@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use crate::config::{Addresses, Config};
 use crate::error::{Result, refuse};
 use crate::options::NodeOptions;
-use crate::ports::{Port, Ports, Wanted, split};
+use crate::ports::{Port, PortRequest, Ports, split};
 
 pub(crate) const LOOPBACK: &str = "127.0.0.1";
 
@@ -17,16 +17,17 @@ pub(crate) struct Listeners {
     pub(crate) grpc: TcpListener,
     pub(crate) metrics: TcpListener,
     pub(crate) metrics_address: String,
-    /// What other machines dial.
+    /// The address that other machines dial.
     pub(crate) advertised: String,
-    /// What this machine dials.
+    /// The address that this machine's own processes dial.
     pub(crate) local: String,
-    /// For the next start.
-    pub(crate) kept: Addresses,
+    /// The addresses to save for the next start.
+    pub(crate) to_save: Addresses,
 }
 
 impl Listeners {
-    /// A flag wins over the file. An owner or a relay with no host of its own has the executor's.
+    /// A flag overrides `config.toml`. An owner or a relay with no host of its own uses the
+    /// executor's.
     pub(crate) async fn bind(
         ports: &mut Ports<'_>,
         config: &Config,
@@ -39,13 +40,23 @@ impl Listeners {
         };
         let default_host = host(node.listen)?.unwrap_or(LOOPBACK.into());
         let (flag, saved) = (options.listen.as_ref(), own.listen.as_ref());
-        let wanted =
-            Wanted { name: "listen", flag, saved, default_host: &default_host, is_essential: true };
-        let Port { listener: grpc, bound, address: listen, .. } = ports.bind(wanted).await?;
+        let request = PortRequest {
+            name: "listen",
+            flag,
+            saved,
+            default_host: &default_host,
+            is_essential: true,
+        };
+        let Port { listener: grpc, bound, address: listen, .. } = ports.bind(request).await?;
         let (flag, saved) = (options.metrics.as_ref(), own.metrics.as_ref());
-        let wanted =
-            Wanted { name: "metrics", flag, saved, default_host: LOOPBACK, is_essential: false };
-        let metrics = ports.bind(wanted).await?;
+        let request = PortRequest {
+            name: "metrics",
+            flag,
+            saved,
+            default_host: LOOPBACK,
+            is_essential: false,
+        };
+        let metrics = ports.bind(request).await?;
 
         let advertise = options.advertise.clone().or(own.advertise);
         let advertised = match advertise.clone().or(host(node.advertise)?) {
@@ -65,14 +76,14 @@ impl Listeners {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
             other => other,
         };
-        let kept = Addresses { listen: Some(listen), advertise, metrics: Some(metrics.kept) };
+        let to_save = Addresses { listen: Some(listen), advertise, metrics: Some(metrics.to_save) };
         Ok(Self {
             grpc,
             metrics: metrics.listener,
             metrics_address: metrics.address,
             advertised,
             local: SocketAddr::new(local, bound.port()).to_string(),
-            kept,
+            to_save,
         })
     }
 }

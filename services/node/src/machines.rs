@@ -10,12 +10,13 @@ use crate::config::Config;
 use crate::error::{NodeError, Result, refuse};
 use crate::home::Home;
 
-/// The machine that is named, or else this one. A client has `default-owner` for that, or else the
+/// Returns the named machine, or else this one. A client falls back to `default-owner`, or to the
 /// only machine of its user that can own sessions.
 pub async fn named_or_own(network: &Network, named: Option<&str>) -> Result<Machine> {
-    let default = match network.is_client() {
-        true => Config::read(&Home::locate()?)?.default_owner,
-        false => Some(network.me().machine_id.clone()),
+    let default = if network.is_client() {
+        Config::read(&Home::locate()?)?.default_owner
+    } else {
+        Some(network.me().machine_id.clone())
     };
     if let Some(named) = named.or(default.as_deref()) {
         return network.machine(named).await.map_err(NodeError::Local);
@@ -29,7 +30,7 @@ pub async fn named_or_own(network: &Network, named: Option<&str>) -> Result<Mach
     })
 }
 
-/// `local`, `direct`, or the hub that a greeting went through.
+/// Describes how a greeting reached its machine: `local`, `direct`, or `via` a hub.
 pub fn route(network: &Network, machines: &[Machine], greeting: &Greeting) -> String {
     let Some(reached) = &greeting.reached else { return "local".into() };
     match &reached.hub_id {

@@ -12,13 +12,13 @@ use crate::home::Home;
 use crate::options::split_address;
 
 /// One of a process's listeners, and where it is asked to be.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct PortRequest<'a> {
     /// Its flag, without the dashes.
     pub(crate) name: &'a str,
     pub(crate) flag: Option<&'a String>,
     pub(crate) saved: Option<&'a String>,
     pub(crate) default_host: &'a str,
-    /// Whether a port that the user chose is better refused than replaced for one run.
+    /// If the user's chosen port is taken, this makes the start fail instead of using another port.
     pub(crate) is_essential: bool,
 }
 
@@ -27,14 +27,14 @@ pub(crate) struct Port {
     pub(crate) bound: SocketAddr,
     /// The host as it was written, with the port that it got.
     pub(crate) address: String,
-    /// For the next start.
-    pub(crate) kept: String,
+    /// The address to save for the next start.
+    pub(crate) to_save: String,
 }
 
-/// Knows which of the saved ports were picked by us, and so may be picked again.
+/// Binds ports, and records which ones the node picked itself, since only those may move for good.
 pub(crate) struct Ports<'a> {
     home: &'a Home,
-    /// For the user: what is not where it was.
+    /// Tells the user about each listener that had to move to another port.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -48,9 +48,9 @@ impl<'a> Ports<'a> {
         Self { home, warnings: Vec::new() }
     }
 
-    /// A flag wins over the file.
-    pub(crate) async fn bind(&mut self, wanted: Wanted<'_>) -> Result<Port> {
-        let Wanted { name, flag, saved, default_host, is_essential } = wanted;
+    /// A flag overrides the saved address.
+    pub(crate) async fn bind(&mut self, request: PortRequest<'_>) -> Result<Port> {
+        let PortRequest { name, flag, saved, default_host, is_essential } = request;
         let asked = flag.or(saved).cloned().unwrap_or_else(|| format!("{default_host}:0"));
         let (host, port) = split(&asked)?;
         let was_picked = flag.is_none() && self.was_picked(&asked);
@@ -76,24 +76,24 @@ impl<'a> Ports<'a> {
                 .push(format!("Another program holds {asked}, so `{name}` is {address} {when}."));
         }
         if flag.is_some() || address != asked {
-            self.note(&address, port == Some(0) || was_picked)?;
+            self.record(&address, port == Some(0) || was_picked)?;
         }
-        let kept = if has_moved && !was_picked { asked } else { address.clone() };
-        Ok(Port { listener, bound, address, kept })
+        let to_save = if has_moved && !was_picked { asked } else { address.clone() };
+        Ok(Port { listener, bound, address, to_save })
     }
 
-    /// The last line about an address counts.
+    /// Whether the node picked this address itself, going by the record's last line about it.
     fn was_picked(&self, address: &str) -> bool {
         let record = fs::read_to_string(self.home.ports()).unwrap_or_default();
         record.lines().rev().find_map(|line| line.strip_suffix(address)) == Some("picked ")
     }
 
-    fn note(&self, address: &str, is_picked: bool) -> Result {
+    fn record(&self, address: &str, is_picked: bool) -> Result {
         if is_picked == self.was_picked(address) {
             return Ok(());
         }
         let line = format!("{} {address}\n", if is_picked { "picked" } else { "chosen" });
         let record = File::options().create(true).append(true).open(self.home.ports());
-        record.and_then(|mut it| it.write_all(line.as_bytes())).map_err(error::unwritable_home)
+        record.and_then(|mut file| file.write_all(line.as_bytes())).map_err(error::unwritable_home)
     }
 }

@@ -24,7 +24,8 @@ use crate::ports::Ports;
 use crate::services::{Resources, Services};
 use crate::{console, store};
 
-/// How long the last frames get to reach their viewers. Other machines' streams never end by themselves.
+/// How long the last frames get to reach their viewers. Other machines' streams never end by
+/// themselves.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 const ANNOUNCE_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -104,8 +105,8 @@ pub async fn run<E: From<NodeError>>(
         Resources { wanted, store, sandbox, mesh, reconnect_grace },
     )
     .await?;
-    Config::save(&home, lead, &listeners.kept)?;
-    Config::keep(&home, None, &[("hub", &options.hub)])?;
+    Config::save_addresses(&home, lead, &listeners.to_save)?;
+    Config::save_values(&home, None, &[("hub", &options.hub)])?;
 
     let stop = CancellationToken::new();
     let mut tasks = JoinSet::new();
@@ -141,7 +142,7 @@ pub async fn run<E: From<NodeError>>(
         pid: std::process::id(),
         warnings: ports.warnings,
     };
-    let mut tending = std::pin::pin!(services.tend(&network));
+    let mut maintenance = std::pin::pin!(services.maintain(&network));
     let live = async {
         announce(&network, wanted, &listeners.advertised, &report).await?;
         services.handler().open();
@@ -158,7 +159,7 @@ pub async fn run<E: From<NodeError>>(
             );
             report(Progress::Ready(&ready))
         };
-        tokio::try_join!(up, (&mut tending).err_into()).map(drop)
+        tokio::try_join!(up, (&mut maintenance).err_into()).map(drop)
     };
     let outcome = tokio::select! {
         _ = stop_signal => Ok(()),
@@ -175,7 +176,7 @@ pub async fn run<E: From<NodeError>>(
     // The last frames may have to pass through the hub.
     let drained = tokio::select! {
         drained = close => drained,
-        _ = tending => false,
+        _ = maintenance => false,
     };
     tracing::info!(drained, "{log_name} is down");
     outcome
@@ -186,7 +187,7 @@ pub fn allow_many_connections() -> Result {
         .map_err(error::internal("The limit of open files cannot be set."))
 }
 
-/// Waits for SIGTERM or SIGINT, and gives its number.
+/// Waits for SIGTERM or SIGINT, and returns its number.
 pub fn stop_signal() -> Result<impl Future<Output = i32>> {
     let catch = |kind: SignalKind| {
         let mut caught = signal(kind).map_err(error::internal("Signals cannot be caught."))?;

@@ -19,8 +19,9 @@ use tonic::service::Routes;
 
 use crate::error::Result;
 
-/// So that the metric follows a renewal in a process that nobody calls.
-const REREAD_CREDENTIALS: Duration = Duration::from_secs(1);
+/// Credentials are reread this often, so that the expiry metric follows a renewal in an idle
+/// process.
+const CREDENTIALS_REFRESH: Duration = Duration::from_secs(1);
 
 /// What is opened or decided before the services are.
 pub(crate) struct Resources<'a> {
@@ -96,18 +97,18 @@ impl Services {
     }
 
     /// Does the services' periodic work, for ever.
-    pub(crate) async fn tend(&self, network: &Network) -> Result {
+    pub(crate) async fn maintain(&self, network: &Network) -> Result {
         let mesh = OptionFuture::from(self.executor.as_ref().map(|(_, mesh)| mesh.tend()));
         let reread = async {
             loop {
-                tokio::time::sleep(REREAD_CREDENTIALS).await;
+                tokio::time::sleep(CREDENTIALS_REFRESH).await;
                 network.credentials();
             }
         };
         tokio::join!(mesh, reread).1
     }
 
-    /// Waits a little for that work to make this machine reachable.
+    /// Waits briefly for [`Self::maintain`] to make this machine reachable.
     pub(crate) async fn settle(&self) {
         if let Some((_, mesh)) = &self.executor {
             mesh.settle().await;

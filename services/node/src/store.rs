@@ -16,7 +16,7 @@ use crate::home::Home;
 const EMBEDDED: &str = "embedded";
 const PASSWORD: &str = "store-password";
 
-/// `None` for the embedded store.
+/// Parses the `store` setting. Returns `None` for the embedded store.
 pub(crate) fn database(home: &Home, setting: Option<&String>) -> Result<Option<Database>> {
     let Some(url) = setting.filter(|setting| *setting != EMBEDDED) else { return Ok(None) };
     let password = Secrets::in_home(&home.0).get(PASSWORD).map_err(NodeError::Local)?;
@@ -27,7 +27,7 @@ pub(crate) fn database(home: &Home, setting: Option<&String>) -> Result<Option<D
     })
 }
 
-/// What to do about a database that could not be opened.
+/// Tells the user what to do about a database that could not be opened.
 pub(crate) fn remedy(error: &StoreError) -> String {
     match error {
         StoreError::NewerFormat(_) => "Upgrade Outrigger on this machine.".into(),
@@ -40,7 +40,8 @@ pub(crate) fn remedy(error: &StoreError) -> String {
     }
 }
 
-/// `None` for a process that has no owner in it. A flag is kept once it has worked.
+/// Opens the store, or returns `None` in a process with no owner. A flag is saved once it has
+/// worked.
 pub(crate) async fn for_node(
     home: &Home,
     config: &Config,
@@ -64,9 +65,9 @@ pub(crate) async fn for_node(
             })?
         }
     };
-    Config::keep(home, None, &[("store", &flag.cloned())])?;
+    Config::save_values(home, None, &[("store", &flag.cloned())])?;
     if store.is_shared() && home.store().exists() {
-        empty_into(&store, home, &machine_id).await?;
+        migrate_embedded(&store, home, &machine_id).await?;
     }
     Ok(Some(store))
 }
@@ -91,13 +92,14 @@ pub async fn examine(
 }
 
 /// Moves the embedded store's sessions to the database, and removes that store once it has none.
-async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Result {
+async fn migrate_embedded(database: &Store, home: &Home, machine_id: &str) -> Result {
     let fault = || {
         error::internal(
             "This home's sessions cannot be moved to the database. None is lost; try again.",
         )
     };
-    let (embedded, mut is_empty) = (embedded(home, machine_id).await?, true);
+    let embedded = embedded(home, machine_id).await?;
+    let mut is_empty = true;
     for (custody, _) in embedded.roots().try_collect::<Vec<_>>().await.map_err(fault())? {
         let is_superseded = custody.place == Place::Here
             && database.has_had(custody.claim().next()).await.map_err(fault())?;
@@ -111,7 +113,7 @@ async fn empty_into(database: &Store, home: &Home, machine_id: &str) -> Result {
     }
     drop(embedded);
     if is_empty && !outrigger_store::keeps_damaged(&home.store()) {
-        // Half of a store could not be opened again.
+        // Rename before deleting, since a half-deleted store could not be opened again.
         let spent = tempfile::tempdir_in(&home.0).map_err(error::unwritable_home)?;
         fs::rename(home.store(), spent.path()).map_err(error::unwritable_home)?;
     }

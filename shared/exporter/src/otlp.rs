@@ -21,16 +21,16 @@ use tokio::runtime::Runtime;
 use crate::settings::Settings;
 
 /// The longest that an exit waits for the last spans.
-const FLUSH: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Whose spans they are.
+/// The process whose spans are exported.
 #[derive(Debug)]
 pub struct Process {
     /// The default of `service.name`.
     pub service: String,
-    /// It tries again after a failed export, which a command has no time for.
-    pub is_lasting: bool,
-    /// Gives the machine's name, once it has one. It may block on the disk.
+    /// A server retries a failed export. A short command has no time for that.
+    pub is_server: bool,
+    /// Returns the machine's name, once it has one. It may block on the disk.
     pub machine: fn() -> Option<String>,
 }
 
@@ -38,14 +38,14 @@ pub struct Process {
 pub struct Traces {
     provider: SdkTracerProvider,
     failure: LastFailure,
-    /// For gRPC. The process's own may be gone before the last spans are.
+    /// gRPC gets its own runtime, since the process's may be gone before the last spans are sent.
     runtime: Option<Runtime>,
 }
 
 type LastFailure = Arc<Mutex<Option<String>>>;
 
 impl Traces {
-    /// `None` if the environment does not ask for traces. The error is a message for a person. Call
+    /// Returns `None` if the environment does not ask for traces. The error is for the user. Call
     /// it once, outside any Tokio runtime.
     pub fn start(process: Process) -> Result<Option<Self>, String> {
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
@@ -56,16 +56,22 @@ impl Traces {
             resource = resource.with_service_name(process.service);
         }
         let retry =
-            if process.is_lasting { RetryPolicy::recommended() } else { RetryPolicy::disabled() };
+            if process.is_server { RetryPolicy::recommended() } else { RetryPolicy::disabled() };
         let (otlp, runtime) = connect(settings, retry).map_err(|error| {
             let cause = outrigger_wire::chain(&*error);
             format!("The `OTEL_EXPORTER_OTLP_*` variables cannot be used: {cause}.")
         })?;
 
-        let (failure, machine) = (LastFailure::default(), (process.machine, OnceLock::new()));
+        let failure = LastFailure::default();
+        let exporter = Exporter {
+            otlp,
+            find_machine: process.machine,
+            machine: OnceLock::new(),
+            failure: failure.clone(),
+        };
         let provider = SdkTracerProvider::builder()
             .with_resource(resource.build())
-            .with_batch_exporter(Exporter { otlp, machine, failure: failure.clone() })
+            .with_batch_exporter(exporter)
             .build();
         let scope = InstrumentationScope::builder("outrigger").with_version(VERSION).build();
         trace::set_tracer(BoxedTracer::new(Box::new(provider.tracer_with_scope(scope))));
@@ -74,14 +80,18 @@ impl Traces {
 
     /// Sends what is left. The error says why the last spans did not arrive.
     pub fn finish(self) -> Result<(), String> {
-        let flushed = self.provider.shutdown_with_timeout(FLUSH);
-        self.runtime.into_iter().for_each(Runtime::shutdown_background);
-        flushed.map_err(|_| format!("the collector did not answer in {} s", FLUSH.as_secs()))?;
+        let flushed = self.provider.shutdown_with_timeout(FLUSH_TIMEOUT);
+        if let Some(runtime) = self.runtime {
+            runtime.shutdown_background();
+        }
+        flushed.map_err(|_| {
+            format!("the collector did not answer in {} s", FLUSH_TIMEOUT.as_secs())
+        })?;
         self.failure.lock().take().map_or(Ok(()), Err)
     }
 }
 
-/// It opens no connection yet.
+/// Builds the OTLP exporter, which connects at its first export.
 fn connect(
     Settings { is_grpc, is_tls, is_loopback, roots, identity, timeout_ms, .. }: Settings,
     retry: RetryPolicy,
@@ -122,21 +132,24 @@ fn connect(
     Ok((exporter, Some(runtime)))
 }
 
-/// Names the machine in each span, and keeps account of what arrives.
+/// Adds the machine's name to each span, and counts and logs the results of exports.
 #[derive(Debug)]
 struct Exporter {
     otlp: opentelemetry_otlp::SpanExporter,
-    /// A first start makes the machine only after its exporter.
-    machine: (fn() -> Option<String>, OnceLock<String>),
+    /// The name is looked up late, since a first start makes the machine after its exporter.
+    find_machine: fn() -> Option<String>,
+    machine: OnceLock<String>,
     failure: LastFailure,
 }
 
 impl SpanExporter for Exporter {
     async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
-        let (find, known) = &self.machine;
+        let Self { find_machine: find, machine: known, .. } = self;
         if let Some(name) = known.get().or_else(|| find().map(|name| known.get_or_init(|| name))) {
             let machine = KeyValue::new("outrigger.machine", name.clone());
-            batch.iter_mut().for_each(|span| span.attributes.push(machine.clone()));
+            for span in &mut batch {
+                span.attributes.push(machine.clone());
+            }
         }
         let count = batch.len() as u64;
         let exported = self.otlp.export(batch).await;

@@ -20,7 +20,8 @@ pub async fn serve_metrics(listener: TcpListener, stop: CancellationToken) -> io
 
 async fn scrape() -> Result<impl IntoResponse, StatusCode> {
     let page = metrics().page().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    // No scraper authenticates, so a connection that was kept would be cut, perhaps in a later scrape.
+    // No scraper authenticates, so a connection that was kept would be cut, perhaps in a later
+    // scrape.
     Ok((
         [(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE), (header::CONNECTION, "close")],
         page,

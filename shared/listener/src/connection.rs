@@ -71,7 +71,7 @@ impl AsyncRead for Connection {
         let this = self.get_mut();
         let read = this.checked(context)?.poll_read(context, buffer);
         if read.is_ready() && matches!(this.state, State::Waiting(_)) {
-            this.admission.note_speech();
+            this.admission.note_data();
         }
         read
     }

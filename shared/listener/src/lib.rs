@@ -26,7 +26,8 @@ const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 pub struct Listener {
     socket: TcpListener,
     lobby: Arc<Lobby>,
-    /// Accepted, and waiting for room. It is kept here so that `accept` can be cancelled.
+    /// A connection that waits for room in the lobby. It is kept here so that `accept` can be
+    /// cancelled.
     next: Option<(TcpStream, SocketAddr)>,
 }
 
@@ -34,8 +35,8 @@ impl Listener {
     /// Its lobby takes an eighth of the process's descriptors, and 4,096 at the most.
     pub fn new(socket: TcpListener) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let places = (descriptors / 8).clamp(8, 4096) as usize;
-        Self { socket, lobby: Arc::new(Lobby::new(places)), next: None }
+        let capacity = (descriptors / 8).clamp(8, 4096) as usize;
+        Self { socket, lobby: Arc::new(Lobby::new(capacity)), next: None }
     }
 
     pub async fn accept(&mut self) -> (Connection, SocketAddr) {

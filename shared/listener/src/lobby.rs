@@ -13,21 +13,21 @@ use tokio::time::Instant;
 
 /// How long a connection is safe from eviction if it has sent nothing.
 const SILENT_GRACE: Duration = Duration::from_millis(50);
-/// The same if it has sent something, and so may be in the middle of a handshake.
+/// How long it is safe if it has sent something, and so may be in the middle of a handshake.
 const GRACE: Duration = Duration::from_millis(400);
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Lobby {
-    places: usize,
+    capacity: usize,
     arrivals: AtomicU64,
-    /// By order of arrival.
+    /// The key is the order of arrival.
     waiting: Mutex<BTreeMap<u64, Waiting>>,
 }
 
 struct Waiting {
     from: IpAddr,
     since: Instant,
-    has_spoken: bool,
+    has_sent: bool,
     /// Sending admits the connection, and dropping evicts it.
     verdict: oneshot::Sender<()>,
 }
@@ -40,37 +40,43 @@ pub struct Admission {
 }
 
 impl Lobby {
-    pub(crate) fn new(places: usize) -> Self {
-        Self { places, arrivals: AtomicU64::new(0), waiting: Mutex::default() }
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { capacity, arrivals: AtomicU64::new(0), waiting: Mutex::default() }
     }
 
     pub(crate) fn enter(self: &Arc<Self>, from: IpAddr) -> (Admission, oneshot::Receiver<()>) {
         let (verdict, receiver) = oneshot::channel();
         let number = self.arrivals.fetch_add(1, Ordering::Relaxed);
-        let waiting = Waiting { from, since: Instant::now(), has_spoken: false, verdict };
+        let waiting = Waiting { from, since: Instant::now(), has_sent: false, verdict };
         self.waiting.lock().insert(number, waiting);
         (Admission { lobby: self.clone(), number }, receiver)
     }
 
     pub(crate) async fn make_room(&self) {
-        while self.waiting.lock().len() >= self.places {
-            match self.evict() {
-                // Lets its task close it.
-                true => tokio::task::yield_now().await,
-                false => tokio::time::sleep(LOOK_AGAIN).await,
+        while self.waiting.lock().len() >= self.capacity {
+            if self.evict() {
+                // Let the evicted connection's task close it.
+                tokio::task::yield_now().await;
+            } else {
+                tokio::time::sleep(RETRY_INTERVAL).await;
             }
         }
     }
 
-    /// Takes from the address that holds the most places, so that one host cannot push out another.
+    /// Evicts from the address with the most connections, so that one host cannot push out another.
     fn evict(&self) -> bool {
         let mut waiting = self.waiting.lock();
         let mut held = HashMap::<IpAddr, usize>::new();
-        waiting.values().for_each(|it| *held.entry(it.from).or_default() += 1);
-        let safe_until = |it: &Waiting| it.since + if it.has_spoken { GRACE } else { SILENT_GRACE };
-        let first = waiting.iter().min_by_key(|(_, it)| (Reverse(held[&it.from]), safe_until(it)));
-        let due =
-            first.filter(|(_, it)| safe_until(it) <= Instant::now()).map(|(number, _)| *number);
+        for entry in waiting.values() {
+            *held.entry(entry.from).or_default() += 1;
+        }
+        let safe_until =
+            |entry: &Waiting| entry.since + if entry.has_sent { GRACE } else { SILENT_GRACE };
+        let first =
+            waiting.iter().min_by_key(|(_, entry)| (Reverse(held[&entry.from]), safe_until(entry)));
+        let due = first
+            .filter(|(_, entry)| safe_until(entry) <= Instant::now())
+            .map(|(number, _)| *number);
         due.is_some_and(|number| waiting.remove(&number).is_some())
     }
 }
@@ -83,8 +89,8 @@ impl Admission {
         }
     }
 
-    pub(crate) fn note_speech(&self) {
-        self.lobby.waiting.lock().entry(self.number).and_modify(|it| it.has_spoken = true);
+    pub(crate) fn note_data(&self) {
+        self.lobby.waiting.lock().entry(self.number).and_modify(|entry| entry.has_sent = true);
     }
 
     pub(crate) fn leave(&self) {
@@ -102,12 +108,12 @@ mod tests {
     async fn a_silent_connection_of_the_busiest_address_goes_first() {
         let lobby = Arc::new(Lobby::new(4));
         let mut entered = [1, 2, 2, 2].map(|host| lobby.enter([192, 0, 2, host].into()));
-        entered[1].0.note_speech();
+        entered[1].0.note_data();
         let start = Instant::now();
         lobby.make_room().await;
         assert_eq!(start.elapsed(), SILENT_GRACE);
         entered[3].0.grant();
-        let verdicts = entered.each_mut().map(|it| it.1.try_recv());
+        let verdicts = entered.each_mut().map(|entry| entry.1.try_recv());
         assert_eq!(verdicts, [Err(Empty), Err(Empty), Err(Closed), Ok(())]);
     }
 }

@@ -16,11 +16,11 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub use self::counted::Counted;
 
-/// In seconds, for a call or a write.
-const SHORT: [f64; 12] =
+/// The histogram buckets for a call or a write, in seconds.
+const SHORT_BUCKETS: [f64; 12] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
-/// In seconds, for a model.
-const LONG: [f64; 10] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
+/// The histogram buckets for a model's step, in seconds.
+const LONG_BUCKETS: [f64; 10] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type Counters<const N: usize> = Family<Labels<N>, Counter>;
@@ -60,10 +60,10 @@ pub fn metrics() -> &'static Metrics {
     &METRICS
 }
 
-/// A counter's name gets `_total` added.
-struct Naming(Registry);
+/// Registers metrics. The library adds `_total` to a counter's name.
+struct Registrar(Registry);
 
-impl Naming {
+impl Registrar {
     fn add<M: Metric + Clone>(&mut self, name: &str, help: &str, metric: M) -> M {
         self.0.register(name, help, metric.clone());
         metric
@@ -76,7 +76,7 @@ impl Naming {
 
 impl Metrics {
     fn new() -> Self {
-        let mut all = Naming(Registry::with_prefix("outrigger"));
+        let mut all = Registrar(Registry::with_prefix("outrigger"));
         let build: Family<Labels<1>, Gauge> = all.plain("build_info", "The version that runs");
         build.get_or_create(&[("version", VERSION.into())]).set(1);
         Self {
@@ -84,7 +84,7 @@ impl Metrics {
             rpc_seconds: all.add(
                 "rpc_duration_seconds",
                 "Time until an RPC's first answer",
-                Histograms::new_with_constructor(|| Histogram::new(SHORT)),
+                Histograms::new_with_constructor(|| Histogram::new(SHORT_BUCKETS)),
             ),
             refusals: all.plain("refusals", "RPCs refused by access, trust or a limit"),
             egress_refusals: all.plain("egress_refusals", "Connections refused to a process"),
@@ -96,7 +96,7 @@ impl Metrics {
             commits: all.add(
                 "store_commit_duration_seconds",
                 "Time until a session's change is on disk",
-                Histogram::new(SHORT),
+                Histogram::new(SHORT_BUCKETS),
             ),
             store_failures: all.plain("store_failures", "Reads and writes that the store failed"),
             takeovers: all.plain("takeovers", "Attempts to take a session over"),
@@ -105,7 +105,7 @@ impl Metrics {
             model_step_seconds: all.add(
                 "model_step_duration_seconds",
                 "Time that a model's step took",
-                Histograms::new_with_constructor(|| Histogram::new(LONG)),
+                Histograms::new_with_constructor(|| Histogram::new(LONG_BUCKETS)),
             ),
             tokens: all.plain("tokens", "Tokens that providers reported"),
             launches: all.plain("launches", "Attempts to start a process"),
@@ -153,7 +153,7 @@ impl Metrics {
         self.store_failures.inc();
     }
 
-    /// Counts a takeover, on the machine that takes. `result` is `ok` or an error code.
+    /// Counts a takeover, on the new owner. `result` is `ok` or an error code.
     pub fn takeover(&self, result: &'static str) {
         self.takeovers.get_or_create(&[("result", result.into())]).inc();
     }
@@ -194,8 +194,8 @@ impl Metrics {
     }
 
     /// Counts the spans of one export.
-    pub fn spans(&self, has_arrived: bool, count: u64) {
-        let result = if has_arrived { "ok" } else { "failed" };
+    pub fn spans(&self, is_exported: bool, count: u64) {
+        let result = if is_exported { "ok" } else { "failed" };
         self.spans.get_or_create(&[("result", result.into())]).inc_by(count);
     }
 }

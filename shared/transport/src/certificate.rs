@@ -11,7 +11,7 @@ use crate::Peer;
 /// The mesh's CA dates each certificate back by this much, for clocks that are behind its own.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 
-/// Reading one checks no signature.
+/// A certificate's identity and dates. Parsing one checks no signature.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
     pub identity: Peer,
@@ -20,7 +20,7 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// `None` unless it has exactly one URI, which is an identity.
+    /// Returns `None` unless the certificate has exactly one URI, which is an identity.
     pub(crate) fn from_der(der: &[u8]) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
         let names = &certificate.subject_alternative_name().ok()??.value.general_names;
@@ -38,8 +38,8 @@ impl Certificate {
         Self::from_der(&CertificateDer::from_pem_slice(pem.as_bytes()).ok()?)
     }
 
-    /// That of the other end, once the handshake has verified it.
-    pub(crate) fn shown_in(connection: &rustls::CommonState) -> Option<Self> {
+    /// Returns the peer's certificate, once the handshake has verified it.
+    pub(crate) fn of_peer(connection: &rustls::CommonState) -> Option<Self> {
         Self::from_der(connection.peer_certificates()?.first()?)
     }
 
@@ -47,7 +47,7 @@ impl Certificate {
         (self.not_before..=self.not_after).contains(&SystemTime::now())
     }
 
-    /// From when it was issued to its end.
+    /// Returns the time from the certificate's issue to its expiry.
     pub fn life(&self) -> Duration {
         let dated = self.not_after.duration_since(self.not_before).unwrap_or_default();
         dated.checked_sub(CLOCK_SKEW).unwrap_or(dated)
@@ -73,7 +73,7 @@ mod tests {
         };
         let states = [issued(0, 4), issued(1, 4), issued(3, 4), issued(5, 4)];
         assert_eq!(
-            states.map(|it| (it.is_due(), it.is_current())),
+            states.map(|state| (state.is_due(), state.is_current())),
             [(false, true), (false, true), (true, true), (true, false)]
         );
     }

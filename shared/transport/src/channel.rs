@@ -26,17 +26,17 @@ pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const STREAM_WINDOW: u32 = 1 << 20;
 pub(crate) const CONNECTION_WINDOW: u32 = 1 << 30;
 
-/// What a generated client is made from. Cheap to clone.
+/// The transport for a generated gRPC client. It is cheap to clone.
 #[derive(Clone)]
 pub struct Channel(Kind);
 
 #[derive(Clone)]
 enum Kind {
     Dialled(Arc<Dialled>),
-    /// Straight into this process's own layers and handlers.
+    /// Calls go straight to this process's own layers and handlers.
     InProcess(Handler, Arc<Peer>),
     /// Every call fails, with this message.
-    Nowhere(&'static str),
+    Unroutable(&'static str),
 }
 
 struct Dialled {
@@ -68,11 +68,11 @@ impl Channel {
         Self(Kind::InProcess(handler, Arc::new(caller)))
     }
 
-    pub(crate) fn nowhere(message: &'static str) -> Self {
-        Self(Kind::Nowhere(message))
+    pub(crate) fn unroutable(message: &'static str) -> Self {
+        Self(Kind::Unroutable(message))
     }
 
-    /// What its last connection reached.
+    /// Returns the peer that its last connection reached.
     pub fn reached(&self) -> Option<Reached> {
         let Kind::Dialled(dialled) = &self.0 else { return None };
         dialled.link.lock().as_ref().and_then(|link| link.reached.lock().clone())
@@ -80,7 +80,7 @@ impl Channel {
 }
 
 impl Dialled {
-    /// Why no call can work, if that is known without trying.
+    /// Fails if it is known, without dialling, that no call can work.
     fn check(&self, operation: Operation) -> Result<(), Error> {
         let Dialer::Member(keyring, revocations) = &self.dialer else { return Ok(()) };
         if !keyring.current().certificate.is_current() {
@@ -96,9 +96,11 @@ impl Dialled {
         Err(operation.error(Code::Unavailable, message).retryable(false))
     }
 
-    /// A new call never uses a connection whose certificate we have replaced, or theirs has ended.
+    /// Returns the connection, or a new one if our certificate was replaced or the peer's has
+    /// expired.
     fn channel(&self) -> tonic::transport::Channel {
-        let (tls, mut link) = (self.dialer.tls(), self.link.lock());
+        let tls = self.dialer.tls();
+        let mut link = self.link.lock();
         link.take_if(|link| {
             let has_ended = |reached: &Reached| !reached.certificate.is_current();
             !Arc::ptr_eq(&link.tls, &tls) || link.reached.lock().as_ref().is_some_and(has_ended)
@@ -131,7 +133,8 @@ impl Dialled {
 
     async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Status> {
         self.check(layers::operation(request.uri().path()))?;
-        let (channel, is_greeting) = (self.channel(), request.uri().path() == greeting::PATH);
+        let channel = self.channel();
+        let is_greeting = request.uri().path() == greeting::PATH;
         let response = channel.clone().oneshot(request).await;
         let response = response.map_err(|error| Status::from_error(error.into()))?;
         if let Some(revocations) = self.dialer.revocations().filter(|_| !is_greeting) {
@@ -159,7 +162,7 @@ impl tower::Service<Request<Body>> for Channel {
                 let Ok(response) = handler.routes.oneshot(request).await;
                 Ok(response)
             }),
-            Kind::Nowhere(message) => {
+            Kind::Unroutable(message) => {
                 let operation = layers::operation(request.uri().path());
                 let error = operation.error(Code::InvalidRequest, message);
                 Box::pin(std::future::ready(Err(error.into())))

@@ -48,13 +48,14 @@ fn all<T: PemObject>(pem: &[u8], what: &str) -> io::Result<Vec<T>> {
     let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
     match T::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(found),
-        // The parser's own words could quote a key.
-        _ => Err(io::Error::other(format!("the file of {what} does not hold that in PEM"))),
+        // The parser's own error is left out, since it could quote a key.
+        _ => Err(io::Error::other(format!("{what} was not found in its file as PEM"))),
     }
 }
 
 impl Credentials {
-    /// From the PEM of the CA, the certificate and the key. It may be outside its dates.
+    /// Parses the PEM of the CA, the certificate and the key. The certificate may be outside its
+    /// dates.
     pub fn parse([ca, certificate, key]: [&[u8]; 3]) -> io::Result<Self> {
         let cas: Vec<CertificateDer<'_>> = all(ca, "the CA's certificate")?;
         let chain: Vec<CertificateDer<'_>> = all(certificate, "the certificate")?;
@@ -77,7 +78,7 @@ impl Credentials {
     }
 }
 
-/// Checks it as the other end will, but for its own dates.
+/// Verifies the chain as a peer will, but ignores the certificate's own dates.
 fn verify(roots: &Roots, chain: &[CertificateDer<'_>], dated: &Certificate) -> io::Result<()> {
     let when = SystemTime::now().min(dated.not_after).max(dated.not_before);
     let when = when.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -107,7 +108,7 @@ impl Keyring {
         Ok(Self { files, watched })
     }
 
-    /// The last that were whole. A process never changes its identity.
+    /// Returns the latest credentials that were valid. A process never changes its identity.
     pub fn current(&self) -> Arc<Credentials> {
         self.watched.get(|old| {
             let new = self.files.read()?;

@@ -20,15 +20,15 @@ use crate::{Certificate, Channel, Keyring, Revocations, Service, Way};
 
 /// How long a way has to itself, before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(300);
-/// TLS wants a name. Nothing goes by it.
+/// TLS requires a server name, but a peer is identified only by its certificate's URI.
 const SERVER_NAME: &str = "outrigger";
 
 pub(crate) type Connection = Guarded<TlsStream<Box<dyn Io>>>;
 
-/// Who dials. Cheap to clone.
+/// The identity with which connections are made. It is cheap to clone.
 #[derive(Clone)]
 pub enum Dialer {
-    /// An identity of a mesh, which shuns the machines on the list if it has one.
+    /// An identity of a mesh, which refuses revoked machines if it has their list.
     Member(Arc<Keyring>, Option<Arc<Revocations>>),
     /// Settings that never change, such as those for enrolment.
     Fixed(Arc<ClientConfig>),
@@ -51,7 +51,7 @@ pub struct Reached {
 }
 
 impl Dialer {
-    /// A channel to whichever node of the mesh is at `address`.
+    /// Returns a channel to whichever node of the mesh is at `address`.
     pub fn node_at(&self, address: &str) -> Channel {
         let way = Way::Direct(address.into());
         let anyone = Destination { machine_id: None, service: Service::Executor };
@@ -77,7 +77,8 @@ impl Dialer {
         to: &Destination,
         ways: Vec<Way>,
     ) -> io::Result<(Connection, Reached)> {
-        let (mut waiting, mut trying) = (ways.into_iter(), FuturesUnordered::new());
+        let mut waiting = ways.into_iter();
+        let mut trying = FuturesUnordered::new();
         let mut faults = Vec::new();
         loop {
             trying.extend(waiting.next().map(|way| self.attempt(to, way).boxed()));
@@ -102,16 +103,16 @@ impl Dialer {
                     (Box::new(socket), None)
                 }
                 Way::Hub(address) => {
-                    let (hub, machine_id) = (self.node_at(address), to.machine_id.clone());
-                    let (machine_id, service) = (machine_id.unwrap_or_default(), to.service.name());
-                    let target = TunnelTarget { machine_id, service: service.into() };
+                    let hub = self.node_at(address);
+                    let machine_id = to.machine_id.clone().unwrap_or_default();
+                    let target = TunnelTarget { machine_id, service: to.service.name().into() };
                     let stream = tunnel::dial(hub.clone(), target).await?;
                     (stream, hub.reached().map(|hub| hub.certificate.identity.machine_id))
                 }
             };
             let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
             let stream = TlsConnector::from(self.tls()).connect(name, stream).await?;
-            let certificate = self.accept(to, Certificate::shown_in(stream.get_ref().1))?;
+            let certificate = self.accept(to, Certificate::of_peer(stream.get_ref().1))?;
             let guarded =
                 Guarded::new(stream, Some(certificate.clone()), self.revocations().cloned());
             io::Result::Ok((guarded, Reached { certificate, hub_id }))
@@ -125,9 +126,11 @@ impl Dialer {
         )
     }
 
-    /// The handshake has checked the signatures. Nothing has been sent since.
+    /// Checks the peer's identity before any request is sent. The handshake has checked the
+    /// signatures.
     fn accept(&self, to: &Destination, shown: Option<Certificate>) -> io::Result<Certificate> {
-        let shown = shown.ok_or_else(|| io::Error::other("what answered has no identity"))?;
+        let shown =
+            shown.ok_or_else(|| io::Error::other("the server's certificate has no identity"))?;
         let peer = &shown.identity;
         let is_foreign = matches!(self, Self::Member(own, _) if own.current().certificate.identity.mesh != peer.mesh);
         let fault = if is_foreign || to.machine_id.as_ref().is_some_and(|id| *id != peer.machine_id)

@@ -40,7 +40,7 @@ impl Service {
 #[serde(rename_all = "camelCase")]
 struct Stored {
     format_version: u32,
-    /// In protobuf's JSON form.
+    /// Each machine is in protobuf's JSON form.
     machines: Vec<Value>,
 }
 
@@ -70,12 +70,12 @@ impl Directory {
         Ok(stored.machines.into_iter().map(outrigger_wire::from_json).collect::<Result<_, _>>()?)
     }
 
-    /// The machine with this id, or else with this name.
+    /// Finds the machine with this id or name.
     pub fn find(&self, id_or_name: &str) -> io::Result<Option<Machine>> {
         Ok(Self::find_among(&self.machines()?, id_or_name).cloned())
     }
 
-    /// The same, in a list that has been read already.
+    /// Finds the machine with this id or name in a list that has been read already.
     pub fn find_among<'a>(machines: &'a [Machine], id_or_name: &str) -> Option<&'a Machine> {
         machines.iter().find(|machine| {
             [&machine.id, &machine.name].iter().any(|key| key.eq_ignore_ascii_case(id_or_name))
@@ -99,10 +99,10 @@ impl Directory {
     }
 
     pub fn set_local_address(&self, service: Service, address: &str) -> io::Result<()> {
-        files::replace_for_now(&self.address_file(service), address)
+        files::replace_without_sync(&self.address_file(service), address)
     }
 
-    /// For a service that is starting, and does not answer yet.
+    /// Removes the address of a service that is starting, and does not answer yet.
     pub fn clear_local_address(&self, service: Service) -> io::Result<()> {
         match fs::remove_file(self.address_file(service)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

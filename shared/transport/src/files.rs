@@ -14,8 +14,8 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
-/// The same with no sync, for a file that means nothing after a power cut.
-pub fn replace_for_now(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+/// Replaces `path` without syncing, for a file that means nothing after a power cut.
+pub fn replace_without_sync(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
     draft(path, content.as_ref())?.1.persist(path)?;
     Ok(())
 }

@@ -40,7 +40,7 @@ impl IdentityFolder {
         CredentialFiles { ca: self.ca_file(), cert: self.cert_file(), key: self.key_file() }
     }
 
-    /// Waits until no other thread or process is changing `what`. Dropping the result lets go.
+    /// Waits until no other thread or process is changing `what`. Dropping the result unlocks.
     pub fn lock(&self, what: &str) -> io::Result<File> {
         let lock = File::create(self.0.join(what).with_extension("lock"))?;
         lock.lock().map(|()| lock)

@@ -21,11 +21,11 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What another machine answered.
 pub struct Greeting {
-    /// Its list, once it had seen ours.
+    /// The peer's revocations, after it merged ours in.
     pub revoked: Arc<Revoked>,
     /// How many seconds its clock is ahead of ours.
     pub clock_lead: f64,
-    /// `None` within this process.
+    /// This is `None` if the peer is this process.
     pub reached: Option<Reached>,
 }
 
@@ -37,11 +37,11 @@ fn verify(revocations: &Revocations, lists: Vec<SignedRevocations>) -> Result<Ar
 }
 
 async fn adopt(revocations: Arc<Revocations>, heard: Arc<Revoked>) -> Result<(), Error> {
-    let stored = tokio::task::spawn_blocking(move || revocations.adopt(&heard)).await;
-    stored.unwrap_or_else(|panic| Err(panic.into())).map_err(|error| {
+    let not_stored = |error: std::io::Error| {
         let message = "The list of revocations could not be stored. Check the machine's disk.";
         Operation::Mesh.error(Code::InternalError, message).because(&error)
-    })
+    };
+    outrigger_wire::blocking(move || revocations.adopt(&heard).map_err(not_stored)).await
 }
 
 /// Exchanges lists with the machine that `channel` leads to, which is called `name`.

@@ -14,12 +14,12 @@ use crate::{Certificate, Revocations};
 
 /// The certificate of a connection's other end. Each request that came over a network has one.
 #[derive(Clone)]
-pub(crate) struct Shown(pub(crate) Option<Arc<Certificate>>);
+pub(crate) struct PeerCertificate(pub(crate) Option<Arc<Certificate>>);
 
 pub(crate) struct Guarded<S> {
     stream: S,
-    shown: Shown,
-    /// `None` once it has ended.
+    shown: PeerCertificate,
+    /// Completes when the peer is revoked, and is `None` after that.
     revoked: Option<BoxFuture<'static, ()>>,
 }
 
@@ -33,7 +33,7 @@ impl<S: Unpin> Guarded<S> {
             (Some(list), Some(shown)) => list.until(shown.identity.machine_id.clone()).boxed(),
             _ => std::future::pending().boxed(),
         };
-        Self { stream, shown: Shown(shown.map(Arc::new)), revoked: Some(revoked) }
+        Self { stream, shown: PeerCertificate(shown.map(Arc::new)), revoked: Some(revoked) }
     }
 
     /// HTTP/2 is always waiting to read or to write, so this wakes even an idle connection.
@@ -87,9 +87,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Guarded<S> {
 }
 
 impl<S> Connected for Guarded<S> {
-    type ConnectInfo = Shown;
+    type ConnectInfo = PeerCertificate;
 
-    fn connect_info(&self) -> Shown {
+    fn connect_info(&self) -> PeerCertificate {
         self.shown.clone()
     }
 }

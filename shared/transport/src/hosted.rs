@@ -29,11 +29,11 @@ pub struct Hosted {
 }
 
 pub struct HostedOutput {
-    /// `None` once it has ended.
+    /// This is `None` once the stream has ended.
     responses: Option<Streaming<OpenResponse>>,
     assembler: mcp::Assembler,
     machine: String,
-    /// For the questions of its sandbox. It does not keep the server alive.
+    /// Sends answers to the sandbox's questions. Holding it does not keep the server alive.
     pub answers: mpsc::Sender<SandboxAnswer>,
 }
 
@@ -82,7 +82,7 @@ fn requests(
 }
 
 impl HostedOutput {
-    /// The next message, for a caller that has not asked for its sandbox's events.
+    /// Returns the next message, for a caller that has not asked for its sandbox's events.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         loop {
             match self.next_event().await? {
@@ -93,7 +93,7 @@ impl HostedOutput {
         }
     }
 
-    /// `None` once the server's processes are gone, or after an error. Safe to cancel.
+    /// Returns `None` once the server's processes are gone, or after an error. It is cancel safe.
     pub async fn next_event(&mut self) -> Result<Option<HostedEvent>, Error> {
         while let Some(responses) = &mut self.responses {
             match responses.message().await {
@@ -108,7 +108,9 @@ impl HostedOutput {
                 Ok(Some(_)) => {}
                 ended => {
                     self.responses = None;
-                    ended.map_err(|it| Error::from_call(&it, Operation::Tool, &self.machine))?;
+                    ended.map_err(|status| {
+                        Error::from_call(&status, Operation::Tool, &self.machine)
+                    })?;
                 }
             }
         }

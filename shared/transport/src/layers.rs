@@ -9,14 +9,14 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use outrigger_wire::Operation;
 use tonic::service::Routes;
 
-pub(crate) use self::identify::Door;
+pub(crate) use self::identify::Authenticator;
 
 /// The layer that is added last sees a request first.
-pub(crate) fn wrap(routes: Routes, door: Door) -> Routes {
+pub(crate) fn wrap(routes: Routes, authenticator: Authenticator) -> Routes {
     let router = routes.into_axum_router();
     let router = router
         .layer(from_fn(strict::layer))
-        .layer(from_fn_with_state(door, identify::layer))
+        .layer(from_fn_with_state(authenticator, identify::layer))
         .layer(from_fn(sanitize::layer))
         .layer(from_fn(observe::layer));
     Routes::from(router).prepare()
@@ -40,7 +40,7 @@ pub(crate) fn operation(path: &str) -> Operation {
 }
 
 /// Lets `edit` see the fields that end a call: a response's headers, and its trailers.
-fn on_ending(
+fn on_status(
     response: axum::response::Response,
     mut edit: impl FnMut(&mut http::HeaderMap) + Send + 'static,
 ) -> axum::response::Response {
@@ -49,7 +49,9 @@ fn on_ending(
     let (mut head, body) = response.into_parts();
     edit(&mut head.headers);
     let body = body.map_frame(move |mut frame| {
-        frame.trailers_mut().map(&mut edit);
+        if let Some(trailers) = frame.trailers_mut() {
+            edit(trailers);
+        }
         frame
     });
     http::Response::from_parts(head, axum::body::Body::new(body))

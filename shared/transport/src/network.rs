@@ -21,7 +21,7 @@ use crate::{
 const NO_NODE: &str =
     "This home is a client, and has no node. Name one of your machines, or run the command there.";
 
-/// This machine's identity, and channels to every machine. Cheap to clone.
+/// This machine's identity, and channels to every machine. It is cheap to clone.
 #[derive(Clone)]
 pub struct Network(Arc<Shared>);
 
@@ -41,16 +41,18 @@ impl Network {
         Self::with_files(home, IdentityFolder::in_home(home).files())
     }
 
-    /// The same for a home whose certificate may come from an outside CA.
+    /// Does what [`Network::open`] does, with files that may come from an outside CA.
     pub fn with_files(home: &Path, files: CredentialFiles) -> io::Result<Self> {
-        let (folder, directory) = (IdentityFolder::in_home(home), Directory::in_home(home));
+        let folder = IdentityFolder::in_home(home);
+        let directory = Directory::in_home(home);
         let keyring = Arc::new(Keyring::open(files)?);
         let me = keyring.current().certificate.identity.clone();
         let own = directory.machines()?.into_iter().find(|machine| machine.id == me.machine_id);
         let own = own.filter(|own| own.user == me.user && own.role() == me.role);
         let other = || io::Error::other(format!("{me} is not the identity that this home has"));
         let name = own.ok_or_else(other)?.name;
-        let (revocations, channels) = (Arc::new(Revocations::open(&folder)?), Mutex::default());
+        let revocations = Arc::new(Revocations::open(&folder)?);
+        let channels = Mutex::default();
         Ok(Self(Arc::new(Shared { me, name, folder, keyring, revocations, directory, channels })))
     }
 
@@ -80,7 +82,7 @@ impl Network {
         *self.files() != self.folder().files()
     }
 
-    /// As their files are now.
+    /// Returns the credentials as their files are now.
     pub fn credentials(&self) -> Arc<Credentials> {
         self.0.keyring.current()
     }
@@ -105,31 +107,33 @@ impl Network {
         }
     }
 
-    /// A channel to a service of any machine, this one included, by any route.
+    /// Returns a channel to a service of any machine, this one included, by any route.
     pub fn channel(&self, machine_id: &str, service: Service) -> Channel {
         let dial = || self.dial(machine_id, service, Route::Any);
         self.0.channels.lock().entry((machine_id.to_owned(), service)).or_insert_with(dial).clone()
     }
 
-    /// The same by one route. This machine is never dialled so.
+    /// Returns a channel that uses only `route`. The route is ignored for this machine itself.
     pub fn channel_by(&self, route: &Route, machine_id: &str, service: Service) -> Channel {
-        match *route == Route::Any || machine_id == self.me().machine_id {
-            true => self.channel(machine_id, service),
-            false => self.dial(machine_id, service, route.clone()),
+        if *route == Route::Any || machine_id == self.me().machine_id {
+            self.channel(machine_id, service)
+        } else {
+            self.dial(machine_id, service, route.clone())
         }
     }
 
-    /// A channel to a service of this machine.
+    /// Returns a channel to a service of this machine.
     pub fn own(&self, service: Service) -> Channel {
         self.channel(&self.me().machine_id, service)
     }
 
-    /// A channel that shares its connection with no other, and so waits for no earlier attempt.
+    /// Returns a channel that shares its connection with no other, and so waits for no earlier
+    /// attempt.
     pub fn dial(&self, machine_id: &str, service: Service, route: Route) -> Channel {
         let (directory, id) = (self.0.directory.clone(), machine_id.to_owned());
         let is_own = id == self.me().machine_id;
         if is_own && self.is_client() {
-            return Channel::nowhere(NO_NODE);
+            return Channel::unroutable(NO_NODE);
         }
         let to = Destination { machine_id: Some(id.clone()), service };
         Channel::dial(self.dialer(), to, move || {

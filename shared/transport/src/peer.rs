@@ -17,7 +17,7 @@ pub struct Peer {
     pub role: MachineRole,
 }
 
-/// A role as people and certificates spell it.
+/// Returns a role's name, as people and certificates spell it.
 pub fn role_name(role: MachineRole) -> &'static str {
     match role {
         MachineRole::Worker => "worker",
@@ -28,7 +28,7 @@ pub fn role_name(role: MachineRole) -> &'static str {
     }
 }
 
-/// Whether a machine or a user may be called so. Such a name is safe in a URI and in a path.
+/// Whether this may be the name of a machine or a user. Such a name is safe in a URI and in a path.
 pub fn is_valid_name(name: &str) -> bool {
     let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     name.len() <= 63
@@ -54,7 +54,7 @@ impl Peer {
         [mesh, user, machine_id].into_iter().all(is_valid_name).then_some(peer)
     }
 
-    /// Who made a request.
+    /// Returns the identity that made a request.
     pub fn of<T>(request: &tonic::Request<T>, operation: Operation) -> Result<Self, Error> {
         let missing = || operation.error(Code::Unauthorized, "The call has no identity.");
         request.extensions().get().cloned().ok_or_else(missing)

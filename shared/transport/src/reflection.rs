@@ -10,7 +10,7 @@ use tonic_reflection::pb::{v1, v1alpha};
 use tonic_reflection::server::{Builder, Error};
 use tower::{ServiceExt, service_fn};
 
-/// `names` are the services to list, beside health.
+/// Adds reflection, which lists the services in `names` and the health service.
 pub(crate) fn add(mut routes: Routes, names: &[&str]) -> Routes {
     let names = names.iter().chain(&[tonic_health::pb::health_server::SERVICE_NAME]);
     let names: Arc<[String]> = names.map(ToString::to_string).collect();

@@ -16,11 +16,11 @@ use crate::watched::Watched;
 use crate::{IdentityFolder, files};
 
 /// How soon an open connection notices a list that another process has stored.
-const POLL: Duration = Duration::from_millis(500);
-/// Each costs a signature check.
-const LISTS: usize = 64;
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// The number of lists is capped, since each costs a signature check.
+const MAX_LISTS: usize = 64;
 
-/// All that a home has heard of. Its processes share them.
+/// All the revocations that a home has heard of. Its processes share them through a file.
 pub struct Revocations {
     source: Source,
     watched: Watched<Revoked>,
@@ -35,10 +35,10 @@ struct Source {
 impl Source {
     fn verify(&self, lists: Vec<SignedRevocations>) -> io::Result<Revoked> {
         let key = UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, &self.key);
-        let is_signed = |it: &SignedRevocations| {
-            key.verify(&Revoked::signed_bytes(&it.list), &it.signature).is_ok()
+        let is_signed = |signed: &SignedRevocations| {
+            key.verify(&Revoked::signed_bytes(&signed.list), &signed.signature).is_ok()
         };
-        if lists.len() > LISTS || !lists.iter().all(is_signed) {
+        if lists.len() > MAX_LISTS || !lists.iter().all(is_signed) {
             return Err(io::Error::other("the mesh's CA did not sign the list of revocations"));
         }
         Ok(Revoked::decode(lists)?)
@@ -79,11 +79,12 @@ impl Revocations {
         self.source.verify(lists).map(Arc::new)
     }
 
-    /// Adds these to ours. This process obeys them even if they cannot be stored. Blocks on the disk.
+    /// Merges `heard` in, blocking on the disk. This process obeys them even if they cannot be
+    /// stored.
     pub fn adopt(&self, heard: &Revoked) -> io::Result<()> {
         self.watched.update(|old| old.with(heard));
         let unstored = || {
-            // A spoilt file is written anew.
+            // A corrupt file is overwritten.
             let stored = Arc::new(self.source.read().unwrap_or_default());
             Some(stored.with(&self.current())).filter(|all| !Arc::ptr_eq(all, &stored))
         };
@@ -102,7 +103,7 @@ impl Revocations {
     /// Waits until this machine is revoked.
     pub(crate) async fn until(self: Arc<Self>, machine_id: String) {
         while !self.has(&machine_id) {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -5,7 +5,7 @@ use outrigger_wire::{Route, limits, node_address};
 
 use crate::Service;
 
-/// One thing to try.
+/// One address at which to try to reach a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Way {
     /// The service's own `host:port`.
@@ -14,7 +14,7 @@ pub enum Way {
     Hub(String),
 }
 
-/// Whether a `host:port` means another computer to each that dials it.
+/// Whether a `host:port` is on loopback, and so is useless to another computer.
 pub fn is_loopback(address: &str) -> bool {
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
     let ip = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
@@ -22,13 +22,13 @@ pub fn is_loopback(address: &str) -> bool {
 }
 
 impl Way {
-    /// Through the hubs at these URLs.
+    /// Lists the ways through the hubs at these URLs.
     pub fn hubs(urls: &[String]) -> impl Iterator<Item = Self> {
         urls.iter().filter_map(|url| node_address(url)).take(limits::HUBS).map(Self::Hub)
     }
 
-    /// What to try, in order, for a machine that announced `presence`. `own_hub` is this machine's
-    /// executor: a hub may not be able to dial the address under which others know it.
+    /// Lists the ways to try, in order, for a machine that announced `presence`. `own_hub` is this
+    /// machine's executor: a hub may not be able to dial the address under which others know it.
     pub(crate) fn along(
         route: &Route,
         presence: &Presence,
@@ -49,7 +49,7 @@ impl Way {
                     .filter(|_| announced(service) != announced(Service::Executor));
                 let at = |address: String| {
                     let (host, port) = address.rsplit_once(':')?;
-                    let port = apart.and_then(|it| it.rsplit(':').next()).unwrap_or(port);
+                    let port = apart.and_then(|address| address.rsplit(':').next()).unwrap_or(port);
                     Some(Way::Direct(format!("{host}:{port}")))
                 };
                 node_address(url).and_then(at).into_iter().collect()

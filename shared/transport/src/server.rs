@@ -19,7 +19,7 @@ use tonic_health::server::HealthReporter;
 use crate::channel::{CONNECTION_WINDOW, PING_INTERVAL, PING_TIMEOUT, STREAM_WINDOW};
 use crate::greeting::Greeter;
 use crate::guarded::Guarded;
-use crate::layers::{self, Door};
+use crate::layers::{self, Authenticator};
 use crate::{Certificate, Network, reflection};
 
 /// A process's services, with health and reflection, behind the layers.
@@ -27,7 +27,7 @@ use crate::{Certificate, Network, reflection};
 pub struct Handler {
     pub(crate) routes: Routes,
     opened: CancellationToken,
-    /// With each name that it answers for.
+    /// The health reporter, and each service name that it answers for.
     health: Arc<(HealthReporter, Vec<String>)>,
 }
 
@@ -43,10 +43,19 @@ impl Handler {
         let routes = reflection::add(routes, names)
             .add_service(PeerServiceServer::new(Greeter(network.revocations().clone())))
             .add_service(health);
-        let (me, opened) = (Arc::new(network.me().clone()), CancellationToken::new());
-        let door = Door { me, revocations: network.revocations().clone(), opened: opened.clone() };
+        let me = Arc::new(network.me().clone());
+        let opened = CancellationToken::new();
+        let authenticator = Authenticator {
+            me,
+            revocations: network.revocations().clone(),
+            opened: opened.clone(),
+        };
         let names = names.iter().chain(&[""]).map(ToString::to_string).collect();
-        Self { routes: layers::wrap(routes, door), opened, health: Arc::new((reporter, names)) }
+        Self {
+            routes: layers::wrap(routes, authenticator),
+            opened,
+            health: Arc::new((reporter, names)),
+        }
     }
 
     /// Lets other machines in, now that the node has asked who was revoked while it was down.
@@ -54,7 +63,7 @@ impl Handler {
         self.opened.cancel();
     }
 
-    /// Has health say that the process is stopping. Calls are still served.
+    /// Makes the health service report that the process is stopping. Calls are still served.
     pub async fn report_stopping(&self) {
         let (reporter, names) = &*self.health;
         for name in names {
@@ -91,12 +100,14 @@ fn connections(
             let acceptor = TlsAcceptor::from(network.credentials().server.clone());
             let refused = |error: &_| tracing::info!(%from, %error, "a TLS handshake failed");
             let stream = acceptor.accept(connection).await.inspect_err(refused).ok()?;
-            let shown = Certificate::shown_in(stream.get_ref().1);
-            // One that is revoked already is left to the layers, which tell it so.
-            let (list, peer) = (network.revocations(), shown.as_ref().map(|it| &it.identity));
-            let is_watched = peer.is_some_and(|it| it != network.me() && !list.has(&it.machine_id));
+            let shown = Certificate::of_peer(stream.get_ref().1);
+            // A peer that is already revoked is left to the layers, which answer it with an error.
+            let list = network.revocations();
+            let peer = shown.as_ref().map(|shown| &shown.identity);
+            let is_watched =
+                peer.is_some_and(|peer| peer != network.me() && !list.has(&peer.machine_id));
             // A machine that is joining has no certificate, and needs only a moment.
-            if peer.is_some_and(|it| !list.has(&it.machine_id)) {
+            if peer.is_some_and(|peer| !list.has(&peer.machine_id)) {
                 admission.grant();
             }
             Some(Guarded::new(stream, shown, is_watched.then(|| list.clone())))

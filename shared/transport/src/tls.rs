@@ -41,10 +41,8 @@ impl Roots {
         chain: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<(), rustls::Error> {
-        let (parsed, algorithms) = (
-            ParsedCertificate::try_from(certificate)?,
-            provider().signature_verification_algorithms,
-        );
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        let algorithms = provider().signature_verification_algorithms;
         verify_server_cert_signed_by_trust_anchor(&parsed, &self.0, chain, now, algorithms.all)
     }
 
@@ -55,7 +53,7 @@ impl Roots {
     }
 }
 
-/// What an invitation pins.
+/// Returns the hash of a CA's certificate, which an invitation pins.
 pub fn fingerprint(ca: &[u8]) -> [u8; 32] {
     Sha256::digest(ca).into()
 }
@@ -66,19 +64,20 @@ fn trusting(trust: Trust) -> io::Result<ConfigBuilder<ClientConfig, WantsClientC
     Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(trust)))
 }
 
-/// A resumed session would carry on certificates that have been replaced.
+/// Selects HTTP/2, and disables resumption, which would keep replaced certificates in use.
 fn finish(mut config: ClientConfig) -> Arc<ClientConfig> {
-    (config.alpn_protocols, config.resumption) = (vec![HTTP2.into()], Resumption::disabled());
+    config.alpn_protocols = vec![HTTP2.into()];
+    config.resumption = Resumption::disabled();
     Arc::new(config)
 }
 
-/// A client that shows its certificate.
+/// Configures a client that presents its certificate.
 pub(crate) fn client(roots: &Roots, own: CertifiedKey) -> io::Result<Arc<ClientConfig>> {
     let builder = trusting(Trust::Known(roots.clone()))?;
     Ok(finish(builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own)))))
 }
 
-/// A client with no certificate yet, which knows the CA only by its fingerprint.
+/// Configures a client with no certificate yet, which knows the CA only by its fingerprint.
 pub fn enrolling(ca_fingerprint: [u8; 32]) -> io::Result<Arc<ClientConfig>> {
     Ok(finish(trusting(Trust::Pinned(ca_fingerprint))?.with_no_client_auth()))
 }
@@ -89,7 +88,8 @@ pub(crate) fn server(roots: &Roots, own: CertifiedKey) -> io::Result<Arc<ServerC
         .map_err(io::Error::other)?
         .with_client_cert_verifier(roots.client_verifier()?)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
-    (config.alpn_protocols, config.send_tls13_tickets) = (vec![HTTP2.into()], 0);
+    config.alpn_protocols = vec![HTTP2.into()];
+    config.send_tls13_tickets = 0;
     Ok(Arc::new(config))
 }
 

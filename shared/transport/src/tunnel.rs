@@ -19,7 +19,8 @@ pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 
-/// Requests that are `first`, and then what is written. They end when the writer does.
+/// Returns a writer, and a stream of `first` followed by what is written, which ends with the
+/// writer.
 fn outgoing<T: Send + 'static>(
     first: T,
     data: fn(Bytes) -> T,
@@ -42,7 +43,7 @@ fn broken(status: Status) -> io::Error {
     io::Error::other(root.last().map_or_else(|| status.message().into(), ToString::to_string))
 }
 
-/// The caller's end.
+/// Opens the caller's end of a tunnel.
 pub async fn dial(hub: Channel, target: TunnelTarget) -> io::Result<Box<dyn Io>> {
     let first = DialRequest { kind: Some(dial_request::Kind::Target(target)) };
     let (writer, requests) =
@@ -51,7 +52,7 @@ pub async fn dial(hub: Channel, target: TunnelTarget) -> io::Result<Box<dyn Io>>
     Ok(joined(responses.into_inner().map_ok(|response| response.data), writer))
 }
 
-/// The end of the machine that was called.
+/// Opens the called machine's end of a tunnel.
 pub async fn answer(hub: Channel, call_id: String) -> io::Result<Box<dyn Io>> {
     let first = AnswerRequest { kind: Some(answer_request::Kind::CallId(call_id)) };
     let (writer, requests) =

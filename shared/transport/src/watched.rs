@@ -18,13 +18,13 @@ pub(crate) struct Watched<T> {
 struct State<T> {
     value: Arc<T>,
     read: Stamp,
-    /// So that one fault is logged once.
+    /// The stamp that last failed to read, which is kept so that a failure is logged only once.
     refused: Stamp,
 }
 
 fn stamp(files: &[PathBuf]) -> Stamp {
     let of = |file: &PathBuf| {
-        file.metadata().ok().map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
+        file.metadata().ok().map(|stat| (stat.ino(), stat.size(), stat.ctime(), stat.ctime_nsec()))
     };
     files.iter().map(of).collect()
 }
@@ -39,16 +39,20 @@ impl<T> Watched<T> {
         Ok(Self { files, state: Mutex::new(state) })
     }
 
-    /// The value, which `reread` replaces if a file has changed. While that fails, the last good
-    /// value stands.
+    /// Returns the value, which `reread` replaces if a file has changed. While that fails, the last
+    /// good value stands.
     pub(crate) fn get(&self, reread: impl FnOnce(&Arc<T>) -> io::Result<Arc<T>>) -> Arc<T> {
-        let (now, mut state) = (stamp(&self.files), self.state.lock());
+        let now = stamp(&self.files);
+        let mut state = self.state.lock();
         if now != state.read {
             match reread(&state.value) {
-                Ok(value) => (state.value, state.read) = (value, now),
+                Ok(value) => {
+                    state.value = value;
+                    state.read = now;
+                }
                 Err(_) if now == state.refused => {}
                 Err(error) => {
-                    tracing::warn!(files = ?self.files, %error, "a change is not taken up");
+                    tracing::warn!(files = ?self.files, %error, "the changed files cannot be used, so the old value stays");
                     state.refused = now;
                 }
             }

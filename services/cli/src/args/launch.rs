@@ -83,7 +83,7 @@ pub(crate) struct Models {
 }
 
 pub(super) fn service(text: &str) -> Result<String, &'static str> {
-    text.parse::<outrigger_trust::Destination>().map(|it| it.to_string())
+    text.parse::<outrigger_trust::Destination>().map(|destination| destination.to_string())
 }
 
 fn secret_name(text: &str) -> Result<String, String> {

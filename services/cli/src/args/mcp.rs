@@ -90,5 +90,5 @@ pub(crate) struct Exec {
 
 fn idle_time(text: &str) -> Result<Duration, String> {
     let time = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (time >= Duration::from_secs(1)).then_some(time).ok_or_else(|| "the least is 1s".into())
+    (time >= Duration::from_secs(1)).then_some(time).ok_or_else(|| "expected at least 1s".into())
 }

@@ -1,4 +1,4 @@
-//! `invite`, and the URL of a hub.
+//! The arguments of `invite`, and the URL of a hub.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `takeover`.
+//! The arguments of `takeover`.
 
 use clap::Args;
 

@@ -24,7 +24,7 @@ fn about(file: &Path) -> impl Fn(Problem) -> Error {
     |problem| problem.about(&file.display().to_string(), Operation::Catalog)
 }
 
-/// Says the file's warnings, or its fault.
+/// Reads and validates a file, and prints its warnings or its error.
 fn check(file: &Path, output: Output) -> Result<Checked, Error> {
     let checked = outrigger_catalog::read_text(file).and_then(|text| {
         let entity = Entity::parse(&text)?;
@@ -32,10 +32,9 @@ fn check(file: &Path, output: Output) -> Result<Checked, Error> {
         Ok(Checked { text, entity, warnings })
     });
     let checked = checked.map_err(about(file)).inspect_err(|error| output.error(error, false))?;
-    checked
-        .warnings
-        .iter()
-        .for_each(|warning| output.note(&format!("warning: {}: {warning}.", file.display())));
+    for warning in &checked.warnings {
+        output.note(&format!("warning: {}: {warning}.", file.display()));
+    }
     Ok(checked)
 }
 
@@ -50,10 +49,10 @@ pub(super) fn validate(files: &[PathBuf], output: Output) -> Outcome {
     let rows: Vec<_> = files.iter().map(row).collect();
     let are_valid = rows.iter().all(|row| row["valid"] == true);
     output.table(rows, &[("FILE", "file"), ("KIND", "kind"), ("VALID", "valid")])?;
-    are_valid.then_some(()).ok_or(Failure::Reported)
+    if are_valid { Ok(()) } else { Err(Failure::Reported) }
 }
 
-/// That of the machine which `--on` names, or else of this one.
+/// Returns the catalog of the machine that `--on` names, or else of this one.
 pub(super) async fn named(network: &Network, on: On) -> Outcome<Catalog> {
     Ok(Catalog::of(network, &super::mesh::named_or_own(network, on.machine.as_deref()).await?))
 }
@@ -63,22 +62,22 @@ fn row(catalog: &Catalog, entity: EntitySummary) -> Value {
     json!({"machine": catalog.machine.name, "kind": entity.kind, "name": entity.name, "id": id, "builtIn": entity.built_in})
 }
 
-/// Nothing is applied unless every file is valid. A machine that fails does not hold the others back.
+/// Nothing is applied unless every file is valid. A machine that fails does not hold the others
+/// back.
 pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
     let checked: Vec<_> = apply.files.iter().map(|file| check(file, output)).collect();
     let checked =
         checked.into_iter().collect::<Result<Vec<_>, _>>().map_err(|_| Failure::Reported)?;
     let network = background::connect(output).await?;
-    let catalogs: Vec<_> = match apply.all {
-        true => network
-            .machines()
-            .await?
-            .into_iter()
+    let catalogs: Vec<_> = if apply.all {
+        let machines = network.machines().await?.into_iter();
+        machines
             .filter(|machine| machine.user == network.me().user)
             .filter(|machine| !machine.revoked && machine.role() != MachineRole::Client)
             .map(|machine| Catalog::of(&network, &machine))
-            .collect(),
-        false => vec![named(&network, apply.on).await?],
+            .collect()
+    } else {
+        vec![named(&network, apply.on).await?]
     };
     if catalogs.iter().any(|catalog| catalog.machine.id != network.me().machine_id) {
         for (file, checked) in apply.files.iter().zip(&checked) {
@@ -87,7 +86,8 @@ pub(super) async fn apply(apply: Apply, output: Output) -> Outcome {
                 .map_err(Failure::Local)?;
         }
     }
-    let (mut rows, mut outcome) = (Vec::new(), Ok(()));
+    let mut rows = Vec::new();
+    let mut outcome = Ok(());
     for catalog in catalogs {
         for (file, checked) in apply.files.iter().zip(&checked) {
             let name = file.file_stem().unwrap_or_default().to_string_lossy();
@@ -130,13 +130,11 @@ pub(super) async fn list(kind: Kind, on: On, output: Output) -> Outcome {
 pub(super) async fn get(kind: Kind, name: String, on: On, output: Output) -> Outcome {
     let catalog = named(&background::connect(output).await?, on).await?;
     let text = catalog.get(&kind.entity_type(), &name).await?.text;
-    match output.json {
-        true => output.value(
-            &document::parse(&text)
-                .map_err(|problem| problem.about("The file", Operation::Catalog))?,
-        ),
-        false => output.text(&text),
+    if !output.json {
+        return output.text(&text);
     }
+    let parsed = document::parse(&text);
+    output.value(&parsed.map_err(|problem| problem.about("The file", Operation::Catalog))?)
 }
 
 pub(super) async fn delete(kind: Kind, name: String, on: On, output: Output) -> Outcome {

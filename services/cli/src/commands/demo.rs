@@ -1,4 +1,4 @@
-//! `demo`: two throw-away nodes and one session. A step is told only after it has been checked.
+//! `demo`: two throw-away nodes and one session. A step is printed only after it has been checked.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -31,7 +31,7 @@ resources:
   - {kind: tool, id: fixed, name: filesystem, executor: far, trust-profile: read-only}
 ";
 const NOTE: &str = "High tide is at 14:05.";
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 struct Demo<'a> {
     root: &'a Path,
@@ -54,7 +54,7 @@ pub(super) async fn run(output: Output) -> Outcome {
     let outcome = tokio::select! {
         biased;
         _ = tokio::signal::ctrl_c() => Err(Failure::Interrupted),
-        () = tokio::time::sleep(PATIENCE) => Err(refuse(Code::Unavailable, "The demo's next step took too long.")),
+        () = tokio::time::sleep(TIMEOUT) => Err(refuse(Code::Unavailable, "The demo's next step took too long.")),
         outcome = demo.play() => outcome,
     };
     launcher.close().await;
@@ -62,12 +62,12 @@ pub(super) async fn run(output: Output) -> Outcome {
 }
 
 impl Demo<'_> {
-    fn step(&mut self, is_true: bool, claim: &str) -> Outcome {
+    fn step(&mut self, has_passed: bool, claim: &str) -> Outcome {
         self.steps += 1;
-        if !is_true {
+        if !has_passed {
             return Err(refuse(
                 Code::InternalError,
-                format!("Step {} is not true here: {claim}", self.steps),
+                format!("Step {} failed its check: {claim}", self.steps),
             ));
         }
         self.output.result(
@@ -116,28 +116,32 @@ impl Demo<'_> {
             next(&mut session).await?;
         }
         let tool = session.state().tools.first().cloned().unwrap_or_default();
-        tool.error.map_or(Ok(()), |error| Err(Failure::Local(error.into())))?;
+        if let Some(error) = tool.error {
+            return Err(Failure::Local(error.into()));
+        }
         let backend = tool.containment.map(|how| how.backend).unwrap_or_default();
         let claim = format!(
             "A session on `laptop` started its file tool on `worker`, which compiled the `read-only` profile into a sandbox ({backend})."
         );
-        let is_there = tool.placement.is_some_and(|place| place.machine_id == worker);
-        self.step(is_there && !backend.is_empty(), &claim)?;
+        let is_on_worker = tool.placement.is_some_and(|place| place.machine_id == worker);
+        self.step(is_on_worker && !backend.is_empty(), &claim)?;
 
-        let (read, by) = call(&mut session, r#"read_file {"path": "note.txt"}"#).await?;
+        let (read, machine_id) = call(&mut session, r#"read_file {"path": "note.txt"}"#).await?;
         self.step(
-            read.text() == NOTE && by == worker,
+            read.text() == NOTE && machine_id == worker,
             &format!("The model read note.txt there: \"{}\"", read.text()),
         )?;
 
         let (write, _) =
             call(&mut session, r#"write_file {"path": "note.txt", "content": "gone"}"#).await?;
-        // EACCES from Landlock, or EROFS from a mount.
-        let is_kernels = ["os error 13", "os error 30"].iter().any(|it| write.text().contains(it));
-        let is_refused = write.outcome() == ToolOutcome::Failed && is_kernels;
-        let is_whole = fs::read_to_string(project.join("note.txt")).is_ok_and(|text| text == NOTE);
+        // Landlock refuses with EACCES, and a read-only mount with EROFS.
+        let is_from_kernel =
+            ["os error 13", "os error 30"].iter().any(|errno| write.text().contains(errno));
+        let is_refused = write.outcome() == ToolOutcome::Failed && is_from_kernel;
+        let is_unchanged =
+            fs::read_to_string(project.join("note.txt")).is_ok_and(|text| text == NOTE);
         self.step(
-            is_refused && is_whole,
+            is_refused && is_unchanged,
             &format!(
                 "It tried to overwrite the file, and the kernel refused: \"{}\"",
                 write.text().lines().next().unwrap_or_default()
@@ -164,7 +168,8 @@ impl Demo<'_> {
         while client.status(session.session_id()).await?.busy {
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }
-        let (before, mut streamed) = (session.cursor().sequence, String::new());
+        let before = session.cursor().sequence;
+        let mut streamed = String::new();
         loop {
             match next(session).await? {
                 frame::Kind::StreamingUpdated(updated) => {
@@ -207,7 +212,7 @@ async fn next(session: &mut Attachment) -> Outcome<frame::Kind> {
     kind.ok_or_else(|| refuse(Code::InternalError, "The demo's session stopped too early."))
 }
 
-/// Has `echo` make a call. Gives the result, and the machine that it came from.
+/// Makes the `echo` model call a tool. Returns the result, and the id of the machine that ran it.
 async fn call(session: &mut Attachment, call: &str) -> Outcome<(ToolResult, String)> {
     session.enqueue(&format!("/tool {call}")).await?;
     let mut result = None;

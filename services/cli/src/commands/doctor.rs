@@ -11,5 +11,5 @@ pub(super) async fn doctor(output: Output) -> Outcome {
     let lines: Vec<_> = checks.iter().map(Check::to_string).collect();
     output.result(&json!(checks), &lines.join("\n"))?;
     let is_sound = checks.iter().all(|check| check.status != Status::Failed);
-    is_sound.then_some(()).ok_or(Failure::Reported)
+    if is_sound { Ok(()) } else { Err(Failure::Reported) }
 }

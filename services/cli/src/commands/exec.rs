@@ -1,6 +1,6 @@
 //! `exec`. The command is this process's own child, so no node is involved.
 
-mod attend;
+mod interactive;
 
 use std::io;
 
@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::RwLock;
 
-use self::attend::Person;
+use self::interactive::{Attached, Interaction};
 use super::launch::is_file;
 use crate::args::Exec;
 use crate::failure::{self, Failure, Outcome};
@@ -21,7 +21,7 @@ use crate::home::Home;
 use crate::node::stop_signal;
 use crate::output::Output;
 
-/// The status that `env` and `docker run` give for a failure of their own.
+/// `env` and `docker run` also exit with this status for a failure of their own.
 const NOT_LAUNCHED: u8 = 125;
 const READ_BYTES: usize = 64 << 10;
 
@@ -39,11 +39,12 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
     let home = Home::locate()?.create()?;
     let sandbox = home.open_sandbox("exec").await?;
     let identity = home.identity().ok();
-    let name = identity.as_ref().map_or("this machine", |it| it.name());
+    let name = identity.as_ref().map_or("this machine", |network| network.name());
     let catalog = Catalog::in_home(&home.0, name);
     let fault = || failure::local("The command could not be set up.");
     let (stderr, errors) = pipe::pipe().map_err(fault())?;
-    let ((attendant, events), asker) = (Attendant::new(), format!("`{}`", command[0]));
+    let (attendant, events) = Attendant::new();
+    let program = format!("`{}`", command[0]);
     let trial = Trial {
         profile: catalog.profile(&profile(&trust_profile)?).map_err(Failure::Local)?,
         profile_name: trust_profile,
@@ -52,9 +53,9 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
         args: command,
         cwd: std::path::absolute(cwd.unwrap_or(".".into())).map_err(fault())?,
         stderr,
-        user: identity.as_ref().map(|it| it.me().user.clone()).unwrap_or_default(),
+        user: identity.as_ref().map(|network| network.me().user.clone()).unwrap_or_default(),
         reach,
-        terminal: attend::terminal(),
+        terminal: interactive::terminal(),
         attendant,
     };
     let (process, proxy) = trial.start(&sandbox).await.map_err(|refused| {
@@ -62,28 +63,35 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
         Failure::Own { code: refused.code, message, cause: Some(refused.cause) }
     })?;
     let Process { stdin, stdout, contained, terminal, tree, .. } = process;
-    contained.iter().flat_map(|it| it.caveat).for_each(|it| output.note(&format!("warning: {it}")));
+    if let Some(caveat) = contained.as_ref().and_then(|contained| contained.caveat) {
+        output.note(&format!("warning: {caveat}"));
+    }
 
-    // A question holds it for writing, so that the program cannot draw over that.
+    // A question holds this lock for writing, so that the program cannot draw over it.
     let screen = RwLock::new(());
-    let mut person = Person::new(events, terminal, asker, &screen, output).map_err(fault())?;
+    let mut interaction =
+        Interaction::new(Attached { events, terminal, name: program }, &screen, output)
+            .map_err(fault())?;
     let ended = async {
         let tree = tree.watch();
         let exit = async {
             tokio::select! {
                 exit = tree.gone() => exit,
-                signal = stop => Exit::Signal((tree.end().await, signal).1),
+                signal = stop => {
+                    tree.end().await;
+                    Exit::Signal(signal)
+                }
             }
         };
         let (out, err) = (tokio::io::stdout(), tokio::io::stderr());
-        tokio::join!(exit, pass(stdout, out, &screen), pass(errors, err, &screen)).0
+        tokio::join!(exit, copy_stream(stdout, out, &screen), copy_stream(errors, err, &screen)).0
     };
     let exit = tokio::select! {
         exit = ended => exit,
-        never = person.attend(stdin) => match never {},
+        never = interaction.run(stdin) => match never {},
         never = proxy => match never {},
     };
-    person.finish();
+    interaction.finish();
     Ok(match exit {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 + signal as u8,
@@ -91,8 +99,8 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
     })
 }
 
-/// The bytes are the command's own, and so are not escaped. When one end closes, so does the other.
-async fn pass(
+/// Copies the program's bytes unescaped, while `gate` can be read, until either end closes.
+async fn copy_stream(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     gate: &RwLock<()>,

@@ -53,17 +53,20 @@ pub(super) fn audit(output: Output) -> Outcome {
     let home = Home::locate()?;
     let machines = Directory::in_home(&home.0).machines().unwrap_or_default();
     let mut entries = read(&home.logs().join(log::AUDIT), None)?;
-    // What the executor refuses its relay, the relay then refuses the real caller.
+    // The executor and its relay both log one refusal. Keep the later entry, which names the real
+    // caller.
     let mut refusals = std::collections::HashSet::new();
     entries.reverse();
-    entries.retain(|it| {
-        it.get("code").is_none() || refusals.insert(it.get("correlation_id").cloned())
+    entries.retain(|entry| {
+        entry.get("code").is_none() || refusals.insert(entry.get("correlation_id").cloned())
     });
     for entry in entries.into_iter().rev().map(Value::from) {
         let machine = machines.iter().find(|machine| entry["machine_id"] == machine.id);
         let mut row = json!({"time": entry["timestamp"], "event": entry["message"]});
         row["machine"] = machine.map(|machine| machine.name.as_str()).into();
-        AUDITED.iter().for_each(|(shown, logged)| row[shown] = entry[logged].clone());
+        for (shown, logged) in AUDITED {
+            row[shown] = entry[logged].clone();
+        }
         let Value::Object(mut row) = row else { continue };
         row.retain(|_, value| !value.is_null());
         let plain = row.iter().filter(|(key, _)| *key != "machineId").map(|(key, value)| {

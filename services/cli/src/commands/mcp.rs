@@ -35,8 +35,8 @@ pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
         McpAction::Connect(server) => {
             let hosted = target(server, output).await?.open().await?;
             let unusable = || failure::local("Standard input or output cannot be used.");
-            let (input, output) =
-                (stdio::input().map_err(unusable())?, stdio::output().map_err(unusable())?);
+            let input = stdio::input().map_err(unusable())?;
+            let output = stdio::output().map_err(unusable())?;
             Ok(front::connect(hosted, input, output).await?)
         }
         McpAction::Serve(flags) => serve(flags, output).await,
@@ -57,7 +57,8 @@ async fn target(
             catalog.profile(&ProfileRef::Named(name.clone())).map_err(Failure::Local)?.revision;
         Outcome::Ok(TrustReference { name, revision, ..Default::default() })
     };
-    // The same at each use, so that the folder which another machine keeps for it is too.
+    // The session id is the same at each use, so that another machine reuses the folder it keeps
+    // for it.
     let digest = Sha256::digest(format!("{own_id}/{name}"));
     let session =
         uuid::Builder::from_custom_bytes(std::array::from_fn(|at| digest[at])).into_uuid();
@@ -77,18 +78,18 @@ async fn target(
 
 async fn serve(flags: Serve, output: Output) -> Outcome {
     let Serve { server, listen, token_secret, mut hosts, idle, .. } = flags;
-    let (home, stop) = (Home::locate()?, stop_signal()?);
+    let home = Home::locate()?;
+    let stop = stop_signal()?;
     allow_many_connections()?;
     let read = |name: String| {
         let missing =
             format!("There is no secret `{name}`. Make it with `outrigger secret set {name}`.");
         let token = Secrets::in_home(&home.0).get(&name).map_err(Failure::Local)?;
-        let token = token.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        let token = token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
         token.ok_or_else(|| refuse(Code::NotFound, missing))
     };
     let token = token_secret.map(read).transpose()?;
-    let unusable =
-        || failure::local(format!("Nothing can listen on {listen}. Try another address."));
+    let unusable = || failure::local(format!("Cannot listen on {listen}. Try another address."));
     let addresses: Vec<_> = tokio::net::lookup_host(&listen).await.map_err(unusable())?.collect();
     if !addresses.iter().all(|address| address.ip().is_loopback()) {
         if token.is_none() {
@@ -127,9 +128,10 @@ async fn login(name: &str, port: u16, output: Output) -> Outcome {
     let home = Home::locate()?;
     let network = home.network()?;
     let catalog = Catalog::in_home(&home.0, network.name());
-    let server = match name.contains("://") {
-        true => HttpServer { url: name.into(), ..Default::default() },
-        false => match catalog.server(name, network.me()).map_err(Failure::Local)?.connection {
+    let server = if name.contains("://") {
+        HttpServer { url: name.into(), ..Default::default() }
+    } else {
+        match catalog.server(name, network.me()).map_err(Failure::Local)?.connection {
             Connection::Http(server) => server,
             Connection::Stdio(_) => {
                 let message = format!(
@@ -137,7 +139,7 @@ async fn login(name: &str, port: u16, output: Output) -> Outcome {
                 );
                 return Err(refuse(Code::InvalidRequest, message));
             }
-        },
+        }
     };
     let resolver = Resolver::unrestricted(catalog.secrets.clone(), network.name(), Operation::Tool);
     let variables = |placeholder: &str| resolver.resolve(placeholder);
@@ -147,7 +149,8 @@ async fn login(name: &str, port: u16, output: Output) -> Outcome {
         &json!({"url": login.url()}),
         &format!("Open this page to sign in:\n{}", login.url()),
     )?;
-    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|it| variable(it).is_some());
+    let has_desktop =
+        ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(|name| variable(name).is_some());
     if has_desktop
         && std::io::stdin().is_terminal()
         && let Err(error) = outrigger_sandbox::daemon::open_page(login.url())

@@ -21,8 +21,8 @@ use crate::failure::{Failure, Outcome};
 use crate::home::Home;
 use crate::output::Output;
 
-/// The machine that holds the CA, and its name.
-fn registrar(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)> {
+/// Returns a client for the machine that holds the CA, and that machine's name.
+fn ca_machine(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)> {
     let founder = network.founder().map_err(Failure::Local)?;
     Ok((MeshServiceClient::new(network.channel(&founder.id, Service::Executor)), founder.name))
 }
@@ -43,7 +43,7 @@ pub(super) async fn join(token: &str, output: Output) -> Outcome {
 }
 
 pub(super) async fn revoke(machine: String, output: Output) -> Outcome {
-    let (mut mesh, founder) = registrar(&background::connect(output).await?)?;
+    let (mut mesh, founder) = ca_machine(&background::connect(output).await?)?;
     let revoked = mesh.revoke(RevokeRequest { machine }).await;
     let revoked = revoked.map_err(|status| Error::from_call(&status, Operation::Mesh, &founder))?;
     let RevokeResponse { revocation, number, mut untold } = revoked.into_inner();
@@ -72,7 +72,8 @@ pub(super) async fn machines(output: Output) -> Outcome {
         {
             output.note(&format!("warning: `{}` says: {}", machine.name, error.members().message));
         }
-        let route = greeting.and_then(Result::ok).map(|it| route(&network, &machines, &it));
+        let route =
+            greeting.and_then(Result::ok).map(|greeting| route(&network, &machines, &greeting));
         let presence = machine.presence.as_ref();
         let end = machine.expire_time.and_then(|end| SystemTime::try_from(end).ok());
         let has_ended = end.is_some_and(|end| end < SystemTime::now());

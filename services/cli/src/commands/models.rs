@@ -16,12 +16,13 @@ const COLUMNS: [(&str, &str); 2] = [("MODEL", "model"), ("CONTEXT", "contextWind
 
 pub(super) async fn list(flags: Models, output: Output) -> Outcome {
     let home = Home::locate()?;
-    let machine = home.network().map_or_else(|_| "this machine".into(), |it| it.name().to_owned());
+    let machine =
+        home.network().map_or_else(|_| "this machine".into(), |network| network.name().to_owned());
     let resolver = Resolver::unrestricted(Secrets::in_home(&home.0), &machine, Operation::Model);
     let host = Host { name: machine, variables: Box::new(move |name| resolver.resolve(name)) };
     let Some(name) = &flags.provider else { return list_all(&flags, &host, output).await };
     let provider = Provider::named(name)
-        .map_err(|it| Failure::Local(it.about("The call", Operation::Model)))?;
+        .map_err(|problem| Failure::Local(problem.about("The call", Operation::Model)))?;
     let Provider::Api(api) = provider else {
         let message = format!("`{name}` has no endpoint that lists models. Name another provider.");
         return Err(refuse(Code::Unsupported, message));
@@ -34,7 +35,8 @@ async fn list_all(flags: &Models, host: &Host, output: Output) -> Outcome {
     let has_key = |api: &&Api| api.key_name.is_none_or(|name| (host.variables)(name).is_ok());
     let apis = Vec::from_iter(Api::ALL.iter().filter(|api| api.endpoint.is_some()).filter(has_key));
     let lists = futures::future::join_all(apis.iter().map(|api| rows(api, flags, host))).await;
-    let (mut all, mut has_failure) = (Vec::new(), false);
+    let mut all = Vec::new();
+    let mut has_failure = false;
     for (api, list) in apis.iter().zip(lists) {
         match list {
             Ok(rows) => all.extend(rows),
@@ -71,6 +73,6 @@ async fn rows(api: &Api, flags: &Models, host: &Host) -> Result<Vec<Value>, Erro
         .map_err(|problem| problem.about("The call", Operation::Model))?;
     let mut listed = outrigger_models::list(&model, host).await?;
     listed.sort_by(|a, b| a.id.cmp(&b.id));
-    let row = |it: outrigger_models::Listed| json!({"model": format!("{}/{}", api.name, it.id), "provider": api.name, "id": it.id, "contextWindow": it.context_window});
+    let row = |listed: outrigger_models::Listed| json!({"model": format!("{}/{}", api.name, listed.id), "provider": api.name, "id": listed.id, "contextWindow": listed.context_window});
     Ok(listed.into_iter().map(row).collect())
 }

@@ -29,7 +29,7 @@ fn executor(network: &Network) -> ExecutorServiceClient<Channel> {
 async fn launches(network: &Network) -> Result<Vec<LaunchSummary>, Error> {
     let listed = executor(network).list_launches(ListLaunchesRequest {}).await;
     Ok(listed
-        .map_err(|it| Error::from_call(&it, Operation::Launch, network.name()))?
+        .map_err(|status| Error::from_call(&status, Operation::Launch, network.name()))?
         .into_inner()
         .launches)
 }
@@ -38,9 +38,12 @@ pub(super) async fn ps(output: Output) -> Outcome {
     let network = node(output).await?;
     let machines = network.directory().machines().unwrap_or_default();
     let row = |launch: LaunchSummary| {
-        let asker = machines.iter().find(|machine| machine.id == launch.machine_id);
+        let caller = machines.iter().find(|machine| machine.id == launch.machine_id);
         let started = launch.start_time.and_then(|time| SystemTime::try_from(time).ok());
-        let backend = launch.containment.map(|it| it.backend).filter(|it| !it.is_empty());
+        let backend = launch
+            .containment
+            .map(|containment| containment.backend)
+            .filter(|backend| !backend.is_empty());
         let id = |id: String| if output.json { id } else { short(&id).into() };
         let profiles = &launch.trust_profiles;
         json!({
@@ -48,13 +51,14 @@ pub(super) async fn ps(output: Output) -> Outcome {
             "component": launch.component,
             "sessionId": id(launch.session_id),
             "user": launch.user,
-            "machine": asker.map_or(&launch.machine_id, |machine| &machine.name),
+            "machine": caller.map_or(&launch.machine_id, |machine| &machine.name),
             "machineId": launch.machine_id,
             "trustProfiles": if output.json { json!(profiles) } else { profiles.join(", ").into() },
             "backend": if output.json { backend } else { backend.or(Some("unconfined".into())) },
-            "limits": launch.limits.map(|limits| match output.json {
-                true => outrigger_wire::to_json(&limits).unwrap_or_default(),
-                false => limits.to_string().into(),
+            "limits": launch.limits.map(|limits| if output.json {
+                outrigger_wire::to_json(&limits).unwrap_or_default()
+            } else {
+                limits.to_string().into()
             }),
             "pid": launch.pid,
             "started": started.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
@@ -90,7 +94,7 @@ pub(super) async fn kill(prefix: &str, output: Output) -> Outcome {
         _ => {
             return Err(refuse(
                 Code::InvalidRequest,
-                "Several launches start so. Give more of the id.",
+                "Several launches have that prefix. Give more of the id.",
             ));
         }
     };

@@ -25,19 +25,19 @@ pub(super) async fn repair(output: Output) -> Outcome {
     let home = Home::locate()?;
     let findings = examine(&home, outrigger_store::repair).await?;
     let kept = home.store().join("damaged");
-    let summary = match findings.iter().filter(|it| it.is_repaired).count() {
+    let summary = match findings.iter().filter(|finding| finding.is_repaired).count() {
         0 if findings.is_empty() => "Nothing in the embedded store is damaged.".into(),
         0 => "Nothing could be repaired.".into(),
         _ => {
             format!("All that could be read is saved. The damaged files are in {}.", kept.display())
         }
     };
-    let rows = findings.iter().map(|it| {
-        json!({"sessionId": it.session, "title": it.title, "detail": it.detail, "repaired": it.is_repaired})
+    let rows = findings.iter().map(|finding| {
+        json!({"sessionId": finding.session, "title": finding.title, "detail": finding.detail, "repaired": finding.is_repaired})
     });
     let lines = Vec::from_iter(findings.iter().map(describe).chain([summary]));
     output.result(&rows.collect(), &lines.join("\n"))?;
-    if findings.iter().all(|it| it.is_repaired) {
+    if findings.iter().all(|finding| finding.is_repaired) {
         return Ok(());
     }
     Err(refuse(

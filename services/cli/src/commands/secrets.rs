@@ -38,13 +38,15 @@ pub(super) fn run(action: SecretAction, output: Output) -> Outcome {
                 &[("NAME", "name")],
             )
         }
-        SecretAction::Remove { name } => match secrets.remove(&name).map_err(Failure::Local)? {
-            true => output.result(&json!({"name": name}), "Removed."),
-            false => Err(refuse(
-                Code::NotFound,
-                format!("There is no secret `{name}`. `outrigger secret list` shows the names."),
-            )),
-        },
+        SecretAction::Remove { name } => {
+            if !secrets.remove(&name).map_err(Failure::Local)? {
+                let message = format!(
+                    "There is no secret `{name}`. `outrigger secret list` shows the names."
+                );
+                return Err(refuse(Code::NotFound, message));
+            }
+            output.result(&json!({"name": name}), "Removed.")
+        }
     }
 }
 

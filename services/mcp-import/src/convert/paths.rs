@@ -1,11 +1,11 @@
-//! The paths that a foreign server names, as grants with which it can start.
+//! Turns the paths that a foreign server names into the grants that it needs to start.
 
 use std::path::{Path, PathBuf};
 
 use outrigger_manifest::keys::is_path;
 use serde_json::{Value, json};
 
-use super::{Converting, Status};
+use super::{Converter, Status};
 
 const WORKSPACE: &str = "${working-directory}";
 const SCRIPTS: [&str; 9] = ["js", "mjs", "cjs", "ts", "py", "jar", "rb", "php", "sh"];
@@ -17,17 +17,21 @@ const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
 
 /// What a server does with a path, as far as its name tells.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Use {
+pub(super) enum PathKind {
     Script,
     Database,
     Data,
     Folder,
 }
 
-impl Use {
-    /// `None` if it is no path. What a package runner is given may be a package's name.
+impl PathKind {
+    /// Returns `None` if `value` is not a path. For a package runner, a bare `x.js` names a
+    /// package.
     pub(super) fn of(value: &str, is_for_runner: bool) -> Option<Self> {
-        let ending = Path::new(value).extension().and_then(|it| it.to_str()).unwrap_or_default();
+        let ending = Path::new(value)
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .unwrap_or_default();
         let is_bare_name = !value.contains([':', '@', ' ', '*']) && !value.starts_with('-');
         match ending {
             _ if !is_path(value) && !is_bare_name => None,
@@ -45,7 +49,7 @@ impl Use {
 pub(super) fn widest(grants: Vec<Value>) -> Vec<Value> {
     let mut kept: Vec<Value> = Vec::new();
     for grant in grants {
-        match kept.iter_mut().find(|it| it["source-path"] == grant["source-path"]) {
+        match kept.iter_mut().find(|other| other["source-path"] == grant["source-path"]) {
             Some(same) if grant["access-mode"] == "read-write" => *same = grant,
             Some(_) => {}
             None => kept.push(grant),
@@ -54,23 +58,24 @@ pub(super) fn widest(grants: Vec<Value>) -> Vec<Value> {
     kept
 }
 
-impl Converting<'_> {
+impl Converter<'_> {
     /// A script is read with the project around it. Any other path is the server's to work in,
     /// unless it is the system's.
-    pub(super) fn grant(&mut self, path: PathBuf, used: Use) -> Value {
-        let mut path = match used {
-            Use::Script => self.around_script(path),
-            _ => self.around_data(path, used),
+    pub(super) fn grant(&mut self, path: PathBuf, kind: PathKind) -> Value {
+        let mut path = match kind {
+            PathKind::Script => self.around_script(path),
+            _ => self.around_data(path, kind),
         };
-        let is_optional = used == Use::Script && path.is_relative() && path.file_name().is_some();
+        let is_optional =
+            kind == PathKind::Script && path.is_relative() && path.file_name().is_some();
         if path.is_relative() {
             path = Path::new(WORKSPACE).join(path).components().collect();
         }
-        let is_read_only =
-            used == Use::Script || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        let is_read_only = kind == PathKind::Script
+            || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
         let (may, mode) =
             if is_read_only { ("read", "read-only") } else { ("read and write", "read-write") };
-        self.flag(Status::Ready, format!("It can {may} {}.", path.display()));
+        self.note(Status::Ready, format!("It can {may} {}.", path.display()));
         let mut grant = json!({"source-path": path.to_string_lossy(), "access-mode": mode});
         if is_optional {
             grant["optional"] = true.into();
@@ -81,42 +86,45 @@ impl Converting<'_> {
     /// Whether a grant of it would give away the whole workspace, or the home.
     fn is_too_wide(&self, folder: &Path) -> bool {
         let is_top = folder.iter().all(|part| part == "." || part == "..");
-        is_top || self.here.user_home.starts_with(folder)
+        is_top || self.context.user_home.starts_with(folder)
     }
 
     fn around_script(&mut self, script: PathBuf) -> PathBuf {
         if script.is_relative() {
             // `uv --directory` and the like look for a relative script somewhere else.
             let is_in_workspace =
-                self.done.cwd.is_some() || self.here.in_workspace(&script).is_some();
+                self.result.cwd.is_some() || self.context.in_workspace(&script).is_some();
             return if is_in_workspace { PathBuf::new() } else { script };
         }
         if !self.must_exist(&script) {
             return script;
         }
         let folders: Vec<_> =
-            script.ancestors().skip(1).take_while(|it| !self.is_too_wide(it)).collect();
-        let project =
-            folders.iter().find(|it| PROJECT_FILES.iter().any(|file| it.join(file).exists()));
+            script.ancestors().skip(1).take_while(|folder| !self.is_too_wide(folder)).collect();
+        let project = folders
+            .iter()
+            .find(|folder| PROJECT_FILES.iter().any(|file| folder.join(file).exists()));
         if folders.is_empty() {
             let note = "Its script lies directly in your home, so it cannot read files beside it.";
-            self.flag(Status::Ready, note.into());
+            self.note(Status::Ready, note.into());
         }
-        project.or(folders.first()).map_or(script.clone(), |it| it.into())
+        project.or(folders.first()).map_or(script.clone(), |folder| folder.into())
     }
 
-    /// A file can be made, or have a journal, only in a folder that is granted.
-    fn around_data(&mut self, path: PathBuf, used: Use) -> PathBuf {
-        let is_known = self.here.elsewhere.is_none();
-        let is_missing = self.here.in_workspace(&path).is_none();
-        let needs_folder = used == Use::Database || (used == Use::Data && is_known && is_missing);
+    /// Returns the path to grant. A file that must be created, or has a journal, needs its whole
+    /// folder.
+    fn around_data(&mut self, path: PathBuf, kind: PathKind) -> PathBuf {
+        let is_known = self.context.remote_machine.is_none();
+        let is_missing = self.context.in_workspace(&path).is_none();
+        let needs_folder =
+            kind == PathKind::Database || (kind == PathKind::Data && is_known && is_missing);
         match path.parent().filter(|_| needs_folder) {
             Some(folder) if self.is_too_wide(folder) => {
                 let note = format!(
                     "It must make {} or files beside it, and is not given that whole folder. Keep the file in a folder of its own, or grant the folder in its profile.",
                     path.display()
                 );
-                self.flag(Status::NeedsPath, note);
+                self.note(Status::NeedsPath, note);
                 path
             }
             Some(folder) => {
@@ -132,15 +140,15 @@ impl Converting<'_> {
 
     fn must_exist(&mut self, path: &Path) -> bool {
         let shown = path.display();
-        let note = match &self.here.elsewhere {
+        let note = match &self.context.remote_machine {
             _ if path.is_relative() && self.is_too_wide(path) => return true,
             Some(machine) => format!("{shown} must be there on `{machine}`."),
-            None if self.here.in_workspace(path).is_some() => return true,
+            None if self.context.in_workspace(path).is_some() => return true,
             None => {
                 format!("{shown} does not exist. Create it, or change the entry and its profile.")
             }
         };
-        self.flag(Status::NeedsPath, note);
+        self.note(Status::NeedsPath, note);
         false
     }
 }

@@ -12,7 +12,7 @@ pub enum Status {
     Ok,
     Note,
     Warning,
-    /// It fails the command.
+    /// `doctor` exits with a failure.
     Failed,
 }
 
@@ -31,14 +31,15 @@ impl Status {
 }
 
 impl Check {
-    /// A check that is `ok` needs none, and drops it.
+    /// Adds a remedy, unless the check is `ok`.
     pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: (self.status != Status::Ok).then(|| remedy.into()), ..self }
     }
 
-    /// What another command would fail with: its cause is the detail, and its message the remedy.
-    pub(super) fn of_failure(check: &str, failure: NodeError) -> Result<Self> {
-        let (cause, message) = match failure {
+    /// Turns a local error into a failed check: its cause is the detail, and its message the
+    /// remedy.
+    pub(super) fn from_error(check: &str, error: NodeError) -> Result<Self> {
+        let (cause, message) = match error {
             NodeError::Own { message, cause, .. } => (cause.unwrap_or_default(), message),
             NodeError::Local(error) => {
                 (error.cause().unwrap_or_default().into(), error.members().message.clone())

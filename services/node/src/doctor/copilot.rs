@@ -9,12 +9,12 @@ use super::check::{Check, Status};
 
 const COMMAND: &str = "copilot";
 const INSTALL: &str = "npm install -g @github/copilot";
-/// It unpacks itself before it answers.
+/// The timeout is long because the CLI unpacks itself before it answers.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const OUTPUT_BYTES: u64 = 4096;
 const OFFLINE: [(&str, &str); 2] = [("COPILOT_OFFLINE", "true"), ("COPILOT_AUTO_UPDATE", "false")];
 
-/// Never `failed`: only one provider needs the CLI.
+/// The status is never `failed`, since only one provider needs the CLI.
 pub(super) async fn check(sandbox: &Sandbox) -> Check {
     let Ok(found) = sandbox.host().find(COMMAND, "/".as_ref()) else {
         return Status::Note
@@ -34,13 +34,13 @@ pub(super) async fn check(sandbox: &Sandbox) -> Check {
             Err(cause) => Status::Warning
                 .of(COMMAND, format!("{path} gave no version in a sandbox: {cause}."))
                 .remedy(format!(
-                    "`outrigger logs {id:.8}` has what it said. `{INSTALL}` installs it again."
+                    "`outrigger logs {id:.8}` has its output. `{INSTALL}` installs it again."
                 )),
         },
     }
 }
 
-/// Runs it with no network, no grant, and a home that is thrown away.
+/// Runs the CLI with no network, no grant, and a home that is thrown away.
 async fn version(sandbox: &Sandbox, program: String, id: &str) -> Result<String, String> {
     let launch = Launch {
         env: OFFLINE.map(|(name, value)| (name.into(), value.into())).into(),
@@ -50,10 +50,10 @@ async fn version(sandbox: &Sandbox, program: String, id: &str) -> Result<String,
         sandbox.launch(launch).await.map_err(|failure| failure.cause)?;
     drop(stdin);
     let answer = async {
-        let mut said = String::new();
-        let read = stdout.take(OUTPUT_BYTES).read_to_string(&mut said).await;
+        let mut output = String::new();
+        let read = stdout.take(OUTPUT_BYTES).read_to_string(&mut output).await;
         read.map_err(|error| error.to_string())?;
-        match (tree.watch().gone().await, said.lines().next()) {
+        match (tree.watch().gone().await, output.lines().next()) {
             (Exit::Code(0), Some(line)) => Ok(line.trim_end_matches('.').into()),
             (Exit::Code(code), _) => Err(format!("it exited with {code}")),
             (Exit::Signal(_) | Exit::Unknown, _) => Err("it was killed".into()),

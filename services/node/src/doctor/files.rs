@@ -5,7 +5,7 @@ use outrigger_catalog::Catalog;
 use super::check::{Check, Status};
 use crate::home::Home;
 
-/// For settings that have been read.
+/// Reports on `config.toml`, which the caller has already read without an error.
 pub(super) fn config(home: &Home) -> Check {
     let path = home.config();
     let state = if path.exists() { "is valid" } else { "does not exist, so the defaults apply" };

@@ -15,7 +15,7 @@ use crate::identity::certificate_remedy;
 use crate::machines::{date, route};
 
 const CERTIFICATE: &str = "certificate";
-/// Far less than certificates allow, and far more than a greeting takes.
+/// This is far less skew than certificates allow, and far more time than a greeting takes.
 const CLOCK_WARNING_SECONDS: f64 = 60.0;
 
 type Answer<'a> = (&'a Machine, Result<Greeting, Error>);
@@ -24,7 +24,7 @@ fn cause(error: &Error) -> &str {
     error.cause().unwrap_or(&error.members().message).trim_end_matches('.')
 }
 
-/// It starts no node. Like any call, its greetings exchange revocations.
+/// Runs the checks without starting a node. Like any call, their greetings exchange revocations.
 pub(super) async fn checks(home: &Home, config: &Config) -> Result<Vec<Check>> {
     if !home.has_identity() {
         let remedy = "`outrigger up` makes one, and `outrigger join` enters another.";
@@ -49,15 +49,17 @@ pub(super) async fn checks(home: &Home, config: &Config) -> Result<Vec<Check>> {
     if !network.is_client() {
         checks.push(node(machines.iter().find(is_own), is_running));
     }
-    let (peers, absent): (Vec<_>, Vec<_>) =
-        machines.iter().filter(|it| !is_own(it)).partition(|it| it.presence.is_some());
+    let (peers, absent): (Vec<_>, Vec<_>) = machines
+        .iter()
+        .filter(|machine| !is_own(machine))
+        .partition(|machine| machine.presence.is_some());
     let greet = async |machine| (machine, network.greet(machine).await);
     let answers = futures::future::join_all(peers.into_iter().map(greet)).await;
     checks.extend(answers.iter().map(|answer| peer(&network, &machines, answer)));
     checks.extend(absent.into_iter().filter_map(unannounced));
     let leads = answers
         .iter()
-        .filter_map(|(it, answer)| Some((&*it.name, answer.as_ref().ok()?.clock_lead)));
+        .filter_map(|(machine, answer)| Some((&*machine.name, answer.as_ref().ok()?.clock_lead)));
     checks.extend(clock(leads));
     checks.push(revocations(&network, &answers));
     match &config.hub {
@@ -74,7 +76,8 @@ fn certificate(home: &Home, network: &Network) -> Result<Check> {
     let certificate = &network.credentials().certificate;
     let (start, end) = (date(certificate.not_before), date(certificate.not_after));
     let founder = network.founder()?;
-    let (is_renewed, key) = (outrigger_mesh::is_renewed(network), &network.files().key);
+    let is_renewed = outrigger_mesh::is_renewed(network);
+    let key = &network.files().key;
     let detail = format!("`{}` is certified from {start} until {end}.", network.name());
     let found = |status: Status| status.of(CERTIFICATE, detail);
     Ok(if !certificate.is_current() {
@@ -99,7 +102,8 @@ fn certificate(home: &Home, network: &Network) -> Result<Check> {
 }
 
 fn node(own: Option<&Machine>, is_running: bool) -> Check {
-    let address = own.and_then(|it| it.presence.as_ref()?.addresses.get(Service::Executor.name()));
+    let address =
+        own.and_then(|own| own.presence.as_ref()?.addresses.get(Service::Executor.name()));
     match address {
         _ if !is_running => Status::Note
             .of("node", "It is not running, so no other machine can use this one.")
@@ -126,7 +130,7 @@ fn peer(network: &Network, all: &[Machine], (machine, answer): &Answer) -> Check
     }
 }
 
-/// `None` for a machine that is not meant to have a node.
+/// Warns about a machine with no address, unless it is not meant to have a node.
 fn unannounced(machine: &Machine) -> Option<Check> {
     (!machine.revoked && machine.role() != MachineRole::Client).then(|| {
         Status::Warning
@@ -135,7 +139,7 @@ fn unannounced(machine: &Machine) -> Option<Check> {
     })
 }
 
-/// From each peer's name, and the seconds by which its clock is ahead. `None` if no peer answered.
+/// Judges the clock by how many seconds each named peer is ahead. Returns `None` if none answered.
 fn clock<'a>(leads: impl Iterator<Item = (&'a str, f64)>) -> Option<Check> {
     let (name, lead) = leads.max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))?;
     let status = match lead.abs() {

@@ -13,7 +13,7 @@ use crate::store::{database, examine, remedy};
 
 const STORE: &str = "store";
 
-/// `None` for a home that has no store.
+/// Returns `None` for a home that has no store.
 pub(super) async fn check(
     home: &Home,
     config: &Config,
@@ -26,14 +26,14 @@ pub(super) async fn check(
         },
         Ok(None) if !home.store().exists() => return Ok(None),
         Ok(None) => embedded(home, describe).await?,
-        Err(failure) => Check::of_failure(STORE, failure)?,
+        Err(error) => Check::from_error(STORE, error)?,
     }))
 }
 
 async fn embedded(home: &Home, describe: fn(&Finding) -> String) -> Result<Check> {
     let findings = match examine(home, outrigger_store::inspect).await {
         Ok(findings) => findings,
-        Err(failure) => return Check::of_failure(STORE, failure),
+        Err(error) => return Check::from_error(STORE, error),
     };
     if !findings.is_empty() {
         let lines = Vec::from_iter(findings.iter().map(describe));

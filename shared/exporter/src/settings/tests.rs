@@ -5,7 +5,9 @@ const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 /// With an endpoint, unless `variables` has another.
 fn read(variables: &[(&str, &str)]) -> Result<Option<Settings>, String> {
     let all = [variables, &[(ENDPOINT, "http://localhost:4318")]].concat();
-    Settings::read(|name| all.iter().find(|(key, _)| *key == name).map(|(_, it)| it.to_string()))
+    Settings::read(|name| {
+        all.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+    })
 }
 
 #[test]

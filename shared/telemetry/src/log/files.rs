@@ -30,9 +30,9 @@ pub fn start(folder: &Path, name: &str) -> io::Result<()> {
     start_with_copy(folder, name, None)
 }
 
-/// The same, and the log also goes to standard error if it has a format for that.
+/// Does what [`start`] does, and also writes the log to standard error if `copy` gives a format.
 pub fn start_with_copy(folder: &Path, name: &str, copy: Option<Format>) -> io::Result<()> {
-    let copy = copy.map(|format| format.layer(io::stderr).with_filter(ours()));
+    let copy = copy.map(|format| format.layer(io::stderr).with_filter(own_events()));
     let subscriber = subscriber(folder, name, FILE_BYTES)?.with(copy);
     tracing::subscriber::set_global_default(subscriber).map_err(io::Error::other)?;
     let report = std::panic::take_hook();
@@ -43,13 +43,13 @@ pub fn start_with_copy(folder: &Path, name: &str, copy: Option<Format>) -> io::R
     Ok(())
 }
 
-/// Logs what this thread does until the guard is dropped. For tests that read the log.
+/// Logs what this thread does until the guard is dropped. It is for tests that read the log.
 pub fn capture(folder: &Path) -> io::Result<tracing::subscriber::DefaultGuard> {
     subscriber(folder, "captured", FILE_BYTES).map(tracing::subscriber::set_default)
 }
 
-/// Dependencies' debugging output can quote conversations.
-fn ours() -> Targets {
+/// Lets only errors through from dependencies, whose debugging output can quote conversations.
+fn own_events() -> Targets {
     Targets::new().with_target("outrigger", Level::INFO).with_default(Level::ERROR)
 }
 
@@ -62,7 +62,7 @@ fn subscriber(
     let name = format!("{name}.log");
     let audited = Targets::new().with_target(AUDIT, Level::INFO);
     Ok(tracing_subscriber::registry()
-        .with(lines(&folder.join(&name), file_bytes)?.with_filter(ours()))
+        .with(lines(&folder.join(&name), file_bytes)?.with_filter(own_events()))
         .with(lines(&folder.join(AUDIT).join(&name), file_bytes)?.with_filter(audited)))
 }
 
@@ -84,7 +84,7 @@ where
     Ok(Format::Json.layer(Mutex::new(file)))
 }
 
-/// The entries of every log in `folder`, oldest first: all, or those whose correlation id or
+/// Reads the entries of every log in `folder`, oldest first: all, or those whose correlation id or
 /// trace id starts with `id`.
 pub fn read(folder: &Path, id: Option<&str>) -> io::Result<Vec<Entry>> {
     let text = |entry: &Entry, key| entry.get(key).and_then(Value::as_str).map(str::to_owned);
@@ -102,7 +102,7 @@ pub fn read(folder: &Path, id: Option<&str>) -> io::Result<Vec<Entry>> {
             // A crash can leave half a line.
             let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { continue };
             let mut ids =
-                ["correlation_id", "trace_id"].into_iter().flat_map(|it| text(&entry, it));
+                ["correlation_id", "trace_id"].into_iter().flat_map(|key| text(&entry, key));
             if id.is_none_or(|wanted| ids.any(|id| id.starts_with(wanted))) {
                 entries.push(entry);
             }

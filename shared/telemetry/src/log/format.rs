@@ -26,20 +26,21 @@ impl Format {
         let layer = tracing_subscriber::fmt::layer().with_writer(writer).log_internal_errors(false);
         match self {
             Self::Text => {
-                layer.event_format(Line(self, format::format().with_target(false))).boxed()
+                layer.event_format(SingleLine(self, format::format().with_target(false))).boxed()
             }
             Self::Json => {
                 let json = format::format().json().flatten_event(true).with_current_span(false);
-                layer.fmt_fields(JsonFields::new()).event_format(Line(self, json)).boxed()
+                layer.fmt_fields(JsonFields::new()).event_format(SingleLine(self, json)).boxed()
             }
         }
     }
 }
 
-/// Finishes what the library's formatter has written.
-struct Line<F>(Format, F);
+/// Wraps the library's formatter, to add trace ids to JSON and to escape control characters in
+/// text.
+struct SingleLine<F>(Format, F);
 
-impl<S, N, F> FormatEvent<S, N> for Line<F>
+impl<S, N, F> FormatEvent<S, N> for SingleLine<F>
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -54,17 +55,21 @@ where
         let mut line = String::new();
         self.1.format_event(context, Writer::new(&mut line), event)?;
         let line = line.trim_end();
-        let ids = context.event_scope().and_then(Context::nearest).and_then(|it| it.ids());
+        let ids =
+            context.event_scope().and_then(Context::nearest).and_then(|context| context.ids());
         match (self.0, ids.zip(line.strip_suffix('}'))) {
             (Format::Json, Some(((trace, span), open))) => {
                 writeln!(writer, r#"{open},"trace_id":"{trace}","span_id":"{span}"}}"#)
             }
             (Format::Json, None) => writeln!(writer, "{line}"),
             (Format::Text, _) => {
-                line.chars().try_for_each(|c| match c.is_control() {
-                    true => write!(writer, "{}", c.escape_default()),
-                    false => writer.write_char(c),
-                })?;
+                for c in line.chars() {
+                    if c.is_control() {
+                        write!(writer, "{}", c.escape_default())?;
+                    } else {
+                        writer.write_char(c)?;
+                    }
+                }
                 writeln!(writer)
             }
         }

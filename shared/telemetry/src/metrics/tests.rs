@@ -26,7 +26,8 @@ fn served(page: &str) -> Table<'_> {
     for family in page.split("# TYPE ").skip(1) {
         let mut lines = family.lines();
         let (name, kind) = lines.next().unwrap().split_once(' ').unwrap();
-        let labels = lines.filter_map(|line| line.split_once('{')).flat_map(|it| it.1.split(','));
+        let labels =
+            lines.filter_map(|line| line.split_once('{')).flat_map(|halves| halves.1.split(','));
         let labels = labels.map(|label| label.split_once('=').unwrap().0);
         table.insert(name, (kind, labels.filter(|label| *label != "le").collect()));
     }

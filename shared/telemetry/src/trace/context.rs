@@ -10,30 +10,31 @@ use tracing_subscriber::registry::{LookupSpan, Scope};
 
 pub const TRACEPARENT: &str = "traceparent";
 pub const TRACESTATE: &str = "tracestate";
-/// What the standard asks everyone to pass on. A longer `tracestate` is dropped.
+/// The standard asks everyone to pass on this much. A longer `tracestate` is dropped.
 const STATE_BYTES: usize = 512;
 
-/// A command's span, below which all of its process's work is.
-static OF_PROCESS: OnceLock<Context> = OnceLock::new();
+/// A command's span, which is the ancestor of all the work in its process.
+static PROCESS_CONTEXT: OnceLock<Context> = OnceLock::new();
 
 /// The span that new ones are to be children of. The default is none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Context(pub(super) Option<SpanContext>);
 
 impl Context {
-    /// That of the running task.
+    /// Returns the running task's context.
     pub fn current() -> Self {
         let carried = tracing::Span::current().with_subscriber(|(id, dispatch)| {
             Self::nearest(dispatch.downcast_ref::<Registry>()?.span(id)?.scope())
         });
-        carried.flatten().or_else(|| OF_PROCESS.get().cloned()).unwrap_or_default()
+        carried.flatten().or_else(|| PROCESS_CONTEXT.get().cloned()).unwrap_or_default()
     }
 
     pub(crate) fn nearest<'a, R: LookupSpan<'a>>(mut scope: Scope<'a, R>) -> Option<Self> {
         scope.find_map(|span| span.extensions().get::<Self>().cloned())
     }
 
-    /// What to instrument a future with, so that this is current in it and in the log's lines.
+    /// Returns a span to instrument a future with, which makes this context current in it and its
+    /// log.
     pub fn carrier(&self) -> tracing::Span {
         if *self == Self::current() {
             return tracing::Span::current();
@@ -48,7 +49,7 @@ impl Context {
 
     /// Makes this current wherever no other is, for the rest of the process's life.
     pub fn adopt(self) {
-        OF_PROCESS.get_or_init(|| self);
+        PROCESS_CONTEXT.get_or_init(|| self);
     }
 
     /// Reads a context from the values that `get` gives for [`TRACEPARENT`] and [`TRACESTATE`].

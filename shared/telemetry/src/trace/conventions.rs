@@ -7,7 +7,7 @@ use opentelemetry::trace::{SpanBuilder, SpanKind};
 use opentelemetry::{Array, KeyValue, Value};
 use outrigger_wire::v1::Usage;
 
-use super::span::{identifier, written};
+use super::span::{clipped_name, identifier};
 use super::{Context, Span};
 
 const OPERATION: &str = "gen_ai.operation.name";
@@ -47,62 +47,71 @@ pub struct McpRequest<'a> {
     pub is_stdio: bool,
 }
 
-fn span(kind: SpanKind, name: [&str; 2], with: impl IntoIterator<Item = KeyValue>) -> SpanBuilder {
+fn span(
+    kind: SpanKind,
+    name: [&str; 2],
+    attributes: impl IntoIterator<Item = KeyValue>,
+) -> SpanBuilder {
     SpanBuilder::from_name(name.join(" ").trim_end().to_owned())
         .with_kind(kind)
-        .with_attributes(with)
+        .with_attributes(attributes)
 }
 
 impl Span {
-    /// A command of the CLI, by its name alone.
+    /// Starts the span of a CLI command, which has its name and none of its arguments.
     pub fn command(parent: &Context, name: &str) -> Self {
         Self::start(parent, || span(SpanKind::Internal, ["outrigger", name], []))
     }
 
-    /// A call that this process serves. `method` is `SERVICE/METHOD`, from a fixed set.
+    /// Starts the span of a call that this process serves. `method` is `SERVICE/METHOD`, from a
+    /// fixed set.
     pub fn rpc(parent: &Context, method: &str) -> Self {
         Self::start(parent, || {
-            let with = [("rpc.system.name", "grpc"), ("rpc.method", method)];
-            span(SpanKind::Server, [method, ""], with.map(|(k, v)| KeyValue::new(k, v.to_owned())))
+            let attributes = [("rpc.system.name", "grpc"), ("rpc.method", method)];
+            span(
+                SpanKind::Server,
+                [method, ""],
+                attributes.map(|(k, v)| KeyValue::new(k, v.to_owned())),
+            )
         })
     }
 
-    /// The status of an RPC, or the code of a JSON-RPC error.
+    /// Records the status of an RPC, or the code of a JSON-RPC error.
     pub fn answered(&mut self, code: &str) {
         self.set(|| [KeyValue::new(STATUS_CODE, identifier(code))]);
     }
 
-    /// A turn, at its owner.
+    /// Starts the owner's span for a turn.
     pub fn turn(parent: &Context, agent: Agent<'_>) -> Self {
         Self::start(parent, || {
-            let name = agent.name.map(written);
-            let with = [
+            let name = agent.name.map(clipped_name);
+            let attributes = [
                 KeyValue::new(OPERATION, "invoke_agent"),
                 KeyValue::new(CONVERSATION, identifier(agent.session_id)),
-                KeyValue::new(MODEL, written(agent.model)),
+                KeyValue::new(MODEL, clipped_name(agent.model)),
             ];
             let named = name.clone().map(|name| KeyValue::new("gen_ai.agent.name", name));
             let name = ["invoke_agent", name.as_deref().unwrap_or_default()];
-            span(SpanKind::Internal, name, with.into_iter().chain(named))
+            span(SpanKind::Internal, name, attributes.into_iter().chain(named))
         })
     }
 
-    /// How a turn or a call ended.
+    /// Records how a turn or a call ended.
     pub fn outcome(&mut self, outcome: &'static str) {
         self.set(|| [KeyValue::new("outrigger.outcome", outcome)]);
     }
 
-    /// A step of a model, at its host.
+    /// Starts the span of a model's step, on the machine that hosts the model.
     pub fn model_step(parent: &Context, step: ModelStep<'_>) -> Self {
         Self::start(parent, || {
-            let model = written(step.model);
-            let with = [
+            let model = clipped_name(step.model);
+            let attributes = [
                 KeyValue::new(OPERATION, "chat"),
                 KeyValue::new("gen_ai.provider.name", step.provider),
                 KeyValue::new(CONVERSATION, identifier(step.session_id)),
                 KeyValue::new(MODEL, model.clone()),
             ];
-            span(SpanKind::Client, ["chat", &model], with)
+            span(SpanKind::Client, ["chat", &model], attributes)
         })
     }
 
@@ -115,7 +124,7 @@ impl Span {
         self.set(|| [KeyValue::new("gen_ai.response.finish_reasons", reasons())]);
     }
 
-    /// The whole of what a step or a turn used.
+    /// Records all the tokens that a step or a turn used.
     pub fn used(&mut self, usage: Usage) {
         let counts = [
             ("gen_ai.usage.input_tokens", usage.input_tokens),
@@ -130,49 +139,50 @@ impl Span {
         self.set(|| counts.into_iter().filter_map(known));
     }
 
-    /// A tool call at its owner, where this is also the MCP client's span.
+    /// Starts the owner's span for a tool call, which is also the MCP client's span.
     pub fn tool_call(parent: &Context, call: ToolCall<'_>) -> Self {
         Self::start(parent, || {
             let name = identifier(call.name);
-            let mut with = vec![
+            let mut attributes = vec![
                 KeyValue::new(OPERATION, "execute_tool"),
                 KeyValue::new(TOOL, name.clone()),
                 KeyValue::new("gen_ai.tool.call.id", identifier(call.call_id)),
             ];
-            with.extend(call.component.map(|name| KeyValue::new(COMPONENT, written(name))));
-            with.extend(call.is_mcp.then(|| KeyValue::new(MCP_METHOD, "tools/call")));
-            span(SpanKind::Internal, ["execute_tool", &name], with)
+            attributes
+                .extend(call.component.map(|name| KeyValue::new(COMPONENT, clipped_name(name))));
+            attributes.extend(call.is_mcp.then(|| KeyValue::new(MCP_METHOD, "tools/call")));
+            span(SpanKind::Internal, ["execute_tool", &name], attributes)
         })
     }
 
-    /// A request at the relay, which stands in for the server that it hosts.
+    /// Starts the relay's span for a request, on behalf of the server that it hosts.
     pub fn mcp_request(parent: &Context, request: McpRequest<'_>) -> Self {
         Self::start(parent, || {
             let method = request.method;
             let is_plain =
                 !method.starts_with('/') && identifier(&method.replace('/', "_")) != "_OTHER";
             let method = if is_plain { method } else { "_OTHER" };
-            let mut with = vec![
+            let mut attributes = vec![
                 KeyValue::new(MCP_METHOD, method.to_owned()),
                 KeyValue::new("jsonrpc.request.id", identifier(request.id)),
                 KeyValue::new("network.transport", if request.is_stdio { "pipe" } else { "tcp" }),
-                KeyValue::new(COMPONENT, written(request.component)),
+                KeyValue::new(COMPONENT, clipped_name(request.component)),
             ];
             let tool = request.tool.map(identifier);
             if let Some(tool) = &tool {
-                with.push(KeyValue::new(OPERATION, "execute_tool"));
-                with.push(KeyValue::new(TOOL, tool.clone()));
+                attributes.push(KeyValue::new(OPERATION, "execute_tool"));
+                attributes.push(KeyValue::new(TOOL, tool.clone()));
             }
-            span(SpanKind::Server, [method, &tool.unwrap_or_default()], with)
+            span(SpanKind::Server, [method, &tool.unwrap_or_default()], attributes)
         })
     }
 
-    /// From the request for a process until it runs, at the executor.
+    /// Starts the executor's span from the request for a process until that process runs.
     pub fn launch(parent: &Context, component: &str) -> Self {
         Self::start(parent, || {
-            let component = written(component);
-            let with = [KeyValue::new(COMPONENT, component.clone())];
-            span(SpanKind::Internal, ["launch", &component], with)
+            let component = clipped_name(component);
+            let attributes = [KeyValue::new(COMPONENT, component.clone())];
+            span(SpanKind::Internal, ["launch", &component], attributes)
         })
     }
 

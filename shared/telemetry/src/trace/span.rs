@@ -21,7 +21,8 @@ pub fn is_on() -> bool {
     TRACER.get().is_some()
 }
 
-/// It ends when it is dropped. With traces off it records nothing, and passes its parent on.
+/// A span, which ends when it is dropped. With traces off it records nothing, and passes its parent
+/// on.
 #[derive(Debug, Default)]
 pub struct Span {
     recording: Option<BoxedSpan>,
@@ -38,7 +39,7 @@ impl Span {
         Self { recording: span.is_recording().then_some(span), context }
     }
 
-    /// For its children.
+    /// Returns the context to start its children in.
     pub fn context(&self) -> &Context {
         &self.context
     }
@@ -62,10 +63,13 @@ impl Span {
     /// Marks it as failed, with a word for the kind of failure.
     pub fn fail_as(&mut self, kind: &str) {
         self.set(|| [KeyValue::new("error.type", identifier(kind))]);
-        self.recording.iter_mut().for_each(|span| span.set_status(Status::error("")));
+        if let Some(span) = &mut self.recording {
+            span.set_status(Status::error(""));
+        }
     }
 
-    /// Of the error it keeps only the code, and the id under which the log has the rest.
+    /// Marks it as failed. It keeps only the error's code, and the id under which the log has the
+    /// rest.
     pub fn fail(&mut self, error: &Error) {
         self.fail_as(error.code().as_str());
         self.correlate(&error.members().correlation_id);
@@ -76,15 +80,15 @@ impl Span {
     }
 }
 
-/// A name that a model or a caller chose, unless it could be a path or a sentence.
+/// Returns a name that a model or a caller chose, or `_OTHER` if it could be a path or a sentence.
 pub(super) fn identifier(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
     let fits = (1..=limits::NAME_BYTES).contains(&text.len()) && text.bytes().all(is_plain);
     if fits { text } else { "_OTHER" }.into()
 }
 
-/// A name that a person wrote in a definition.
-pub(super) fn written(name: &str) -> String {
+/// Cuts a name from a definition to the length limit. A person wrote it, so any text is allowed.
+pub(super) fn clipped_name(name: &str) -> String {
     limits::clipped(name, limits::NAME_BYTES).into()
 }
 

@@ -26,7 +26,7 @@ fn every_step_of_a_replacement_leaves_a_working_pair() {
     let both = format!("{}\n{}", old.1, new.1);
     for (certificate, key) in [(&old.0, &old.1), (&old.0, &both), (&new.0, &both), (&new.0, &new.1)]
     {
-        let read = Credentials::parse([&ca.pem(), certificate, key].map(|it| it.as_bytes()));
+        let read = Credentials::parse([&ca.pem(), certificate, key].map(|pem| pem.as_bytes()));
         assert_eq!(Some(read.unwrap().certificate), Certificate::from_pem(certificate));
     }
 }

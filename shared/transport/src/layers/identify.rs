@@ -11,7 +11,7 @@ use outrigger_wire::{Code, Error, Operation};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use crate::guarded::Shown;
+use crate::guarded::PeerCertificate;
 use crate::{Peer, Revocations, greeting};
 
 const ENROLL: &str = "/outrigger.v1.MeshService/Enroll";
@@ -25,21 +25,23 @@ const REFUSALS: [Code; 5] = [
 
 /// What a process needs to know to let a caller in.
 #[derive(Clone)]
-pub(crate) struct Door {
+pub(crate) struct Authenticator {
     pub(crate) me: Arc<Peer>,
     pub(crate) revocations: Arc<Revocations>,
-    /// Cancelled once the node has asked who was revoked while it was down.
+    /// This is cancelled once the node has asked who was revoked while it was down.
     pub(crate) opened: CancellationToken,
 }
 
-impl Door {
+impl Authenticator {
     /// The dates are checked for each call, since a connection can outlive them. An outside CA may
     /// serve other meshes too.
     fn identify(&self, request: &Request) -> Option<Peer> {
-        let Some(Shown(shown)) = request.extensions().get() else {
+        let Some(PeerCertificate(shown)) = request.extensions().get() else {
             return request.extensions().get::<Peer>().cloned();
         };
-        let shown = shown.as_ref().filter(|it| it.is_current() && it.identity.mesh == self.me.mesh);
+        let shown = shown
+            .as_ref()
+            .filter(|shown| shown.is_current() && shown.identity.mesh == self.me.mesh);
         shown.map(|shown| shown.identity.clone())
     }
 
@@ -62,9 +64,13 @@ impl Door {
     }
 }
 
-pub(super) async fn layer(State(door): State<Door>, request: Request, next: Next) -> Response {
+pub(super) async fn layer(
+    State(authenticator): State<Authenticator>,
+    request: Request,
+    next: Next,
+) -> Response {
     let is_enrolment = request.uri().path() == ENROLL;
-    let Some(peer) = door.identify(&request) else {
+    let Some(peer) = authenticator.identify(&request) else {
         if is_enrolment {
             return next.run(request).await;
         }
@@ -75,16 +81,17 @@ pub(super) async fn layer(State(door): State<Door>, request: Request, next: Next
         return error.into_status(tonic::Code::Unauthenticated).into_http();
     };
     tracing::Span::current().record("peer", tracing::field::display(&peer));
-    let method = outrigger_wire::method(request.uri().path()).map(|it| it.name().to_owned());
+    let method =
+        outrigger_wire::method(request.uri().path()).map(|method| method.name().to_owned());
     let is_of_mesh = super::operation(request.uri().path()) == Operation::Mesh;
-    let response = door.admit(&peer, request, next).await;
+    let response = authenticator.admit(&peer, request, next).await;
     // A hub passes enrolments on for anyone, and a revoked node that still runs calls the mesh for
     // ever. Either would crowd the rest out of the audit log.
-    if is_enrolment || (is_of_mesh && door.revocations.has(&peer.machine_id)) {
+    if is_enrolment || (is_of_mesh && authenticator.revocations.has(&peer.machine_id)) {
         return response;
     }
     let Peer { user, machine_id, .. } = peer;
-    super::on_ending(response, move |fields| {
+    super::on_status(response, move |fields| {
         let error = Status::from_header_map(fields).as_ref().and_then(Error::in_status);
         let Some(error) = error.filter(|error| REFUSALS.contains(&error.code())) else { return };
         let (code, correlation_id) = (error.code().as_str(), &error.members().correlation_id);

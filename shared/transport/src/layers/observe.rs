@@ -1,4 +1,4 @@
-//! A span, a count and a time for each call.
+//! Records a span, a count and a duration for each call.
 //!
 //! A stream may last as long as a session, so its span and its time end with its first message,
 //! which says that it has started. It is counted when it ends.
@@ -26,14 +26,14 @@ const REFUSALS: [Reason; 6] = [
 ];
 
 /// The services whose calls may start a trace. Nodes call the others all the time, for no command.
-const STARTERS: [&str; 5] =
+const TRACE_ROOTS: [&str; 5] =
     ["SessionService", "ModelService", "RelayService", "ExecutorService", "CatalogService"];
 
 /// Counts its call when the response ends or is dropped.
 struct Observed {
     method: String,
     code: Code,
-    /// Until the first answer.
+    /// The call's start and its span, which are taken at the first answer.
     waiting: Option<(Instant, Span)>,
 }
 
@@ -53,7 +53,8 @@ impl Observed {
         let Some(status) = Status::from_header_map(fields) else { return };
         self.code = status.code();
         let error = Error::in_status(&status);
-        if let Some(reason) = error.as_ref().map(Error::code).filter(|it| REFUSALS.contains(it)) {
+        if let Some(reason) = error.as_ref().map(Error::code).filter(|code| REFUSALS.contains(code))
+        {
             metrics().refusal(&self.method, reason);
         }
         self.answer(status.code(), error.as_ref());
@@ -73,9 +74,10 @@ pub(super) async fn layer(request: Request, next: Next) -> Response {
     let known = outrigger_wire::method(path);
     let parent = crate::tracing::incoming(request.headers());
     let service = known.as_ref().map(|method| method.parent_service().name());
-    let span = match service.is_some_and(|it| parent.is_some() || STARTERS.contains(&it)) {
-        true => Span::rpc(&parent, path.trim_start_matches('/')),
-        false => Span::default(),
+    let span = if service.is_some_and(|name| parent.is_some() || TRACE_ROOTS.contains(&name)) {
+        Span::rpc(&parent, path.trim_start_matches('/'))
+    } else {
+        Span::default()
     };
     let method = known.map_or_else(|| "other".into(), |method| method.full_name().to_owned());
     let carrier = span.context().carrier();
@@ -95,7 +97,7 @@ pub(super) async fn layer(request: Request, next: Next) -> Response {
     Response::from_parts(head, axum::body::Body::new(body))
 }
 
-/// As gRPC's specification spells it.
+/// Returns the code's name as gRPC's specification spells it.
 fn status_name(code: Code) -> &'static str {
     match code {
         Code::Ok => "OK",

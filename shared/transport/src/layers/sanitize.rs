@@ -10,7 +10,7 @@ use tonic::Status;
 
 pub(super) async fn layer(request: Request, next: Next) -> Response {
     let operation = super::operation(request.uri().path());
-    super::on_ending(next.run(request).await, move |fields| replace(fields, operation))
+    super::on_status(next.run(request).await, move |fields| replace(fields, operation))
 }
 
 fn replace(fields: &mut HeaderMap, operation: Operation) {

@@ -10,33 +10,33 @@ use outrigger_wire::{Code, Error, Operation, VERSION, limits, strict};
 use prost_reflect::MessageDescriptor;
 use tonic::Status;
 
-/// A compression flag and a length.
+/// Each gRPC message starts with this many bytes: a compression flag and a length.
 const PREFIX: usize = 5;
 
 pub(super) async fn layer(request: Request, next: Next) -> Response {
     let path = request.uri().path();
     let Some(method) = outrigger_wire::method(path) else { return next.run(request).await };
-    let checker = Checker { input: method.input(), operation: super::operation(path) };
-    next.run(request.map(|body| Body::from_stream(checker.messages(body)))).await
+    let validator = Validator { input: method.input(), operation: super::operation(path) };
+    next.run(request.map(|body| Body::from_stream(validator.messages(body)))).await
 }
 
-struct Checker {
+struct Validator {
     input: MessageDescriptor,
     operation: Operation,
 }
 
-impl Checker {
+impl Validator {
     fn messages(self, body: Body) -> impl Stream<Item = Result<Bytes, Status>> {
         let start = (self, body.into_data_stream(), BytesMut::new());
-        futures::stream::try_unfold(start, |(checker, mut chunks, mut buffer)| async {
+        futures::stream::try_unfold(start, |(validator, mut chunks, mut buffer)| async {
             loop {
-                if let Some(message) = checker.take(&mut buffer)? {
-                    return Ok(Some((message, (checker, chunks, buffer))));
+                if let Some(message) = validator.take(&mut buffer)? {
+                    return Ok(Some((message, (validator, chunks, buffer))));
                 }
                 match chunks.try_next().await.map_err(|e| Status::from_error(e.into_inner()))? {
                     Some(chunk) => buffer.extend_from_slice(&chunk),
                     None if buffer.is_empty() => return Ok(None),
-                    None => return Err(checker.invalid("it ends inside a message").into()),
+                    None => return Err(validator.invalid("it ends inside a message").into()),
                 }
             }
         })
@@ -80,7 +80,7 @@ mod tests {
             let chunks: Vec<_> =
                 bytes.chunks(size).map(|chunk| Ok::<_, Status>(chunk.to_vec())).collect();
             let body = Body::from_stream(futures::stream::iter(chunks));
-            let messages = Checker { input, operation: Operation::Attach }.messages(body);
+            let messages = Validator { input, operation: Operation::Attach }.messages(body);
             let code = |status| Error::in_status(&status).unwrap().code();
             futures::executor::block_on(
                 messages.map_ok(Vec::from).map_err(code).collect::<Vec<_>>(),

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use crate::{Directory, Network, Service, greeting, node_address};
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Network {
     /// Whether a machine can own this user's sessions.
@@ -19,20 +19,22 @@ impl Network {
             && machine.presence.is_some()
     }
 
-    /// The list that this home has, with what it knows of revocations, which may be newer.
+    /// Returns this home's stored list, updated with its revocations, which may be newer.
     pub fn known_machines(&self) -> Result<Vec<Machine>, Error> {
         let mut machines = self.directory().machines().map_err(|error| {
             let message = format!("`{}` cannot read its list of machines.", self.name());
             Operation::Mesh.error(Code::InternalError, message).because(&error)
         })?;
         let revoked = self.revocations().current();
-        for machine in machines.iter_mut().filter(|it| revoked.names.contains_key(&it.id)) {
-            (machine.revoked, machine.presence) = (true, None);
+        for machine in machines.iter_mut().filter(|machine| revoked.names.contains_key(&machine.id))
+        {
+            machine.revoked = true;
+            machine.presence = None;
         }
         Ok(machines)
     }
 
-    /// The machine that holds the CA, and the list of record.
+    /// Returns the machine that holds the CA and the authoritative list of machines.
     pub fn founder(&self) -> Result<Machine, Error> {
         self.known_machines()?.into_iter().find(|machine| machine.holds_ca).ok_or_else(|| {
             let message = "The list of machines lacks the one that made the mesh. Restore it.";
@@ -40,10 +42,10 @@ impl Network {
         })
     }
 
-    /// The whole mesh, as fresh as this home can get it.
+    /// Lists the whole mesh, as fresh as this home can get it.
     pub async fn machines(&self) -> Result<Vec<Machine>, Error> {
         if self.is_client() {
-            return self.machines_of_a_client().await;
+            return self.fetch_machines_for_client().await;
         }
         let mut mesh = MeshServiceClient::new(self.own(Service::Executor));
         let listed = mesh.list_machines(ListMachinesRequest {}).await;
@@ -53,23 +55,23 @@ impl Network {
     }
 
     /// Only the CA's machine is believed: any other could give a name to a machine of its choice.
-    async fn machines_of_a_client(&self) -> Result<Vec<Machine>, Error> {
+    async fn fetch_machines_for_client(&self) -> Result<Vec<Machine>, Error> {
         let founder = self.founder()?;
         let mut mesh = MeshServiceClient::new(self.channel(&founder.id, Service::Executor));
         let listed =
-            tokio::time::timeout(PATIENCE, mesh.list_machines(ListMachinesRequest {})).await;
+            tokio::time::timeout(LIST_TIMEOUT, mesh.list_machines(ListMachinesRequest {})).await;
         let listed = listed.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")));
         match listed.map_err(|status| Error::from_call(&status, Operation::Mesh, &founder.name)) {
-            Ok(listed) => self.keep(&listed.into_inner().machines)?,
+            Ok(listed) => self.save_machines(&listed.into_inner().machines)?,
             Err(error) if error.code() != Code::Unavailable => return Err(error),
             Err(_) => {}
         }
         self.known_machines()
     }
 
-    /// A home cannot be opened with a list that lacks it, and one that cannot be written goes on
-    /// with the list that it has.
-    fn keep(&self, machines: &[Machine]) -> Result<(), Error> {
+    /// Saves the list unless it lacks this home, which could then not be opened. A read-only home
+    /// goes on with the list that it has.
+    fn save_machines(&self, machines: &[Machine]) -> Result<(), Error> {
         if machines.iter().any(|machine| machine.id == self.me().machine_id)
             && machines != self.known_machines()?
             && let Err(error) = self.directory().save(machines)
@@ -79,7 +81,7 @@ impl Network {
         Ok(())
     }
 
-    /// The machine with this id or name. One that is not known yet is asked for.
+    /// Finds the machine with this id or name, and refreshes the list if it is not known yet.
     pub async fn machine(&self, id_or_name: &str) -> Result<Machine, Error> {
         let find =
             || self.known_machines().map(|all| Directory::find_among(&all, id_or_name).cloned());
@@ -96,7 +98,7 @@ impl Network {
         })
     }
 
-    /// The machine whose node answers at this URL.
+    /// Finds the machine whose node answers at this URL.
     pub async fn machine_at(&self, url: &str) -> Result<Machine, Error> {
         let address = node_address(url).ok_or_else(|| {
             let message = "A node's URL is `https://HOST:PORT`, with nothing after it.";

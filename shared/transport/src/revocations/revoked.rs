@@ -18,21 +18,22 @@ fn covers(all: &BTreeMap<String, String>, some: &BTreeMap<String, String>) -> bo
     some.keys().all(|id| all.contains_key(id))
 }
 
-/// Their signatures have been checked.
+/// The union of some lists of revocations, whose signatures have been checked.
 #[derive(Default)]
 pub struct Revoked {
-    /// The highest. 0 until a machine is revoked.
+    /// The highest number of any list. It is 0 until a machine is revoked.
     pub number: u64,
     /// Each machine's name, by its id.
     pub names: BTreeMap<String, String>,
-    /// The same wherever the same machines are revoked.
+    /// A hash that is equal wherever the same machines are revoked.
     pub(crate) digest: u64,
-    /// None covers another. There are two only after the CA's machine was restored from a backup.
+    /// No list covers another. There are two only after the CA's machine was restored from a
+    /// backup.
     lists: Vec<List>,
 }
 
 impl Revoked {
-    /// What the CA signs for an encoded list. No certificate starts so.
+    /// Returns the bytes that the CA signs for an encoded list. No certificate has this prefix.
     pub fn signed_bytes(list: &[u8]) -> Vec<u8> {
         [b"outrigger revocations 1\n", list].concat()
     }
@@ -40,7 +41,8 @@ impl Revoked {
     pub(super) fn decode(lists: Vec<SignedRevocations>) -> Result<Self, DecodeError> {
         let decode = |signed: SignedRevocations| {
             let RevocationList { number, revocations } = Message::decode(signed.list.clone())?;
-            let names = revocations.into_iter().map(|it| (it.machine_id, it.name)).collect();
+            let names =
+                revocations.into_iter().map(|entry| (entry.machine_id, entry.name)).collect();
             Ok(List { number, names, signed })
         };
         lists.into_iter().map(decode).collect::<Result<_, _>>().map(Self::of)
@@ -62,20 +64,20 @@ impl Revoked {
         all
     }
 
-    /// These and the others. If those add nothing, it is the same value.
+    /// Returns the union with `others`, which is the same `Arc` if they add nothing.
     pub(super) fn with(self: &Arc<Self>, others: &Self) -> Arc<Self> {
-        match covers(&self.names, &others.names) {
-            true => self.clone(),
-            false => Arc::new(Self::of([&self.lists[..], &others.lists].concat())),
+        if covers(&self.names, &others.names) {
+            return self.clone();
         }
+        Arc::new(Self::of([&self.lists[..], &others.lists].concat()))
     }
 
-    /// To pass on.
+    /// Returns the signed lists, to send to a peer.
     pub fn signed(&self) -> Vec<SignedRevocations> {
         self.lists.iter().map(|list| list.signed.clone()).collect()
     }
 
-    /// The entry of the machine with this id or name.
+    /// Finds the entry of the machine with this id or name.
     pub fn find(&self, id_or_name: &str) -> Option<Revocation> {
         let is_it = |(id, name): &(&String, &String)| {
             id.eq_ignore_ascii_case(id_or_name) || name.eq_ignore_ascii_case(id_or_name)

@@ -1,5 +1,5 @@
-//! Standard input and output with no thread between. Tokio's own pass each read and write through
-//! one, and those four wake-ups would be a third of a call's time.
+//! Non-blocking standard input and output. Tokio's own pass each read and write through a
+//! thread, and those four wake-ups would be a third of a call's time.
 //!
 //! MCP clients give pipes or sockets. A file or a terminal cannot be, or must not be, made
 //! non-blocking.
@@ -22,8 +22,8 @@ enum Kind {
 fn kind(standard: impl AsFd) -> io::Result<Kind> {
     let file = File::from(standard.as_fd().try_clone_to_owned()?);
     Ok(match file.metadata()?.file_type() {
-        it if it.is_fifo() => Kind::Pipe(file),
-        it if it.is_socket() => {
+        file_type if file_type.is_fifo() => Kind::Pipe(file),
+        file_type if file_type.is_socket() => {
             let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(file));
             socket.set_nonblocking(true)?;
             Kind::Socket(UnixStream::from_std(socket)?)

@@ -29,7 +29,7 @@ pub(crate) async fn identity(on: Option<String>, output: Output) -> Outcome {
     output.result(&describe(&network, owner), &plain)
 }
 
-/// All that a gRPC client needs to call `owner` as this home. Without one, that is its own node.
+/// Lists all that a gRPC client needs to call `owner`, or else this home's node, as this home.
 pub(super) fn describe(network: &Network, owner: Option<Machine>) -> Value {
     let (me, files) = (network.me(), network.files());
     let (owner_id, address, hub_urls) = match owner.filter(|owner| owner.id != me.machine_id) {

@@ -14,7 +14,7 @@ pub(crate) async fn request_invitation(
     network: &Network,
     request: InviteRequest,
 ) -> Outcome<InviteResponse> {
-    let (mut mesh, founder) = super::registrar(network)?;
+    let (mut mesh, founder) = super::ca_machine(network)?;
     let invited = mesh.invite(request).await;
     Ok(invited.map_err(|status| Error::from_call(&status, Operation::Mesh, &founder))?.into_inner())
 }

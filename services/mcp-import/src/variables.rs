@@ -1,4 +1,4 @@
-//! Other clients' variables.
+//! Parses the variables in other clients' values.
 
 use std::path::{Path, PathBuf};
 
@@ -9,15 +9,15 @@ use outrigger_sandbox::Host;
 /// What may stand before a key in a header.
 pub(crate) const SCHEMES: [&str; 3] = ["Bearer ", "Basic ", "token "];
 
-/// The machine that imports.
-pub struct Here {
+/// What the conversion needs to know about this machine and this import.
+pub struct ImportContext {
     pub secrets: Secrets,
     pub user_home: PathBuf,
     pub host: Host,
     /// The client's file.
     pub file: PathBuf,
     /// The machine that will run the servers, if that is another.
-    pub elsewhere: Option<String>,
+    pub remote_machine: Option<String>,
 }
 
 /// A part of a value.
@@ -31,14 +31,15 @@ pub(crate) enum Part {
     },
     /// Something that the client would ask its user for.
     Input(String),
-    /// What a file holds.
+    /// The content of the file at this path.
     File(String),
 }
 
-impl Here {
+impl ImportContext {
     pub(crate) fn parts(&self, value: &str) -> Vec<Part> {
-        // Gemini takes every `$NAME` for a variable. Elsewhere a dollar may be part of a password or a script.
-        let is_gemini = self.file.iter().any(|it| it == ".gemini");
+        // Gemini takes every `$NAME` for a variable. In other clients a dollar may be part of a
+        // password or a script.
+        let is_gemini = self.file.iter().any(|segment| segment == ".gemini");
         let value = with_braces(value, is_gemini);
         let part = |piece| match piece {
             Piece::Text(text) => Part::Text(text.into()),
@@ -62,39 +63,43 @@ impl Here {
         pieces(&value).into_iter().map(part).collect()
     }
 
-    /// Where a path in the workspace is now, if the workspace is the file's project or this folder.
+    /// Finds an existing `path`, looking in the file's project and then in the current folder.
     pub(crate) fn in_workspace(&self, path: &Path) -> Option<PathBuf> {
-        let is_hidden =
-            |it: &&Path| it.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
-        let project = self.file.ancestors().skip(1).find(|it| !is_hidden(it));
-        let project = project.filter(|it| *it != self.user_home).map(Path::to_owned);
+        let is_hidden = |folder: &&Path| {
+            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
+        let project = self.file.ancestors().skip(1).find(|folder| !is_hidden(folder));
+        let project = project.filter(|folder| *folder != self.user_home).map(Path::to_owned);
         let folders = project.into_iter().chain(std::env::current_dir());
-        folders.map(|folder| folder.join(path)).find(|it| it.exists())
+        folders.map(|folder| folder.join(path)).find(|path| path.exists())
     }
 }
 
 /// Spells `$NAME`, `{env:NAME}` and `{file:PATH}` as `${...}`.
-fn with_braces(value: &str, is_every_dollar: bool) -> String {
-    let is_name = |it: char| it.is_ascii_alphanumeric() || it == '_';
-    let is_one_word = SCHEMES.iter().fold(value, |it, scheme| it.trim_start_matches(scheme));
-    let is_one_word = !is_one_word.contains(char::is_whitespace);
-    let (mut spelled, mut rest) = (String::new(), value);
+fn with_braces(value: &str, expands_every_dollar: bool) -> String {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let without_scheme = SCHEMES.iter().fold(value, |rest, scheme| rest.trim_start_matches(scheme));
+    let is_one_word = !without_scheme.contains(char::is_whitespace);
+    let mut spelled = String::new();
+    let mut rest = value;
     while let Some(at) = rest.find(['$', '{']) {
         spelled += &rest[..at];
         let (sign, after) = rest[at..].split_at(1);
-        let name = after.split(|it| !is_name(it)).next().unwrap_or_default();
-        let looks_meant =
+        let name = after.split(|c| !is_name(c)).next().unwrap_or_default();
+        let looks_like_variable =
             is_one_word && !spelled.ends_with(is_name) && !name.contains(char::is_lowercase);
-        let is_free = !spelled.ends_with('$');
+        let is_unescaped = !spelled.ends_with('$');
         rest = after;
         if sign == "$"
-            && is_free
-            && name.starts_with(|it: char| !it.is_ascii_digit())
-            && (is_every_dollar || looks_meant)
+            && is_unescaped
+            && name.starts_with(|c: char| !c.is_ascii_digit())
+            && (expands_every_dollar || looks_like_variable)
         {
             spelled += &format!("${{{name}}}");
             rest = &after[name.len()..];
-        } else if sign == "{" && is_free && ["env:", "file:"].iter().any(|it| after.starts_with(it))
+        } else if sign == "{"
+            && is_unescaped
+            && ["env:", "file:"].iter().any(|prefix| after.starts_with(prefix))
         {
             spelled += "${";
         } else {
@@ -104,7 +109,7 @@ fn with_braces(value: &str, is_every_dollar: bool) -> String {
     spelled + rest
 }
 
-/// A name that the secret store takes.
+/// Turns `wanted` into a name that the secret store accepts.
 pub(crate) fn secret_name(wanted: &str) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' };
     wanted.trim_start_matches(['-', '.']).chars().map(safe).take(120).collect()

@@ -1,4 +1,5 @@
-//! The person at `exec`'s terminal: their keys go to the program, or answer its sandbox's questions.
+//! Connects the user's terminal to `exec`. Keys go to the program, or answer its sandbox's
+//! questions.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -20,18 +21,24 @@ use tokio::sync::{RwLock, mpsc};
 use crate::output::Output;
 
 const KEY_BYTES: usize = 4096;
-/// For a terminal that does not know its own.
-const USUAL_SIZE: (u16, u16) = (80, 24);
+/// The columns and rows that are assumed when the terminal reports none.
+const DEFAULT_SIZE: (u16, u16) = (80, 24);
 
-pub(super) struct Person<'a> {
+/// The program that the user interacts with.
+pub(super) struct Attached {
+    pub(super) events: mpsc::Receiver<Event>,
+    pub(super) terminal: Option<Terminal>,
+    pub(super) name: String,
+}
+
+pub(super) struct Interaction<'a> {
     events: mpsc::Receiver<Event>,
-    /// The program's. While there is one, the user's is in raw mode.
+    /// The program's terminal. While it has one, the user's terminal is in raw mode.
     terminal: Option<Terminal>,
     resizes: Signal,
     /// `None` if there is nobody to ask.
     keyboard: Option<tokio::fs::File>,
-    /// Names the program.
-    asker: String,
+    program_name: String,
     approved: HashSet<[String; 3]>,
     screen: &'a RwLock<()>,
     output: Output,
@@ -46,7 +53,7 @@ enum Choice {
 }
 
 fn columns_and_rows() -> (u16, u16) {
-    size().ok().filter(|(columns, rows)| *columns > 0 && *rows > 0).unwrap_or(USUAL_SIZE)
+    size().ok().filter(|(columns, rows)| *columns > 0 && *rows > 0).unwrap_or(DEFAULT_SIZE)
 }
 
 /// The program gets a terminal if `exec` has one for both its input and its output.
@@ -57,14 +64,13 @@ pub(super) fn terminal() -> Option<TerminalRequest> {
     })
 }
 
-impl<'a> Person<'a> {
+impl<'a> Interaction<'a> {
     pub(super) fn new(
-        events: mpsc::Receiver<Event>,
-        terminal: Option<Terminal>,
-        asker: String,
+        program: Attached,
         screen: &'a RwLock<()>,
         output: Output,
     ) -> io::Result<Self> {
+        let Attached { events, terminal, name } = program;
         let keyboard = if terminal.is_none() && !io::stderr().is_terminal() {
             None
         } else if io::stdin().is_terminal() {
@@ -72,47 +78,50 @@ impl<'a> Person<'a> {
         } else {
             File::open("/dev/tty").ok()
         };
-        let (keyboard, resizes) = (keyboard.map(Into::into), signal(SignalKind::window_change())?);
-        let person = Self {
+        let keyboard = keyboard.map(Into::into);
+        let resizes = signal(SignalKind::window_change())?;
+        let interaction = Self {
             events,
             terminal,
             resizes,
             keyboard,
-            asker,
+            program_name: name,
             approved: HashSet::new(),
             screen,
             output,
         };
-        person.set_raw(true).map(|()| person)
+        interaction.set_raw(true).map(|()| interaction)
     }
 
-    /// Passes input on, and the sandbox's notices and questions.
-    pub(super) async fn attend(&mut self, input: pipe::Sender) -> Infallible {
+    /// Forwards input to the program, and shows the sandbox's notices and questions.
+    pub(super) async fn run(&mut self, input: pipe::Sender) -> Infallible {
         if self.keyboard.is_some() && io::stdin().is_terminal() {
             return self.serve(Some(input)).await;
         }
         let ungated = RwLock::new(());
-        tokio::join!(super::pass(tokio::io::stdin(), input, &ungated), self.serve(None)).1
+        tokio::join!(super::copy_stream(tokio::io::stdin(), input, &ungated), self.serve(None)).1
     }
 
-    /// `input` is the program's, if that gets the keys.
+    /// `input` is the program's standard input, if the keys are to be forwarded to it.
     async fn serve(&mut self, mut input: Option<pipe::Sender>) -> Infallible {
         let mut typed = Vec::new();
         loop {
             let (keyboard, program) = (self.keyboard.as_mut(), input.as_mut());
             tokio::select! {
-                is_open = carry_keys(keyboard.zip(program), &mut typed) => input = input.filter(|_| is_open),
-                Some(event) = self.events.recv() => self.take(event).await,
+                is_open = forward_keys(keyboard.zip(program), &mut typed) => input = input.filter(|_| is_open),
+                Some(event) = self.events.recv() => self.handle(event).await,
                 Some(()) = self.resizes.recv() => {
                     let (columns, rows) = columns_and_rows();
                     // A program that has gone needs no size.
-                    self.terminal.iter().for_each(|it| drop(it.resize(rows, columns)));
+                    if let Some(terminal) = &self.terminal {
+                        terminal.resize(rows, columns).ok();
+                    }
                 }
             }
         }
     }
 
-    async fn take(&mut self, event: Event) {
+    async fn handle(&mut self, event: Event) {
         match event {
             Event::Notice(notice) => self.notify(&notice.text),
             Event::Question(subject, mut reply) => {
@@ -146,11 +155,11 @@ impl<'a> Person<'a> {
         self.set_raw(false)?;
         let mut choices =
             vec![(Choice::Once, "Allow once"), (Choice::UntilExit, "Allow for this session")];
-        choices.extend(
-            subject.can_be_kept().then_some((Choice::Project, "Always allow for this project")),
-        );
+        if subject.can_be_kept() {
+            choices.push((Choice::Project, "Always allow for this project"));
+        }
         choices.push((Choice::Refuse, "Refuse"));
-        let prompt = subject.prompt(&self.asker);
+        let prompt = subject.prompt(&self.program_name);
         let mut text =
             format!("\x1b[0m\n? {}\n", Vec::from_iter(prompt.lines().map(revealed)).join("\n  "));
         text.extend(
@@ -163,9 +172,11 @@ impl<'a> Person<'a> {
                 .trim()
                 .parse::<usize>()
                 .ok()
-                .and_then(|it| it.checked_sub(1));
-            if let Some((choice, _)) = index.and_then(|it| choices.get(it)) {
-                self.approved.extend(matches!(choice, Choice::UntilExit).then(|| subject.scope()));
+                .and_then(|number| number.checked_sub(1));
+            if let Some((choice, _)) = index.and_then(|index| choices.get(index)) {
+                if matches!(choice, Choice::UntilExit) {
+                    self.approved.insert(subject.scope());
+                }
                 return Ok(*choice);
             }
             text = format!("Type a number from 1 to {}, and Enter.\n", choices.len());
@@ -213,7 +224,7 @@ impl<'a> Person<'a> {
     }
 }
 
-impl Drop for Person<'_> {
+impl Drop for Interaction<'_> {
     /// The terminal's answers to the program's escape sequences must not reach the user's shell.
     fn drop(&mut self) {
         if self.terminal.is_some()
@@ -224,8 +235,9 @@ impl Drop for Person<'_> {
     }
 }
 
-/// Moves some keys one step on, and says whether more can come. Safe to cancel.
-async fn carry_keys(
+/// Does one read into `typed` or one write from it, and returns whether more can come. It is cancel
+/// safe.
+async fn forward_keys(
     ends: Option<(&mut tokio::fs::File, &mut pipe::Sender)>,
     typed: &mut Vec<u8>,
 ) -> bool {
