@@ -1,30 +1,27 @@
-//! The ways in which a command fails, and the exit status of each.
+//! The ways in which a command fails.
 
-use std::process::ExitCode;
-
-use outrigger_wire::{Code, Error, Operation};
-
-use crate::output::Output;
+use outrigger_node::NodeError;
+use outrigger_wire::{Code, Error};
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// Most likely from a node, whose log then has the cause.
+    /// The error most likely came from a node, whose log then has the cause.
     Error(Error),
-    /// Found by the command itself, so no log has more.
+    /// The command found the error itself, so no log has more about it.
     Local(Error),
-    /// The same, and its operation is the command's.
+    /// A local error, which is reported under the command's own operation.
     Own {
         code: Code,
         message: String,
         cause: Option<String>,
     },
-    /// A wrong call, or a request for help.
+    /// The arguments were wrong, or asked for help.
     Usage(clap::Error),
-    /// It has been told already.
+    /// The error has been printed already.
     Reported,
-    /// That of a command which `exec` ran.
+    /// Exit with this status, such as that of a program which `exec` ran.
     Status(u8),
     Interrupted,
     ClosedPipe,
@@ -36,44 +33,32 @@ impl From<Error> for Failure {
     }
 }
 
-/// A failure of the command's own.
+impl From<NodeError> for Failure {
+    fn from(error: NodeError) -> Self {
+        match error {
+            NodeError::Remote(error) => Self::Error(error),
+            NodeError::Local(error) => Self::Local(error),
+            NodeError::Own { code, message, cause } => Self::Own { code, message, cause },
+        }
+    }
+}
+
+/// Makes a failure that has no underlying cause.
 pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
     Failure::Own { code, message: message.into(), cause: None }
 }
 
-/// A call that the grammar takes, and that is wrong all the same.
+/// Makes a usage error for arguments that parse but cannot be used.
 pub(crate) fn wrong_call(message: &str) -> Failure {
     let kind = clap::error::ErrorKind::MissingRequiredArgument;
     Failure::Usage(clap::Error::raw(kind, format!("{message}\n")))
 }
 
-/// Makes a fault of this machine into a failure that shows it as the cause.
+/// Returns a function for `map_err` that wraps a system's error as the cause of `message`.
 pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> Failure {
     |cause| Failure::Own {
         code: Code::InternalError,
         message: message.into(),
         cause: Some(outrigger_wire::chain(&cause)),
-    }
-}
-
-impl Failure {
-    pub(crate) fn report(self, output: Output, operation: Operation) -> ExitCode {
-        match self {
-            Self::Error(error) => output.error(&error, true),
-            Self::Local(error) => output.error(&error, false),
-            Self::Own { code, message, cause } => {
-                output.error(
-                    &cause.into_iter().fold(operation.error(code, message), Error::noting),
-                    false,
-                );
-            }
-            Self::Usage(error) => error.exit(),
-            Self::Reported => {}
-            Self::Status(status) => return status.into(),
-            // What a shell reports for a death by SIGINT, and by SIGPIPE.
-            Self::Interrupted => return ExitCode::from(130),
-            Self::ClosedPipe => return ExitCode::from(141),
-        }
-        ExitCode::FAILURE
     }
 }

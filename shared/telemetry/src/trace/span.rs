@@ -1,30 +1,45 @@
 //! One exported span.
 
+use std::sync::OnceLock;
+
 use opentelemetry::KeyValue;
+use opentelemetry::global::{BoxedSpan, BoxedTracer};
 use opentelemetry::trace::{Span as _, SpanBuilder, SpanContext, Status};
 use outrigger_wire::{Error, limits};
 
 use super::Context;
-use super::export::tracer;
 
-/// It ends when it is dropped. With traces off it records nothing, and passes its parent on.
+static TRACER: OnceLock<BoxedTracer> = OnceLock::new();
+
+/// Sends this process's spans to `tracer` from now on. Only the first call has an effect.
+pub fn set_tracer(tracer: BoxedTracer) {
+    TRACER.get_or_init(|| tracer);
+}
+
+/// Whether this process exports spans.
+pub fn is_on() -> bool {
+    TRACER.get().is_some()
+}
+
+/// A span, which ends when it is dropped. With traces off it records nothing, and passes its parent
+/// on.
 #[derive(Debug, Default)]
 pub struct Span {
-    recording: Option<Box<opentelemetry_sdk::trace::Span>>,
+    recording: Option<BoxedSpan>,
     context: Context,
 }
 
 impl Span {
     pub(super) fn start(parent: &Context, describe: impl FnOnce() -> SpanBuilder) -> Self {
-        let Some(tracer) = tracer() else {
+        let Some(tracer) = TRACER.get() else {
             return Self { recording: None, context: parent.clone() };
         };
         let span = describe().start_with_context(tracer, &parent.as_parent());
         let context = Context(Some(span.span_context().clone()).filter(SpanContext::is_valid));
-        Self { recording: span.is_recording().then(|| span.into()), context }
+        Self { recording: span.is_recording().then_some(span), context }
     }
 
-    /// For its children.
+    /// Returns the context to start its children in.
     pub fn context(&self) -> &Context {
         &self.context
     }
@@ -48,10 +63,13 @@ impl Span {
     /// Marks it as failed, with a word for the kind of failure.
     pub fn fail_as(&mut self, kind: &str) {
         self.set(|| [KeyValue::new("error.type", identifier(kind))]);
-        self.recording.iter_mut().for_each(|span| span.set_status(Status::error("")));
+        if let Some(span) = &mut self.recording {
+            span.set_status(Status::error(""));
+        }
     }
 
-    /// Of the error it keeps only the code, and the id under which the log has the rest.
+    /// Marks it as failed. It keeps only the error's code, and the id under which the log has the
+    /// rest.
     pub fn fail(&mut self, error: &Error) {
         self.fail_as(error.code().as_str());
         self.correlate(&error.members().correlation_id);
@@ -62,15 +80,15 @@ impl Span {
     }
 }
 
-/// A name that a model or a caller chose, unless it could be a path or a sentence.
+/// Returns a name that a model or a caller chose, or `_OTHER` if it could be a path or a sentence.
 pub(super) fn identifier(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
     let fits = (1..=limits::NAME_BYTES).contains(&text.len()) && text.bytes().all(is_plain);
     if fits { text } else { "_OTHER" }.into()
 }
 
-/// A name that a person wrote in a definition.
-pub(super) fn written(name: &str) -> String {
+/// Cuts a name from a definition to the length limit. A person wrote it, so any text is allowed.
+pub(super) fn clipped_name(name: &str) -> String {
     limits::clipped(name, limits::NAME_BYTES).into()
 }
 
