@@ -2,6 +2,7 @@
 //! can show them only there, from the private log.
 
 use outrigger_telemetry::log;
+use outrigger_viewer::format::brief;
 use outrigger_wire::{Operation, v1};
 
 use crate::home::Home;
@@ -13,6 +14,6 @@ pub(crate) fn of_model_error(error: &v1::Error) -> Option<String> {
     }
     let entries = log::read(&Home::locate().ok()?.logs(), Some(&error.correlation_id)).ok()?;
     let causes = entries.iter().rev().filter_map(|entry| entry.get("cause")?.as_str());
-    // On one line, so that it cannot pass for output of the command's own.
-    causes.map(|cause| crate::output::brief(cause, usize::MAX)).find(|cause| !cause.is_empty())
+    // The cause is put on one line, so that it cannot pass for the command's own output.
+    causes.map(|cause| brief(cause, usize::MAX)).find(|cause| !cause.is_empty())
 }

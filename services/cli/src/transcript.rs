@@ -1,136 +1,132 @@
-//! A session as lines: the model's text on standard output, and all else on standard error.
+//! Prints a session as lines: the model's text on standard output, and all else on standard error.
 
 use std::collections::BTreeSet;
 
 use outrigger_client::Client;
-use outrigger_viewer::format;
+use outrigger_viewer::event::Event;
+use outrigger_viewer::format::{self, brief};
+use outrigger_viewer::placement::MachineNames;
+use outrigger_viewer::transcript::{self, TranscriptRow};
 use outrigger_wire::Error;
 use outrigger_wire::v1::{
-    self, Component, ComponentState, ContentPart, Frame, HistoryItem, Role, Snapshot, ToolOutcome,
-    ToolResult, Wait, WaitKind, content_part, frame, streaming_updated,
+    self, ContentPart, HistoryItem, Role, Snapshot, ToolOutcome, ToolResult, Wait, WaitKind,
+    content_part,
 };
 
 use crate::cause;
 use crate::failure::Outcome;
-use crate::output::{Output, brief};
+use crate::output::Output;
 
-const BRIEF: usize = 160;
+const BRIEF_CHARS: usize = 160;
 
-/// Shows each item once and whole, also if the viewer had to start again from a snapshot.
-pub(crate) struct Transcript<'a> {
+/// Prints each item once and in full, even if the viewer had to start again from a snapshot.
+pub(crate) struct Printer<'a> {
     client: &'a Client,
     output: Output,
-    /// The index of the next item of the history to show.
-    next: u64,
-    /// The running item, and how many bytes of its text are shown.
-    streamed: (String, usize),
+    /// The index of the next history item to print.
+    next_index: u64,
+    streaming_id: String,
+    /// How much of the streaming item's text has been printed.
+    streamed_bytes: usize,
     is_mid_line: bool,
-    ready_tools: BTreeSet<String>,
-    shown_errors: BTreeSet<String>,
-    /// Inputs that this viewer sent, until the history has them. They are not shown again.
+    /// The correlation ids of the errors that have been printed.
+    printed_errors: BTreeSet<String>,
+    /// The ids of this viewer's inputs that are not in the history yet. They are not echoed.
     pub(crate) own_inputs: BTreeSet<String>,
     /// A turn or a launch has failed, or an approval was refused.
     pub(crate) has_failure: bool,
 }
 
-impl<'a> Transcript<'a> {
-    pub(crate) fn new(client: &'a Client, output: Output, from: u64) -> Self {
-        let (streamed, ready_tools, shown_errors, own_inputs) = Default::default();
+impl<'a> Printer<'a> {
+    pub(crate) fn new(client: &'a Client, output: Output, first_index: u64) -> Self {
         Self {
             client,
             output,
-            next: from,
-            streamed,
+            next_index: first_index,
+            streaming_id: String::new(),
+            streamed_bytes: 0,
             is_mid_line: false,
-            ready_tools,
-            shown_errors,
-            own_inputs,
+            printed_errors: BTreeSet::new(),
+            own_inputs: BTreeSet::new(),
             has_failure: false,
         }
     }
 
-    /// `state` already has the frame in it.
-    pub(crate) async fn show(&mut self, frame: &Frame, state: &Snapshot) -> Outcome {
-        if self.output.json {
-            self.output.message(frame)?;
-        }
-        match &frame.kind {
-            Some(frame::Kind::Snapshot(part)) if !part.more => self.catch_up(state).await,
-            Some(frame::Kind::HistoryAppended(item)) => self.item(item),
-            Some(frame::Kind::StreamingUpdated(updated)) => match &updated.kind {
-                Some(streaming_updated::Kind::Text(text)) => self.stream(&updated.item_id, text),
-                _ => Ok(()),
-            },
-            Some(frame::Kind::ToolsChanged(changed)) => self.tools(&changed.tools),
-            Some(frame::Kind::ToolProgress(it)) => {
-                self.aside(format!("… {}", brief(&format::progress(it), BRIEF)).trim_end())
+    /// Prints the events of one frame. `state` already includes that frame.
+    pub(crate) async fn print(&mut self, events: &[Event], state: &Snapshot) -> Outcome {
+        for event in events {
+            match event {
+                Event::Resynced => self.missed_items(state).await?,
+                Event::Appended(item) => self.item(item)?,
+                Event::Streamed { item_id, text } => self.stream(item_id, text)?,
+                Event::ToolReady { name, containment } => {
+                    self.aside(&format!("tool `{name}` is ready, {containment}"))?;
+                }
+                Event::Caveat(caveat) => self.aside(&format!("warning: {caveat}"))?,
+                Event::Progress { text, .. } => {
+                    self.aside(format!("… {}", brief(text, BRIEF_CHARS)).trim_end())?;
+                }
+                Event::Waiting(wait) if is_worth_a_line(wait) => self.wait(wait),
+                Event::Failed(error) => self.error(error)?,
+                _ => {}
             }
-            // A line every 10 s would bury the rest.
-            Some(frame::Kind::WaitChanged(it))
-                if it.seconds <= 30 || it.seconds % 60 == 0 || it.kind() == WaitKind::Retry =>
-            {
-                self.wait(it);
-                Ok(())
-            }
-            Some(frame::Kind::OperationError(error)) => self.error(error),
-            _ => Ok(()),
         }
-    }
-
-    async fn catch_up(&mut self, state: &Snapshot) -> Outcome {
-        let session = state.information.iter().map(|information| information.session_id.as_str());
-        let missed = self
-            .client
-            .history(&session.collect::<String>(), self.next..state.history_start)
-            .await?;
-        let next = self.next;
-        missed
-            .iter()
-            .chain(&state.history)
-            .filter(|item| item.index >= next)
-            .try_for_each(|item| self.item(item))?;
-        self.tools(&state.tools)?;
-        state.running.iter().try_for_each(|item| self.rest_of(item))?;
-        if let Some(wait) = &state.wait {
-            self.wait(wait);
+        // Text that is still streaming comes last, so that no other line breaks it.
+        if events.contains(&Event::Resynced) {
+            for item in &state.running {
+                self.rest_of(item)?;
+            }
+            if let Some(wait) = &state.wait {
+                self.wait(wait);
+            }
         }
         Ok(())
     }
 
-    /// It leaves a line of the model's text open, since more of that may come.
+    async fn missed_items(&mut self, state: &Snapshot) -> Outcome {
+        let session_id = state.information.as_ref().map_or("", |session| &session.session_id);
+        let first = self.next_index;
+        let older = self.client.history(session_id, first..state.history_start).await?;
+        for item in older.iter().chain(&state.history).filter(|item| item.index >= first) {
+            self.item(item)?;
+        }
+        Ok(())
+    }
+
+    /// This does not end a line of the model's text on standard output, since more may follow.
     fn wait(&self, wait: &Wait) {
-        if let Some(words) = format::wait(wait).filter(|_| !self.output.json) {
+        if let Some(text) = format::wait(wait).filter(|_| !self.output.json) {
             let new_line = if self.is_mid_line { "\n" } else { "" };
-            self.output.note(&format!("{new_line}… {}", brief(&words, BRIEF)));
+            self.output.note(&format!("{new_line}… {}", brief(&text, BRIEF_CHARS)));
         }
     }
 
     fn item(&mut self, item: &HistoryItem) -> Outcome {
-        self.next = item.index + 1;
-        match item.role() {
-            Role::User if !self.own_inputs.remove(&item.id) => {
-                self.aside(&format!("> {}", brief(&item.text(), BRIEF)))?
-            }
-            Role::Notice if !item.text().is_empty() => {
-                self.aside(&format!("warning: {}", item.text()))?
-            }
-            Role::Assistant => self.rest_of(item).and_then(|()| self.end_line())?,
-            _ => {}
+        self.next_index = item.index + 1;
+        let is_own_input = self.own_inputs.remove(&item.id);
+        if item.role() == Role::Assistant {
+            self.rest_of(item)?;
+            self.end_line()?;
         }
-        for part in item.parts.iter().filter_map(|part| part.kind.as_ref()) {
-            match part {
-                content_part::Kind::ToolCall(call) => {
-                    self.aside(&format!(
-                        "→ {}",
-                        brief(&format!("{} {}", call.name, call.arguments_json), BRIEF)
-                    ))?;
+        for row in transcript::rows(item, &[], &MachineNames::default()) {
+            match row {
+                TranscriptRow::Input { text, .. } if !is_own_input => {
+                    self.aside(&format!("> {}", brief(text, BRIEF_CHARS)))?;
                 }
-                content_part::Kind::ToolResult(result) => self.result(result)?,
-                content_part::Kind::Error(error) => self.error(error)?,
+                TranscriptRow::Notice(text) => self.aside(&format!("warning: {text}"))?,
+                TranscriptRow::Tool(card) => match card.result {
+                    Some(result) => self.result(result)?,
+                    None => {
+                        let call = format!("{} {}", card.name, card.arguments_json);
+                        self.aside(&format!("→ {}", brief(&call, BRIEF_CHARS)))?;
+                    }
+                },
+                TranscriptRow::Error { error, .. } => self.error(error)?,
+                TranscriptRow::Incomplete => self.aside("(cut short)")?,
                 _ => {}
             }
         }
-        if item.incomplete { self.aside("(cut short)") } else { Ok(()) }
+        Ok(())
     }
 
     fn result(&mut self, result: &ToolResult) -> Outcome {
@@ -144,51 +140,37 @@ impl<'a> Transcript<'a> {
                 format!("{} bytes", result.content.iter().map(size).sum::<u64>())
             }
             ToolOutcome::NotApproved => "not approved; `outrigger run --yes` approves".into(),
-            _ => format!("failed: {}", brief(&result.text(), BRIEF)),
+            _ => format!("failed: {}", brief(&result.text(), BRIEF_CHARS)),
         };
         self.has_failure |= result.outcome() == ToolOutcome::NotApproved;
-        self.aside(&format!("← {} {outcome}", brief(&result.name, BRIEF)))
-    }
-
-    fn tools(&mut self, tools: &[Component]) -> Outcome {
-        for tool in tools {
-            if tool.state() != ComponentState::Ready {
-                self.ready_tools.remove(&tool.name);
-            } else if self.ready_tools.insert(tool.name.clone()) {
-                let how = tool.containment.as_ref().and_then(format::containment);
-                let how = how.as_deref().unwrap_or("unconfined");
-                self.aside(&format!("tool `{}` is ready, {how}", tool.name))?;
-                if let Some(how) = tool.containment.as_ref().filter(|how| !how.caveat.is_empty())
-                    && self.shown_errors.insert(how.caveat.clone())
-                {
-                    self.aside(&format!("warning: {}", how.caveat))?;
-                }
-            }
-        }
-        Ok(())
+        self.aside(&format!("← {} {outcome}", brief(&result.name, BRIEF_CHARS)))
     }
 
     fn error(&mut self, error: &v1::Error) -> Outcome {
-        if self.shown_errors.insert(error.correlation_id.clone()) {
+        if self.printed_errors.insert(error.correlation_id.clone()) {
             self.has_failure = true;
             self.end_line()?;
-            let shown =
-                cause::of_model_error(error).into_iter().fold(error.clone().into(), Error::noting);
+            let mut shown = Error::from(error.clone());
+            if let Some(cause) = cause::of_model_error(error) {
+                shown = shown.noting(cause);
+            }
             self.output.error(&shown, true);
         }
         Ok(())
     }
 
+    /// Prints the part of an item's text that has not been streamed.
     fn rest_of(&mut self, item: &HistoryItem) -> Outcome {
-        let shown = if self.streamed.0 == item.id { self.streamed.1 } else { 0 };
-        self.stream(&item.id, item.text().get(shown..).unwrap_or_default())
+        let printed = if self.streaming_id == item.id { self.streamed_bytes } else { 0 };
+        self.stream(&item.id, item.text().get(printed..).unwrap_or_default())
     }
 
     fn stream(&mut self, item_id: &str, text: &str) -> Outcome {
-        if self.streamed.0 != item_id {
-            self.streamed = (item_id.into(), 0);
+        if self.streaming_id != item_id {
+            self.streaming_id = item_id.into();
+            self.streamed_bytes = 0;
         }
-        self.streamed.1 += text.len();
+        self.streamed_bytes += text.len();
         if self.output.json || text.is_empty() {
             return Ok(());
         }
@@ -200,6 +182,7 @@ impl<'a> Transcript<'a> {
         if std::mem::take(&mut self.is_mid_line) { self.output.text("\n") } else { Ok(()) }
     }
 
+    /// Prints a line on standard error, unless the frames are being printed as JSON.
     fn aside(&mut self, text: &str) -> Outcome {
         if !self.output.json {
             self.end_line()?;
@@ -207,4 +190,9 @@ impl<'a> Transcript<'a> {
         }
         Ok(())
     }
+}
+
+/// The owner renews a wait every 10 s, and a line for each would bury the rest.
+fn is_worth_a_line(wait: &Wait) -> bool {
+    wait.seconds <= 30 || wait.seconds.is_multiple_of(60) || wait.kind() == WaitKind::Retry
 }

@@ -8,8 +8,10 @@ mod assets;
 mod listen;
 mod markdown;
 mod pages;
-mod picture;
+mod placement;
 mod session;
+mod state;
+mod token;
 mod widgets;
 
 use std::io;
@@ -17,36 +19,13 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{get, post};
-use outrigger_transport::Network;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
-pub use self::access::Token;
 pub use self::listen::TlsFiles;
-
-/// What a console is made of.
-pub struct Settings {
-    pub network: Network,
-    pub token: Token,
-    /// Where people open it.
-    pub url: Url,
-    pub tls: Option<TlsFiles>,
-    /// `PROVIDER/ID`, offered for `coder`.
-    pub default_model: Option<String>,
-    /// Whether new sessions are offered as going on with nobody attached.
-    pub background: bool,
-}
-
-struct Shared {
-    settings: Settings,
-    /// The one that it listens at, which a proxy's URL need not have.
-    port: u16,
-    seats: session::Seats,
-    stop: CancellationToken,
-}
-
-type Console = Arc<Shared>;
+use self::state::ConsoleState;
+pub use self::state::Settings;
+pub use self::token::Token;
 
 /// Serves until `stop` is cancelled.
 pub async fn serve(
@@ -54,9 +33,10 @@ pub async fn serve(
     settings: Settings,
     stop: CancellationToken,
 ) -> io::Result<()> {
-    let (port, tls) = (listener.local_addr()?.port(), settings.tls.clone());
+    let port = listener.local_addr()?.port();
+    let tls = settings.tls.clone();
     let console =
-        Arc::new(Shared { settings, port, seats: Default::default(), stop: stop.clone() });
+        Arc::new(ConsoleState { settings, port, seats: Default::default(), stop: stop.clone() });
     let private = Router::new()
         .route("/ping", get(async || ()))
         .route("/sessions", get(pages::sessions))
@@ -67,7 +47,7 @@ pub async fn serve(
         .route("/preview", post(pages::preview))
         .route("/launch", post(pages::launch))
         .route("/session", get(session::upgrade))
-        .layer(axum::middleware::from_fn_with_state(console.clone(), access::needs_token));
+        .layer(axum::middleware::from_fn_with_state(console.clone(), access::require_token));
     let routes = assets::routes()
         .merge(private)
         .layer(axum::middleware::from_fn_with_state(console.clone(), access::guard))

@@ -3,32 +3,27 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
-use outrigger_viewer::format;
+use outrigger_viewer::format::{self, Badge, Tone};
 use outrigger_wire::{Error, v1};
 
-pub(crate) const APPROVAL_MODES: [(v1::Approvals, &str); 3] = [
-    (v1::Approvals::Ask, "Ask me"),
-    (v1::Approvals::Allow, "Allow all"),
-    (v1::Approvals::Refuse, "Refuse all"),
-];
-
 /// A request's failure, and the machine that it was sent to.
-pub(crate) struct Failure(Box<v1::Error>, String);
+pub(crate) struct PageError(Box<v1::Error>, String);
 
-pub(crate) type Answer<T = Markup> = Result<T, Failure>;
+pub(crate) type PageResult<T = Markup> = Result<T, PageError>;
 
-/// The error is logged, so that its correlation id leads somewhere even if it arose here.
-pub(crate) fn on(machine: &str) -> impl Fn(Error) -> Failure {
-    move |error| Failure(error.publish().into(), machine.into())
+/// Attributes an error to a machine. It is also logged,
+/// so that its correlation id leads somewhere even if it arose here.
+pub(crate) fn failed_on(machine: &str) -> impl Fn(Error) -> PageError {
+    move |error| PageError(error.publish().into(), machine.into())
 }
 
-impl Failure {
+impl PageError {
     pub(crate) fn markup(&self) -> Markup {
         error(&self.0, &self.1)
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for PageError {
     fn into_response(self) -> Response {
         (StatusCode::UNPROCESSABLE_ENTITY, self.markup()).into_response()
     }
@@ -43,7 +38,7 @@ pub(crate) fn error(error: &v1::Error, machine: &str) -> Markup {
     }
 }
 
-/// Our messages put names and commands between backticks.
+/// Shows what a message has between backticks as code.
 pub(crate) fn message(text: &str) -> Markup {
     html! {
         @for (index, piece) in text.split('`').enumerate() {
@@ -52,16 +47,23 @@ pub(crate) fn message(text: &str) -> Markup {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Tone {
-    Plain,
-    Good,
-    Wary,
-    Bad,
+pub(crate) fn pill(tone: Tone, text: &str) -> Markup {
+    let class = match tone {
+        Tone::Plain => "plain",
+        Tone::Good => "good",
+        Tone::Warning => "wary",
+        Tone::Bad => "bad",
+    };
+    html! { span class={ "pill " (class) } { (text) } }
 }
 
-pub(crate) fn pill(tone: Tone, text: &str) -> Markup {
-    html! { span class={ "pill " (["plain", "good", "wary", "bad"][tone as usize]) } { (text) } }
+pub(crate) fn badge(badge: &Badge) -> Markup {
+    pill(badge.tone, &badge.text)
+}
+
+/// A response that makes the page open a session's tab.
+pub(crate) fn open_tab(session_id: &str, owner: &v1::Machine) -> Markup {
+    html! { data data-open=(session_id) data-owner=(owner.id) data-start {} }
 }
 
 /// A button that sends one command, with these fields.
@@ -74,7 +76,7 @@ pub(crate) fn action(name: &str, fields: &[(&str, &str)], label: Markup) -> Mark
     }
 }
 
-/// Text of many lines, with its control characters spelled out.
+/// Spells out control characters, other than line feeds and tabs.
 pub(crate) fn visible(text: &str) -> String {
     format::escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
 }

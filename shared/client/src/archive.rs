@@ -1,11 +1,11 @@
-//! Whole sessions, out of an owner and into one.
+//! Exporting and importing whole sessions.
 
 use futures::{Stream, StreamExt, TryStreamExt};
 use outrigger_wire::v1::{ArchiveEntry, ExportRequest, ImportRequest, SessionStatus};
 use outrigger_wire::{Error, Operation};
 
-use crate::Client;
-use crate::routes::call;
+use crate::client::Client;
+use crate::router::call;
 
 impl Client {
     /// All that is stored of a root session and its subagents.
@@ -15,7 +15,7 @@ impl Client {
     ) -> Result<impl Stream<Item = Result<ArchiveEntry, Error>> + Unpin, Error> {
         let request = ExportRequest { session_id: session_id.into() };
         let entries = call!(self, Attach, export(request)).await?;
-        let failed = self.routes.of(session_id).failed(Operation::Attach);
+        let failed = self.router.of(session_id).failed(Operation::Attach);
         Ok(entries.map_ok(|next| next.entry.unwrap_or_default()).map_err(failed))
     }
 
@@ -25,7 +25,7 @@ impl Client {
         &self,
         entries: impl Stream<Item = ArchiveEntry> + Send + 'static,
     ) -> Result<SessionStatus, Error> {
-        let owner = self.routes.first();
+        let owner = self.router.first();
         let response =
             owner.rpc().import(entries.map(|entry| ImportRequest { entry: Some(entry) })).await;
         Ok(response

@@ -4,9 +4,9 @@ use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{Applied, Command, ConflictReason, MutateRequest, SessionStatus, command};
 use outrigger_wire::{Code, Error, Operation};
 
-use crate::Client;
-use crate::outage::Outage;
-use crate::routes::call;
+use crate::backoff::Backoff;
+use crate::client::Client;
+use crate::router::call;
 
 impl Client {
     /// Sends a request once, as it is.
@@ -29,7 +29,7 @@ impl Client {
         self.command_with_id(status, command, uuid::Uuid::new_v4().to_string()).await
     }
 
-    /// The same under an id of the caller's, who can then repeat the call after an error.
+    /// Like [`Client::command`], under the caller's id, so that it can be repeated after an error.
     pub async fn command_with_id(
         &self,
         status: &SessionStatus,
@@ -49,13 +49,13 @@ impl Client {
             command: Some(Command { kind: Some(command) }),
             first_sent_after: None,
         };
-        let mut outage = Outage::default();
+        let mut backoff = Backoff::default();
         loop {
             match self.mutate(request.clone()).await {
                 Ok(outcome) => return applied(outcome),
                 Err(error) => {
-                    tokio::time::sleep_until(outage.next_try(error, self.patience)?).await;
-                    self.routes.look_around(&request.session_id).await;
+                    tokio::time::sleep_until(backoff.next_try(error, self.patience)?).await;
+                    self.router.find_new_owner(&request.session_id).await;
                 }
             }
             request.first_sent_after = Some(status.command_count);

@@ -7,8 +7,8 @@ use outrigger_wire::{Code, Error, Operation};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tonic::Response;
 
-use crate::Client;
-use crate::routes::Rpc;
+use crate::client::Client;
+use crate::router::Rpc;
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -32,8 +32,8 @@ impl Client {
             }
         };
         let (sender, mut responses) =
-            self.routes.call(session_id, Operation::Attach, connect).await?;
-        let owner = self.routes.of(session_id);
+            self.router.call(session_id, Operation::Attach, connect).await?;
+        let owner = self.router.of(session_id);
         let broken = |error| {
             Operation::Attach.error(Code::Cancelled, "The local connection broke.").because(&error)
         };

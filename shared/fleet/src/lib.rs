@@ -1,11 +1,14 @@
-//! A user's machines together, as the command line and the console see them.
+//! Queries across a user's machines: finding their sessions, and reading their catalogs.
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use outrigger_client::Client;
+use outrigger_manifest::Selection;
 use outrigger_transport::{Channel, Directory, Network, Service};
+use outrigger_viewer::format::short_name;
+use outrigger_viewer::launch::ExecutorChoice;
 use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
-use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{
     ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
     GetEntityResponse, ListEntitiesRequest, Machine, SessionState, SessionStatus,
@@ -13,23 +16,21 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Error, Operation};
 use tonic::{Response, Status};
 
-use outrigger_client::Client;
-
 /// How long a listing waits for another machine.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 
-pub struct Found {
+pub struct FoundSession {
     pub owner: Machine,
-    /// The machine to take it from: its owner, unless it is on its way there.
-    pub keeper: Machine,
-    /// For the keeper.
+    /// The machine to take the session over from. It is the owner, except during a move.
+    pub holder: Machine,
+    /// A client of the holder.
     pub client: Client,
     pub status: SessionStatus,
-    /// Otherwise it is known only from a store that the keeper shares.
+    /// Whether the holder answered. If not, the session is known only from a shared store.
     pub is_available: bool,
 }
 
-impl Found {
+impl FoundSession {
     pub fn state(&self) -> &'static str {
         match self.status.state() {
             _ if !self.is_available => "unavailable",
@@ -41,47 +42,55 @@ impl Found {
 }
 
 #[derive(Default)]
-pub struct Survey {
-    /// The latest first.
-    pub found: Vec<Found>,
+pub struct SessionListing {
+    /// The most recently active session comes first.
+    pub sessions: Vec<FoundSession>,
     /// The names of the owners that did not answer.
-    pub silent: Vec<String>,
+    pub unreachable: Vec<String>,
 }
 
-/// Asks each of the user's machines for the sessions whose ids start so.
-pub async fn survey(network: &Network, prefix: &str) -> Result<Survey, Error> {
+/// Asks each of the user's machines for the sessions whose ids start with `prefix`.
+pub async fn find_sessions(network: &Network, prefix: &str) -> Result<SessionListing, Error> {
     let machines = network.machines().await?;
-    let owners: Vec<_> = machines.iter().filter(|it| network.may_own(it)).cloned().collect();
-    let ask = |asked: Machine| async move {
-        let client = Client::in_mesh(network, &asked);
+    let owners: Vec<_> =
+        machines.iter().filter(|machine| network.may_own(machine)).cloned().collect();
+    let list = |machine: Machine| async move {
+        let client = Client::in_mesh(network, &machine);
         let listing = client.sessions_in_store(prefix);
-        let sessions = match asked.id == network.me().machine_id {
-            true => Some(listing.await?),
-            false => tokio::time::timeout(PATIENCE, listing).await.ok().and_then(Result::ok),
+        let statuses = if machine.id == network.me().machine_id {
+            Some(listing.await?)
+        } else {
+            tokio::time::timeout(PATIENCE, listing).await.ok().and_then(Result::ok)
         };
-        Ok::<_, Error>((asked, sessions))
+        Ok::<_, Error>((machine, statuses))
     };
-    let Survey { mut found, mut silent } = Survey::default();
-    for (asked, sessions) in futures::future::try_join_all(owners.into_iter().map(ask)).await? {
-        silent.extend(sessions.is_none().then(|| asked.name.clone()));
-        for status in sessions.into_iter().flatten() {
+    let mut sessions = Vec::new();
+    let mut unreachable = Vec::new();
+    for (machine, statuses) in futures::future::try_join_all(owners.into_iter().map(list)).await? {
+        let Some(statuses) = statuses else {
+            unreachable.push(machine.name);
+            continue;
+        };
+        for status in statuses {
             let id = &status.owner_machine_id;
             let unlisted = || Machine { id: id.clone(), name: id.clone(), ..Default::default() };
             let owner = Directory::find_among(&machines, id).cloned().unwrap_or_else(unlisted);
             let is_moving = status.state() == SessionState::Moving;
-            let keeper = if is_moving { asked.clone() } else { owner.clone() };
-            let (client, is_available) = (Client::in_mesh(network, &keeper), keeper.id == asked.id);
-            found.push(Found { owner, keeper, client, status, is_available });
+            let holder = if is_moving { machine.clone() } else { owner.clone() };
+            let client = Client::in_mesh(network, &holder);
+            let is_available = holder.id == machine.id;
+            sessions.push(FoundSession { owner, holder, client, status, is_available });
         }
     }
-    // Of several accounts of a session, the latest holds, and then its owner's own.
-    found.sort_by_cached_key(|Found { status, is_available, .. }| {
+    // If several machines list a session, prefer the latest generation, and then the owner's word.
+    sessions.sort_by_cached_key(|FoundSession { status, is_available, .. }| {
         let is_moving = status.state() == SessionState::Moving;
         (status.session_id.clone(), Reverse(status.generation), is_moving, !is_available)
     });
-    found.dedup_by(|later, first| later.status.session_id == first.status.session_id);
-    found.sort_by_key(|found| found.status.activity_time.map(|time| (-time.seconds, -time.nanos)));
-    Ok(Survey { found, silent })
+    sessions.dedup_by(|later, first| later.status.session_id == first.status.session_id);
+    sessions
+        .sort_by_key(|found| found.status.activity_time.map(|time| (-time.seconds, -time.nanos)));
+    Ok(SessionListing { sessions, unreachable })
 }
 
 /// One machine's catalog.
@@ -101,7 +110,8 @@ impl Catalog {
         let mut request = ListEntitiesRequest { kind: kind.into(), page_token: String::new() };
         let mut entities = Vec::new();
         loop {
-            let page = self.answer(self.rpc.clone().list_entities(request.clone()).await)?;
+            let page =
+                self.unwrap_response(self.rpc.clone().list_entities(request.clone()).await)?;
             entities.extend(page.entities);
             if page.next_page_token.is_empty() {
                 return Ok((entities, page.broken_files));
@@ -112,12 +122,12 @@ impl Catalog {
 
     pub async fn get(&self, kind: &str, name: &str) -> Result<GetEntityResponse, Error> {
         let request = GetEntityRequest { kind: kind.into(), name: name.into() };
-        self.answer(self.rpc.clone().get_entity(request).await)
+        self.unwrap_response(self.rpc.clone().get_entity(request).await)
     }
 
-    /// An entity's file. An empty `kind` takes a manifest or a definition.
+    /// The text of an entity's file. An empty `kind` matches a manifest or a definition.
     pub async fn text(&self, kind: &str, name: &str) -> Result<String, Error> {
-        let get = async |kind: &str| self.get(kind, name).await.map(|it| it.text);
+        let get = async |kind: &str| self.get(kind, name).await.map(|entity| entity.text);
         if !kind.is_empty() {
             return get(kind).await;
         }
@@ -127,42 +137,43 @@ impl Catalog {
         }
     }
 
-    /// `name` is for an entity whose `text` has none.
+    /// Stores an entity. `name` is used only if `text` does not name it.
     pub async fn apply(&self, name: &str, text: String) -> Result<ApplyEntityResponse, Error> {
-        self.answer(
+        self.unwrap_response(
             self.rpc.clone().apply_entity(ApplyEntityRequest { text, name: name.into() }).await,
         )
     }
 
     pub async fn delete(&self, kind: &str, name: &str) -> Result<EntitySummary, Error> {
         let request = DeleteEntityRequest { kind: kind.into(), name: name.into() };
-        Ok(self.answer(self.rpc.clone().delete_entity(request).await)?.entity.unwrap_or_default())
+        Ok(self
+            .unwrap_response(self.rpc.clone().delete_entity(request).await)?
+            .entity
+            .unwrap_or_default())
     }
 
-    fn answer<T>(&self, response: Result<Response<T>, Status>) -> Result<T, Error> {
+    fn unwrap_response<T>(&self, response: Result<Response<T>, Status>) -> Result<T, Error> {
         let failed = |status| Error::from_call(&status, Operation::Catalog, &self.machine.name);
         response.map(Response::into_inner).map_err(failed)
     }
 }
 
-/// One entry of the picker for an `executor` parameter.
-pub struct Choice {
-    pub label: String,
-    pub selection: Kind,
-}
-
-/// The trust profiles in the catalog of `owner`, and then the machines that can host.
-pub async fn choices(network: &Network, owner: &Machine) -> Result<Vec<Choice>, Error> {
+/// The trust profiles in the catalog of `owner`, and then the machines that can run tools.
+pub async fn executor_choices(
+    network: &Network,
+    owner: &Machine,
+) -> Result<Vec<ExecutorChoice>, Error> {
     let (profiles, _) = Catalog::of(network, owner).list("llm-trust-profile").await?;
-    let label = |entity| outrigger_viewer::format::short_name(entity, &profiles).to_owned();
-    let profile = |it: &EntitySummary| Kind::TrustProfile(it.name.clone());
-    let mut choices: Vec<_> =
-        profiles.iter().map(|it| Choice { label: label(it), selection: profile(it) }).collect();
     let mut machines = network.known_machines()?;
     machines.retain(|machine| machine.presence.is_some());
     machines.sort_by(|a, b| a.name.cmp(&b.name));
-    let machine =
-        |it: Machine| Choice { label: it.name, selection: Kind::UserComputerProfile(it.id) };
-    choices.extend(machines.into_iter().map(machine));
-    Ok(choices)
+    let of_profiles = profiles.iter().map(|profile| ExecutorChoice {
+        label: short_name(profile, &profiles).into(),
+        selection: Selection::TrustProfile(profile.name.clone()),
+    });
+    let of_machines = machines.into_iter().map(|machine| ExecutorChoice {
+        label: machine.name,
+        selection: Selection::UserComputerProfile(machine.id),
+    });
+    Ok(of_profiles.chain(of_machines).collect())
 }

@@ -1,3 +1,26 @@
-//! What every viewer shows and does, with no I/O. Internal.
+//! What every viewer of a session shows and does. The line printer, the terminal UI and the console
+//! only draw what this crate gives them, and send the commands that it builds.
+//!
+//! It has no I/O and no clock. There are three directions:
+//!
+//! - Frames in, events out: [`event::Tracker`].
+//! - A snapshot in, a view out: [`transcript`], [`call`], [`status`], [`placement`], [`queue`] and
+//!   [`question`].
+//! - What a person wants in, a request out: [`intent::Intent`], [`queue::QueueEdit`] and
+//!   [`launch::LaunchChoices`].
+//!
+//! Text from a session is untrusted. Unless a field says that it is revealed, the viewer that draws
+//! it must escape it for its medium.
 
+pub mod call;
+pub mod event;
 pub mod format;
+pub mod intent;
+pub mod launch;
+pub mod placement;
+pub mod question;
+pub mod queue;
+pub mod status;
+#[cfg(test)]
+mod tests;
+pub mod transcript;

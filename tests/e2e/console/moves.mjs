@@ -28,5 +28,5 @@ await scenario(async (open) => {
   await tab(page).locator(".prose", { hasText: "third" }).waitFor();
   await tab(page).locator(".prose", { hasText: "first" }).waitFor();
   await press(page, "Stop");
-  await sees(page, "it was told to");
+  await sees(page, "was stopped on request");
 });

@@ -109,7 +109,7 @@ fn a_subagent_is_listed_answered_opened_and_left() {
     assert!(!screen.contains("Only for the helper"));
 
     laptop.run(&["stop", &laptop.session("id")]).ok();
-    pane.shows(&["The session stopped: it was told to."]);
+    pane.shows(&["The session was stopped on request."]);
     pane.press(&["Enter"]);
     pane.loses("Stopped");
     pane.loses("Starting");

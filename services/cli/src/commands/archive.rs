@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use futures::{SinkExt, StreamExt, TryStreamExt};
+use outrigger_fleet::FoundSession;
 use outrigger_wire::Code;
 use outrigger_wire::v1::ArchiveEntry;
 use outrigger_wire::v1::archive_entry::Kind;
@@ -10,15 +11,15 @@ use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::search::{self, Found};
+use super::search;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 
-/// The largest entry, with every character escaped.
+/// A line can hold the largest entry, with every character escaped.
 const LINE_BYTES: usize = 16 << 20;
 
 pub(super) async fn export(prefix: &str, output: Output) -> Outcome {
-    let Found { client, status, .. } = search::find(prefix, output).await?;
+    let FoundSession { client, status, .. } = search::find(prefix, output).await?;
     let mut entries = client.export(&status.session_id).await?;
     while let Some(entry) = entries.try_next().await? {
         match &entry.kind {
@@ -34,7 +35,7 @@ fn unreadable(what: String, cause: &dyn std::error::Error) -> Failure {
     Failure::Own { code: Code::InvalidRequest, message, cause: Some(cause.to_string()) }
 }
 
-fn entry(line: &str) -> serde_json::Result<ArchiveEntry> {
+fn parse_entry(line: &str) -> serde_json::Result<ArchiveEntry> {
     let value: Value = serde_json::from_str(line)?;
     match value.get("definition") {
         Some(_) => Ok(ArchiveEntry { kind: Some(Kind::SessionJson(line.into())) }),
@@ -44,13 +45,11 @@ fn entry(line: &str) -> serde_json::Result<ArchiveEntry> {
 
 pub(super) async fn import(file: &Path, on: Option<&str>, output: Output) -> Outcome {
     let name = file.display();
-    let source: Box<dyn AsyncRead + Unpin> = match file == "-" {
-        true => Box::new(tokio::io::stdin()),
-        false => Box::new(
-            tokio::fs::File::open(file)
-                .await
-                .map_err(|error| unreadable(format!("{name} cannot be opened"), &error))?,
-        ),
+    let source: Box<dyn AsyncRead + Unpin> = if file == "-" {
+        Box::new(tokio::io::stdin())
+    } else {
+        let opened = tokio::fs::File::open(file).await;
+        Box::new(opened.map_err(|error| unreadable(format!("{name} cannot be opened"), &error))?)
     };
     let (owner, client) = search::owner(on, output).await?;
     let (mut sender, entries) = futures::channel::mpsc::channel(1);
@@ -60,7 +59,7 @@ pub(super) async fn import(file: &Path, on: Option<&str>, output: Output) -> Out
         while let Some((index, line)) = lines.next().await {
             let read = match line.as_ref().map(|line| line.trim_start_matches('\u{feff}').trim()) {
                 Ok("") => continue,
-                Ok(line) => entry(line).map_err(|error| {
+                Ok(line) => parse_entry(line).map_err(|error| {
                     unreadable(
                         format!("Line {} of {name} is not one that `export` prints", index + 1),
                         &error,
@@ -72,8 +71,8 @@ pub(super) async fn import(file: &Path, on: Option<&str>, output: Output) -> Out
                 )),
             };
             // An empty entry makes the owner give up. If it has already, its answer says why.
-            let is_heard = sender.send(read.as_ref().cloned().unwrap_or_default()).await.is_ok();
-            if !is_heard || read.is_err() {
+            let is_sent = sender.send(read.as_ref().cloned().unwrap_or_default()).await.is_ok();
+            if !is_sent || read.is_err() {
                 return read.map(drop);
             }
         }

@@ -7,7 +7,7 @@ use outrigger_wire::Operation;
 use outrigger_wire::v1::{LaunchContext, Placement};
 use serde_json::{Value, json};
 
-use super::launch::{self, Asking};
+use super::launch::{self, PreparedLaunch};
 use crate::args::Launch;
 use crate::config::Config;
 use crate::failure::{Failure, Outcome};
@@ -15,14 +15,16 @@ use crate::home::Home;
 use crate::output::Output;
 
 pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
-    let asking = launch::asking(flags, output).await?;
-    if asking.would_echo().await? {
+    let prepared = launch::prepare(flags, false, output).await?;
+    if prepared.would_echo().await? {
         output.note(&format!("warning: `run` would refuse this. {}", launch::NO_MODEL));
     }
-    let Asking { owner, client, mut request, .. } = asking;
+    let PreparedLaunch { owner, client, mut request, .. } = prepared;
     request.validate_only = true;
     let planned = client.create_session(request).await?;
-    planned.warnings.iter().for_each(|warning| output.note(&format!("warning: {warning}.")));
+    for warning in &planned.warnings {
+        output.note(&format!("warning: {warning}."));
+    }
     let information = planned.information.unwrap_or_default();
     let definition = document::parse(&information.definition_json)
         .and_then(|written| Definition::read(&written));
@@ -30,13 +32,14 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
         definition.map_err(|problem| problem.about("The definition", Operation::Launch))?;
 
     let home = Home::locate()?;
-    let (network, config) = (home.network()?, Config::read(&home)?);
+    let network = home.network()?;
+    let config = Config::read(&home)?;
     let explainer = Explainer {
         gate: home.gate(&network, &config),
         host: home.host(),
         backends: config.backends().into(),
     };
-    let mut parts = vec![placed(
+    let mut parts = vec![placement_json(
         "model",
         information.model_id(),
         &information.model_placement.clone().unwrap_or_default(),
@@ -49,14 +52,14 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
             );
             continue;
         };
-        let mut part = placed("tool", &component.name, placement);
+        let mut part = placement_json("tool", &component.name, placement);
         let has_own_profile = tool.has_own_profile();
-        let is_providers = matches!(tool.runs, Ok(Runs::Provider(_)));
+        let is_run_by_provider = matches!(tool.runs, Ok(Runs::Provider(_)));
         let server = match tool.runs {
             Ok(Runs::Server(server)) => Some(server),
             _ => None,
         };
-        if server.is_some() || is_providers {
+        if server.is_some() || is_run_by_provider {
             let context = LaunchContext {
                 session_id: information.session_id.clone(),
                 component: component.name.clone(),
@@ -79,21 +82,21 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
                 }
             };
         }
-        if is_providers {
+        if is_run_by_provider {
             parts[0]["containment"] = part["containment"].clone();
         }
         parts.push(part);
     }
     let plain: Vec<_> = [format!("owner `{}`", owner.name)]
         .into_iter()
-        .chain(parts.iter().flat_map(lines))
+        .chain(parts.iter().flat_map(plain_lines))
         .collect();
     output
         .result(&json!({"owner": owner.name, "components": parts}), &plain.join("\n"))
         .and(outcome)
 }
 
-fn placed(kind: &str, name: &str, placement: &Placement) -> Value {
+fn placement_json(kind: &str, name: &str, placement: &Placement) -> Value {
     let profile = |profile: &outrigger_wire::v1::TrustReference| json!({"name": profile.name, "revision": profile.revision});
     json!({
         "kind": kind,
@@ -107,7 +110,7 @@ fn placed(kind: &str, name: &str, placement: &Placement) -> Value {
     })
 }
 
-fn lines(part: &Value) -> Vec<String> {
+fn plain_lines(part: &Value) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let [kind, name, machine, containment] =
@@ -116,8 +119,8 @@ fn lines(part: &Value) -> Vec<String> {
         return vec![format!("{kind} `{name}`: unavailable")];
     }
     let profiles = list(&part["trustProfiles"]);
-    let names = profiles.iter().filter_map(|it| it["name"].as_str());
-    let trust = format::profiles_named(names, part["catalogEntry"] == true);
+    let names = profiles.iter().filter_map(|profile| profile["name"].as_str());
+    let trust = format::profiles(names, part["catalogEntry"] == true);
     let mut lines = vec![format!(
         "{kind} `{name}` on `{machine}`, under {trust}: {}",
         containment.replace('-', " ")

@@ -1,73 +1,71 @@
-//! Viewing a session from the command line.
+//! AttachedSession a session from the command line.
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use futures::StreamExt;
 use outrigger_client::{Attachment, Client};
-use outrigger_viewer::format;
+use outrigger_viewer::event::{Event, Tracker};
+use outrigger_viewer::format::{self, short_id};
+use outrigger_viewer::intent::Intent;
+use outrigger_viewer::placement::{Location, PlacementSummary, SESSION_FOLDER};
+use outrigger_viewer::question::{self, Question};
+use outrigger_viewer::status::{self, Header};
 use outrigger_wire::v1::{
-    Approvals, AttachIntent, AttachRequest, ContentPart, EnqueueInput, Frame, HistoryItem,
-    Immediacy, Modal, ModalResponse, Placement, Role, SetApprovals, Snapshot, TurnOutcome, command,
-    frame, queue_operation,
+    Approvals, AttachIntent, AttachRequest, Frame, HistoryItem, Role, Snapshot, TurnOutcome, frame,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
-
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::modals;
-use super::search::short;
 use crate::failure::{self, Failure, Outcome, refuse};
 use crate::output::Output;
-use crate::transcript::Transcript;
+use crate::transcript::Printer;
 
 /// What the viewer sends.
 pub(super) enum Script {
-    /// This, and it leaves after the turn that takes it.
-    OneTurn(EnqueueInput),
-    /// Each line of standard input. It leaves once that has ended and the session is idle.
+    /// It sends this input, and leaves after the turn that takes it.
+    OneTurn(Intent),
+    /// It sends each line of standard input, and leaves once that has ended and the session is idle.
     Lines,
 }
 
 /// Attaches to a session, and starts it if it is stopped. `interactive` says that a person is here.
 pub(super) async fn attach(client: &Client, id: &str, interactive: bool) -> Outcome<Attachment> {
-    let (session_id, intent) = (id.into(), AttachIntent::StartOrAttach.into());
-    Ok(client
-        .attach_with(AttachRequest { session_id, intent, interactive, ..Default::default() })
-        .await?)
+    let request = AttachRequest {
+        session_id: id.into(),
+        intent: AttachIntent::StartOrAttach.into(),
+        interactive,
+        ..Default::default()
+    };
+    Ok(client.attach_with(request).await?)
 }
 
 /// Says where each part of a session runs.
-pub(super) fn placements(state: &Snapshot, output: Output) {
-    let describe = |placement: &Placement| {
-        format!("on `{}`, under {}", placement.machine_name, format::profiles(placement))
-    };
-    if let Some((information, placement)) =
-        state.information.as_ref().and_then(|i| Some((i, i.model_placement.as_ref()?)))
-    {
-        output.note(&format!("model `{}` {}", information.model_id(), describe(placement)));
+pub(super) fn print_placements(state: &Snapshot, output: Output) {
+    let summary = PlacementSummary::of(state);
+    if let Some(Location { machine, profiles, .. }) = &summary.model_location {
+        output.note(&format!("model `{}` on `{machine}`, under {profiles}", summary.model));
     }
-    for (tool, placement) in
-        state.tools.iter().filter_map(|tool| Some((tool, tool.placement.as_ref()?)))
-    {
-        let folder = Some(placement.working_directory.as_str()).filter(|folder| !folder.is_empty());
-        let folder = folder.unwrap_or(format::KEPT_FOLDER);
-        output.note(&format!("tool `{}` {}, in {folder}", tool.name, describe(placement)));
+    for tool in &summary.tools {
+        let Some(Location { machine, profiles, folder }) = &tool.location else { continue };
+        let folder = folder.as_deref().unwrap_or(SESSION_FOLDER);
+        output.note(&format!("tool `{}` on `{machine}`, under {profiles}, in {folder}", tool.name));
     }
 }
 
 struct Viewer<'a> {
     attachment: &'a mut Attachment,
-    transcript: Transcript<'a>,
+    tracker: Tracker,
+    printer: Printer<'a>,
     output: Output,
-    /// Our inputs whose turns have not ended.
+    /// The ids of this viewer's inputs whose turns have not ended.
     awaited: BTreeSet<String>,
     is_cut_short: bool,
     has_stopped: bool,
-    generation: u64,
-    /// The modal that was shown last, while it is open.
-    asked: Option<Modal>,
+    /// The question that the next line of input answers.
+    question: Option<Question>,
     shown_approvals: String,
 }
 
@@ -81,34 +79,31 @@ pub(super) async fn follow(
     let mut interrupt =
         signal(SignalKind::interrupt()).map_err(failure::local("Signals cannot be caught."))?;
     let state = attachment.state();
-    let from = match script {
+    let first_index = match script {
         Script::Lines => state.history_start,
         Script::OneTurn(_) => state.history_start + state.history.len() as u64,
     };
-    let (transcript, generation) = (Transcript::new(client, output, from), state.generation);
     let mut viewer = Viewer {
         attachment: &mut attachment,
-        transcript,
+        tracker: Tracker::default(),
+        printer: Printer::new(client, output, first_index),
         output,
         awaited: BTreeSet::new(),
         is_cut_short: false,
         has_stopped: false,
-        generation,
-        asked: None,
+        question: None,
         shown_approvals: String::new(),
     };
     let outcome = tokio::select! {
         _ = interrupt.recv() => Err(Failure::Interrupted),
         outcome = viewer.play(script) => outcome,
     };
-    let outcome = outcome.and(viewer.transcript.end_line());
+    let outcome = outcome.and(viewer.printer.end_line());
 
-    if !viewer.has_stopped
-        && attachment.state().retention.is_some_and(|retention| retention.continue_in_background)
-    {
+    if !viewer.has_stopped && Header::of(attachment.state()).continues_in_background {
         output.note(&format!(
             "The session goes on. `outrigger stop {}` ends it.",
-            short(attachment.session_id())
+            short_id(attachment.session_id())
         ));
     }
     tokio::select! {
@@ -119,129 +114,119 @@ pub(super) async fn follow(
 
 impl Viewer<'_> {
     async fn play(&mut self, script: Script) -> Outcome {
-        let (at, state) = (self.attachment.cursor(), self.attachment.state().clone());
-        self.show(&Frame {
-            epoch: at.epoch,
-            sequence: at.sequence,
-            kind: Some(frame::Kind::Snapshot(state)),
-        })
-        .await?;
-        self.transcript.has_failure = false;
+        let cursor = self.attachment.cursor();
+        let snapshot = frame::Kind::Snapshot(self.attachment.state().clone());
+        self.show(Frame { epoch: cursor.epoch, sequence: cursor.sequence, kind: Some(snapshot) })
+            .await?;
+        self.printer.has_failure = false;
         match script {
             Script::OneTurn(input) => {
                 self.send(input).await?;
                 while !self.awaited.is_empty() {
-                    let frame = next(self.attachment).await?;
-                    self.show(&frame).await?;
-                    if self.show_modal()? {
+                    let frame = next_frame(self.attachment).await?;
+                    self.show(frame).await?;
+                    if self.show_question()? {
                         self.output.note(&format!(
                             "`outrigger attach {}` can answer it.",
-                            short(self.attachment.session_id())
+                            short_id(self.attachment.session_id())
                         ));
                     }
                 }
             }
             Script::Lines => self.converse().await?,
         }
-        if self.is_cut_short || self.transcript.has_failure {
-            Err(Failure::Reported)
-        } else {
-            Ok(())
-        }
+        if self.is_cut_short || self.printer.has_failure { Err(Failure::Reported) } else { Ok(()) }
     }
 
     async fn converse(&mut self) -> Outcome {
-        let is_typed = std::io::stdin().is_terminal();
-        if is_typed {
+        let is_terminal = std::io::stdin().is_terminal();
+        if is_terminal {
             self.output.note("Type a message and press Enter. Ctrl-D leaves, and `/approvals MODE` changes the mode.");
         }
         let codec = LinesCodec::new_with_max_length(limits::ITEM_BYTES);
-        let (mut lines, mut is_ended) = (FramedRead::new(tokio::io::stdin(), codec), false);
+        let mut lines = FramedRead::new(tokio::io::stdin(), codec);
+        let mut is_ended = false;
         loop {
-            self.show_modal()?;
+            self.show_question()?;
             let state = self.attachment.state();
-            let is_idle = self.awaited.is_empty() && !has_work(state);
+            let is_idle = self.awaited.is_empty() && !status::has_work(state);
             if is_ended && is_idle {
                 return Ok(());
             }
-            // A person may steer a turn. Lines from a file each get their own.
-            let may_read = !is_ended && (is_typed || is_idle || self.asked.is_some());
+            // A person may steer a turn. Each line from a file gets a turn of its own.
+            let may_read = !is_ended && (is_terminal || is_idle || self.question.is_some());
             tokio::select! {
-                frame = next(self.attachment) => self.show(&frame?).await?,
+                frame = next_frame(self.attachment) => self.show(frame?).await?,
                 line = lines.next(), if may_read => {
                     let unreadable = "A line of input is not UTF-8, or is over the limit of 1 MiB.";
                     match line.transpose().map_err(|_| refuse(Code::InvalidRequest, unreadable))? {
                         None => is_ended = true,
-                        Some(line) => self.take_line(line).await?,
+                        Some(line) => self.handle_line(line).await?,
                     }
                 }
             }
         }
     }
 
-    /// Shows the oldest open modal once the one before it is settled, and says whether it did.
-    fn show_modal(&mut self) -> Outcome<bool> {
-        let open = &self.attachment.state().modals;
-        if self.asked.as_ref().is_some_and(|asked| open.iter().any(|modal| modal.id == asked.id)) {
+    /// Shows the oldest open question once the one before it is settled, and says whether it did.
+    fn show_question(&mut self) -> Outcome<bool> {
+        let state = self.attachment.state();
+        if self.question.as_ref().is_some_and(|question| question.is_open(state)) {
             return Ok(false);
         }
-        self.asked = open.first().cloned();
-        let Some(modal) = &self.asked else { return Ok(false) };
-        self.transcript.end_line()?;
-        self.output.note(&modals::describe(modal, self.attachment.session_id()));
+        self.question = question::open(state).next();
+        let Some(question) = &self.question else { return Ok(false) };
+        self.printer.end_line()?;
+        self.output.note(&modals::describe(question, self.attachment.session_id()));
         Ok(true)
     }
 
-    async fn take_line(&mut self, line: String) -> Outcome {
+    async fn handle_line(&mut self, line: String) -> Outcome {
         if line.trim().is_empty() {
             return Ok(());
         }
         if let Some(name) = line.strip_prefix("/approvals ") {
             return self.set_approvals(name.trim()).await;
         }
-        let Some(modal) = self.asked.clone() else {
-            return self
-                .send(EnqueueInput { parts: vec![ContentPart::text(line)], ..Default::default() })
-                .await;
+        let Some(question) = self.question.clone() else {
+            return self.send(Intent::Send { text: line }).await;
         };
-        let answer = match modals::answer(&modal, &line) {
-            Ok(answer) => Some(answer),
-            Err(how) => {
-                self.output.note(&how);
+        let answer = match modals::parse_answer(&question, &line) {
+            Ok(answer) => answer,
+            Err(hint) => {
+                self.output.note(&hint);
                 return Ok(());
             }
         };
-        let response = ModalResponse { modal_id: modal.id.clone(), answer };
-        match self.attachment.command(command::Kind::ModalResponse(response)).await {
+        match self.attachment.command(answer.into()).await {
             Err(error) if error.code() == Code::InvalidRequest => {
                 self.output.note(&error.members().message)
             }
             other => drop(other?),
         }
-        // Until the mirror has lost the modal, the next line would answer it again.
-        while self.attachment.state().modals.iter().any(|open| open.id == modal.id) {
-            let frame = next(self.attachment).await?;
-            self.show(&frame).await?;
+        // Until the state shows the question as closed, the next line would answer it again.
+        while question.is_open(self.attachment.state()) {
+            let frame = next_frame(self.attachment).await?;
+            self.show(frame).await?;
         }
         Ok(())
     }
 
     async fn set_approvals(&mut self, name: &str) -> Outcome {
-        let Some((_, mode)) = format::APPROVALS.iter().find(|it| it.0 == name) else {
+        let Some((_, mode)) = format::APPROVALS.iter().find(|(known, _)| *known == name) else {
             self.output.note("Write `/approvals ask`, `/approvals allow` or `/approvals refuse`.");
             return Ok(());
         };
-        let set = SetApprovals { approvals: (*mode).into() };
-        self.attachment.command(command::Kind::SetApprovals(set)).await?;
+        self.attachment.command(Intent::SetApprovals { mode: *mode }.into()).await?;
         self.attachment.end_turn_approvals();
         self.show_approvals(*mode);
         Ok(())
     }
 
-    /// Says what holds for this viewer's turns, if that is news.
-    fn show_approvals(&mut self, sessions: Approvals) {
+    /// Prints the approval mode of this viewer's turns, if it has changed.
+    fn show_approvals(&mut self, session_mode: Approvals) {
         let (mode, whose) = match self.attachment.turn_approvals() {
-            Approvals::Unspecified => (sessions, ""),
+            Approvals::Unspecified => (session_mode, ""),
             own => (own, ", for this command's turns"),
         };
         let line = format!("approvals: {}{whose}", format::approvals(mode));
@@ -251,86 +236,73 @@ impl Viewer<'_> {
         }
     }
 
-    async fn send(&mut self, input: EnqueueInput) -> Outcome {
-        let id = self.attachment.command(command::Kind::EnqueueInput(input)).await?.created_id;
-        self.transcript.own_inputs.insert(id.clone());
+    async fn send(&mut self, input: Intent) -> Outcome {
+        let id = self.attachment.command(input.into()).await?.created_id;
+        self.printer.own_inputs.insert(id.clone());
         self.awaited.insert(id);
         Ok(())
     }
 
-    async fn show(&mut self, frame: &Frame) -> Outcome {
+    async fn show(&mut self, frame: Frame) -> Outcome {
+        if self.output.json {
+            self.output.message(&frame)?;
+        }
+        let Some(frame) = frame.kind else { return Ok(()) };
         let state = self.attachment.state();
-        if std::mem::replace(&mut self.generation, state.generation) != state.generation {
-            self.transcript.end_line()?;
+        let events = self.tracker.apply(frame, state);
+        if events.contains(&Event::Moved) {
+            self.printer.end_line()?;
             self.output.note("The session has moved to another owner.");
-            placements(state, self.output);
+            print_placements(state, self.output);
         }
-        self.transcript.show(frame, state).await?;
-        if matches!(frame.kind, Some(frame::Kind::Snapshot(_) | frame::Kind::ApprovalsChanged(_))) {
-            self.show_approvals(state.approvals.unwrap_or_default().session());
+        self.printer.print(&events, state).await?;
+        events.into_iter().try_for_each(|event| self.handle(event))
+    }
+
+    /// Keeps track of the approval mode, and of what becomes of this viewer's inputs.
+    fn handle(&mut self, event: Event) -> Outcome {
+        if matches!(event, Event::Resynced | Event::ApprovalsChanged) {
+            self.show_approvals(self.attachment.state().approvals.unwrap_or_default().session());
         }
         let state = self.attachment.state();
-        match &frame.kind {
-            Some(frame::Kind::TurnCompleted(turn)) => {
-                let before = self.awaited.len();
+        let awaited_before = self.awaited.len();
+        let problem = match event {
+            Event::TurnCompleted(turn) => {
                 self.awaited.retain(|id| !turn.consumed_item_ids.contains(id));
-                if self.awaited.len() < before && turn.outcome() == TurnOutcome::Interrupted {
-                    self.output.note("The turn was interrupted.");
-                    self.is_cut_short = true;
-                }
+                (turn.outcome() == TurnOutcome::Interrupted).then_some(format::TURN_INTERRUPTED)
             }
-            Some(frame::Kind::QueueChanged(changed)) => {
-                for operation in
-                    changed.operations.iter().filter_map(|operation| operation.kind.as_ref())
-                {
-                    if matches!(operation, queue_operation::Kind::ItemRemoved(id) if self.awaited.remove(id))
-                    {
-                        self.output.note("The input was removed from its queue.");
-                        self.is_cut_short = true;
-                    }
-                }
+            Event::InputRemoved(id) => {
+                self.awaited.remove(&id);
+                Some("The input was removed from its queue.")
             }
             // A viewer that starts again from a snapshot may have missed the end of its turn. If it
             // is not counted as a viewer, the session has stopped, and the next frame says why.
-            Some(frame::Kind::Snapshot(part))
-                if !part.more
-                    && !state.busy
-                    && state.retention.is_some_and(|held| held.viewer_count > 0) =>
-            {
-                let before = self.awaited.len();
-                self.awaited.retain(|id| self.transcript.own_inputs.contains(id));
-                if self.awaited.len() < before && !state.history.last().is_some_and(is_final_answer)
-                {
-                    self.output.note("The turn did not finish.");
-                    self.is_cut_short = true;
-                }
+            Event::Resynced if !state.busy && Header::of(state).viewer_count > 0 => {
+                self.awaited.retain(|id| self.printer.own_inputs.contains(id));
+                let is_finished = state.history.last().is_some_and(is_final_answer);
+                (!is_finished).then_some("The turn did not finish.")
             }
-            Some(frame::Kind::SessionTerminal(terminal)) => {
+            Event::Stopped(reason) => {
                 self.has_stopped = true;
-                let why = format::stop_reason(terminal.reason());
-                let id = short(self.attachment.session_id());
+                let id = short_id(self.attachment.session_id());
                 let message =
-                    format!("The session stopped: {why}. `outrigger attach {id}` starts it again.");
+                    format!("{} `outrigger attach {id}` starts it again.", format::stopped(reason));
                 return Err(refuse(Code::RuntimeChanged, message));
             }
-            _ => {}
+            _ => None,
+        };
+        if let Some(problem) = problem.filter(|_| self.awaited.len() < awaited_before) {
+            self.output.note(problem);
+            self.is_cut_short = true;
         }
         Ok(())
     }
-}
-
-/// A turn is running, or input waits that one will take.
-fn has_work(state: &Snapshot) -> bool {
-    let is_held = |id: &String| {
-        state.queues.iter().any(|queue| queue.id == *id && queue.immediacy() == Immediacy::Held)
-    };
-    state.busy || state.queue_items.iter().any(|item| !is_held(&item.queue_id))
 }
 
 fn is_final_answer(item: &HistoryItem) -> bool {
     item.role() == Role::Assistant && !item.incomplete && item.tool_calls().next().is_none()
 }
 
-async fn next(attachment: &mut Attachment) -> Outcome<Frame> {
+async fn next_frame(attachment: &mut Attachment) -> Outcome<Frame> {
     attachment.next().await?.ok_or(Failure::Reported)
 }

@@ -1,54 +1,47 @@
-//! Modals as lines: one is shown at a time, and the next line of input answers it.
+//! Questions as lines: one is printed at a time, and the next line of input answers it.
 
-use outrigger_viewer::format::{self, revealed};
-use outrigger_wire::v1::modal_response::Answer;
-use outrigger_wire::v1::{Modal, ModalKind};
-
-use crate::output::{brief, short};
+use outrigger_viewer::call;
+use outrigger_viewer::format::short_id;
+use outrigger_viewer::intent::Intent;
+use outrigger_viewer::question::Question;
 
 const DECLINE: &str = "/decline";
 
-/// A call's arguments are shown whole, since that is what is being approved.
-pub(super) fn describe(modal: &Modal, session_id: &str) -> String {
-    let mut lines = vec![format!("? {}", format::prompt(modal).replace('\n', "\n  "))];
-    if modal.session_id != session_id {
-        lines.push(format!("  (from the subagent {})", short(&modal.session_id)));
+/// A call's arguments are shown in full, since they are what is being approved.
+pub(super) fn describe(question: &Question, session_id: &str) -> String {
+    let mut lines = vec![format!("? {}", question.prompt.replace('\n', "\n  "))];
+    if question.session_id != session_id {
+        lines.push(format!("  (from the subagent {})", short_id(&question.session_id)));
     }
-    let arguments = |json: &str| {
-        serde_json::from_str::<serde_json::Value>(json)
-            .map_or_else(|_| brief(json, usize::MAX), |read| read.to_string())
-    };
-    lines.extend(
-        modal
-            .tool_call
-            .iter()
-            .map(|call| format!("  {}", revealed(&arguments(&call.arguments_json)))),
-    );
-    for (number, option) in (1..).zip(&modal.options) {
-        lines.push(match modal.kind() {
-            ModalKind::Freeform => format!("  /{number}  {}", option.label),
-            _ => format!("  {number}  {}", option.label),
-        });
+    if let Some(call) = &question.call {
+        lines.push(format!("  {}", call::arguments_line(&call.arguments_json)));
+    }
+    for (number, option) in (1..).zip(&question.options) {
+        lines.push(format!("  {}{number}  {}", option_prefix(question), option.label));
     }
     lines.join("\n")
 }
 
-/// The error says how to answer.
-pub(super) fn answer(modal: &Modal, line: &str) -> Result<Answer, String> {
-    let is_freeform = modal.kind() == ModalKind::Freeform;
-    let number = if is_freeform { line.strip_prefix('/') } else { Some(line) };
+/// A bare number could be a freeform answer, so there an option is chosen with `/1`.
+fn option_prefix(question: &Question) -> &'static str {
+    if question.is_freeform { "/" } else { "" }
+}
+
+/// The error tells the person how to answer.
+pub(super) fn parse_answer(question: &Question, line: &str) -> Result<Intent, String> {
+    let number = line.strip_prefix(option_prefix(question));
     let index = number.and_then(|number| number.trim().parse::<usize>().ok()?.checked_sub(1));
-    match index.and_then(|index| modal.options.get(index)) {
-        Some(option) => Ok(Answer::OptionId(option.id.clone())),
-        None if line.trim() == DECLINE => Ok(Answer::Declined(true)),
-        None if is_freeform => Ok(Answer::Text(line.into())),
-        None => Err(format!("Type a number from 1 to {}, or {DECLINE}.", modal.options.len())),
+    match index.and_then(|index| question.choose(index)) {
+        Some(choice) => Ok(choice),
+        None if line.trim() == DECLINE => Ok(question.decline()),
+        None if question.is_freeform => Ok(question.answer(line.into())),
+        None => Err(format!("Type a number from 1 to {}, or {DECLINE}.", question.options.len())),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use outrigger_wire::v1::ToolCall;
+    use outrigger_wire::v1::{Modal, ModalKind, ToolCall};
 
     use super::*;
 
@@ -57,7 +50,8 @@ mod tests {
         let arguments_json = "{\"command\": \"ls\u{200b}\u{e0041}\u{200f}\"}".into();
         let tool_call = Some(ToolCall { arguments_json, ..Default::default() });
         let (kind, prompt) = (ModalKind::Approval.into(), "Allow `re\u{200d}ad`?".into());
-        let shown = describe(&Modal { kind, prompt, tool_call, ..Default::default() }, "");
+        let modal = Modal { kind, prompt, tool_call, ..Default::default() };
+        let shown = describe(&Question::from(&modal), "");
         assert!(shown.starts_with(r"? Allow `re\u{200d}ad`?"), "{shown}");
         assert!(shown.contains(r"ls\u{200b}\u{e0041}\u200f"), "{shown}");
     }

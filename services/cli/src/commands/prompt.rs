@@ -13,7 +13,7 @@ use crate::output::Output;
 /// Many programs leave their child a pipe that they never write to or close.
 const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// `None` if the flags ask for a conversation.
+/// There is no prompt if the flags ask for a conversation.
 pub(super) async fn read(flags: &Run, output: Output) -> Outcome<Option<String>> {
     let blank = |what| Err(refuse(Code::InvalidRequest, format!("The prompt is blank. {what}")));
     match &flags.prompt {
@@ -21,7 +21,8 @@ pub(super) async fn read(flags: &Run, output: Output) -> Outcome<Option<String>>
         None if !flags.stdin => return Ok(None),
         _ => {}
     }
-    let piped = Some(standard_input(flags.stdin, output).await?).filter(|it| !it.trim().is_empty());
+    let piped =
+        Some(standard_input(flags.stdin, output).await?).filter(|text| !text.trim().is_empty());
     let prompt = Vec::from_iter(flags.prompt.clone().into_iter().chain(piped)).join("\n\n");
     if prompt.is_empty() {
         return blank("Nothing came on standard input.");
@@ -37,10 +38,10 @@ fn too_large() -> failure::Failure {
     refuse(Code::LimitExceeded, message)
 }
 
-async fn standard_input(is_awaited: bool, output: Output) -> Outcome<String> {
+async fn standard_input(must_wait: bool, output: Output) -> Outcome<String> {
     let unreadable = || failure::local("Standard input cannot be read.");
     let mut input = BufReader::new(tokio::io::stdin());
-    if !is_awaited {
+    if !must_wait {
         if std::io::stdin().is_terminal() {
             return Ok(String::new());
         }

@@ -1,86 +1,83 @@
-//! `run`.
+//! `run`: creates or resumes a session, and views it.
 
 use std::io::IsTerminal;
 use std::path::Path;
 
 use outrigger_client::Client;
+use outrigger_fleet::FoundSession;
+use outrigger_viewer::format::short_id;
+use outrigger_viewer::intent::Intent;
 use outrigger_wire::Code;
-use outrigger_wire::v1::{
-    Approvals, ContentPart, EnqueueInput, SetApprovals, SetContinueInBackground, command,
-};
+use outrigger_wire::v1::Approvals;
 
 use super::follow::{self, Script};
-use super::launch::{self, Asking, rooted};
-use super::prompt;
-use super::search::{self, Found, short};
+use super::launch::{self, PreparedLaunch, rooted};
+use super::{prompt, search};
 use crate::args::{Launch, Run};
 use crate::environment;
 use crate::failure::{Outcome, refuse, wrong_call};
 use crate::output::Output;
-use crate::tui::{self, Viewing};
+use crate::tui::{self, AttachedSession};
 
 /// A session to attach to.
-struct Chosen {
+struct SessionToAttach {
     client: Client,
     id: String,
-    /// They have been printed, where the terminal UI would hide them.
+    /// Warnings that were printed already, and that the terminal UI would cover up.
     notes: Vec<String>,
-    /// `--yes` has become its setting, since it goes on after this command.
+    /// `--yes` has become the session's own mode, because the session outlives this command.
     keeps_yes: bool,
 }
 
 pub(super) async fn run(flags: Run, output: Output) -> Outcome {
     let prompt = prompt::read(&flags, output).await?;
-    let is_typed = prompt.is_none() && std::io::stdin().is_terminal();
-    let own_turns = match (flags.launch.yes, is_typed) {
-        (true, _) => Approvals::Allow,
-        (false, true) => Approvals::Unspecified,
-        (false, false) => Approvals::Refuse,
+    let is_terminal = prompt.is_none() && std::io::stdin().is_terminal();
+    let own_turns = if flags.launch.yes {
+        Approvals::Allow
+    } else if is_terminal {
+        Approvals::Unspecified
+    } else {
+        Approvals::Refuse
     };
     let is_tui = prompt.is_none() && tui::is_wanted(output);
     let warning = environment::refresh(output).await?;
     let open = async {
-        let Chosen { client, id, notes, keeps_yes } = match flags.resume {
-            true => resume(&flags.launch, output).await?,
-            false => {
-                let prepared = launch::prepare(&flags.launch, is_tui, output).await?;
-                create(prepared, flags.launch.yes, output).await?
-            }
+        let SessionToAttach { client, id, notes, keeps_yes } = if flags.resume {
+            resume(&flags.launch, output).await?
+        } else {
+            let prepared = launch::prepare(&flags.launch, is_tui, output).await?;
+            create(prepared, flags.launch.yes, output).await?
         };
         let client = if keeps_yes { client } else { client.with_turn_approvals(own_turns) };
-        let mut attachment = match is_tui {
-            true => tui::attach(&client, &id).await?,
-            false => follow::attach(&client, &id, is_typed).await?,
+        let mut attachment = if is_tui {
+            outrigger_tui::attach(&client, &id).await?
+        } else {
+            follow::attach(&client, &id, is_terminal).await?
         };
         if let Some(enabled) = flags.launch.background.filter(|_| flags.resume) {
-            attachment
-                .command(command::Kind::SetContinueInBackground(SetContinueInBackground {
-                    enabled,
-                }))
-                .await?;
+            let intent = if enabled { Intent::Background } else { Intent::Foreground };
+            attachment.command(intent.into()).await?;
         }
-        Ok(Viewing { client, attachment, notes: warning.into_iter().chain(notes).collect() })
+        Outcome::Ok(AttachedSession {
+            client,
+            attachment,
+            notes: warning.into_iter().chain(notes).collect(),
+        })
     };
     if is_tui {
-        return tui::view(tui::until_signal(open).await?, output).await;
+        return tui::run(outrigger_tui::until_signal(open).await?, output).await;
     }
-    let Viewing { client, attachment, .. } = open.await?;
-    follow::placements(attachment.state(), output);
-    let one_turn = |text| {
-        Script::OneTurn(EnqueueInput { parts: vec![ContentPart::text(text)], ..Default::default() })
-    };
-    follow::follow(&client, attachment, prompt.map_or(Script::Lines, one_turn), output).await
+    let AttachedSession { client, attachment, .. } = open.await?;
+    follow::print_placements(attachment.state(), output);
+    let script = prompt.map_or(Script::Lines, |text| Script::OneTurn(Intent::Send { text }));
+    follow::follow(&client, attachment, script, output).await
 }
 
-async fn create(
-    (asking, mut notes): (Asking, Vec<String>),
-    yes: bool,
-    output: Output,
-) -> Outcome<Chosen> {
-    if asking.would_echo().await? {
+async fn create(prepared: PreparedLaunch, yes: bool, output: Output) -> Outcome<SessionToAttach> {
+    if prepared.would_echo().await? {
         return Err(wrong_call(launch::NO_MODEL));
     }
-    let Asking { owner, client, mut request, .. } = asking;
+    let PreparedLaunch { owner, client, mut request, mut notes, .. } = prepared;
     environment::check_keys(&client, &request).await?;
     let keeps_yes = yes && request.continue_in_background;
     request.set_approvals(if keeps_yes { Approvals::Allow } else { Approvals::Ask });
@@ -90,18 +87,18 @@ async fn create(
         notes.push(warning);
     }
     let id = created.session.unwrap_or_default().session_id;
-    output.note(&format!("session {} on `{}`", short(&id), owner.name));
-    Ok(Chosen { client, id, notes, keeps_yes })
+    output.note(&format!("session {} on `{}`", short_id(&id), owner.name));
+    Ok(SessionToAttach { client, id, notes, keeps_yes })
 }
 
-/// The flags mean what they do for a new session.
-async fn resume(flags: &Launch, output: Output) -> Outcome<Chosen> {
+/// Finds the latest session of the folder. The flags mean the same as for a new session.
+async fn resume(flags: &Launch, output: Output) -> Outcome<SessionToAttach> {
     let folder = rooted(flags.cwd.clone().unwrap_or(".".into()))?;
     let on = match &flags.on {
         Some(named) => Some(search::owner(Some(named), output).await?.0.id),
         None => None,
     };
-    let is_here = |found: &Found| {
+    let is_here = |found: &FoundSession| {
         Path::new(&found.status.working_directory) == Path::new(&folder)
             && on.as_ref().is_none_or(|on| *on == found.owner.id)
     };
@@ -112,13 +109,12 @@ async fn resume(flags: &Launch, output: Output) -> Outcome<Chosen> {
             format!("No session has {folder} as its folder. Leave `--continue` out."),
         )
     })?;
-    let Found { owner, client, status, .. } = search::available(latest)?;
-    output.note(&format!("session {} on `{}`", short(&status.session_id), owner.name));
+    let FoundSession { owner, client, status, .. } = search::available(latest)?;
+    output.note(&format!("session {} on `{}`", short_id(&status.session_id), owner.name));
 
     let keeps_yes = flags.yes && flags.background.unwrap_or(status.continue_in_background);
     if keeps_yes {
-        let allow = SetApprovals { approvals: Approvals::Allow.into() };
-        client.command(&status, command::Kind::SetApprovals(allow)).await?;
+        client.command(&status, Intent::SetApprovals { mode: Approvals::Allow }.into()).await?;
     }
-    Ok(Chosen { client, id: status.session_id, notes: Vec::new(), keeps_yes })
+    Ok(SessionToAttach { client, id: status.session_id, notes: Vec::new(), keeps_yes })
 }

@@ -1,38 +1,37 @@
 //! Finding sessions and their owners.
 
 use outrigger_client::Client;
-pub(super) use outrigger_fleet::Found;
-use outrigger_fleet::{self as fleet, Survey};
+use outrigger_fleet::{self as fleet, FoundSession, SessionListing};
+use outrigger_viewer::format::short_id;
 use outrigger_wire::Code;
 use outrigger_wire::v1::Machine;
 
 use crate::background;
 use crate::failure::{Outcome, refuse};
 use crate::output::Output;
-pub(super) use crate::output::short;
 
-/// Asks each of the user's machines, and gives the latest session first. Another machine that does
-/// not answer is mentioned.
-pub(super) async fn search(prefix: &str, output: Output) -> Outcome<Vec<Found>> {
-    Ok(survey(prefix, output).await?.found)
+/// Asks each of the user's machines, and gives the latest session first. It warns of each machine that
+/// does not answer.
+pub(super) async fn search(prefix: &str, output: Output) -> Outcome<Vec<FoundSession>> {
+    Ok(list(prefix, output).await?.sessions)
 }
 
-async fn survey(prefix: &str, output: Output) -> Outcome<Survey> {
-    let survey = fleet::survey(&background::connect(output).await?, prefix).await?;
-    for name in &survey.silent {
+async fn list(prefix: &str, output: Output) -> Outcome<SessionListing> {
+    let listing = fleet::find_sessions(&background::connect(output).await?, prefix).await?;
+    for name in &listing.unreachable {
         output.note(&format!(
             "warning: `{name}` does not answer, so sessions that only it stores are left out."
         ));
     }
-    Ok(survey)
+    Ok(listing)
 }
 
-/// The one session whose id starts so, whether or not its owner answers.
-pub(super) async fn locate(prefix: &str, output: Output) -> Outcome<Found> {
-    let Survey { mut found, silent } = survey(prefix, output).await?;
-    match (found.pop(), found.len()) {
+/// The one session whose id starts with `prefix`, whether or not its owner answers.
+pub(super) async fn locate(prefix: &str, output: Output) -> Outcome<FoundSession> {
+    let SessionListing { mut sessions, unreachable } = list(prefix, output).await?;
+    match (sessions.pop(), sessions.len()) {
         (Some(one), 0) => Ok(one),
-        (None, _) if !silent.is_empty() => Err(refuse(
+        (None, _) if !unreachable.is_empty() => Err(refuse(
             Code::Unavailable,
             format!(
                 "No machine that answers has a session `{prefix}`. If another has it, bring that one up."
@@ -49,15 +48,16 @@ pub(super) async fn locate(prefix: &str, output: Output) -> Outcome<Found> {
     }
 }
 
-pub(super) async fn find(prefix: &str, output: Output) -> Outcome<Found> {
+/// Like [`locate`], but the owner must answer.
+pub(super) async fn find(prefix: &str, output: Output) -> Outcome<FoundSession> {
     locate(prefix, output).await.and_then(available)
 }
 
-pub(super) fn available(found: Found) -> Outcome<Found> {
+pub(super) fn available(found: FoundSession) -> Outcome<FoundSession> {
     if found.is_available {
         return Ok(found);
     }
-    let (name, id) = (&found.owner.name, short(&found.status.session_id));
+    let (name, id) = (&found.owner.name, short_id(&found.status.session_id));
     let message = format!(
         "The session's owner, `{name}`, does not answer. Bring it up, or move the session with `outrigger takeover {id}`."
     );

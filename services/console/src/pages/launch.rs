@@ -1,83 +1,74 @@
-//! From the launchpad's form to a session, or to a picture of one.
+//! From the launchpad's form to a session, or to a preview of one.
 
 use axum::extract::{Form, State};
 use maud::html;
 use outrigger_client::Client;
+use outrigger_viewer::launch::{LaunchChoices, parse_selection};
+use outrigger_viewer::placement::PlacementSummary;
 use outrigger_wire::v1::create_session_request::Source;
-use outrigger_wire::v1::executor_selection::Kind;
-use outrigger_wire::v1::{
-    Approvals, CreateSessionRequest, CreateSessionResponse, ExecutorSelection, Machine,
-};
+use outrigger_wire::v1::{Approvals, CreateSessionRequest, CreateSessionResponse, Machine};
 
-use crate::Console;
-use crate::picture::Picture;
-use crate::widgets::{Answer, message, on};
+use crate::placement::Diagram;
+use crate::state::Console;
+use crate::widgets::{PageResult, failed_on, message, open_tab};
 
 type Fields = Vec<(String, String)>;
 
-const PROFILE: &str = "trust-profile:";
-const MACHINE: &str = "machine:";
-
-/// What the picker sends for a selection.
-pub(super) fn value_of(selection: &Kind) -> String {
-    match selection {
-        Kind::TrustProfile(name) => format!("{PROFILE}{name}"),
-        Kind::UserComputerProfile(id) => format!("{MACHINE}{id}"),
-    }
-}
-
-fn selection(value: &str) -> ExecutorSelection {
-    let profile = value.strip_prefix(PROFILE).map(|name| Kind::TrustProfile(name.into()));
-    let machine = value.strip_prefix(MACHINE).map(|id| Kind::UserComputerProfile(id.into()));
-    ExecutorSelection { kind: profile.or(machine) }
-}
-
-/// A field that is left empty is not given.
+/// A field that is left empty counts as not given.
 async fn create(
     console: &Console,
     fields: Fields,
     validate_only: bool,
-) -> Answer<(Machine, CreateSessionResponse)> {
-    let (mut request, mut owner) =
-        (CreateSessionRequest { validate_only, ..Default::default() }, String::new());
+) -> PageResult<(Machine, CreateSessionResponse)> {
+    let mut choices = LaunchChoices::default();
+    let mut owner = String::new();
     for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_empty()) {
+        let inputs = &mut choices.inputs;
         match name.split_once('.').unwrap_or(("", &name)) {
-            ("param", name) => drop(request.parameter_values.insert(name.into(), value)),
+            ("param", name) => _ = inputs.values.insert(name.into(), value),
             ("executor", name) => {
-                drop(request.parameter_selections.insert(name.into(), selection(&value)))
+                if let Some(selection) = parse_selection(&value) {
+                    inputs.selections.insert(name.into(), selection);
+                }
             }
-            (_, "manifest") => request.source = Some(Source::ManifestName(value)),
+            (_, "manifest") => choices.source = Some(Source::ManifestName(value)),
             (_, "owner") => owner = value,
-            (_, "model") => request.model = value.trim().into(),
-            (_, "endpoint") => request.model_endpoint = value.trim().into(),
-            (_, "key-secret") => request.model_key_secret = value.trim().into(),
-            (_, "directory") => request.working_directory = value.trim().into(),
-            (_, "trust-profile") => request.trust_profile = value,
+            (_, "model") => inputs.model = Some(value.trim().into()),
+            (_, "endpoint") => inputs.endpoint = Some(value.trim().into()),
+            (_, "key-secret") => inputs.key_secret = Some(value.trim().into()),
+            (_, "directory") => choices.working_directory = value.trim().into(),
+            (_, "trust-profile") => choices.trust_profile = value,
             (_, "approvals") => {
-                request.set_approvals(Approvals::from_str_name(&value).unwrap_or(Approvals::Ask))
+                choices.approvals = Approvals::from_str_name(&value).unwrap_or(Approvals::Ask);
             }
-            (_, "background") => request.continue_in_background = true,
+            (_, "background") => choices.continue_in_background = true,
             _ => {}
         }
     }
+    let request = CreateSessionRequest { validate_only, ..choices.into() };
     let owner = console.machine(&owner).await?;
     let created = Client::in_mesh(&console.settings.network, &owner).create_session(request).await;
-    let created = created.map_err(on(&owner.name))?;
+    let created = created.map_err(failed_on(&owner.name))?;
     Ok((owner, created))
 }
 
-pub(crate) async fn preview(State(console): State<Console>, Form(fields): Form<Fields>) -> Answer {
+pub(crate) async fn preview(
+    State(console): State<Console>,
+    Form(fields): Form<Fields>,
+) -> PageResult {
     let (owner, planned) = create(&console, fields, true).await?;
-    let information = &planned.information.unwrap_or_default();
-    let picture =
-        Picture { owner: &owner.name, information, tools: &planned.tools, is_live: false };
+    let summary = PlacementSummary::new(planned.information.as_ref(), &planned.tools);
+    let diagram = Diagram { owner: &owner.name, summary, is_live: false };
     Ok(html! {
-        div.machines { @for machine in picture.machines() { (machine) } }
+        div.machines { @for machine in diagram.machines() { (machine) } }
         @for warning in &planned.warnings { p.notice { (message(warning)) "." } }
     })
 }
 
-pub(crate) async fn launch(State(console): State<Console>, Form(fields): Form<Fields>) -> Answer {
+pub(crate) async fn launch(
+    State(console): State<Console>,
+    Form(fields): Form<Fields>,
+) -> PageResult {
     let (owner, created) = create(&console, fields, false).await?;
-    Ok(super::opening(&created.session.unwrap_or_default().session_id, &owner))
+    Ok(open_tab(&created.session.unwrap_or_default().session_id, &owner))
 }

@@ -2,48 +2,54 @@
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use outrigger_fleet::{self as fleet, Catalog, Choice};
+use outrigger_fleet::{self as fleet, Catalog};
 use outrigger_manifest::{Entity, Field, FieldKind, Form, Problem, Selection};
 use outrigger_viewer::format::short_name;
+use outrigger_viewer::launch::ExecutorChoice;
+use outrigger_viewer::status::APPROVAL_CHOICES;
 use outrigger_wire::Operation;
-use outrigger_wire::v1::executor_selection::Kind;
 use serde::Deserialize;
 
-use crate::Console;
-use crate::widgets::{APPROVAL_MODES, Answer, message, on};
+use crate::state::Console;
+use crate::widgets::{PageResult, failed_on, message};
 
-/// The built-in manifest that is there for whichever model is chosen.
+/// The default manifest, which has no model of its own.
 const CODER: &str = "defaults/agent-manifests/coder";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Picked {
+pub(crate) struct LaunchpadQuery {
     manifest: String,
     owner: String,
 }
 
 pub(crate) async fn launchpad(
     State(console): State<Console>,
-    Query(picked): Query<Picked>,
-) -> Answer {
-    let (settings, owner) = (&console.settings, console.machine(&picked.owner).await?);
-    let (network, failed) = (&settings.network, on(&owner.name));
+    Query(query): Query<LaunchpadQuery>,
+) -> PageResult {
+    let settings = &console.settings;
+    let owner = console.machine(&query.owner).await?;
+    let network = &settings.network;
+    let failed = failed_on(&owner.name);
     let catalog = Catalog::of(network, &owner);
     let lists = tokio::try_join!(
         catalog.list("agent-manifest"),
         catalog.list("agent-definition"),
-        fleet::choices(network, &owner)
+        fleet::executor_choices(network, &owner)
     );
     let ((manifests, _), (definitions, _), choices) = lists.map_err(&failed)?;
     let manifests = [manifests, definitions].concat();
-    let name = manifests.iter().find(|it| it.name == picked.manifest).map_or(CODER, |it| &it.name);
-    let about = |problem: Problem| problem.about("The manifest", Operation::Launch);
+    let is_listed = manifests.iter().any(|manifest| manifest.name == query.manifest);
+    let name = if is_listed { query.manifest.as_str() } else { CODER };
+    let about = |problem: Problem| problem.about(name, Operation::Launch);
     let entity = catalog.text("", name).await.and_then(|text| Entity::parse(&text).map_err(about));
     // With no model the built-in `coder` would only echo.
     let needs_model = name == CODER
-        && entity.as_ref().is_ok_and(|it| it.payload["template"]["model"]["provider"] == "echo");
+        && entity
+            .as_ref()
+            .is_ok_and(|coder| coder.payload["template"]["model"]["provider"] == "echo");
     let form = entity.and_then(|entity| Form::of(&entity).map_err(about));
-    let mut owners = network.known_machines().map_err(on(network.name()))?;
+    let mut owners = network.known_machines().map_err(failed_on(network.name()))?;
     owners.retain(|machine| network.may_own(machine));
     let model = settings.default_model.as_ref().filter(|_| name == CODER);
     Ok(html! {
@@ -51,19 +57,19 @@ pub(crate) async fn launchpad(
             div.pair {
                 label { "Agent"
                     select name="manifest" data-reloads {
-                        @for it in &manifests { option value=(it.name) selected[it.name == name] { (short_name(it, &manifests)) } }
+                        @for manifest in &manifests { option value=(manifest.name) selected[manifest.name == name] { (short_name(manifest, &manifests)) } }
                     }
                 }
                 label { "Owner of the chat"
                     select name="owner" data-reloads {
-                        @for it in &owners { option value=(it.id) selected[it.id == owner.id] { (it.name) } }
+                        @for machine in &owners { option value=(machine.id) selected[machine.id == owner.id] { (machine.name) } }
                     }
                 }
             }
             @match form.map_err(failed) {
                 Ok(form) => {
                     @if let Some(description) = &form.description { p.fine { (description) } }
-                    @for it in &form.fields { (field(it, &choices)) }
+                    @for parameter in &form.fields { (field(parameter, &choices)) }
                 },
                 Err(failure) => (failure.markup()),
             }
@@ -82,12 +88,12 @@ pub(crate) async fn launchpad(
                     label { "Trust profile"
                         select name="trust-profile" {
                             option value="" { "The agent’s own" }
-                            @for it in &choices { @if let Kind::TrustProfile(name) = &it.selection { option value=(name) { (it.label) } } }
+                            @for choice in &choices { @if let Selection::TrustProfile(name) = &choice.selection { option value=(name) { (choice.label) } } }
                         }
                     }
                     label { "Approvals"
                         select name="approvals" {
-                            @for (mode, label) in APPROVAL_MODES { option value=(mode.as_str_name()) { (label) } }
+                            @for choice in APPROVAL_CHOICES { option value=(choice.mode.as_str_name()) { (choice.label) } }
                         }
                     }
                 }
@@ -104,9 +110,9 @@ pub(crate) async fn launchpad(
     })
 }
 
-fn field(field: &Field, choices: &[Choice]) -> Markup {
-    let is_profile = |choice: &&Choice| matches!(choice.selection, Kind::TrustProfile(_));
-    let (profiles, machines): (Vec<_>, Vec<_>) = choices.iter().partition(is_profile);
+fn field(field: &Field, choices: &[ExecutorChoice]) -> Markup {
+    let (machines, profiles): (Vec<_>, Vec<_>) =
+        choices.iter().partition(|choice| choice.is_machine());
     html! {
         label {
             (field.name)
@@ -115,13 +121,13 @@ fn field(field: &Field, choices: &[Choice]) -> Markup {
                 FieldKind::Executor(default) => select name={ "executor." (field.name) } required[field.needs_answer()] {
                     option value="" {
                         @match default {
-                            Some(Selection::TrustProfile(it) | Selection::UserComputerProfile(it)) => { "Its default: " (it) },
+                            Some(Selection::TrustProfile(name) | Selection::UserComputerProfile(name)) => { "Its default: " (name) },
                             None => "Choose…",
                         }
                     }
                     @for (group, choices) in [("Machines", machines), ("Trust profiles", profiles)] {
                         optgroup label=(group) {
-                            @for it in choices { option value=(super::launch::value_of(&it.selection)) { (it.label) } }
+                            @for choice in choices { option value=(choice.exact_value()) { (choice.label) } }
                         }
                     }
                 },

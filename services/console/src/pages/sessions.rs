@@ -7,34 +7,37 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use outrigger_client::Client;
-use outrigger_fleet::{self as fleet, Found};
+use outrigger_fleet::{self as fleet, FoundSession};
+use outrigger_viewer::format::Tone;
 use outrigger_wire::Code;
 use outrigger_wire::v1::TakeoverRequest;
 use serde::Deserialize;
 
-use crate::Console;
-use crate::widgets::{Answer, Tone, on, pill};
+use crate::state::Console;
+use crate::widgets::{PageResult, failed_on, open_tab, pill};
 
-const LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 
-pub(crate) async fn sessions(State(console): State<Console>) -> Answer {
+pub(crate) async fn sessions(State(console): State<Console>) -> PageResult {
     let network = &console.settings.network;
-    let survey = fleet::survey(network, "").await.map_err(on(network.name()))?;
+    let listing = fleet::find_sessions(network, "").await.map_err(failed_on(network.name()))?;
     Ok(html! {
-        @for name in &survey.silent {
+        @for name in &listing.unreachable {
             p.notice { code { (name) } " does not answer, so sessions that only it stores are left out." }
         }
-        @if survey.found.is_empty() { p.empty { "No sessions yet." } }
-        ul.sessions { @for found in survey.found.iter().take(LISTED) { (row(found, &network.me().machine_id)) } }
-        @if survey.found.len() > LISTED {
-            p.fine { "These are the latest " (LISTED) ". " code { "outrigger sessions" } " lists all." }
+        @if listing.sessions.is_empty() { p.empty { "No sessions yet." } }
+        ul.sessions { @for found in listing.sessions.iter().take(MAX_LISTED) { (row(found, &network.me().machine_id)) } }
+        @if listing.sessions.len() > MAX_LISTED {
+            p.fine { "These are the latest " (MAX_LISTED) ". " code { "outrigger sessions" } " lists all." }
         }
     })
 }
 
-fn row(found: &Found, own_id: &str) -> Markup {
-    let (Found { owner, keeper, status, .. }, state) = (found, found.state());
-    let (is_here, can_open) = (keeper.id == own_id, matches!(state, "running" | "stopped"));
+fn row(found: &FoundSession, own_id: &str) -> Markup {
+    let FoundSession { owner, holder, status, .. } = found;
+    let state = found.state();
+    let is_here = holder.id == own_id;
+    let can_open = matches!(state, "running" | "stopped");
     let active = status.activity_time.and_then(|time| SystemTime::try_from(time).ok());
     html! {
         li {
@@ -42,14 +45,14 @@ fn row(found: &Found, own_id: &str) -> Markup {
                 div.row {
                     b.clip { (status.title) }
                     @match state {
-                        "running" if status.waiting => (pill(Tone::Wary, "waits for you")),
+                        "running" if status.waiting => (pill(Tone::Warning, "waits for you")),
                         "running" => (pill(Tone::Good, state)),
                         "stopped" => (pill(Tone::Plain, "not running")),
                         _ => (pill(Tone::Bad, state)),
                     }
                 }
                 p.fine.clip {
-                    "on " (owner.name) " · " (ago(active.and_then(|it| it.elapsed().ok()).unwrap_or_default().as_secs()))
+                    "on " (owner.name) " · " (ago(active.and_then(|time| time.elapsed().ok()).unwrap_or_default().as_secs()))
                     @if !status.working_directory.is_empty() { " · " (status.working_directory) }
                 }
             }
@@ -58,8 +61,8 @@ fn row(found: &Found, own_id: &str) -> Markup {
                     button data-open=(status.session_id) data-owner=(owner.id) { (if is_here { "Open" } else { "Connect there" }) }
                 }
                 @if owner.id != own_id && !is_here || state == "moving" && owner.id == own_id {
-                    @let taking = Taking { id: status.session_id.clone(), from: keeper.id.clone(), generation: status.generation, directory: String::new() };
-                    (taking.form(false))
+                    @let form = TakeoverForm { id: status.session_id.clone(), from: holder.id.clone(), generation: status.generation, directory: String::new() };
+                    (form.markup(false))
                 }
             }
         }
@@ -76,7 +79,7 @@ fn ago(seconds: u64) -> String {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Taking {
+pub(crate) struct TakeoverForm {
     id: String,
     from: String,
     generation: u64,
@@ -84,8 +87,8 @@ pub(crate) struct Taking {
     directory: String,
 }
 
-impl Taking {
-    fn form(&self, asks_folder: bool) -> Markup {
+impl TakeoverForm {
+    fn markup(&self, asks_folder: bool) -> Markup {
         html! {
             form.row data-post="takeover" {
                 input type="hidden" name="id" value=(self.id);
@@ -101,25 +104,25 @@ impl Taking {
     }
 }
 
-/// If the session's folder is not here, the answer asks for one.
+/// If the session's folder is not here, the response asks for one.
 pub(crate) async fn takeover(
     State(console): State<Console>,
-    Form(taking): Form<Taking>,
-) -> Answer<Response> {
+    Form(form): Form<TakeoverForm>,
+) -> PageResult<Response> {
     let here = console.machine("").await?;
     let request = TakeoverRequest {
-        session_id: taking.id.clone(),
-        from_machine_id: taking.from.clone(),
-        expected_generation: Some(taking.generation),
-        working_directory: taking.directory.trim().into(),
+        session_id: form.id.clone(),
+        from_machine_id: form.from.clone(),
+        expected_generation: Some(form.generation),
+        working_directory: form.directory.trim().into(),
         ..Default::default()
     };
     Ok(match Client::in_mesh(&console.settings.network, &here).takeover(request).await {
-        Ok(taken) => super::opening(&taken.session_id, &here).into_response(),
+        Ok(moved) => open_tab(&moved.session_id, &here).into_response(),
         Err(error) if error.code() == Code::InvalidRequest => {
-            let asked = html! { (on(&here.name)(error).markup()) (taking.form(true)) };
-            (StatusCode::UNPROCESSABLE_ENTITY, asked).into_response()
+            let retry = html! { (failed_on(&here.name)(error).markup()) (form.markup(true)) };
+            (StatusCode::UNPROCESSABLE_ENTITY, retry).into_response()
         }
-        Err(error) => on(&here.name)(error).into_response(),
+        Err(error) => failed_on(&here.name)(error).into_response(),
     })
 }

@@ -1,48 +1,40 @@
 //! All of a session's tab but its history.
 
 use maud::{Markup, html};
-use outrigger_viewer::format;
-use outrigger_wire::v1::{Approvals, Modal, ModalKind, SessionState, Snapshot, StopReason};
+use outrigger_viewer::format::{self, Tone};
+use outrigger_viewer::placement::{MachineNames, PlacementSummary};
+use outrigger_viewer::question::{self, Question};
+use outrigger_viewer::status::{self, APPROVAL_CHOICES, Header};
+use outrigger_wire::v1::{Approvals, Snapshot, StopReason};
 
 use super::screen::Screen;
-use super::transcript::{self, Names, name_of};
 use super::{calls, queues};
-use crate::picture::Picture;
-use crate::widgets::{APPROVAL_MODES, Tone, action, message, pill, visible};
+use crate::placement::Diagram;
+use crate::widgets::{action, badge, message, pill, visible};
 
-pub(super) fn draw_running(state: &Snapshot, screen: &mut Screen) {
-    let parts =
-        state.running.iter().flat_map(|item| (0..item.parts.len()).map(move |place| (item, place)));
-    screen.fill("running", parts.flat_map(|(item, place)| transcript::said(item, place, "")));
-}
-
-/// `stop` is why it has no runtime.
-pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, screen: &mut Screen) {
-    let Some(information) = &state.information else { return };
-    let (owner, is_live) = (name_of(names, &state.owner_machine_id), stop.is_none());
-    let retention = state.retention.unwrap_or_default();
-    let usage = format::usage(&state.usage.unwrap_or_default());
-    let wait = state.wait.as_ref().and_then(format::wait).map(|it| visible(&it));
-    let modes = state.approvals.unwrap_or_default();
-    let approvals = format!("approvals: {}", format::approvals(modes.in_effect()));
+/// `stop` is why the session is stopped, if it is.
+pub(super) fn draw(
+    state: &Snapshot,
+    stop: Option<StopReason>,
+    machines: &MachineNames,
+    screen: &mut Screen,
+) {
+    let header = Header::of(state);
+    let owner = machines.name(&state.owner_machine_id);
+    let is_live = stop.is_none();
+    let mode = state.approvals.unwrap_or_default().in_effect();
     let title = html! {
         div.row.grow {
-            h2.clip { (information.display_name) }
-            @match stop {
-                Some(_) => (pill(Tone::Plain, "stopped")),
-                None if !state.modals.is_empty() => (pill(Tone::Wary, "waiting")),
-                None if wait.is_some() => (pill(Tone::Wary, &wait.unwrap_or_default())),
-                None if state.busy => (pill(Tone::Good, "working")),
-                None => (pill(Tone::Plain, "idle")),
-            }
-            @if modes.in_effect() != Approvals::Ask { (pill(Tone::Wary, &approvals)) }
+            h2.clip { (header.title) }
+            @if is_live { (badge(&header.activity)) } @else { (pill(Tone::Plain, "stopped")) }
+            @if mode != Approvals::Ask { (pill(Tone::Warning, &format!("approvals: {}", format::approvals(mode)))) }
         }
     };
     let facts = html! {
         p.fine {
-            (information.model_id()) " · chat on " (owner)
-            @if !usage.is_empty() { " · " (usage) }
-            @if retention.viewer_count > 1 { " · " (retention.viewer_count) " viewers" }
+            (header.model) " · chat on " (owner)
+            @if !header.usage.is_empty() { " · " (header.usage) }
+            @if header.viewer_count > 1 { " · " (header.viewer_count) " viewers" }
         }
     };
     screen.fill("facts", [facts]);
@@ -56,39 +48,42 @@ pub(super) fn draw(state: &Snapshot, stop: Option<StopReason>, names: &Names, sc
         stop.map(|reason| {
             html! {
                 div.row.notice {
-                    span.grow { "The session is stopped: " (format::stop_reason(reason)) "." }
+                    span.grow { (format::stopped(reason)) }
                     (action("start", &[], html! { "Start" }))
                 }
             }
         }),
     );
-    screen.fill("modals", state.modals.iter().map(|it| modal(it, state)));
+    screen.fill("modals", question::open(state).map(|question| dialog(&question, state)));
     screen.fill("queues", queues::rows(state));
-    screen.fill("picture", Picture { owner, information, tools: &state.tools, is_live }.machines());
+    screen.fill(
+        "picture",
+        Diagram { owner, summary: PlacementSummary::of(state), is_live }.machines(),
+    );
     screen.fill("subagents", subagents(state));
 
-    screen.fill("approvals", is_live.then(|| approval_modes(modes.in_effect())));
+    screen.fill("approvals", is_live.then(|| approval_modes(mode)));
 
-    let is_kept = retention.continue_in_background;
+    let in_background = header.continues_in_background;
     screen.fill("retention", is_live.then(|| html! {
         form.row {
             span.grow {
                 b { "Continue in background" }
-                p.fine { (if is_kept { "It goes on with nobody attached." } else { "It stops when its last viewer leaves." }) }
+                p.fine { (if in_background { "It goes on with nobody attached." } else { "It stops when its last viewer leaves." }) }
             }
-            button.switch name="do" value=(if is_kept { "foreground" } else { "background" })
-                role="switch" aria-checked=(is_kept) aria-label="Continue in background" {}
+            button.switch name="do" value=(if in_background { "foreground" } else { "background" })
+                role="switch" aria-checked=(in_background) aria-label="Continue in background" {}
         }
     }));
 }
 
-fn approval_modes(present: Approvals) -> Markup {
+fn approval_modes(current: Approvals) -> Markup {
     html! {
         form.row.wrap role="group" aria-label="Approvals" {
             input type="hidden" name="do" value="approvals";
             b.grow { "Approvals" }
-            @for (mode, label) in APPROVAL_MODES {
-                button.primary[mode == present] name="mode" value=(mode.as_str_name()) aria-pressed=(mode == present) { (label) }
+            @for choice in APPROVAL_CHOICES {
+                button.primary[choice.mode == current] name="mode" value=(choice.mode.as_str_name()) aria-pressed=(choice.mode == current) { (choice.label) }
             }
         }
     }
@@ -96,42 +91,37 @@ fn approval_modes(present: Approvals) -> Markup {
 
 fn subagents(state: &Snapshot) -> Vec<Markup> {
     let heading = (!state.subagents.is_empty()).then(|| html! { h2 { "Subagents" } });
-    let rows = state.subagents.iter().map(|it| {
+    let rows = status::subagent_tree(state).into_iter().map(|subagent| {
         html! {
             div.row {
-                b.clip { (it.name) }
-                @match it.state() {
-                    SessionState::Running if it.busy => (pill(Tone::Good, "working")),
-                    SessionState::Running => (pill(Tone::Plain, "idle")),
-                    _ => (pill(Tone::Plain, "stopped")),
-                }
-                button.end data-open=(it.session_id) data-owner=(state.owner_machine_id) { "Open" }
+                b.clip { (subagent.name) }
+                (badge(&subagent.activity))
+                button.end data-open=(subagent.session_id) data-owner=(state.owner_machine_id) { "Open" }
             }
         }
     });
     heading.into_iter().chain(rows).collect()
 }
 
-fn modal(modal: &Modal, state: &Snapshot) -> Markup {
-    let asker = state.subagents.iter().find(|it| it.session_id == modal.session_id);
+fn dialog(question: &Question, state: &Snapshot) -> Markup {
     let answer = |option: &str, label: &str| {
-        action("choose", &[("modal", &modal.id), ("option", option)], html! { (visible(label)) })
+        action("choose", &[("modal", &question.id), ("option", option)], html! { (visible(label)) })
     };
     html! {
         section.modal role="group" aria-label="A question for you" {
-            p.prompt { (message(&visible(&format::prompt(modal)))) }
-            @if let Some(asker) = asker { p.fine { "From the subagent " (asker.name) } }
-            @if let Some(call) = &modal.tool_call { div.subject { (calls::arguments(call)) } }
+            p.prompt { (message(&visible(&question.prompt))) }
+            @if let Some(name) = question.subagent(state) { p.fine { "From the subagent " (name) } }
+            @if let Some(call) = &question.call { div.subject { (calls::arguments(&call.arguments_json)) } }
             div.row.wrap {
-                @for option in &modal.options { (answer(&option.id, &option.label)) }
-                @if modal.kind() == ModalKind::Freeform {
+                @for option in &question.options { (answer(&option.id, &option.label)) }
+                @if question.is_freeform {
                     form.row.grow {
-                        input type="hidden" name="modal" value=(modal.id);
-                        input.grow name="text" aria-label="Your answer" autocomplete="off" data-edit=(modal.id);
+                        input type="hidden" name="modal" value=(question.id);
+                        input.grow name="text" aria-label="Your answer" autocomplete="off" data-edit=(question.id);
                         button.primary name="do" value="answer" { "Answer" }
                     }
                 }
-                @if modal.kind() != ModalKind::Approval { (action("decline", &[("modal", &modal.id)], html! { "Decline" })) }
+                @if !question.is_approval { (action("decline", &[("modal", &question.id)], html! { "Decline" })) }
             }
         }
     }

@@ -13,14 +13,15 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    /// Each child is one element. Those at either end that are as before stay, with what is typed in them.
+    /// Replaces a slot's elements. Unchanged ones at either end stay, with what is typed in them.
     pub(super) fn fill(&mut self, slot: &'static str, children: impl IntoIterator<Item = Markup>) {
         let new: Vec<_> = children.into_iter().map(Markup::into_string).collect();
         let old = self.slots.entry(slot).or_default();
         let at = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
         let ends = old[at..].iter().rev().zip(new[at..].iter().rev());
         let kept = ends.take_while(|(old, new)| old == new).count();
-        let (remove, html) = (old.len() - at - kept, new[at..new.len() - kept].concat());
+        let remove = old.len() - at - kept;
+        let html = new[at..new.len() - kept].concat();
         if remove > 0 || !html.is_empty() {
             self.changes.push(
                 json!({"op": "splice", "slot": slot, "at": at, "remove": remove, "html": html}),
@@ -29,7 +30,7 @@ impl Screen {
         *old = new;
     }
 
-    /// One of the page's other operations. `session.js` lists them.
+    /// Adds any other change. `session.js` lists the operations.
     pub(super) fn push(&mut self, change: Value) {
         self.changes.push(change);
     }
@@ -57,7 +58,7 @@ mod tests {
                 let changes = screen.take();
                 prop_assert_eq!(changes.is_empty(), page == filling);
                 for change in changes {
-                    let [at, remove] = ["at", "remove"].map(|it| change[it].as_u64().unwrap() as usize);
+                    let [at, remove] = ["at", "remove"].map(|member| change[member].as_u64().unwrap() as usize);
                     page.replace_range(at..at + remove, change["html"].as_str().unwrap());
                 }
                 prop_assert_eq!(&page, &filling);

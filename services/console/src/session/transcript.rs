@@ -1,115 +1,97 @@
-//! History as the page shows it: each call together with its result.
-
-use std::collections::HashMap;
+//! Draws the history, and updates a call's card when its result arrives.
 
 use maud::{Markup, html};
-use outrigger_wire::v1::content_part::Kind;
-use outrigger_wire::v1::{HistoryItem, Role, ToolCall, ToolResult};
+use outrigger_viewer::placement::MachineNames;
+use outrigger_viewer::transcript::{self, HistoryEntry, TranscriptRow};
+use outrigger_wire::v1::{HistoryItem, Role};
 use serde_json::json;
 
 use super::calls;
 use super::screen::Screen;
 use crate::{markdown, widgets};
 
-/// Machines' names, by id.
-pub(super) type Names = HashMap<String, String>;
-
-pub(super) fn name_of<'a>(names: &'a Names, id: &'a str) -> &'a str {
-    names.get(id).map_or(id, String::as_str)
-}
-
 #[derive(Default)]
 pub(super) struct Transcript {
     /// The index of the first item that the page has.
     pub(super) start: u64,
-    /// The calls that it shows with no result, by call id, each with its key.
-    open: HashMap<String, (String, ToolCall)>,
+    /// The entries on the page that have a call without a result, oldest first.
+    pending: Vec<HistoryEntry>,
+}
+
+fn is_pending(entry: &HistoryEntry) -> bool {
+    entry.pending_calls().next().is_some()
 }
 
 impl Transcript {
     /// Puts items, which end at `start`, before those that the page has.
     pub(super) fn prepend(
         &mut self,
-        mut items: &[HistoryItem],
-        names: &Names,
+        items: &[HistoryItem],
+        machines: &MachineNames,
         screen: &mut Screen,
     ) {
-        // Results wait for the page that has their calls.
-        let results = items.iter().take_while(|item| item.role() == Role::Tool).count();
-        items = if results < items.len() { &items[results..] } else { items };
-        self.start = items.first().map_or(0, |item| item.index);
-
-        let (mut page, mut blocks) = (Self::default(), Vec::new());
-        let mut places = HashMap::new();
-        for (key, block) in items.iter().flat_map(|item| page.blocks(item, names)) {
-            match key.map(|key| *places.entry(key).or_insert(blocks.len())) {
-                Some(place) if place < blocks.len() => blocks[place] = block.0,
-                _ => blocks.push(block.0),
-            }
-        }
-        for (id, call) in page.open {
-            self.open.entry(id).or_insert(call);
-        }
-        screen.push(json!({"op": "prepend", "html": blocks.concat(), "more": self.start > 0}));
+        // Leading results are left for the next older page, which has their calls.
+        let first = items.iter().position(|item| item.role() != Role::Tool).unwrap_or(0);
+        self.start = items.get(first).map_or(0, |item| item.index);
+        let entries = transcript::entries(items[first..].iter().cloned());
+        let rows = entries.iter().flat_map(|entry| entry.rows(machines));
+        let html: String = rows.flat_map(elements).map(Markup::into_string).collect();
+        screen.push(json!({"op": "prepend", "html": html, "more": self.start > 0}));
+        self.pending.splice(..0, entries.into_iter().filter(is_pending));
     }
 
-    pub(super) fn append(&mut self, item: &HistoryItem, names: &Names, screen: &mut Screen) {
-        for (key, block) in self.blocks(item, names) {
-            screen.push(json!({"op": "put", "key": key, "html": block.0}));
-        }
-    }
-
-    /// A block with a key replaces an earlier one with the same.
-    fn blocks(&mut self, item: &HistoryItem, names: &Names) -> Vec<(Option<String>, Markup)> {
-        let machine = name_of(names, &item.machine_id);
-        let mut blocks = Vec::new();
-        for (place, part) in item.parts.iter().enumerate() {
-            match &part.kind {
-                Some(Kind::ToolCall(call)) => {
-                    let key = format!("{}/{place}", item.id);
-                    blocks.push((Some(key.clone()), calls::card(&key, call, None)));
-                    self.open.insert(call.call_id.clone(), (key, call.clone()));
+    pub(super) fn append(
+        &mut self,
+        item: HistoryItem,
+        machines: &MachineNames,
+        screen: &mut Screen,
+    ) {
+        if let Some(entry) = self.pending.iter_mut().rfind(|entry| entry.awaits(&item)) {
+            for row in transcript::rows(&entry.item, std::slice::from_ref(&item), machines) {
+                if matches!(&row, TranscriptRow::Tool(card) if card.result.is_some()) {
+                    put(row, screen);
                 }
-                Some(Kind::ToolResult(result)) => {
-                    let (key, call) = self
-                        .open
-                        .remove(&result.call_id)
-                        .unwrap_or_else(|| (item.id.clone(), call_of(result)));
-                    let card = calls::card(&key, &call, Some((result, machine)));
-                    blocks.push((Some(key), card));
-                }
-                _ => blocks.extend(said(item, place, machine).into_iter().map(|it| (None, it))),
             }
+            entry.results.push(item);
+        } else {
+            for row in transcript::rows(&item, &[], machines) {
+                put(row, screen);
+            }
+            self.pending.push(item.into());
         }
-        blocks.extend(item.incomplete.then(|| (None, html! { p.fine.cut { "Cut short." } })));
-        blocks
+        self.pending.retain(is_pending);
     }
 }
 
-fn call_of(result: &ToolResult) -> ToolCall {
-    ToolCall {
-        call_id: result.call_id.clone(),
-        name: result.name.clone(),
-        arguments_json: "{}".into(),
+/// Adds a row at the end of the page's history. A card replaces an earlier one with its key.
+fn put(row: TranscriptRow, screen: &mut Screen) {
+    let key = if let TranscriptRow::Tool(card) = &row { Some(card.key.clone()) } else { None };
+    for element in elements(row) {
+        screen.push(json!({"op": "put", "key": key, "html": element.0}));
     }
 }
 
-/// The elements of one part of an item, unless it is a call or a result.
-pub(super) fn said(item: &HistoryItem, place: usize, machine: &str) -> Vec<Markup> {
-    let part = &item.parts[place];
-    match &part.kind {
-        Some(Kind::Text(text)) if item.role() == Role::User => {
-            vec![html! { div.said title=(item.author) { (text) } }]
-        }
-        Some(Kind::Text(text)) if item.role() == Role::Notice => {
-            vec![html! { p.notice { (text) } }]
-        }
-        Some(Kind::Text(text)) => markdown::blocks(text),
-        Some(Kind::Reasoning(text)) => vec![html! {
-            details.reasoning data-key={ (item.id) "/" (place) } { summary { "Reasoning" } p { (text) } }
-        }],
-        Some(Kind::Error(error)) => vec![widgets::error(error, machine)],
-        Some(Kind::Media(_) | Kind::Reference(_)) => vec![calls::content(part)],
-        _ => Vec::new(),
-    }
+/// Draws the items that are still streaming. Their calls get cards once they are in the history.
+pub(super) fn draw_running(items: &[HistoryItem], machines: &MachineNames, screen: &mut Screen) {
+    let rows = items.iter().flat_map(|item| transcript::rows(item, &[], machines));
+    screen.fill(
+        "running",
+        rows.filter(|row| !matches!(row, TranscriptRow::Tool(_))).flat_map(elements),
+    );
+}
+
+fn elements(row: TranscriptRow) -> Vec<Markup> {
+    vec![match row {
+        TranscriptRow::Answer(text) => return markdown::blocks(text),
+        TranscriptRow::Input { author, text } => html! { div.said title=(author) { (text) } },
+        TranscriptRow::Notice(text) => html! { p.notice { (text) } },
+        TranscriptRow::Reasoning { key, text } => html! {
+            details.reasoning data-key=(key) { summary { "Reasoning" } p { (text) } }
+        },
+        TranscriptRow::Tool(card) => calls::card(&card),
+        TranscriptRow::Media(media) => calls::media(media),
+        TranscriptRow::Reference(large) => calls::reference(large),
+        TranscriptRow::Error { error, machine } => widgets::error(error, machine),
+        TranscriptRow::Incomplete => html! { p.fine.cut { "Cut short." } },
+    }]
 }

@@ -1,0 +1,130 @@
+//! Tool calls: their status, their arguments, and the change to a file that they ask for.
+
+use std::time::Duration;
+
+use outrigger_wire::v1::{ToolOutcome, ToolResult};
+use serde_json::Value;
+pub use similar::ChangeTag;
+use similar::TextDiff;
+
+use crate::format::{Badge, Tone, brief, revealed};
+
+/// A diff that takes longer than this is approximated.
+const DIFF_TIMEOUT: Duration = Duration::from_millis(50);
+const SUMMARY_CHARS: usize = 400;
+
+// The names that our file tools and Copilot's give to these arguments.
+const OLD_TEXT: [&str; 2] = ["old_text", "old_str"];
+const NEW_TEXT: [&str; 2] = ["new_text", "new_str"];
+const FILE_TEXT: [&str; 2] = ["content", "file_text"];
+
+/// A tool call, together with its result once there is one.
+#[derive(Debug, PartialEq)]
+pub struct ToolCard<'a> {
+    /// Unique in the session, and the same before and after the result arrives.
+    pub key: String,
+    pub call_id: &'a str,
+    pub name: &'a str,
+    pub arguments_json: &'a str,
+    /// The machine that ran the call or is expected to. It is empty if that is not known.
+    pub machine: &'a str,
+    pub result: Option<&'a ToolResult>,
+}
+
+/// A change to a file that a call asks for.
+#[derive(Debug, PartialEq)]
+pub struct Diff {
+    pub path: String,
+    /// The lines have no line endings.
+    pub lines: Vec<(ChangeTag, String)>,
+}
+
+impl ToolCard<'_> {
+    pub fn status(&self) -> Badge {
+        match self.result.map(ToolResult::outcome) {
+            None => Tone::Plain.badge("pending"),
+            Some(ToolOutcome::Succeeded) => Tone::Good.badge("done"),
+            Some(ToolOutcome::Denied) => Tone::Bad.badge("denied"),
+            Some(ToolOutcome::NotApproved) => Tone::Warning.badge("not approved"),
+            Some(ToolOutcome::Cancelled) => Tone::Warning.badge("cancelled"),
+            Some(ToolOutcome::Failed | ToolOutcome::Unspecified) => Tone::Bad.badge("failed"),
+        }
+    }
+
+    /// The first argument that is text, which is usually the path or the command.
+    pub fn subject(&self) -> Option<String> {
+        let arguments: Value = serde_json::from_str(self.arguments_json).ok()?;
+        arguments.as_object()?.values().find_map(Value::as_str).map(Into::into)
+    }
+
+    /// The arguments on one short line. A lone argument is shown without its name.
+    pub fn summary(&self) -> String {
+        let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let text = match serde_json::from_str(self.arguments_json) {
+            Ok(Value::Object(all)) if all.len() == 1 => all.values().map(plain).collect(),
+            Ok(Value::Object(all)) => {
+                all.iter().map(|(name, value)| format!("{name}={} ", plain(value))).collect()
+            }
+            _ => self.arguments_json.to_owned(),
+        };
+        brief(&text, SUMMARY_CHARS)
+    }
+
+    /// A diff may leave arguments out, so an approval must show [`arguments`] instead.
+    pub fn diff(&self) -> Option<Diff> {
+        let arguments: Value = serde_json::from_str(self.arguments_json).ok()?;
+        let text = |names: [&str; 2]| names.iter().find_map(|name| arguments.get(name)?.as_str());
+        let (old, new) = match text(OLD_TEXT) {
+            Some(old) => (old, text(NEW_TEXT)?),
+            None => ("", text(FILE_TEXT)?),
+        };
+        let old: Vec<_> = old.lines().collect();
+        let new: Vec<_> = new.lines().collect();
+        let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&old, &new);
+        let lines = diff.iter_all_changes().map(|line| (line.tag(), line.value().to_owned()));
+        Some(Diff { path: arguments.get("path")?.as_str()?.into(), lines: lines.collect() })
+    }
+}
+
+/// One argument of a call. Its name and both forms of its value are revealed.
+pub struct Argument {
+    pub name: String,
+    /// Whether the value is text that the call deletes from a file, or inserts in one.
+    pub change: ChangeTag,
+    value: Value,
+}
+
+impl Argument {
+    /// Text as it would be used, and any other value as compact JSON. It is never empty.
+    pub fn compact(&self) -> String {
+        let text = self.value.as_str().filter(|text| !text.is_empty());
+        revealed(&text.map_or_else(|| self.value.to_string(), Into::into))
+    }
+
+    /// Text as it would be used, and any other value as indented JSON.
+    pub fn indented(&self) -> String {
+        revealed(&self.value.as_str().map_or_else(|| format!("{:#}", self.value), Into::into))
+    }
+}
+
+/// Every argument of a call. If they are not a JSON object, the error is their revealed text.
+pub fn arguments(json: &str) -> Result<Vec<Argument>, String> {
+    let Ok(Value::Object(members)) = serde_json::from_str(json) else {
+        return Err(revealed(json));
+    };
+    let argument = |(name, value): (String, Value)| {
+        let change = match name.as_str() {
+            name if OLD_TEXT.contains(&name) => ChangeTag::Delete,
+            name if NEW_TEXT.contains(&name) || FILE_TEXT.contains(&name) => ChangeTag::Insert,
+            _ => ChangeTag::Equal,
+        };
+        Argument { name: revealed(&name), change, value }
+    };
+    Ok(members.into_iter().map(argument).collect())
+}
+
+/// Every argument of a call, revealed, on one line.
+pub fn arguments_line(json: &str) -> String {
+    let parsed = serde_json::from_str::<Value>(json);
+    revealed(&parsed.map_or_else(|_| brief(json, usize::MAX), |value| value.to_string()))
+}
