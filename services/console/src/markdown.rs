@@ -10,7 +10,9 @@ const OPTIONS: Options =
 
 /// One element for each block, so that only the last of a growing text need be sent again.
 pub(crate) fn blocks(text: &str) -> Vec<Markup> {
-    let (mut blocks, mut events, mut depth) = (Vec::new(), Vec::new(), 0_usize);
+    let mut blocks = Vec::new();
+    let mut events = Vec::new();
+    let mut depth = 0_usize;
     for event in Parser::new_ext(text, OPTIONS) {
         depth = match event {
             Event::Start(_) => depth + 1,

@@ -80,7 +80,8 @@ impl Scrollback {
 
     /// Adds an item at the end, unless it is the result of a call that is here.
     fn place(&mut self, item: HistoryItem) {
-        for (entry, rows) in self.entries.iter_mut().rev() {
+        let is_result = item.tool_results().next().is_some();
+        for (entry, rows) in self.entries.iter_mut().rev().take_while(|_| is_result) {
             if let Entry::History(entry) = entry
                 && entry.awaits(&item)
             {

@@ -83,7 +83,8 @@ fn glyphs<'a>(spans: &'a [Span]) -> impl Iterator<Item = Glyph<'a>> {
 }
 
 fn row(glyphs: &[Glyph]) -> Row {
-    let run = |run: &[Glyph]| Span::styled(String::from_iter(run.iter().map(|it| it.0)), run[0].1);
+    let run =
+        |run: &[Glyph]| Span::styled(String::from_iter(run.iter().map(|glyph| glyph.0)), run[0].1);
     glyphs.chunk_by(|a, b| a.1 == b.1).map(run).collect()
 }
 

@@ -57,7 +57,8 @@ pub(super) fn available(found: FoundSession) -> Outcome<FoundSession> {
     if found.is_available {
         return Ok(found);
     }
-    let (name, id) = (&found.owner.name, short_id(&found.status.session_id));
+    let name = &found.owner.name;
+    let id = short_id(&found.status.session_id);
     let message = format!(
         "The session's owner, `{name}`, does not answer. Bring it up, or move the session with `outrigger takeover {id}`."
     );

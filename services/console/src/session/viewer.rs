@@ -113,11 +113,8 @@ impl TabViewer {
 
     /// Only the first of several failures with the same code is shown and logged.
     fn try_again(&mut self, error: Error) {
-        self.reconnect(Delay::For(if error.members().retryable {
-            POLL_INTERVAL
-        } else {
-            POLL_INTERVAL * 10
-        }));
+        let pause = if error.members().retryable { POLL_INTERVAL } else { POLL_INTERVAL * 10 };
+        self.reconnect(Delay::For(pause));
         if self.connection_error.as_ref().is_none_or(|(code, _)| *code != error.code()) {
             self.connection_error =
                 Some((error.code(), failed_on(&self.owner_name())(error).markup()));
