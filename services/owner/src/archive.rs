@@ -1,4 +1,4 @@
-//! A whole session as a stream of entries, and back.
+//! Exporting a session as a stream of entries, and importing it again.
 
 mod export;
 mod import;
@@ -8,14 +8,15 @@ use std::collections::BTreeMap;
 
 use outrigger_manifest::{Bindings, Descriptor, Problem, ProfileRef, Selection, document};
 use outrigger_store::{CallerDirectory, Pinned, Record};
+use outrigger_wire::SessionId;
 use outrigger_wire::v1::Approvals;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use uuid::Uuid;
 
 pub(crate) use self::export::{check_exportable, export};
 pub(crate) use self::import::import;
+use crate::plan::ParsedRecord;
 
 const VERSION: u32 = 1;
 
@@ -116,14 +117,12 @@ impl Session {
         Ok(session)
     }
 
-    /// The record of a new session. A profile that only the definition names still applies.
-    fn into_record(self) -> Result<Record, Problem> {
-        let definition = outrigger_manifest::Definition::read(&self.definition)
-            .map_err(|p| p.within("definition"))?;
+    /// Makes the record of a new session. A profile that only the definition names still applies.
+    fn into_record(self) -> Result<ParsedRecord, Problem> {
         let WrittenBindings { session, components } = self.executor_bindings;
         let host = self.host_profile_entity_id.as_deref().map(Descriptor::machine);
-        Ok(Record {
-            agent_session_id: Uuid::new_v4(),
+        let record = Record {
+            agent_session_id: SessionId::random(),
             definition: self.definition,
             parameter_values: self.parameter_values,
             parameter_selections: self.parameter_selections,
@@ -132,16 +131,22 @@ impl Session {
                 session: session.or(host).unwrap_or_else(Descriptor::local),
                 components,
             },
-            trust_profile: self.trust_profile.or(definition.trust_profile),
+            trust_profile: self.trust_profile,
             inherited_trust_profiles: self.inherited_trust_profiles,
             trust_references: self.trust_references,
-            working_directory: self
-                .working_directory
-                .or(definition.model.working_directory.filter(|_| self.archive_version.is_none())),
+            working_directory: self.working_directory,
             caller_directory: self.caller_directory,
             provider_subagent_id: self.provider_subagent_id,
             // A file cannot approve anything.
             reach: Vec::new(),
-        })
+        };
+        let ParsedRecord { mut record, definition } =
+            ParsedRecord::parse(record).map_err(|problem| problem.within("definition"))?;
+        record.trust_profile = record.trust_profile.or(definition.trust_profile.clone());
+        if self.archive_version.is_none() {
+            record.working_directory =
+                record.working_directory.or(definition.model.working_directory.clone());
+        }
+        Ok(ParsedRecord { record, definition })
     }
 }

@@ -1,4 +1,4 @@
-//! `CreateSession`: a session's bindings are resolved and its profiles pinned, and nothing is launched.
+//! The `CreateSession` call. It resolves bindings and pins profiles, and launches nothing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,43 +9,41 @@ use outrigger_transport::Peer;
 use outrigger_trust::Destination;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;
-use outrigger_wire::v1::{Approvals, CreateSessionRequest, CreateSessionResponse};
-use outrigger_wire::{Code, Error, Operation, limits};
-use uuid::Uuid;
+use outrigger_wire::v1::{
+    Approvals, CreateSessionRequest, CreateSessionResponse, ExecutorSelection,
+};
+use outrigger_wire::{Code, Error, MachineId, Operation, SessionId, limits};
 
-use crate::Parts;
+use crate::OwnerState;
 use crate::record::{self, Keys, Prepared, about_manifest};
 
-fn given(text: &str) -> Option<String> {
+fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
 fn inputs(request: &CreateSessionRequest) -> Result<Inputs, Error> {
-    let selection =
-        |(name, selected): (&String, &outrigger_wire::v1::ExecutorSelection)| match selected
-            .kind
-            .clone()
-        {
-            Some(Kind::TrustProfile(profile)) => {
-                Ok((name.clone(), Selection::TrustProfile(profile)))
+    let selection = |(name, selected): (&String, &ExecutorSelection)| {
+        let selection = match selected.kind.clone() {
+            Some(Kind::TrustProfile(profile)) => Selection::TrustProfile(profile),
+            Some(Kind::UserComputerProfile(machine)) => Selection::UserComputerProfile(machine),
+            None => {
+                let message = "A selection needs a trust profile or a machine.";
+                return Err(Operation::Launch.error(Code::InvalidRequest, message));
             }
-            Some(Kind::UserComputerProfile(machine)) => {
-                Ok((name.clone(), Selection::UserComputerProfile(machine)))
-            }
-            None => Err(Operation::Launch
-                .error(Code::InvalidRequest, "A selection needs a trust profile or a machine.")),
         };
+        Ok((name.clone(), selection))
+    };
     Ok(Inputs {
         values: request.parameter_values.clone(),
         selections: request.parameter_selections.iter().map(selection).collect::<Result<_, _>>()?,
-        model: given(&request.model),
-        endpoint: given(&request.model_endpoint),
-        key_secret: given(&request.model_key_secret),
+        model: non_empty(&request.model),
+        endpoint: non_empty(&request.model_endpoint),
+        key_secret: non_empty(&request.model_key_secret),
     })
 }
 
 fn bindings(request: &CreateSessionRequest) -> Result<Bindings, Error> {
-    let session = given(&request.session_executor_json)
+    let session = non_empty(&request.session_executor_json)
         .map(|json| Descriptor::read(&document::parse(&json)?));
     let session =
         session.transpose().map_err(|p| p.about("The session executor", Operation::Launch))?;
@@ -53,9 +51,9 @@ fn bindings(request: &CreateSessionRequest) -> Result<Bindings, Error> {
         (Bindings::MODEL_DEFAULT, &request.model_machine),
         (Bindings::TOOLS_DEFAULT, &request.tools_machine),
     ];
-    let components = defaults
-        .into_iter()
-        .filter_map(|(name, machine)| Some((name.into(), Descriptor::machine(&given(machine)?))));
+    let components = defaults.into_iter().filter_map(|(name, machine)| {
+        Some((name.into(), Descriptor::machine(&non_empty(machine)?)))
+    });
     Ok(Bindings { session: session.unwrap_or_default(), components: components.collect() })
 }
 
@@ -76,7 +74,7 @@ fn reach(request: &CreateSessionRequest) -> Result<Vec<String>, Error> {
 }
 
 pub(crate) async fn create(
-    parts: &Arc<Parts>,
+    state: &Arc<OwnerState>,
     caller: Peer,
     mut request: CreateSessionRequest,
 ) -> Result<CreateSessionResponse, Error> {
@@ -84,8 +82,8 @@ pub(crate) async fn create(
         Operation::Launch.error(Code::InvalidRequest, "Send a `manifest` or a `manifest_name`.")
     })?;
     let has_crossed =
-        matches!(source, Source::Manifest(_)) && caller.machine_id != parts.network.me().machine_id;
-    let agent = record::read_agent(parts, source, inputs(&request)?).await?;
+        matches!(source, Source::Manifest(_)) && caller.machine_id != state.network.me().machine_id;
+    let agent = record::read_agent(state, source, inputs(&request)?).await?;
     if has_crossed {
         keys::check_none(&agent.written).map_err(about_manifest)?;
     }
@@ -93,24 +91,24 @@ pub(crate) async fn create(
     agent.definition.model.provider.clone().map_err(|p| about_manifest(p.within("model")))?;
     let warnings = agent.warnings.iter().take(limits::WARNINGS).map(ToString::to_string).collect();
     let record = Record {
-        agent_session_id: Uuid::new_v4(),
+        agent_session_id: SessionId::random(),
         executor_bindings: bindings(&request)?,
-        trust_profile: given(&request.trust_profile)
+        trust_profile: non_empty(&request.trust_profile)
             .map(ProfileRef::Named)
             .or(agent.definition.trust_profile.clone()),
-        working_directory: given(&request.working_directory).or(agent
+        working_directory: non_empty(&request.working_directory).or(agent
             .definition
             .model
             .working_directory
             .clone()),
-        caller_directory: given(&request.caller_directory)
-            .map(|path| CallerDirectory { machine_id: caller.machine_id, path }),
+        caller_directory: non_empty(&request.caller_directory)
+            .map(|path| CallerDirectory { machine_id: MachineId(caller.machine_id), path }),
         reach: reach(&request)?,
         ..Default::default()
     };
     let keys = if request.validate_only { Keys::Hide } else { Keys::Store };
     let Prepared { record, mut head, plan } =
-        record::prepare(parts, record::bind(parts, agent, record).await?, keys).await?;
+        record::prepare(state, record::bind(state, agent, record).await?, keys).await?;
     head.continue_in_background = request.continue_in_background;
     head.set_approvals(if request.approvals() == Approvals::Unspecified {
         Approvals::Ask
@@ -121,9 +119,10 @@ pub(crate) async fn create(
     let session = Some(head.status());
     if !request.validate_only {
         let id = record.agent_session_id;
-        let (mut batch, fault) = (Batch::default(), parts.store_fault(Operation::Launch));
-        batch.session(&record, head).map_err(&fault)?;
-        parts.store.create(id, batch).await.map_err(fault)?;
+        let mut batch = Batch::default();
+        let store_error = state.store_error(Operation::Launch);
+        batch.session(&record, head).map_err(&store_error)?;
+        state.store.create(id, batch).await.map_err(store_error)?;
         tracing::info!(session = %id, "created a session");
     }
     Ok(CreateSessionResponse {

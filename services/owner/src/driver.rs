@@ -1,14 +1,13 @@
 //! The task that drives one root session and its subagents: apply, commit, publish, act, and only
 //! then answer.
 
-mod asks;
+mod agent;
 mod budget;
 mod hold;
-mod lease;
 mod live;
 mod node;
 mod observer;
-mod provider_subagents;
+mod requests;
 mod settle;
 mod subagents;
 
@@ -20,21 +19,17 @@ use futures::future::{OptionFuture, select_all};
 use outrigger_chat::Now;
 use outrigger_store::Claim;
 use outrigger_wire::v1::StopReason;
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Generation, Operation, SessionId};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use uuid::Uuid;
 
-use self::asks::Answer;
-pub(crate) use self::asks::{Ask, Letter, Reply};
-pub(crate) use self::hold::{Arrival, Hold};
-use self::lease::Lease;
-use self::live::Stirring;
-use self::node::Node;
+use self::live::LiveEvent;
+use self::node::SessionNode;
+use self::requests::Answer;
 use self::subagents::Waiter;
-use crate::Parts;
-use crate::registry::Mailbox;
+use crate::OwnerState;
+use crate::ownership::{Envelope, Lease, Mailbox};
 use crate::replay::Replay;
 use crate::runtime::Report;
 
@@ -42,35 +37,36 @@ use crate::runtime::Report;
 const BATCH: usize = 128;
 const ROOT: usize = 0;
 
-/// An `Err` from any of its methods is the store's, and ends it.
+/// An `Err` from any of these methods is a store failure, and ends the driver.
 struct Driver {
-    parts: Arc<Parts>,
+    state: Arc<OwnerState>,
     replay: Replay,
     claim: Claim,
-    /// Held while the root runs, if the store is shared.
+    /// The lease is held while the root runs, if the store is shared.
     lease: Option<Lease>,
-    /// Cancelled when that is lost.
+    /// This is cancelled when the lease is lost.
     fence: CancellationToken,
-    /// The root first, and each subagent after its parent. Empty unless this machine owns it.
-    nodes: Vec<Node>,
-    /// The zero of the chats' clock.
+    /// The root comes first, and each subagent after its parent. Empty unless this machine owns the
+    /// root.
+    nodes: Vec<SessionNode>,
+    /// The instant from which the chats measure elapsed time.
     origin: Instant,
-    /// Held back until their commands are on disk.
+    /// Answers to commands, which are held back until those commands are on disk.
     answers: Vec<Answer>,
     waiters: Vec<Waiter>,
 }
 
 enum Input {
-    Letter(Box<Letter>),
-    Runtime(usize, Stirring),
+    Envelope(Box<Envelope>),
+    Runtime(usize, LiveEvent),
     Deadline,
     Closing,
 }
 
-/// Serves a session until it is stopped and nobody asks for it.
-pub(crate) async fn run(parts: Arc<Parts>, replay: Replay, mut mailbox: Mailbox) {
-    let mut driver = Driver::new(parts, replay, mailbox.root);
-    // It may be waiting for the very database that it has lost.
+/// Serves a session until it is stopped and no request is waiting.
+pub(crate) async fn run(state: Arc<OwnerState>, replay: Replay, mut mailbox: Mailbox) {
+    let mut driver = Driver::new(state, replay, mailbox.root);
+    // The fence must interrupt `serve`, which may be waiting for the database that has been lost.
     let served = driver.fence.clone().run_until_cancelled(driver.serve(&mut mailbox)).await;
     let (error, reason) = match served {
         Some(Ok(())) => return,
@@ -79,46 +75,55 @@ pub(crate) async fn run(parts: Arc<Parts>, replay: Replay, mut mailbox: Mailbox)
         None => {
             let message = format!(
                 "`{}` could not renew its lease on the session, and has stopped it. Run `outrigger doctor` there.",
-                driver.parts.network.name()
+                driver.state.network.name()
             );
             (Operation::Mutate.error(Code::Unavailable, message), StopReason::LeaseExpired)
         }
     };
     driver.abort(&error, reason).await;
     while !mailbox.retire() {
-        let Some(letter) = mailbox.letters.recv().await else { return };
-        letter.ask.refuse(|_| error.clone());
+        let Some(envelope) = mailbox.envelopes.recv().await else { return };
+        envelope.request.refuse(|_| error.clone());
     }
 }
 
-/// Stores what a crash did to a session that has no driver.
-pub(crate) async fn recover(parts: &Arc<Parts>, root: Uuid) -> Result<(), Error> {
+/// Records the effects of a crash on a session that has no driver.
+pub(crate) async fn recover(state: &Arc<OwnerState>, root: SessionId) -> Result<(), Error> {
     tracing::warn!(session = %root, "the session was running when its owner died");
-    Driver::new(parts.clone(), Replay::default(), root).load().await
+    Driver::new(state.clone(), Replay::default(), root).load().await
 }
 
 impl Driver {
-    fn new(parts: Arc<Parts>, replay: Replay, root: Uuid) -> Self {
-        let (lease, fence, nodes, answers, waiters) = Default::default();
-        let (claim, origin) = (Claim { root, generation: 0 }, Instant::now());
-        Self { parts, replay, claim, lease, fence, nodes, origin, answers, waiters }
+    fn new(state: Arc<OwnerState>, replay: Replay, root: SessionId) -> Self {
+        Self {
+            state,
+            replay,
+            claim: Claim { root, generation: Generation::NONE },
+            lease: None,
+            fence: CancellationToken::new(),
+            nodes: Vec::new(),
+            origin: Instant::now(),
+            answers: Vec::new(),
+            waiters: Vec::new(),
+        }
     }
 
-    /// Reads the tree afresh. Nothing of it may be running.
+    /// Reloads the whole tree from the store. None of its sessions may be running.
     async fn load(&mut self) -> Result<(), Error> {
         let root = self.claim.root;
         self.nodes.clear();
         self.waiters.clear();
-        let custody = self.parts.find(root, Operation::Attach).await?.map(|found| found.custody);
-        let held = custody.filter(|it| it.root == root && it.is_held_by(self.parts.own_id()));
+        let custody = self.state.find(root, Operation::Attach).await?.map(|found| found.custody);
+        let held = custody
+            .filter(|custody| custody.root == root && custody.is_held_by(self.state.own_id()));
         let Some(custody) = held else { return Ok(()) };
         self.claim = custody.claim();
         let mut wanted = vec![(root, None)];
         while let Some((id, parent)) = wanted.pop() {
-            let Some(node) = Node::load(&self.parts, id, parent, self.now()).await? else {
+            let Some(node) = SessionNode::load(&self.state, id, parent, self.now()).await? else {
                 continue;
             };
-            let children = node.chat.head().children.iter().rev().filter_map(|id| id.parse().ok());
+            let children = node.chat.head().child_ids().rev();
             wanted.extend(children.map(|child| (child, Some(self.nodes.len()))));
             self.nodes.push(node);
         }
@@ -134,22 +139,21 @@ impl Driver {
         self.nodes.get(ROOT).is_some_and(|root| root.live.is_some())
     }
 
-    fn find(&self, session_id: &str) -> Option<usize> {
-        let id = Uuid::try_parse(session_id).ok()?;
+    fn find(&self, id: SessionId) -> Option<usize> {
         self.nodes.iter().position(|node| node.id() == id)
     }
 
-    /// A session, then each one above it.
-    fn line(&self, index: usize) -> impl Iterator<Item = usize> {
+    /// Returns a session, followed by its ancestors.
+    fn ancestry(&self, index: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(index), |index| self.nodes[*index].parent)
     }
 
-    /// A session, then each one below it.
-    fn tree(&self, top: usize) -> impl Iterator<Item = usize> {
-        (top..self.nodes.len()).filter(move |index| self.line(*index).any(|above| above == top))
+    /// Returns a session, followed by its descendants.
+    fn subtree(&self, top: usize) -> impl Iterator<Item = usize> {
+        (top..self.nodes.len()).filter(move |index| self.ancestry(*index).any(|above| above == top))
     }
 
-    /// What is large and seldom runs is boxed, here and below: each running session holds this future.
+    /// Every running session holds this future, so large futures that seldom run are boxed.
     async fn serve(&mut self, mailbox: &mut Mailbox) -> Result<(), Error> {
         Box::pin(self.load()).await?;
         while self.is_running() || !(mailbox.closing.is_cancelled() || mailbox.retire()) {
@@ -169,19 +173,19 @@ impl Driver {
     async fn input(&mut self, mailbox: &mut Mailbox) -> Input {
         let deadline = self.nodes.iter().filter_map(|node| node.chat.deadline()).min();
         let due = OptionFuture::from(deadline.map(|at| tokio::time::sleep_until(self.origin + at)));
-        let mut stirrings = Vec::new();
+        let mut events = Vec::new();
         for (index, node) in self.nodes.iter_mut().enumerate() {
             let Some(live) = &mut node.live else { continue };
-            stirrings
-                .push(live.next().map(move |stirring| Input::Runtime(index, stirring)).boxed());
+            events.push(live.next().map(move |event| Input::Runtime(index, event)).boxed());
         }
-        let is_running = !stirrings.is_empty();
-        // The first that is ready wins, so none may always be first.
-        fastrand::shuffle(&mut stirrings);
-        let runtime = OptionFuture::from(is_running.then(|| select_all(stirrings)));
+        let is_running = !events.is_empty();
+        // `select_all` prefers the first ready future, so shuffle to keep any session from
+        // starving.
+        fastrand::shuffle(&mut events);
+        let runtime = OptionFuture::from(is_running.then(|| select_all(events)));
         tokio::select! {
             () = mailbox.closing.cancelled(), if is_running => Input::Closing,
-            Some(letter) = mailbox.letters.recv() => Input::Letter(letter),
+            Some(envelope) = mailbox.envelopes.recv() => Input::Envelope(envelope),
             Some((input, ..)) = runtime => input,
             Some(()) = due => Input::Deadline,
             else => Input::Closing,
@@ -191,14 +195,16 @@ impl Driver {
     async fn handle(&mut self, input: Input) -> Result<(), Error> {
         let now = self.now();
         match input {
-            Input::Letter(letter) => {
-                let carrier = letter.trace.carrier();
-                Box::pin(self.answer(*letter)).instrument(carrier).await?
+            Input::Envelope(envelope) => {
+                let carrier = envelope.trace.carrier();
+                Box::pin(self.handle_request(*envelope)).instrument(carrier).await?
             }
-            Input::Runtime(index, Stirring::ViewerLost(viewer)) => {
+            Input::Runtime(index, LiveEvent::ViewerLost(viewer)) => {
                 self.nodes[index].chat.lose(viewer, now)
             }
-            Input::Runtime(index, Stirring::Report(report)) => self.take_in(index, *report).await?,
+            Input::Runtime(index, LiveEvent::Report(report)) => {
+                self.handle_report(index, *report).await?
+            }
             Input::Deadline => self.nodes.iter_mut().for_each(|node| node.chat.tick(now)),
             Input::Closing => {
                 self.nodes.iter_mut().for_each(|node| node.chat.stop(StopReason::HostShutdown, now))
@@ -207,15 +213,15 @@ impl Driver {
         Ok(())
     }
 
-    async fn take_in(&mut self, index: usize, report: Report) -> Result<(), Error> {
+    async fn handle_report(&mut self, index: usize, report: Report) -> Result<(), Error> {
         let now = self.now();
         let chat = &mut self.nodes[index].chat;
         match report {
             Report::Model(attempt, event) => chat.model_event(attempt, event, now),
             Report::Broken(attempt, error) => chat.fail(attempt, error, now),
-            Report::Subagent(input) => {
+            Report::AgentSubagentInput(input) => {
                 let carrier = self.nodes[index].carrier();
-                Box::pin(self.instruct_for_provider(index, input)).instrument(carrier).await?
+                Box::pin(self.instruct_agent_subagent(index, input)).instrument(carrier).await?
             }
             Report::Summary(summary) => chat.set_summary(summary),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
@@ -231,19 +237,23 @@ impl Driver {
             Report::ForViewer { attempt, component, call } => {
                 chat.call_viewer(attempt, component, call, now)
             }
-            Report::Order { attempt, order, trace, reply } if chat.is_current(attempt) => {
-                Box::pin(self.obey(index, order, reply)).instrument(trace.carrier()).await?
+            Report::SubagentCall { attempt, call, trace, reply } if chat.is_current(attempt) => {
+                Box::pin(self.handle_subagent_call(index, call, reply))
+                    .instrument(trace.carrier())
+                    .await?
             }
-            Report::Order { .. } => {}
+            Report::SubagentCall { .. } => {}
         }
         Ok(())
     }
 
-    /// The store has failed or the lease is lost, so the chats are ahead of it and none of their output may be used.
+    /// Ends every runtime after a store failure or a lost lease. The chats are then ahead of the
+    /// store, so their output is discarded.
     async fn abort(&mut self, error: &Error, reason: StopReason) {
         self.lease = None;
         self.answers.drain(..).for_each(|answer| answer.fail(error));
-        let (published, elapsed) = (error.clone().publish(), self.origin.elapsed());
+        let published = error.clone().publish();
+        let elapsed = self.origin.elapsed();
         let lives = self.nodes.iter_mut().filter_map(|node| node.live.take());
         futures::future::join_all(lives.map(|live| live.abort(published.clone(), reason, elapsed)))
             .await;

@@ -1,4 +1,5 @@
-//! `Forward`: one connection, passed on to the machine whose sandbox listens on its port.
+//! The `Forward` call, which passes a connection on to the machine whose sandbox listens on the
+//! port.
 
 use std::collections::BTreeMap;
 
@@ -7,21 +8,20 @@ use outrigger_transport::{Responder, Service, requests};
 use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
 use outrigger_wire::v1::forward_request::Kind;
 use outrigger_wire::v1::{ForwardRequest, ForwardResponse, ForwardStart};
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, SessionId};
 use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
-use uuid::Uuid;
 
-use crate::plan::{Plan, Site};
-use crate::{Parts, no_such_session};
+use crate::plan::{ParsedRecord, Plan, Site};
+use crate::{OwnerState, parse_session_id};
 
 const OPERATION: Operation = Operation::Attach;
 
 type Connection = (mpsc::Sender<ForwardRequest>, Streaming<ForwardResponse>);
 
-/// The caller has been authorized.
+/// The caller must already be authorized.
 pub(crate) async fn forward(
-    parts: &Parts,
+    state: &OwnerState,
     mut from_caller: Streaming<ForwardRequest>,
     responder: Responder<ForwardResponse>,
 ) -> Result<(), Status> {
@@ -29,19 +29,20 @@ pub(crate) async fn forward(
     else {
         return Err(OPERATION.error(Code::InvalidRequest, "Send `start` first.").into());
     };
-    let (root, sites) = sites(parts, &start.session_id).await?;
+    let (root, sites) = sites(state, &start.session_id).await?;
     let start = ForwardStart { session_id: root.to_string(), ..start };
     let mut connected =
         Err(OPERATION.error(Code::NotFound, "The session has no tool that is a process."));
     for site in sites {
         if connected.is_err() {
-            connected = connect(parts, &site, start.clone()).await.map(|it| (it, site));
+            connected =
+                connect(state, &site, start.clone()).await.map(|connection| (connection, site));
         }
     }
     let ((to_host, mut from_host), site) = connected?;
     responder.send(ForwardResponse::default()).await?;
     let inward = async move {
-        // If the host has gone, its responses say why.
+        // If the host has gone, the response stream reports why.
         while let Some(request) = from_caller.message().await?
             && to_host.send(request).await.is_ok()
         {}
@@ -64,19 +65,20 @@ pub(crate) async fn forward(
     }
 }
 
-/// The root of a running session, and one site on each machine where its tree has processes.
-async fn sites(parts: &Parts, session_id: &str) -> Result<(Uuid, Vec<Site>), Error> {
-    let parse = |id: &str| Uuid::try_parse(id).map_err(|_| no_such_session(OPERATION));
-    let head = parts.head(parse(session_id)?, OPERATION).await?;
+/// Returns the root of a running session, and a site on each machine where its tree has processes.
+async fn sites(state: &OwnerState, session_id: &str) -> Result<(SessionId, Vec<Site>), Error> {
+    let parse = |id: &str| parse_session_id(id, OPERATION);
+    let head = state.head(parse(session_id)?, OPERATION).await?;
     if !head.is_running() {
         return Err(OPERATION
             .error(Code::NotFound, "The session is stopped. `outrigger attach` starts it."));
     }
     let root = parse(head.ancestors.first().unwrap_or(&head.session_id))?;
     let mut sites = BTreeMap::new();
-    for record in parts.store.tree(root).await.map_err(parts.store_fault(OPERATION))? {
-        let plan =
-            Plan::new(&record, &parts.network).map_err(|it| it.about("The session", OPERATION))?;
+    for record in state.store.tree(root).await.map_err(state.store_error(OPERATION))? {
+        let plan = ParsedRecord::parse(record)
+            .and_then(|parsed| Plan::new(&parsed, &state.network))
+            .map_err(|problem| problem.about("The session", OPERATION))?;
         let processes = plan
             .tools
             .into_iter()
@@ -86,10 +88,14 @@ async fn sites(parts: &Parts, session_id: &str) -> Result<(Uuid, Vec<Site>), Err
     Ok((root, sites.into_values().collect()))
 }
 
-async fn connect(parts: &Parts, site: &Site, start: ForwardStart) -> Result<Connection, Error> {
+async fn connect(
+    state: &OwnerState,
+    site: &Site,
+    start: ForwardStart,
+) -> Result<Connection, Error> {
     let broken = |status| Error::from_call(&status, OPERATION, &site.placement.machine_name);
     let channel =
-        parts.network.channel_by(&site.route, &site.placement.machine_id, Service::Executor);
+        state.network.channel_by(&site.route, &site.placement.machine_id, Service::Executor);
     let (to_host, stream) = requests(ForwardRequest { kind: Some(Kind::Start(start)) });
     let mut from_host =
         ExecutorServiceClient::new(channel).forward(stream).await.map_err(broken)?.into_inner();

@@ -1,11 +1,10 @@
 //! A stored session's topology: where each component runs, and under which profiles.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use outrigger_manifest::{
-    Bindings, Budget, Definition, Descriptor, Model, Pricing, Problem, ProfileRef, Provider, Runs,
-    Target, Tool,
+    Bindings, Definition, Descriptor, Model, Problem, ProfileRef, ProviderKind, Runs, Target, Tool,
 };
 use outrigger_store::Record;
 use outrigger_transport::{Directory, Network, Route};
@@ -14,18 +13,29 @@ use outrigger_wire::v1::{
     Component, ComponentState, Information, Machine, Placement, ProviderToolFilter, TrustReference,
 };
 
+/// A record together with the parsed form of the definition that it holds as JSON.
+pub(crate) struct ParsedRecord {
+    pub(crate) record: Record,
+    pub(crate) definition: Arc<Definition>,
+}
+
+impl ParsedRecord {
+    pub(crate) fn parse(record: Record) -> Result<Self, Problem> {
+        let definition = Definition::read(&record.definition)?.into();
+        Ok(Self { record, definition })
+    }
+}
+
 pub(crate) struct Plan {
     pub(crate) information: Information,
-    pub(crate) instructions: String,
+    pub(crate) definition: Arc<Definition>,
     /// The definition's `model` member, as written.
     pub(crate) model_json: String,
     pub(crate) model: Site,
     pub(crate) tools: Vec<(Tool, Site)>,
-    pub(crate) budget: Budget,
-    pub(crate) pricing: Option<Pricing>,
-    pub(crate) context_window: Option<NonZeroU32>,
-    pub(crate) is_echo: bool,
-    /// Set for a subagent that its parent's provider runs. It uses that session's tools.
+    pub(crate) provider_kind: ProviderKind,
+    /// This is set for a subagent that an agent runs itself. Such a subagent uses that agent's
+    /// tools.
     pub(crate) provider_subagent_id: Option<String>,
 }
 
@@ -33,21 +43,21 @@ pub(crate) struct Plan {
 #[derive(Clone)]
 pub(crate) struct Site {
     pub(crate) placement: Placement,
-    /// The nested target for that machine to interpret, or else why it cannot be reached.
+    /// The nested target that the machine interprets, or the reason that it cannot be reached.
     pub(crate) target_json: Result<String, Problem>,
     pub(crate) route: Route,
     /// The services that it may reach over plain TCP.
     pub(crate) reach: Vec<String>,
 }
 
-/// A component, as far as it decides its own site.
+/// Either kind of component that needs a site.
 #[derive(Clone, Copy)]
-pub(crate) enum Part<'a> {
+pub(crate) enum ComponentRef<'a> {
     Model(&'a Model),
     Tool(&'a Tool),
 }
 
-impl Part<'_> {
+impl ComponentRef<'_> {
     fn executor(&self) -> Option<&str> {
         match self {
             Self::Model(model) => model.executor.as_deref(),
@@ -69,7 +79,7 @@ impl Part<'_> {
         }
     }
 
-    /// The profiles that apply to it: those of the sessions, its executor's, and its own.
+    /// Returns the profiles that apply: the sessions', the executor's and the component's own.
     pub(crate) fn profiles(self, record: &Record) -> Vec<ProfileRef> {
         let (own, default) = match self {
             Self::Model(model) => (model.tools_profile.clone(), None),
@@ -132,10 +142,10 @@ impl Part<'_> {
             })
         };
         let callers =
-            record.caller_directory.as_ref().filter(|folder| folder.machine_id == machine_id);
+            record.caller_directory.as_ref().filter(|folder| folder.machine_id.0 == machine_id);
         let working_directory =
             record.working_directory.as_ref().or(callers.map(|folder| &folder.path));
-        // The name is only for people to read, and the id will do if the list lacks it.
+        // The name is only shown to people, so fall back to the id if the directory lacks it.
         let known =
             Directory::find_among(machines, &machine_id).map(|machine| machine.name.clone());
         let unknown = if machine_id.is_empty() { descriptor.type_name() } else { &machine_id };
@@ -158,57 +168,54 @@ impl Part<'_> {
 }
 
 impl Plan {
-    pub(crate) fn new(record: &Record, network: &Network) -> Result<Self, Problem> {
-        let definition = Definition::read(&record.definition)?;
+    pub(crate) fn new(parsed: &ParsedRecord, network: &Network) -> Result<Self, Problem> {
+        let ParsedRecord { record, definition } = parsed;
         let machines = network.directory().machines().unwrap_or_default();
-        let site = |part: Part<'_>| part.site(record, &network.me().machine_id, &machines);
-        let model = site(Part::Model(&definition.model)).map_err(|p| p.within("model"))?;
+        let site = |component: ComponentRef<'_>| {
+            component.site(record, &network.me().machine_id, &machines)
+        };
+        let model = site(ComponentRef::Model(&definition.model)).map_err(|p| p.within("model"))?;
         let mut tools = Vec::new();
         let provider_subagent_id = record.provider_subagent_id.clone();
-        for tool in definition.tools.into_iter().filter(|_| provider_subagent_id.is_none()) {
-            let site =
-                site(Part::Tool(&tool)).map_err(|p| p.within(&format!("tools[{}]", tool.name)))?;
-            tools.push((tool, site));
+        for tool in definition.tools.iter().filter(|_| provider_subagent_id.is_none()) {
+            let site = site(ComponentRef::Tool(tool))
+                .map_err(|p| p.within(&format!("tools[{}]", tool.name)))?;
+            tools.push((tool.clone(), site));
         }
         let information = Information {
             session_id: record.agent_session_id.to_string(),
             agent_id: definition.name.clone(),
-            name: definition.name,
-            display_name: definition.display_name,
-            description: definition.description,
+            name: definition.name.clone(),
+            display_name: definition.display_name.clone(),
+            description: definition.description.clone(),
             accepts_user_input: provider_subagent_id.is_none(),
-            model_id: Some(definition.model.id),
+            model_id: Some(definition.model.id.clone()),
             definition_json: record.definition.to_string(),
             model_placement: Some(model.placement.clone()),
         };
         Ok(Self {
             information,
-            instructions: definition.instructions,
+            definition: definition.clone(),
             model_json: record.definition["model"].to_string(),
             model,
             tools,
-            budget: definition.budget,
-            pricing: definition.model.pricing,
-            context_window: definition.model.context_window,
-            is_echo: definition.model.provider == Ok(Provider::Echo),
+            provider_kind: match provider_subagent_id {
+                Some(_) => ProviderKind::Agent,
+                None => definition.model.provider_kind(),
+            },
             provider_subagent_id,
         })
     }
 
-    /// The provider's own tools, with their index.
-    pub(crate) fn provider_tools(&self) -> Option<(usize, &ProviderToolFilter)> {
+    /// Returns the index and the filter of the agent's own tools. A model has none.
+    pub(crate) fn agent_tools(&self) -> Option<(usize, &ProviderToolFilter)> {
         self.tools.iter().enumerate().find_map(|(index, (tool, _))| match &tool.runs {
             Ok(Runs::Provider(filter)) => Some((index, filter)),
             _ => None,
         })
     }
 
-    /// Whether the provider runs tools, and fits the history to its model, by itself.
-    pub(crate) fn has_agent_provider(&self) -> bool {
-        self.provider_subagent_id.is_some() || self.provider_tools().is_some()
-    }
-
-    /// The tools as they are with no runtime.
+    /// Returns the tools as viewers see them while the session is stopped.
     pub(crate) fn components(&self) -> Vec<Component> {
         let component = |(tool, site): &(Tool, Site)| {
             let mut component = Component { name: tool.name.clone(), ..Default::default() };

@@ -1,4 +1,4 @@
-//! `Prompt`: what any viewer could do, in one call.
+//! The `Prompt` call, which attaches, sends one input, waits for its turn and detaches.
 
 use outrigger_chat::{Caller, serial_of};
 use outrigger_wire::v1::frame::Kind;
@@ -7,42 +7,42 @@ use outrigger_wire::v1::{
     AttachIntent, AttachRequest, Command, ContentPart, Detach, EnqueueInput, MutateRequest,
     PromptRequest, TurnCompleted, command, queue_operation,
 };
-use outrigger_wire::{Code, Error, Operation};
-use uuid::Uuid;
+use outrigger_wire::{Code, CommandId, Epoch, Error, Generation, Operation, SessionId};
 
-use crate::driver::Ask;
+use crate::ownership::DriverRequest;
 use crate::viewer::Viewer;
 use crate::{Owner, no_such_session};
 
 const OPERATION: Operation = Operation::Mutate;
 
-struct Prompting<'a> {
+struct Prompt<'a> {
     owner: &'a Owner,
     caller: Caller,
-    session: Uuid,
-    generation: u64,
+    session: SessionId,
+    generation: Generation,
 }
 
 pub(crate) async fn prompt(
     owner: &Owner,
     caller: Caller,
-    session: Uuid,
+    session: SessionId,
     request: PromptRequest,
 ) -> Result<TurnCompleted, Error> {
-    let generation = owner.parts.head(session, OPERATION).await?.generation;
-    let token = Uuid::new_v4().to_string();
+    let generation = Generation(owner.state.head(session, OPERATION).await?.generation);
+    let token = uuid::Uuid::new_v4().to_string();
     let attach = AttachRequest {
         intent: AttachIntent::StartOrAttach.into(),
         attachment_token: token.clone(),
         ..Default::default()
     };
-    let ask = |reply| Ask::Attach { caller: caller.clone(), request: attach, reply };
-    let mut viewer = owner.registry.ask(session, OPERATION, ask).await?;
-    let prompting = Prompting { owner, caller, session, generation };
-    let turn = prompting.wait(&mut viewer, request).await;
+    let to_request =
+        |reply| DriverRequest::Attach { caller: caller.clone(), request: attach, reply };
+    let mut viewer = owner.registry.request(session, OPERATION, to_request).await?;
+    let prompt = Prompt { owner, caller, session, generation };
+    let turn = prompt.wait(&mut viewer, request).await;
 
     let detach = command::Kind::Detach(Detach { attachment_token: token.clone() });
-    match prompting.command(token, detach, Some(viewer.epoch())).await {
+    match prompt.command(CommandId(token), detach, Some(viewer.epoch())).await {
         Err(error) if !matches!(error.code(), Code::RuntimeChanged | Code::OwnerMismatch) => {
             error.log()
         }
@@ -51,23 +51,24 @@ pub(crate) async fn prompt(
     turn
 }
 
-impl Prompting<'_> {
+impl Prompt<'_> {
     async fn command(
         &self,
-        command_id: String,
+        id: CommandId,
         kind: command::Kind,
-        epoch: Option<u64>,
+        epoch: Option<Epoch>,
     ) -> Result<Outcome, Error> {
         let command = Some(Command { kind: Some(kind) });
         let request = MutateRequest {
-            command_id,
-            generation: self.generation,
-            epoch,
+            command_id: id.0,
+            generation: self.generation.0,
+            epoch: epoch.map(|epoch| epoch.0),
             command,
             ..Default::default()
         };
-        let ask = |reply| Ask::Mutate { caller: self.caller.clone(), request, reply };
-        self.owner.registry.ask(self.session, OPERATION, ask).await
+        let to_request =
+            |reply| DriverRequest::Mutate { caller: self.caller.clone(), request, reply };
+        self.owner.registry.request(self.session, OPERATION, to_request).await
     }
 
     async fn wait(
@@ -79,7 +80,7 @@ impl Prompting<'_> {
         viewer.next_frames().await;
         let PromptRequest { text, queue_id, command_id, .. } = request;
         let command_id =
-            if command_id.is_empty() { Uuid::new_v4().to_string() } else { command_id };
+            if command_id.is_empty() { CommandId::random() } else { CommandId(command_id) };
         let input = command::Kind::EnqueueInput(EnqueueInput {
             queue_id,
             parts: vec![ContentPart::text(text)],
@@ -130,21 +131,21 @@ impl Prompting<'_> {
         }
     }
 
-    /// The stored turn that took the item. `None` if that is still to end.
+    /// Returns the stored turn that consumed the item, or `None` if that turn has not ended yet.
     async fn look_up(&self, item: &String) -> Result<Option<TurnCompleted>, Error> {
-        let parts = &self.owner.parts;
-        let loaded = parts.store.load(self.session).await.map_err(parts.store_fault(OPERATION))?;
-        parts.head(self.session, OPERATION).await?;
+        let state = &self.owner.state;
+        let loaded = state.store.load(self.session).await.map_err(state.store_error(OPERATION))?;
+        state.head(self.session, OPERATION).await?;
         if loaded.ok_or_else(|| no_such_session(OPERATION))?.1.is_pending(item) {
             return Ok(None);
         }
         let mut from = serial_of(item);
         while let Some(start) = from {
-            let page = parts
+            let page = state
                 .store
                 .turns(self.session, start..u64::MAX)
                 .await
-                .map_err(parts.store_fault(OPERATION))?;
+                .map_err(state.store_error(OPERATION))?;
             from = page.last().map(|(serial, _)| serial + 1);
             if let Some((_, turn)) =
                 page.into_iter().find(|(_, turn)| turn.consumed_item_ids.contains(item))

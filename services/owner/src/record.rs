@@ -6,16 +6,16 @@ use outrigger_catalog::Secrets;
 use outrigger_chat::Head;
 use outrigger_manifest::placeholder::{SECRET, unescape};
 use outrigger_manifest::{
-    Agent, Definition, Descriptor, Entity, Executor, Inputs, Problem, ProfileRef, Selection,
-    Target, document, keys,
+    Agent, Descriptor, Entity, Executor, Inputs, Problem, ProfileRef, Selection, Target, document,
+    keys,
 };
 use outrigger_store::{Pinned, Record};
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
-use outrigger_wire::{Code, Error, Operation, limits};
+use outrigger_wire::{Code, Error, Generation, MachineId, Operation, blocking, limits};
 
-use crate::plan::{Part, Plan};
-use crate::{Parts, blocking};
+use crate::OwnerState;
+use crate::plan::{ComponentRef, ParsedRecord, Plan};
 
 const PATH_BYTES: usize = 4096;
 
@@ -24,11 +24,11 @@ pub(crate) fn about_manifest(problem: Problem) -> Error {
 }
 
 pub(crate) async fn read_agent(
-    parts: &Parts,
+    state: &OwnerState,
     source: Source,
     inputs: Inputs,
 ) -> Result<Agent, Error> {
-    let catalog = parts.catalog.clone();
+    let catalog = state.catalog.clone();
     blocking(move || {
         let entity = match source {
             Source::Manifest(text) => Entity::parse(&text).map_err(about_manifest)?,
@@ -40,9 +40,14 @@ pub(crate) async fn read_agent(
 }
 
 /// Puts an agent into a record, with each machine's id in place of its name.
-pub(crate) async fn bind(parts: &Parts, agent: Agent, mut record: Record) -> Result<Record, Error> {
-    (record.definition, record.parameter_values, record.parameter_selections) =
-        (agent.written, agent.values, agent.selections);
+pub(crate) async fn bind(
+    state: &OwnerState,
+    agent: Agent,
+    mut record: Record,
+) -> Result<ParsedRecord, Error> {
+    record.definition = agent.written;
+    record.parameter_values = agent.values;
+    record.parameter_selections = agent.selections;
     for (name, executor) in agent.executors {
         let descriptor = match executor {
             Executor::At(descriptor) => descriptor,
@@ -52,7 +57,7 @@ pub(crate) async fn bind(parts: &Parts, agent: Agent, mut record: Record) -> Res
             }
             Executor::Profile(profile) => {
                 record.executor_trust_profiles.insert(name.clone(), profile.clone());
-                let catalog = parts.catalog.clone();
+                let catalog = state.catalog.clone();
                 blocking(move || catalog.profile(&ProfileRef::Named(profile)))
                     .await?
                     .trust
@@ -69,28 +74,28 @@ pub(crate) async fn bind(parts: &Parts, agent: Agent, mut record: Record) -> Res
     }
     let bindings = &mut record.executor_bindings;
     for descriptor in bindings.components.values_mut().chain([&mut bindings.session]) {
-        // One of a type that we do not know is kept as it is; using it is what fails.
+        // A descriptor of an unknown type is kept as it is, and fails only when it is used.
         let machine = match descriptor.target() {
-            Ok(Target::Machine(named)) => parts.network.machine(named).await?,
-            Ok(Target::Url(url)) => parts.network.machine_at(url).await?,
+            Ok(Target::Machine(named)) => state.network.machine(named).await?,
+            Ok(Target::Url(url)) => state.network.machine_at(url).await?,
             Ok(Target::Local) | Err(_) => continue,
         };
         descriptor.pin(&machine.id);
     }
     for selection in record.parameter_selections.values_mut() {
         if let Selection::UserComputerProfile(named) = selection {
-            *named = parts.network.machine(named).await?.id;
+            *named = state.network.machine(named).await?.id;
         }
     }
-    Ok(record)
+    Ok(ParsedRecord { record, definition: agent.definition.into() })
 }
 
 /// What becomes of a definition's literal keys.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keys {
-    /// They move to this machine's secrets.
+    /// Move them to this machine's secrets.
     Store,
-    /// The session will not be stored, so they need only go.
+    /// Only remove them, since the session will not be stored.
     Hide,
 }
 
@@ -102,30 +107,30 @@ pub(crate) struct Prepared {
 
 /// Checks a record, pins the profiles that it has not pinned, and makes its head.
 pub(crate) async fn prepare(
-    parts: &Parts,
-    mut record: Record,
+    state: &OwnerState,
+    parsed: ParsedRecord,
     keys: Keys,
 ) -> Result<Prepared, Error> {
+    let record = &parsed.record;
     let callers = record.caller_directory.as_ref().map(|folder| &folder.path);
     let mut folders = record.working_directory.iter().chain(callers);
     folders.clone().try_for_each(|path| check_directory(path, Operation::Launch))?;
     let working_directory = folders.next().cloned().unwrap_or_default();
-    Definition::read(&record.definition).map_err(about_manifest)?;
     let given = serde_json::json!([record.parameter_values, record.executor_bindings]).to_string();
     document::text(given.as_bytes())
         .map_err(|problem| about_manifest(problem.within("parameters")))?;
 
-    let (secrets, own_id) = (parts.catalog.secrets.clone(), parts.network.me().machine_id.clone());
-    record = pin_profiles(parts, record).await?;
-    record =
-        blocking(move || move_keys(record, (keys == Keys::Store).then_some(&secrets), &own_id))
-            .await?;
-    let plan = Plan::new(&record, &parts.network).map_err(about_manifest)?;
+    let secrets = (keys == Keys::Store).then(|| state.catalog.secrets.clone());
+    let own_id = state.own_id().clone();
+    let parsed = pin_profiles(state, parsed).await?;
+    let parsed = blocking(move || move_keys(parsed, secrets.as_ref(), &own_id)).await?;
+    let plan = Plan::new(&parsed, &state.network).map_err(about_manifest)?;
+    let record = parsed.record;
     let now = Some(SystemTime::now().into());
     let head = Head {
         session_id: record.agent_session_id.to_string(),
-        owner_machine_id: parts.network.me().machine_id.clone(),
-        generation: 1,
+        owner_machine_id: state.network.me().machine_id.clone(),
+        generation: Generation::FIRST.0,
         stop_reason: StopReason::NeverStarted.into(),
         title: plan.information.display_name.chars().take(limits::TITLE_CHARS).collect(),
         working_directory,
@@ -136,16 +141,26 @@ pub(crate) async fn prepare(
     Ok(Prepared { record, head, plan })
 }
 
-/// A definition is stored and shown to viewers, so it must hold no key.
-fn move_keys(mut record: Record, secrets: Option<&Secrets>, own_id: &str) -> Result<Record, Error> {
+/// Replaces literal keys with references to secrets, since a definition is stored and shown to
+/// viewers.
+fn move_keys(
+    parsed: ParsedRecord,
+    secrets: Option<&Secrets>,
+    own_id: &MachineId,
+) -> Result<ParsedRecord, Error> {
+    let ParsedRecord { mut record, definition } = parsed;
     let literals = keys::literals(&mut record.definition);
+    if literals.is_empty() {
+        return Ok(ParsedRecord { record, definition });
+    }
     for key in &literals {
         let site = record
             .executor_bindings
             .of(key.executor.as_deref(), key.default_executor)
             .map_err(about_manifest)?;
         let is_here = |site: &Descriptor| {
-            site.target().is_ok_and(|at| at == Target::Local || at == Target::Machine(own_id))
+            site.target()
+                .is_ok_and(|at| at == Target::Local || at == Target::Machine(own_id.as_str()))
         };
         if !is_here(&site) {
             return Err(about_manifest(key.must_not_cross()));
@@ -155,28 +170,34 @@ fn move_keys(mut record: Record, secrets: Option<&Secrets>, own_id: &str) -> Res
         let value = unescape(key.text);
         let name = secrets.map_or(Ok("hidden".into()), |secrets| secrets.adopt(&value))?;
         *key.text = format!("${{{SECRET}{name}}}");
-        // A parameter may have brought it, or all of it but a scheme.
+        // The key may have come from a parameter, either whole or without its scheme.
         let is_key =
             |given: &&mut String| value == **given || value.ends_with(&format!(" {given}"));
         for given in record.parameter_values.values_mut().filter(is_key) {
             given.clone_from(key.text);
         }
     }
-    Ok(record)
+    // The old parsed form still holds the keys.
+    ParsedRecord::parse(record).map_err(about_manifest)
 }
 
-/// Adds a reference, as the catalog has it now, for each profile that applies and has none.
-pub(crate) async fn pin_profiles(parts: &Parts, mut record: Record) -> Result<Record, Error> {
-    let catalog = parts.catalog.clone();
+/// Pins the catalog's current revision of each profile that applies and is not pinned yet.
+pub(crate) async fn pin_profiles(
+    state: &OwnerState,
+    parsed: ParsedRecord,
+) -> Result<ParsedRecord, Error> {
+    let catalog = state.catalog.clone();
     blocking(move || {
-        let Definition { model, tools, .. } =
-            Definition::read(&record.definition).map_err(about_manifest)?;
-        let components = tools
+        let ParsedRecord { mut record, definition } = parsed;
+        let components = definition
+            .tools
             .iter()
             .filter(|tool| tool.runs.is_ok())
-            .map(Part::Tool)
-            .chain([Part::Model(&model)]);
-        for profile in components.flat_map(|part| part.profiles(&record)).collect::<Vec<_>>() {
+            .map(ComponentRef::Tool)
+            .chain([ComponentRef::Model(&definition.model)]);
+        for profile in
+            components.flat_map(|component| component.profiles(&record)).collect::<Vec<_>>()
+        {
             let name = profile.name();
             if record.trust_references.iter().all(|pinned| pinned.name != name) {
                 record
@@ -184,7 +205,7 @@ pub(crate) async fn pin_profiles(parts: &Parts, mut record: Record) -> Result<Re
                     .push(Pinned { name, revision: catalog.profile(&profile)?.revision });
             }
         }
-        Ok(record)
+        Ok(ParsedRecord { record, definition })
     })
     .await
 }

@@ -4,30 +4,30 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use outrigger_chat::Feed;
-use outrigger_wire::limits;
+use outrigger_wire::{SessionId, limits};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use uuid::Uuid;
 
 #[derive(Clone, Default)]
-pub(crate) struct Replay(Arc<Mutex<HashMap<Uuid, watch::Sender<Feed>>>>);
+pub(crate) struct Replay(Arc<Mutex<HashMap<SessionId, watch::Sender<Feed>>>>);
 
-/// A feed, which has its share for as long as this lives.
+/// A feed, which keeps its share of the memory until this is dropped.
 pub(crate) struct Share {
     pub(crate) feed: watch::Sender<Feed>,
-    session: Uuid,
+    session: SessionId,
     replay: Replay,
 }
 
 impl Replay {
-    pub(crate) fn admit(&self, session: Uuid, feed: Feed) -> Share {
+    pub(crate) fn admit(&self, session: SessionId, feed: Feed) -> Share {
         let feed = watch::Sender::new(feed);
         let mut feeds = self.0.lock();
         feeds.insert(session, feed.clone());
         // The shares change only when the count passes a power of two.
-        match (feeds.len() - 1).is_power_of_two() {
-            true => share(feeds.values(), feeds.len()),
-            false => share([&feed], feeds.len()),
+        if (feeds.len() - 1).is_power_of_two() {
+            share(feeds.values(), feeds.len());
+        } else {
+            share([&feed], feeds.len());
         }
         Share { feed, session, replay: self.clone() }
     }
@@ -56,7 +56,7 @@ fn share<'a>(feeds: impl IntoIterator<Item = &'a watch::Sender<Feed>>, count: us
 mod tests {
     use std::time::Duration;
 
-    use outrigger_chat::Epoch;
+    use outrigger_wire::Epoch;
     use outrigger_wire::v1::{Cursor, ModalDismissed, frame};
 
     use super::*;
@@ -64,7 +64,8 @@ mod tests {
     #[test]
     fn an_idle_session_gives_up_replay_memory_when_others_start() {
         let replay = Replay::default();
-        let admit = |id| replay.admit(Uuid::from_u128(id), Feed::new(Epoch(1), Default::default()));
+        let admit =
+            |id| replay.admit(SessionId::from_u128(id), Feed::new(Epoch(1), Default::default()));
         let first = admit(0);
         let large = frame::Kind::ModalDismissed(ModalDismissed { modal_id: "x".repeat(5 << 20) });
         let publish = || first.feed.send_modify(|feed| feed.publish(large.clone(), Duration::ZERO));

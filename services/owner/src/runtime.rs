@@ -1,25 +1,25 @@
-//! One epoch's components: the link to the model, and a task for each tool and each call.
+//! A running session's components: the link to its provider, and a task for each tool and each
+//! call.
 
 mod builtin;
 mod call;
 mod conversation;
 mod elicitation;
 mod entities;
-mod line;
+mod handle;
 mod mcp;
-mod model;
+mod provider;
 mod questions;
 mod router;
 mod sandbox;
 mod scope;
 mod server;
-mod summary;
 
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, ModelEvent, Purpose, SandboxReport, Summary, ToolReport};
 use outrigger_telemetry::trace::Context;
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::{self, Containment, Modal, ModalResponse, ToolCall, ToolResult};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
@@ -27,26 +27,27 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub(crate) use self::builtin::Order;
-use self::line::Line;
-pub(crate) use self::model::Checkpoint;
-use self::model::{Link, Step, Wish};
+pub(crate) use self::builtin::SubagentCall;
+use self::handle::ConversationHandle;
+pub(crate) use self::provider::Checkpoint;
+use self::provider::{Goal, ProviderLink, StepTask};
 use self::questions::{Question, Questions};
 use self::router::Router;
-pub(crate) use self::router::{Offer, Route};
+pub(crate) use self::router::{RoutedCall, ToolOffer};
 pub(crate) use self::scope::Scope;
 use self::server::{Connection, Source};
-use crate::driver::Reply;
+use crate::Reply;
 use crate::plan::Plan;
 
 const EVENTS: usize = 256;
 
-/// News for the chat. `index` is a tool's place in the definition.
+/// An event for the chat. `index` is a tool's position in the definition.
 pub(crate) enum Report {
     Model(Attempt, ModelEvent),
-    /// The conversation in which that step's calls run is gone.
+    /// An agent's conversation broke while the calls of this step were running.
     Broken(Attempt, v1::Error),
-    Subagent(v1::SubagentInput),
+    /// An agent has given input to a subagent of its own.
+    AgentSubagentInput(v1::SubagentInput),
     Summary(Summary),
     Progress(Attempt, v1::ToolProgress),
     Wait(Attempt, v1::Wait),
@@ -71,10 +72,10 @@ pub(crate) enum Report {
         component: String,
         call: ToolCall,
     },
-    Order {
+    SubagentCall {
         attempt: Attempt,
-        order: Order,
-        /// Of the call that gives it.
+        call: SubagentCall,
+        /// The trace of the tool call.
         trace: Context,
         reply: Reply<Value>,
     },
@@ -83,25 +84,25 @@ pub(crate) enum Report {
 enum Event {
     Report(Box<Report>),
     Connected(usize, Arc<Connection>),
-    Opened(Line),
-    Asked(Box<Question>),
+    Opened(ConversationHandle),
+    Question(Box<Question>),
 }
 
 /// A step that the chat wants of the model.
 pub(crate) struct StepRequest {
     pub(crate) attempt: Attempt,
     pub(crate) history_length: u64,
-    pub(crate) offer: Arc<Offer>,
-    /// A person must first say to go on.
+    pub(crate) offer: Arc<ToolOffer>,
+    /// If this is set, a person must agree before the step is taken.
     pub(crate) checkpoint: Option<Checkpoint>,
 }
 
-/// The tasks' way to the driver.
+/// The channel on which a runtime's tasks send events to the driver.
 #[derive(Clone)]
 struct Events(mpsc::Sender<Event>);
 
 impl Events {
-    /// Nobody listens during disposal, and nothing is lost by that.
+    /// Events that are sent during disposal are dropped, since nothing needs them then.
     async fn send(&self, event: Event) {
         drop(self.0.send(event).await);
     }
@@ -115,10 +116,10 @@ pub(crate) struct Runtime {
     scope: Arc<Scope>,
     router: Router,
     questions: Questions,
-    wishes: watch::Sender<Wish>,
+    goals: watch::Sender<Goal>,
     /// The length of the stored history.
     stored: watch::Sender<u64>,
-    line: Option<Line>,
+    handle: Option<ConversationHandle>,
     /// Cancels the tool calls in flight.
     calls: CancellationToken,
     events: Events,
@@ -129,22 +130,22 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub(crate) fn new(scope: Scope, summary: Summary) -> Self {
         let (events, inbox) = mpsc::channel(EVENTS);
-        let ((wishes, wanted), (stored, on_stored)) =
-            (watch::channel(Wish::Rest), watch::channel(0));
+        let (goals, goal_receiver) = watch::channel(Goal::Idle);
+        let (stored, on_stored) = watch::channel(0);
         let mut runtime = Self {
             router: Router::new(scope.plan.clone()),
             questions: Questions::default(),
             calls: scope.disposing.child_token(),
             scope: Arc::new(scope),
-            wishes,
+            goals,
             stored,
-            line: None,
+            handle: None,
             events: Events(events),
             inbox,
             tasks: JoinSet::new(),
         };
-        let link = Link::new(&runtime.scope, summary, on_stored, runtime.events.clone());
-        runtime.spawn(link.serve(wanted, runtime.scope.clone()));
+        let link = ProviderLink::new(&runtime.scope, summary, on_stored, runtime.events.clone());
+        runtime.spawn(link.serve(goal_receiver, runtime.scope.clone()));
         runtime
     }
 
@@ -154,7 +155,7 @@ impl Runtime {
         self.tasks.spawn(task.in_current_span());
     }
 
-    /// Safe to cancel.
+    /// This is cancel-safe.
     pub(crate) async fn next(&mut self) -> Report {
         loop {
             let event = tokio::select! {
@@ -163,17 +164,17 @@ impl Runtime {
                 event = self.inbox.recv() => event,
             };
             let Some(event) = event else { return std::future::pending().await };
-            if let Some(report) = self.take_in(event) {
+            if let Some(report) = self.handle_event(event) {
                 return report;
             }
         }
     }
 
-    fn take_in(&mut self, event: Event) -> Option<Report> {
+    fn handle_event(&mut self, event: Event) -> Option<Report> {
         Some(match event {
-            Event::Asked(question) => self.questions.open(*question),
-            Event::Opened(line) => {
-                self.line = Some(line);
+            Event::Question(question) => self.questions.open(*question),
+            Event::Opened(handle) => {
+                self.handle = Some(handle);
                 return None;
             }
             Event::Connected(index, connection) => {
@@ -192,7 +193,7 @@ impl Runtime {
         })
     }
 
-    /// For what is launched from now on.
+    /// Replaces the plan for components that are launched from now on.
     pub(crate) fn replan(&mut self, plan: Arc<Plan>) {
         Arc::make_mut(&mut self.scope).plan = plan;
     }
@@ -201,32 +202,34 @@ impl Runtime {
         let scope = self.scope.clone();
         match Source::of(&scope.plan.tools[index].0, &scope) {
             Some(source) => self.spawn(server::host(scope, index, source, self.events.clone())),
-            None => drop(self.wishes.send_replace(Wish::Open(scope, Context::current()))),
+            None => drop(self.goals.send_replace(Goal::StartAgent(scope, Context::current()))),
         }
     }
 
-    pub(crate) fn offer(&mut self, disabled: &[String]) -> Arc<Offer> {
+    pub(crate) fn offer(&mut self, disabled: &[String]) -> Arc<ToolOffer> {
         self.router.offer(disabled)
     }
 
     pub(crate) fn generate(&mut self, request: StepRequest) {
         let StepRequest { attempt, history_length, offer, checkpoint } = request;
-        let (scope, trace) = (self.scope.clone(), Context::current());
-        let step = Step { scope, attempt, history_length, offer, checkpoint, trace };
-        self.wishes.send_replace(Wish::Step(step));
+        let scope = self.scope.clone();
+        let trace = Context::current();
+        let step = StepTask { scope, attempt, history_length, offer, checkpoint, trace };
+        self.goals.send_replace(Goal::Step(step));
     }
 
-    /// The history has been stored up to this length.
+    /// Records that the history has been stored up to this length.
     pub(crate) fn stored(&self, length: u64) {
         self.stored.send_if_modified(|stored| std::mem::replace(stored, length) != length);
     }
 
-    /// The error is the call's result.
+    /// Checks a call and finds its tool. On failure, the error is the result to record for the
+    /// call.
     pub(crate) fn route(
         &self,
         call: &ToolCall,
         disabled: &[String],
-    ) -> Result<Route, Box<ToolResult>> {
+    ) -> Result<RoutedCall, Box<ToolResult>> {
         self.router.route(call, disabled)
     }
 
@@ -234,23 +237,26 @@ impl Runtime {
         &mut self,
         attempt: Attempt,
         call: ToolCall,
-        route: Result<Route, Box<ToolResult>>,
+        route: Result<RoutedCall, Box<ToolResult>>,
     ) {
-        let own_id = self.scope.parts.network.me().machine_id.clone();
-        let (events, cancel, line) = (self.events.clone(), self.calls.clone(), self.line.clone());
-        let last_active = self.scope.last_active;
-        self.spawn(
-            call::Call { attempt, call, events, cancel, line, last_active }.run(route, own_id),
-        );
+        let own_id = self.scope.state.own_id().clone();
+        let task = call::Call {
+            attempt,
+            call,
+            events: self.events.clone(),
+            cancel: self.calls.clone(),
+            handle: self.handle.clone(),
+            last_active: self.scope.last_active,
+        };
+        self.spawn(task.run(route, own_id));
     }
 
-    /// Tells the provider that a subagent of its own will get no session.
+    /// Tells the agent that one of its own subagents will get no session.
     pub(crate) fn dismiss(&mut self, subagent_id: String) {
-        let (Some(line), disposing) = (self.line.clone(), self.scope.disposing.clone()) else {
-            return;
-        };
+        let Some(handle) = self.handle.clone() else { return };
+        let disposing = self.scope.disposing.clone();
         self.spawn(async move {
-            disposing.run_until_cancelled(line.send(Asked::DismissSubagent(subagent_id))).await;
+            disposing.run_until_cancelled(handle.send(Request::DismissSubagent(subagent_id))).await;
         });
     }
 
@@ -259,7 +265,7 @@ impl Runtime {
     }
 
     pub(crate) fn cancel(&mut self) {
-        self.wishes.send_replace(Wish::Rest);
+        self.goals.send_replace(Goal::Idle);
         std::mem::replace(&mut self.calls, self.scope.disposing.child_token()).cancel();
     }
 

@@ -15,18 +15,17 @@ use outrigger_wire::v1::{
     ReadContentResponse, ReadHistoryRequest, ReadHistoryResponse, RepinRequest, RepinResponse,
     SessionState, SessionStatus, TakeoverRequest, TakeoverResponse,
 };
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, SessionId};
 use tonic::{Request, Response, Status, Streaming};
-use uuid::Uuid;
 
-use crate::driver::Ask;
-use crate::{Owner, archive, create, forward, no_such_session, prompt, takeover};
+use crate::ownership::{self, DriverRequest};
+use crate::{Owner, archive, create, forward, no_such_session, parse_session_id, prompt};
 
 const SESSIONS_PAGE: u32 = 200;
 const HISTORY_PAGE: u32 = 1000;
 
-fn page_size(asked: u32, most: u32) -> u32 {
-    if asked == 0 { most } else { asked.min(most) }
+fn page_size(wanted: u32, most: u32) -> u32 {
+    if wanted == 0 { most } else { wanted.min(most) }
 }
 
 fn listed((custody, head): &(Custody, Head)) -> SessionStatus {
@@ -38,30 +37,31 @@ fn listed((custody, head): &(Custody, Head)) -> SessionStatus {
 }
 
 impl Owner {
-    /// The caller and the session that it names, if it may see this machine's sessions.
+    /// Returns the caller and the session that it names, if it may see this machine's sessions.
     fn authorize<T>(
         &self,
         request: &Request<T>,
         id: &str,
         operation: Operation,
-    ) -> Result<(Caller, Uuid), Error> {
+    ) -> Result<(Caller, SessionId), Error> {
         let peer = Peer::of(request, operation)?;
-        if !peer.may_use_sessions_of(self.parts.network.me()) {
+        if !peer.may_use_sessions_of(self.state.network.me()) {
             return Err(
                 no_such_session(operation).noting(format!("{peer} may not see sessions here"))
             );
         }
-        let session = Uuid::try_parse(id).map_err(|_| no_such_session(operation))?;
+        let session = parse_session_id(id, operation)?;
         Ok((Caller { identity: peer.to_string(), user: peer.user }, session))
     }
 
-    /// The caller, if it may make a session here.
-    fn authorize_making<T>(
+    /// Returns the caller, if it may create a session here.
+    fn authorize_creation<T>(
         &self,
         request: &Request<T>,
         operation: Operation,
     ) -> Result<Peer, Error> {
-        let (caller, me) = (Peer::of(request, operation)?, self.parts.network.me());
+        let caller = Peer::of(request, operation)?;
+        let me = self.state.network.me();
         if !caller.may_use_sessions_of(me) || !me.may_use_sessions_of(me) {
             let message = "Sessions are for a machine's own user, and a `worker` has none. Run \
                            this on another of your machines.";
@@ -82,8 +82,8 @@ impl SessionService for Owner {
         &self,
         request: Request<CreateSessionRequest>,
     ) -> Result<Response<CreateSessionResponse>, Status> {
-        let caller = self.authorize_making(&request, Operation::Launch)?;
-        Ok(create::create(&self.parts, caller, request.into_inner()).await?.into())
+        let caller = self.authorize_creation(&request, Operation::Launch)?;
+        Ok(create::create(&self.state, caller, request.into_inner()).await?.into())
     }
 
     async fn attach(
@@ -93,8 +93,9 @@ impl SessionService for Owner {
         let (caller, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
         let Peer { user, machine_id, .. } = Peer::of(&request, Operation::Attach)?;
-        let ask = |reply| Ask::Attach { caller, request: request.into_inner(), reply };
-        let viewer = self.registry.ask(session, Operation::Attach, ask).await?;
+        let to_request =
+            |reply| DriverRequest::Attach { caller, request: request.into_inner(), reply };
+        let viewer = self.registry.request(session, Operation::Attach, to_request).await?;
         tracing::info!(target: AUDIT, user, machine_id, session_id = %session, "attached");
         Ok(viewer.into_stream().into())
     }
@@ -105,8 +106,9 @@ impl SessionService for Owner {
     ) -> Result<Response<MutateResponse>, Status> {
         let (caller, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
-        let ask = |reply| Ask::Mutate { caller, request: request.into_inner(), reply };
-        let outcome = self.registry.ask(session, Operation::Mutate, ask).await?;
+        let to_request =
+            |reply| DriverRequest::Mutate { caller, request: request.into_inner(), reply };
+        let outcome = self.registry.request(session, Operation::Mutate, to_request).await?;
         Ok(MutateResponse { outcome: Some(outcome) }.into())
     }
 
@@ -117,7 +119,7 @@ impl SessionService for Owner {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
         Ok(GetStatusResponse {
-            session: Some(self.parts.head(session, Operation::Attach).await?.status()),
+            session: Some(self.state.head(session, Operation::Attach).await?.status()),
         }
         .into())
     }
@@ -126,20 +128,20 @@ impl SessionService for Owner {
         &self,
         request: Request<ListSessionsRequest>,
     ) -> Result<Response<ListSessionsResponse>, Status> {
-        if !Peer::of(&request, Operation::Attach)?.may_use_sessions_of(self.parts.network.me()) {
+        if !Peer::of(&request, Operation::Attach)?.may_use_sessions_of(self.state.network.me()) {
             return Ok(ListSessionsResponse::default().into());
         }
-        let ListSessionsRequest { id_prefix, page_size: asked, page_token, include_other_owners } =
+        let ListSessionsRequest { id_prefix, page_size: wanted, page_token, include_other_owners } =
             request.into_inner();
         let after = Some(page_token).filter(|token| !token.is_empty()).map(|token| token.parse());
         let after = after.transpose().map_err(|_| {
             Operation::Attach
                 .error(Code::InvalidRequest, "`page_token` is not from an earlier page.")
         })?;
-        let size = page_size(asked, SESSIONS_PAGE) as usize;
+        let size = page_size(wanted, SESSIONS_PAGE) as usize;
         let heads =
-            self.parts.store.heads(&id_prefix.to_ascii_lowercase(), after, size as u16 + 1).await;
-        let heads = heads.map_err(self.parts.store_fault(Operation::Attach))?;
+            self.state.store.heads(&id_prefix.to_ascii_lowercase(), after, size as u16 + 1).await;
+        let heads = heads.map_err(self.state.store_error(Operation::Attach))?;
         let last = heads.get(size).map(|_| heads[size - 1].1.session_id.clone());
         let sessions = heads
             .iter()
@@ -148,7 +150,7 @@ impl SessionService for Owner {
             .filter(|(custody, _)| {
                 include_other_owners
                     || custody.place == Place::Leaving
-                    || custody.owner == self.parts.own_id()
+                    || custody.owner == *self.state.own_id()
             })
             .map(listed)
             .collect();
@@ -159,17 +161,17 @@ impl SessionService for Owner {
         &self,
         request: Request<ReadHistoryRequest>,
     ) -> Result<Response<ReadHistoryResponse>, Status> {
-        let asked = request.get_ref();
-        let (_, session) = self.authorize(&request, &asked.session_id, Operation::Attach)?;
+        let wanted = request.get_ref();
+        let (_, session) = self.authorize(&request, &wanted.session_id, Operation::Attach)?;
         let end = self
-            .parts
+            .state
             .head(session, Operation::Attach)
             .await?
             .history_length
-            .min(asked.before_index.unwrap_or(u64::MAX));
-        let start = end.saturating_sub(page_size(asked.page_size, HISTORY_PAGE).into());
-        let items = self.parts.store.history(session, start..end, End::Newest).await;
-        let items = items.map_err(self.parts.store_fault(Operation::Attach))?;
+            .min(wanted.before_index.unwrap_or(u64::MAX));
+        let start = end.saturating_sub(page_size(wanted.page_size, HISTORY_PAGE).into());
+        let items = self.state.store.history(session, start..end, End::Newest).await;
+        let items = items.map_err(self.state.store_error(Operation::Attach))?;
         Ok(ReadHistoryResponse { items }.into())
     }
 
@@ -177,15 +179,15 @@ impl SessionService for Owner {
         &self,
         request: Request<ReadContentRequest>,
     ) -> Result<Response<ReadContentResponse>, Status> {
-        let asked = request.get_ref();
-        let (_, session) = self.authorize(&request, &asked.session_id, Operation::Attach)?;
-        self.parts.head(session, Operation::Attach).await?;
+        let wanted = request.get_ref();
+        let (_, session) = self.authorize(&request, &wanted.session_id, Operation::Attach)?;
+        self.state.head(session, Operation::Attach).await?;
         let missing =
             || Operation::Attach.error(Code::NotFound, "The session has no such page of content.");
         let (serial, page) =
-            serial_of(&asked.content_id).zip(asked.page.try_into().ok()).ok_or_else(missing)?;
-        let read = self.parts.store.content(session, serial, page).await;
-        Ok(read.map_err(self.parts.store_fault(Operation::Attach))?.ok_or_else(missing)?.into())
+            serial_of(&wanted.content_id).zip(wanted.page.try_into().ok()).ok_or_else(missing)?;
+        let read = self.state.store.content(session, serial, page).await;
+        Ok(read.map_err(self.state.store_error(Operation::Attach))?.ok_or_else(missing)?.into())
     }
 
     async fn prompt(
@@ -205,7 +207,10 @@ impl SessionService for Owner {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
         Ok(RepinResponse {
-            changed: self.registry.ask(session, Operation::Mutate, Ask::Repin).await?,
+            changed: self
+                .registry
+                .request(session, Operation::Mutate, DriverRequest::Repin)
+                .await?,
         }
         .into())
     }
@@ -216,18 +221,18 @@ impl SessionService for Owner {
     ) -> Result<Response<Self::ExportStream>, Status> {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
-        archive::check_exportable(&self.parts, session).await?;
-        Ok(respond(|responder| archive::export(self.parts.clone(), session, responder)))
+        archive::check_exportable(&self.state, session).await?;
+        Ok(respond(|responder| archive::export(self.state.clone(), session, responder)))
     }
 
     async fn import(
         &self,
         request: Request<Streaming<ImportRequest>>,
     ) -> Result<Response<ImportResponse>, Status> {
-        self.authorize_making(&request, Operation::Launch)?;
-        let import = archive::import(self.parts.clone(), request.into_inner());
+        self.authorize_creation(&request, Operation::Launch)?;
+        let import = archive::import(self.state.clone(), request.into_inner());
         Ok(ImportResponse {
-            session: Some(self.registry.see_through(Operation::Launch, import).await?),
+            session: Some(self.registry.run_to_completion(Operation::Launch, import).await?),
         }
         .into())
     }
@@ -238,21 +243,25 @@ impl SessionService for Owner {
     ) -> Result<Response<DeleteSessionResponse>, Status> {
         let (_, session) =
             self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
-        match self.parts.find(session, Operation::Mutate).await?.map(|found| found.custody) {
+        match self.state.find(session, Operation::Mutate).await?.map(|found| found.custody) {
             Some(copy) if copy.place == Place::Leaving && copy.root == session => {
                 let _hold = self.registry.hold(session).await?;
-                let removed = self.parts.store.remove(copy.claim()).await;
-                removed.map_err(self.parts.store_fault(Operation::Mutate))?;
+                let removed = self.state.store.remove(copy.claim()).await;
+                removed.map_err(self.state.store_error(Operation::Mutate))?;
             }
-            found => match self.registry.ask(session, Operation::Mutate, Ask::Delete).await {
-                // Its driver could not read or write it, as on a full disk, and has ended all that ran.
-                Err(error) if matches!(error.code(), Code::InternalError | Code::DataLoss) => {
-                    let claim = found.filter(|it| it.root == session).ok_or(error)?.claim();
-                    let removed = self.parts.store.remove(claim).await;
-                    removed.map_err(self.parts.store_fault(Operation::Mutate))?;
+            found => {
+                match self.registry.request(session, Operation::Mutate, DriverRequest::Delete).await
+                {
+                    // Its driver could not read or write it, as on a full disk, and has ended all that ran.
+                    Err(error) if matches!(error.code(), Code::InternalError | Code::DataLoss) => {
+                        let claim =
+                            found.filter(|custody| custody.root == session).ok_or(error)?.claim();
+                        let removed = self.state.store.remove(claim).await;
+                        removed.map_err(self.state.store_error(Operation::Mutate))?;
+                    }
+                    other => other?,
                 }
-                other => other?,
-            },
+            }
         }
         Ok(DeleteSessionResponse {}.into())
     }
@@ -262,13 +271,13 @@ impl SessionService for Owner {
         request: Request<Streaming<ForwardRequest>>,
     ) -> Result<Response<Self::ForwardStream>, Status> {
         let peer = Peer::of(&request, Operation::Attach)?;
-        if !peer.may_use_sessions_of(self.parts.network.me()) {
+        if !peer.may_use_sessions_of(self.state.network.me()) {
             let refusal = no_such_session(Operation::Attach);
             return Err(refusal.noting(format!("{peer} may not see sessions here")).into());
         }
-        let parts = self.parts.clone();
+        let state = self.state.clone();
         Ok(respond(|responder| async move {
-            forward::forward(&parts, request.into_inner(), responder).await
+            forward::forward(&state, request.into_inner(), responder).await
         }))
     }
 
@@ -276,9 +285,10 @@ impl SessionService for Owner {
         &self,
         request: Request<TakeoverRequest>,
     ) -> Result<Response<TakeoverResponse>, Status> {
-        let Peer { user, machine_id, .. } = self.authorize_making(&request, Operation::Takeover)?;
-        let take = takeover::take(self.clone(), request.into_inner());
-        let taken = self.registry.see_through(Operation::Takeover, take).await;
+        let Peer { user, machine_id, .. } =
+            self.authorize_creation(&request, Operation::Takeover)?;
+        let takeover = ownership::take_over(self.clone(), request.into_inner());
+        let taken = self.registry.run_to_completion(Operation::Takeover, takeover).await;
         metrics().takeover(taken.as_ref().map_or_else(|error| error.code().as_str(), |_| "ok"));
         let session = taken?;
         tracing::info!(target: AUDIT, user, machine_id, session_id = session.session_id, "took-over");
@@ -289,7 +299,8 @@ impl SessionService for Owner {
         &self,
         request: Request<Streaming<HandOverRequest>>,
     ) -> Result<Response<Self::HandOverStream>, Status> {
-        let (taker, me) = (Peer::of(&request, Operation::Takeover)?, self.parts.network.me());
+        let taker = Peer::of(&request, Operation::Takeover)?;
+        let me = self.state.network.me();
         let may_own = taker.role != MachineRole::Client && taker.machine_id != me.machine_id;
         if !taker.may_use_sessions_of(me) || !may_own {
             let refusal = no_such_session(Operation::Takeover);
@@ -297,8 +308,9 @@ impl SessionService for Owner {
         }
         let owner = self.clone();
         Ok(respond(|responder| async move {
-            let give = takeover::give(owner.clone(), taker, request.into_inner(), responder);
-            Ok(owner.registry.see_through(Operation::Takeover, give).await?)
+            let handover =
+                ownership::hand_over(owner.clone(), taker, request.into_inner(), responder);
+            Ok(owner.registry.run_to_completion(Operation::Takeover, handover).await?)
         }))
     }
 }

@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 use outrigger_chat::Feed;
 use outrigger_telemetry::{Counted, metrics};
 use outrigger_transport::ResponseStream;
+use outrigger_wire::Epoch;
 use outrigger_wire::v1::{AttachResponse, Cursor, Frame, frame};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -11,9 +12,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub(crate) struct Viewer {
     feed: watch::Receiver<Feed>,
     cursor: Option<Cursor>,
-    /// Read at the moment of the attach, so that nothing which the attach causes is in a snapshot.
+    /// These frames are read during the attach, so that its effects arrive as frames and not in a
+    /// snapshot.
     first: Vec<Frame>,
-    /// Cancelled by the driver to release the viewer, and by dropping it to tell the driver.
+    /// The driver cancels this to release the viewer. Dropping the viewer cancels it to tell the
+    /// driver.
     link: CancellationToken,
     _on_drop: DropGuard,
     _counted: Counted,
@@ -26,13 +29,13 @@ impl Viewer {
         link: CancellationToken,
     ) -> Self {
         let first = feed.borrow().read(&mut cursor);
-        let (_on_drop, _counted) = (link.clone().drop_guard(), Counted::new(&metrics().viewers));
+        let _on_drop = link.clone().drop_guard();
+        let _counted = Counted::new(&metrics().viewers);
         Self { feed, cursor, first, link, _on_drop, _counted }
     }
 
-    /// The epoch that it follows.
-    pub(crate) fn epoch(&self) -> u64 {
-        self.cursor.unwrap_or_default().epoch
+    pub(crate) fn epoch(&self) -> Epoch {
+        Epoch(self.cursor.unwrap_or_default().epoch)
     }
 
     pub(crate) fn into_stream(self) -> ResponseStream<AttachResponse> {
@@ -49,7 +52,7 @@ impl Viewer {
             .boxed()
     }
 
-    /// `None` once it is released, or has had every frame.
+    /// Returns `None` once it is released, or has had every frame.
     pub(crate) async fn next_frames(&mut self) -> Option<Vec<Frame>> {
         let mut frames = std::mem::take(&mut self.first);
         while frames.is_empty() && !self.link.is_cancelled() {

@@ -16,11 +16,11 @@ mod viewers;
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
-use outrigger_wire::Code;
 use outrigger_wire::v1::{
     ApprovalModes, Component, HistoryItem, Information, Retention, SessionTerminal, Snapshot,
     StopReason, TurnOutcome, Wait, frame,
 };
+use outrigger_wire::{Code, Epoch};
 
 pub use self::calls::{Concurrency, ModelCall, Progress};
 use self::components::Slot;
@@ -34,13 +34,13 @@ use self::turn::Step;
 use self::viewer_tools::ViewerCall;
 pub use self::viewers::Attached;
 use self::viewers::Viewer;
-use crate::{Change, Effect, Epoch, Head, Output, Queued, Remembered, Stored, Summary};
+use crate::{Change, Effect, Head, Output, Queued, Remembered, Stored, Summary};
 
 /// The time of an input.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub wall: SystemTime,
-    /// Since any fixed moment. Deadlines are on this clock.
+    /// The time since some fixed moment. Deadlines use this clock.
     pub elapsed: Duration,
 }
 
@@ -51,7 +51,7 @@ pub struct Caller {
     pub user: String,
 }
 
-/// An attach or a command that fails as a call.
+/// Why an attach or a command fails with an error, as opposed to being rejected with an outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub code: Code,
@@ -62,16 +62,16 @@ fn refuse<T>(code: Code, message: &'static str) -> Result<T, Refusal> {
     Err(Refusal { code, message })
 }
 
-/// What follows from a session's definition and its host's settings.
+/// The settings that a chat gets from its definition and from its host.
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub information: Information,
-    /// Each one stopped, or unavailable.
+    /// Each tool is either stopped or unavailable.
     pub tools: Vec<Component>,
     pub reconnect_grace: Duration,
 }
 
-/// A session.
+/// The state machine of one session.
 pub struct Chat {
     information: Information,
     reconnect_grace: Duration,
@@ -83,9 +83,10 @@ pub struct Chat {
     slots: Vec<Slot>,
     viewers: Vec<Viewer>,
     connections: u64,
-    /// Until then it goes on with no viewer, for those who follow it from its last owner.
+    /// After a takeover the session runs without a viewer until then, so that its viewers can
+    /// follow it.
     awaited_until: Option<Duration>,
-    /// What viewers were last told, and when.
+    /// The retention that viewers were last sent, and when it was sent.
     shown_retention: (Retention, Duration),
     shown_approvals: ApprovalModes,
     viewer_calls: Vec<ViewerCall>,
@@ -95,11 +96,11 @@ pub struct Chat {
     /// The latest step of the open turn.
     step: Option<Step>,
     progress: Progress,
-    /// What viewers have been told that the turn waits for.
+    /// The wait that viewers were last sent.
     wait: Option<Wait>,
     /// A person is at a viewer of a session above this one.
     is_attended_above: bool,
-    /// Failed tools have had their second chance before the next turn.
+    /// Failed tools have already been relaunched for the coming turn.
     has_retried: bool,
     stopping: Option<StopReason>,
     now: Now,
@@ -143,7 +144,7 @@ impl Chat {
         if chat.head.is_running() {
             chat.head.set_stop_reason(StopReason::Crashed);
         } else if chat.head.stop_reason() == StopReason::LeaseExpired {
-            // A store says that of a head which nobody could rewrite.
+            // The store only derives this reason, and still has the head as running.
             chat.saved.set_stop_reason(StopReason::Unspecified);
         }
         chat.end_turn(TurnOutcome::Interrupted, None);
@@ -167,24 +168,24 @@ impl Chat {
         self.output.changes.push(Change::Summary(summary));
     }
 
-    /// Takes in new revisions of the session's profiles.
+    /// Switches to new revisions of the session's profiles.
     pub fn repin(&mut self, setup: Setup) {
         self.information = setup.information;
         self.emit(frame::Kind::InformationChanged(self.information.clone()));
         self.replace_placements(setup.tools);
     }
 
-    /// It waits for [`Chat::disposed`].
+    /// Returns whether the chat is waiting for [`Chat::disposed`].
     pub fn is_stopping(&self) -> bool {
         self.stopping.is_some()
     }
 
-    /// Why it is stopping.
+    /// Returns why the chat is stopping, if it is.
     pub fn stopping(&self) -> Option<StopReason> {
         self.stopping
     }
 
-    /// What the inputs since the last call ask for.
+    /// Takes the output of all inputs since the last call.
     pub fn take_output(&mut self) -> Output {
         if self.head != self.saved {
             self.saved = self.head.clone();
@@ -193,7 +194,7 @@ impl Chat {
         std::mem::take(&mut self.output)
     }
 
-    /// The state, with the newest items of the stored history.
+    /// Makes a snapshot. `history` is the newest part of the stored history.
     pub fn snapshot(&self, history: Vec<HistoryItem>) -> Snapshot {
         Snapshot {
             owner_machine_id: self.head.owner_machine_id.clone(),
@@ -217,7 +218,7 @@ impl Chat {
         }
     }
 
-    /// When [`Chat::tick`] is next due.
+    /// Returns when [`Chat::tick`] is next due.
     pub fn deadline(&self) -> Option<Duration> {
         let waiting = self.is_turn_due().then(|| self.tools_awaited_until()).flatten();
         self.viewers
@@ -229,7 +230,7 @@ impl Chat {
             .min()
     }
 
-    /// Lets time pass.
+    /// Handles the deadlines that have passed.
     pub fn tick(&mut self, now: Now) {
         self.now = now;
         self.expire_viewers();
@@ -248,7 +249,7 @@ impl Chat {
         }
     }
 
-    /// Every component is gone.
+    /// Completes a stop, once every component has ended.
     pub fn disposed(&mut self) {
         let Some(reason) = self.stopping.take() else { return };
         self.reset_tools();
@@ -260,7 +261,7 @@ impl Chat {
         self.head.set_stop_reason(reason);
     }
 
-    /// It has a runtime that takes input.
+    /// Returns whether the session is running, and not stopping.
     pub fn is_live(&self) -> bool {
         self.head.is_running() && self.stopping.is_none()
     }

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use outrigger_wire::limits;
 use outrigger_wire::v1::{Cursor, Frame, SessionTerminal, Snapshot, frame};
+use outrigger_wire::{Epoch, limits};
 use prost::Message;
 
-use crate::{Epoch, Head, Mirror};
+use crate::{Head, Mirror};
 
 /// How many frames one read gives at most.
 const READ_FRAMES: usize = 256;
@@ -19,8 +19,8 @@ const ENTRY_BYTES: usize = 64;
 pub struct Feed {
     mirror: Mirror,
     at: Cursor,
-    /// With the time of each. They are encoded, since a delta of a few bytes would take a hundred
-    /// times that as a `Frame`.
+    /// The recent frames, each with its time. They are kept encoded, since a delta of a few bytes
+    /// would take a hundred times that as a `Frame`.
     replay: VecDeque<(Duration, Box<[u8]>)>,
     replay_bytes: usize,
     byte_limit: usize,
@@ -32,8 +32,8 @@ impl Feed {
         Self::from(Cursor { epoch: epoch.0, sequence: 0 }, state)
     }
 
-    /// For one viewer of a stopped session, which must read it with no cursor. Its numbers go on
-    /// from `seen`, the last frame that the viewer has.
+    /// Makes a feed for one viewer of a stopped session, which must read it with no cursor.
+    /// Sequence numbers continue from `seen`, the last frame that the viewer has.
     pub fn stopped(head: &Head, state: Snapshot, seen: Option<Cursor>) -> Self {
         let seen = seen.filter(|seen| seen.epoch == head.epoch && seen.sequence < u64::MAX);
         let mut feed = Self::from(seen.unwrap_or(Cursor { epoch: head.epoch, sequence: 0 }), state);
@@ -92,7 +92,8 @@ impl Feed {
         }
     }
 
-    /// The next frames for a viewer at `cursor`, which is moved past them. Empty if it has all.
+    /// Returns the frames after `cursor`, and advances it. The list is empty if the viewer is up to
+    /// date.
     pub fn read(&self, cursor: &mut Option<Cursor>) -> Vec<Frame> {
         let behind = cursor
             .filter(|cursor| cursor.epoch == self.at.epoch)
@@ -128,14 +129,14 @@ impl Feed {
         );
     }
 
-    /// The state, in parts that each fit a message.
+    /// Returns the state as snapshot frames that each fit in a message.
     fn snapshot(&self) -> Vec<Frame> {
         let mut first = self.mirror.state().clone();
-        let (history, running) =
-            (std::mem::take(&mut first.history), std::mem::take(&mut first.running));
+        let history = std::mem::take(&mut first.history);
+        let running = std::mem::take(&mut first.running);
         let queue_items = std::mem::take(&mut first.queue_items);
         let modals = std::mem::take(&mut first.modals);
-        let mut parts = Parts { bytes: first.encoded_len(), open: first, full: Vec::new() };
+        let mut parts = SnapshotPages { bytes: first.encoded_len(), open: first, full: Vec::new() };
         history.into_iter().for_each(|item| parts.room_for(&item).history.push(item));
         running.into_iter().for_each(|item| parts.room_for(&item).running.push(item));
         queue_items.into_iter().for_each(|item| parts.room_for(&item).queue_items.push(item));
@@ -145,13 +146,13 @@ impl Feed {
     }
 }
 
-struct Parts {
+struct SnapshotPages {
     full: Vec<Snapshot>,
     open: Snapshot,
     bytes: usize,
 }
 
-impl Parts {
+impl SnapshotPages {
     fn room_for(&mut self, item: &impl Message) -> &mut Snapshot {
         if self.bytes + item.encoded_len() > limits::PAGE_BYTES {
             self.full.push(Snapshot { more: true, ..std::mem::take(&mut self.open) });

@@ -1,9 +1,5 @@
 //! Numbers that must not be mistaken for each other.
 
-/// Counts a session's runtimes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Epoch(pub u64);
-
 /// One step of a model, with the tool calls that it makes. A result of any other is late, and is
 /// dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -58,7 +58,9 @@ impl Mirror {
             return Err(BadFrame::OutOfOrder { after: self.cursor, got });
         }
         self.cursor = next;
-        frame.kind.iter().for_each(|kind| change(&mut self.state, kind));
+        if let Some(kind) = &frame.kind {
+            change(&mut self.state, kind);
+        }
         Ok(())
     }
 
@@ -77,7 +79,8 @@ impl Mirror {
         if more {
             self.arriving = Some(whole);
         } else {
-            (self.state, self.cursor) = (Snapshot { more, ..whole }, Some(at));
+            self.state = Snapshot { more, ..whole };
+            self.cursor = Some(at);
             trim(&mut self.state);
         }
     }
@@ -105,9 +108,9 @@ fn change(state: &mut Snapshot, kind: &Kind) {
         Kind::StreamingStarted(item) => state.running.push(item.clone()),
         Kind::StreamingUpdated(updated) => {
             let item = state.running.iter_mut().find(|item| item.id == updated.item_id);
-            item.zip(updated.kind.as_ref())
-                .into_iter()
-                .for_each(|(item, delta)| extend(item, delta));
+            if let Some((item, delta)) = item.zip(updated.kind.as_ref()) {
+                extend(item, delta);
+            }
         }
         Kind::StreamingCompleted(done) => state.running.retain(|item| item.id != done.item_id),
         Kind::QueueChanged(changed) => {
@@ -126,7 +129,7 @@ fn change(state: &mut Snapshot, kind: &Kind) {
         Kind::ModalDismissed(gone) => state.modals.retain(|modal| modal.id != gone.modal_id),
         Kind::RetentionChanged(retention) => state.retention = Some(*retention),
         Kind::ApprovalsChanged(modes) => state.approvals = Some(*modes),
-        Kind::WaitChanged(wait) => state.wait = Some(wait.clone()).filter(|it| it.kind != 0),
+        Kind::WaitChanged(wait) => state.wait = Some(wait.clone()).filter(|wait| wait.kind != 0),
         Kind::Snapshot(_)
         | Kind::TurnCompleted(_)
         | Kind::ViewerToolCall(_)

@@ -1,13 +1,14 @@
 //! What a chat asks of its driver.
 
+use outrigger_wire::SessionId;
 use outrigger_wire::v1::{ModalResponse, ToolCall, frame};
 
 use crate::{Attempt, Change, ViewerId};
 
-/// To be handled in the order of its members.
+/// The driver must handle these fields in the order in which they are declared.
 #[derive(Debug, Default)]
 pub struct Output {
-    /// One atomic commit.
+    /// These changes must be committed atomically.
     pub changes: Vec<Change>,
     pub frames: Vec<frame::Kind>,
     pub effects: Vec<Effect>,
@@ -39,11 +40,11 @@ pub enum Effect {
     Answer(ModalResponse),
     /// Give this answer to the descendant whose modal it is.
     Forward {
-        session_id: String,
+        session_id: SessionId,
         response: ModalResponse,
     },
     /// Start this child if it is stopped.
-    Open(String),
+    Open(SessionId),
     /// Close this viewer's stream.
     Release(ViewerId),
     /// End every component, then call [`crate::Chat::disposed`] before any other input.

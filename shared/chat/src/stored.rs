@@ -4,6 +4,7 @@ use outrigger_wire::v1::{
     Applied, Approvals, HistoryItem, Queue, QueueItem, SessionState, SessionStatus, StopReason,
     ToolCall, TurnCompleted, Usage,
 };
+use outrigger_wire::{MachineId, SessionId};
 use prost::Message;
 use prost::bytes::Bytes;
 use prost_types::Timestamp;
@@ -20,7 +21,7 @@ pub struct Head {
     pub generation: u64,
     #[prost(uint64, tag = 4)]
     pub epoch: u64,
-    /// Unspecified while a runtime exists.
+    /// This is unspecified while the session is running.
     #[prost(enumeration = "StopReason", tag = 5)]
     pub stop_reason: i32,
     #[prost(bool, tag = 6)]
@@ -44,7 +45,7 @@ pub struct Head {
     pub serial: u64,
     #[prost(message, tag = 15)]
     pub turn: Option<OpenTurn>,
-    /// Empty until one has been created or configured.
+    /// This is empty until a queue has been created or configured.
     #[prost(message, repeated, tag = 16)]
     pub queues: Vec<Queue>,
     /// The serials of the queued items as a move left them. Any others come after, by serial.
@@ -52,7 +53,7 @@ pub struct Head {
     pub queue_order: Vec<u64>,
     #[prost(uint64, tag = 18)]
     pub command_count: u64,
-    /// The title is from an input, and stays.
+    /// The title was taken from an input, and will not change again.
     #[prost(bool, tag = 19)]
     pub is_titled: bool,
     /// A modal is open, here or in a descendant.
@@ -66,15 +67,17 @@ pub struct Head {
     /// How many calls the model has made.
     #[prost(uint64, tag = 23)]
     pub tool_calls: u64,
-    /// Session ids, from the root to the parent.
+    /// The ids of the sessions above this one, from the root to the parent.
     #[prost(string, repeated, tag = 24)]
     pub ancestors: Vec<String>,
-    /// Session ids. One is listed before it is stored, so a crash can leave one that is missing.
+    /// The children's ids. A child is listed before it is stored, so after a crash one may not
+    /// exist.
     #[prost(string, repeated, tag = 25)]
     pub children: Vec<String>,
     #[prost(enumeration = "Approvals", tag = 26)]
     pub approvals: i32,
-    /// A store's own: which damage it had mended when this was read.
+    /// The store sets this to the fingerprint of the damage that it had mended when the head was
+    /// read.
     #[prost(uint32, tag = 27)]
     pub reported_damage: u32,
 }
@@ -94,20 +97,20 @@ pub struct OpenTurn {
     /// The ids of the pending calls that are known not to have been sent to their tools.
     #[prost(string, repeated, tag = 5)]
     pub held: Vec<String>,
-    /// Unspecified: the session's.
+    /// The turn's approval mode. If it is unspecified, the session's applies.
     #[prost(enumeration = "Approvals", tag = 6)]
     pub approvals: i32,
 }
 
-/// Input that waits.
+/// An input that is waiting in a queue.
 #[derive(Clone, PartialEq, Message)]
 pub struct Queued {
-    /// The record's key.
+    /// The key under which the input is stored.
     #[prost(uint64, tag = 1)]
     pub serial: u64,
     #[prost(message, required, tag = 2)]
     pub item: QueueItem,
-    /// For the turn that takes it. Unspecified: the session's.
+    /// The approval mode of the turn that consumes it. If it is unspecified, the session's applies.
     #[prost(enumeration = "Approvals", tag = 3)]
     pub approvals: i32,
 }
@@ -123,7 +126,7 @@ pub struct Remembered {
     /// The SHA-256 of the command.
     #[prost(bytes, tag = 3)]
     pub digest: Vec<u8>,
-    /// Its `command_count` is the record's key.
+    /// The command is stored under this outcome's `command_count`.
     #[prost(message, required, tag = 4)]
     pub applied: Applied,
 }
@@ -138,12 +141,12 @@ pub struct Summary {
     pub end: u64,
 }
 
-/// The number in an id that a chat gave out, such as `input-7`.
+/// Returns the number in an id that a chat gave out, such as `input-7`.
 pub fn serial_of(id: &str) -> Option<u64> {
     id.rsplit_once('-')?.1.parse::<u32>().ok().map(Into::into)
 }
 
-/// One write.
+/// One write to the store.
 #[derive(Clone, Debug)]
 pub enum Change {
     Head(Box<Head>),
@@ -167,6 +170,14 @@ pub struct Stored {
 }
 
 impl Head {
+    pub fn owner(&self) -> MachineId {
+        MachineId(self.owner_machine_id.clone())
+    }
+
+    pub fn child_ids(&self) -> impl DoubleEndedIterator<Item = SessionId> {
+        self.children.iter().filter_map(|id| id.parse().ok())
+    }
+
     pub fn is_running(&self) -> bool {
         self.stop_reason() == StopReason::Unspecified
     }
@@ -203,7 +214,7 @@ impl Head {
 }
 
 impl Stored {
-    /// Whether this input is still in a queue, or in the running turn.
+    /// Returns whether this input is still in a queue, or in the running turn.
     pub fn is_pending(&self, item_id: &str) -> bool {
         let taken = self.head.turn.iter().flat_map(|turn| &turn.consumed_item_ids);
         taken.chain(self.queued.iter().map(|queued| &queued.item.id)).any(|id| id == item_id)

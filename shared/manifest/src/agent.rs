@@ -12,21 +12,9 @@ use crate::problem::{all_within, join};
 use crate::resources::{Context, Resource, Resources};
 use crate::substitute::substitute;
 use crate::{
-    Definition, Entity, EntityKind, Executor, Model, Problem, Selection, Target, definition,
-    document, placeholder, slips,
+    Definition, Entity, EntityKind, Executor, Inputs, Model, Problem, Selection, Target,
+    definition, document, placeholder, slips,
 };
-
-/// What is given at a launch.
-#[derive(Clone, Debug, Default)]
-pub struct Inputs {
-    pub values: BTreeMap<String, String>,
-    pub selections: BTreeMap<String, Selection>,
-    /// `PROVIDER/ID`.
-    pub model: Option<String>,
-    pub endpoint: Option<String>,
-    /// The name of the secret that holds the model's key.
-    pub key_secret: Option<String>,
-}
 
 /// A manifest or a definition, ready to launch. Resolving one opens no connection.
 #[derive(Debug)]
@@ -36,7 +24,7 @@ pub struct Agent {
     pub definition: Definition,
     /// Machines are still named as the person typed them.
     pub executors: BTreeMap<String, Executor>,
-    /// With the defaults.
+    /// The parameters' values, including the defaults.
     pub values: BTreeMap<String, String>,
     pub selections: BTreeMap<String, Selection>,
     pub warnings: Vec<Problem>,
@@ -61,7 +49,8 @@ pub(crate) struct Manifest {
 }
 
 impl Agent {
-    /// With no inputs, it only checks the file: what a launch would decide is left open.
+    /// Resolves a manifest or a definition. With no inputs it only checks the file, and leaves open
+    /// what a launch would decide.
     pub fn resolve(entity: &Entity, inputs: Option<&Inputs>) -> Result<Self, Problem> {
         let resolved = match entity.kind {
             EntityKind::Manifest => Self::new(&entity.payload, "template", inputs),
@@ -73,7 +62,12 @@ impl Agent {
                 "is neither a manifest, which has a `template`, nor a definition, which has a `model`",
             )),
         };
-        let resolved = resolved.and_then(|agent| slips::check_agent(entity).map(|()| agent));
+        let check = if entity.kind == EntityKind::Manifest {
+            slips::check_manifest
+        } else {
+            slips::check_definition
+        };
+        let resolved = resolved.and_then(|agent| check(&entity.payload).map(|()| agent));
         let mut agent = resolved.map_err(|problem| problem.within(entity.payload_member))?;
         agent.warnings = all_within(agent.warnings, entity.payload_member).collect();
         Ok(agent)
@@ -102,7 +96,9 @@ impl Agent {
             model: &mut written["model"],
         };
         let resources = Resources::read(&manifest.resources.unwrap_or_default(), context)?;
-        inputs.map_or(Ok(()), |inputs| inputs.replace_model(&mut written["model"]))?;
+        if let Some(inputs) = inputs {
+            inputs.replace_model(&mut written["model"])?;
+        }
         let mut warnings = document::ignored(unknown);
         let own = read(&written)?;
         warnings.extend(all_within(own.warnings, path).chain(resources.warnings));
@@ -174,7 +170,7 @@ impl Inputs {
             model
                 .pointer_mut(parent)
                 .and_then(Value::as_object_mut)
-                .and_then(|it| it.shift_remove(member))
+                .and_then(|members| members.shift_remove(member))
         };
         if let Some(named) = &self.model {
             let malformed = || {

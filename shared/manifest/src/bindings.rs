@@ -8,19 +8,19 @@ use crate::{Descriptor, Problem};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bindings {
-    /// For components that name no executor.
+    /// The executor of the components that name none.
     pub session: Descriptor,
-    /// By executor name.
+    /// The other executors, by name.
     pub components: BTreeMap<String, Descriptor>,
 }
 
 impl Bindings {
-    /// If there is an executor of this name, it is for models that name none.
+    /// An executor of this name is the default for a model that names none.
     pub const MODEL_DEFAULT: &str = "--model-on";
-    /// The same for tools that are processes.
+    /// An executor of this name is the default for tools that are processes.
     pub const TOOLS_DEFAULT: &str = "--tools-on";
 
-    /// The descriptor of a component that names `executor`, or else takes `default`.
+    /// Returns the descriptor of `executor`, or of the executor named `default` if there is none.
     pub fn of(&self, executor: Option<&str>, default: &str) -> Result<Descriptor, Problem> {
         let Some(name) = executor else {
             return Ok(self.components.get(default).unwrap_or(&self.session).clone());

@@ -1,12 +1,15 @@
 //! An agent definition.
 
+pub(crate) mod tool;
+
 use outrigger_wire::limits;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use self::tool::{Runs, Tool};
 use crate::problem::all_within;
-use crate::{Budget, Model, Problem, ProfileRef, Provider, Runs, Tool, document, model, tool};
+use crate::{Budget, Model, Problem, ProfileRef, ProviderKind, document, model};
 
 /// The limit of tools in one definition.
 const MAX_TOOLS: usize = 64;
@@ -15,7 +18,7 @@ const MAX_TOOLS: usize = 64;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: String,
-    /// Falls back to the name, as does `description`.
+    /// This defaults to the name, as does `description`.
     pub display_name: String,
     pub description: String,
     pub instructions: String,
@@ -67,9 +70,11 @@ impl Definition {
         let (mut model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
         warnings.extend(all_within(more, "model"));
         let mut tools = written.tools.unwrap_or_default();
-        let is_copilot = model.provider == Ok(Provider::Copilot);
-        if is_copilot && tools.iter().all(|tool| tool["kind"] != Tool::COPILOTS) {
-            tools.push(serde_json::json!({"kind": Tool::COPILOTS}));
+        if let Some(kind) =
+            model.provider.as_ref().ok().and_then(|provider| provider.own_tools_kind())
+            && tools.iter().all(|tool| tool["kind"] != kind)
+        {
+            tools.push(serde_json::json!({"kind": kind}));
         }
         let mut tools = read_tools(&tools, &mut warnings)?;
         for (index, tool) in tools.iter_mut().enumerate() {
@@ -104,7 +109,7 @@ impl Definition {
         Ok(definition)
     }
 
-    /// Every trust profile that it or its inline subagents name.
+    /// Lists every trust profile that the definition or its inline subagents name.
     pub fn profiles(&self) -> Vec<ProfileRef> {
         let mut profiles = Vec::from_iter(self.trust_profile.clone());
         for tool in &self.tools {
@@ -130,13 +135,13 @@ impl Definition {
     }
 }
 
-/// A provider's own tools and its model are one process, with one machine and one set of profiles.
-/// Gives a warning if the model has no such tools.
+/// Binds an agent's own tools to its model, since they are one process with one machine and one set
+/// of profiles. Returns a warning if the provider is not an agent.
 fn join_provider(tool: &mut Tool, model: &mut Model) -> Result<Option<Problem>, Problem> {
     if !matches!(tool.runs, Ok(Runs::Provider(_))) {
         return Ok(None);
     }
-    if model.provider != Ok(Provider::Copilot) {
+    if model.provider_kind() != ProviderKind::Agent {
         let mend = "needs the `github-copilot` provider, so the session runs without these tools";
         tool.runs = Err(Problem::invalid("kind", mend));
         return Ok(tool.runs.clone().err());

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::Problem;
 
-/// Kept verbatim, so that a type which we do not know still round-trips.
+/// A descriptor is kept verbatim, so that one of an unknown type still round-trips.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Descriptor(Value);
@@ -30,7 +30,7 @@ struct Kind {
     name: &'static str,
     /// The members that it needs, each with its JSON type.
     members: &'static [(&'static str, &'static str)],
-    /// From members that have their types.
+    /// Reads the target and the route from members whose types have been checked.
     reach: fn(&Value) -> Result<(Target<'_>, Route), Problem>,
 }
 
@@ -65,7 +65,8 @@ fn by_url(written: &Value) -> Result<(Target<'_>, Route), Problem> {
 }
 
 fn by_hubs(written: &Value) -> Result<(Target<'_>, Route), Problem> {
-    let urls = written["hub-urls"].as_array().filter(|it| (1..=limits::HUBS).contains(&it.len()));
+    let urls =
+        written["hub-urls"].as_array().filter(|urls| (1..=limits::HUBS).contains(&urls.len()));
     let urls =
         urls.ok_or_else(|| Problem::invalid("hub-urls", "must have 1 to 8 URLs; mend it"))?;
     let urls = urls.iter().map(|url| node_url("hub-urls", url).map(Into::into));
@@ -101,7 +102,8 @@ impl Descriptor {
         }
         for (member, json_type) in self.kind().map_or(&[][..], |kind| kind.members) {
             let value = &self.0[member];
-            if !if *json_type == "array" { value.is_array() } else { value.is_string() } {
+            let has_type = if *json_type == "array" { value.is_array() } else { value.is_string() };
+            if !has_type {
                 return Err(Problem::invalid(
                     member,
                     format!("is needed, as a JSON {json_type}; add it"),
@@ -122,7 +124,7 @@ impl Descriptor {
         self.reach().map(|(target, _)| target)
     }
 
-    /// How its target is to be dialled.
+    /// Returns how the target is to be dialled.
     pub fn route(&self) -> Result<Route, Problem> {
         self.reach().map(|(_, route)| route)
     }

@@ -67,7 +67,8 @@ fn convert(value: ast::Value<'_>, depth: usize) -> Result<Value, Problem> {
     let deeper = || depth.checked_sub(1).ok_or_else(|| Problem::too_large("64 levels"));
     match value {
         ast::Value::Object(object) => {
-            let (mut members, depth) = (Map::new(), deeper()?);
+            let mut members = Map::new();
+            let depth = deeper()?;
             for member in object.properties {
                 let name = member.name.into_string();
                 if members.contains_key(&name) {
@@ -85,7 +86,7 @@ fn convert(value: ast::Value<'_>, depth: usize) -> Result<Value, Problem> {
     }
 }
 
-/// A typed view of a value, and the paths of the members that the type does not have.
+/// Deserializes a value, and lists the paths of the members that the type does not have.
 pub fn read<T: DeserializeOwned>(value: &Value) -> Result<(T, Vec<String>), Problem> {
     let mut unknown = Vec::new();
     let mut note = |path: serde_ignored::Path<'_>| unknown.push(spell(&path));
@@ -100,7 +101,8 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> Result<(T, Vec<String>), Prob
     Ok((typed, unknown))
 }
 
-/// What serde wanted. That comes from our types, while the rest of its message quotes the document.
+/// Rewords what serde expected. Only that part is used, since the rest of its message quotes the
+/// document.
 fn mend(complaint: &str) -> String {
     if let Some(member) = complaint.strip_prefix("missing field ") {
         return format!("lacks {member}; add it");
@@ -133,6 +135,20 @@ fn spell(path: &serde_ignored::Path<'_>) -> String {
         | Path::NewtypeStruct { parent }
         | Path::NewtypeVariant { parent } => spell(parent),
     }
+}
+
+/// Reads a reference to an entity: an id, a name, a name as a list, or `{"$ref": ...}`. Gives
+/// the id, or the name joined with `/`.
+pub fn reference(value: &Value) -> Option<String> {
+    let inner = value.pointer("/$ref/entity-name").or_else(|| value.pointer("/$ref/entity-id"));
+    let name = match inner.unwrap_or(value) {
+        Value::String(name) => name.clone(),
+        Value::Array(parts) => {
+            parts.iter().map(Value::as_str).collect::<Option<Vec<_>>>()?.join("/")
+        }
+        _ => return None,
+    };
+    (!name.is_empty()).then_some(name)
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ impl EntityKind {
 pub struct Entity {
     pub kind: EntityKind,
     pub id: Option<String>,
-    /// Empty for a bare payload.
+    /// A bare payload has no names.
     pub names: Vec<Vec<String>>,
     pub payload: Value,
     /// The member of the file that holds the payload. Empty if the file itself does.
@@ -105,18 +105,4 @@ fn bare_kind(payload: &Value) -> EntityKind {
     } else {
         EntityKind::TrustProfile
     }
-}
-
-/// Reads a reference to an entity: an id, a name, a name as a list, or `{"$ref": ...}`. Gives
-/// the id, or the name joined with `/`.
-pub fn reference(value: &Value) -> Option<String> {
-    let inner = value.pointer("/$ref/entity-name").or_else(|| value.pointer("/$ref/entity-id"));
-    let name = match inner.unwrap_or(value) {
-        Value::String(name) => name.clone(),
-        Value::Array(parts) => {
-            parts.iter().map(Value::as_str).collect::<Option<Vec<_>>>()?.join("/")
-        }
-        _ => return None,
-    };
-    (!name.is_empty()).then_some(name)
 }

@@ -3,29 +3,13 @@
 use serde_json::Value;
 
 use crate::agent::Manifest;
-use crate::{Entity, EntityKind, Problem, Selection, document};
+use crate::{Entity, EntityKind, Field, Problem, document};
 
 #[derive(Debug, PartialEq)]
 pub struct Form {
     pub title: Option<String>,
     pub description: Option<String>,
     pub fields: Vec<Field>,
-}
-
-/// One parameter.
-#[derive(Debug, PartialEq)]
-pub struct Field {
-    pub name: String,
-    pub description: Option<String>,
-    pub required: bool,
-    pub kind: FieldKind,
-}
-
-/// With its default.
-#[derive(Debug, PartialEq)]
-pub enum FieldKind {
-    Text(Option<String>),
-    Executor(Option<Selection>),
 }
 
 impl Form {
@@ -39,12 +23,5 @@ impl Form {
             fields = read.map_err(|problem| problem.within(entity.payload_member))?;
         }
         Ok(Self { title: text("displayName"), description: text("description"), fields })
-    }
-}
-
-impl Field {
-    /// Whether a launch fails unless it is given.
-    pub fn needs_answer(&self) -> bool {
-        self.required && matches!(self.kind, FieldKind::Text(None) | FieldKind::Executor(None))
     }
 }

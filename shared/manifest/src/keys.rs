@@ -1,4 +1,5 @@
-//! Keys that a file spells out. One serves only the machine that it was written on.
+//! Keys that a file holds literally. Such a key may be used only on the machine where it was
+//! written.
 
 mod looks;
 
@@ -27,7 +28,7 @@ impl Literal<'_> {
     }
 }
 
-/// The literal keys of every `connection` in a payload.
+/// Finds the literal keys in every `connection` of a payload.
 pub fn literals(payload: &mut Value) -> Vec<Literal<'_>> {
     let mut found = Vec::new();
     search(payload, "", &mut found);

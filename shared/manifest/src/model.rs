@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::placeholder::{check_no_secret, unescape};
-use crate::{Pricing, Problem, ProfileRef, Provider, Wire, document};
+use crate::{Pricing, Problem, ProfileRef, Provider, ProviderKind, Wire, document};
 
 /// A local model can take minutes over a long prompt, and a hosted one over its reasoning.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -20,7 +20,7 @@ pub struct Model {
     pub id: String,
     /// The name that is sent to the provider.
     pub wire_name: String,
-    /// Or why it cannot be launched.
+    /// The provider, or the reason that the model cannot be launched.
     pub provider: Result<Provider, Problem>,
     pub endpoint: Option<String>,
     pub api_key: Option<String>,
@@ -32,16 +32,16 @@ pub struct Model {
     /// Only the options that the provider's API has.
     pub sampling: Sampling,
     pub pricing: Option<Pricing>,
-    /// In tokens.
+    /// The size of the context window, in tokens.
     pub context_window: Option<NonZeroU32>,
     pub executor: Option<String>,
     /// Copilot's program, if it is not `copilot` on the host's `PATH`.
     pub cli_path: Option<String>,
-    /// That of the provider's own tools, which run in its process.
+    /// The trust profile of an agent's own tools, which run in its process.
     pub tools_profile: Option<ProfileRef>,
-    /// The whole session's.
+    /// The working directory of the whole session.
     pub working_directory: Option<String>,
-    /// The whole session's.
+    /// The trust profile of the whole session.
     pub trust_profile: Option<ProfileRef>,
 }
 
@@ -160,16 +160,15 @@ impl Model {
             }
         }
         let (written, unknown): (Written, _) = document::read(value)?;
-        let (connection, options) =
-            (written.connection.unwrap_or_default(), written.options.unwrap_or_default());
+        let connection = written.connection.unwrap_or_default();
+        let options = written.options.unwrap_or_default();
         let more = options.additional_properties.unwrap_or_default();
         if written.id.trim().is_empty() {
             return Err(Problem::invalid("id", "is blank; name the model"));
         }
-        connection
-            .endpoint
-            .iter()
-            .try_for_each(|url| check_no_secret(url, "connection.endpoint"))?;
+        if let Some(url) = &connection.endpoint {
+            check_no_secret(url, "connection.endpoint")?;
+        }
         let mut executors =
             [options.executor, more.executor, written.executor].into_iter().flatten();
         let executor = executors.next();
@@ -225,13 +224,18 @@ impl Model {
         Ok((model, warnings))
     }
 
-    /// The endpoint is the provider's own, to which its usual key may go.
+    /// A provider that cannot be launched counts as a model.
+    pub fn provider_kind(&self) -> ProviderKind {
+        self.provider.as_ref().map_or(ProviderKind::Model, |provider| provider.kind())
+    }
+
+    /// Returns whether the endpoint is the provider's own, to which its usual key may go.
     pub fn has_own_endpoint(&self) -> bool {
         let Ok(Provider::Api(api)) = self.provider else { return false };
         self.endpoint.as_deref().is_none_or(|endpoint| api.is_own(endpoint))
     }
 
-    /// The API in which the endpoint is first spoken to.
+    /// Returns the API that is tried first with this endpoint.
     pub fn wire(&self) -> Wire {
         let usual = match self.provider {
             Ok(Provider::Api(api)) => api.wire,
@@ -251,7 +255,8 @@ impl Model {
     /// An API refuses a request with an option that it does not have.
     fn drop_foreign_options(&mut self, provider: Provider) -> Vec<Problem> {
         use Provider::{Copilot, Echo};
-        let (wire, is_own) = (self.wire(), self.has_own_endpoint());
+        let wire = self.wire();
+        let is_own = self.has_own_endpoint();
         let Self { sampling, wire_api, cli_path, .. } = self;
         let is_foreign_api = !wire.is_openais() && wire_api.take().is_some();
         let has_top_k = match (wire, provider) {

@@ -6,7 +6,42 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Field, FieldKind, Inputs, Problem, document};
+use crate::{Problem, document};
+
+/// What is given at a launch.
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    pub values: BTreeMap<String, String>,
+    pub selections: BTreeMap<String, Selection>,
+    /// `PROVIDER/ID`.
+    pub model: Option<String>,
+    pub endpoint: Option<String>,
+    /// The name of the secret that holds the model's key.
+    pub key_secret: Option<String>,
+}
+
+/// One parameter of the manifest.
+#[derive(Debug, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub description: Option<String>,
+    pub required: bool,
+    pub kind: FieldKind,
+}
+
+/// The type of a parameter, with its default.
+#[derive(Debug, PartialEq)]
+pub enum FieldKind {
+    Text(Option<String>),
+    Executor(Option<Selection>),
+}
+
+impl Field {
+    /// Returns whether a launch fails unless it is given.
+    pub fn needs_answer(&self) -> bool {
+        self.required && matches!(self.kind, FieldKind::Text(None) | FieldKind::Executor(None))
+    }
+}
 
 /// The value of an `executor` parameter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,7 +79,7 @@ enum ParameterKind {
     Executor,
 }
 
-/// Every declared parameter. `None` for one that is unset.
+/// The value of every declared parameter, or `None` for one that is unset.
 #[derive(Debug, Default)]
 pub(crate) struct Arguments {
     pub(crate) values: BTreeMap<String, Option<String>>,
@@ -135,12 +170,13 @@ impl Parameter {
                 (selected.is_some() || inputs.is_none(), format!("--executor {name}=machine:NAME"))
             }
         };
-        match self.required && !is_set {
-            true => Err(Problem::invalid(
+        if self.required && !is_set {
+            Err(Problem::invalid(
                 "",
                 format!("the parameter `{name}` is required; give it with `{flag}`"),
-            )),
-            false => Ok(()),
+            ))
+        } else {
+            Ok(())
         }
     }
 }

@@ -83,12 +83,13 @@ pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
 
 /// Refuses a secret where none is resolved: on a command line, or in a URL.
 pub(crate) fn check_no_secret(text: &str, member: &str) -> Result<(), Problem> {
-    match names(text).any(|name| name.starts_with(SECRET)) {
-        true => Err(Problem::invalid(
+    if names(text).any(|name| name.starts_with(SECRET)) {
+        Err(Problem::invalid(
             member,
             "would show a secret to others; pass it in `env`, `apiKey` or `headers`",
-        )),
-        false => Ok(()),
+        ))
+    } else {
+        Ok(())
     }
 }
 

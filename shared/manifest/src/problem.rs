@@ -12,7 +12,7 @@ pub struct Problem {
     pub member: String,
     /// What is wrong and how to mend it, in our own words.
     pub mend: String,
-    /// A parser's account. It may quote the document, so it stays on this machine.
+    /// The parser's own message. It may quote the document, so it stays on this machine.
     pub detail: Option<String>,
 }
 
@@ -36,14 +36,17 @@ impl Problem {
         Self { detail: Some(detail.to_string()), ..self }
     }
 
-    /// The same problem, seen from the document that holds this one at `parent`.
+    /// Prefixes the member's path with `parent`.
     pub fn within(self, parent: &str) -> Self {
         Self { member: join(parent, &self.member), ..self }
     }
 
-    /// The problem as an error about `subject`: a file, or "The manifest".
+    /// Converts the problem to an error about `subject`, such as a file's name or "The manifest".
     pub fn about(self, subject: &str, operation: Operation) -> Error {
-        let error = operation.error(self.code, format!("{subject}: {self}."));
+        // "The manifest: `manifest`: ..." would name the same thing twice.
+        let repeats_subject = subject.strip_prefix("The ") == Some(&self.member);
+        let what = if repeats_subject { self.mend.clone() } else { self.to_string() };
+        let error = operation.error(self.code, format!("{subject}: {what}."));
         match self.detail {
             Some(detail) => error.noting(detail),
             None => error,

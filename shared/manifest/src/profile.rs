@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::{Problem, reference};
 
-/// It is repeated for each component that it applies to.
+/// An inline profile is limited in size, since it is repeated for each component that it applies
+/// to.
 const INLINE_BYTES: usize = 16 << 10;
 
 /// A trust profile's name or id, or the profile itself.
@@ -39,7 +40,7 @@ impl ProfileRef {
         }
     }
 
-    /// What it is pinned and shown as.
+    /// Returns the name under which the profile is pinned and shown.
     pub fn name(&self) -> String {
         match self {
             Self::Named(name) => name.clone(),
@@ -49,7 +50,7 @@ impl ProfileRef {
         }
     }
 
-    /// Empty for a name.
+    /// Returns an inline profile as JSON, and an empty string for a named one.
     pub fn inline_json(&self) -> String {
         match self {
             Self::Named(_) => String::new(),

@@ -5,12 +5,23 @@ use url::Url;
 
 use crate::Problem;
 
-/// Who serves the model.
+pub(crate) const COPILOT_TOOLS: &str = "github-cli-builtin-tools";
+
+/// The service or program that answers for a definition's `model`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
     Echo,
     Copilot,
     Api(&'static Api),
+}
+
+/// How a provider takes part in a turn. A session's owner knows providers only by their kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProviderKind {
+    /// Takes one step when asked. The owner runs its calls, and fits the history to its window.
+    Model,
+    /// Runs its own turn, with tools and subagents of its own, and reports each call to the owner.
+    Agent,
 }
 
 /// A format of requests and answers. These names are stored with a model's steps.
@@ -25,7 +36,7 @@ pub enum Wire {
 }
 
 impl Wire {
-    /// It is one of OpenAI's two, which live below the same base URL.
+    /// Returns whether this is one of OpenAI's two APIs, which share a base URL.
     pub fn is_openais(self) -> bool {
         matches!(self, Self::Responses | Self::ChatCompletions)
     }
@@ -127,11 +138,11 @@ impl Api {
         }
     }
 
-    /// Whether the provider itself answers at this URL.
+    /// Returns whether the provider itself answers at this URL.
     pub(crate) fn is_own(&self, endpoint: &str) -> bool {
         let Ok(url) = Url::parse(endpoint) else { return false };
         let usual = self.endpoint.and_then(|usual| Url::parse(usual).ok());
-        let is_below = |domain: &&str| url.domain().is_some_and(|it| it.ends_with(domain));
+        let is_below = |domain: &&str| url.domain().is_some_and(|host| host.ends_with(domain));
         usual.is_some_and(|usual| usual.origin() == url.origin())
             || (url.scheme() == "https" && self.domains.iter().any(is_below))
     }
@@ -143,6 +154,23 @@ impl Api {
 }
 
 impl Provider {
+    pub fn kind(self) -> ProviderKind {
+        match self {
+            Self::Echo | Self::Api(_) => ProviderKind::Model,
+            Self::Copilot => ProviderKind::Agent,
+        }
+    }
+
+    /// Returns the `kind` by which a definition refers to an agent's own tools.
+    pub(crate) fn own_tools_kind(self) -> Option<&'static str> {
+        (self == Self::Copilot).then_some(COPILOT_TOOLS)
+    }
+
+    /// Returns whether an empty answer is a success. `echo` repeats its input, which may be empty.
+    pub fn may_answer_empty(self) -> bool {
+        self == Self::Echo
+    }
+
     pub fn names() -> impl Iterator<Item = &'static str> {
         Api::ALL.iter().map(|api| api.name).chain(["github-copilot", "echo"])
     }

@@ -13,7 +13,7 @@ use crate::{Descriptor, Problem, Selection, Tool, document, reference};
 /// The option of a `parameter` executor that applies when a machine is selected, and no profile.
 const DEFAULT_PROFILE: &str = "default-trust-profile";
 
-/// What an executor resource comes to.
+/// A resolved executor resource.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Executor {
     At(Descriptor),
@@ -21,7 +21,7 @@ pub enum Executor {
     Profile(String),
     /// A machine that a parameter has chosen, under the resource's `default-trust-profile`.
     Confined(Descriptor, String),
-    /// Only while a file is being checked: a parameter will decide.
+    /// A parameter will decide at launch. This occurs only while a file is being checked.
     Undecided,
 }
 
@@ -51,7 +51,7 @@ enum ResourceKind {
 #[derive(Default)]
 pub(crate) struct Resources {
     pub(crate) executors: BTreeMap<String, Executor>,
-    /// Each with its place among the resources.
+    /// The tools, each with its path in the manifest.
     pub(crate) tools: Vec<(String, Value)>,
     pub(crate) warnings: Vec<Problem>,
 }

@@ -7,12 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Problem;
-use crate::slips::resembles;
+use crate::spelling::resembles;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolRules {
-    /// Empty: all.
+    /// An empty list allows every function.
     pub(crate) allowed_tools: Vec<String>,
     pub(crate) approval_mode: Option<ApprovalMode>,
     pub(crate) timeout_seconds: Option<NonZeroU32>,
@@ -57,7 +57,7 @@ impl ToolRules {
         Ok(())
     }
 
-    /// Each function that a rule names, with the rule's member.
+    /// Lists each function that a rule names, with the member that names it.
     pub fn named(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let approvals = self.approval_mode.iter().flat_map(|mode| {
             [
@@ -71,10 +71,10 @@ impl ToolRules {
 
     /// Refuses a rule that names none of these functions.
     pub fn check_names(&self, functions: &[&str]) -> Result<(), Problem> {
-        let Some((member, name)) = self.named().find(|it| !functions.contains(&it.1)) else {
+        let Some((member, name)) = self.named().find(|(_, name)| !functions.contains(name)) else {
             return Ok(());
         };
-        let mend = match functions.iter().find(|it| resembles(name, it)) {
+        let mend = match functions.iter().find(|function| resembles(name, function)) {
             Some(meant) => format!("write `{meant:.128}`"),
             None => "mend or remove it".into(),
         };
@@ -89,29 +89,30 @@ impl ToolRules {
         self.offers_all() || self.allowed_tools.iter().any(|name| name == function)
     }
 
-    /// How long a call may give neither a result nor progress, if that is set.
+    /// Returns how long a call may give neither a result nor progress, if that is set.
     pub fn timeout(&self) -> Option<Duration> {
         self.timeout_seconds.map(|seconds| Duration::from_secs(seconds.get().into()))
     }
 
-    /// Whether it says which calls need an approval.
+    /// Returns whether it says which calls need an approval.
     pub fn decides_approvals(&self) -> bool {
         self.approval_mode.is_some()
     }
 
-    /// Whether it says in so many words that a function needs none, even if the tool asks for one.
+    /// Returns whether the rules explicitly exempt a function from approval, even if the tool asks
+    /// for one.
     pub fn waives_approval(&self, function: &str) -> bool {
         self.approval_mode.as_ref().is_some_and(|mode| {
             mode.kind == ApprovalKind::Never
-                || mode.never_require_approval_tools.iter().any(|it| it == function)
+                || mode.never_require_approval_tools.iter().any(|name| name == function)
         })
     }
 
     pub fn needs_approval(&self, function: &str) -> bool {
         let Some(mode) = &self.approval_mode else { return false };
         let lists = |names: &[String]| names.iter().any(|name| name == function);
-        let (always, never) =
-            (&mode.always_require_approval_tools, &mode.never_require_approval_tools);
+        let always = &mode.always_require_approval_tools;
+        let never = &mode.never_require_approval_tools;
         match mode.kind {
             ApprovalKind::Always => true,
             ApprovalKind::Never => false,

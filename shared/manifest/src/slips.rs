@@ -4,8 +4,9 @@
 
 use serde_json::Value;
 
+use crate::Problem;
 use crate::problem::join;
-use crate::{Entity, EntityKind, Problem};
+pub use crate::spelling::{is_misspelled, resembles};
 
 const ON_A_TOOL: &str = "on a tool";
 const IN_A_PROFILE: &str = "in a trust profile";
@@ -28,7 +29,7 @@ const RESTRICTIONS: [(&str, &str); 16] = [
     ("network-capabilities", IN_A_PROFILE),
     ("protected-paths", IN_A_PROFILE),
 ];
-/// What people and other programs call them. These are not told in free-form members.
+/// Other common names for the restrictions. These are not reported inside free-form members.
 const SYNONYMS: [(&str, &str); 11] = [
     ("profile", "trust-profile"),
     ("trust", "trust-profile"),
@@ -45,7 +46,7 @@ const SYNONYMS: [(&str, &str); 11] = [
 
 /// A kind of object in a file.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum ObjectKind {
     Manifest,
     Definition,
     Metadata,
@@ -56,30 +57,14 @@ enum Place {
     Server,
     Resource,
     ExecutorOptions,
-    /// Below a member that is not read.
+    /// An object below a member that is not read.
     Ignored,
     /// The user's own data.
     FreeForm,
 }
 
-fn letters(name: &str) -> String {
-    name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// Whether it is the name, but for case, separators and a slip of the hand or two.
-pub fn resembles(written: &str, name: &str) -> bool {
-    let (written, name) = (letters(written), letters(name));
-    let most = if name.len() > 8 { 2 } else { 1 };
-    written.len().abs_diff(name.len()) <= most && strsim::osa_distance(&written, &name) <= most
-}
-
-/// Stricter, for names such as `read_bash` and `stop_bash`, which are alike and both real.
-pub fn is_misspelled(written: &str, name: &str) -> bool {
-    letters(written) == letters(name) || strsim::osa_distance(written, name) == 1
-}
-
-impl Place {
-    /// Its members that are read whole, by code that is strict itself.
+impl ObjectKind {
+    /// Returns whether this member is read by code that checks it strictly itself.
     fn takes(self, member: &str) -> bool {
         let own: &[&str] = match self {
             Self::Manifest => &["parameters"],
@@ -98,7 +83,7 @@ impl Place {
         own.contains(&member) || ["env", "headers"].contains(&member)
     }
 
-    /// `None` for a member that holds nothing of ours.
+    /// Returns `None` for a member that holds nothing of ours.
     fn below(self, parent: &Value, member: &str, value: &Value) -> Option<Self> {
         Some(match (self, member) {
             (Self::Manifest, "template") | (Self::Tool, "definition") => Self::Definition,
@@ -118,9 +103,9 @@ impl Place {
 
     fn meant(self, member: &str) -> Option<(&'static str, &'static str)> {
         let is_free = matches!(self, Self::Metadata | Self::FreeForm | Self::Ignored);
-        let synonym = SYNONYMS.iter().find(|it| !is_free && resembles(member, it.0));
-        let member = synonym.map_or(member, |it| it.1);
-        RESTRICTIONS.into_iter().find(|it| resembles(member, it.0))
+        let synonym = SYNONYMS.iter().find(|synonym| !is_free && resembles(member, synonym.0));
+        let member = synonym.map_or(member, |synonym| synonym.1);
+        RESTRICTIONS.into_iter().find(|known| resembles(member, known.0))
     }
 
     fn check(self, object: &Value, path: &str) -> Result<(), Problem> {
@@ -137,47 +122,52 @@ impl Place {
             let items = value.as_array().into_iter().flatten().enumerate();
             let items = items.map(|(index, item)| (format!("{path}[{index}]"), item));
             for (path, item) in items.chain([(path.clone(), value)]) {
-                self.below(object, member, item).map_or(Ok(()), |it| it.check(item, &path))?;
+                self.below(object, member, item)
+                    .map_or(Ok(()), |place| place.check(item, &path))?;
             }
         }
         Ok(())
     }
 }
 
-/// For a whole file.
+/// Checks the members of an entity's wrapper.
 pub(crate) fn check_wrapper(members: &Value, payload_member: &str) -> Result<(), Problem> {
     let mut rest = members.clone();
-    rest.as_object_mut().and_then(|it| it.shift_remove(payload_member));
-    Place::FreeForm.check(&rest, "")
+    rest.as_object_mut().and_then(|members| members.shift_remove(payload_member));
+    ObjectKind::FreeForm.check(&rest, "")
 }
 
-pub(crate) fn check_agent(entity: &Entity) -> Result<(), Problem> {
-    let top = if entity.kind == EntityKind::Manifest { Place::Manifest } else { Place::Definition };
-    top.check(&entity.payload, "")
+pub(crate) fn check_manifest(payload: &Value) -> Result<(), Problem> {
+    ObjectKind::Manifest.check(payload, "")
+}
+
+pub(crate) fn check_definition(payload: &Value) -> Result<(), Problem> {
+    ObjectKind::Definition.check(payload, "")
 }
 
 pub(crate) fn check_server(payload: &Value) -> Result<(), Problem> {
-    Place::Server.check(payload, "")
+    ObjectKind::Server.check(payload, "")
 }
 
-/// A schema over a tool call. One that names no member of a call matches every call, or none.
+/// Checks a schema over a tool call. One that names no member of a call would match every call, or
+/// none.
 pub fn check_call_schema(schema: &Value) -> Result<(), Problem> {
     const MEMBERS: [&str; 3] = ["toolName", "serverName", "input"];
     const KEYWORDS: [&str; 7] =
         ["properties", "required", "const", "enum", "pattern", "anyOf", "allOf"];
     let named = schema["properties"].as_object().into_iter().flatten();
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    let mut members = named.clone().map(|it| it.0.as_str()).chain(required);
-    if let Some(other) = members.find(|it| !MEMBERS.contains(it)) {
+    let mut members = named.clone().map(|(name, _)| name.as_str()).chain(required);
+    if let Some(other) = members.find(|member| !MEMBERS.contains(member)) {
         let mend = format!(
             "names `{other:.64}`, but a call has only `toolName`, `serverName` and `input`"
         );
         return Err(Problem::invalid("", mend));
     }
-    for object in named.map(|it| it.1).chain([schema]).filter_map(Value::as_object) {
+    for object in named.map(|(_, value)| value).chain([schema]).filter_map(Value::as_object) {
         let is_slip = |key: &&String| {
             !KEYWORDS.contains(&key.as_str())
-                && KEYWORDS.iter().chain(&MEMBERS).any(|it| resembles(key, it))
+                && KEYWORDS.iter().chain(&MEMBERS).any(|name| resembles(key, name))
         };
         if let Some(key) = object.keys().find(is_slip) {
             return Err(Problem::invalid(
@@ -186,8 +176,8 @@ pub fn check_call_schema(schema: &Value) -> Result<(), Problem> {
             ));
         }
     }
-    let lists = ["allOf", "anyOf", "oneOf"].iter().filter_map(|it| schema[it].as_array());
-    let single = ["not", "if", "then", "else"].iter().filter_map(|it| schema.get(it));
+    let lists = ["allOf", "anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array());
+    let single = ["not", "if", "then", "else"].iter().filter_map(|keyword| schema.get(keyword));
     lists.flatten().chain(single).try_for_each(check_call_schema)
 }
 
@@ -196,7 +186,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Agent;
+    use crate::{Agent, Entity};
 
     fn read(change: impl Fn(&mut Value)) -> Result<Agent, Problem> {
         let model = json!({"id": "echo", "provider": "echo"});

@@ -31,10 +31,11 @@ pub struct Pricing {
 }
 
 impl Pricing {
-    /// `None` if no tokens were reported.
+    /// Returns `None` if no tokens were reported.
     pub fn cost(&self, usage: &Usage) -> Option<f64> {
         usage.input_tokens.or(usage.output_tokens)?;
-        let (read, written) = (usage.cache_read_tokens(), usage.cache_write_tokens());
+        let read = usage.cache_read_tokens();
+        let written = usage.cache_write_tokens();
         let bill = [
             (usage.input_tokens().saturating_sub(read).saturating_sub(written), self.input),
             (read, self.cache_read.unwrap_or(self.input)),
@@ -60,12 +61,12 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// After how many steps a turn asks whether to go on. Zero means never.
+    /// Returns after how many steps a turn asks whether to go on. Zero means never.
     pub fn ask_after_steps(&self) -> u32 {
         self.ask_after_steps.unwrap_or(300)
     }
 
-    /// The same for steps in a row that make the same calls and get the same results.
+    /// Returns after how many identical steps in a row a turn asks whether to go on.
     pub fn ask_after_repeats(&self) -> u32 {
         self.ask_after_repeats.unwrap_or(10)
     }
@@ -74,7 +75,7 @@ impl Budget {
         self.max_cost_usd.is_some()
     }
 
-    /// The member that forbids any more work, after this usage.
+    /// Returns the limit that this usage has reached, if any.
     pub fn spent_by(&self, usage: &Usage) -> Option<&'static str> {
         let tokens = usage.input_tokens().saturating_add(usage.output_tokens());
         let has_no_tokens = self.max_tokens.is_some_and(|most| tokens >= most);
@@ -82,7 +83,7 @@ impl Budget {
         has_no_tokens.then_some("max-tokens").or(has_no_money.then_some("max-cost-usd"))
     }
 
-    /// The member that forbids making this many calls in all.
+    /// Returns the limit that this total of calls would exceed, if any.
     pub fn passed_by(&self, tool_calls: u64) -> Option<&'static str> {
         self.max_tool_calls.filter(|most| tool_calls > *most).map(|_| "max-tool-calls")
     }

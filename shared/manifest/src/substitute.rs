@@ -10,7 +10,7 @@ use crate::placeholder::{Piece, escape, pieces};
 use crate::{Problem, document, stdio};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Position {
     Plain,
     Connection,
     /// An inline trust profile, whose `${working-directory}` is the launch host's to resolve.
@@ -19,26 +19,26 @@ enum Place {
 
 pub(crate) fn substitute(template: Value, arguments: &Arguments) -> Result<Value, Problem> {
     let mut substitution = Substitution { arguments, room: document::MAX_BYTES };
-    Ok(substitution.value(template, Place::Plain)?.unwrap_or_default())
+    Ok(substitution.value(template, Position::Plain)?.unwrap_or_default())
 }
 
 struct Substitution<'a> {
     arguments: &'a Arguments,
-    /// For the values that are still to be put in.
+    /// How many more bytes of parameter values may be substituted.
     room: usize,
 }
 
 impl Substitution<'_> {
-    /// `None` for a string that is only an unset parameter.
-    fn value(&mut self, value: Value, place: Place) -> Result<Option<Value>, Problem> {
+    /// Returns `None` for a string that is only an unset parameter.
+    fn value(&mut self, value: Value, position: Position) -> Result<Option<Value>, Problem> {
         Ok(Some(match value {
-            Value::String(text) => return Ok(self.text(&text, place)?.map(Into::into)),
+            Value::String(text) => return Ok(self.text(&text, position)?.map(Into::into)),
             Value::Array(items) => {
                 let items =
-                    items.into_iter().filter_map(|item| self.value(item, place).transpose());
+                    items.into_iter().filter_map(|item| self.value(item, position).transpose());
                 items.collect::<Result<_, _>>()?
             }
-            Value::Object(members) => self.object(members, place)?.into(),
+            Value::Object(members) => self.object(members, position)?.into(),
             other => other,
         }))
     }
@@ -46,18 +46,18 @@ impl Substitution<'_> {
     fn object(
         &mut self,
         members: Map<String, Value>,
-        place: Place,
+        position: Position,
     ) -> Result<Map<String, Value>, Problem> {
         let mut done = Map::new();
         for (name, value) in members {
-            let value = match (place, name.as_str(), value) {
-                (Place::Plain, "connection", Value::Object(members)) => {
+            let value = match (position, name.as_str(), value) {
+                (Position::Plain, "connection", Value::Object(members)) => {
                     self.connection(members).map(Some)
                 }
-                (Place::Plain, "trust-profile", value @ Value::Object(_)) => {
-                    self.value(value, Place::Profile)
+                (Position::Plain, "trust-profile", value @ Value::Object(_)) => {
+                    self.value(value, Position::Profile)
                 }
-                (.., value) => self.value(value, place),
+                (.., value) => self.value(value, position),
             };
             done.extend(value.map_err(|problem| problem.within(&name))?.map(|value| (name, value)));
         }
@@ -79,7 +79,7 @@ impl Substitution<'_> {
             }
         }
         let kept = members.get("endpoint").filter(|_| was_stdio).cloned();
-        let mut done = self.object(members, Place::Connection)?;
+        let mut done = self.object(members, Position::Connection)?;
         if !was_stdio && line(&done).is_some() {
             return Err(Problem::invalid(
                 "endpoint",
@@ -90,21 +90,23 @@ impl Substitution<'_> {
         Ok(done.into())
     }
 
-    fn text(&mut self, text: &str, place: Place) -> Result<Option<String>, Problem> {
+    fn text(&mut self, text: &str, position: Position) -> Result<Option<String>, Problem> {
         let arguments = self.arguments;
         let declared = |name: &str| {
             arguments
                 .values
                 .get(name)
-                .filter(|_| place != Place::Profile || name != "working-directory")
+                .filter(|_| position != Position::Profile || name != "working-directory")
         };
         let pieces = pieces(text);
         if matches!(pieces[..], [Piece::Placeholder(name)] if declared(name) == Some(&None)) {
             return Ok(None);
         }
         // Text is escaped only once it is joined, since two harmless parts can spell `${`.
-        let finish = |run: &str| if place == Place::Connection { escape(run) } else { run.into() };
-        let (mut done, mut run) = (String::new(), String::new());
+        let finish =
+            |run: &str| if position == Position::Connection { escape(run) } else { run.into() };
+        let mut done = String::new();
+        let mut run = String::new();
         for piece in pieces {
             match piece {
                 Piece::Text(text) => run += text,
@@ -125,7 +127,7 @@ impl Substitution<'_> {
                             .ok_or_else(|| Problem::too_large("1 MiB of parameters' values"))?;
                         run += value;
                     }
-                    None if place == Place::Connection && run.ends_with('$') => {
+                    None if position == Position::Connection && run.ends_with('$') => {
                         return Err(Problem::invalid(
                             "",
                             "has a value that ends in `$` just before a `${`; put something between them",

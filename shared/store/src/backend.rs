@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use async_trait::async_trait;
-use uuid::Uuid;
+use outrigger_wire::SessionId;
 
 use crate::batch::Kind;
 use crate::{Batch, Custody, StoreError};
@@ -17,8 +17,8 @@ pub enum End {
 
 /// A write to one tree, which no other write to it overlaps.
 pub(crate) struct Transaction {
-    pub(crate) root: Uuid,
-    /// After a lost connection it is asked again, and must then accept what it did itself.
+    pub(crate) root: SessionId,
+    /// This is called again after a lost connection, and must then accept its own earlier write.
     pub(crate) decide: Decide,
     pub(crate) batch: Batch,
 }
@@ -36,7 +36,7 @@ pub(crate) enum Verdict {
 /// Some entries of one kind, from one end of a range. They end once they have 1 MiB.
 #[derive(Clone)]
 pub(crate) struct Span {
-    pub(crate) session: Uuid,
+    pub(crate) session: SessionId,
     pub(crate) kind: Kind,
     pub(crate) numbers: Range<u64>,
     pub(crate) from: End,
@@ -45,16 +45,16 @@ pub(crate) struct Span {
 
 #[derive(Default)]
 pub(crate) struct Page {
-    /// Numbers and values, in the span's direction.
+    /// The number and the value of each entry, in the span's direction.
     pub(crate) entries: Vec<(u64, Vec<u8>)>,
-    /// The span's range has others.
+    /// The span's range has more entries than these.
     pub(crate) more: bool,
 }
 
 /// A session at one moment.
 pub(crate) struct State {
     pub(crate) custody: Custody,
-    /// Those of a kind are in the order of their numbers.
+    /// The values of each kind are ordered by their numbers.
     pub(crate) values: Vec<(Kind, Vec<u8>)>,
 }
 
@@ -65,19 +65,19 @@ pub(crate) trait Backend: Send + Sync {
     /// A session belongs to the first tree in which its record is written.
     async fn transact(&self, transaction: Transaction) -> Result<(), StoreError>;
 
-    /// The custody of a session's tree, and all of the session's entries of these kinds.
+    /// Reads the custody of a session's tree, and all of the session's entries of these kinds.
     async fn state(
         &self,
-        session: Uuid,
+        session: SessionId,
         kinds: &'static [Kind],
     ) -> Result<Option<State>, StoreError>;
 
     async fn page(&self, span: Span) -> Result<Page, StoreError>;
 
-    /// The heads of the first sessions with such ids whose trees are not gone.
+    /// Reads the heads of the first sessions in this range whose trees are not gone.
     async fn heads(
         &self,
-        ids: RangeInclusive<Uuid>,
+        ids: RangeInclusive<SessionId>,
         most: u16,
     ) -> Result<Vec<(Custody, Vec<u8>)>, StoreError>;
 }

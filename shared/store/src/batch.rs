@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use outrigger_chat::{Change, Head};
+use outrigger_wire::SessionId;
 use outrigger_wire::v1::StoredEntry;
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use crate::{Record, StoreError};
 
@@ -14,19 +14,19 @@ use crate::{Record, StoreError};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(u8)]
 pub(crate) enum Kind {
-    /// JSON.
+    /// The value is JSON.
     Record = b'r',
     Head = b'h',
     Summary = b'm',
-    /// By index.
+    /// The number is the item's index in the history.
     Item = b'i',
-    /// By serial.
+    /// The number is the serial.
     Queued = b'q',
-    /// By serial.
+    /// The number is the serial.
     Turn = b't',
-    /// By count.
+    /// The number is the command count.
     Command = b'c',
-    /// A page as it is, by [`content_number`].
+    /// The value is one page of raw bytes, and the number is its [`content_number`].
     Content = b'b',
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn content_number(serial: u64, page: u8) -> u64 {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key {
-    pub(crate) session: Uuid,
+    pub(crate) session: SessionId,
     pub(crate) kind: Kind,
     pub(crate) number: u64,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Key {
 /// Writes to the sessions of one tree. A later one replaces an earlier one of the same thing.
 #[derive(Default)]
 pub struct Batch {
-    /// `None` removes.
+    /// A value of `None` removes the key.
     pub(crate) writes: BTreeMap<Key, Option<Vec<u8>>>,
     bytes: usize,
 }
@@ -66,7 +66,7 @@ impl Batch {
         self.writes.is_empty()
     }
 
-    /// About how much it holds.
+    /// Estimates the size of the batch.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -76,7 +76,7 @@ impl Batch {
         self.writes.insert(key, value);
     }
 
-    /// What makes a session exist.
+    /// Adds the record and the head, which together make a session exist.
     pub fn session(&mut self, record: &Record, head: Head) -> Result<(), StoreError> {
         self.changes(record.agent_session_id, [Change::Head(head.into())]);
         self.record(record)
@@ -88,7 +88,7 @@ impl Batch {
         Ok(())
     }
 
-    pub fn changes(&mut self, session: Uuid, changes: impl IntoIterator<Item = Change>) {
+    pub fn changes(&mut self, session: SessionId, changes: impl IntoIterator<Item = Change>) {
         for change in changes {
             let (kind, number, value) = match change {
                 Change::Head(head) => (Kind::Head, 0, Some(head.encode_to_vec())),
@@ -111,7 +111,7 @@ impl Batch {
         }
     }
 
-    /// An entry that [`crate::Store::entries`] gave.
+    /// Adds an entry that came from [`crate::Store::entries`].
     pub fn entry(&mut self, entry: StoredEntry) -> Result<(), StoreError> {
         let session = entry.session_id.parse().map_err(StoreError::failed)?;
         let key = Key { session, kind: Kind::of(entry.kind.into())?, number: entry.number };
@@ -119,8 +119,8 @@ impl Batch {
         Ok(())
     }
 
-    /// The sessions whose records it writes.
-    pub(crate) fn recorded(&self) -> impl Iterator<Item = Uuid> {
+    /// Returns the sessions whose records this batch writes.
+    pub(crate) fn recorded(&self) -> impl Iterator<Item = SessionId> {
         self.writes.keys().filter(|key| key.kind == Kind::Record).map(|key| key.session)
     }
 }

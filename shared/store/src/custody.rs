@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
+use outrigger_wire::{Generation, MachineId, SessionId};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-/// It outlives a tree that has ever moved: to send callers on, and to keep a stale copy out.
+/// Records who owns a tree. If the tree has ever moved this outlives it, to redirect callers and to
+/// keep a stale copy out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Custody {
-    pub root: Uuid,
+    pub root: SessionId,
     pub place: Place,
-    /// A machine id. Empty once the tree has been deleted.
-    pub owner: String,
-    /// 0 for a tree that has never been here.
-    pub generation: u64,
+    /// This is empty once the tree has been deleted.
+    pub owner: MachineId,
+    /// This is [`Generation::NONE`] for a tree that has never been here.
+    pub generation: Generation,
     /// Names the one draft that may write, while the tree is gone.
     pub(crate) draft: Option<String>,
     /// What is left of the owner's lease, by the database's clock.
@@ -25,9 +26,9 @@ pub struct Custody {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Place {
-    /// In this store, which its owner uses.
+    /// The entries are in this store, which the tree's owner uses.
     Here,
-    /// Its owner uses another store, and has not yet said that the entries have come. They are kept.
+    /// The new owner uses another store. The entries are kept until it confirms that it has them.
     Leaving,
     #[default]
     Gone,
@@ -36,39 +37,44 @@ pub enum Place {
 /// An owner's right to write to a tree. It ends when the generation rises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Claim {
-    pub root: Uuid,
-    pub generation: u64,
+    pub root: SessionId,
+    pub generation: Generation,
 }
 
 impl Custody {
-    pub(crate) fn new(claim: Claim, place: Place, owner: &str) -> Self {
+    pub(crate) fn new(claim: Claim, place: Place, owner: &MachineId) -> Self {
         let Claim { root, generation } = claim;
-        Self { root, place, owner: owner.into(), generation, draft: None, lease: None }
+        Self { root, place, owner: owner.clone(), generation, draft: None, lease: None }
     }
 
     pub fn claim(&self) -> Claim {
         Claim { root: self.root, generation: self.generation }
     }
 
-    /// Whether that machine owns the tree, and does so in this store.
-    pub fn is_held_by(&self, machine_id: &str) -> bool {
-        self.place == Place::Here && self.owner == machine_id
+    /// Returns whether that machine owns the tree, and does so in this store.
+    pub fn is_held_by(&self, machine_id: &MachineId) -> bool {
+        self.place == Place::Here && self.owner == *machine_id
     }
 
-    /// Whether the two agree, whatever their leases and drafts.
+    /// Returns the owner, unless the tree has been deleted.
+    pub fn known_owner(&self) -> Option<&MachineId> {
+        (!self.owner.0.is_empty()).then_some(&self.owner)
+    }
+
+    /// Returns whether the two are equal apart from their leases and drafts.
     pub(crate) fn is(&self, other: &Self) -> bool {
         (self.place, &self.owner, self.generation) == (other.place, &other.owner, other.generation)
     }
 
-    /// It says no more than having none would.
+    /// Returns whether this is equivalent to having no custody at all.
     pub(crate) fn is_void(&self) -> bool {
-        self.generation == 0 && self.draft.is_none()
+        self.generation == Generation::NONE && self.draft.is_none()
     }
 }
 
 impl Claim {
-    /// That of the tree's next owner.
+    /// Returns the claim of the tree's next owner.
     pub fn next(self) -> Self {
-        Self { generation: self.generation + 1, ..self }
+        Self { generation: self.generation.next(), ..self }
     }
 }

@@ -2,17 +2,16 @@
 
 use futures::TryStreamExt;
 use outrigger_wire::limits;
-use uuid::Uuid;
 
 use crate::backend::Verdict;
 use crate::{Batch, Claim, Custody, Place, Store, StoreError};
 
-/// One that is neither activated nor discarded is removed when its owner next opens the store.
+/// A draft that is neither activated nor discarded is removed when its owner next opens the store.
 pub struct Draft<'a> {
     store: &'a Store,
     claim: Claim,
     name: Option<String>,
-    /// What is not written yet.
+    /// The entries that have not been written yet.
     pub batch: Batch,
 }
 
@@ -20,8 +19,9 @@ impl Store {
     /// Begins a tree of a later generation than this store has known. It replaces an earlier
     /// draft, and the entries of a tree that was leaving, since that has evidently arrived.
     pub async fn draft(&self, claim: Claim) -> Result<Draft<'_>, StoreError> {
-        let name = Some(format!("{}/{}", self.me, Uuid::new_v4()));
-        let (draft, root) = (name.clone(), claim.root);
+        let name = Some(format!("{}/{}", self.me, uuid::Uuid::new_v4()));
+        let draft = name.clone();
+        let root = claim.root;
         self.transact(root, Batch::default(), move |old| {
             let old = old.cloned().unwrap_or_default();
             let is_later = old.place != Place::Here && old.generation < claim.generation;
@@ -52,7 +52,7 @@ impl Store {
         self.remove(next).await
     }
 
-    /// Whether the tree has been in this store, in this generation or a later one.
+    /// Returns whether the tree has been in this store, in this generation or a later one.
     pub async fn has_had(&self, claim: Claim) -> Result<bool, StoreError> {
         let found = self.find(claim.root).await?;
         Ok(found.is_some_and(|found| found.custody.generation >= claim.generation))
@@ -68,13 +68,15 @@ impl Draft<'_> {
     }
 
     pub async fn write(&mut self) -> Result<(), StoreError> {
-        let (name, batch) = (self.name.clone(), std::mem::take(&mut self.batch));
+        let name = self.name.clone();
+        let batch = std::mem::take(&mut self.batch);
         let decide = move |old: Option<&Custody>| (old?.draft == name).then_some(Verdict::Keep);
         self.store.transact(self.claim.root, batch, decide).await
     }
 
     pub async fn activate(&mut self) -> Result<(), StoreError> {
-        let (name, held) = (self.name.clone(), self.store.held(self.claim));
+        let name = self.name.clone();
+        let held = self.store.held(self.claim);
         let decide = move |old: Option<&Custody>| match old? {
             old if old.is(&held) => Some(Verdict::Keep),
             old => (old.draft == name).then(|| Verdict::Set(held.clone())),
@@ -82,7 +84,7 @@ impl Draft<'_> {
         self.store.transact(self.claim.root, std::mem::take(&mut self.batch), decide).await
     }
 
-    /// Does nothing to one that has been activated or replaced.
+    /// Removes the draft, unless it has been activated or replaced.
     pub async fn discard(self) -> Result<(), StoreError> {
         let Self { store, claim, name, .. } = self;
         let decide = move |old: Option<&Custody>| match old.filter(|old| old.draft == name) {

@@ -26,8 +26,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use outrigger_wire::SessionId;
 use tokio::sync::Semaphore;
-use uuid::Uuid;
 
 use self::folder::Syncer;
 pub use self::repair::{Finding, inspect, keeps_damaged, repair};
@@ -57,7 +57,10 @@ impl Embedded {
     ) -> Result<T, StoreError> {
         let thread = self.threads.clone().acquire_owned().await.map_err(StoreError::failed)?;
         let trees = self.trees.clone();
-        let done = tokio::task::spawn_blocking(move || (work(&trees), thread).0);
+        let done = tokio::task::spawn_blocking(move || {
+            let _permit = thread;
+            work(&trees)
+        });
         done.await.map_err(StoreError::failed)?
     }
 }
@@ -74,7 +77,7 @@ impl Backend for Embedded {
 
     async fn state(
         &self,
-        session: Uuid,
+        session: SessionId,
         kinds: &'static [Kind],
     ) -> Result<Option<State>, StoreError> {
         self.run(move |trees| trees.state(session, kinds)).await
@@ -86,7 +89,7 @@ impl Backend for Embedded {
 
     async fn heads(
         &self,
-        ids: RangeInclusive<Uuid>,
+        ids: RangeInclusive<SessionId>,
         most: u16,
     ) -> Result<Vec<(Custody, Vec<u8>)>, StoreError> {
         self.run(move |trees| Ok(trees.heads(ids, most))).await

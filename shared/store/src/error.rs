@@ -41,7 +41,7 @@ impl StoreError {
         Self::Refused(custody.cloned().map(Box::new))
     }
 
-    /// Whether the disk, or the user's quota, had no room.
+    /// Returns whether the disk, or the user's quota, had no room.
     pub fn is_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         std::iter::successors(Some(self as &dyn Error), |error| (*error).source()).any(|cause| {

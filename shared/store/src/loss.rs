@@ -4,13 +4,13 @@ use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{HistoryItem, Role};
 use outrigger_wire::{Code, Operation};
 
-/// It has no id and no place yet.
+/// Makes a notice, which has no id or index yet.
 pub(crate) fn notice(part: Part) -> HistoryItem {
     let parts = vec![part.into()];
     HistoryItem { role: Role::Notice.into(), author: "store".into(), parts, ..Default::default() }
 }
 
-/// It also goes to the log.
+/// Makes a notice of data loss, and logs it.
 pub(crate) fn report(message: String) -> HistoryItem {
     notice(Part::Error(Operation::Attach.error(Code::DataLoss, message).publish()))
 }

@@ -10,10 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use outrigger_wire::limits;
+use outrigger_wire::{Generation, MachineId, SessionId, limits};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
-use uuid::Uuid;
 
 use self::connections::Connections;
 pub use self::database::Database;
@@ -35,21 +34,21 @@ pub(crate) struct Postgres {
 fn custody(row: &Row) -> Result<Custody, StoreError> {
     let lease: Option<f64> = row.try_get("lease")?;
     Ok(Custody {
-        root: row.try_get("root")?,
+        root: SessionId(row.try_get("root")?),
         place: match row.try_get("place")? {
             "here" => Place::Here,
             "leaving" => Place::Leaving,
             _ => Place::Gone,
         },
-        owner: row.try_get("owner")?,
-        generation: row.try_get::<_, i64>("generation")?.cast_unsigned(),
+        owner: MachineId(row.try_get("owner")?),
+        generation: Generation(row.try_get::<_, i64>("generation")?.cast_unsigned()),
         draft: row.try_get("draft")?,
-        // One that has ended is negative.
+        // An expired lease is negative, and becomes `None`.
         lease: lease.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
     })
 }
 
-/// Only the open end of a range is ever too large.
+/// Converts to PostgreSQL's `bigint`. Only the open end of a range is ever too large for that.
 fn number(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
@@ -60,7 +59,8 @@ impl Postgres {
         tenant: &str,
         me: &str,
     ) -> Result<Self, StoreError> {
-        let opened = Self { connections: Connections::new(database)?, tenant: tenant.into() };
+        let connections = Connections::new(&database.config, &database.tls)?;
+        let opened = Self { connections, tenant: tenant.into() };
         // A wrong address or password should not take long to show.
         opened.connections.once(&|client| Box::pin(schema::migrate(client))).await?;
         // A machine that joins another mesh takes its sessions along.
@@ -72,7 +72,8 @@ impl Postgres {
         );
         for row in opened.query(drafts, vec![opened.tenant(), Box::new(format!("{me}/"))]).await? {
             let left = custody(&row)?;
-            let (root, cleared) = (left.root, Custody { draft: None, ..left.clone() });
+            let root = left.root;
+            let cleared = Custody { draft: None, ..left.clone() };
             let decide = Box::new(move |old: Option<&Custody>| {
                 Some(if old == Some(&left) {
                     Verdict::Clear(cleared.clone())
@@ -96,7 +97,7 @@ impl Postgres {
                 let query = query.clone();
                 Box::pin(async move {
                     let values: Vec<_> =
-                        query.1.iter().map(|it| &**it as &(dyn ToSql + Sync)).collect();
+                        query.1.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
                     Ok(client.query(&client.prepare_cached(&query.0).await?, &values).await?)
                 })
             })
@@ -114,7 +115,8 @@ impl Backend for Postgres {
         let transaction = Arc::new(transaction);
         self.connections
             .run(&|client| {
-                let (tenant, transaction) = (self.tenant.clone(), transaction.clone());
+                let tenant = self.tenant.clone();
+                let transaction = transaction.clone();
                 Box::pin(async move { write::transact(client, &tenant, &transaction).await })
             })
             .await
@@ -122,7 +124,7 @@ impl Backend for Postgres {
 
     async fn state(
         &self,
-        session: Uuid,
+        session: SessionId,
         kinds: &'static [Kind],
     ) -> Result<Option<State>, StoreError> {
         let sql = format!(
@@ -132,7 +134,8 @@ impl Backend for Postgres {
              WHERE t.tenant = $1 AND s.id = $2 ORDER BY e.number"
         );
         let kinds = Vec::from_iter(kinds.iter().map(|kind| *kind as i16));
-        let rows = self.query(sql, vec![self.tenant(), Box::new(session), Box::new(kinds)]).await?;
+        let rows =
+            self.query(sql, vec![self.tenant(), Box::new(session.0), Box::new(kinds)]).await?;
         let mut values = Vec::new();
         for row in &rows {
             let Some(kind) = row.try_get::<_, Option<i16>>("kind")? else { break };
@@ -160,11 +163,11 @@ impl Backend for Postgres {
             bytes = limits::PAGE_BYTES
         );
         let [start, end, most] =
-            [numbers.start, numbers.end, most.into()].map(|it| Box::new(number(it)));
+            [numbers.start, numbers.end, most.into()].map(|bound| Box::new(number(bound)));
         let rows = self
             .query(
                 sql,
-                vec![Box::new(session), Box::new(kind as i16), start, end, most, self.tenant()],
+                vec![Box::new(session.0), Box::new(kind as i16), start, end, most, self.tenant()],
             )
             .await?;
         let mut page = Page::default();
@@ -178,7 +181,7 @@ impl Backend for Postgres {
 
     async fn heads(
         &self,
-        ids: RangeInclusive<Uuid>,
+        ids: RangeInclusive<SessionId>,
         most: u16,
     ) -> Result<Vec<(Custody, Vec<u8>)>, StoreError> {
         let sql = format!(
@@ -189,8 +192,8 @@ impl Backend for Postgres {
              ORDER BY s.id LIMIT $4",
             head = Kind::Head as i16
         );
-        let (first, last, most) =
-            (Box::new(*ids.start()), Box::new(*ids.end()), Box::new(i64::from(most)));
+        let [first, last] = [ids.start().0, ids.end().0].map(Box::new);
+        let most = Box::new(i64::from(most));
         let rows = self.query(sql, vec![self.tenant(), first, last, most]).await?;
         rows.iter().map(|row| Ok((custody(row)?, row.try_get("value")?))).collect()
     }

@@ -5,11 +5,11 @@ use std::ops::{Range, RangeInclusive};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use outrigger_chat::{Head, Stored};
+use outrigger_wire::SessionId;
 use outrigger_wire::v1::{
     HistoryItem, ReadContentResponse, StopReason, StoredEntry, TurnCompleted,
 };
 use prost::Message;
-use uuid::Uuid;
 
 use crate::backend::{Page, Span, State};
 use crate::batch::{Kind, content_number};
@@ -23,7 +23,7 @@ const PAGE_ENTRIES: u16 = 1024;
 #[derive(Debug, PartialEq)]
 pub struct Found {
     pub custody: Custody,
-    /// `None` if its tree is gone.
+    /// This is `None` if the session's tree is gone.
     pub head: Option<Head>,
 }
 
@@ -31,29 +31,36 @@ fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, StoreError> {
     M::decode(bytes).map_err(StoreError::failed)
 }
 
-fn span(session: Uuid, kind: Kind, numbers: Range<u64>) -> Span {
+fn span(session: SessionId, kind: Kind, numbers: Range<u64>) -> Span {
     Span { session, kind, numbers, from: End::Oldest, most: PAGE_ENTRIES }
 }
 
 impl State {
     fn of(&self, kind: Kind) -> impl Iterator<Item = &[u8]> {
         let is_kept = self.custody.place != Place::Gone;
-        self.values.iter().filter(move |it| is_kept && it.0 == kind).map(|it| &it.1[..])
+        self.values
+            .iter()
+            .filter(move |(own, _)| is_kept && *own == kind)
+            .map(|(_, value)| &value[..])
     }
 }
 
 impl Store {
-    /// A head, with what its custody has changed since it was written.
+    /// Decodes a head, and updates it from the custody, which may have changed since it was
+    /// written.
     fn head(&self, custody: &Custody, stored: &[u8]) -> Result<Head, StoreError> {
-        let (owner_machine_id, generation) = (custody.owner.clone(), custody.generation);
-        let mut head = Head { owner_machine_id, generation, ..decode(stored)? };
+        let mut head = Head {
+            owner_machine_id: custody.owner.to_string(),
+            generation: custody.generation.0,
+            ..decode(stored)?
+        };
         if head.is_running() && self.is_shared() && custody.lease.is_none() {
             head.set_stop_reason(StopReason::LeaseExpired);
         }
         Ok(head)
     }
 
-    pub async fn find(&self, session: Uuid) -> Result<Option<Found>, StoreError> {
+    pub async fn find(&self, session: SessionId) -> Result<Option<Found>, StoreError> {
         let Some(state) = self.backend.state(session, &[Kind::Head]).await? else {
             return Ok(None);
         };
@@ -61,20 +68,20 @@ impl Store {
         Ok(Some(Found { head: head.transpose()?, custody: state.custody }))
     }
 
-    /// The first sessions whose ids start with `prefix` and sort after `after`.
+    /// Lists the first sessions whose ids start with `prefix` and sort after `after`.
     pub async fn heads(
         &self,
         prefix: &str,
-        after: Option<Uuid>,
+        after: Option<SessionId>,
         most: u16,
     ) -> Result<Vec<(Custody, Head)>, StoreError> {
         let Some(ids) = ids(prefix, after) else { return Ok(Vec::new()) };
         let read =
-            |(custody, head): (_, Vec<u8>)| self.head(&custody, &head).map(|it| (custody, it));
+            |(custody, head): (_, Vec<u8>)| self.head(&custody, &head).map(|head| (custody, head));
         self.backend.heads(ids, most).await?.into_iter().map(read).collect()
     }
 
-    /// The root of every tree that is not gone, with its head.
+    /// Lists the root of every tree that is not gone, with its head.
     pub fn roots(&self) -> impl Stream<Item = Result<(Custody, Head), StoreError>> {
         let pages = stream::try_unfold(None, move |after| async move {
             let page = self.heads("", after, PAGE_ENTRIES).await?;
@@ -87,7 +94,7 @@ impl Store {
         pages.try_flatten()
     }
 
-    pub async fn load(&self, session: Uuid) -> Result<Option<(Record, Stored)>, StoreError> {
+    pub async fn load(&self, session: SessionId) -> Result<Option<(Record, Stored)>, StoreError> {
         const KINDS: &[Kind] =
             &[Kind::Record, Kind::Head, Kind::Summary, Kind::Queued, Kind::Command];
         let Some(state) = self.backend.state(session, KINDS).await? else { return Ok(None) };
@@ -102,18 +109,19 @@ impl Store {
         Ok(Some((serde_json::from_slice(record).map_err(StoreError::failed)?, stored)))
     }
 
-    /// The records of a root and of all below it.
-    pub async fn tree(&self, root: Uuid) -> Result<Vec<Record>, StoreError> {
-        let (mut wanted, mut records) = (vec![root], Vec::new());
+    /// Loads the records of a root and of all its descendants.
+    pub async fn tree(&self, root: SessionId) -> Result<Vec<Record>, StoreError> {
+        let mut wanted = vec![root];
+        let mut records = Vec::new();
         while let Some(id) = wanted.pop() {
             let Some((record, stored)) = self.load(id).await? else { continue };
-            wanted.extend(stored.head.children.iter().filter_map(|id| id.parse::<Uuid>().ok()));
+            wanted.extend(stored.head.child_ids());
             records.push(record);
         }
         Ok(records)
     }
 
-    /// All that is stored of some sessions, which must not change meanwhile.
+    /// Streams every entry of these sessions, which must not change meanwhile.
     pub fn entries(
         &self,
         sessions: &[Record],
@@ -127,7 +135,8 @@ impl Store {
             let Page { entries, more } = self.backend.page(span.clone()).await?;
             let rest = entries.last().filter(|_| more).map(|(last, _)| last + 1..EVERY.end);
             spans.extend(rest.map(|numbers| Span { numbers, ..span }));
-            let (session_id, kind) = (span.session.to_string(), span.kind as u32);
+            let session_id = span.session.to_string();
+            let kind = span.kind as u32;
             let entries = stream::iter(entries).map(move |(number, value)| {
                 Ok(StoredEntry {
                     session_id: session_id.clone(),
@@ -141,23 +150,25 @@ impl Store {
         pages.try_flatten()
     }
 
-    /// Items from one end of `range`, oldest first. The page ends once it has 1 MiB or 1,024.
-    /// A notice stands for each item that is lost.
+    /// Reads a page of items from one end of `range`, oldest first. A page ends at 1 MiB or 1,024
+    /// items. A notice stands in for each lost item.
     pub async fn history(
         &self,
-        session: Uuid,
+        session: SessionId,
         range: Range<u64>,
         from: End,
     ) -> Result<Vec<HistoryItem>, StoreError> {
         let span = Span { from, ..span(session, Kind::Item, range.clone()) };
         let Page { entries, more } = self.backend.page(span).await?;
-        let (last, most) = (entries.last().filter(|_| more).map(|it| it.0), PAGE_ENTRIES.into());
+        let last = entries.last().filter(|_| more).map(|entry| entry.0);
+        let most = PAGE_ENTRIES.into();
         let Range { start, end } = range;
         let covered = match from {
-            End::Oldest => start..last.map_or(end, |it| it + 1).min(start.saturating_add(most)),
+            End::Oldest => start..last.map_or(end, |last| last + 1).min(start.saturating_add(most)),
             End::Newest => last.unwrap_or(start).max(end.saturating_sub(most))..end,
         };
-        let readable = entries.iter().filter_map(|(index, it)| Some((*index, decode(it).ok()?)));
+        let readable =
+            entries.iter().filter_map(|(index, value)| Some((*index, decode(value).ok()?)));
         let mut stored = BTreeMap::from_iter(readable);
         if covered.clone().any(|index| !stored.contains_key(&index)) {
             // A session that has been deleted or has moved meanwhile has lost nothing.
@@ -171,25 +182,25 @@ impl Store {
         Ok(covered.map(|index| stored.remove(&index).unwrap_or_else(|| lost_item(index))).collect())
     }
 
-    /// A page of the turns that ended in this range of serials, each with its serial.
+    /// Reads a page of the turns that ended in this range of serials, each with its serial.
     pub async fn turns(
         &self,
-        session: Uuid,
+        session: SessionId,
         serials: Range<u64>,
     ) -> Result<Vec<(u64, TurnCompleted)>, StoreError> {
         let page = self.backend.page(span(session, Kind::Turn, serials)).await?;
         page.entries.iter().map(|(serial, turn)| Ok((*serial, decode(turn)?))).collect()
     }
 
-    pub async fn last_turn(&self, session: Uuid) -> Result<Option<TurnCompleted>, StoreError> {
+    pub async fn last_turn(&self, session: SessionId) -> Result<Option<TurnCompleted>, StoreError> {
         let span = Span { from: End::Newest, most: 1, ..span(session, Kind::Turn, EVERY) };
         self.backend.page(span).await?.entries.pop().map(|(_, turn)| decode(&turn)).transpose()
     }
 
-    /// A page of content that is stored apart from its item.
+    /// Reads a page of content that is stored apart from its item.
     pub async fn content(
         &self,
-        session: Uuid,
+        session: SessionId,
         serial: u64,
         page: u8,
     ) -> Result<Option<ReadContentResponse>, StoreError> {
@@ -201,11 +212,12 @@ impl Store {
     }
 }
 
-/// `None` if no id starts so and comes later.
-fn ids(prefix: &str, after: Option<Uuid>) -> Option<RangeInclusive<Uuid>> {
+/// Returns the range of the ids that start with `prefix` and sort after `after`, unless it is
+/// empty.
+fn ids(prefix: &str, after: Option<SessionId>) -> Option<RangeInclusive<SessionId>> {
     let padded =
-        |with: Uuid| format!("{prefix}{}", with.to_string().get(prefix.len()..)?).parse().ok();
+        |with: SessionId| format!("{prefix}{}", with.to_string().get(prefix.len()..)?).parse().ok();
     let later = after.map_or(Some(0), |after| after.as_u128().checked_add(1))?;
-    let ids = Uuid::from_u128(later).max(padded(Uuid::nil())?)..=padded(Uuid::max())?;
+    let ids = SessionId::from_u128(later).max(padded(SessionId::MIN)?)..=padded(SessionId::MAX)?;
     Some(ids).filter(|ids| !ids.is_empty())
 }

@@ -3,32 +3,32 @@
 use std::collections::BTreeMap;
 
 use outrigger_manifest::{Bindings, ProfileRef, Selection};
+use outrigger_wire::{MachineId, SessionId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use uuid::Uuid;
 
 /// What a session is, and where its components run. It holds what people wrote, and nothing that
 /// a launch host resolved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Record {
-    pub agent_session_id: Uuid,
+    pub agent_session_id: SessionId,
     pub definition: Value,
     pub parameter_values: BTreeMap<String, String>,
     pub parameter_selections: BTreeMap<String, Selection>,
     pub executor_bindings: Bindings,
-    /// By executor name: the profile that chose its machine, and so applies there.
+    /// For each executor name, the profile that chose its machine and therefore applies there.
     pub executor_trust_profiles: BTreeMap<String, String>,
     /// The session's own profile.
     pub trust_profile: Option<ProfileRef>,
-    /// For a subagent: the profiles of the sessions above it, which also apply.
+    /// The profiles of the sessions above a subagent, which also apply to it.
     pub inherited_trust_profiles: Vec<ProfileRef>,
     /// Every profile that a component of the session may be launched under.
     pub trust_references: Vec<Pinned>,
     pub working_directory: Option<String>,
     pub caller_directory: Option<CallerDirectory>,
-    /// For a subagent that its parent's provider runs: its id there.
+    /// The agent's own id for a subagent that it runs itself.
     pub provider_subagent_id: Option<String>,
     /// The `HOST:PORT`s that a person approved beforehand.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,6 +47,7 @@ pub struct Pinned {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct CallerDirectory {
-    pub machine_id: String,
+    #[schemars(with = "String")]
+    pub machine_id: MachineId,
     pub path: String,
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use uuid::Uuid;
+use outrigger_wire::{Generation, MachineId, SessionId};
 
 use crate::backend::{Transaction, Verdict};
 use crate::{Batch, Claim, Custody, Place, Store, StoreError};
@@ -10,7 +10,7 @@ use crate::{Batch, Claim, Custody, Place, Store, StoreError};
 impl Store {
     pub(crate) async fn transact(
         &self,
-        root: Uuid,
+        root: SessionId,
         batch: Batch,
         decide: impl Fn(Option<&Custody>) -> Option<Verdict> + Send + Sync + 'static,
     ) -> Result<(), StoreError> {
@@ -22,8 +22,8 @@ impl Store {
     }
 
     /// Makes a tree, in its first generation.
-    pub async fn create(&self, root: Uuid, batch: Batch) -> Result<(), StoreError> {
-        let new = self.held(Claim { root, generation: 1 });
+    pub async fn create(&self, root: SessionId, batch: Batch) -> Result<(), StoreError> {
+        let new = self.held(Claim { root, generation: Generation::FIRST });
         let decide = move |old: Option<&Custody>| {
             old.is_none_or(|old| old.is(&new)).then(|| Verdict::Set(new.clone()))
         };
@@ -35,7 +35,7 @@ impl Store {
         self.transact(claim.root, batch, move |old| old?.is(&held).then_some(Verdict::Keep)).await
     }
 
-    /// Keeps other owners from seizing the tree for this long from now. `None` lets them.
+    /// Keeps other owners from seizing the tree for this long from now. `None` releases the lease.
     pub async fn lease(&self, claim: Claim, lease: Option<Duration>) -> Result<(), StoreError> {
         let held = Custody { lease, ..self.held(claim) };
         let decide =
@@ -43,9 +43,11 @@ impl Store {
         self.transact(claim.root, Batch::default(), decide).await
     }
 
-    /// Gives a tree of ours to another owner: `Here` for one of this store, and else `Leaving`.
-    pub async fn swap(&self, claim: Claim, place: Place, to: &str) -> Result<(), StoreError> {
-        let (held, new) = (self.held(claim), Custody::new(claim.next(), place, to));
+    /// Hands a tree of ours to another owner. `place` is `Here` if it shares this store, else
+    /// `Leaving`.
+    pub async fn swap(&self, claim: Claim, place: Place, to: &MachineId) -> Result<(), StoreError> {
+        let held = self.held(claim);
+        let new = Custody::new(claim.next(), place, to);
         self.replace(new, move |old| old.is(&held)).await
     }
 
@@ -73,8 +75,10 @@ impl Store {
     pub async fn remove(&self, claim: Claim) -> Result<(), StoreError> {
         let me = self.me.clone();
         // No other store has a copy of a tree in its first generation.
-        let generation = if claim.generation > 1 { claim.generation } else { 0 };
-        let deleted = Custody::new(Claim { generation, ..claim }, Place::Gone, "");
+        let generation =
+            if claim.generation > Generation::FIRST { claim.generation } else { Generation::NONE };
+        let deleted =
+            Custody::new(Claim { generation, ..claim }, Place::Gone, &MachineId::default());
         self.transact(claim.root, Batch::default(), move |old| match old {
             None => Some(Verdict::Keep),
             Some(old) if old.claim() != claim => None,

@@ -47,7 +47,7 @@ impl HistoryItem {
         })
     }
 
-    /// Whether it is a store's notice of something that is lost.
+    /// Returns whether it is a store's notice of something that is lost.
     #[doc(hidden)]
     pub fn marks_loss(&self) -> bool {
         let is_loss = |part: &ContentPart| matches!(&part.kind, Some(Kind::Error(error)) if error.code == crate::Code::DataLoss.as_str());
@@ -63,7 +63,7 @@ impl HistoryItem {
         })
     }
 
-    /// About how much of a model's context window the item takes, in bytes of text.
+    /// Estimates how much of a model's context window the item takes, in bytes of text.
     #[doc(hidden)]
     pub fn prompt_bytes(&self) -> usize {
         let beyond_cost = |part: &ContentPart| match &part.kind {
@@ -85,7 +85,7 @@ impl HistoryItem {
 }
 
 impl ToolDefinition {
-    /// About how much of a model's context window the tool takes.
+    /// Estimates how much of a model's context window the tool takes.
     #[doc(hidden)]
     pub fn prompt_bytes(&self) -> usize {
         self.encoded_len()
@@ -143,9 +143,9 @@ impl ToolResult {
 }
 
 impl crate::v1::ApprovalModes {
-    /// The turn's if it has its own, and else the session's.
+    /// Returns the turn's mode if it has one, and otherwise the session's.
     pub fn in_effect(&self) -> crate::v1::Approvals {
         use crate::v1::Approvals::{Ask, Unspecified};
-        [self.turn(), self.session()].into_iter().find(|it| *it != Unspecified).unwrap_or(Ask)
+        [self.turn(), self.session()].into_iter().find(|mode| *mode != Unspecified).unwrap_or(Ask)
     }
 }

@@ -126,14 +126,14 @@ pub struct Error {
 }
 
 impl Error {
-    /// The code. One that is newer than this version reads as [`Code::InternalError`];
+    /// Returns the code. One that is newer than this version reads as [`Code::InternalError`];
     /// [`Error::members`] has it as it was sent.
     pub fn code(&self) -> Code {
         let known = Code::ALL.iter().find(|code| code.as_str() == self.wire.code);
         known.copied().unwrap_or(Code::InternalError)
     }
 
-    /// The five members.
+    /// Returns the members that may cross a machine boundary.
     pub fn members(&self) -> &v1::Error {
         &self.wire
     }
@@ -143,13 +143,13 @@ impl Error {
         self.cause.as_deref()
     }
 
-    /// For `owner-mismatch`: where the session has gone.
+    /// Returns where the session has gone, for an `owner-mismatch` error.
     pub fn redirect(&self) -> Option<&v1::OwnerRedirect> {
         self.redirect.as_deref()
     }
 }
 
-/// For the services: these are no part of the client's surface.
+/// These methods are for the services, and are not part of the client's public API.
 #[doc(hidden)]
 impl Error {
     /// Keeps `cause`, with its sources, for the private log.
@@ -178,7 +178,7 @@ impl Error {
         self
     }
 
-    /// The five members, with none left out for being false.
+    /// Returns the five members as JSON, including those that are false.
     pub fn to_json(&self) -> serde_json::Value {
         let v1::Error { code, operation, retryable, message, correlation_id } = &*self.wire;
         serde_json::json!({
@@ -196,7 +196,7 @@ impl Error {
         tracing::warn!(correlation_id, code, operation, cause = self.cause, "{message}");
     }
 
-    /// Logs the error, and gives the members that may leave this machine.
+    /// Logs the error, and returns the members that may leave this machine.
     pub fn publish(self) -> v1::Error {
         self.log();
         *self.wire
@@ -222,12 +222,13 @@ impl Error {
         })
     }
 
-    /// Logs the error, and gives it as a status with the given gRPC code.
+    /// Logs the error, and returns it as a status with the given gRPC code.
     pub fn into_status(mut self, code: tonic::Code) -> Status {
         fn detail<M: Name>(message: &M) -> prost_types::Any {
             prost_types::Any { type_url: M::type_url(), value: message.encode_to_vec() }
         }
-        let (redirect, wire) = (self.redirect.take(), self.publish());
+        let redirect = self.redirect.take();
+        let wire = self.publish();
         let details = tonic_types::Status {
             code: code.into(),
             message: wire.message.clone(),

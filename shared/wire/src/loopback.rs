@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use url::{Host, Url};
 
-/// Whether the URL's host is `localhost`, a name below it, or a loopback or unspecified address.
-/// No name is resolved.
+/// Returns whether the URL's host is `localhost`, a name below it, or a loopback or unspecified
+/// address. No name is resolved.
 pub fn is_loopback(url: &Url) -> bool {
     let address = match url.host() {
         Some(Host::Domain(name)) => {

@@ -23,7 +23,7 @@ pub fn too_large() -> Error {
 pub struct Assembler(BytesMut);
 
 impl Assembler {
-    /// Adds a fragment, and gives the message if that completes it.
+    /// Adds a fragment, and returns the message if that completes it.
     pub fn push(&mut self, fragment: McpFragment) -> Result<Option<Bytes>, Error> {
         if self.0.len() + fragment.data.len() > limits::MCP_MESSAGE_BYTES {
             return Err(too_large());

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 /// The encoded `FileDescriptorSet` of `outrigger.v1` and its imports.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-/// The same without comments, which would be most of a pool's memory.
+/// The descriptors without their comments, which would take most of a pool's memory.
 const BARE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/bare-descriptors.bin"));
 
 #[expect(clippy::expect_used, reason = "the build made these bytes, and every test reads them")]

@@ -5,12 +5,12 @@ use tonic::codegen::http::Uri;
 /// How a caller wants a machine reached.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Route {
-    /// Where it announced itself, or else through a hub at which it listens.
+    /// Dial the address that the machine announced, or else a hub at which it listens.
     #[default]
     Any,
-    /// At this URL of its node.
+    /// Dial the machine's node at this URL.
     Url(String),
-    /// Through one of the hubs at these URLs.
+    /// Go through one of the hubs at these URLs.
     Hubs(Vec<String>),
 }
 
@@ -18,7 +18,8 @@ pub enum Route {
 /// scheme. The connection is mutual TLS in every case.
 pub fn node_address(url: &str) -> Option<String> {
     let uri: Uri = url.parse().ok()?;
-    let (host, written) = (uri.host().filter(|host| !host.is_empty())?, uri.authority()?);
+    let host = uri.host().filter(|host| !host.is_empty())?;
+    let written = uri.authority()?;
     let port = match (uri.scheme_str(), uri.port_u16()) {
         (None | Some("https" | "http"), Some(port @ 1..))
             if *written == *format!("{host}:{port}") =>

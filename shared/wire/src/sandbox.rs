@@ -46,12 +46,12 @@ impl Subject {
         }
     }
 
-    /// Whether only a person may approve it, and `--yes` may not.
+    /// Returns whether only a person may approve it, and `--yes` may not.
     pub fn needs_person(&self) -> bool {
         !matches!(self, Self::Host(HostRequest { private: false, .. }))
     }
 
-    /// Whether its launch host can keep an approval for the project.
+    /// Returns whether its launch host can keep an approval for the project.
     pub fn can_be_kept(&self) -> bool {
         matches!(self, Self::Host(_))
     }

@@ -10,7 +10,8 @@ impl ProviderToolFilter {
 }
 
 impl Usage {
-    /// Whether the cost is finite and not negative, and no count is a negative number in disguise.
+    /// Returns whether the cost is finite and not negative, and no count is a negative number in
+    /// disguise.
     pub fn is_valid(&self) -> bool {
         let mut copy = *self;
         let counts_fit =
@@ -42,7 +43,7 @@ impl Usage {
 }
 
 impl Information {
-    /// Whether no id, name or description is blank.
+    /// Returns whether no id, name or description is blank.
     pub fn is_valid(&self) -> bool {
         let texts =
             [&self.session_id, &self.agent_id, &self.name, &self.display_name, &self.description];
@@ -51,17 +52,18 @@ impl Information {
 }
 
 impl command::Kind {
-    /// Whether it also works on a stopped session, and so may leave the epoch out.
+    /// Returns whether it also works on a stopped session, and so may leave the epoch out.
     pub fn needs_no_runtime(&self) -> bool {
         self.is_for_queues() || matches!(self, Self::SetApprovals(_))
     }
 
-    /// Whether it changes the queues.
+    /// Returns whether it changes the queues.
     pub fn is_for_queues(&self) -> bool {
         self.is_queue_edit() || matches!(self, Self::EnqueueInput(_) | Self::CreateQueue(_))
     }
 
-    /// Whether it changes a queue or an item that is there, and so should name the revision.
+    /// Returns whether it changes a queue or an item that is there, and so should name the
+    /// revision.
     pub fn is_queue_edit(&self) -> bool {
         matches!(
             self,

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use outrigger_chat::{Change, Head, Queued, Remembered, Stored, Summary};
 use outrigger_store::{Batch, Claim, Database, End, Place, Record, Store, StoreError};
 use outrigger_wire::v1::{ContentPart, HistoryItem, StopReason, TurnCompleted};
-use uuid::Uuid;
+use outrigger_wire::{Generation, SessionId};
 
 use super::Postgres;
 
@@ -46,7 +46,7 @@ on_both!(
     a_tree_that_has_left_cannot_come_back_stale,
 );
 
-fn head(id: Uuid) -> Head {
+fn head(id: SessionId) -> Head {
     Head {
         session_id: id.to_string(),
         owner_machine_id: ME.into(),
@@ -56,20 +56,20 @@ fn head(id: Uuid) -> Head {
     }
 }
 
-fn record(id: Uuid) -> Record {
+fn record(id: SessionId) -> Record {
     Record { agent_session_id: id, definition: "nul \0".into(), ..Default::default() }
 }
 
-fn session(id: Uuid) -> Batch {
+fn session(id: SessionId) -> Batch {
     let mut batch = Batch::default();
     batch.session(&record(id), head(id)).unwrap();
     batch
 }
 
 async fn create(store: &Store, id: u128) -> Claim {
-    let root = Uuid::from_u128(id);
+    let root = SessionId::from_u128(id);
     store.create(root, session(root)).await.unwrap();
-    Claim { root, generation: 1 }
+    Claim { root, generation: Generation::FIRST }
 }
 
 async fn commit(
@@ -136,7 +136,7 @@ async fn a_session_is_what_its_commits_left(store: &Store) {
             store.load(claim.root).await.unwrap() == Some((record(claim.root), expected.clone()))
         );
     }
-    assert_eq!(store.load(Uuid::nil()).await.unwrap(), None);
+    assert_eq!(store.load(SessionId::MIN).await.unwrap(), None);
 }
 
 async fn pages_end_at_a_mebibyte_from_either_end(store: &Store) {
@@ -196,7 +196,7 @@ async fn sessions_are_listed_by_prefix_and_page(store: &Store) {
 }
 
 async fn a_draft_is_all_there_or_not_at_all(store: &Store) {
-    let claim = Claim { root: Uuid::from_u128(1), generation: 4 };
+    let claim = Claim { root: SessionId::from_u128(1), generation: Generation(4) };
     let mut replaced = store.draft(claim).await.unwrap();
     replaced.batch = session(claim.root);
     replaced.batch.changes(claim.root, [Change::Enqueue(Queued::default())]);
@@ -216,13 +216,13 @@ async fn a_draft_is_all_there_or_not_at_all(store: &Store) {
 }
 
 async fn only_the_present_generation_writes(store: &Store) {
-    let (claim, child) = (create(store, 1).await, Uuid::from_u128(2));
+    let (claim, child) = (create(store, 1).await, SessionId::from_u128(2));
     store.commit(claim, session(child)).await.unwrap();
     assert!(is_refused(commit(store, claim.next(), [Change::Append(item(0, 1))]).await));
-    store.swap(claim, Place::Leaving, "other").await.unwrap();
+    store.swap(claim, Place::Leaving, &"other".into()).await.unwrap();
     for claim in [claim, claim.next()] {
         assert!(is_refused(commit(store, claim, [Change::Append(item(0, 1))]).await));
-        assert!(is_refused(store.swap(claim, Place::Leaving, "third").await));
+        assert!(is_refused(store.swap(claim, Place::Leaving, &"third".into()).await));
         assert!(is_refused(store.seize(claim).await));
     }
     assert!(is_refused(store.remove(claim).await));
@@ -232,9 +232,9 @@ async fn only_the_present_generation_writes(store: &Store) {
 }
 
 async fn a_tree_that_has_left_cannot_come_back_stale(store: &Store) {
-    let (claim, child) = (create(store, 1).await, Uuid::from_u128(2));
+    let (claim, child) = (create(store, 1).await, SessionId::from_u128(2));
     store.commit(claim, session(child)).await.unwrap();
-    store.swap(claim, Place::Leaving, "other").await.unwrap();
+    store.swap(claim, Place::Leaving, &"other".into()).await.unwrap();
     store.remove(claim.next()).await.unwrap();
     assert!(is_refused(store.draft(claim.next()).await));
 
@@ -282,8 +282,8 @@ async fn of_many_owners_one_seizes_a_tree_and_none_while_it_is_leased() {
 async fn an_owner_sweeps_its_own_drafts_and_a_deleted_tree_leaves_no_row() {
     let server = Postgres::start(None);
     for (id, machine) in [(1, ME), (2, "other")] {
-        let (store, root) = (shared(&server, "ann", machine).await, Uuid::from_u128(id));
-        let mut draft = store.draft(Claim { root, generation: 1 }).await.unwrap();
+        let (store, root) = (shared(&server, "ann", machine).await, SessionId::from_u128(id));
+        let mut draft = store.draft(Claim { root, generation: Generation::FIRST }).await.unwrap();
         draft.batch = session(root);
         draft.write().await.unwrap();
     }
@@ -291,6 +291,6 @@ async fn an_owner_sweeps_its_own_drafts_and_a_deleted_tree_leaves_no_row() {
     store.remove(create(&store, 3).await).await.unwrap();
     for table in ["trees", "sessions", "entries"] {
         let roots = server.sql(&format!("SELECT DISTINCT root FROM outrigger_{table}"));
-        assert_eq!(roots, Uuid::from_u128(2).to_string());
+        assert_eq!(roots, SessionId::from_u128(2).to_string());
     }
 }

@@ -18,9 +18,9 @@ enum Fault {
     Restart,
     /// SIGSTOP, as in a suspend.
     Freeze,
-    /// From everything.
+    /// The node is cut off from everything.
     Cut,
-    /// From the other nodes and the database. Clients still reach it.
+    /// The node is cut off from the other nodes and the database. Clients still reach it.
     Partition,
     FullDisk,
     /// It is also killed, and started while the disk is still full.
@@ -34,26 +34,26 @@ const SURVIVABLE: &[Fault] = &[Freeze, Cut, Partition];
 const ALL: &[Fault] = &[Kill, Kill, Restart, Freeze, Cut, Partition, FullDisk, StartOnFullDisk];
 
 /// A pause, and then a fault that lasts so long.
-struct Step {
+struct PlannedFault {
     pause: Duration,
     fault: Fault,
     lasts: Duration,
 }
 
 /// What the faults of all nodes share.
-struct Around {
-    /// Those of the nodes and the database.
+struct Environment {
+    /// The hosts of the nodes and of the database.
     hosts: Vec<Host>,
     /// A node does not start without its database, so a start and a crash of that take turns.
     database_is_up: RwLock<()>,
 }
 
-/// Steps whose times add up to `length`. They depend on nothing but the seed.
-fn plan(random: &mut Rng, faults: &[Fault], length: Duration) -> Vec<Step> {
+/// Plans faults whose times add up to `length`. They depend on nothing but the seed.
+fn plan(random: &mut Rng, faults: &[Fault], length: Duration) -> Vec<PlannedFault> {
     let (mut left, mut steps) = (length, Vec::new());
     while !left.is_zero() {
         let fault = *random.choice(faults).unwrap();
-        // Some outlast a lease, and a connection's keep-alive.
+        // Some faults outlast a lease, and a connection's keep-alive.
         let is_long = matches!(fault, Freeze | Cut | Partition) && random.u8(..8) == 0;
         let lasts = if is_long { 32_000..40_000 } else { 200..5_000 };
         let pause = if faults.len() < ALL.len() { 5_000..25_000 } else { 2_000..10_000 };
@@ -62,17 +62,17 @@ fn plan(random: &mut Rng, faults: &[Fault], length: Duration) -> Vec<Step> {
             left -= time;
             time
         });
-        steps.push(Step { pause, fault, lasts });
+        steps.push(PlannedFault { pause, fault, lasts });
     }
     steps
 }
 
 /// Making a fault takes time too, so the last steps may be cut short or left out.
-fn follow(name: &str, steps: Vec<Step>, mut make: impl FnMut(Fault, Duration)) -> Tally {
+fn follow(name: &str, steps: Vec<PlannedFault>, mut make: impl FnMut(Fault, Duration)) -> Tally {
     let end = Instant::now() + steps.iter().map(|step| step.pause + step.lasts).sum::<Duration>();
     let capped = |time: Duration| time.min(end.saturating_duration_since(Instant::now()));
     let mut tally = Tally::default();
-    for Step { pause, fault, lasts } in steps {
+    for PlannedFault { pause, fault, lasts } in steps {
         sleep(capped(pause));
         let lasts = capped(lasts);
         if !lasts.is_zero() {
@@ -89,19 +89,19 @@ fn follow(name: &str, steps: Vec<Step>, mut make: impl FnMut(Fault, Duration)) -
 pub(super) fn inflict(rig: &mut Rig, random: &mut Rng, length: Duration) -> Tally {
     let mut hosts = Vec::from_iter(rig.nodes.iter().map(|node| node.host.clone()));
     hosts.extend(rig.database.iter().map(|(_, host)| host.clone()));
-    let around = Around { hosts, database_is_up: RwLock::default() };
+    let environment = Environment { hosts, database_is_up: RwLock::default() };
     std::thread::scope(|scope| {
-        let (around, mut threads) = (&around, Vec::new());
+        let (environment, mut threads) = (&environment, Vec::new());
         for node in &mut rig.nodes {
             let steps = plan(random, if node.disk.is_some() { ALL } else { SURVIVABLE }, length);
             threads.push(scope.spawn(move || {
-                follow(node.name, steps, |fault, lasts| node.suffer(fault, lasts, around))
+                follow(node.name, steps, |fault, lasts| node.suffer(fault, lasts, environment))
             }));
         }
         if let Some((server, _)) = &mut rig.database {
             let steps = plan(random, &[DatabaseCrash], length);
             let crash = |_, lasts| {
-                let _down = around.database_is_up.write().unwrap();
+                let _down = environment.database_is_up.write().unwrap();
                 server.down();
                 sleep(lasts);
                 server.up();
@@ -115,9 +115,9 @@ pub(super) fn inflict(rig: &mut Rig, random: &mut Rng, length: Duration) -> Tall
 }
 
 impl Node {
-    fn suffer(&mut self, fault: Fault, lasts: Duration, around: &Around) {
+    fn suffer(&mut self, fault: Fault, lasts: Duration, environment: &Environment) {
         let up = |machine: &mut Machine| {
-            let _up = around.database_is_up.read().unwrap();
+            let _up = environment.database_is_up.read().unwrap();
             machine.up(&[]);
         };
         match fault {
@@ -135,7 +135,7 @@ impl Node {
             Cut | Partition => {
                 match fault {
                     Cut => self.host.cut(),
-                    _ => around.hosts.iter().for_each(|other| self.host.cut_from(other)),
+                    _ => environment.hosts.iter().for_each(|other| self.host.cut_from(other)),
                 }
                 sleep(lasts);
                 self.host.mend();

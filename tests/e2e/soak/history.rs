@@ -33,7 +33,7 @@ pub(super) struct History {
 
 type Checker = fn(&History) -> bool;
 
-/// Those that take more than one owner, or a real tool. The simulation's checkers have the rest.
+/// These checkers need several owners or a real tool. The simulation's checkers cover the rest.
 const CHECKERS: [(&str, Checker); 5] = [
     ("one owner in each generation", one_owner),
     ("no former owner answers", no_former_owner),

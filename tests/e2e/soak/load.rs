@@ -22,7 +22,7 @@ const VIEWERS: [Habit; 3] = [
     Habit { stays: 2_000, dawdles: 0 },
     Habit { stays: 10_000, dawdles: 4_000 },
 ];
-/// For each step back to health, once all is mended. An old owner may wait a minute between tries.
+/// The time allowed for each step of recovery. An old owner may wait a minute between retries.
 const RECOVERY: Duration = Duration::from_secs(150);
 
 pub(super) struct Load {
@@ -117,7 +117,7 @@ async fn keep_moving(owners: &Owners, mut random: Rng) {
     }
 }
 
-/// Waits until every move is over, with no help, and gives the owner.
+/// Waits until every move is over, with no help, and returns the owner.
 async fn sole_owner(owners: &Owners) -> usize {
     loop {
         let listed = Option::<Vec<_>>::from_iter(owners.survey().await).map(|it| it.concat());

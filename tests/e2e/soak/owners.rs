@@ -13,14 +13,14 @@ use tonic::{Response, Status};
 use super::history::{Claim, History};
 use crate::support::*;
 
-/// After this a caller tries elsewhere. The call may still take effect.
+/// After this long a caller tries another node. The call may still take effect.
 pub(super) const GLANCE: Duration = Duration::from_secs(3);
 
 pub(super) type Rpc = SessionServiceClient<Channel>;
 
 pub(super) struct Owners {
     pub(super) session_id: String,
-    /// With each machine's id.
+    /// Each node's client comes with its machine id.
     pub(super) nodes: [(String, Rpc); 3],
     pub(super) history: RefCell<History>,
 }

@@ -27,7 +27,7 @@ fn launched(nodes: &[i32], folder: &Path) -> Vec<String> {
     pids.filter(|pid| below.contains(pid) || works_there(pid)).filter_map(line).collect()
 }
 
-/// Those that do not go in good time.
+/// Returns the processes that do not exit in good time.
 pub(super) fn left_behind(machines: &[&Machine; 3], folder: &Path) -> Vec<String> {
     let (nodes, start) = (machines.map(Machine::pid), Instant::now());
     loop {
@@ -41,7 +41,7 @@ pub(super) fn left_behind(machines: &[&Machine; 3], folder: &Path) -> Vec<String
 
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
-    /// Resident, and not backed by a file.
+    /// Measures the memory that is resident and not backed by a file.
     kib: usize,
     descriptors: usize,
 }

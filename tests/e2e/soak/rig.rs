@@ -12,8 +12,8 @@ pub(super) struct Node {
     pub(super) name: &'static str,
     pub(super) machine: Machine,
     pub(super) host: Host,
-    /// What holds its home. The first node has none, and runs from start to end, so that what it
-    /// leaks adds up.
+    /// The disk that holds the node's home. The first node has none, and runs from start to end so
+    /// that its leaks add up.
     pub(super) disk: Option<Disk>,
 }
 

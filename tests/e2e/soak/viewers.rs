@@ -49,9 +49,9 @@ impl<'a> Connection<'a> {
 /// How a viewer behaves, in milliseconds at most.
 #[derive(Clone, Copy)]
 pub(super) struct Habit {
-    /// Until it drops its connection, and resumes.
+    /// How long the viewer stays before it drops its connection and resumes.
     pub(super) stays: u64,
-    /// Before it reads a new connection.
+    /// How long the viewer waits before it reads from a new connection.
     pub(super) dawdles: u64,
 }
 

@@ -1,4 +1,4 @@
-//! `Export`. It reads the store alone, so a session that is running goes on undisturbed.
+//! The `Export` call. It only reads the store, so a running session is not disturbed.
 
 use std::sync::Arc;
 
@@ -10,46 +10,45 @@ use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     ArchiveEntry, ArchivedState, ContentPage, ContentPart, ContentReference, ExportResponse,
 };
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, SessionId};
 use tonic::Status;
-use uuid::Uuid;
 
 use super::Session;
-use crate::{Parts, not_a_root};
+use crate::{OwnerState, not_a_root};
 
 const OPERATION: Operation = Operation::Attach;
 
 struct Exporter {
-    parts: Arc<Parts>,
+    state: Arc<OwnerState>,
     responder: Responder<ExportResponse>,
     sent: u64,
 }
 
 pub(crate) async fn export(
-    parts: Arc<Parts>,
-    root: Uuid,
+    state: Arc<OwnerState>,
+    root: SessionId,
     responder: Responder<ExportResponse>,
 ) -> Result<(), Status> {
-    let mut exporter = Exporter { parts: parts.clone(), responder, sent: 0 };
+    let mut exporter = Exporter { state: state.clone(), responder, sent: 0 };
     let mut wanted = vec![root];
     while let Some(id) = wanted.pop() {
-        let loaded = parts.store.load(id).await.map_err(parts.store_fault(OPERATION))?;
+        let loaded = state.store.load(id).await.map_err(state.store_error(OPERATION))?;
         let Some((record, stored)) = loaded else { continue };
-        wanted.extend(stored.head.children.iter().rev().filter_map(|id| id.parse::<Uuid>().ok()));
+        wanted.extend(stored.head.child_ids().rev());
         exporter.session(record, stored).await?;
     }
     // A deletion or a move on the way would have left gaps.
-    check_exportable(&parts, root).await?;
+    check_exportable(&state, root).await?;
     exporter.send(Kind::End(exporter.sent)).await
 }
 
-/// The copy of a session that is leaving will do: its new owner may never come back for it.
-pub(crate) async fn check_exportable(parts: &Parts, root: Uuid) -> Result<(), Error> {
-    match parts.find(root, OPERATION).await?.map(|found| found.custody) {
-        Some(it) if it.place == Place::Leaving || it.is_held_by(parts.own_id()) => {
-            (it.root == root).then_some(()).ok_or_else(|| not_a_root(OPERATION))
+/// Also accepts a session that is being handed over, since its new owner may never fetch it.
+pub(crate) async fn check_exportable(state: &OwnerState, root: SessionId) -> Result<(), Error> {
+    match state.find(root, OPERATION).await?.map(|found| found.custody) {
+        Some(custody) if custody.place == Place::Leaving || custody.is_held_by(state.own_id()) => {
+            (custody.root == root).then_some(()).ok_or_else(|| not_a_root(OPERATION))
         }
-        other => Err(parts.elsewhere(other.as_ref(), OPERATION)),
+        other => Err(state.not_held_error(other.as_ref(), OPERATION)),
     }
 }
 
@@ -60,7 +59,8 @@ impl Exporter {
     }
 
     async fn session(&mut self, record: Record, stored: Stored) -> Result<(), Status> {
-        let (parts, id) = (self.parts.clone(), record.agent_session_id);
+        let state = self.state.clone();
+        let id = record.agent_session_id;
         let Stored { head, mut queued, summary, .. } = stored;
         let json = serde_json::to_string(&Session::new(record, &head)).map_err(|error| {
             OPERATION.error(Code::InternalError, "The session has no JSON form.").because(&error)
@@ -80,8 +80,8 @@ impl Exporter {
 
         let mut rest = 0..head.history_length;
         while !rest.is_empty() {
-            let page = parts.store.history(id, rest.clone(), End::Oldest).await;
-            for mut item in page.map_err(parts.store_fault(OPERATION))? {
+            let page = state.store.history(id, rest.clone(), End::Oldest).await;
+            for mut item in page.map_err(state.store_error(OPERATION))? {
                 for large in item.references().cloned().collect::<Vec<_>>() {
                     match self.content(id, &large).await? {
                         Some(pages) => {
@@ -102,7 +102,7 @@ impl Exporter {
         }
         let mut rest = 0..head.serial + 1;
         while let page =
-            parts.store.turns(id, rest.clone()).await.map_err(parts.store_fault(OPERATION))?
+            state.store.turns(id, rest.clone()).await.map_err(state.store_error(OPERATION))?
             && !page.is_empty()
         {
             for (serial, turn) in page {
@@ -113,17 +113,18 @@ impl Exporter {
         Ok(())
     }
 
-    /// `None` if some of it is lost.
+    /// Returns `None` if some of it is lost.
     async fn content(
         &self,
-        session: Uuid,
+        session: SessionId,
         large: &ContentReference,
     ) -> Result<Option<Vec<ContentPage>>, Error> {
-        let (serial, mut pages) = (serial_of(&large.content_id).unwrap_or_default(), Vec::new());
+        let serial = serial_of(&large.content_id).unwrap_or_default();
+        let mut pages = Vec::new();
         let mut bytes = 0;
         for page in 0..=u8::MAX {
-            let read = self.parts.store.content(session, serial, page).await;
-            let Some(read) = read.map_err(self.parts.store_fault(OPERATION))? else { break };
+            let read = self.state.store.content(session, serial, page).await;
+            let Some(read) = read.map_err(self.state.store_error(OPERATION))? else { break };
             bytes += read.data.len() as u64;
             let content_id = large.content_id.clone();
             pages.push(ContentPage { content_id, page: page.into(), data: read.data });
@@ -136,8 +137,8 @@ impl Exporter {
 }
 
 /// Puts what is left of lost content in the place of its reference.
-fn keep_preview(parts: &mut [ContentPart], lost: &ContentReference) {
-    for part in parts {
+fn keep_preview(content: &mut [ContentPart], lost: &ContentReference) {
+    for part in content {
         match &mut part.kind {
             Some(Part::ToolResult(result)) => keep_preview(&mut result.content, lost),
             Some(Part::Reference(large)) if large == lost => {

@@ -1,39 +1,39 @@
-//! `Import`. Entries are stored as they come, and the sessions exist only once all are there.
+//! The `Import` call. Entries are stored as they arrive, and the sessions exist only once all have.
 
 use std::sync::Arc;
 
 use outrigger_store::{Claim, Draft, Record};
 use outrigger_wire::v1::archive_entry::Kind;
 use outrigger_wire::v1::{ImportRequest, SessionStatus};
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Generation, Operation};
 use tonic::Streaming;
 
 use super::Session;
-use super::restore::Restoring;
-use crate::Parts;
+use super::restore::Restorer;
+use crate::OwnerState;
 use crate::record::{self, Keys, Prepared};
 
 const OPERATION: Operation = Operation::Launch;
 
 struct Importer<'a> {
-    parts: &'a Parts,
-    /// Begun with the first session.
+    state: &'a OwnerState,
+    /// The draft is created when the first session is read.
     draft: Option<Draft<'a>>,
-    /// Each with the id that it has in the archive. The last is still being read.
-    sessions: Vec<(String, Record, Restoring)>,
+    /// Each session comes with its id in the archive. The last one is still being read.
+    sessions: Vec<(String, Record, Restorer)>,
     entries: u64,
     needs_end: bool,
 }
 
 pub(crate) async fn import(
-    parts: Arc<Parts>,
+    state: Arc<OwnerState>,
     requests: Streaming<ImportRequest>,
 ) -> Result<SessionStatus, Error> {
     let mut importer =
-        Importer { parts: &parts, draft: None, sessions: Vec::new(), entries: 0, needs_end: true };
+        Importer { state: &state, draft: None, sessions: Vec::new(), entries: 0, needs_end: true };
     let imported = importer.read(requests).await;
     if let (Err(_), Some(draft)) = (&imported, importer.draft) {
-        draft.discard().await.unwrap_or_else(|error| parts.store_fault(OPERATION)(error).log());
+        draft.discard().await.unwrap_or_else(|error| state.store_error(OPERATION)(error).log());
     }
     imported
 }
@@ -64,10 +64,10 @@ impl Importer<'_> {
                     return Err(self.invalid("counts other entries than came before it"));
                 }
                 Some(other) => {
-                    let Some((_, _, restoring)) = self.sessions.last_mut() else {
+                    let Some((_, _, restorer)) = self.sessions.last_mut() else {
                         return Err(self.invalid("is not a session"));
                     };
-                    restoring.add(other).map_err(|why| self.invalid(why))?;
+                    restorer.add(other).map_err(|why| self.invalid(why))?;
                     self.store().await?;
                 }
             }
@@ -80,11 +80,12 @@ impl Importer<'_> {
         let (Some(draft), Some((.., root))) = (&mut self.draft, self.sessions.first()) else {
             return Err(self.invalid("is not a session"));
         };
-        let (status, fault) = (root.head.status(), self.parts.store_fault(OPERATION));
-        for (_, record, restoring) in &self.sessions {
-            draft.batch.session(record, restoring.head.clone()).map_err(&fault)?;
+        let status = root.head.status();
+        let store_error = self.state.store_error(OPERATION);
+        for (_, record, restorer) in &self.sessions {
+            draft.batch.session(record, restorer.head.clone()).map_err(&store_error)?;
         }
-        draft.activate().await.map_err(fault)?;
+        draft.activate().await.map_err(store_error)?;
         tracing::info!(session = status.session_id, "imported a session");
         Ok(status)
     }
@@ -94,7 +95,8 @@ impl Importer<'_> {
         let about =
             |problem: outrigger_manifest::Problem| problem.about("The archived session", OPERATION);
         let session = Session::read(json).map_err(about)?;
-        let (old_id, is_kept) = (session.agent_session_id.clone(), session.continue_in_background);
+        let old_id = session.agent_session_id.clone();
+        let is_kept = session.continue_in_background;
         let parent = self
             .sessions
             .iter()
@@ -104,7 +106,7 @@ impl Importer<'_> {
         }
         self.needs_end = session.archive_version.is_some() || parent.is_some();
         let Prepared { record, mut head, .. } =
-            record::prepare(self.parts, session.into_record().map_err(about)?, Keys::Store).await?;
+            record::prepare(self.state, session.into_record().map_err(about)?, Keys::Store).await?;
         head.set_approvals(outrigger_wire::v1::Approvals::Ask);
         match parent.map(|parent| &mut self.sessions[parent].2.head) {
             None => head.continue_in_background = is_kept,
@@ -116,29 +118,31 @@ impl Importer<'_> {
         }
         crate::check_room_for_subagent(head.ancestors.len(), self.sessions.len(), OPERATION)?;
         if self.draft.is_none() {
-            let begun =
-                self.parts.store.draft(Claim { root: record.agent_session_id, generation: 1 });
-            self.draft = Some(begun.await.map_err(self.parts.store_fault(OPERATION))?);
+            let begun = self
+                .state
+                .store
+                .draft(Claim { root: record.agent_session_id, generation: Generation::FIRST });
+            self.draft = Some(begun.await.map_err(self.state.store_error(OPERATION))?);
         }
-        self.sessions.push((old_id, record, Restoring::new(head)));
+        self.sessions.push((old_id, record, Restorer::new(head)));
         Ok(())
     }
 
     /// Ends the session that is being read.
     async fn finish(&mut self) -> Result<(), Error> {
-        let finished = self.sessions.last_mut().map(|(_, _, restoring)| restoring.finish());
+        let finished = self.sessions.last_mut().map(|(_, _, restorer)| restorer.finish());
         finished.transpose().map_err(|why| self.invalid(why))?;
         self.store().await
     }
 
-    /// Hands what has been read to the draft.
+    /// Adds the entries read so far to the draft.
     async fn store(&mut self) -> Result<(), Error> {
-        let (Some(draft), Some((_, record, restoring))) =
+        let (Some(draft), Some((_, record, restorer))) =
             (&mut self.draft, self.sessions.last_mut())
         else {
             return Ok(());
         };
-        draft.batch.changes(record.agent_session_id, restoring.take_changes());
-        draft.write_if_full().await.map_err(self.parts.store_fault(OPERATION))
+        draft.batch.changes(record.agent_session_id, restorer.take_changes());
+        draft.write_if_full().await.map_err(self.state.store_error(OPERATION))
     }
 }

@@ -1,5 +1,5 @@
-//! One archived session's entries as changes to a store, each checked to be what a chat could have
-//! made. An error completes "Entry N of the archive".
+//! Turns one archived session's entries into changes to a store, and checks that a chat could have
+//! made each. An error's text completes the phrase "Entry N of the archive".
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,10 +10,9 @@ use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     ArchivedState, ContentPage, HistoryItem, Immediacy, QueueItem, Role, ToolCall, TurnCompleted,
 };
-
 use prost_types::Timestamp;
 
-/// With a page of others before it, an entry must still fit a message.
+/// An entry must still fit in a message when a full page of others precedes it.
 const ENTRY_BYTES: usize = 2 * limits::ITEM_BYTES;
 /// The start of the year 10000, which has no JSON form.
 const END_OF_TIME: i64 = 253_402_300_800;
@@ -31,34 +30,26 @@ fn check_time(time: Option<Timestamp>) -> Checked {
     require(time.is_none_or(is_real), "has a time that is out of range")
 }
 
-pub(super) struct Restoring {
+#[derive(Default)]
+pub(super) struct Restorer {
     pub(super) head: Head,
     changes: Vec<Change>,
-    /// `None` until the state has come.
+    /// This is `None` until the `State` entry has been read.
     summary: Option<Summary>,
     open_calls: Vec<ToolCall>,
     /// Items have been lost, so calls and results need not match.
     has_loss: bool,
     /// How many bytes have come of each content that no item has referred to yet.
     content: HashMap<String, usize>,
-    /// Of queued items, turns and contents, which are stored under them.
+    /// The serials already used by queued items, turns and contents, which are their keys in the
+    /// store.
     keys: HashSet<u64>,
     queued_bytes: usize,
 }
 
-impl Restoring {
+impl Restorer {
     pub(super) fn new(head: Head) -> Self {
-        let (changes, open_calls, content, keys) = Default::default();
-        Self {
-            head,
-            changes,
-            summary: None,
-            open_calls,
-            has_loss: false,
-            content,
-            keys,
-            queued_bytes: 0,
-        }
+        Self { head, ..Self::default() }
     }
 
     pub(super) fn take_changes(&mut self) -> Vec<Change> {
@@ -101,7 +92,7 @@ impl Restoring {
         Ok(())
     }
 
-    /// Keeps the session from giving this id out again.
+    /// Advances the session's serial past this id, so that the id is never reused.
     fn reserve(&mut self, id: &str) -> Option<u64> {
         let serial = serial_of(id)?;
         self.head.serial = self.head.serial.max(serial);
@@ -141,8 +132,9 @@ impl Restoring {
         }
         self.head.create_time = state.create_time.or(self.head.create_time);
         self.head.activity_time = state.activity_time.or(self.head.activity_time);
-        (self.head.usage, self.head.queues, self.head.disabled_tools) =
-            (state.usage, state.queues, state.disabled_tools);
+        self.head.usage = state.usage;
+        self.head.queues = state.queues;
+        self.head.disabled_tools = state.disabled_tools;
         self.summary = Some(Summary { text: state.summary, end: state.summary_end });
         Ok(())
     }
@@ -159,7 +151,9 @@ impl Restoring {
         for result in item.tool_results() {
             let answered = self.open_calls.iter().position(|call| call.call_id == result.call_id);
             require(answered.is_some() || self.has_loss, "is the result of no call")?;
-            answered.map(|at| self.open_calls.remove(at));
+            if let Some(index) = answered {
+                self.open_calls.remove(index);
+            }
         }
         for large in item.references() {
             let size = self.content.remove(&large.content_id).map(|size| size as u64);

@@ -7,14 +7,14 @@ use outrigger_wire::{Code, Operation};
 use super::Driver;
 
 impl Driver {
-    /// If the effect would spend what a budget does not have, this ends the turn in its place.
+    /// Returns whether the effect would exceed a budget. If it would, the turn is failed.
     pub(super) fn is_over_budget(&mut self, index: usize, effect: &Effect) -> bool {
         let (Effect::Generate { attempt, .. } | Effect::Call { attempt, .. }) = *effect else {
             return false;
         };
         let is_call = matches!(effect, Effect::Call { .. });
         let Some((top, member)) =
-            self.line(index).find_map(|top| Some((top, self.spent(top, is_call)?)))
+            self.ancestry(index).find_map(|top| Some((top, self.spent(top, is_call)?)))
         else {
             return false;
         };
@@ -23,21 +23,22 @@ impl Driver {
                 "The turn was stopped: `{}` has reached the `{member}` of its budget. Start a new session to go on.",
                 self.nodes[top].plan.information.name
             );
-            let (error, now) =
-                (Operation::Model.error(Code::LimitExceeded, message).publish(), self.now());
+            let error = Operation::Model.error(Code::LimitExceeded, message).publish();
+            let now = self.now();
             self.nodes[index].chat.fail_before_sending(attempt, error, now);
         }
         true
     }
 
-    /// The member of a session's budget that is used up.
+    /// Returns the name of the limit that a session's budget has reached, if any.
     fn spent(&self, top: usize, is_call: bool) -> Option<&'static str> {
-        let (mut usage, mut calls) = (Usage::default(), 0);
-        for head in self.tree(top).map(|index| self.nodes[index].chat.head()) {
+        let mut usage = Usage::default();
+        let mut calls = 0;
+        for head in self.subtree(top).map(|index| self.nodes[index].chat.head()) {
             usage.add(head.usage.unwrap_or_default());
             calls += head.tool_calls;
         }
-        let budget = &self.nodes[top].plan.budget;
+        let budget = &self.nodes[top].plan.definition.budget;
         budget.spent_by(&usage).or(budget.passed_by(calls).filter(|_| is_call))
     }
 }

@@ -9,7 +9,6 @@ use futures::{FutureExt, StreamExt};
 use outrigger_chat::ViewerId;
 use outrigger_telemetry::{Counted, metrics};
 use outrigger_wire::v1::{Cursor, Error, SessionTerminal, StopReason, frame};
-
 use tokio_util::sync::CancellationToken;
 
 use super::observer::Observer;
@@ -26,8 +25,8 @@ pub(super) struct Live {
     _running: Counted,
 }
 
-/// An input that a running session makes for itself.
-pub(super) enum Stirring {
+/// An input that comes from the running session itself.
+pub(super) enum LiveEvent {
     Report(Box<Report>),
     ViewerLost(ViewerId),
 }
@@ -44,13 +43,13 @@ impl Live {
         }
     }
 
-    /// Safe to cancel.
-    pub(super) async fn next(&mut self) -> Stirring {
+    /// This is cancel-safe.
+    pub(super) async fn next(&mut self) -> LiveEvent {
         tokio::select! {
-            report = self.runtime.next() => Stirring::Report(report.into()),
+            report = self.runtime.next() => LiveEvent::Report(report.into()),
             Some(viewer) = self.broken_links.next() => {
                 self.links.remove(&viewer);
-                Stirring::ViewerLost(viewer)
+                LiveEvent::ViewerLost(viewer)
             }
         }
     }
@@ -63,11 +62,13 @@ impl Live {
     }
 
     pub(super) fn release(&mut self, id: ViewerId) {
-        self.links.remove(&id).inspect(|link| link.cancel());
+        if let Some(link) = self.links.remove(&id) {
+            link.cancel();
+        }
     }
 
     pub(super) fn publish(&mut self, frames: Vec<frame::Kind>, elapsed: Duration) {
-        frames.iter().for_each(|frame| self.observer.see(frame));
+        frames.iter().for_each(|frame| self.observer.observe(frame));
         if !frames.is_empty() {
             self.share
                 .feed
@@ -75,7 +76,7 @@ impl Live {
         }
     }
 
-    /// Ends the runtime with no help from the chat or the store.
+    /// Ends the runtime without using the chat or the store.
     pub(super) async fn abort(mut self, error: Error, reason: StopReason, elapsed: Duration) {
         self.runtime.dispose().await;
         let error = (reason != StopReason::TakenOver).then_some(frame::Kind::OperationError(error));

@@ -3,61 +3,72 @@
 use std::sync::Arc;
 
 use outrigger_chat::{Caller, Chat, Now, Refusal, Setup, WINDOW_ITEMS};
+use outrigger_manifest::Problem;
 use outrigger_store::{End, Record};
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{MutateRequest, Snapshot, command};
-use outrigger_wire::{Code, Error, Operation};
-use uuid::Uuid;
+use outrigger_wire::{Code, Error, Operation, SessionId};
 
 use super::live::Live;
-use crate::Parts;
-use crate::plan::Plan;
+use crate::OwnerState;
+use crate::plan::{ParsedRecord, Plan};
 
-pub(super) struct Node {
+pub(super) struct SessionNode {
     pub(super) record: Record,
     pub(super) plan: Arc<Plan>,
-    /// Its place among the driver's nodes.
+    /// The parent's index in the driver's `nodes`.
     pub(super) parent: Option<usize>,
     pub(super) chat: Chat,
     pub(super) live: Option<Live>,
 }
 
-fn plan(parts: &Parts, record: &Record) -> Result<(Arc<Plan>, Setup), Error> {
-    let plan = Plan::new(record, &parts.network).map_err(|problem| {
-        let message = "The stored session cannot be read by this version.";
-        Operation::Attach.error(Code::InternalError, message).because(&problem)
-    })?;
+fn unreadable(problem: Problem) -> Error {
+    let message = "The stored session cannot be read by this version.";
+    Operation::Attach.error(Code::InternalError, message).because(&problem)
+}
+
+fn plan(state: &OwnerState, parsed: &ParsedRecord) -> Result<(Arc<Plan>, Setup), Error> {
+    let plan = Plan::new(parsed, &state.network).map_err(unreadable)?;
     let setup = Setup {
         information: plan.information.clone(),
         tools: plan.components(),
-        reconnect_grace: parts.reconnect_grace,
+        reconnect_grace: state.reconnect_grace,
     };
     Ok((Arc::new(plan), setup))
 }
 
-impl Node {
+impl SessionNode {
     pub(super) async fn load(
-        parts: &Parts,
-        id: Uuid,
+        state: &OwnerState,
+        id: SessionId,
         parent: Option<usize>,
         now: Now,
     ) -> Result<Option<Self>, Error> {
-        let loaded = parts.store.load(id).await.map_err(parts.store_fault(Operation::Attach))?;
+        let loaded = state.store.load(id).await.map_err(state.store_error(Operation::Attach))?;
         let Some((record, stored)) = loaded else { return Ok(None) };
-        let (plan, setup) = plan(parts, &record)?;
-        Ok(Some(Self { record, plan, parent, chat: Chat::restore(setup, stored, now), live: None }))
+        let parsed = ParsedRecord::parse(record).map_err(unreadable)?;
+        let (plan, setup) = plan(state, &parsed)?;
+        Ok(Some(Self {
+            record: parsed.record,
+            plan,
+            parent,
+            chat: Chat::restore(setup, stored, now),
+            live: None,
+        }))
     }
 
-    pub(super) fn id(&self) -> Uuid {
+    pub(super) fn id(&self) -> SessionId {
         self.record.agent_session_id
     }
 
-    /// What to instrument the session's own work with.
+    /// Returns the span with which to instrument the session's own work.
     pub(super) fn carrier(&self) -> tracing::Span {
-        self.live.as_ref().map_or_else(tracing::Span::current, |it| it.observer.context().carrier())
+        self.live
+            .as_ref()
+            .map_or_else(tracing::Span::current, |live| live.observer.context().carrier())
     }
 
-    /// Applies a command, and notes whose trace any new input is from.
+    /// Applies a command, and records the trace that any new input belongs to.
     pub(super) fn mutate(
         &mut self,
         caller: &Caller,
@@ -67,27 +78,32 @@ impl Node {
         let kind = request.command.as_ref().and_then(|command| command.kind.as_ref());
         let is_input = matches!(kind, Some(command::Kind::EnqueueInput(_)));
         let outcome = self.chat.mutate(caller, request, now)?;
-        if let (true, Outcome::Applied(applied), Some(live)) = (is_input, &outcome, &mut self.live)
+        if is_input
+            && let Outcome::Applied(applied) = &outcome
+            && let Some(live) = &mut self.live
         {
-            live.observer.given(Some(&applied.created_id));
+            live.observer.note_input(Some(&applied.created_id));
         }
         Ok(outcome)
     }
 
-    /// Takes in a record with other revisions.
-    pub(super) fn repin(&mut self, parts: &Parts, record: Record) -> Result<(), Error> {
-        let (plan, setup) = plan(parts, &record)?;
-        self.live.iter_mut().for_each(|live| live.runtime.replan(plan.clone()));
+    /// Switches to a record that pins other revisions of the profiles.
+    pub(super) fn repin(&mut self, state: &OwnerState, parsed: ParsedRecord) -> Result<(), Error> {
+        let (plan, setup) = plan(state, &parsed)?;
+        if let Some(live) = &mut self.live {
+            live.runtime.replan(plan.clone());
+        }
         self.chat.repin(setup);
-        (self.record, self.plan) = (record, plan);
+        self.record = parsed.record;
+        self.plan = plan;
         Ok(())
     }
 
     /// The chat's history must all be in the store.
-    pub(super) async fn snapshot(&mut self, parts: &Parts) -> Result<Snapshot, Error> {
+    pub(super) async fn snapshot(&mut self, state: &OwnerState) -> Result<Snapshot, Error> {
         let length = self.chat.head().history_length;
         let newest = length.saturating_sub(WINDOW_ITEMS as u64)..length;
-        let history = parts.store.history(self.id(), newest, End::Newest).await;
-        Ok(self.chat.snapshot(history.map_err(parts.store_fault(Operation::Attach))?))
+        let history = state.store.history(self.id(), newest, End::Newest).await;
+        Ok(self.chat.snapshot(history.map_err(state.store_error(Operation::Attach))?))
     }
 }

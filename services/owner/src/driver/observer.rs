@@ -1,4 +1,4 @@
-//! The spans and counts of one running session, read off the frames that its viewers get.
+//! The spans and metrics of one running session, derived from the frames that its viewers get.
 //!
 //! A turn belongs to the trace of the command whose input it took first, and is linked to those of
 //! the others. Traces are not stored, so input from before a start is in the trace of that start.
@@ -7,33 +7,33 @@ use std::collections::HashMap;
 
 use outrigger_telemetry::trace::{self, Agent, Context, Span};
 use outrigger_telemetry::{Counted, metrics};
-use outrigger_wire::Code;
 use outrigger_wire::v1::frame::Kind;
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{ToolCall, ToolOutcome, ToolResult, TurnCompleted, TurnOutcome};
+use outrigger_wire::{Code, SessionId};
 
 use crate::plan::Plan;
-use crate::runtime::Route;
+use crate::runtime::RoutedCall;
 
 pub(super) struct Observer {
     session_id: String,
-    /// `None` if a model chose it.
+    /// The agent's name, or `None` if a model chose that name.
     name: Option<String>,
     model: String,
-    /// What last gave the session work, until a turn takes that up.
+    /// The trace of the latest input, until a turn consumes it.
     latest: Context,
-    /// By the id of each queued item.
+    /// The trace that each queued item came from, by item id.
     causes: HashMap<String, Context>,
     turn: Option<Span>,
-    /// By the id of each call in flight.
+    /// The span of each call in flight, by call id.
     calls: HashMap<String, Span>,
     pub(super) queued: Counted,
 }
 
 impl Observer {
-    pub(super) fn new(session_id: String, plan: &Plan) -> Self {
+    pub(super) fn new(session: SessionId, plan: &Plan) -> Self {
         Self {
-            session_id,
+            session_id: session.to_string(),
             name: plan.provider_subagent_id.is_none().then(|| plan.information.name.clone()),
             model: plan.information.model_id().into(),
             latest: Context::current(),
@@ -44,34 +44,35 @@ impl Observer {
         }
     }
 
-    /// Notes that the running task has given the session input, as this item if that is known.
-    pub(super) fn given(&mut self, item_id: Option<&str>) {
+    /// Records that the current task has given the session input, with the item's id if that is
+    /// known.
+    pub(super) fn note_input(&mut self, item_id: Option<&str>) {
         self.latest = Context::current();
         let item_id = item_id.filter(|_| self.latest.is_some());
         self.causes.extend(item_id.map(|id| (id.into(), self.latest.clone())));
     }
 
-    /// The span that the session's work is below.
+    /// Returns the parent span of the session's current work.
     pub(super) fn context(&self) -> &Context {
         self.turn.as_ref().map_or(&self.latest, Span::context)
     }
 
     /// Starts the span of a call, which lasts until its result is in the history.
-    pub(super) fn call(&mut self, call: &ToolCall, route: Option<&Route>) -> &Context {
+    pub(super) fn call(&mut self, call: &ToolCall, route: Option<&RoutedCall>) -> &Context {
         let described = trace::ToolCall {
             name: &call.name,
             call_id: &call.call_id,
-            component: route.map(Route::component),
-            is_mcp: route.is_some_and(Route::is_mcp),
+            component: route.map(RoutedCall::component),
+            is_mcp: route.is_some_and(RoutedCall::is_mcp),
         };
         let span = Span::tool_call(self.context(), described);
         self.calls.entry(call.call_id.clone()).insert_entry(span).into_mut().context()
     }
 
-    pub(super) fn see(&mut self, frame: &Kind) {
+    pub(super) fn observe(&mut self, frame: &Kind) {
         match frame {
             Kind::QueueChanged(changed) => {
-                for operation in changed.operations.iter().flat_map(|it| &it.kind) {
+                for operation in changed.operations.iter().flat_map(|operation| &operation.kind) {
                     match operation {
                         Operation::ItemConsumed(id) => self.consume(id),
                         Operation::ItemRemoved(id) => drop(self.causes.remove(id)),
@@ -79,7 +80,9 @@ impl Observer {
                     }
                 }
             }
-            Kind::HistoryAppended(item) => item.tool_results().for_each(|it| self.end_call(it)),
+            Kind::HistoryAppended(item) => {
+                item.tool_results().for_each(|result| self.end_call(result))
+            }
             Kind::TurnCompleted(turn) => self.end_turn(turn),
             _ => {}
         }
@@ -125,7 +128,9 @@ impl Observer {
         let Some(mut span) = self.turn.take() else { return };
         span.outcome(outcome);
         span.used(turn.usage.unwrap_or_default());
-        turn.error.iter().for_each(|error| span.fail(&error.clone().into()));
+        if let Some(error) = &turn.error {
+            span.fail(&error.clone().into());
+        }
     }
 }
 

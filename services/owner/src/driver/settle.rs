@@ -1,25 +1,26 @@
-//! Handling the chats' output, until they have none.
+//! Committing, publishing and acting on the chats' output, until there is none left.
 
 use outrigger_chat::{Attempt, Effect, Family, Feed, Output};
+use outrigger_manifest::ProviderKind;
 use outrigger_store::Batch;
 use outrigger_telemetry::metrics;
 use outrigger_wire::{Error, Operation};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::asks::Answer;
-use super::lease::Lease;
 use super::live::Live;
-use super::node::Node;
+use super::node::SessionNode;
 use super::observer::Observer;
+use super::requests::Answer;
 use super::{Driver, ROOT};
+use crate::ownership::Lease;
 use crate::runtime::{Checkpoint, Runtime, Scope, StepRequest};
 
 impl Driver {
-    /// Goes through to the end of any stop, and gives the answers.
+    /// Handles all pending output, completes any stop, and sends the answers that were held back.
     pub(super) async fn settle(&mut self) -> Result<(), Error> {
         self.flush().await?;
-        // Subagents first, so that a parent's viewers see them stopped before its own end.
+        // Stop subagents first, so that a parent's viewers see them stop before the parent does.
         while let Some(index) = self.nodes.iter().rposition(|node| node.chat.is_stopping()) {
             if let Some(live) = &mut self.nodes[index].live {
                 live.runtime.dispose().await;
@@ -33,15 +34,15 @@ impl Driver {
         if !self.is_running()
             && let Some(lease) = self.lease.take()
         {
-            lease.release(&self.parts).await;
+            lease.release(&self.state).await;
         }
-        self.answers.drain(..).for_each(Answer::give);
+        self.answers.drain(..).for_each(Answer::send);
         self.wake_waiters().await
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
         loop {
-            self.relate();
+            self.sync_families();
             let mut outputs: Vec<_> =
                 self.nodes.iter_mut().map(|node| node.chat.take_output()).collect();
             if outputs.iter().all(Output::is_empty) {
@@ -74,33 +75,38 @@ impl Driver {
             return Ok(());
         }
         let began = Instant::now();
-        let committed = self.parts.store.commit(self.claim, batch).await;
+        let committed = self.state.store.commit(self.claim, batch).await;
         metrics().commit(began.elapsed());
-        committed.map_err(self.parts.store_fault(Operation::Mutate))
+        committed.map_err(self.state.store_error(Operation::Mutate))
     }
 
-    /// Shows each session its descendants, and has those follow it.
-    fn relate(&mut self) {
+    /// Updates each session's view of its descendants, and passes stops and approval modes down to
+    /// them.
+    fn sync_families(&mut self) {
         if self.nodes.len() < 2 {
             return;
         }
         let mut families = vec![Family::default(); self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate() {
-            self.line(index).skip(1).for_each(|above| families[above].add(&node.chat));
+            self.ancestry(index).skip(1).for_each(|above| families[above].add(&node.chat));
         }
-        let (now, approvals) = (self.now(), self.nodes[ROOT].chat.approvals());
+        let now = self.now();
+        let approvals = self.nodes[ROOT].chat.approvals();
         for (index, family) in families.into_iter().enumerate() {
             let stop =
                 self.nodes[index].parent.and_then(|parent| self.nodes[parent].chat.stopping());
-            let is_attended =
-                self.nodes[index].parent.is_some_and(|it| self.nodes[it].chat.is_attended());
+            let is_attended = self.nodes[index]
+                .parent
+                .is_some_and(|parent| self.nodes[parent].chat.is_attended());
             let chat = &mut self.nodes[index].chat;
             chat.set_attended_above(is_attended);
             chat.set_family(family, now);
             if index != ROOT {
                 chat.follow_approvals(approvals);
             }
-            stop.into_iter().for_each(|reason| chat.stop(reason, now));
+            if let Some(reason) = stop {
+                chat.stop(reason, now);
+            }
         }
     }
 
@@ -117,7 +123,7 @@ impl Driver {
             Effect::Call { attempt, call } => {
                 let route =
                     self.with_tools(index, |runtime, disabled| runtime.route(&call, disabled));
-                let Node { chat, live, .. } = &mut self.nodes[index];
+                let SessionNode { chat, live, .. } = &mut self.nodes[index];
                 if let Some((live, route)) = live.as_mut().zip(route)
                     && chat.is_current(attempt)
                 {
@@ -130,12 +136,12 @@ impl Driver {
             Effect::Release(viewer) => live.release(viewer),
             Effect::Dispose => live.runtime.begin_disposal(),
             Effect::Forward { session_id, response } => {
-                if let Some(below) = self.find(&session_id) {
+                if let Some(below) = self.find(session_id) {
                     self.nodes[below].chat.settle_modal(response);
                 }
             }
             Effect::Open(session_id) => {
-                if let Some(child) = self.find(&session_id) {
+                if let Some(child) = self.find(session_id) {
                     Box::pin(self.open(child)).await?;
                 }
             }
@@ -144,12 +150,13 @@ impl Driver {
     }
 
     fn generate(&mut self, index: usize, attempt: Attempt, history_length: u64) {
-        let (now, offer) = (self.now(), self.with_tools(index, Runtime::offer));
-        let Node { chat, live, plan, .. } = &mut self.nodes[index];
+        let now = self.now();
+        let offer = self.with_tools(index, Runtime::offer);
+        let SessionNode { chat, live, plan, .. } = &mut self.nodes[index];
         let Some((live, offer)) = live.as_mut().zip(offer) else { return };
         // An agent's own tools start again with its step.
         if chat.progress().steps == 0
-            && !plan.has_agent_provider()
+            && plan.provider_kind == ProviderKind::Model
             && let Some(cause) = chat.take_start_failure()
         {
             let message =
@@ -158,23 +165,23 @@ impl Driver {
             let error = Operation::Launch.error(cause.code(), message).noting(cause.to_string());
             return chat.fail(attempt, error.publish(), now);
         }
-        let checkpoint = Checkpoint::due(chat.progress(), &plan.budget);
+        let checkpoint = Checkpoint::due(chat.progress(), &plan.definition.budget);
         live.runtime.generate(StepRequest { attempt, history_length, offer, checkpoint });
     }
 
-    /// Asks the runtime whose tools a session uses, and gives it those that are switched off.
+    /// Calls `ask` with the runtime that has this session's tools, and the names of the disabled
+    /// ones.
     fn with_tools<T>(
         &mut self,
         index: usize,
         ask: impl FnOnce(&mut Runtime, &[String]) -> T,
     ) -> Option<T> {
-        let has_tools = |above: &usize| self.nodes[*above].plan.provider_subagent_id.is_none();
-        let holder = self.line(index).find(has_tools).unwrap_or(ROOT);
-        let Node { chat, live, .. } = &mut self.nodes[holder];
+        let holder = self.tool_holder(index);
+        let SessionNode { chat, live, .. } = &mut self.nodes[holder];
         Some(ask(&mut live.as_mut()?.runtime, &chat.head().disabled_tools))
     }
 
-    /// Whether a session may have a runtime.
+    /// Returns whether a session may have a runtime.
     pub(super) fn may_run(&self, index: usize) -> bool {
         self.nodes[index].parent.is_none_or(|parent| self.nodes[parent].chat.is_live())
     }
@@ -189,19 +196,20 @@ impl Driver {
         self.go_live(index).await
     }
 
-    /// Gives a chat that has just started its feed and its runtime.
+    /// Creates the feed and the runtime of a chat that has just started.
     pub(super) async fn go_live(&mut self, index: usize) -> Result<(), Error> {
-        if self.parts.store.is_shared() && self.lease.is_none() {
-            self.lease = Some(Lease::take(&self.parts, self.claim, self.fence.clone()).await?);
+        if self.state.store.is_shared() && self.lease.is_none() {
+            self.lease = Some(Lease::take(&self.state, self.claim, self.fence.clone()).await?);
         }
-        let (now, root) = (self.now(), self.nodes[ROOT].chat.head().clone());
+        let now = self.now();
+        let root = self.nodes[ROOT].chat.head().clone();
         let node = &mut self.nodes[index];
-        let snapshot = node.snapshot(&self.parts).await?;
-        let mut scope = Scope::new(self.parts.clone(), node.plan.clone(), node.id(), &root);
+        let snapshot = node.snapshot(&self.state).await?;
+        let mut scope = Scope::new(self.state.clone(), node.plan.clone(), node.id(), &root);
         scope.last_active = snapshot.history.last().and_then(|item| item.time);
         let feed = Feed::new(node.chat.epoch(), snapshot);
         let runtime = Runtime::new(scope, node.chat.summary().clone());
-        let observer = Observer::new(node.id().to_string(), &node.plan);
+        let observer = Observer::new(node.id(), &node.plan);
         node.live = Some(Live::new(self.replay.admit(node.id(), feed), runtime, observer));
         tracing::info!(session = %node.id(), epoch = node.chat.head().epoch, "started");
         node.chat.tick(now);

@@ -1,20 +1,19 @@
-//! What an agent may do with the sessions below it.
+//! The `agent-session` tool, with which a session creates and steers its subagents.
 
-use outrigger_manifest::{Bindings, Definition, Inputs, Offer, Runs, Tool};
+use outrigger_manifest::{Bindings, Inputs, Offer, Runs, Tool};
 use outrigger_store::{Batch, Record};
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Operation, SessionId};
 use serde_json::{Value, json};
-use uuid::Uuid;
 
-use super::asks::Handled;
-use super::node::Node;
-use super::{Driver, Reply};
-use crate::Parts;
-use crate::plan::Part;
+use super::Driver;
+use super::node::SessionNode;
+use super::requests::Handled;
+use crate::plan::{ComponentRef, ParsedRecord};
 use crate::record::{self, Keys, Prepared, about_manifest};
-use crate::runtime::Order;
+use crate::runtime::SubagentCall;
+use crate::{OwnerState, Reply};
 
 /// A call that is answered once a session is idle.
 pub(super) struct Waiter {
@@ -27,23 +26,23 @@ fn refusal(code: Code, message: &str) -> Error {
 }
 
 impl Driver {
-    pub(super) async fn obey(
+    pub(super) async fn handle_subagent_call(
         &mut self,
         caller: usize,
-        order: Order,
+        call: SubagentCall,
         reply: Reply<Value>,
     ) -> Result<(), Error> {
-        let target = order.session_id().and_then(|id| self.find(id));
+        let target = call.session_id().and_then(|id| self.find(id.parse().ok()?));
         let target =
-            target.filter(|target| self.line(*target).skip(1).any(|above| above == caller));
-        let answer = match (order, target) {
-            (Order::Create { name, text }, _) => self.create(caller, &name, &text).await?,
-            (Order::List {}, _) => {
-                Ok(self.tree(caller).skip(1).map(|index| self.brief(index)).collect())
+            target.filter(|target| self.ancestry(*target).skip(1).any(|above| above == caller));
+        let answer = match (call, target) {
+            (SubagentCall::Create { name, text }, _) => self.create(caller, &name, &text).await?,
+            (SubagentCall::List {}, _) => {
+                Ok(self.subtree(caller).skip(1).map(|index| self.status_json(index)).collect())
             }
             (_, None) => Err(refusal(Code::NotFound, "You have no subagent with that id.")),
-            (Order::Get { .. }, Some(target)) => Ok(self.describe(target).await?),
-            (Order::Send { .. }, Some(target))
+            (SubagentCall::Get { .. }, Some(target)) => Ok(self.describe(target).await?),
+            (SubagentCall::Send { .. }, Some(target))
                 if !self.nodes[target].plan.information.accepts_user_input =>
             {
                 Err(refusal(
@@ -51,17 +50,17 @@ impl Driver {
                     "That subagent is the provider's. Use its tools.",
                 ))
             }
-            (Order::Send { text, .. }, Some(target)) => {
+            (SubagentCall::Send { text, .. }, Some(target)) => {
                 self.instruct(caller, target, &text).await?
             }
-            (Order::Wait { .. }, Some(on)) => {
+            (SubagentCall::Wait { .. }, Some(on)) => {
                 self.waiters.push(Waiter { on, reply });
                 return Ok(());
             }
-            (Order::Stop { .. }, Some(target)) => {
+            (SubagentCall::Stop { .. }, Some(target)) => {
                 let now = self.now();
                 self.nodes[target].chat.stop(StopReason::Terminated, now);
-                Ok(self.brief(target))
+                Ok(self.status_json(target))
             }
         };
         self.settle().await?;
@@ -78,8 +77,8 @@ impl Driver {
         Ok(())
     }
 
-    fn brief(&self, index: usize) -> Value {
-        let Node { chat, plan, .. } = &self.nodes[index];
+    fn status_json(&self, index: usize) -> Value {
+        let SessionNode { chat, plan, .. } = &self.nodes[index];
         let state = match (chat.is_live(), chat.head().waiting, chat.has_work()) {
             (false, ..) => "stopped",
             (_, true, _) => "waiting-for-a-person",
@@ -95,9 +94,10 @@ impl Driver {
     }
 
     async fn describe(&mut self, index: usize) -> Result<Value, Error> {
-        let (mut described, id) = (self.brief(index), self.nodes[index].id());
-        let last = self.parts.store.last_turn(id).await;
-        if let Some(turn) = last.map_err(self.parts.store_fault(Operation::Tool))? {
+        let mut described = self.status_json(index);
+        let id = self.nodes[index].id();
+        let last = self.state.store.last_turn(id).await;
+        if let Some(turn) = last.map_err(self.state.store_error(Operation::Tool))? {
             let outcome =
                 turn.outcome().as_str_name().trim_start_matches("TURN_OUTCOME_").to_lowercase();
             let error = turn.error.map(|error| error.message);
@@ -120,10 +120,15 @@ impl Driver {
             )));
         }
         self.open(target).await?;
-        let (author, now) = (self.nodes[caller].plan.information.name.clone(), self.now());
-        self.nodes[target].live.iter_mut().for_each(|live| live.observer.given(None));
+        let author = self.nodes[caller].plan.information.name.clone();
+        let now = self.now();
+        if let Some(live) = &mut self.nodes[target].live {
+            live.observer.note_input(None);
+        }
         let sent = self.nodes[target].chat.instruct(&author, text, now);
-        Ok(sent.map(|()| self.brief(target)).map_err(|why| refusal(Code::InvalidRequest, why)))
+        Ok(sent
+            .map(|()| self.status_json(target))
+            .map_err(|why| refusal(Code::InvalidRequest, why)))
     }
 
     async fn create(&mut self, caller: usize, name: &str, text: &str) -> Handled<Value> {
@@ -137,8 +142,8 @@ impl Driver {
         let parent = Parent {
             record: self.nodes[caller].record.clone(),
             needs_prices: self
-                .line(caller)
-                .any(|index| self.nodes[index].plan.budget.limits_cost()),
+                .ancestry(caller)
+                .any(|index| self.nodes[index].plan.definition.budget.limits_cost()),
         };
         let plan = self.nodes[caller].plan.clone();
         let offer = plan
@@ -147,7 +152,7 @@ impl Driver {
             .map(|(tool, _)| tool)
             .find(|tool| tool.name == name && !above.disabled_tools.contains(&tool.name));
         let prepared = async {
-            record::prepare(&self.parts, parent.derive(&self.parts, offer).await?, Keys::Store)
+            record::prepare(&self.state, parent.derive(&self.state, offer).await?, Keys::Store)
                 .await
         };
         let child = match prepared.await {
@@ -162,24 +167,24 @@ impl Driver {
         crate::check_room_for_subagent(depth, self.nodes.len(), Operation::Tool)
     }
 
-    /// Stores a new session below `caller`, and gives its place.
+    /// Stores a new session below `caller`, and returns its index.
     pub(super) async fn adopt(
         &mut self,
         caller: usize,
         prepared: Prepared,
     ) -> Result<usize, Error> {
-        let (Prepared { record, mut head, .. }, above) =
-            (prepared, self.nodes[caller].chat.head().clone());
+        let Prepared { record, mut head, .. } = prepared;
+        let above = self.nodes[caller].chat.head().clone();
         head.ancestors = [above.ancestors, vec![above.session_id]].concat();
 
         let id = record.agent_session_id;
-        self.nodes[caller].chat.adopt(id.to_string());
+        self.nodes[caller].chat.adopt(id);
         self.settle().await?;
         let mut batch = Batch::default();
-        batch.session(&record, head).map_err(self.parts.store_fault(Operation::Tool))?;
+        batch.session(&record, head).map_err(self.state.store_error(Operation::Tool))?;
         self.commit(batch).await?;
         let now = self.now();
-        let node = Node::load(&self.parts, id, Some(caller), now).await?;
+        let node = SessionNode::load(&self.state, id, Some(caller), now).await?;
         self.nodes.push(node.ok_or_else(|| crate::no_such_session(Operation::Tool))?);
         Ok(self.nodes.len() - 1)
     }
@@ -188,27 +193,30 @@ impl Driver {
 /// What a new subagent inherits.
 struct Parent {
     record: Record,
-    /// A cost budget covers it.
+    /// A cost budget covers the subagent, so its model must have prices.
     needs_prices: bool,
 }
 
 impl Parent {
-    /// The record of a subagent of the kind that a tool offers.
-    async fn derive(self, parts: &Parts, offer: Option<&Tool>) -> Result<Record, Error> {
+    /// Makes the record of a subagent of the kind that a tool offers.
+    async fn derive(self, state: &OwnerState, offer: Option<&Tool>) -> Result<ParsedRecord, Error> {
         let Some(offer @ Tool { runs: Ok(Runs::Offer { agent, .. }), .. }) = offer else {
             return Err(refusal(Code::NotFound, "No kind of subagent has that name."));
         };
-        let inherited = Part::Tool(offer).profiles(&self.record);
+        let inherited = ComponentRef::Tool(offer).profiles(&self.record);
         let mut record = Record {
-            agent_session_id: Uuid::new_v4(),
+            agent_session_id: SessionId::random(),
             inherited_trust_profiles: inherited,
             ..self.record
         };
-        match agent {
-            Offer::Inline { written, .. } => record.definition = written.clone(),
+        let mut parsed = match agent {
+            Offer::Inline { written, definition } => {
+                record.definition = written.clone();
+                ParsedRecord { record, definition: definition.clone() }
+            }
             Offer::Named(name) => {
                 let agent = record::read_agent(
-                    parts,
+                    state,
                     Source::ManifestName(name.clone()),
                     Inputs::default(),
                 )
@@ -219,14 +227,14 @@ impl Parent {
                     .components
                     .retain(|name, _| defaults.contains(&name.as_str()));
                 record.executor_trust_profiles.clear();
-                record = record::bind(parts, agent, record).await?;
+                record::bind(state, agent, record).await?
             }
-        }
-        let definition = Definition::read(&record.definition).map_err(about_manifest)?;
+        };
         if self.needs_prices {
-            definition.check_priced().map_err(about_manifest)?;
+            parsed.definition.check_priced().map_err(about_manifest)?;
         }
         // A folder of its own would widen what an inherited profile grants.
-        Ok(Record { trust_profile: definition.trust_profile, ..record })
+        parsed.record.trust_profile.clone_from(&parsed.definition.trust_profile);
+        Ok(parsed)
     }
 }

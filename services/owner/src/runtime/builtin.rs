@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Scope;
 use crate::plan::{Plan, Site};
 
-/// The functions that change nothing.
+/// The built-in functions that are read-only.
 pub(super) const READ_ONLY: [&str; 7] = [
     "agent_session_get",
     "agent_session_list",
@@ -23,7 +23,7 @@ pub(super) const READ_ONLY: [&str; 7] = [
 /// executor or folder of its own.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) enum Order {
+pub(crate) enum SubagentCall {
     #[serde(rename = "agent_session_create")]
     Create { name: String, text: String },
     #[serde(rename = "agent_session_list")]
@@ -38,7 +38,7 @@ pub(crate) enum Order {
     Stop { session_id: String },
 }
 
-impl Order {
+impl SubagentCall {
     pub(super) fn read(function: &str, arguments: Map<String, Value>) -> serde_json::Result<Self> {
         serde_json::from_value(json!({function: arguments}))
     }
@@ -175,8 +175,8 @@ pub(super) fn current_session(scope: &Scope) -> Value {
         "agent-session-id": scope.session,
         "root-session-id": scope.root.session_id,
         "name": information.name,
-        "owner": scope.parts.network.name(),
-        "host-profile-entity-id": scope.parts.network.me().machine_id,
+        "owner": scope.state.network.name(),
+        "host-profile-entity-id": scope.state.network.me().machine_id,
         "model": describe(information.model_id(), model),
         "tools": running.map(|(tool, site)| describe(&tool.name, site)).collect::<Value>(),
     })

@@ -1,56 +1,50 @@
 //! One tool call, which is never retried.
 
-mod provider;
+mod agent;
 mod server;
 
 use std::time::Duration;
 
 use outrigger_chat::{APPROVE_ONCE, Attempt, Purpose, ToolReport, approval};
 use outrigger_telemetry::trace::Context;
-use outrigger_wire::Code;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{self, ToolCall, ToolOutcome, ToolResult};
+use outrigger_wire::{Code, MachineId};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::line::Line;
-use super::router::Route;
+use super::handle::ConversationHandle;
+use super::router::{RoutedCall, unsent};
 use super::server::Callee;
-use super::{Events, Order, Report};
+use super::{Events, Report, SubagentCall};
 
 pub(super) struct Call {
     pub(super) attempt: Attempt,
     pub(super) call: ToolCall,
     pub(super) events: Events,
     pub(super) cancel: CancellationToken,
-    /// To the model's host, once the conversation has been opened.
-    pub(super) line: Option<Line>,
-    /// In an earlier epoch.
+    /// This is set once the conversation with the provider has been opened.
+    pub(super) handle: Option<ConversationHandle>,
+    /// When the session was last active in an earlier epoch.
     pub(super) last_active: Option<prost_types::Timestamp>,
 }
 
-/// The result of a call that Outrigger itself could not carry out.
+/// Makes the result of a call that Outrigger itself could not carry out.
 fn failed(call: &ToolCall, error: v1::Error) -> ToolResult {
     let result = call.result(ToolOutcome::Failed, &error.message);
     ToolResult { error: Some(error), ..result }
 }
 
-/// The same for one that was sent, and whose answer never came.
+/// Makes the result of a call that was sent and never answered.
 fn unanswered(call: &ToolCall, error: v1::Error) -> ToolResult {
     let text = format!("{} The call had been sent, so it may have acted.", error.message);
     ToolResult { error: Some(error), ..call.result(ToolOutcome::Failed, text) }
 }
 
-/// The same for one that was never sent.
-pub(super) fn unsent(call: &ToolCall, error: v1::Error) -> ToolResult {
-    let text = format!("{} The call did not run.", error.message);
-    ToolResult { error: Some(error), ..call.result(ToolOutcome::Failed, text) }
-}
-
 impl Call {
-    /// `owner` is the machine that a refusal is from.
-    pub(super) async fn run(self, route: Result<Route, Box<ToolResult>>, owner: String) {
+    /// Runs the call and reports its result. A refusal is attributed to the machine `owner`.
+    pub(super) async fn run(self, route: Result<RoutedCall, Box<ToolResult>>, owner: MachineId) {
         let report = match route {
             Ok(route) => {
                 let Some(result) = self.dispatch(&route).await else { return };
@@ -63,9 +57,9 @@ impl Call {
         self.events.report(Report::Result(self.attempt, report)).await;
     }
 
-    /// `None` if it is cancelled first, or if a viewer will give the result.
-    async fn dispatch(&self, route: &Route) -> Option<ToolResult> {
-        let Route { component, function, .. } = route;
+    /// Returns `None` if it is cancelled first, or if a viewer will give the result.
+    async fn dispatch(&self, route: &RoutedCall) -> Option<ToolResult> {
+        let RoutedCall { component, function, .. } = route;
         if route.needs_approval
             && !self.cancel.run_until_cancelled(self.is_approved(route, None)).await?
         {
@@ -77,7 +71,7 @@ impl Call {
         }
         match &route.connection.callee {
             Callee::Server(client) => self.call_server(client, route).await,
-            Callee::Provider => self.cancel.run_until_cancelled(self.call_provider(route)).await?,
+            Callee::Agent => self.cancel.run_until_cancelled(self.call_agent(route)).await?,
             Callee::Driver => self.cancel.run_until_cancelled(self.call_driver(route)).await?,
             Callee::Fixed(text) => Some(self.call.result(ToolOutcome::Succeeded, text)),
             Callee::Entities(entities) => {
@@ -97,7 +91,8 @@ impl Call {
             }
             Callee::Viewer => {
                 let call = ToolCall { name: function.clone(), ..self.call.clone() };
-                let (attempt, component) = (self.attempt, component.clone());
+                let attempt = self.attempt;
+                let component = component.clone();
                 self.cancel
                     .run_until_cancelled(self.events.report(Report::ForViewer {
                         attempt,
@@ -110,10 +105,10 @@ impl Call {
         }
     }
 
-    /// `concern` is what the tool has found that the call would do.
+    /// Asks for an approval. `concern` is the tool's own warning about what the call would do.
     async fn is_approved(
         &self,
-        Route { component, function, .. }: &Route,
+        RoutedCall { component, function, .. }: &RoutedCall,
         concern: Option<&str>,
     ) -> bool {
         let whose =
@@ -134,23 +129,26 @@ impl Call {
         )
     }
 
-    async fn call_driver(&self, route: &Route) -> Option<ToolResult> {
-        let give = async |order| {
+    async fn call_driver(&self, route: &RoutedCall) -> Option<ToolResult> {
+        let send = async |call| {
             let (reply, answer) = oneshot::channel();
-            let (attempt, trace) = (self.attempt, Context::current());
-            self.events.report(Report::Order { attempt, order, trace, reply }).await;
+            let attempt = self.attempt;
+            let trace = Context::current();
+            self.events.report(Report::SubagentCall { attempt, call, trace, reply }).await;
             answer.await.ok()
         };
-        let answer = match Order::read(&route.function, route.arguments.clone()) {
-            Ok(Order::Wait { session_id, timeout_seconds: Some(seconds) }) => {
-                let wait =
-                    give(Order::Wait { session_id: session_id.clone(), timeout_seconds: None });
+        let answer = match SubagentCall::read(&route.function, route.arguments.clone()) {
+            Ok(SubagentCall::Wait { session_id, timeout_seconds: Some(seconds) }) => {
+                let wait = send(SubagentCall::Wait {
+                    session_id: session_id.clone(),
+                    timeout_seconds: None,
+                });
                 match tokio::time::timeout(Duration::from_secs(seconds.into()), wait).await {
                     Ok(answer) => answer?,
-                    Err(_) => give(Order::Get { session_id }).await?,
+                    Err(_) => send(SubagentCall::Get { session_id }).await?,
                 }
             }
-            Ok(order) => give(order).await?,
+            Ok(call) => send(call).await?,
             Err(error) => {
                 return Some(
                     self.call

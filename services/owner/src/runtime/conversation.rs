@@ -6,12 +6,12 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use outrigger_chat::Attempt;
-use outrigger_manifest::Pricing;
+use outrigger_manifest::{Pricing, ProviderKind};
 use outrigger_telemetry::trace::Context;
 use outrigger_transport::{Service, requests};
 use outrigger_trust::Trust;
-use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::converse_request::Kind as Request;
+use outrigger_wire::v1::converse_response::Kind as Response;
 use outrigger_wire::v1::model_service_client::ModelServiceClient;
 use outrigger_wire::v1::{
     AbandonStep, ConverseRequest, ConverseResponse, ConverseStart, ConverseStarted, Generate,
@@ -23,35 +23,43 @@ use tokio::task::JoinHandle;
 use tonic::Streaming;
 use tracing::Instrument;
 
-use super::line::Line;
-use super::sandbox::Attendant;
+use super::handle::ConversationHandle;
+use super::sandbox::{SandboxHooks, SandboxListener};
 use super::{Event, Events, Report, Scope};
 
-/// For a host to end the provider's processes.
+/// How long a host gets to end the provider's processes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Dropping it closes it too.
+/// An open `Converse` stream. Dropping it also closes it.
 pub(super) struct Conversation {
-    scope: Arc<Scope>,
+    pub(super) scope: Arc<Scope>,
     events: Events,
     requests: mpsc::Sender<ConverseRequest>,
-    /// `None` once it is closing.
+    /// This is `None` once closing has begun.
     responses: Option<Streaming<ConverseResponse>>,
-    /// Its host has started some. Until then, breaking the stream off is what stops the start.
+    /// The host has started an agent's processes. Before that, dropping the stream cancels the
+    /// start.
     has_processes: bool,
-    pub(super) line: Line,
-    attendant: Attendant,
-    /// Received, and not yet with the driver.
+    pub(super) handle: ConversationHandle,
+    sandbox_listener: SandboxListener,
+    /// Input for a subagent that has been received, but not yet reported to the driver.
     unreported: Option<SubagentInput>,
-    /// The running step, and the bytes and calls that it has given.
-    step: (u64, usize, usize),
+    step: StepTally,
+}
+
+/// What the running step has produced so far, which is held to the limits.
+#[derive(Default)]
+struct StepTally {
+    attempt: u64,
+    bytes: usize,
+    calls: usize,
 }
 
 /// A conversation that its host has accepted.
 pub(super) struct Opened {
     pub(super) conversation: Conversation,
     pub(super) started: ConverseStarted,
-    /// The owner's own reading of the model's profiles.
+    /// The model's trust profiles, as the owner has verified them.
     pub(super) trust: Trust,
 }
 
@@ -60,7 +68,7 @@ fn broken(scope: &Scope, status: &tonic::Status) -> Error {
 }
 
 impl Conversation {
-    /// It adds the context and the model to `start`.
+    /// Opens a conversation. The launch context and the model are added to `start`.
     pub(super) async fn open(
         scope: Arc<Scope>,
         start: ConverseStart,
@@ -68,7 +76,7 @@ impl Conversation {
     ) -> Result<Opened, Error> {
         let plan = &scope.plan;
         let trust = scope.verify("model", &plan.model).await?;
-        let start = Asked::Start(ConverseStart {
+        let start = Request::Start(ConverseStart {
             context: Some(scope.context("model", &plan.model)),
             model_json: plan.model_json.clone(),
             ..start
@@ -77,29 +85,30 @@ impl Conversation {
         let channel = scope.channel(&plan.model, Service::Executor);
         let responses = ModelServiceClient::new(channel).converse(stream).await;
         let responses = Some(responses.map_err(|status| broken(&scope, &status))?.into_inner());
-        let (line, (unreported, step)) = (Line::new(&requests), Default::default());
-        let way_back = line.clone();
+        let handle = ConversationHandle::new(&requests);
+        let reply_handle = handle.clone();
         let reply = Arc::new(move |answer| {
-            let line = way_back.clone();
-            async move { line.send(Asked::SandboxAnswer(answer)).await }.boxed()
+            let handle = reply_handle.clone();
+            async move { handle.send(Request::SandboxAnswer(answer)).await }.boxed()
         });
-        let attendant = Attendant::new("model", &scope.plan.model, events.clone(), reply, None);
+        let hooks = SandboxHooks { events: events.clone(), reply, state: None };
+        let sandbox_listener = SandboxListener::new("model", &scope.plan.model, hooks);
         let mut conversation = Self {
-            attendant,
+            sandbox_listener,
             scope,
             events,
             requests,
             responses,
             has_processes: false,
-            line,
-            unreported,
-            step,
+            handle,
+            unreported: None,
+            step: StepTally::default(),
         };
         let started = match conversation.receive().await?.kind {
-            Some(Said::Started(started)) => started,
+            Some(Response::Started(started)) => started,
             _ => ConverseStarted::default(),
         };
-        conversation.has_processes = conversation.scope.plan.has_agent_provider();
+        conversation.has_processes = conversation.scope.plan.provider_kind == ProviderKind::Agent;
         Ok(Opened { conversation, started, trust })
     }
 
@@ -111,12 +120,12 @@ impl Conversation {
         drop(closing.await);
     }
 
-    /// The epoch's disposal waits for the task.
+    /// Spawns the task that closes the stream. Disposal of the runtime waits for that task.
     fn begin_closing(&mut self) -> Option<JoinHandle<()>> {
         let mut responses = self.responses.take().filter(|_| self.has_processes)?;
         let requests = self.requests.clone();
         let closing = async move {
-            let interrupt = ConverseRequest { kind: Some(Asked::Interrupt(AbandonStep {})) };
+            let interrupt = ConverseRequest { kind: Some(Request::Interrupt(AbandonStep {})) };
             drop(requests.send(interrupt).await);
             drop(requests);
             while let Ok(Some(_)) = responses.message().await {}
@@ -130,51 +139,53 @@ impl Conversation {
     }
 
     /// If the stream is broken, the next [`Conversation::receive`] says why.
-    pub(super) async fn send(&mut self, asked: Asked) {
-        drop(self.requests.send(ConverseRequest { kind: Some(asked) }).await);
+    pub(super) async fn send(&mut self, request: Request) {
+        drop(self.requests.send(ConverseRequest { kind: Some(request) }).await);
     }
 
     pub(super) async fn generate(&mut self, attempt: Attempt) {
-        self.step = (attempt.0, 0, 0);
+        self.step = StepTally { attempt: attempt.0, ..StepTally::default() };
         let trace_context = Context::current().fields().into_iter().collect();
-        self.send(Asked::Generate(Generate { attempt: attempt.0, trace_context })).await;
+        self.send(Request::Generate(Generate { attempt: attempt.0, trace_context })).await;
     }
 
-    /// The running step's next event. Usage in it is valid, and has its cost. After `RetryDue` the
-    /// step starts over, and what it has given so far is void.
-    pub(super) async fn next(&mut self) -> Result<Said, Error> {
+    /// Returns the running step's next event. Usage is validated and priced. After `RetryDue` the
+    /// step starts over, and its earlier output must be discarded.
+    pub(super) async fn next(&mut self) -> Result<Response, Error> {
         loop {
             let response = self.receive().await?;
-            let (attempt, bytes, calls) = &mut self.step;
-            let Some(said) = response.kind.filter(|_| response.attempt == *attempt) else {
+            let StepTally { attempt, bytes, calls } = &mut self.step;
+            let Some(kind) = response.kind.filter(|_| response.attempt == *attempt) else {
                 continue;
             };
-            if let Said::RetryDue(_) = said {
+            if let Response::RetryDue(_) = kind {
                 let attempt = Attempt(*attempt);
-                while !matches!(self.receive().await?.kind, Some(Said::Failed(_))) {}
+                while !matches!(self.receive().await?.kind, Some(Response::Failed(_))) {}
                 self.generate(attempt).await;
-                return Ok(said);
+                return Ok(kind);
             }
-            *bytes += said.encoded_len();
-            *calls += usize::from(matches!(said, Said::ToolCall(_)));
+            *bytes += kind.encoded_len();
+            *calls += usize::from(matches!(kind, Response::ToolCall(_)));
             if *bytes > limits::ITEM_BYTES || *calls > limits::STEP_CALLS {
                 let message = "One step of the model is limited to 1 MiB and 128 tool calls.";
                 return Err(Operation::Model.error(Code::LimitExceeded, message));
             }
-            return match said {
-                Said::Usage(usage) => priced(usage, self.scope.plan.pricing).map(Said::Usage),
+            return match kind {
+                Response::Usage(usage) => {
+                    priced(usage, self.scope.plan.definition.model.pricing).map(Response::Usage)
+                }
                 other => Ok(other),
             };
         }
     }
 
-    /// Passes on what belongs to no step. Safe to cancel.
+    /// Returns the next response, and dispatches those that belong to no step. This is cancel-safe.
     pub(super) async fn receive(&mut self) -> Result<ConverseResponse, Error> {
         loop {
             if self.unreported.is_some() {
                 let room = self.events.0.reserve().await.ok();
                 if let Some((room, input)) = room.zip(self.unreported.take()) {
-                    room.send(Event::Report(Report::Subagent(input).into()));
+                    room.send(Event::Report(Report::AgentSubagentInput(input).into()));
                 }
             }
             let ended = || Err(tonic::Status::unavailable("the model's stream ended"));
@@ -184,9 +195,9 @@ impl Conversation {
             let ConverseResponse { attempt, kind } =
                 response.map_err(|status| broken(&self.scope, &status))?;
             match kind {
-                Some(Said::CallUpdate(update)) => self.line.deliver(attempt, update),
-                Some(Said::SubagentInput(input)) => self.unreported = Some(input),
-                Some(Said::SandboxEvent(event)) => self.attendant.take(event),
+                Some(Response::CallUpdate(update)) => self.handle.deliver(attempt, update),
+                Some(Response::SubagentInput(input)) => self.unreported = Some(input),
+                Some(Response::SandboxEvent(event)) => self.sandbox_listener.handle_event(event),
                 kind => return Ok(ConverseResponse { attempt, kind }),
             }
         }
@@ -205,7 +216,8 @@ fn priced(mut usage: Usage, pricing: Option<Pricing>) -> Result<Usage, Error> {
         return Err(Operation::Model.error(Code::InternalError, message));
     }
     if let (None, Some(cost)) = (usage.cost_usd, pricing.and_then(|pricing| pricing.cost(&usage))) {
-        (usage.cost_usd, usage.cost_estimated) = (Some(cost), true);
+        usage.cost_usd = Some(cost);
+        usage.cost_estimated = true;
     }
     Ok(usage)
 }

@@ -20,7 +20,7 @@ use super::Events;
 const FORM_BYTES: usize = 64 << 10;
 const SKIP: &str = "skip";
 
-/// The client's side of one server.
+/// Answers one MCP server's requests for input.
 #[derive(Clone)]
 pub(super) struct Elicitor {
     pub(super) server: String,
@@ -52,7 +52,7 @@ impl Elicitor {
         Self { server, events, open_forms: Arc::default() }
     }
 
-    /// Whether the server waits for a person.
+    /// Returns whether the server waits for a person.
     pub(super) fn is_asking(&self) -> bool {
         Arc::weak_count(&self.open_forms) > 0
     }
@@ -73,7 +73,7 @@ impl Elicitor {
         }
     }
 
-    /// `None` if any of it is declined.
+    /// Returns `None` if any of it is declined.
     async fn fill(&self, message: &str, form: &ElicitationSchema) -> Option<Map<String, Value>> {
         let written = serde_json::to_value(form).ok()?;
         if message.len() + written.to_string().len() > FORM_BYTES {
@@ -95,7 +95,7 @@ impl Elicitor {
         Some(content)
     }
 
-    /// Asks until the answer fits. `Some(None)` if the field is skipped.
+    /// Asks until the answer is valid. Returns `Some(None)` if the field is skipped.
     async fn ask(&self, heading: &str, field: &Field<'_>) -> Option<Option<Value>> {
         let validator = jsonschema::validator_for(field.schema).ok()?;
         let mut prompt = format!("{heading}\n{}", field.label()).trim_end().to_owned();
@@ -151,9 +151,10 @@ impl Field<'_> {
     }
 
     fn choices(&self) -> Vec<(Value, String)> {
-        match self.schema["type"] == "boolean" {
-            true => vec![(true.into(), "Yes".into()), (false.into(), "No".into())],
-            false => listed(self.schema),
+        if self.schema["type"] == "boolean" {
+            vec![(true.into(), "Yes".into()), (false.into(), "No".into())]
+        } else {
+            listed(self.schema)
         }
     }
 

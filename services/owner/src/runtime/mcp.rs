@@ -1,4 +1,4 @@
-//! The agent's own MCP client: rmcp over a relay's messages, in either era of the protocol.
+//! The session's MCP client: rmcp over a relay, for old and new versions of the protocol.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,57 +19,62 @@ use rmcp::{Peer, RoleClient, ServiceError, ServiceExt};
 use tokio::sync::{Mutex, broadcast, watch};
 
 use super::elicitation::Elicitor;
-use super::sandbox::{Attendant, SandboxState};
+use super::sandbox::{SandboxListener, SandboxState};
 
 const IN_FLIGHT: usize = 16;
 const MAX_PAGES: usize = 256;
 /// How long a result waits for a tool list that its call has changed.
 const RELIST_WAIT: Duration = Duration::from_secs(5);
 
-/// What a server says beside its answers. rmcp would hand it over out of order.
-pub(super) struct News {
+/// A server's notifications. They are read here because rmcp would deliver them out of order.
+pub(super) struct Notifications {
     pub(super) progress: broadcast::Sender<ProgressNotificationParam>,
-    /// How many changes of the tool list were announced, and how many of them have been followed.
+    /// Counts the changes of the tool list: first those announced, then those that have been listed
+    /// again.
     pub(super) changes: watch::Sender<(u64, u64)>,
     pub(super) sandbox: Arc<SandboxState>,
 }
 
-/// A server that has been greeted.
+/// A connection to a server that has been initialized.
 pub(super) struct Client {
     pub(super) peer: Peer<RoleClient>,
     pub(super) elicitor: Elicitor,
-    pub(super) news: Arc<News>,
+    pub(super) notifications: Arc<Notifications>,
 }
 
-/// rmcp's ends of the two pumps.
-pub(super) struct Ends {
+/// The channels between rmcp and the two tasks that pump its messages.
+pub(super) struct Pipes {
     to_server: mpsc::Sender<ClientJsonRpcMessage>,
     from_server: Arc<Mutex<mpsc::Receiver<ServerJsonRpcMessage>>>,
-    news: Arc<News>,
+    notifications: Arc<Notifications>,
 }
 
 /// The pumps end with the server's output. Dropping them drops `input`, which ends the server.
 pub(super) fn join(
     input: tokio::sync::mpsc::Sender<Bytes>,
     output: &mut HostedOutput,
-    attendant: Attendant,
+    sandbox_listener: SandboxListener,
     sandbox: Arc<SandboxState>,
-) -> (Ends, impl Future<Output = Result<(), Error>>) {
+) -> (Pipes, impl Future<Output = Result<(), Error>>) {
     let (to_server, from_client) = mpsc::channel(IN_FLIGHT);
     let (to_client, from_server) = mpsc::channel(IN_FLIGHT);
-    let news = Arc::new(News {
+    let notifications = Arc::new(Notifications {
         progress: broadcast::Sender::new(IN_FLIGHT),
         changes: Default::default(),
         sandbox,
     });
-    let ends = Ends { to_server, from_server: Arc::new(from_server.into()), news: news.clone() };
+    let pipes = Pipes {
+        to_server,
+        from_server: Arc::new(from_server.into()),
+        notifications: notifications.clone(),
+    };
     let pumps = async move {
         tokio::select! {
-            ended = incoming(output, to_client, &news, attendant) => ended,
+            ended = incoming(output, to_client, &notifications, sandbox_listener) => ended,
             never = outgoing(from_client, input) => never,
         }
     };
-    (ends, pumps)
+    (pipes, pumps)
 }
 
 async fn outgoing<T>(
@@ -89,14 +94,14 @@ async fn outgoing<T>(
 async fn incoming(
     server: &mut HostedOutput,
     mut client: mpsc::Sender<ServerJsonRpcMessage>,
-    news: &News,
-    mut attendant: Attendant,
+    notifications: &Notifications,
+    mut sandbox_listener: SandboxListener,
 ) -> Result<(), Error> {
     while let Some(event) = server.next_event().await? {
         let json = match event {
             HostedEvent::Message(json) => json,
             HostedEvent::Sandbox(event) => {
-                attendant.take(event);
+                sandbox_listener.handle_event(event);
                 continue;
             }
         };
@@ -107,14 +112,14 @@ async fn incoming(
                 continue;
             }
         };
-        if let JsonRpcMessage::Notification(said) = &message {
-            match &said.notification {
+        if let JsonRpcMessage::Notification(received) = &message {
+            match &received.notification {
                 ServerNotification::ToolListChangedNotification(_) => {
-                    news.changes.send_modify(|it| it.0 += 1)
+                    notifications.changes.send_modify(|(announced, _)| *announced += 1)
                 }
-                // With no call running, nobody needs it.
-                ServerNotification::ProgressNotification(it) => {
-                    drop(news.progress.send(it.params.clone()))
+                // Progress is dropped if no call is running.
+                ServerNotification::ProgressNotification(progress) => {
+                    drop(notifications.progress.send(progress.params.clone()))
                 }
                 _ => {}
             }
@@ -125,22 +130,22 @@ async fn incoming(
     Ok(())
 }
 
-impl Ends {
+impl Pipes {
     fn transport(
         &self,
     ) -> (
         mpsc::Sender<ClientJsonRpcMessage>,
         impl Stream<Item = ServerJsonRpcMessage> + Send + Unpin + use<>,
     ) {
-        let heard = stream::unfold(self.from_server.clone(), |shared| async move {
+        let messages = stream::unfold(self.from_server.clone(), |shared| async move {
             let message = shared.lock().await.next().await?;
             Some((message, shared))
         });
-        (self.to_server.clone(), heard.boxed())
+        (self.to_server.clone(), messages.boxed())
     }
 
-    /// `initialize` is tried first, since some older servers die of any other greeting.
-    pub(super) async fn greet(
+    /// Tries `initialize` first, since some older servers crash on any other opening request.
+    pub(super) async fn initialize(
         self,
         elicitor: Elicitor,
     ) -> Result<(RunningService<RoleClient, Elicitor>, Client), ClientInitializeError> {
@@ -159,23 +164,26 @@ impl Ends {
             greeted => greeted?,
         };
         service.set_response_cache_config(ClientCacheConfig::disabled()).await;
-        let client = Client { peer: service.peer().clone(), elicitor, news: self.news };
+        let client =
+            Client { peer: service.peer().clone(), elicitor, notifications: self.notifications };
         Ok((service, client))
     }
 }
 
 impl Client {
     pub(super) async fn tools(&self) -> Result<Vec<Tool>, ServiceError> {
-        match self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some()) {
-            true => Ok(self.peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items),
-            false => Ok(Vec::new()),
+        if self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some()) {
+            Ok(self.peer.list_all_tools_with_max_pages(MAX_PAGES).await?.items)
+        } else {
+            Ok(Vec::new())
         }
     }
 
-    /// In the newer era a server announces changes only while it is asked to.
+    /// Subscribes to changes of the tool list, which newer servers announce only on request.
     pub(super) async fn subscribe(&self) -> Result<(), ServiceError> {
         let is_needed = self.peer.peer_info().is_some_and(|info| {
-            let may_change = info.capabilities.tools.iter().any(|it| it.list_changed == Some(true));
+            let may_change =
+                info.capabilities.tools.iter().any(|tools| tools.list_changed == Some(true));
             may_change && info.protocol_version > ProtocolVersion::LATEST_WITH_INITIALIZE
         });
         if is_needed {
@@ -186,11 +194,11 @@ impl Client {
         Ok(())
     }
 
-    /// So that the model's next step sees the tools that a call has added.
+    /// Waits for a changed tool list, so that the next step sees any tools that a call has added.
     pub(super) async fn until_listed(&self) {
-        let (mut changes, announced) =
-            (self.news.changes.subscribe(), self.news.changes.borrow().0);
-        if tokio::time::timeout(RELIST_WAIT, changes.wait_for(|it| it.1 >= announced))
+        let mut changes = self.notifications.changes.subscribe();
+        let announced = self.notifications.changes.borrow().0;
+        if tokio::time::timeout(RELIST_WAIT, changes.wait_for(|(_, listed)| *listed >= announced))
             .await
             .is_err()
         {

@@ -24,7 +24,7 @@ impl Events {
     /// Dropping this withdraws the modal.
     pub(super) async fn ask(&self, modal: Modal, purpose: Purpose) -> Answer {
         let (reply, answer) = oneshot::channel();
-        self.send(Event::Asked(Question { modal, purpose, reply }.into())).await;
+        self.send(Event::Question(Question { modal, purpose, reply }.into())).await;
         answer.await.unwrap_or(Answer::Declined(true))
     }
 
@@ -45,7 +45,7 @@ impl Events {
     }
 }
 
-/// The askers that wait, by the ids of their modals.
+/// The tasks that are waiting for an answer, by modal id.
 #[derive(Default)]
 pub(super) struct Questions(HashMap<String, oneshot::Sender<Answer>>);
 
@@ -63,7 +63,7 @@ impl Questions {
         }
     }
 
-    /// The next modal whose asker has gone. Safe to cancel.
+    /// Returns the id of the next modal whose asker has gone. This is cancel-safe.
     pub(super) async fn abandoned(&mut self) -> String {
         std::future::poll_fn(|context| {
             let mut gone = self.0.extract_if(|_, reply| reply.poll_closed(context).is_ready());

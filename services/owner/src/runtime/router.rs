@@ -4,13 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use outrigger_manifest::Tool;
 use outrigger_trust::Call;
+use outrigger_wire::MachineId;
 use outrigger_wire::v1::{self, ToolCall, ToolDefinition, ToolOutcome, ToolResult};
-
 use serde_json::{Map, Value};
 
-use super::call::unsent;
 use super::server::{Callee, Connection};
 use crate::plan::Plan;
 
@@ -24,43 +22,49 @@ type Function = (usize, String);
 
 pub(super) struct Router {
     plan: Arc<Plan>,
-    /// By index. Absent until a tool has started or failed.
+    /// The tools by index. A tool is absent until it has started or failed.
     servers: HashMap<usize, Result<Arc<Connection>, v1::Error>>,
     names: Names,
-    /// `None` once a server has come or gone.
-    offered: Option<Arc<Offer>>,
-    /// The tools that were switched off when that was made.
+    /// The cached offer, which is cleared when a tool starts or fails.
+    offered: Option<Arc<ToolOffer>>,
+    /// The tools that were disabled when the cached offer was made.
     disabled: Vec<String>,
 }
 
 /// What the model is told of the tools that are ready.
 #[derive(Default)]
-pub(crate) struct Offer {
+pub(crate) struct ToolOffer {
     pub(super) tools: Vec<ToolDefinition>,
-    /// The names of those that change nothing.
+    /// The names of the read-only tools.
     pub(super) read_only: HashSet<String>,
     /// The servers' own instructions, which follow the definition's.
     pub(super) instructions: String,
 }
 
 /// A call that its profiles allow.
-pub(crate) struct Route {
+pub(crate) struct RoutedCall {
     pub(super) connection: Arc<Connection>,
     pub(super) function: String,
     pub(super) arguments: Map<String, Value>,
     pub(super) component: String,
-    pub(super) machine_id: String,
+    pub(super) machine_id: MachineId,
     pub(super) needs_approval: bool,
-    /// No rule says whether it needs one, so a provider may ask.
+    /// No rule says whether the call needs an approval, so an agent may ask for one.
     pub(super) may_need_approval: bool,
-    /// Its rules say that it needs none, even if the tool asks for one.
+    /// The rules exempt the call from approval, even if the tool asks for one.
     pub(super) waives_approval: bool,
     /// It is one of the built-in file tools.
     pub(super) is_file_tool: bool,
     pub(super) timeout: Duration,
 }
 
-impl Route {
+/// Makes the result of a call that was never sent.
+pub(super) fn unsent(call: &ToolCall, error: v1::Error) -> ToolResult {
+    let text = format!("{} The call did not run.", error.message);
+    ToolResult { error: Some(error), ..call.result(ToolOutcome::Failed, text) }
+}
+
+impl RoutedCall {
     pub(crate) fn component(&self) -> &str {
         &self.component
     }
@@ -86,19 +90,22 @@ impl Router {
         self.offered = None;
     }
 
-    /// The functions of the tools that are ready, and not switched off.
-    pub(super) fn offer(&mut self, disabled: &[String]) -> Arc<Offer> {
+    /// Returns the functions of the tools that are ready and enabled.
+    pub(super) fn offer(&mut self, disabled: &[String]) -> Arc<ToolOffer> {
         if self.disabled != disabled {
-            (self.disabled, self.offered) = (disabled.into(), None);
+            self.disabled = disabled.into();
+            self.offered = None;
         }
         let list = || {
-            let mut offer = Offer::default();
-            // A provider offers its own tools itself, and cannot rename them.
-            let providers = self.plan.provider_tools().map(|(index, _)| index);
-            if let Some((index, Ok(own))) = providers.and_then(|it| self.servers.get_key_value(&it))
+            let mut offer = ToolOffer::default();
+            // An agent offers its own tools itself, and cannot rename them.
+            let providers = self.plan.agent_tools().map(|(index, _)| index);
+            if let Some((index, Ok(own))) =
+                providers.and_then(|index| self.servers.get_key_value(&index))
             {
                 for function in &own.functions {
-                    self.names.show(Tool::COPILOTS, (*index, function.name.clone()));
+                    self.names
+                        .show(&self.plan.tools[*index].0.name, (*index, function.name.clone()));
                 }
             }
             for (index, (tool, _)) in self.plan.tools.iter().enumerate() {
@@ -133,16 +140,17 @@ impl Router {
         self.offered.get_or_insert_with(list).clone()
     }
 
-    /// The error is the call's result.
+    /// Checks a call and finds its tool. On failure, the error is the result to record for the
+    /// call.
     pub(super) fn route(
         &self,
         call: &ToolCall,
         disabled: &[String],
-    ) -> Result<Route, Box<ToolResult>> {
+    ) -> Result<RoutedCall, Box<ToolResult>> {
         let refuse = |outcome, text: &str| Box::new(call.result(outcome, text));
         let unknown = || refuse(ToolOutcome::Failed, "There is no tool of that name.");
-        // A provider's subagents have tools that it does not list.
-        let providers = self.plan.provider_tools().filter(|(_, filter)| filter.offers(&call.name));
+        // An agent's subagents have tools that the agent does not list.
+        let providers = self.plan.agent_tools().filter(|(_, filter)| filter.offers(&call.name));
         let named = self.names.functions.get(&call.name).map(|(index, name)| (*index, name));
         let (index, function) =
             named.or(providers.map(|(index, _)| (index, &call.name))).ok_or_else(unknown)?;
@@ -166,24 +174,19 @@ impl Router {
         {
             return Err(refuse(ToolOutcome::Denied, "The trust profile does not allow this call."));
         }
-        let (component, machine_id) = (tool.name.clone(), site.placement.machine_id.clone());
-        let (needs_approval, function) = (
-            tool.rules.needs_approval(function) || connection.hosts_rules.needs_approval(function),
-            function.clone(),
-        );
-        let may_need_approval = !tool.rules.decides_approvals();
-        let timeout = tool.rules.timeout().or(connection.hosts_rules.timeout());
-        Ok(Route {
-            waives_approval: tool.rules.waives_approval(&function),
+        let timeout = tool.rules.timeout().or(connection.host_rules.timeout());
+        Ok(RoutedCall {
+            waives_approval: tool.rules.waives_approval(function),
             is_file_tool: tool.is_builtin("filesystem"),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            needs_approval: tool.rules.needs_approval(function)
+                || connection.host_rules.needs_approval(function),
+            may_need_approval: !tool.rules.decides_approvals(),
             connection,
-            function,
+            function: function.clone(),
             arguments,
-            component,
-            machine_id,
-            needs_approval,
-            may_need_approval,
+            component: tool.name.clone(),
+            machine_id: MachineId(site.placement.machine_id.clone()),
         })
     }
 }

@@ -1,11 +1,10 @@
-//! What a component's sandbox says: its questions go to a person, and its notices into a result.
+//! Events from a component's sandbox. Its questions go to a person, and its notices into a result.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use outrigger_chat::{APPROVE_ONCE, Purpose, SandboxReport, approval};
-use outrigger_wire::limits;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::sandbox_event::Kind;
 use outrigger_wire::v1::sandbox_question::Subject;
@@ -13,6 +12,7 @@ use outrigger_wire::v1::{
     Modal, ModalOption, SandboxAnswer, SandboxDecision, SandboxEvent, SandboxNotice,
     SandboxQuestion, ToolCall,
 };
+use outrigger_wire::{MachineId, limits};
 use parking_lot::Mutex;
 use prost::Message;
 use serde_json::json;
@@ -29,7 +29,7 @@ const NOTICES: usize = 16;
 const NOTICE_BYTES: usize = 2 << 10;
 
 /// Sends an answer to the sandbox's host.
-pub(super) type Reply = Arc<dyn Fn(SandboxAnswer) -> BoxFuture<'static, ()> + Send + Sync>;
+pub(super) type SendAnswer = Arc<dyn Fn(SandboxAnswer) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// What a component's calls need to know of its sandbox.
 #[derive(Default)]
@@ -37,20 +37,27 @@ pub(super) struct SandboxState {
     notices: Mutex<Vec<String>>,
     /// The call that a change would be made by, if nothing else runs in that sandbox.
     pub(super) changing: Mutex<Option<ToolCall>>,
-    /// Each question that is open holds a copy.
+    /// Each open question holds a clone of this.
     asking: Arc<()>,
 }
 
-/// Dropping it withdraws its questions.
-pub(super) struct Attendant {
+/// Where a [`SandboxListener`] sends what it receives.
+pub(super) struct SandboxHooks {
+    pub(super) events: Events,
+    pub(super) reply: SendAnswer,
+    pub(super) state: Option<Arc<SandboxState>>,
+}
+
+/// Handles one sandbox's events. Dropping it withdraws its open questions.
+pub(super) struct SandboxListener {
     component: String,
-    machine_id: String,
+    machine_id: MachineId,
     /// Names the component and its machine.
     asker: String,
     events: Events,
-    reply: Reply,
+    reply: SendAnswer,
     questions: HashMap<u64, AbortOnDropHandle<()>>,
-    /// `None` if no result can take a notice, so that the user is shown each.
+    /// This is `None` if notices cannot be added to a result. Each is then shown to the user.
     state: Option<Arc<SandboxState>>,
 }
 
@@ -59,24 +66,19 @@ impl SandboxState {
         Arc::strong_count(&self.asking) > 1
     }
 
-    /// Those that no result has had yet, as lines to add to one.
+    /// Takes the pending notices, as lines to append to a result.
     pub(super) fn take_notices(&self) -> String {
         self.notices.lock().drain(..).map(|text| format!("\n[{text}]")).collect()
     }
 }
 
-impl Attendant {
-    pub(super) fn new(
-        component: &str,
-        site: &Site,
-        events: Events,
-        reply: Reply,
-        state: Option<Arc<SandboxState>>,
-    ) -> Self {
+impl SandboxListener {
+    pub(super) fn new(component: &str, site: &Site, hooks: SandboxHooks) -> Self {
+        let SandboxHooks { events, reply, state } = hooks;
         Self {
             asker: format!("`{component}` on `{}`", site.placement.machine_name),
             component: component.into(),
-            machine_id: site.placement.machine_id.clone(),
+            machine_id: MachineId(site.placement.machine_id.clone()),
             questions: HashMap::new(),
             events,
             reply,
@@ -84,7 +86,7 @@ impl Attendant {
         }
     }
 
-    pub(super) fn take(&mut self, event: SandboxEvent) {
+    pub(super) fn handle_event(&mut self, event: SandboxEvent) {
         match event.kind {
             Some(Kind::Notice(notice)) => self.note(notice),
             Some(Kind::Question(question)) => self.ask(question),
@@ -95,13 +97,17 @@ impl Attendant {
 
     fn note(&self, SandboxNotice { text, important }: SandboxNotice) {
         let text = limits::clipped(&text, NOTICE_BYTES).to_owned();
-        if let Some(mut notices) =
-            self.state.as_ref().map(|it| it.notices.lock()).filter(|it| it.len() < NOTICES)
+        if let Some(mut notices) = self
+            .state
+            .as_ref()
+            .map(|state| state.notices.lock())
+            .filter(|notices| notices.len() < NOTICES)
         {
             notices.push(text.clone());
         }
         if important || self.state.is_none() {
-            let (component, machine_id) = (self.component.clone(), self.machine_id.clone());
+            let component = self.component.clone();
+            let machine_id = self.machine_id.clone();
             let report = Report::Sandbox(SandboxReport { text, component, machine_id });
             if self.events.0.try_send(Event::Report(report.into())).is_err() {
                 tracing::warn!("a sandbox's notice could not be recorded");
@@ -115,8 +121,10 @@ impl Attendant {
             self.questions.len() < OPEN_QUESTIONS && question.encoded_len() <= QUESTION_BYTES;
         let asked =
             question.subject.filter(|_| is_within_limits).map(|subject| self.modal(subject));
-        let (id, events, reply) = (question.id, self.events.clone(), self.reply.clone());
-        let asking = self.state.as_ref().map(|it| it.asking.clone());
+        let id = question.id;
+        let events = self.events.clone();
+        let reply = self.reply.clone();
+        let asking = self.state.as_ref().map(|state| state.asking.clone());
         let task = tokio::spawn(async move {
             let answer = match asked {
                 Some((modal, purpose)) => events.ask(modal, purpose).await,
@@ -136,9 +144,9 @@ impl Attendant {
     fn modal(&self, mut subject: Subject) -> (Modal, Purpose) {
         let mut call = None;
         if let Subject::Change(change) = &mut subject {
-            call = self.state.as_ref().and_then(|it| it.changing.lock().clone());
+            call = self.state.as_ref().and_then(|state| state.changing.lock().clone());
             change.program =
-                call.as_ref().map_or_else(|| change.program.clone(), |it| it.name.clone());
+                call.as_ref().map_or_else(|| change.program.clone(), |call| call.name.clone());
         }
         let mut modal = approval(subject.prompt(&self.asker), call);
         if subject.can_be_kept() {

@@ -17,13 +17,13 @@ use tokio::sync::watch;
 
 use super::elicitation::Elicitor;
 use super::entities::Entities;
-use super::sandbox::{Attendant, SandboxState};
+use super::sandbox::{SandboxHooks, SandboxListener, SandboxState};
 use super::{Event, Events, Report, Scope, builtin, mcp};
 use crate::plan::Site;
 
-/// For a server to list its tools. A package runner may have to download it first.
+/// How long a server gets to list its tools. A package runner may have to download it first.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
-/// Between two readings of a tool list, however often it is said to have changed.
+/// The least time between two readings of a tool list, however often it changes.
 const RELIST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_FUNCTIONS: usize = 256;
 const INSTRUCTIONS_BYTES: usize = 16 << 10;
@@ -33,47 +33,47 @@ pub(super) enum Callee {
     Server(Arc<mcp::Client>),
     Driver,
     Viewer,
-    /// The model's own process.
-    Provider,
+    /// The agent runs the call in its own process.
+    Agent,
     Entities(Box<Entities>),
-    /// It always gives this.
+    /// Every call returns this text.
     Fixed(String),
 }
 
 /// A tool that is ready for calls.
 pub(super) struct Connection {
     pub(super) callee: Callee,
-    /// Those that `allowedTools` lets through, under their own names.
+    /// The functions that `allowedTools` lets through, under their own names.
     pub(super) functions: Vec<ToolDefinition>,
-    /// The names of those that change nothing. This decides only which calls may overlap.
+    /// The names of the read-only functions. This decides only which calls may overlap.
     pub(super) read_only: HashSet<String>,
-    /// What the server has to say to the model about using them.
+    /// The server's instructions to the model on using its functions.
     pub(super) instructions: String,
     pub(super) containment: Containment,
     pub(super) trust: Trust,
-    /// Those of the host's catalog entry, which apply beside the tool's own.
-    pub(super) hosts_rules: ToolRules,
+    /// The rules of the host's catalog entry, which apply in addition to the tool's own.
+    pub(super) host_rules: ToolRules,
     ended: watch::Receiver<Option<v1::Error>>,
 }
 
 impl Connection {
-    /// The tools that a model's host has of its own.
-    pub(super) fn of_provider(started: ConverseStarted, trust: Trust) -> Self {
+    /// Describes an agent's own tools.
+    pub(super) fn of_agent(started: ConverseStarted, trust: Trust) -> Self {
         let named = |name| ToolDefinition { name, ..Default::default() };
         let names = started.provider_tools.into_iter().take(MAX_FUNCTIONS);
         Self {
-            callee: Callee::Provider,
+            callee: Callee::Agent,
             functions: names.filter(|name| name.len() <= limits::NAME_BYTES).map(named).collect(),
             read_only: HashSet::new(),
             instructions: String::new(),
             containment: started.containment.unwrap_or_default(),
             trust,
-            hosts_rules: ToolRules::default(),
+            host_rules: ToolRules::default(),
             ended: watch::channel(None).1,
         }
     }
 
-    /// Why the server has ended, if it has.
+    /// Returns why the server has ended, if it has.
     pub(super) fn ended(&self) -> Option<v1::Error> {
         self.ended.borrow().clone()
     }
@@ -84,7 +84,7 @@ impl Connection {
     }
 }
 
-struct Hosting<'a> {
+struct ToolLaunch<'a> {
     scope: &'a Scope,
     index: usize,
     tool: &'a Tool,
@@ -103,7 +103,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    /// `None` for the provider's own tools, which come with its conversation.
+    /// Returns `None` for an agent's own tools, which start with its conversation.
     pub(super) fn of(tool: &Tool, scope: &Scope) -> Option<Self> {
         Some(match &tool.runs {
             Ok(Runs::Provider(_)) => return None,
@@ -122,16 +122,16 @@ impl Source {
 pub(super) async fn host(scope: Arc<Scope>, index: usize, source: Source, events: Events) {
     let (tool, site) = &scope.plan.tools[index];
     let (ending, ended) = watch::channel(None);
-    let hosting = Hosting { scope: &scope, index, tool, site, events: &events, ended };
-    if let Err(error) = hosting.run(source).await {
+    let launch = ToolLaunch { scope: &scope, index, tool, site, events: &events, ended };
+    if let Err(error) = launch.run(source).await {
         let error = error.publish();
         events.report(Report::Failed { index, error: error.clone() }).await;
         ending.send_replace(Some(error));
     }
 }
 
-impl Hosting<'_> {
-    /// `Ok` if it was disposed.
+impl ToolLaunch<'_> {
+    /// Runs the tool. For a server, `Ok` means that it ended because the runtime was disposed.
     async fn run(&self, source: Source) -> Result<(), Error> {
         let verified = self.scope.verify(&self.tool.name, self.site);
         let (trust, callee) = match source {
@@ -150,9 +150,9 @@ impl Hosting<'_> {
                 (trust, Callee::Entities(opened?.into()))
             }
         };
-        self.tool
-            .builtin_functions()
-            .map_or(Ok(()), |it| self.check_names(&self.tool.rules, it))?;
+        if let Some(functions) = self.tool.builtin_functions() {
+            self.check_names(&self.tool.rules, functions)?;
+        }
         self.offer_builtin(callee, trust).await;
         Ok(())
     }
@@ -167,28 +167,25 @@ impl Hosting<'_> {
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
         let relay = self.scope.channel(self.site, Service::Relay);
         let Hosted { launched, input, mut output } = Hosted::open(relay, start, machine).await?;
-        let (answers, sandbox) = (output.answers.clone(), Arc::<SandboxState>::default());
+        let answers = output.answers.clone();
+        let sandbox = Arc::<SandboxState>::default();
         // If the server has gone, its output says so.
         let reply = Arc::new(move |answer| {
             answers
                 .clone()
                 .reserve_owned()
-                .map(move |room| drop(room.map(|it| it.send(answer))))
+                .map(move |room| drop(room.map(|permit| permit.send(answer))))
                 .boxed()
         });
-        let attendant = Attendant::new(
-            &self.tool.name,
-            self.site,
-            self.events.clone(),
-            reply,
-            Some(sandbox.clone()),
-        );
-        let (ends, pumps) = mcp::join(input, &mut output, attendant, sandbox);
+        let hooks =
+            SandboxHooks { events: self.events.clone(), reply, state: Some(sandbox.clone()) };
+        let sandbox_listener = SandboxListener::new(&self.tool.name, self.site, hooks);
+        let (pipes, pumps) = mcp::join(input, &mut output, sandbox_listener, sandbox);
         let outcome = tokio::select! {
             biased;
             () = self.scope.disposing.cancelled() => Ok(()),
             ended = pumps => ended.and_then(|()| Err(self.failure(Code::Unavailable, "ended"))),
-            error = self.client(ends, &launched, trust) => Err(error),
+            error = self.client(pipes, &launched, trust) => Err(error),
         };
         if let Err(second) = output.finish().await {
             second.under(&launched.launch_id).log();
@@ -202,7 +199,7 @@ impl Hosting<'_> {
         functions.retain(|function| self.tool.rules.offers(&function.name));
         let connection = Connection {
             callee,
-            hosts_rules: ToolRules::default(),
+            host_rules: ToolRules::default(),
             functions,
             read_only: builtin::READ_ONLY.map(String::from).into(),
             instructions: String::new(),
@@ -216,58 +213,62 @@ impl Hosting<'_> {
         self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
     }
 
-    /// Speaks MCP until it is dropped, unless the server does not.
-    async fn client(&self, ends: mcp::Ends, launched: &Launched, trust: Trust) -> Error {
+    /// Acts as the server's MCP client until this future is dropped. Returns only on failure.
+    async fn client(&self, pipes: mcp::Pipes, launched: &Launched, trust: Trust) -> Error {
         let unusable = |cause: &dyn std::error::Error| {
             self.failure(Code::LaunchFailed, "did not start as an MCP server. Check its connection")
                 .because(cause)
         };
-        let hosts_rules: ToolRules = match serde_json::from_str(&launched.rules_json) {
+        let host_rules: ToolRules = match serde_json::from_str(&launched.rules_json) {
             Ok(rules) => rules,
             Err(error) => return unusable(&error),
         };
         let publish = async |client: &Arc<mcp::Client>, is_first: bool| {
-            let announced = client.news.changes.borrow().0;
+            let announced = client.notifications.changes.borrow().0;
             let listed = client.tools().await.map_err(|error| unusable(&error));
             let published = async {
                 let listed = listed?;
                 if is_first {
-                    let names = Vec::from_iter(listed.iter().map(|it| &*it.name));
+                    let names = Vec::from_iter(listed.iter().map(|tool| &*tool.name));
                     self.check_names(&self.tool.rules, &names)?;
-                    self.check_names(&hosts_rules, &names)?;
+                    self.check_names(&host_rules, &names)?;
                 }
-                let is_read_only = |it: &&rmcp::model::Tool| {
-                    it.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true))
+                let is_read_only = |tool: &&rmcp::model::Tool| {
+                    tool.annotations
+                        .as_ref()
+                        .is_some_and(|hints| hints.read_only_hint == Some(true))
                 };
-                let instructions = client.peer.peer_info().and_then(|it| it.instructions.clone());
+                let instructions =
+                    client.peer.peer_info().and_then(|info| info.instructions.clone());
                 let connection = Connection {
                     callee: Callee::Server(client.clone()),
                     read_only: listed
                         .iter()
                         .filter(is_read_only)
-                        .map(|it| it.name.to_string())
+                        .map(|tool| tool.name.to_string())
                         .collect(),
                     instructions: limits::clipped(
                         instructions.unwrap_or_default().trim(),
                         INSTRUCTIONS_BYTES,
                     )
                     .into(),
-                    functions: self.functions(listed, &hosts_rules)?,
+                    functions: self.functions(listed, &host_rules)?,
                     containment: launched.containment.clone().unwrap_or_default(),
                     trust: trust.clone(),
-                    hosts_rules: hosts_rules.clone(),
+                    host_rules: host_rules.clone(),
                     ended: self.ended.clone(),
                 };
                 self.events.send(Event::Connected(self.index, Arc::new(connection))).await;
                 Ok::<_, Error>(())
             };
             let published = published.await;
-            client.news.changes.send_modify(|changes| changes.1 = announced);
+            client.notifications.changes.send_modify(|changes| changes.1 = announced);
             published
         };
         let start = async {
             let elicitor = Elicitor::new(self.tool.name.clone(), self.events.clone());
-            let (service, client) = ends.greet(elicitor).await.map_err(|error| unusable(&error))?;
+            let (service, client) =
+                pipes.initialize(elicitor).await.map_err(|error| unusable(&error))?;
             let client = Arc::new(client);
             publish(&client, true).await.map(|()| (service, client))
         };
@@ -276,9 +277,9 @@ impl Hosting<'_> {
             Ok(started) => started,
             Err(error) => return error,
         };
-        // If a new list cannot be had, the old one stands.
+        // If the new list cannot be read, the old one stays in use.
         let follow = async {
-            let mut changes = client.news.changes.subscribe();
+            let mut changes = client.notifications.changes.subscribe();
             while changes.wait_for(|(announced, followed)| announced > followed).await.is_ok() {
                 publish(&client, false)
                     .await
@@ -301,10 +302,10 @@ impl Hosting<'_> {
     fn functions(
         &self,
         listed: Vec<rmcp::model::Tool>,
-        hosts_rules: &ToolRules,
+        host_rules: &ToolRules,
     ) -> Result<Vec<ToolDefinition>, Error> {
         let offered = listed.into_iter().filter(|function| {
-            self.tool.rules.offers(&function.name) && hosts_rules.offers(&function.name)
+            self.tool.rules.offers(&function.name) && host_rules.offers(&function.name)
         });
         let define = |function: rmcp::model::Tool| ToolDefinition {
             input_schema_json: function.schema_as_json_value().to_string(),

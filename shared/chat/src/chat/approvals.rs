@@ -6,7 +6,7 @@ use super::Chat;
 use crate::Change;
 
 impl Chat {
-    /// What holds now.
+    /// Returns the approval mode that is in effect.
     pub fn approvals(&self) -> Approvals {
         self.approval_modes().in_effect()
     }
@@ -16,17 +16,21 @@ impl Chat {
         ApprovalModes { session: self.head.approvals, turn }
     }
 
-    /// A person's choice, which also ends what was given for single turns.
+    /// Applies a person's choice, which also clears the modes that were given for single turns.
     pub(super) fn set_approvals(&mut self, approvals: Approvals) {
-        self.head.turn.iter_mut().for_each(|turn| turn.set_approvals(Approvals::Unspecified));
-        for queued in self.queued.iter_mut().filter(|it| it.approvals() != Approvals::Unspecified) {
+        if let Some(turn) = &mut self.head.turn {
+            turn.set_approvals(Approvals::Unspecified);
+        }
+        for queued in
+            self.queued.iter_mut().filter(|queued| queued.approvals() != Approvals::Unspecified)
+        {
             queued.set_approvals(Approvals::Unspecified);
             self.output.changes.push(Change::Enqueue(queued.clone()));
         }
         self.follow_approvals(approvals);
     }
 
-    /// For a subagent: what holds for its root.
+    /// Sets the session's approval mode. A subagent is given its root's.
     pub fn follow_approvals(&mut self, approvals: Approvals) {
         let is_unset = approvals == Approvals::Unspecified;
         self.head.set_approvals(if is_unset { Approvals::Ask } else { approvals });

@@ -18,12 +18,12 @@ pub struct ModelCall {
 /// When a call may start.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Concurrency {
-    /// Once all calls before it have their results.
+    /// The call starts once all earlier calls have their results.
     Exclusive,
-    /// The same, but it changes nothing, and so need not wait for another such call.
+    /// The call changes nothing, so it may overlap with earlier read-only calls.
     ReadOnly,
-    /// At once. The provider runs it, and keeps it in its place among the others.
-    ByProvider,
+    /// The call starts at once. An agent runs it, and orders it among the others itself.
+    ByAgent,
 }
 
 /// How far a turn has come, from which its driver tells whether it is stuck.
@@ -39,7 +39,7 @@ pub struct Progress {
 
 #[derive(Default)]
 pub(super) struct Calls {
-    /// Those that have no result yet, each with whether it has been handed to the driver.
+    /// The calls that have no result yet, each with whether it has been handed to the driver.
     open: Vec<(ModelCall, bool)>,
     /// The sum of a digest of each call with its result, which their order does not change.
     digest: u64,
@@ -54,7 +54,8 @@ fn digest(value: impl Hash) -> u64 {
 impl Calls {
     pub(super) fn add(&mut self, mut made: ModelCall, item_id: &str) {
         // Some servers send no ids, or the same one for every call.
-        while made.call.call_id.is_empty() || self.open().any(|it| it.call_id == made.call.call_id)
+        while made.call.call_id.is_empty()
+            || self.open().any(|open| open.call_id == made.call.call_id)
         {
             made.call.call_id += &format!("{item_id}-{}", self.open.len());
         }
@@ -65,7 +66,7 @@ impl Calls {
         self.open.iter().map(|(made, _)| &made.call)
     }
 
-    /// False if no running call has this result's id.
+    /// Returns false if no running call has this result's id.
     pub(super) fn finish(&mut self, result: &ToolResult) -> bool {
         let is_meant = |(made, has_started): &(ModelCall, bool)| {
             *has_started && made.call.call_id == result.call_id
@@ -78,14 +79,15 @@ impl Calls {
         true
     }
 
-    /// The calls that may start now.
+    /// Marks the calls that may start now as started, and returns them.
     fn start_next(&mut self) -> Vec<ToolCall> {
-        let (mut started, mut follows_only_reads) = (Vec::new(), true);
+        let mut started = Vec::new();
+        let mut follows_only_reads = true;
         for (place, (made, has_started)) in self.open.iter_mut().enumerate() {
             let may_start = match made.concurrency {
                 Concurrency::Exclusive => place == 0,
                 Concurrency::ReadOnly => follows_only_reads,
-                Concurrency::ByProvider => true,
+                Concurrency::ByAgent => true,
             };
             follows_only_reads &= made.concurrency == Concurrency::ReadOnly;
             if may_start && !std::mem::replace(has_started, true) {

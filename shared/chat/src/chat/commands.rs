@@ -6,7 +6,7 @@ use outrigger_wire::v1::{
     Applied, Approvals, Conflict, ConflictReason, MutateRequest, Rejected, RejectionReason,
     StopReason, TurnOutcome,
 };
-use outrigger_wire::{Code, limits};
+use outrigger_wire::{Code, CommandId, Epoch, Generation, limits};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
@@ -15,9 +15,9 @@ use crate::{Change, Effect, Remembered};
 
 /// Why a command has no effect.
 pub(super) enum Denial {
-    /// It is not valid, which is an outcome.
+    /// The command is not valid, which is reported as its outcome.
     Rejected(RejectionReason, &'static str),
-    /// The call fails.
+    /// The RPC fails with an error.
     Refused(Code, &'static str),
 }
 
@@ -37,23 +37,25 @@ impl Chat {
         let MutateRequest { command_id, generation, epoch, expected_queue_revision, .. } = request;
         let command = request.command.unwrap_or_default();
         let digest = Sha256::digest(command.encode_to_vec()).to_vec();
-        let (Some(kind), 1..=limits::NAME_BYTES) = (command.kind, command_id.len()) else {
+        let command_id = CommandId(command_id);
+        let Some(kind) = command.kind.filter(|_| command_id.is_valid()) else {
             let message = "Send a `command`, with a `command_id` of 1 to 128 bytes.";
             return refuse(Code::InvalidRequest, message);
         };
 
-        if let Some(known) = self.commands.iter().find(|known| known.command_id == command_id) {
-            return Ok(match known.digest == digest {
-                true => Outcome::Duplicate(known.applied.clone()),
-                false => self.conflict(ConflictReason::CommandId),
+        if let Some(known) = self.commands.iter().find(|known| known.command_id == command_id.0) {
+            return Ok(if known.digest == digest {
+                Outcome::Duplicate(known.applied.clone())
+            } else {
+                self.conflict(ConflictReason::CommandId)
             });
         }
         let forgotten = self.head.command_count - self.commands.len() as u64;
         if request.first_sent_after.is_some_and(|count| count < forgotten) {
             return Ok(self.conflict(ConflictReason::Forgotten));
         }
-        self.check_generation(generation)?;
-        self.check_epoch(epoch, &kind)?;
+        self.check_generation(Generation(generation))?;
+        self.check_epoch(epoch.map(Epoch), &kind)?;
         if expected_queue_revision.is_some_and(|expected| expected != self.head.queue_revision) {
             return Ok(self.conflict(ConflictReason::QueueRevision));
         }
@@ -73,14 +75,20 @@ impl Chat {
         };
 
         self.head.command_count += 1;
-        let (queue_revision, command_count) = (self.head.queue_revision, self.head.command_count);
+        let queue_revision = self.head.queue_revision;
+        let command_count = self.head.command_count;
         let applied = Applied { created_id, queue_revision, command_count };
-        self.remember(Remembered { command_id, removed_item_id, digest, applied: applied.clone() });
+        self.remember(Remembered {
+            command_id: command_id.0,
+            removed_item_id,
+            digest,
+            applied: applied.clone(),
+        });
         self.advance();
         Ok(Outcome::Applied(applied))
     }
 
-    /// Gives the id of what the command made, which is empty if it made nothing.
+    /// Returns the id of what the command made, which is empty if it made nothing.
     fn apply(
         &mut self,
         caller: &Caller,
@@ -104,7 +112,7 @@ impl Chat {
             Kind::SetToolEnabled(set) => self.set_tool_enabled(set)?,
             Kind::ViewerToolResult(answer) => self.viewer_result(caller, answer)?,
             Kind::OpenSubagent(open) if self.head.children.contains(&open.session_id) => {
-                self.output.effects.push(Effect::Open(open.session_id));
+                self.output.effects.extend(open.session_id.parse().map(Effect::Open));
             }
             Kind::OpenSubagent(_) => return invalid("That is not a child of this session."),
             Kind::SetContinueInBackground(set) if self.head.ancestors.is_empty() => {
@@ -126,18 +134,18 @@ impl Chat {
         Ok(String::new())
     }
 
-    pub(super) fn check_generation(&self, generation: u64) -> Result<(), Refusal> {
-        if generation == self.head.generation {
+    pub(super) fn check_generation(&self, generation: Generation) -> Result<(), Refusal> {
+        if generation.0 == self.head.generation {
             return Ok(());
         }
         refuse(Code::GenerationMismatch, "That is not the session's generation. Read its status.")
     }
 
-    fn check_epoch(&self, epoch: Option<u64>, command: &Kind) -> Result<(), Refusal> {
+    fn check_epoch(&self, epoch: Option<Epoch>, command: &Kind) -> Result<(), Refusal> {
         match epoch {
             None if command.needs_no_runtime() => Ok(()),
             None => refuse(Code::InvalidRequest, "This command needs the runtime's `epoch`."),
-            Some(epoch) if epoch == self.head.epoch && self.is_live() => Ok(()),
+            Some(epoch) if epoch == self.epoch() && self.is_live() => Ok(()),
             Some(_) => refuse(Code::RuntimeChanged, "That runtime has stopped. Attach again."),
         }
     }

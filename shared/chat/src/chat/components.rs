@@ -17,12 +17,12 @@ const MAX_DOUBLINGS: u32 = 6;
 
 pub(super) struct Slot {
     component: Component,
-    /// For its next launch.
+    /// The placement for the tool's next launch.
     placement: Option<Placement>,
     failures: u32,
     /// Its last launch failed before it was ready.
     has_failed_to_start: bool,
-    /// If it is starting, until when turns wait for it. If it has failed, when to try again.
+    /// For a starting tool, how long turns wait for it. For a failed one, when to launch it again.
     due: Duration,
 }
 
@@ -52,7 +52,8 @@ impl Chat {
         self.now = now;
         let slot = &mut self.slots[index];
         slot.enter(ComponentState::Ready);
-        (slot.component.containment, slot.component.tool_names) = (Some(how), names);
+        slot.component.containment = Some(how);
+        slot.component.tool_names = names;
         self.tools_changed();
         self.advance();
     }
@@ -72,8 +73,8 @@ impl Chat {
         self.advance();
     }
 
-    /// If there are tools to be had, and each of them has failed to start, gives the first one's error.
-    /// The next turn then launches them again at once.
+    /// If every enabled tool has failed to start, returns the first one's error. The next turn then
+    /// launches them again at once.
     pub fn take_start_failure(&mut self) -> Option<Error> {
         let disabled = &self.head.disabled_tools;
         let is_wanted = |slot: &&mut Slot| {
@@ -93,7 +94,8 @@ impl Chat {
 
     /// Launches each tool that is stopped, or that failed long enough ago.
     pub(super) fn launch_tools(&mut self) {
-        let (now, before) = (self.now.elapsed, self.output.effects.len());
+        let now = self.now.elapsed;
+        let before = self.output.effects.len();
         for (index, slot) in self.slots.iter_mut().enumerate() {
             let state = slot.component.state();
             let may_retry =
@@ -119,7 +121,7 @@ impl Chat {
         self.tools_changed();
     }
 
-    /// `None` if no tool holds a turn back.
+    /// Returns `None` if no tool holds a turn back.
     pub(super) fn tools_awaited_until(&self) -> Option<Duration> {
         let starting =
             self.slots.iter().filter(|s| s.component.state() == ComponentState::Starting);
@@ -127,9 +129,12 @@ impl Chat {
     }
 
     pub(super) fn tools(&self) -> Vec<Component> {
-        let shown = |slot: &Slot| match self.head.disabled_tools.contains(&slot.component.name) {
-            true => Component { state: ComponentState::Disabled.into(), ..slot.component.clone() },
-            false => slot.component.clone(),
+        let shown = |slot: &Slot| {
+            if self.head.disabled_tools.contains(&slot.component.name) {
+                Component { state: ComponentState::Disabled.into(), ..slot.component.clone() }
+            } else {
+                slot.component.clone()
+            }
         };
         self.slots.iter().map(shown).collect()
     }

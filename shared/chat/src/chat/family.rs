@@ -1,5 +1,6 @@
 //! What a session shows of its descendants.
 
+use outrigger_wire::SessionId;
 use outrigger_wire::v1::{Modal, Subagent, SubagentsChanged, frame};
 
 use super::{Chat, Now};
@@ -9,12 +10,12 @@ use super::{Chat, Now};
 pub struct Family {
     pub subagents: Vec<Subagent>,
     pub modals: Vec<Modal>,
-    /// They count as its own.
+    /// The descendants' viewers, which count as the session's own.
     pub viewers: u32,
 }
 
 impl Family {
-    /// Takes in one descendant.
+    /// Adds one descendant.
     pub fn add(&mut self, chat: &Chat) {
         let status = chat.head.status();
         self.subagents.push(Subagent {
@@ -30,9 +31,9 @@ impl Family {
 }
 
 impl Chat {
-    /// Lists a child, before that is stored.
-    pub fn adopt(&mut self, session_id: String) {
-        self.head.children.push(session_id);
+    /// Records a new child. This is committed before the child itself is stored.
+    pub fn adopt(&mut self, child: SessionId) {
+        self.head.children.push(child.to_string());
     }
 
     pub fn set_family(&mut self, family: Family, now: Now) {

@@ -56,7 +56,8 @@ impl Chat {
                 .take(limits::TITLE_CHARS)
                 .collect();
         }
-        let (id, time) = (self.next_id("input"), Some(self.now.wall.into()));
+        let id = self.next_id("input");
+        let time = Some(self.now.wall.into());
         let item = QueueItem { id: id.clone(), queue_id, parts, author: author.into(), time };
         self.head.activity_time = time;
         self.queued.push(Queued {
@@ -118,15 +119,13 @@ impl Chat {
         self.queued.iter().position(|queued| queued.item.id == id).ok_or_else(|| {
             let was_made =
                 id.starts_with("input") && self.commands.iter().any(|c| c.applied.created_id == id);
-            match was_made && self.commands.iter().all(|command| command.removed_item_id != id) {
-                true => Denial::Rejected(
+            if was_made && self.commands.iter().all(|command| command.removed_item_id != id) {
+                Denial::Rejected(
                     RejectionReason::ItemAlreadyConsumed,
                     "A turn has taken that item.",
-                ),
-                false => Denial::Rejected(
-                    RejectionReason::UnknownItem,
-                    "No queue has an item with that id.",
-                ),
+                )
+            } else {
+                Denial::Rejected(RejectionReason::UnknownItem, "No queue has an item with that id.")
             }
         })
     }

@@ -13,7 +13,7 @@ use crate::Effect;
 /// The answer with which an approval is granted, whichever option granted it.
 pub const APPROVE_ONCE: &str = "once";
 const APPROVE_FOR_SESSION: &str = "session";
-/// Twice what one step can ask for. Any more are declined.
+/// This is twice what one step can ask for. Any further modals are declined.
 const MAX_MODALS: usize = 256;
 
 /// Why a modal is raised, which decides whether a person sees it.
@@ -23,7 +23,7 @@ pub enum Purpose {
     Approval {
         subject: String,
     },
-    /// The same, for what `--yes` does not approve.
+    /// An approval that only a person can give, and `--yes` cannot.
     PersonalApproval {
         subject: String,
     },
@@ -46,7 +46,7 @@ pub(super) struct OpenModal {
     purpose: Purpose,
 }
 
-/// The modal that asks whether something may be done, with the call that would do it.
+/// Makes a modal that asks for an approval, with the call that needs it.
 pub fn approval(prompt: String, tool_call: Option<ToolCall>) -> Modal {
     let options = [
         (APPROVE_ONCE, "Allow once"),
@@ -65,7 +65,7 @@ pub fn approval(prompt: String, tool_call: Option<ToolCall>) -> Modal {
 }
 
 impl Chat {
-    /// Whether a person is at one of its viewers, or at one of a session above it.
+    /// Returns whether a person is at one of its viewers, or at one of a session above it.
     pub fn is_attended(&self) -> bool {
         self.is_attended_above || self.viewers.iter().any(|viewer| viewer.is_interactive)
     }
@@ -77,8 +77,8 @@ impl Chat {
     /// Opens a modal whose id is new, if a person is needed. It ends in an [`Effect::Answer`],
     /// unless it is withdrawn.
     pub fn raise(&mut self, mut modal: Modal, purpose: Purpose) {
-        let (approvals, is_personal) =
-            (self.approvals(), matches!(purpose, Purpose::PersonalApproval { .. }));
+        let approvals = self.approvals();
+        let is_personal = matches!(purpose, Purpose::PersonalApproval { .. });
         let is_approved = |subject: &String| match approvals {
             Approvals::Allow if !is_personal => true,
             Approvals::Refuse => false,
@@ -111,7 +111,7 @@ impl Chat {
         }
     }
 
-    /// Not those of its descendants.
+    /// Returns the session's own open modals, without those of its descendants.
     pub fn modals(&self) -> impl Iterator<Item = &Modal> {
         self.modals.iter().map(|open| &open.modal)
     }
@@ -157,12 +157,14 @@ impl Chat {
         } else {
             self.family.modals.retain(|modal| modal.id != response.modal_id);
             self.dismissed(response.modal_id.clone());
-            self.output.effects.push(Effect::Forward { session_id, response });
+            if let Ok(session_id) = session_id.parse() {
+                self.output.effects.push(Effect::Forward { session_id, response });
+            }
         }
         Ok(())
     }
 
-    /// Its own and its descendants', in the order of their ids.
+    /// Returns the open modals of the session and of its descendants, ordered by id.
     pub(super) fn open_modals(&self) -> impl Iterator<Item = &Modal> {
         let mut modals: Vec<_> = self.modals().chain(&self.family.modals).collect();
         modals.sort_by_key(|modal| &modal.id);
@@ -176,8 +178,13 @@ impl Chat {
     }
 
     fn answer(&mut self, modal_id: String, answer: Answer) {
-        let call = self.modals().find(|it| it.id == modal_id).and_then(|it| it.tool_call.as_ref());
-        if let (Some(call), true) = (call, answer == Answer::OptionId(APPROVE_ONCE.into())) {
+        let call = self
+            .modals()
+            .find(|modal| modal.id == modal_id)
+            .and_then(|modal| modal.tool_call.as_ref());
+        if let Some(call) = call
+            && answer == Answer::OptionId(APPROVE_ONCE.into())
+        {
             self.set_held(&call.call_id.clone(), false);
         }
         self.withdraw(&modal_id);

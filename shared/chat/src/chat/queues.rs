@@ -34,12 +34,12 @@ fn is_fixed(id: &str) -> bool {
 }
 
 impl Chat {
-    /// How many items wait, in all queues.
+    /// Returns how many items are waiting in all queues.
     pub fn queue_depth(&self) -> usize {
         self.queued.len()
     }
 
-    /// In the order of their making.
+    /// Returns the queues in the order in which they were created.
     pub(super) fn queues(&self) -> Vec<Queue> {
         if self.head.queues.is_empty() { fixed_queues().into() } else { self.head.queues.clone() }
     }
@@ -55,7 +55,8 @@ impl Chat {
         if self.queues().len() >= limits::QUEUES {
             return Err(Denial::Refused(Code::LimitExceeded, "A session is limited to 64 queues."));
         }
-        let (id, immediacy) = (self.next_id("queue"), Immediacy::Queue.into());
+        let id = self.next_id("queue");
+        let immediacy = Immediacy::Queue.into();
         self.set_queue(Queue {
             id: id.clone(),
             name: create.name,
@@ -73,7 +74,9 @@ impl Chat {
                 "`immediate` cannot be changed, and `default` and `next` cannot be renamed.";
             return Err(Denial::Rejected(RejectionReason::ProtectedQueue, message));
         }
-        name.iter().try_for_each(|name| self.check_queue_name(name))?;
+        if let Some(name) = &name {
+            self.check_queue_name(name)?;
+        }
         if settings.immediacy == Some(Immediacy::Unspecified.into()) {
             return invalid("Give an immediacy, or leave it out.");
         }
@@ -134,10 +137,12 @@ impl Chat {
     /// A turn has the approvals of its first input, and takes none that came with others. But input
     /// that came with none may steer any turn.
     pub(super) fn consume(&mut self, immediacies: &[Immediacy]) {
-        let (mut queues, mut taken) = (self.queues(), Vec::new());
+        let mut queues = self.queues();
+        let mut taken = Vec::new();
         let Some(turn) = &mut self.head.turn else { return };
         let is_steering = !turn.consumed_item_ids.is_empty();
-        let (mut is_first, mut is_blocked) = (!is_steering, false);
+        let mut is_first = !is_steering;
+        let mut is_blocked = false;
         queues.sort_by_key(|queue| std::cmp::Reverse(queue.priority));
         for queue in queues.iter().filter(|queue| immediacies.contains(&queue.immediacy())) {
             taken.extend(self.queued.extract_if(.., |queued| {
@@ -157,7 +162,9 @@ impl Chat {
             return;
         }
         let ids = taken.iter().map(|queued| queued.item.id.clone());
-        self.head.turn.iter_mut().for_each(|turn| turn.consumed_item_ids.extend(ids.clone()));
+        if let Some(turn) = &mut self.head.turn {
+            turn.consumed_item_ids.extend(ids.clone());
+        }
         self.queues_changed(ids.map(Operation::ItemConsumed).collect());
         for Queued { serial, item, .. } in taken {
             self.output.changes.push(Change::Dequeue { serial });

@@ -1,10 +1,10 @@
 //! What tools report: progress and results.
 
-use outrigger_wire::limits;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     ContentReference, HistoryItem, Immediacy, Media, Role, ToolProgress, ToolResult, Wait, frame,
 };
+use outrigger_wire::{MachineId, limits};
 use prost::bytes::Bytes;
 
 use super::{Chat, Now};
@@ -18,7 +18,7 @@ const PREVIEW_BYTES: usize = 64 << 10;
 pub struct ToolReport {
     pub result: ToolResult,
     pub component: String,
-    pub machine_id: String,
+    pub machine_id: MachineId,
 }
 
 /// What a sandbox has said, and whose it is.
@@ -26,7 +26,7 @@ pub struct ToolReport {
 pub struct SandboxReport {
     pub text: String,
     pub component: String,
-    pub machine_id: String,
+    pub machine_id: MachineId,
 }
 
 impl Chat {
@@ -45,7 +45,7 @@ impl Chat {
             role: Role::Notice.into(),
             author: notice.component,
             parts: vec![Part::Text(notice.text).into()],
-            machine_id: notice.machine_id,
+            machine_id: notice.machine_id.0,
             ..Default::default()
         };
         self.append(item);
@@ -74,10 +74,11 @@ impl Chat {
         }
     }
 
-    /// Stores content that is too large for an item, and gives what stands in for it.
+    /// Stores content that is too large for an item, and returns what stands in for it.
     fn store_apart(&mut self, media: Media, preview: String) -> Part {
         let Media { media_type, data: whole } = media;
-        let (content_id, size_bytes) = (self.next_id("content"), whole.len() as u64);
+        let content_id = self.next_id("content");
+        let size_bytes = whole.len() as u64;
         let serial = self.head.serial;
         for (page, data) in (0..=u8::MAX).zip(whole.chunks(limits::PAGE_BYTES)) {
             self.output.changes.push(Change::Content { serial, page, data: whole.slice_ref(data) });
@@ -113,7 +114,7 @@ impl Chat {
             role: Role::Tool.into(),
             author: report.component,
             parts: vec![Part::ToolResult(report.result).into()],
-            machine_id: report.machine_id,
+            machine_id: report.machine_id.0,
             ..Default::default()
         };
         self.append(item);

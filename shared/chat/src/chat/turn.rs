@@ -29,12 +29,12 @@ pub(super) struct Step {
     /// `None` once the model has finished, while its calls run.
     item: Option<HistoryItem>,
     pub(super) calls: Calls,
-    /// Of the finished item.
+    /// The text of the finished item.
     text: String,
 }
 
 impl Step {
-    /// The item, if viewers have been told of it.
+    /// Returns the item that is being streamed, if viewers have been told of it.
     pub(super) fn running(&self) -> Option<&HistoryItem> {
         self.item.as_ref().filter(|item| !item.parts.is_empty())
     }
@@ -63,10 +63,9 @@ impl Chat {
                 self.step = Some(self.new_step(Some(attempt)));
             }
             ModelEvent::Usage(usage) => {
-                self.head
-                    .turn
-                    .iter_mut()
-                    .for_each(|turn| turn.usage.get_or_insert_default().add(usage));
+                if let Some(turn) = &mut self.head.turn {
+                    turn.usage.get_or_insert_default().add(usage);
+                }
                 self.head.usage.get_or_insert_default().add(usage);
                 self.emit(frame::Kind::UsageChanged(self.head.usage.unwrap_or_default()));
             }
@@ -104,7 +103,7 @@ impl Chat {
         }
     }
 
-    /// The same, from a driver that has sent none of the calls that it was last handed.
+    /// Like [`Chat::fail`], for a driver that has sent none of the calls that it was last handed.
     pub fn fail_before_sending(&mut self, attempt: Attempt, error: Error, now: Now) {
         let is_current = self.is_current(attempt);
         if let Some(turn) = self.head.turn.as_mut().filter(|_| is_current) {
@@ -117,7 +116,7 @@ impl Chat {
         self.step.as_ref().is_some_and(|step| step.attempt == attempt)
     }
 
-    /// A turn is running, or waits only for its tools to start.
+    /// Returns whether a turn is running, or is only waiting for its tools to start.
     pub fn has_work(&self) -> bool {
         self.head.turn.is_some() || self.is_turn_due()
     }
@@ -146,12 +145,13 @@ impl Chat {
 
     pub(super) fn begin_step(&mut self) {
         let step = self.new_step(None);
-        let (attempt, history_length) = (step.attempt, self.head.history_length);
+        let attempt = step.attempt;
+        let history_length = self.head.history_length;
         self.step = Some(step);
         self.output.effects.push(Effect::Generate { attempt, history_length });
     }
 
-    /// With no attempt to go on with, it begins one.
+    /// Makes a step of the given attempt, or else of a new one.
     fn new_step(&mut self, attempt: Option<Attempt>) -> Step {
         let placement = self.information.model_placement.clone().unwrap_or_default();
         let item = HistoryItem {
@@ -172,7 +172,8 @@ impl Chat {
         let calls = Vec::from_iter(step.calls.open().cloned());
         self.store_step(|item| {
             item.parts.extend(calls.iter().map(|call| Part::ToolCall(call.clone()).into()));
-            (item.provider_data, item.incomplete) = (completed.provider_data, completed.truncated);
+            item.provider_data = completed.provider_data;
+            item.incomplete = completed.truncated;
         });
         if calls.is_empty() {
             return self.end_turn(TurnOutcome::Completed, None);
@@ -217,7 +218,7 @@ impl Chat {
                     call.cancelled()
                 },
                 component: call.name,
-                machine_id: self.head.owner_machine_id.clone(),
+                machine_id: self.head.owner(),
             });
         }
         if let Some(error) = &error {

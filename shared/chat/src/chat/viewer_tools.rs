@@ -49,11 +49,11 @@ impl Chat {
         answer: ViewerToolResult,
     ) -> Result<(), Denial> {
         let result = answer.result.unwrap_or_default();
-        let is_it = |open: &ViewerCall| {
+        let is_match = |open: &ViewerCall| {
             (&open.identity, &open.token, &open.call.call_id)
                 == (&caller.identity, &answer.attachment_token, &result.call_id)
         };
-        let Some(index) = self.viewer_calls.iter().position(is_it) else {
+        let Some(index) = self.viewer_calls.iter().position(is_match) else {
             return invalid("No such call waits for this viewer.");
         };
         if result.encoded_len() > limits::ITEM_BYTES {
@@ -88,7 +88,7 @@ impl Chat {
     }
 
     fn finish_viewer_call(&mut self, open: ViewerCall, result: ToolResult) {
-        let machine_id = self.head.owner_machine_id.clone();
+        let machine_id = self.head.owner();
         self.tool_result(
             open.attempt,
             ToolReport { result, component: open.component, machine_id },

@@ -1,9 +1,9 @@
-//! Viewers, and the runtime's life that hangs on them.
+//! Viewers, and how their presence keeps a session running.
 
 use std::time::Duration;
 
 use outrigger_wire::v1::{AttachIntent, AttachRequest, Retention, StopReason, frame};
-use outrigger_wire::{Code, limits};
+use outrigger_wire::{Code, Generation, limits};
 
 use super::{Caller, Chat, Now, Refusal, refuse};
 use crate::{Effect, ViewerId};
@@ -18,16 +18,16 @@ pub(super) struct Viewer {
     pub(super) token: String,
     pub(super) tools: Vec<String>,
     pub(super) is_interactive: bool,
-    /// Set once its connection is lost.
+    /// Once the connection is lost, the viewer's place is kept until this time.
     pub(super) held_until: Option<Duration>,
 }
 
-/// What an attach comes to.
+/// The outcome of an attach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attached {
     /// There is no runtime, so the viewer is not counted.
     Stopped,
-    /// To a runtime that was there.
+    /// The viewer has joined a session that was already running.
     Joined(ViewerId),
     /// A new epoch has begun. Its feed starts from [`Chat::snapshot`], before any further input.
     Started(ViewerId),
@@ -48,7 +48,9 @@ impl Chat {
                 "Another machine owns the session. Read its status.",
             );
         }
-        request.expected_generation.map_or(Ok(()), |expected| self.check_generation(expected))?;
+        if let Some(expected) = request.expected_generation {
+            self.check_generation(Generation(expected))?;
+        }
         let mut names = request.viewer_tools.iter().chain([&request.attachment_token]);
         if request.viewer_tools.len() > MAX_VIEWER_TOOLS
             || names.any(|name| name.len() > limits::NAME_BYTES)
@@ -71,7 +73,7 @@ impl Chat {
         }
     }
 
-    /// Begins an epoch of a stopped session, as [`Attached::Started`] says. A subagent is started so.
+    /// Begins a new epoch of a stopped session; see [`Attached::Started`].
     pub fn start(&mut self, now: Now) {
         self.now = now;
         self.launch_tools();
@@ -79,7 +81,7 @@ impl Chat {
         self.head.set_stop_reason(StopReason::Unspecified);
     }
 
-    /// The same for a session that has just moved. Its viewers have their usual grace to follow it.
+    /// Starts a session that has just moved. Its viewers get the usual grace period to follow it.
     pub fn resume(&mut self, now: Now) {
         self.start(now);
         self.awaited_until = Some(now.elapsed + self.reconnect_grace);
@@ -93,7 +95,8 @@ impl Chat {
     }
 
     fn admit(&mut self, caller: &Caller, request: &AttachRequest) -> Result<ViewerId, Refusal> {
-        let (token, tools) = (&request.attachment_token, request.viewer_tools.clone());
+        let token = &request.attachment_token;
+        let tools = request.viewer_tools.clone();
         let is_back = self.release(caller, token);
         if self.viewers.len() >= limits::VIEWERS {
             return refuse(Code::LimitExceeded, "The session is at its limit of 1,024 viewers.");
@@ -102,7 +105,8 @@ impl Chat {
         self.awaited_until = None;
         let id = ViewerId(self.connections);
         let identity = caller.identity.clone();
-        let (token, is_interactive) = (token.into(), request.interactive);
+        let token = token.into();
+        let is_interactive = request.interactive;
         self.viewers.push(Viewer { id, identity, token, tools, is_interactive, held_until: None });
         if !is_back {
             self.retention_changed();
@@ -112,8 +116,10 @@ impl Chat {
 
     /// Drops the caller's viewer with this token, and says whether there was one.
     pub(super) fn release(&mut self, caller: &Caller, token: &str) -> bool {
-        let is_it = |viewer: &Viewer| viewer.token == token && viewer.identity == caller.identity;
-        let Some(index) = self.viewers.iter().position(is_it).filter(|_| !token.is_empty()) else {
+        let is_match =
+            |viewer: &Viewer| viewer.token == token && viewer.identity == caller.identity;
+        let Some(index) = self.viewers.iter().position(is_match).filter(|_| !token.is_empty())
+        else {
             return false;
         };
         self.output.effects.push(Effect::Release(self.viewers.remove(index).id));
@@ -121,7 +127,8 @@ impl Chat {
     }
 
     pub(super) fn expire_viewers(&mut self) {
-        let (before, now) = (self.viewers.len(), self.now.elapsed);
+        let before = self.viewers.len();
+        let now = self.now.elapsed;
         self.viewers.retain(|viewer| viewer.held_until.is_none_or(|until| now < until));
         let is_given_up = self.awaited_until.take_if(|until| *until <= now).is_some();
         if self.viewers.len() != before || is_given_up {
@@ -146,7 +153,7 @@ impl Chat {
         }
     }
 
-    /// When viewers must be told, if there is anything to tell.
+    /// Returns when viewers must be sent the retention, if it has changed.
     pub(super) fn retention_due(&self) -> Option<Duration> {
         let ((shown, at), now) = (self.shown_retention, self.retention());
         let in_essence = |held: Retention| (held.continue_in_background, held.viewer_count == 0);
@@ -155,7 +162,7 @@ impl Chat {
         (shown != now).then_some(at + wait)
     }
 
-    /// Not counting those of its descendants.
+    /// Counts the session's own viewers, without those of its descendants.
     pub fn viewer_count(&self) -> u32 {
         self.viewers.len() as u32
     }

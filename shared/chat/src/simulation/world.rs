@@ -220,8 +220,7 @@ impl World {
             9 | 10 => return self.chat.tool_ready(0, Containment::default(), Vec::new(), now),
             _ => {
                 let result = call("a").result(ToolOutcome::Succeeded, "ok");
-                let report =
-                    ToolReport { result, component: String::new(), machine_id: String::new() };
+                let report = ToolReport { result, component: String::new(), machine_id: "".into() };
                 return self.chat.tool_result(attempt, report, now);
             }
         };
@@ -307,10 +306,10 @@ impl World {
             match effect {
                 Effect::Generate { attempt, .. } => self.attempt = attempt,
                 Effect::Release(id) => {
-                    let is_it = |viewer: &&mut Viewer| {
+                    let is_match = |viewer: &&mut Viewer| {
                         viewer.link.as_ref().is_some_and(|link| link.2 == Some(id))
                     };
-                    self.viewers.iter_mut().filter(is_it).for_each(|viewer| viewer.link = None);
+                    self.viewers.iter_mut().filter(is_match).for_each(|viewer| viewer.link = None);
                 }
                 _ => {}
             }

@@ -88,9 +88,10 @@ pub enum Look {
     Unknown,
 }
 
-/// In lower case, and split at separators and where camel case starts one.
+/// Splits a name into lower-case words, at separators and at camel-case boundaries.
 fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut is_after_small) = (String::new(), false);
+    let mut spaced = String::new();
+    let mut is_after_small = false;
     for letter in name.chars() {
         spaced.extend((is_after_small && letter.is_uppercase()).then_some(' '));
         spaced.push(if letter.is_alphabetic() { letter.to_ascii_lowercase() } else { ' ' });
@@ -115,23 +116,24 @@ pub fn is_secret_name(name: &str) -> bool {
 
 pub fn is_path(text: &str) -> bool {
     [".", "..", "~"].contains(&text)
-        || ["/", "./", "../", "~/"].iter().any(|it| text.starts_with(it))
+        || ["/", "./", "../", "~/"].iter().any(|start| text.starts_with(start))
 }
 
 fn has_random_word(text: &str) -> bool {
     let is_random = |word: &str| {
         word.len() >= 24
-            && word.contains(|it: char| it.is_ascii_digit())
+            && word.contains(|c: char| c.is_ascii_digit())
             && word.contains(char::is_alphabetic)
     };
-    !is_path(text) && text.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random)
+    !is_path(text) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
 }
 
-/// Whether it starts as a key does, or holds one as a URL or a header would.
+/// Returns whether it starts as a key does, or holds one as a URL or a header would.
 fn spells_key(text: &str) -> bool {
     let authority = text.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-    let has_password =
-        authority.and_then(|it| it.rsplit_once('@')).is_some_and(|it| it.0.contains(':'));
+    let has_password = authority
+        .and_then(|authority| authority.rsplit_once('@'))
+        .is_some_and(|parts| parts.0.contains(':'));
     let is_named = |pair: &str| {
         let pair = pair.split_once('=').or(pair.split_once(": "));
         pair.is_some_and(|(name, value)| {
@@ -139,15 +141,16 @@ fn spells_key(text: &str) -> bool {
         })
     };
     let lower = text.to_ascii_lowercase();
-    let starts_key = |it: &str| KEY_STARTS.iter().any(|start| it.trim_start().starts_with(start));
+    let starts_key =
+        |text: &str| KEY_STARTS.iter().any(|start| text.trim_start().starts_with(start));
     has_password
         || lower
             .split([':', '='])
-            .any(|it| it.len() > "sk_SK".len() && starts_key(it) && !it.ends_with(".utf-8"))
+            .any(|part| part.len() > "sk_SK".len() && starts_key(part) && !part.ends_with(".utf-8"))
         || text.split(['?', '&', ';']).any(is_named)
 }
 
-/// For text that has no name, such as an argument.
+/// Returns whether text that has no name, such as an argument, seems to hold a secret.
 pub fn holds_secret(text: &str) -> bool {
     spells_key(text) || has_random_word(text)
 }
@@ -170,10 +173,10 @@ pub fn look(name: &str, value: &str) -> Look {
     }
     let is_words = value.len() <= 80
         && value.split([' ', ',']).all(|word| {
-            word.len() <= 24 && word.chars().all(|it| it.is_alphabetic() || "-_/.:*".contains(it))
+            word.len() <= 24 && word.chars().all(|c| c.is_alphabetic() || "-_/.:*".contains(c))
         });
     let is_number =
-        value.len() <= 12 && value.chars().all(|it| it.is_ascii_digit() || ".-".contains(it));
+        value.len() <= 12 && value.chars().all(|c| c.is_ascii_digit() || ".-".contains(c));
     let is_plain_url = is_url && !value.contains('?');
     if is_setting_name(name) || is_words || is_number || is_plain_url {
         Look::Setting

@@ -15,9 +15,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use outrigger_wire::SessionId;
 use prost::bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use crate::batch::{Key, Kind};
 
@@ -48,7 +48,7 @@ pub(super) enum Piece {
 /// Reads a part of a log, and finds the next entry after any damage.
 pub(super) struct Reader<'a> {
     file: &'a File,
-    root: Uuid,
+    root: SessionId,
     rest: Range<u64>,
     buffer: Vec<u8>,
     buffer_start: u64,
@@ -70,17 +70,17 @@ impl Extent {
     }
 }
 
-fn header_checksum(root: Uuid, header: &[u8]) -> u32 {
+fn header_checksum(root: SessionId, header: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
-    hasher.update(root.as_bytes());
+    hasher.update(root.0.as_bytes());
     hasher.update(header);
     hasher.finalize()
 }
 
-/// Says how many bytes it has written.
+/// Writes one entry, and returns its length in bytes.
 pub(super) fn write(
     out: &mut impl Write,
-    root: Uuid,
+    root: SessionId,
     subject: Subject,
     value: &[u8],
 ) -> io::Result<u64> {
@@ -102,14 +102,16 @@ pub(super) fn write(
 }
 
 impl Header {
-    fn parse(root: Uuid, bytes: &[u8]) -> Option<Self> {
+    fn parse(root: SessionId, bytes: &[u8]) -> Option<Self> {
         let (checked, checksum) = bytes.split_last_chunk()?;
         let mut fields = checked.strip_prefix(&MAGIC)?;
         if header_checksum(root, checked) != u32::from_be_bytes(*checksum) {
             return None;
         }
-        let (mark, kind) = (fields.get_u8(), Kind::of(fields.get_u8().into()).ok());
-        let (session, number) = (Uuid::from_u128(fields.get_u128()), fields.get_u64());
+        let mark = fields.get_u8();
+        let kind = Kind::of(fields.get_u8().into()).ok();
+        let session = SessionId::from_u128(fields.get_u128());
+        let number = fields.get_u64();
         let subject = match (mark, kind.map(|kind| Key { session, kind, number })) {
             (b'+', Some(key)) => Subject::Value(key),
             (b'-', Some(key)) => Subject::Removal(key),
@@ -136,11 +138,11 @@ fn read_what_is_readable(file: &File, buffer: &mut [u8], start: u64) -> io::Resu
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(file: &'a File, root: Uuid, Extent(start, end): Extent) -> Self {
+    pub(super) fn new(file: &'a File, root: SessionId, Extent(start, end): Extent) -> Self {
         Self { file, root, rest: start..end, buffer: Vec::new(), buffer_start: start }
     }
 
-    /// At least `least` bytes from `at` on. `None` if the part ends before that.
+    /// Returns at least `least` bytes from `at` on, or `None` if the range ends before that.
     fn bytes(&mut self, at: u64, least: usize) -> io::Result<Option<&[u8]>> {
         let end = at + least as u64;
         if end > self.rest.end {
@@ -148,23 +150,25 @@ impl<'a> Reader<'a> {
         }
         if at < self.buffer_start || end > self.buffer_start + self.buffer.len() as u64 {
             let wanted = end.max(at + READ_BYTES).min(self.rest.end) - at;
-            (self.buffer, self.buffer_start) = (vec![0; wanted as usize], at);
+            self.buffer = vec![0; wanted as usize];
+            self.buffer_start = at;
             read_what_is_readable(self.file, &mut self.buffer, at)?;
         }
         Ok(Some(&self.buffer[(at - self.buffer_start) as usize..]))
     }
 
-    /// That of an entry which [`Reader::next`] has given.
+    /// Returns the value of an entry that [`Reader::next`] has returned.
     pub(super) fn value(&mut self, entry: Extent) -> io::Result<&[u8]> {
         let bytes = self.bytes(entry.0 + HEADER_BYTES as u64, entry.value_bytes())?;
         Ok(&bytes.ok_or(io::ErrorKind::UnexpectedEof)?[..entry.value_bytes()])
     }
 
-    /// A hole that it gives is empty.
+    /// Reads the piece that starts here. A hole is returned with an empty extent.
     fn piece_at(&mut self, at: u64) -> io::Result<Piece> {
         let root = self.root;
         let header = self.bytes(at, HEADER_BYTES)?;
-        let Some(header) = header.and_then(|it| Header::parse(root, &it[..HEADER_BYTES])) else {
+        let Some(header) = header.and_then(|bytes| Header::parse(root, &bytes[..HEADER_BYTES]))
+        else {
             return Ok(Piece::Hole(None, Extent(at, at)));
         };
         let extent = Extent(at, at + HEADER_BYTES as u64 + u64::from(header.length));
@@ -174,12 +178,13 @@ impl<'a> Reader<'a> {
         Ok(Piece::Hole(Some(header.subject), Extent(at, at)))
     }
 
-    /// Where the next header is, or else the end. The length in a damaged entry's own header is of
-    /// no use: if the file was cut there, later entries lie within it.
+    /// Finds the next header, or else the end. The length in a damaged entry's header cannot be
+    /// trusted: if the file was cut there, later entries lie within it.
     fn next_header(&mut self, mut at: u64) -> io::Result<u64> {
         let root = self.root;
         while let Some(bytes) = self.bytes(at, HEADER_BYTES)? {
-            let is_header = |it: &[u8]| it[0] == MAGIC[0] && Header::parse(root, it).is_some();
+            let is_header =
+                |bytes: &[u8]| bytes[0] == MAGIC[0] && Header::parse(root, bytes).is_some();
             match bytes.windows(HEADER_BYTES).position(is_header) {
                 Some(found) => return Ok(at + found as u64),
                 None => at += (bytes.len() - HEADER_BYTES + 1) as u64,

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use uuid::Uuid;
+use outrigger_wire::SessionId;
 
 use super::entry::{self, Extent, Subject};
 use super::index::{Commit, Index, Stamp};
@@ -17,12 +17,12 @@ use crate::batch::{Key, Kind};
 
 pub(super) const ROSTER: &str = "roster";
 pub(super) const LOGS: &str = "sessions";
-/// Has what `repair` has replaced.
+/// This folder keeps the logs that `repair` has replaced.
 pub(super) const DAMAGED: &str = "damaged";
 const UNFINISHED: &str = "new";
 const WRITE_BYTES: usize = 64 << 10;
 
-/// Puts a file, or a folder's names, on the disk. Nothing else may be taken to be there.
+/// Syncs a file or a folder to the disk. Nothing else may be assumed to be durable.
 pub(super) type Syncer = Arc<dyn Fn(&File) -> io::Result<()> + Send + Sync>;
 
 pub(super) struct Folder {
@@ -34,7 +34,7 @@ pub(super) struct Folder {
 /// One write to a log, which is added to its index as it goes.
 pub(super) struct Writer<'a> {
     out: BufWriter<&'a File>,
-    root: Uuid,
+    root: SessionId,
     index: &'a mut Index,
 }
 
@@ -45,7 +45,7 @@ pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Empty for a folder that is not there.
+/// Lists a folder's files. A missing folder has none.
 pub(super) fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     if_present(folder.read_dir())?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
 }
@@ -56,13 +56,14 @@ fn private() -> OpenOptions {
 
 impl Writer<'_> {
     fn write(&mut self, subject: Subject, value: &[u8]) -> io::Result<()> {
-        let (start, bytes) =
-            (self.index.length, entry::write(&mut self.out, self.root, subject, value)?);
+        let start = self.index.length;
+        let bytes = entry::write(&mut self.out, self.root, subject, value)?;
         self.index.add(subject, Extent(start, start + bytes));
         Ok(())
     }
 
-    /// `None` removes. A record goes in twice, since its session cannot run without it.
+    /// Writes a value, or a removal for `None`. A record is written twice, since its session cannot
+    /// run without it.
     pub(super) fn put(&mut self, key: Key, value: Option<&[u8]>) -> io::Result<()> {
         let Some(value) = value else { return self.write(Subject::Removal(key), &[]) };
         let copies = if key.kind == Kind::Record { 2 } else { 1 };
@@ -80,24 +81,24 @@ impl Folder {
         Self::open(&self.path, self.sync.clone())
     }
 
-    pub(super) fn log(&self, root: Uuid) -> PathBuf {
+    pub(super) fn log(&self, root: SessionId) -> PathBuf {
         self.path.join(LOGS).join(format!("{root}.log"))
     }
 
-    /// Those that have a log, or should have.
-    pub(super) fn roots(&self) -> io::Result<BTreeSet<Uuid>> {
+    /// Returns the roots that have a log, or that should have one according to the roster.
+    pub(super) fn roots(&self) -> io::Result<BTreeSet<SessionId>> {
         let root = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".log")?.parse().ok();
         let logs = files_in(&self.path.join(LOGS))?;
         Ok(logs.iter().filter_map(root).chain(self.roster.roots()).collect())
     }
 
-    /// The owner holds this while it uses a log.
+    /// Takes the shared lock, which the owner holds while it uses a log.
     pub(super) fn share(&self) -> io::Result<File> {
         let lock = File::open(&self.path)?;
         lock.lock_shared().map(|()| lock)
     }
 
-    /// Keeps the owner, which is another process, from every log.
+    /// Takes the exclusive lock, which keeps a running owner away from every log.
     pub(super) fn exclude(&self) -> io::Result<File> {
         let lock = File::open(&self.path)?;
         lock.lock().map(|()| lock)
@@ -119,7 +120,7 @@ impl Folder {
     /// Removes what a crash left of logs that were being written whole.
     pub(super) fn sweep(&self) -> io::Result<()> {
         let files = files_in(&self.make(LOGS)?)?;
-        let unfinished = files.iter().filter(|it| it.extension() == Some(UNFINISHED.as_ref()));
+        let unfinished = files.iter().filter(|file| file.extension() == Some(UNFINISHED.as_ref()));
         unfinished.into_iter().try_for_each(fs::remove_file)?;
         self.sync(&self.path)?;
         self.sync(&self.path.join(".."))
@@ -150,7 +151,8 @@ impl Folder {
         commit: Commit,
         fill: impl FnOnce(&mut Writer) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        let (file, length) = (private().open(self.log(commit.custody.root))?, index.length);
+        let file = private().open(self.log(commit.custody.root))?;
+        let length = index.length;
         let cut_back = || file.set_len(length).and_then(|()| (self.sync)(&file));
         if index.stamp.size > length {
             cut_back()?;
@@ -168,7 +170,9 @@ impl Folder {
         commit: Commit,
         fill: impl FnOnce(&mut Writer) -> Result<(), StoreError>,
     ) -> Result<Index, StoreError> {
-        let (root, logs, mut index) = (commit.custody.root, self.make(LOGS)?, Index::default());
+        let root = commit.custody.root;
+        let logs = self.make(LOGS)?;
+        let mut index = Index::default();
         let unfinished = self.log(root).with_extension(UNFINISHED);
         let file = private().truncate(true).open(&unfinished)?;
         self.write(&file, &mut index, commit, fill)
@@ -190,7 +194,9 @@ impl Folder {
 
     /// Notes that a log is on the disk. If there is no room for that, its next use tries again.
     pub(super) fn acknowledge(&self, index: &Index) {
-        if let Some(Err(error)) = index.custody().map(|it| self.roster.set(it, index.length)) {
+        if let Some(Err(error)) =
+            index.custody().map(|custody| self.roster.set(custody, index.length))
+        {
             tracing::warn!(%error, "the store's roster cannot be written");
         }
     }
@@ -199,8 +205,8 @@ impl Folder {
         (self.sync)(&self.roster.file)
     }
 
-    /// It needs no room on the disk.
-    pub(super) fn remove(&self, root: Uuid) -> io::Result<()> {
+    /// Removes a log. This works on a full disk.
+    pub(super) fn remove(&self, root: SessionId) -> io::Result<()> {
         self.roster.remove(root)?;
         self.sync_roster()?;
         match if_present(fs::remove_file(self.log(root)))? {
@@ -210,23 +216,25 @@ impl Folder {
     }
 
     /// Gives a log a second name, under which it outlasts its replacement.
-    pub(super) fn keep_damaged(&self, root: Uuid) -> io::Result<()> {
-        let (folder, number) = (self.make(DAMAGED)?, self.damaged(root)?.len() + 1);
+    pub(super) fn keep_damaged(&self, root: SessionId) -> io::Result<()> {
+        let folder = self.make(DAMAGED)?;
+        let number = self.damaged(root)?.len() + 1;
         let names = (number..).map(|number| folder.join(format!("{root}.{number}.log")));
         let free = names.into_iter().find(|name| !name.exists()).unwrap_or_default();
         if_present(fs::hard_link(self.log(root), free))?;
         self.sync(&folder)
     }
 
-    fn damaged(&self, root: Uuid) -> io::Result<Vec<PathBuf>> {
-        let (mut files, prefix) = (files_in(&self.path.join(DAMAGED))?, root.to_string());
-        files.retain(|it| {
-            it.file_name().is_some_and(|it| it.to_string_lossy().starts_with(&prefix))
+    fn damaged(&self, root: SessionId) -> io::Result<Vec<PathBuf>> {
+        let mut files = files_in(&self.path.join(DAMAGED))?;
+        let prefix = root.to_string();
+        files.retain(|file| {
+            file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
         });
         Ok(files)
     }
 
-    pub(super) fn remove_damaged(&self, root: Uuid) -> io::Result<()> {
+    pub(super) fn remove_damaged(&self, root: SessionId) -> io::Result<()> {
         let kept = self.damaged(root)?;
         kept.iter().try_for_each(fs::remove_file)?;
         if kept.is_empty() { Ok(()) } else { self.sync(&self.path.join(DAMAGED)) }

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
+use outrigger_wire::SessionId;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use super::entry::{Extent, Subject};
 use crate::Custody;
@@ -17,16 +17,16 @@ const RUN_BYTES: u64 = 128 << 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Index {
-    /// That of the file which it describes.
+    /// The stamp of the log that this index describes.
     pub(super) stamp: Stamp,
     /// Where the next write goes. What the file has after that was never acknowledged.
     pub(super) length: u64,
-    /// The latest. `None` for a tree that does not exist.
+    /// The latest commit, or `None` for a tree that does not exist.
     pub(super) commit: Option<Commit>,
-    pub(super) sessions: BTreeMap<Uuid, Session>,
+    pub(super) sessions: BTreeMap<SessionId, Session>,
 }
 
-/// It changes with any write to a file, by whomever.
+/// File metadata that changes with any write, by any process.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     pub(super) size: u64,
@@ -105,8 +105,10 @@ impl Session {
         let runs = self.runs.entry(kind).or_default();
         match runs.last_mut().filter(|run| extent.1 - run.extent.0 <= RUN_BYTES) {
             Some(run) => {
-                (run.lowest, run.highest) = (run.lowest.min(number), run.highest.max(number));
-                (run.count, run.extent.1) = (run.count + 1, extent.1);
+                run.lowest = run.lowest.min(number);
+                run.highest = run.highest.max(number);
+                run.count += 1;
+                run.extent.1 = extent.1;
             }
             None => runs.push(Run { lowest: number, highest: number, count: 1, extent }),
         }
@@ -119,7 +121,7 @@ impl Index {
             Subject::Value(key) => self.sessions.entry(key.session).or_default().add(key, extent),
             Subject::Removal(key) => {
                 let session = self.sessions.entry(key.session).or_default();
-                session.current.get_mut(&key.kind).and_then(|it| it.remove(&key.number));
+                session.current.get_mut(&key.kind).and_then(|entries| entries.remove(&key.number));
             }
             Subject::Commit => {}
         }
@@ -134,8 +136,8 @@ impl Index {
         self.commit.as_ref()?.loss
     }
 
-    /// A session's one entry of a kind.
-    pub(super) fn only(&self, session: Uuid, kind: Kind) -> Option<Extent> {
+    /// Finds a session's only entry of this kind.
+    pub(super) fn only(&self, session: SessionId, kind: Kind) -> Option<Extent> {
         Some(self.sessions.get(&session)?.current(kind).next()?.1)
     }
 

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use outrigger_chat::{Change, Head, Queued};
+use outrigger_wire::SessionId;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{Approvals, HistoryItem, StopReason};
 use prost::Message;
 use serde_json::json;
-use uuid::Uuid;
 
 use super::entry::{Extent, Subject};
 use super::index::{Commit, Loss};
@@ -26,8 +26,8 @@ const SHORTEST_WRITE: u64 = 512;
 /// How many gaps of one history are named.
 const NAMED_GAPS: usize = 8;
 
-/// For a session whose own cannot be read.
-pub(super) fn stand_in_head(root: Uuid, session: Uuid) -> Head {
+/// Makes a head for a session whose own head cannot be read.
+pub(super) fn stand_in_head(root: SessionId, session: SessionId) -> Head {
     Head {
         session_id: session.to_string(),
         title: "(damaged)".into(),
@@ -40,8 +40,8 @@ pub(super) fn stand_in_head(root: Uuid, session: Uuid) -> Head {
     }
 }
 
-/// It has no tools, and its provider fails each launch with `data-loss`.
-fn stand_in_record(session: Uuid) -> Record {
+/// Makes a record in place of a lost one. It has no tools, and each launch fails with `data-loss`.
+fn stand_in_record(session: SessionId) -> Record {
     let model = json!({"id": "lost", "provider": "lost"});
     let definition = json!({"kind": "prompt", "name": "damaged", "model": model});
     Record { agent_session_id: session, definition, ..Record::default() }
@@ -60,20 +60,24 @@ fn name_gaps(gaps: &[Range<u64>]) -> String {
 
 impl Damage {
     fn has_lost(&self, kind: Kind) -> bool {
-        self.holes.iter().any(|it| matches!(it.0, Some(Subject::Value(key)) if key.kind == kind))
+        self.holes
+            .iter()
+            .any(|hole| matches!(hole.0, Some(Subject::Value(key)) if key.kind == kind))
     }
 
-    /// Whether a session may have had a later head than one at this place.
-    fn may_supersede(&self, session: Uuid, at: u64) -> bool {
+    /// Returns whether a session may have had a later head than one at this place.
+    fn may_supersede(&self, session: SessionId, at: u64) -> bool {
         let head = Subject::Value(Key { session, kind: Kind::Head, number: 0 });
         // Each entry whose header is whole starts a hole of its own, but the next may have none.
         let may_be_head = |(subject, hole): &(Option<Subject>, Extent)| {
-            hole.0 > at && (subject.is_none_or(|it| it == head) || hole.bytes() > SHORTEST_WRITE)
+            hole.0 > at
+                && (subject.is_none_or(|subject| subject == head) || hole.bytes() > SHORTEST_WRITE)
         };
         self.newly_cut > 0 || self.holes.iter().any(may_be_head)
     }
 
-    /// Whether whole writes may be missing at the end, so that what seems to wait may have run.
+    /// Returns whether whole writes may be missing at the end, so that what seems to wait may have
+    /// run.
     fn hides_writes(&self) -> bool {
         let last = self.holes.iter().filter(|(_, hole)| hole.0 >= self.committed);
         self.newly_cut + last.map(|(_, hole)| hole.bytes()).sum::<u64>() > SHORTEST_WRITE
@@ -81,12 +85,12 @@ impl Damage {
 }
 
 impl Tree<'_> {
-    fn items_end(&self, session: Uuid) -> u64 {
-        let runs = self.index.sessions.get(&session).map(|it| it.runs(Kind::Item));
+    fn items_end(&self, session: SessionId) -> u64 {
+        let runs = self.index.sessions.get(&session).map(|entries| entries.runs(Kind::Item));
         runs.into_iter().flatten().map(|run| run.highest + 1).max().unwrap_or(0)
     }
 
-    /// What the damage has cost, in a sentence or two.
+    /// Describes what the damage has cost, in a sentence or two.
     pub(super) fn describe(&self, damage: &Damage) -> Result<String, StoreError> {
         let mut lost = Vec::new();
         for &session in self.index.sessions.keys() {
@@ -96,9 +100,9 @@ impl Tree<'_> {
                 format!(" of subagent {session}")
             };
             let head = self.head(session)?;
-            let last = self.items_end(session)..head.as_ref().map_or(0, |it| it.history_length);
+            let last = self.items_end(session)..head.as_ref().map_or(0, |head| head.history_length);
             let mut gaps = damage.gaps.get(&session).cloned().unwrap_or_default();
-            gaps.extend(Some(last).filter(|it| !it.is_empty()));
+            gaps.extend(Some(last).filter(|gap| !gap.is_empty()));
             lost.extend((!gaps.is_empty()).then(|| name_gaps(&gaps) + &whose));
             if head.is_some() && self.index.only(session, Kind::Record).is_none() {
                 lost.push(format!("the definition{whose}, without which it can take no turn"));
@@ -111,7 +115,9 @@ impl Tree<'_> {
             (damage.has_lost(Kind::Turn), "the outcome of a turn"),
             (damage.loss.is_inherited, "perhaps its latest changes before the upgrade"),
         ];
-        lost.extend(others.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+        lost.extend(
+            others.iter().filter(|(is_lost, _)| *is_lost).map(|&(_, what)| what.to_owned()),
+        );
         if damage.loss.cut_bytes > 0 {
             lost.push(format!("the last {} bytes that were written", damage.loss.cut_bytes));
         }
@@ -119,14 +125,15 @@ impl Tree<'_> {
         let size = damage.holes.first().map_or_else(String::new, |(_, first)| {
             format!("{unreadable} bytes of its log cannot be read, the first at {}. ", first.0)
         });
-        Ok(match lost.is_empty() {
-            true => format!("{size}No part of the conversation is lost."),
-            false => format!("{size}Lost: {}.", lost.join("; ")),
+        Ok(if lost.is_empty() {
+            format!("{size}No part of the conversation is lost.")
+        } else {
+            format!("{size}Lost: {}.", lost.join("; "))
         })
     }
 
-    /// A session's head, brought up to the entries that have outlasted it.
-    fn mended_head(&self, session: Uuid, damage: &Damage) -> Result<Head, StoreError> {
+    /// Returns a session's head, updated to cover any later entries that survived.
+    fn mended_head(&self, session: SessionId, damage: &Damage) -> Result<Head, StoreError> {
         let mut head = self.head(session)?.unwrap_or_else(|| stand_in_head(self.root, session));
         let at = self.index.only(session, Kind::Head);
         if at.is_none_or(|at| damage.loss.is_inherited || damage.may_supersede(session, at.0)) {
@@ -135,25 +142,26 @@ impl Tree<'_> {
             if head.is_running() {
                 head.set_stop_reason(StopReason::Crashed);
             }
-            // The user may since have taken it back.
+            // The user may have revoked `allow` in a write that is lost.
             if head.approvals() == Approvals::Allow {
                 head.set_approvals(Approvals::Ask);
             }
         }
-        let commands = self.index.sessions.get(&session).map(|it| it.current(Kind::Command));
+        let commands =
+            self.index.sessions.get(&session).map(|entries| entries.current(Kind::Command));
         let last_command = commands.into_iter().flatten().map(|(count, _)| count).max();
         head.command_count = head.command_count.max(last_command.unwrap_or(0));
         head.history_length = head.history_length.max(self.items_end(session));
         Ok(head)
     }
 
-    /// Takes a session's input out of its queues, and gives a notice with the text of each.
+    /// Takes a session's input out of its queues, and returns a notice with the text of each.
     fn withdraw_input(
         &self,
-        session: Uuid,
+        session: SessionId,
         batch: &mut Batch,
     ) -> Result<Vec<HistoryItem>, StoreError> {
-        let queued = self.index.sessions.get(&session).map(|it| it.current(Kind::Queued));
+        let queued = self.index.sessions.get(&session).map(|entries| entries.current(Kind::Queued));
         let mut notices = Vec::new();
         for (serial, at) in queued.into_iter().flatten() {
             let input = Queued::decode(&self.value(at)?[..]).map_err(StoreError::failed)?;
@@ -168,9 +176,11 @@ impl Tree<'_> {
     }
 
     fn amendments(&self, damage: &Damage, report: &str) -> Result<Batch, StoreError> {
-        let (mut batch, mut heads) = (Batch::default(), Vec::new());
-        let has_entries =
-            |id: &&Uuid| self.index.sessions.get(id).is_some_and(|it| it.has_entries());
+        let mut batch = Batch::default();
+        let mut heads = Vec::new();
+        let has_entries = |id: &&SessionId| {
+            self.index.sessions.get(id).is_some_and(|entries| entries.has_entries())
+        };
         let below = self.index.sessions.keys().filter(|id| **id != self.root).filter(has_entries);
         for &session in std::iter::once(&self.root).chain(below) {
             let mut head = self.mended_head(session, damage)?;
@@ -183,8 +193,10 @@ impl Tree<'_> {
                 notices.extend(self.withdraw_input(session, &mut batch)?);
             }
             for item in notices {
-                (head.serial, head.history_length) = (head.serial + 1, head.history_length + 1);
-                let (id, index) = (format!("notice-{}", head.serial), head.history_length - 1);
+                head.serial += 1;
+                head.history_length += 1;
+                let id = format!("notice-{}", head.serial);
+                let index = head.history_length - 1;
                 let time = Some(SystemTime::now().into());
                 batch.changes(session, [Change::Append(HistoryItem { id, index, time, ..item })]);
             }
@@ -192,7 +204,7 @@ impl Tree<'_> {
             heads.push((session, head));
         }
         let parents =
-            Vec::from_iter(heads.iter().map(|(id, it)| (*id, it.ancestors.last().cloned())));
+            Vec::from_iter(heads.iter().map(|(id, head)| (*id, head.ancestors.last().cloned())));
         for (session, mut head) in heads {
             let own =
                 parents.iter().filter(|(_, parent)| parent.as_ref() == Some(&head.session_id));

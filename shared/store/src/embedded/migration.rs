@@ -18,8 +18,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use outrigger_wire::SessionId;
 use prost::bytes::Buf;
-use uuid::Uuid;
 
 pub(super) use self::checksums::is_intact;
 use super::folder::{Folder, Writer, files_in, if_present};
@@ -33,7 +33,7 @@ pub(super) const DAMAGED_FORMAT_1: &str = "format-1.damaged";
 /// An empty file with this and a version as its name says that sled holds only indexes.
 const MARKER: &str = "format-";
 
-/// Whether sled may hold sessions.
+/// Returns whether sled may hold sessions.
 pub(super) fn is_due(path: &Path) -> Result<bool, StoreError> {
     let version =
         |file: &Path| file.file_name()?.to_str()?.strip_prefix(MARKER)?.parse::<u32>().ok();
@@ -47,13 +47,13 @@ fn is_damage(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof)
 }
 
-/// Gives the indexes, once every session has its log.
+/// Migrates the store if that is due, and returns the saved indexes.
 pub(super) fn run(folder: &Folder) -> Result<SavedIndexes, StoreError> {
     let path = &folder.path;
     let opened = if is_due(path)? {
         open_format_1(folder)?
     } else {
-        is_intact(path).is_ok_and(|it| it).then(|| open_sled(path).ok()).flatten()
+        is_intact(path).is_ok_and(|is_intact| is_intact).then(|| open_sled(path).ok()).flatten()
     };
     let indexes = match opened {
         Some((db, Some(EMBEDDED_FORMAT))) => Some(db),
@@ -86,7 +86,7 @@ fn open_format_1(folder: &Folder) -> io::Result<Option<(sled::Db, Option<u32>)>>
     }
     // It can do without its settings and its snapshots, which may be all that is damaged.
     let spare = sled_files(&folder.path)?;
-    let spare = spare.iter().filter(|it| it.is_file() && !it.ends_with(DATA_FILE));
+    let spare = spare.iter().filter(|file| file.is_file() && !file.ends_with(DATA_FILE));
     spare.into_iter().try_for_each(fs::remove_file)?;
     match open_sled(&folder.path) {
         Err(error) if is_damage(&error) => Ok(None),
@@ -103,7 +103,7 @@ fn keep_original(folder: &Folder) -> io::Result<()> {
     let unfinished = kept.with_extension("new");
     if_present(fs::remove_dir_all(&unfinished))?;
     fs::create_dir(&unfinished)?;
-    for file in sled_files(&folder.path)?.iter().filter(|it| it.is_file()) {
+    for file in sled_files(&folder.path)?.iter().filter(|file| file.is_file()) {
         let copy = unfinished.join(file.file_name().unwrap_or_default());
         fs::copy(file, &copy).and_then(|_| folder.sync(&copy))?;
     }
@@ -111,14 +111,17 @@ fn keep_original(folder: &Folder) -> io::Result<()> {
     fs::rename(unfinished, kept).and_then(|()| folder.sync(&folder.path))
 }
 
-/// Gives `take` each key that starts so, without that start, and its whole value. It stops at damage.
+/// Calls `take` with each key under `prefix`, without the prefix, and its whole value. Stops at
+/// damage.
 fn each(
     db: &sled::Db,
     folder: &Folder,
     prefix: &[u8],
     mut take: impl FnMut(&[u8], &[u8]) -> Result<(), StoreError>,
 ) -> Result<(), StoreError> {
-    let (mut chunks, mut key, mut value) = (db.scan_prefix(prefix), None::<Vec<u8>>, Vec::new());
+    let mut chunks = db.scan_prefix(prefix);
+    let mut key = None::<Vec<u8>>;
+    let mut value = Vec::new();
     loop {
         let next = guarded(|| {
             let next = chunks.next().transpose()?;
@@ -133,7 +136,7 @@ fn each(
             other => other?,
         };
         let own = next.as_ref().and_then(|(it, _)| it[prefix.len()..].split_last_chunk::<2>());
-        if let Some(whole) = key.take_if(|it| own.is_none_or(|(own, _)| own != &it[..])) {
+        if let Some(whole) = key.take_if(|key| own.is_none_or(|(own, _)| own != &key[..])) {
             take(&whole, &std::mem::take(&mut value))?;
         }
         let Some(((own, _), (_, chunk))) = own.zip(next.as_ref()) else { return Ok(()) };
@@ -143,8 +146,10 @@ fn each(
 }
 
 fn migrate(db: &sled::Db, folder: &Folder) -> Result<(), StoreError> {
-    let id = |bytes: &[u8]| Uuid::from_slice(bytes).map_err(StoreError::failed);
-    let (mut roots, mut custodies) = (BTreeMap::new(), Vec::<Custody>::new());
+    let id =
+        |bytes: &[u8]| uuid::Uuid::from_slice(bytes).map(SessionId).map_err(StoreError::failed);
+    let mut roots = BTreeMap::new();
+    let mut custodies = Vec::<Custody>::new();
     each(db, folder, b"i", |session, root| {
         roots.insert(id(session)?, id(root)?);
         Ok(())
@@ -154,27 +159,35 @@ fn migrate(db: &sled::Db, folder: &Folder) -> Result<(), StoreError> {
         Ok(())
     })?;
     for custody in custodies {
-        let (root, custody) = (custody.root, Custody { draft: None, ..custody });
+        let root = custody.root;
+        let custody = Custody { draft: None, ..custody };
         if custody.is_void() || folder.log(root).try_exists()? {
             continue;
         }
         let is_gone = custody.place == Place::Gone;
         let is_inherited = !is_gone && folder.path.join(DAMAGED_FORMAT_1).try_exists()?;
         let loss = is_inherited.then_some(Loss { is_inherited, ..Loss::default() });
-        folder.replace(Commit { custody, loss, ..Commit::default() }, |out| match is_gone {
-            true => copy_ids(&roots, root, out),
-            false => each(db, folder, &[b"s", &root.as_bytes()[..]].concat(), |key, value| {
-                let key = entry_key(key)?;
-                let is_own = roots.get(&key.session).is_none_or(|its| *its == root);
-                Ok(if is_own { out.put(key, Some(value)) } else { Ok(()) }?)
-            }),
+        folder.replace(Commit { custody, loss, ..Commit::default() }, |out| {
+            if is_gone {
+                copy_ids(&roots, root, out)
+            } else {
+                each(db, folder, &[b"s", &root.0.as_bytes()[..]].concat(), |key, value| {
+                    let key = entry_key(key)?;
+                    let is_own = roots.get(&key.session).is_none_or(|its| *its == root);
+                    Ok(if is_own { out.put(key, Some(value)) } else { Ok(()) }?)
+                })
+            }
         })?;
         tracing::info!(session = %root, "migrated");
     }
     Ok(())
 }
 
-fn copy_ids(roots: &BTreeMap<Uuid, Uuid>, root: Uuid, out: &mut Writer) -> Result<(), StoreError> {
+fn copy_ids(
+    roots: &BTreeMap<SessionId, SessionId>,
+    root: SessionId,
+    out: &mut Writer,
+) -> Result<(), StoreError> {
     for (&session, _) in roots.iter().filter(|(_, its)| **its == root) {
         out.put(Key { session, kind: Kind::Record, number: 0 }, None)?;
     }
@@ -182,7 +195,7 @@ fn copy_ids(roots: &BTreeMap<Uuid, Uuid>, root: Uuid, out: &mut Writer) -> Resul
 }
 
 fn entry_key(mut key: &[u8]) -> Result<Key, StoreError> {
-    let session = Uuid::from_u128(key.try_get_u128().map_err(StoreError::failed)?);
+    let session = SessionId::from_u128(key.try_get_u128().map_err(StoreError::failed)?);
     let kind = Kind::of(key.try_get_u8().map_err(StoreError::failed)?.into())?;
     Ok(Key { session, kind, number: key.try_get_u64().map_err(StoreError::failed)? })
 }

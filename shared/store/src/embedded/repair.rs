@@ -5,8 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
-use outrigger_wire::chain;
-use uuid::Uuid;
+use outrigger_wire::{SessionId, chain};
 
 use super::folder::{DAMAGED, Folder, files_in};
 use super::migration::{self, DAMAGED_FORMAT_1};
@@ -16,8 +15,8 @@ use crate::{Place, StoreError};
 /// Something in an embedded store that is damaged, or cannot be read.
 #[derive(Debug)]
 pub struct Finding {
-    /// The root session. `None` for the store as a whole.
-    pub session: Option<Uuid>,
+    /// The root session, or `None` if the finding is about the whole store.
+    pub session: Option<SessionId>,
     pub title: String,
     /// What is lost.
     pub detail: String,
@@ -41,9 +40,10 @@ pub fn repair(folder: &Path) -> Result<Vec<Finding>, StoreError> {
     examine_at(folder, Task::Repair)
 }
 
-/// Whether it has the original of anything that was damaged, which may be the only copy of that.
+/// Returns whether it has the original of anything that was damaged, which may be the only copy of
+/// that.
 pub fn keeps_damaged(folder: &Path) -> bool {
-    let has_files = |name| !files_in(&folder.join(name)).is_ok_and(|it| it.is_empty());
+    let has_files = |name| !files_in(&folder.join(name)).is_ok_and(|files| files.is_empty());
     has_files(DAMAGED) || has_files(DAMAGED_FORMAT_1)
 }
 
@@ -68,7 +68,7 @@ pub(super) fn examine(folder: &Folder, task: Task) -> Result<Vec<Finding>, Store
         if task == Task::Repair {
             fs::rename(
                 original,
-                folder.make(DAMAGED)?.join(format!("format-1.{}", Uuid::new_v4())),
+                folder.make(DAMAGED)?.join(format!("format-1.{}", uuid::Uuid::new_v4())),
             )?;
         }
         let detail = "The store was damaged when it was migrated from format 1, so sessions or their \
@@ -84,7 +84,11 @@ pub(super) fn examine(folder: &Folder, task: Task) -> Result<Vec<Finding>, Store
     Ok(findings)
 }
 
-fn examine_tree(folder: &Folder, root: Uuid, task: Task) -> Result<Option<Finding>, StoreError> {
+fn examine_tree(
+    folder: &Folder,
+    root: SessionId,
+    task: Task,
+) -> Result<Option<Finding>, StoreError> {
     // The owner is held up only for a log that seems damaged, which a write under way can cause.
     if Tree::scanned(folder, root)?.1.is_none() {
         return Ok(None);
@@ -93,7 +97,7 @@ fn examine_tree(folder: &Folder, root: Uuid, task: Task) -> Result<Option<Findin
     // An owner that has started or run since the first look may have given the tree another line.
     let folder = &folder.reopen()?;
     let (mut tree, damage) = Tree::scanned(folder, root)?;
-    let is_kept = tree.index.custody().is_some_and(|it| it.place != Place::Gone);
+    let is_kept = tree.index.custody().is_some_and(|custody| custody.place != Place::Gone);
     let Some(damage) = damage.filter(|_| is_kept) else { return Ok(None) };
     let title = tree.head(root)?.unwrap_or_default().title;
     let detail = tree.describe(&damage)?;

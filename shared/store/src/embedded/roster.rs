@@ -10,9 +10,9 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
+use outrigger_wire::SessionId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
 use crate::Custody;
 
@@ -20,7 +20,7 @@ const LINE_BYTES: usize = 256;
 
 pub(super) struct Roster {
     pub(super) file: File,
-    places: Mutex<Places>,
+    offsets: Mutex<LineOffsets>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,10 +29,10 @@ pub(super) struct Acknowledged {
     pub(super) custody: Custody,
 }
 
-/// Offsets of lines.
+/// The offsets of the lines in the file.
 #[derive(Default)]
-struct Places {
-    taken: BTreeMap<Uuid, u64>,
+struct LineOffsets {
+    taken: BTreeMap<SessionId, u64>,
     free: Vec<u64>,
     end: u64,
 }
@@ -45,30 +45,31 @@ fn parse(line: &[u8]) -> Option<Acknowledged> {
 
 impl Roster {
     pub(super) fn read(file: File) -> io::Result<Self> {
-        let (mut places, mut line) = (Places::default(), [0; LINE_BYTES]);
+        let mut offsets = LineOffsets::default();
+        let mut line = [0; LINE_BYTES];
         let mut lines = BufReader::new(&file);
         for _ in 0..file.metadata()?.len() / LINE_BYTES as u64 {
             lines.read_exact(&mut line)?;
             match parse(&line) {
-                Some(found) => drop(places.taken.insert(found.custody.root, places.end)),
-                None => places.free.push(places.end),
+                Some(found) => drop(offsets.taken.insert(found.custody.root, offsets.end)),
+                None => offsets.free.push(offsets.end),
             }
-            places.end += LINE_BYTES as u64;
+            offsets.end += LINE_BYTES as u64;
         }
-        Ok(Self { file, places: places.into() })
+        Ok(Self { file, offsets: offsets.into() })
     }
 
-    pub(super) fn roots(&self) -> Vec<Uuid> {
-        self.places.lock().taken.keys().copied().collect()
+    pub(super) fn roots(&self) -> Vec<SessionId> {
+        self.offsets.lock().taken.keys().copied().collect()
     }
 
-    pub(super) fn has(&self, root: Uuid) -> bool {
-        self.places.lock().taken.contains_key(&root)
+    pub(super) fn has(&self, root: SessionId) -> bool {
+        self.offsets.lock().taken.contains_key(&root)
     }
 
-    /// It reads the file, which another process may have written.
-    pub(super) fn get(&self, root: Uuid) -> io::Result<Option<Acknowledged>> {
-        let Some(at) = self.places.lock().taken.get(&root).copied() else { return Ok(None) };
+    /// Reads the line from the file, since another process may have written it.
+    pub(super) fn get(&self, root: SessionId) -> io::Result<Option<Acknowledged>> {
+        let Some(at) = self.offsets.lock().taken.get(&root).copied() else { return Ok(None) };
         let mut line = [0; LINE_BYTES];
         let read = self.file.read_at(&mut line, at)?;
         Ok(parse(&line[..read]).filter(|found| found.custody.root == root))
@@ -83,21 +84,21 @@ impl Roster {
         if line.len() != LINE_BYTES {
             return Err(io::Error::other("the owner's id is too long for the roster"));
         }
-        let mut places = self.places.lock();
-        let at = places.taken.get(&root).or(places.free.last()).copied().unwrap_or(places.end);
+        let mut offsets = self.offsets.lock();
+        let at = offsets.taken.get(&root).or(offsets.free.last()).copied().unwrap_or(offsets.end);
         self.file.write_all_at(line.as_bytes(), at)?;
-        places.free.pop_if(|free| *free == at);
-        places.end = places.end.max(at + LINE_BYTES as u64);
-        places.taken.insert(root, at);
+        offsets.free.pop_if(|free| *free == at);
+        offsets.end = offsets.end.max(at + LINE_BYTES as u64);
+        offsets.taken.insert(root, at);
         Ok(())
     }
 
-    pub(super) fn remove(&self, root: Uuid) -> io::Result<()> {
-        let mut places = self.places.lock();
-        let Some(at) = places.taken.get(&root).copied() else { return Ok(()) };
+    pub(super) fn remove(&self, root: SessionId) -> io::Result<()> {
+        let mut offsets = self.offsets.lock();
+        let Some(at) = offsets.taken.get(&root).copied() else { return Ok(()) };
         self.file.write_all_at(format!("{:>LINE_BYTES$}", "\n").as_bytes(), at)?;
-        places.taken.remove(&root);
-        places.free.push(at);
+        offsets.taken.remove(&root);
+        offsets.free.push(at);
         Ok(())
     }
 }

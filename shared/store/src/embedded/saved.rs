@@ -7,9 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use outrigger_wire::SessionId;
 use parking_lot::Mutex;
 use prost::Message;
-use uuid::Uuid;
 
 use super::folder::{files_in, if_present};
 use super::index::Index;
@@ -21,12 +21,12 @@ pub(super) const DATA_FILE: &str = "db";
 /// Format 1 kept its version here too, so a release that knows only that refuses the store.
 const FORMAT_KEY: &[u8] = b"format\0\0";
 const CACHE_BYTES: u64 = 2 << 20;
-/// Between tries to make a new database, as on a full disk.
+/// The pause between attempts to create a new database, for example on a full disk.
 const PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct SavedIndexes {
     folder: PathBuf,
-    /// Or else when it last failed.
+    /// The database, or else the time at which creating it last failed.
     db: Mutex<Result<sled::Db, Instant>>,
 }
 
@@ -40,7 +40,7 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> io::Result<T
     }
 }
 
-/// Also gives its format, unless it is new.
+/// Opens the database, and returns its format too unless it is new.
 pub(super) fn open_sled(folder: &Path) -> io::Result<(sled::Db, Option<u32>)> {
     // sled calls the whole database corrupt if a kill or a full disk has cut one of these short.
     let is_new = !folder.join(DATA_FILE).try_exists()?;
@@ -52,7 +52,7 @@ pub(super) fn open_sled(folder: &Path) -> io::Result<(sled::Db, Option<u32>)> {
     guarded(|| {
         let config = sled::Config::new().path(folder).segment_size(SEGMENT_BYTES);
         let db = config.cache_capacity(CACHE_BYTES).open()?;
-        let format = db.get(FORMAT_KEY)?.and_then(|it| u32::decode(&it[..]).ok());
+        let format = db.get(FORMAT_KEY)?.and_then(|value| u32::decode(&value[..]).ok());
         Ok((db, format))
     })
 }
@@ -90,7 +90,7 @@ fn create(folder: &Path) -> Result<sled::Db, Instant> {
 }
 
 impl SavedIndexes {
-    /// With no database it makes a new one, in the place of any that the folder has.
+    /// If `db` is `None`, this creates a new database in place of any that the folder has.
     pub(super) fn new(folder: &Path, db: Option<sled::Db>) -> Self {
         Self { folder: folder.into(), db: db.map_or_else(|| create(folder), Ok).into() }
     }
@@ -108,14 +108,14 @@ impl SavedIndexes {
         })
     }
 
-    pub(super) fn get(&self, root: Uuid) -> Option<Index> {
-        serde_json::from_slice(&self.with(|db| db.get(root))??).ok()
+    pub(super) fn get(&self, root: SessionId) -> Option<Index> {
+        serde_json::from_slice(&self.with(|db| db.get(root.0))??).ok()
     }
 
-    pub(super) fn put(&self, root: Uuid, index: &Index) {
+    pub(super) fn put(&self, root: SessionId, index: &Index) {
         match serde_json::to_vec(index).ok().filter(|_| index.commit.is_some()) {
-            Some(value) => self.with(|db| db.insert(root, value)),
-            None => self.with(|db| db.remove(root)),
+            Some(value) => self.with(|db| db.insert(root.0, value)),
+            None => self.with(|db| db.remove(root.0)),
         };
     }
 }

@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 
-use outrigger_wire::limits;
-use uuid::Uuid;
+use outrigger_wire::{Generation, MachineId, SessionId, limits};
 
 use super::entry::{Extent, Piece, Reader, Subject};
 use super::index::{Commit, Index, Loss, Stamp};
@@ -20,14 +19,14 @@ use crate::{Claim, Custody, Place, StoreError};
 #[derive(Default)]
 pub(super) struct Damage {
     pub(super) holes: Vec<(Option<Subject>, Extent)>,
-    /// With all that has ever been cut off.
+    /// The loss so far, including all that earlier damage has cut off.
     pub(super) loss: Loss,
     /// How much was cut off since the last write.
     pub(super) newly_cut: u64,
     /// Where the last commit that can be read ends.
     pub(super) committed: u64,
     /// The items that are missing before each session's last.
-    pub(super) gaps: BTreeMap<Uuid, Vec<Range<u64>>>,
+    pub(super) gaps: BTreeMap<SessionId, Vec<Range<u64>>>,
     pub(super) lost_inputs: usize,
 }
 
@@ -35,13 +34,13 @@ pub(super) struct Damage {
 struct Scan {
     index: Index,
     damage: Damage,
-    next_items: BTreeMap<Uuid, u64>,
+    next_items: BTreeMap<SessionId, u64>,
     /// The key that would follow, if the last entry was a full page of content.
     next_page: Option<Key>,
 }
 
 impl Damage {
-    /// The same for the same damage, and never 0.
+    /// Returns a number that is the same for the same damage, and is never 0.
     pub(super) fn fingerprint(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&self.loss.cut_bytes.to_be_bytes());
@@ -86,31 +85,35 @@ impl Scan {
     fn commit(&mut self, commit: Commit, extent: Extent) {
         if !self.damage.holes.is_empty() {
             let sessions = self.index.sessions.values_mut();
-            for queued in sessions.filter_map(|it| it.current.get_mut(&Kind::Queued)) {
+            for queued in sessions.filter_map(|session| session.current.get_mut(&Kind::Queued)) {
                 queued.retain(|number, _| commit.queued.contains(number));
             }
             let lost = commit.queued.len().saturating_sub(self.index.queued().len());
             self.damage.lost_inputs = self.damage.lost_inputs.max(lost);
         }
-        (self.index.commit, self.damage.committed) = (Some(commit), extent.1);
+        self.index.commit = Some(commit);
+        self.damage.committed = extent.1;
     }
 
-    fn read(&mut self, file: &File, root: Uuid, acknowledged: u64) -> Result<(), StoreError> {
+    fn read(&mut self, file: &File, root: SessionId, acknowledged: u64) -> Result<(), StoreError> {
         self.index.stamp = Stamp::of(file)?;
         let mut reader = Reader::new(file, root, Extent(0, self.index.stamp.size));
-        let (mut write, mut has_ended) = (Vec::new(), false);
+        let mut write = Vec::new();
+        let mut has_ended = false;
         while let Some(piece) = reader.next()? {
             let (Piece::Entry(_, extent) | Piece::Hole(_, extent)) = piece;
             if has_ended && matches!(piece, Piece::Entry(..)) {
-                write.drain(..).try_for_each(|it| self.take(it, &mut reader))?;
+                write.drain(..).try_for_each(|piece| self.take(piece, &mut reader))?;
                 has_ended = false;
             }
             let is_commit = matches!(piece, Piece::Entry(Subject::Commit, _));
             write.push(piece);
             // A log gets its name only once its first write is on the disk.
             let was_synced = extent.0 < acknowledged || self.index.commit.is_none();
-            if was_synced || (is_commit && write.iter().all(|it| matches!(it, Piece::Entry(..)))) {
-                write.drain(..).try_for_each(|it| self.take(it, &mut reader))?;
+            if was_synced
+                || (is_commit && write.iter().all(|piece| matches!(piece, Piece::Entry(..))))
+            {
+                write.drain(..).try_for_each(|piece| self.take(piece, &mut reader))?;
             }
             has_ended = !write.is_empty() && (has_ended || is_commit);
         }
@@ -118,24 +121,25 @@ impl Scan {
     }
 }
 
-/// For a log whose last commit is lost, and that the roster lacks too.
-fn likeliest_custody(index: &Index, root: Uuid) -> Custody {
+/// Guesses the custody of a log whose last commit is lost, and that the roster lacks too.
+fn likeliest_custody(index: &Index, root: SessionId) -> Custody {
     match index.custody() {
         Some(known) if known.place != Place::Gone || !index.has_entries() => known.clone(),
         known => {
-            let generation = known.map_or(0, |it| it.generation) + 1;
-            Custody::new(Claim { root, generation }, Place::Here, "")
+            let generation = known.map_or(Generation::NONE, |known| known.generation).next();
+            Custody::new(Claim { root, generation }, Place::Here, &MachineId::default())
         }
     }
 }
 
-/// With no word from the roster, all of the file counts as acknowledged.
+/// Scans a log. If the roster has no line for it, the whole file counts as acknowledged.
 pub(super) fn scan(
     file: Option<&File>,
-    root: Uuid,
+    root: SessionId,
     acknowledged: Option<Acknowledged>,
 ) -> Result<(Index, Option<Damage>), StoreError> {
-    let (mut scan, length) = (Scan::default(), acknowledged.as_ref().map(|it| it.length));
+    let mut scan = Scan::default();
+    let length = acknowledged.as_ref().map(|line| line.length);
     if let Some(file) = file {
         scan.read(file, root, length.unwrap_or(u64::MAX))?;
     }
@@ -151,7 +155,8 @@ pub(super) fn scan(
         return Ok((index, None));
     }
     if is_cut_short || damage.newly_cut > 0 {
-        let later = acknowledged.filter(|it| it.length > damage.committed).map(|it| it.custody);
+        let later =
+            acknowledged.filter(|line| line.length > damage.committed).map(|line| line.custody);
         let custody = later.unwrap_or_else(|| likeliest_custody(&index, root));
         index.commit.get_or_insert_default().custody = custody;
     }

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::TryStreamExt;
 use outrigger_chat::{Change, Head, Queued};
 use outrigger_wire::v1::{ContentPart, HistoryItem, QueueItem, StopReason};
+use outrigger_wire::{Generation, SessionId};
 
 use super::*;
 use crate::{Batch, Claim, End, Record, Store};
@@ -23,15 +24,15 @@ fn open(folder: &Path) -> Store {
     open_with(folder, Arc::new(|_| Ok(())))
 }
 
-fn claim(root: Uuid) -> Claim {
-    Claim { root, generation: 1 }
+fn claim(root: SessionId) -> Claim {
+    Claim { root, generation: Generation::FIRST }
 }
 
-fn log(folder: &Path, root: Uuid) -> PathBuf {
+fn log(folder: &Path, root: SessionId) -> PathBuf {
     folder.join(format!("sessions/{root}.log"))
 }
 
-fn head(id: Uuid, history_length: u64) -> Head {
+fn head(id: SessionId, history_length: u64) -> Head {
     let stop_reason = StopReason::Terminated.into();
     Head { session_id: id.to_string(), history_length, stop_reason, ..Default::default() }
 }
@@ -45,28 +46,28 @@ fn input(serial: u64, text: &str) -> Change {
     Change::Enqueue(Queued { serial, item, ..Default::default() })
 }
 
-async fn create(store: &Store, id: Uuid) -> Result<(), StoreError> {
+async fn create(store: &Store, id: SessionId) -> Result<(), StoreError> {
     let (mut batch, definition) = (Batch::default(), "the definition".into());
     let record = Record { agent_session_id: id, definition, ..Default::default() };
     batch.session(&record, head(id, 0))?;
     store.create(id, batch).await
 }
 
-async fn commit(store: &Store, id: Uuid, changes: Vec<Change>) -> Result<(), StoreError> {
+async fn commit(store: &Store, id: SessionId, changes: Vec<Change>) -> Result<(), StoreError> {
     let mut batch = Batch::default();
     batch.changes(id, changes);
     store.commit(claim(id), batch).await
 }
 
 /// Adds an item, as a driver does: from the head that it has read.
-async fn say(store: &Store, id: Uuid, text: &str) -> Result<(), StoreError> {
+async fn say(store: &Store, id: SessionId, text: &str) -> Result<(), StoreError> {
     let mut head = store.find(id).await?.unwrap().head.unwrap();
     let said = Change::Append(item(head.history_length, text));
     head.history_length += 1;
     commit(store, id, vec![said, Change::Head(head.into())]).await
 }
 
-async fn history(store: &Store, id: Uuid) -> Vec<HistoryItem> {
+async fn history(store: &Store, id: SessionId) -> Vec<HistoryItem> {
     let (length, mut items) =
         (store.find(id).await.unwrap().unwrap().head.unwrap().history_length, Vec::new());
     while (items.len() as u64) < length {
@@ -76,7 +77,7 @@ async fn history(store: &Store, id: Uuid) -> Vec<HistoryItem> {
 }
 
 /// What each session has said.
-async fn contents(store: &Store) -> BTreeMap<Uuid, Vec<String>> {
+async fn contents(store: &Store) -> BTreeMap<SessionId, Vec<String>> {
     let mut all = BTreeMap::new();
     for (custody, _) in store.roots().try_collect::<Vec<_>>().await.unwrap() {
         let items = history(store, custody.root).await;
@@ -88,9 +89,12 @@ async fn contents(store: &Store) -> BTreeMap<Uuid, Vec<String>> {
 
 /// Each file below a folder, by its path there.
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let below = |path: PathBuf| match path.is_dir() {
-        true => Vec::from_iter(files(&path).into_iter().map(|(name, it)| (path.join(name), it))),
-        false => Vec::from_iter(fs::read(&path).map(|content| (path, content))),
+    let below = |path: PathBuf| {
+        if path.is_dir() {
+            Vec::from_iter(files(&path).into_iter().map(|(name, it)| (path.join(name), it)))
+        } else {
+            Vec::from_iter(fs::read(&path).map(|content| (path, content)))
+        }
     };
     let found = folder::files_in(folder).unwrap().into_iter().flat_map(below);
     found.map(|(path, content)| (path.strip_prefix(folder).unwrap().into(), content)).collect()
@@ -126,7 +130,7 @@ fn only_one_owner_has_it_open() {
 #[tokio::test]
 async fn pages_are_those_of_a_plain_map_in_whatever_order_entries_come() {
     let (folder, id, mut random) =
-        (tempfile::tempdir().unwrap(), Uuid::max(), fastrand::Rng::with_seed(1));
+        (tempfile::tempdir().unwrap(), SessionId::MAX, fastrand::Rng::with_seed(1));
     let (store, mut plain) = (open(folder.path()), BTreeMap::new());
     create(&store, id).await.unwrap();
     for round in 0..400 {
@@ -161,7 +165,7 @@ async fn pages_are_those_of_a_plain_map_in_whatever_order_entries_come() {
 #[tokio::test]
 async fn more_sessions_than_stay_in_memory_are_all_kept() {
     let folder = tempfile::tempdir().unwrap();
-    let (store, ids) = (open(folder.path()), Vec::from_iter((1..600).map(Uuid::from_u128)));
+    let (store, ids) = (open(folder.path()), Vec::from_iter((1..600).map(SessionId::from_u128)));
     for id in &ids {
         create(&store, *id).await.unwrap();
     }
@@ -178,7 +182,7 @@ async fn more_sessions_than_stay_in_memory_are_all_kept() {
 #[tokio::test]
 async fn nothing_is_left_of_a_deleted_session_or_of_one_that_never_came_to_exist() {
     let folder = tempfile::tempdir().unwrap();
-    let [deleted, moved, unborn, kept] = [1, 2, 3, 4].map(Uuid::from_u128);
+    let [deleted, moved, unborn, kept] = [1, 2, 3, 4].map(SessionId::from_u128);
     let store = open(folder.path());
     for (id, text) in [(deleted, "secret"), (moved, "secret"), (kept, "public")] {
         create(&store, id).await.unwrap();
@@ -187,7 +191,7 @@ async fn nothing_is_left_of_a_deleted_session_or_of_one_that_never_came_to_exist
     File::options().write(true).open(log(folder.path(), deleted)).unwrap().set_len(900).unwrap();
     assert_eq!(repair(folder.path()).unwrap().len(), 1);
     store.remove(claim(deleted)).await.unwrap();
-    store.swap(claim(moved), crate::Place::Leaving, "other").await.unwrap();
+    store.swap(claim(moved), crate::Place::Leaving, &"other".into()).await.unwrap();
     store.remove(claim(moved).next()).await.unwrap();
     let with = |text| files(folder.path()).values().filter(|it| holds(it, text)).count();
     assert_eq!([with("secret"), with("public"), with("the definition")], [0, 1, 1]);
@@ -205,18 +209,21 @@ async fn nothing_is_left_of_a_deleted_session_or_of_one_that_never_came_to_exist
 
 #[tokio::test]
 async fn a_write_whose_sync_fails_is_not_made_and_the_next_one_is() {
-    let (folder, id) = (tempfile::tempdir().unwrap(), Uuid::max());
+    let (folder, id) = (tempfile::tempdir().unwrap(), SessionId::MAX);
     let is_full = Arc::new(AtomicBool::new(false));
     let full = is_full.clone();
-    let sync = move |_: &File| match full.load(Ordering::SeqCst) {
-        true => Err(std::io::ErrorKind::StorageFull.into()),
-        false => Ok(()),
+    let sync = move |_: &File| {
+        if full.load(Ordering::SeqCst) {
+            Err(std::io::ErrorKind::StorageFull.into())
+        } else {
+            Ok(())
+        }
     };
     let store = open_with(folder.path(), Arc::new(sync));
     create(&store, id).await.unwrap();
     is_full.store(true, Ordering::SeqCst);
     assert!(say(&store, id, "refused").await.unwrap_err().is_full());
-    assert!(create(&store, Uuid::nil()).await.unwrap_err().is_full());
+    assert!(create(&store, SessionId::MIN).await.unwrap_err().is_full());
     is_full.store(false, Ordering::SeqCst);
     say(&store, id, "kept").await.unwrap();
     assert_eq!(contents(&store).await, [(id, vec!["kept".into()])].into());

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 
 use outrigger_chat::Head;
-use outrigger_wire::limits;
+use outrigger_wire::{Generation, SessionId, limits};
 use prost::Message;
-use uuid::Uuid;
 
 use super::entry::{Extent, Piece, Reader, Subject};
 use super::folder::{Folder, LOGS, Writer, if_present};
@@ -21,7 +20,7 @@ const RECORD_DISTANCE: u64 = 4096;
 
 pub(super) struct Tree<'a> {
     pub(super) folder: &'a Folder,
-    pub(super) root: Uuid,
+    pub(super) root: SessionId,
     pub(super) index: Index,
     file: Option<File>,
 }
@@ -33,24 +32,26 @@ pub(super) fn writes_of(batch: &Batch) -> Writes<'_> {
     batch.writes.iter().map(|(key, value)| (*key, value.as_deref())).collect()
 }
 
-/// How many of these make a page, and whether that has no room for another.
+/// Returns how many of these entries fit in a page, and whether that page is then full.
 fn fit<'a>(entries: impl Iterator<Item = &'a Extent>, most: u16) -> (usize, bool) {
-    let (mut count, mut bytes) = (0, 0);
+    let mut count = 0;
+    let mut bytes = 0;
     let is_full = |count, bytes| count >= usize::from(most) || bytes >= limits::PAGE_BYTES;
     for entry in entries {
         if is_full(count, bytes) {
             break;
         }
-        (count, bytes) = (count + 1, bytes + entry.value_bytes());
+        count += 1;
+        bytes += entry.value_bytes();
     }
     (count, is_full(count, bytes))
 }
 
 impl<'a> Tree<'a> {
-    /// `None` if the file has changed since the index was made.
+    /// Returns `None` if the file has changed since the index was made.
     pub(super) fn indexed(
         folder: &'a Folder,
-        root: Uuid,
+        root: SessionId,
         index: Index,
     ) -> Result<Option<Self>, StoreError> {
         let Some(file) = if_present(File::open(folder.log(root)))? else { return Ok(None) };
@@ -58,10 +59,10 @@ impl<'a> Tree<'a> {
         Ok(is_current.then_some(Self { folder, root, index, file: Some(file) }))
     }
 
-    /// It reads all of the log, and writes nothing.
+    /// Opens a tree by reading its whole log. This writes nothing.
     pub(super) fn scanned(
         folder: &'a Folder,
-        root: Uuid,
+        root: SessionId,
     ) -> Result<(Self, Option<Damage>), StoreError> {
         let acknowledged = folder.roster.get(root)?;
         let file = if_present(File::open(folder.log(root)))?;
@@ -72,7 +73,7 @@ impl<'a> Tree<'a> {
     /// A process that was killed may have left a whole write that is not on the disk yet. It must
     /// be, before anyone is shown it.
     pub(super) fn settle(&self) -> Result<(), StoreError> {
-        let acknowledged = self.folder.roster.get(self.root)?.map(|it| it.length);
+        let acknowledged = self.folder.roster.get(self.root)?.map(|line| line.length);
         if self.file.is_some() && acknowledged < Some(self.index.length) {
             self.folder.sync(&self.folder.log(self.root))?;
             self.folder.sync(&self.folder.path.join(LOGS))?;
@@ -94,22 +95,23 @@ impl<'a> Tree<'a> {
         }
     }
 
-    pub(super) fn head(&self, session: Uuid) -> Result<Option<Head>, StoreError> {
+    pub(super) fn head(&self, session: SessionId) -> Result<Option<Head>, StoreError> {
         let head = self.index.only(session, Kind::Head).map(|at| self.value(at)).transpose()?;
-        head.map(|it| Head::decode(&it[..]).map_err(StoreError::failed)).transpose()
+        head.map(|bytes| Head::decode(&bytes[..]).map_err(StoreError::failed)).transpose()
     }
 
-    /// With their numbers, in the order in which they were written.
+    /// Returns a run's entries with their numbers, in the order in which they were written.
     pub(super) fn entries_of(
         &self,
-        session: Uuid,
+        session: SessionId,
         kind: Kind,
         run: &Run,
     ) -> Result<Vec<(u64, Extent)>, StoreError> {
         if run.count == 1 {
             return Ok(vec![(run.lowest, run.extent)]);
         }
-        let (mut reader, mut entries) = (self.reader(run.extent)?, Vec::new());
+        let mut reader = self.reader(run.extent)?;
+        let mut entries = Vec::new();
         while let Some(piece) = reader.next()? {
             if let Piece::Entry(Subject::Value(key), extent) = piece
                 && (key.session, key.kind) == (session, kind)
@@ -123,7 +125,7 @@ impl<'a> Tree<'a> {
     pub(super) fn page(&self, span: &Span) -> Result<Page, StoreError> {
         let Span { session: id, kind, ref numbers, from, most } = *span;
         let Some(session) = self.index.sessions.get(&id) else { return Ok(Page::default()) };
-        // Numbers in the span's direction, and back.
+        // `rank` orders numbers in the span's direction, and is its own inverse.
         let rank = |number: u64| if from == End::Oldest { number } else { !number };
         let nearest = |run: &Run| rank(run.lowest).min(rank(run.highest));
         let is_wanted = |(number, _): &(u64, Extent)| numbers.contains(number);
@@ -135,7 +137,7 @@ impl<'a> Tree<'a> {
         runs.sort_by_key(|run| nearest(run));
         let mut has_unread = false;
         for run in runs {
-            let (_, is_full) = fit(found.range(..nearest(run)).map(|it| it.1), most);
+            let (_, is_full) = fit(found.range(..nearest(run)).map(|(_, extent)| extent), most);
             has_unread = is_full && numbers.contains(&rank(nearest(run)));
             if has_unread {
                 break;
@@ -151,12 +153,15 @@ impl<'a> Tree<'a> {
         Ok(Page { entries, more: has_unread || found.len() > count })
     }
 
-    /// Copies of the records whose last ones lie far back, so that one bad block cannot take all.
+    /// Returns the records that are due to be written again, so that one bad block cannot take
+    /// every copy.
     fn records_due(&self, writes: &Writes) -> Result<Vec<(Key, Vec<u8>)>, StoreError> {
         let mut due = Vec::new();
         for (head, _) in writes.iter().filter(|(key, _)| key.kind == Kind::Head) {
             let last = self.index.only(head.session, Kind::Record);
-            if let Some(last) = last.filter(|it| it.1 * 2 + RECORD_DISTANCE < self.index.length) {
+            if let Some(last) =
+                last.filter(|extent| extent.1 * 2 + RECORD_DISTANCE < self.index.length)
+            {
                 due.push((Key { kind: Kind::Record, ..*head }, self.value(last)?));
             }
         }
@@ -175,9 +180,10 @@ impl<'a> Tree<'a> {
         self.adopt(index)
     }
 
-    /// Takes up a log that has just been written whole.
+    /// Switches to a log that has just been written whole.
     fn adopt(&mut self, index: Index) -> Result<(), StoreError> {
-        (self.file, self.index) = (Some(File::open(self.folder.log(self.root))?), index);
+        self.file = Some(File::open(self.folder.log(self.root))?);
+        self.index = index;
         Ok(())
     }
 
@@ -185,10 +191,11 @@ impl<'a> Tree<'a> {
     pub(super) fn clear(&mut self, custody: Custody) -> Result<(), StoreError> {
         self.folder.remove_damaged(self.root)?;
         if custody.is_void() {
-            (self.file, self.index) = Default::default();
+            self.file = None;
+            self.index = Index::default();
             return Ok(self.folder.remove(self.root)?);
         }
-        let has_moved = custody.generation > 0;
+        let has_moved = custody.generation > Generation::NONE;
         let mut kept = self.index.sessions.keys().filter(|_| has_moved);
         let index = self.folder.replace(Commit { custody, ..Commit::default() }, |out| {
             Ok(kept.try_for_each(|id| {

@@ -7,10 +7,9 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use outrigger_chat::Head;
-use outrigger_wire::chain;
+use outrigger_wire::{Generation, MachineId, SessionId, chain};
 use parking_lot::Mutex;
 use prost::Message;
-use uuid::Uuid;
 
 use super::folder::{Folder, Syncer};
 use super::index::{Commit, Index};
@@ -29,13 +28,13 @@ pub(super) struct Trees {
     folder: Folder,
     saved: SavedIndexes,
     slots: Vec<Mutex<Option<Slot>>>,
-    /// By session.
-    roots: Mutex<BTreeMap<Uuid, Uuid>>,
-    me: String,
+    /// The root of each session.
+    roots: Mutex<BTreeMap<SessionId, SessionId>>,
+    me: MachineId,
 }
 
 struct Slot {
-    root: Uuid,
+    root: SessionId,
     index: Index,
     saving: Saving,
 }
@@ -66,7 +65,7 @@ impl Trees {
         let trees = Self { folder, saved, slots, roots: Mutex::default(), me: me.into() };
         for root in trees.folder.roots()? {
             trees.roots.lock().insert(root, root);
-            if let Err(error) = trees.with(root, |tree, _| trees.take_up(tree)) {
+            if let Err(error) = trees.with(root, |tree, _| trees.register(tree)) {
                 tracing::error!(session = %root, error = chain(&error), "its log cannot be used");
             }
         }
@@ -74,20 +73,22 @@ impl Trees {
     }
 
     /// Notes a tree's sessions, and removes what a crash has left of a draft.
-    fn take_up(&self, tree: &mut Tree) -> Result<(), StoreError> {
-        if let Some(drafted) = tree.index.custody().filter(|it| it.draft.is_some()) {
+    fn register(&self, tree: &mut Tree) -> Result<(), StoreError> {
+        if let Some(drafted) = tree.index.custody().filter(|custody| custody.draft.is_some()) {
             tree.clear(Custody { draft: None, ..drafted.clone() })?;
         }
         let mut roots = self.roots.lock();
         roots.remove(&tree.root);
-        tree.index.sessions.keys().for_each(|id| _ = roots.entry(*id).or_insert(tree.root));
+        for id in tree.index.sessions.keys() {
+            roots.entry(*id).or_insert(tree.root);
+        }
         Ok(())
     }
 
     /// A read that meets damage is tried again, once that has been mended.
     fn with<T>(
         &self,
-        root: Uuid,
+        root: SessionId,
         work: impl Fn(&mut Tree, &mut Saving) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let mut slot = self.slots[(root.as_u128() % SLOTS as u128) as usize].lock();
@@ -95,8 +96,9 @@ impl Trees {
         let (known, mut saving) = match slot.take() {
             Some(own) if own.root == root => (Some(own.index), own.saving),
             other => {
-                let evicted = other.filter(|it| it.saving != Saving::Done);
-                evicted.inspect(|it| self.saved.put(it.root, &it.index));
+                if let Some(evicted) = other.filter(|slot| slot.saving != Saving::Done) {
+                    self.saved.put(evicted.root, &evicted.index);
+                }
                 (self.saved.get(root), Saving::Done)
             }
         };
@@ -106,7 +108,9 @@ impl Trees {
             Some((Err(StoreError::Damaged), _)) | None => {
                 let (mut tree, damage) = Tree::scanned(&self.folder, root)?;
                 tree.settle()?;
-                damage.map_or(Ok(()), |damage| tree.mend(&damage))?;
+                if let Some(damage) = damage {
+                    tree.mend(&damage)?;
+                }
                 saving = Saving::Now;
                 (work(&mut tree, &mut saving), tree)
             }
@@ -122,27 +126,30 @@ impl Trees {
         outcome
     }
 
-    /// What is here is this machine's, even if it had another id when it was stored.
+    /// A tree that is here belongs to this machine, even if the machine had another id when it was
+    /// stored.
     fn custody(&self, tree: &Tree) -> Option<Custody> {
         let custody = tree.index.custody()?.clone();
         let is_here = custody.place == Place::Here;
         Some(if is_here { Custody { owner: self.me.clone(), ..custody } } else { custody })
     }
 
-    fn root(&self, session: Uuid) -> Option<Uuid> {
+    fn root(&self, session: SessionId) -> Option<SessionId> {
         self.roots.lock().get(&session).copied()
     }
 
     pub(super) fn transact(&self, transaction: &Transaction) -> Result<(), StoreError> {
         let Transaction { root, ref decide, ref batch } = *transaction;
         let head = batch.writes.get(&Key { session: root, kind: Kind::Head, number: 0 });
-        let head = head.into_iter().flatten().find_map(|it| Head::decode(&it[..]).ok());
+        let head = head.into_iter().flatten().find_map(|bytes| Head::decode(&bytes[..]).ok());
         self.with(root, |tree, saving| {
             let old = self.custody(tree);
             let verdict = decide(old.as_ref()).ok_or_else(|| StoreError::refused(old.as_ref()))?;
             let loss = tree.index.loss();
-            // Its writer has read the session before it was mended.
-            if loss.zip(head.as_ref()).is_some_and(|(loss, it)| loss.reported != it.reported_damage)
+            // The writer loaded the session before it was mended, so its state is stale.
+            if loss
+                .zip(head.as_ref())
+                .is_some_and(|(loss, head)| loss.reported != head.reported_damage)
             {
                 return Err(StoreError::Damaged);
             }
@@ -167,7 +174,7 @@ impl Trees {
     }
 
     /// Leaves out the writes to sessions that another tree has.
-    fn claim<'a>(&self, root: Uuid, mut writes: Writes<'a>) -> Writes<'a> {
+    fn claim<'a>(&self, root: SessionId, mut writes: Writes<'a>) -> Writes<'a> {
         let mut roots = self.roots.lock();
         writes.retain(|(key, _)| *roots.entry(key.session).or_insert(root) == root);
         writes
@@ -183,7 +190,11 @@ impl Trees {
         Ok(())
     }
 
-    pub(super) fn state(&self, session: Uuid, kinds: &[Kind]) -> Result<Option<State>, StoreError> {
+    pub(super) fn state(
+        &self,
+        session: SessionId,
+        kinds: &[Kind],
+    ) -> Result<Option<State>, StoreError> {
         let Some(root) = self.root(session) else { return Ok(None) };
         self.with(root, |tree, _| {
             let mut values = Vec::new();
@@ -205,7 +216,7 @@ impl Trees {
     /// A log that cannot be used is listed too, and hides no other.
     pub(super) fn heads(
         &self,
-        mut ids: RangeInclusive<Uuid>,
+        mut ids: RangeInclusive<SessionId>,
         most: u16,
     ) -> Vec<(Custody, Vec<u8>)> {
         let mut heads = Vec::new();
@@ -214,24 +225,27 @@ impl Trees {
             let Some((session, root)) = next else { break };
             heads.extend(match self.state(session, &[Kind::Head]) {
                 Ok(state) => state
-                    .filter(|it| it.custody.place != Place::Gone)
-                    .and_then(|mut it| Some((it.custody, it.values.pop()?.1))),
+                    .filter(|state| state.custody.place != Place::Gone)
+                    .and_then(|mut state| Some((state.custody, state.values.pop()?.1))),
                 Err(error) => {
                     tracing::error!(%session, error = chain(&error), "its log cannot be used");
-                    let custody =
-                        Custody::new(Claim { root, generation: 1 }, Place::Here, &self.me);
+                    let custody = Custody::new(
+                        Claim { root, generation: Generation::FIRST },
+                        Place::Here,
+                        &self.me,
+                    );
                     Some((custody, stand_in_head(root, session).encode_to_vec()))
                 }
             });
             let Some(later) = session.as_u128().checked_add(1) else { break };
-            ids = Uuid::from_u128(later)..=*ids.end();
+            ids = SessionId::from_u128(later)..=*ids.end();
         }
         heads
     }
 }
 
 impl Saving {
-    /// After a commit, which may have had the root's head.
+    /// Returns the state after a commit. `head` is the root's head, if the commit wrote it.
     fn after(self, head: Option<&Head>) -> Self {
         match (self, head.map(Head::is_running)) {
             (_, Some(true)) | (Self::OnStop, None) => Self::OnStop,

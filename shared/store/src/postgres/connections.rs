@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use deadpool_postgres::{Client, Hook, HookError, Manager, Pool, PoolError};
 use futures::future::BoxFuture;
+use rustls::ClientConfig;
 use tokio::time::Instant;
+use tokio_postgres::Config;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::Database;
 use crate::StoreError;
 
 const CONNECTIONS: usize = 8;
 pub(super) const ATTEMPT: Duration = Duration::from_secs(10);
-/// As long as a lease, so that it is the lease which ends a running session.
+/// Retries last as long as a lease, so that it is the lease which ends a running session.
 const PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -35,9 +36,8 @@ type Work<'a, T> =
 pub(super) struct Connections(Pool);
 
 impl Connections {
-    pub(super) fn new(database: &Database) -> Result<Self, StoreError> {
-        let manager =
-            Manager::new(database.config.clone(), MakeRustlsConnect::new(database.tls.clone()));
+    pub(super) fn new(config: &Config, tls: &ClientConfig) -> Result<Self, StoreError> {
+        let manager = Manager::new(config.clone(), MakeRustlsConnect::new(tls.clone()));
         let set_up = Hook::async_fn(|client, _| {
             Box::pin(async { client.batch_execute(SETTINGS).await.map_err(HookError::Backend) })
         });
@@ -77,7 +77,7 @@ impl From<tokio_postgres::Error> for StoreError {
             Some(state) => {
                 ["08", "57P", "53300", "25006", "25P03", "25P04", "55P03", "57014", "40"]
                     .iter()
-                    .any(|it| state.starts_with(it))
+                    .any(|prefix| state.starts_with(prefix))
             }
             None => {
                 error.is_closed() || error.source().is_some_and(|cause| cause.is::<io::Error>())

@@ -38,8 +38,9 @@ impl Database {
         let (tls, others): (Vec<_>, Vec<_>) = query.split('&').partition(is_tls);
         // Unlike a form, a URL's `+` is no space.
         let tls = tls.join("&").replace('+', "%2B");
-        let setting =
-            |name| form_urlencoded::parse(tls.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+        let setting = |name| {
+            form_urlencoded::parse(tls.as_bytes()).find(|pair| pair.0 == name).map(|pair| pair.1)
+        };
 
         let mut config: Config = format!("{base}?{}", others.join("&")).parse()?;
         if config.get_hosts().is_empty() {
@@ -87,7 +88,7 @@ impl Database {
 
     /// Connects once, and checks the format of any tables there. It changes nothing.
     pub async fn probe(&self) -> Result<(), StoreError> {
-        let connections = Connections::new(self)?;
+        let connections = Connections::new(&self.config, &self.tls)?;
         connections
             .once(&|client| Box::pin(async { schema::version(client).await.map(drop) }))
             .await

@@ -4,7 +4,7 @@ use deadpool_postgres::{Client, GenericClient};
 
 use crate::{FORMAT_VERSION, StoreError};
 
-/// Each leads from the version before it. Add to them, and never change one.
+/// Each migration starts from the version before it. Add to the list, and never change an entry.
 const MIGRATIONS: [&str; FORMAT_VERSION as usize] = ["
     CREATE TABLE outrigger_format (version integer NOT NULL);
     INSERT INTO outrigger_format VALUES (0);
@@ -31,7 +31,7 @@ const MIGRATIONS: [&str; FORMAT_VERSION as usize] = ["
         PRIMARY KEY (root, session, kind, number)
     )"];
 
-/// 0 for a database that has none of our tables.
+/// Reads the format version, which is 0 for a database that has none of our tables.
 pub(super) async fn version(client: &impl GenericClient) -> Result<u32, StoreError> {
     let exists = "SELECT to_regclass('outrigger_format') IS NOT NULL";
     if !client.query_one(exists, &[]).await?.try_get::<_, bool>(0)? {

@@ -2,8 +2,8 @@
 //! lock. So an attempt that was given up on cannot land after a later write.
 
 use deadpool_postgres::{Client, Transaction as Open};
+use outrigger_wire::SessionId;
 use tokio_postgres::types::ToSql;
-use uuid::Uuid;
 
 use super::{CUSTODY, custody, number};
 use crate::backend::{Transaction, Verdict};
@@ -43,12 +43,13 @@ pub(super) async fn transact(
     tenant: &str,
     transaction: &Transaction,
 ) -> Result<(), StoreError> {
-    let (Transaction { root, decide, batch }, open) = (transaction, client.transaction().await?);
+    let Transaction { root, decide, batch } = transaction;
+    let open = client.transaction().await?;
     // A row's lock would not do for a tree that has no row yet.
-    let key = root.as_u64_pair().1.cast_signed();
+    let key = root.0.as_u64_pair().1.cast_signed();
     execute(&open, "SELECT pg_advisory_xact_lock($1)", &[&key]).await?;
     let select = format!("SELECT {CUSTODY}, tenant FROM outrigger_trees t WHERE root = $1");
-    let row = open.query_opt(&open.prepare_cached(&select).await?, &[root]).await?;
+    let row = open.query_opt(&open.prepare_cached(&select).await?, &[&root.0]).await?;
     if row.as_ref().is_some_and(|row| row.try_get::<_, &str>("tenant").ok() != Some(tenant)) {
         return Err(StoreError::refused(None));
     }
@@ -57,7 +58,7 @@ pub(super) async fn transact(
         Verdict::Keep => {}
         Verdict::Set(new) => set(&open, tenant, &new).await?,
         Verdict::Clear(new) => {
-            execute(&open, "DELETE FROM outrigger_entries WHERE root = $1", &[root]).await?;
+            execute(&open, "DELETE FROM outrigger_entries WHERE root = $1", &[&root.0]).await?;
             set(&open, tenant, &new).await?;
         }
     }
@@ -70,21 +71,23 @@ pub(super) async fn transact(
 async fn set(open: &Open<'_>, tenant: &str, new: &Custody) -> Result<(), StoreError> {
     let Custody { root, place, owner, generation, draft, lease } = new;
     if new.is_void() {
-        return execute(open, "DELETE FROM outrigger_trees WHERE root = $1", &[root]).await;
+        return execute(open, "DELETE FROM outrigger_trees WHERE root = $1", &[&root.0]).await;
     }
     let place = match place {
         Place::Here => "here",
         Place::Leaving => "leaving",
         Place::Gone => "gone",
     };
-    let (generation, lease) = (number(*generation), lease.map(|lease| lease.as_secs_f64()));
-    execute(open, SET, &[root, &tenant, &place, owner, &generation, draft, &lease]).await
+    let generation = number(generation.0);
+    let lease = lease.map(|lease| lease.as_secs_f64());
+    execute(open, SET, &[&root.0, &tenant, &place, &owner.0, &generation, draft, &lease]).await
 }
 
-async fn apply(open: &Open<'_>, root: Uuid, batch: &Batch) -> Result<(), StoreError> {
-    let columns = batch.writes.keys().map(|key| (key.session, key.kind as i16, number(key.number)));
+async fn apply(open: &Open<'_>, root: SessionId, batch: &Batch) -> Result<(), StoreError> {
+    let columns =
+        batch.writes.keys().map(|key| (key.session.0, key.kind as i16, number(key.number)));
     let (sessions, kinds, numbers): (Vec<_>, Vec<_>, Vec<_>) = columns.collect();
-    let (values, recorded) =
-        (Vec::from_iter(batch.writes.values()), Vec::from_iter(batch.recorded()));
-    execute(open, APPLY, &[&root, &sessions, &kinds, &numbers, &values, &recorded]).await
+    let values: Vec<_> = batch.writes.values().collect();
+    let recorded: Vec<_> = batch.recorded().map(|session| session.0).collect();
+    execute(open, APPLY, &[&root.0, &sessions, &kinds, &numbers, &values, &recorded]).await
 }

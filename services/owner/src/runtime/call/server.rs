@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use super::{Call, failed, unanswered};
 use crate::runtime::Report;
 use crate::runtime::mcp::Client;
-use crate::runtime::router::Route;
+use crate::runtime::router::RoutedCall;
 
 /// How often a server may ask for more before it answers.
 const MAX_ROUNDS: usize = 16;
@@ -37,12 +37,16 @@ const NOTABLE_WAIT: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 
 impl Call {
-    /// `None` if it is cancelled first.
-    pub(super) async fn call_server(&self, client: &Client, route: &Route) -> Option<ToolResult> {
+    /// Returns `None` if it is cancelled first.
+    pub(super) async fn call_server(
+        &self,
+        client: &Client,
+        route: &RoutedCall,
+    ) -> Option<ToolResult> {
         let (Self { call, cancel, .. }, component) = (self, &route.component);
         let mut parameters = CallToolRequestParams::new(route.function.clone())
             .with_arguments(route.arguments.clone());
-        let sandbox = &client.news.sandbox;
+        let sandbox = &client.notifications.sandbox;
         if route.is_file_tool && !route.connection.read_only.contains(&route.function) {
             *sandbox.changing.lock() = Some(call.clone());
         }
@@ -96,11 +100,11 @@ impl Call {
     async fn round(
         &self,
         client: &Client,
-        route: &Route,
+        route: &RoutedCall,
         parameters: CallToolRequestParams,
         is_approved: bool,
     ) -> Option<Result<ServerResult, ServiceError>> {
-        let progress = client.news.progress.subscribe();
+        let progress = client.notifications.progress.subscribe();
         let request = CallToolRequest::new(parameters).into();
         let mut options = PeerRequestOptions::no_options();
         for (name, value) in Context::current().fields() {
@@ -121,7 +125,8 @@ impl Call {
                 Ok(Err(error)) => return Some(Err(error)),
                 Err(_) => return Some(Err(ServiceError::Timeout { timeout })),
             };
-        let (id, token) = (handle.id.clone(), handle.progress_token.clone());
+        let id = handle.id.clone();
+        let token = handle.progress_token.clone();
         let outcome = tokio::select! {
             biased;
             () = self.cancel.cancelled() => None,
@@ -143,12 +148,13 @@ impl Call {
     async fn until_silent(
         &self,
         client: &Client,
-        (mut heard, token): (broadcast::Receiver<ProgressNotificationParam>, ProgressToken),
+        (mut updates, token): (broadcast::Receiver<ProgressNotificationParam>, ProgressToken),
         timeout: Duration,
     ) {
-        let (mut since, mut next_notice) = (Instant::now(), NOTABLE_WAIT);
+        let mut since = Instant::now();
+        let mut next_notice = NOTABLE_WAIT;
         while since.elapsed() < timeout {
-            let is_alive = match tokio::time::timeout(TICK, heard.recv()).await {
+            let is_alive = match tokio::time::timeout(TICK, updates.recv()).await {
                 Ok(Ok(progress)) if progress.progress_token == token => {
                     self.pass_progress(progress).await;
                     true
@@ -157,14 +163,16 @@ impl Call {
                 Ok(Err(RecvError::Lagged(_))) => true,
                 Ok(Err(RecvError::Closed)) => return,
                 Ok(Ok(_)) | Err(_) => {
-                    client.elicitor.is_asking() || client.news.sandbox.is_asking()
+                    client.elicitor.is_asking() || client.notifications.sandbox.is_asking()
                 }
             };
             if is_alive {
-                (since, next_notice) = (Instant::now(), NOTABLE_WAIT);
+                since = Instant::now();
+                next_notice = NOTABLE_WAIT;
             } else if since.elapsed() >= next_notice {
                 let seconds = next_notice.as_secs().try_into().unwrap_or(u32::MAX);
-                let (kind, tool_name) = (WaitKind::Tool.into(), self.call.name.clone());
+                let kind = WaitKind::Tool.into();
+                let tool_name = self.call.name.clone();
                 let wait = Wait { kind, seconds, tool_name, ..Default::default() };
                 self.events.report(Report::Wait(self.attempt, wait)).await;
                 next_notice += limits::WAIT_INTERVAL;
@@ -182,7 +190,7 @@ impl Call {
     }
 }
 
-/// `None` if the server asks for what we never offered.
+/// Returns `None` if the server asks for what we never offered.
 async fn provide(client: &Client, asked: &InputRequiredResult) -> Option<InputResponses> {
     let mut given = InputResponses::new();
     for (key, request) in asked.input_requests.iter().flatten() {
@@ -193,7 +201,7 @@ async fn provide(client: &Client, asked: &InputRequiredResult) -> Option<InputRe
     Some(given)
 }
 
-/// Why a file tool has done nothing, if it needs an approval.
+/// Returns the reason, if a file tool has declined to act without an approval.
 fn concern(answer: &ServerResult) -> Option<&'static str> {
     let ServerResult::CallToolResult(result) = answer else { return None };
     match result.meta.as_ref()?.get(NEEDS_APPROVAL)?.as_str()? {
@@ -203,11 +211,13 @@ fn concern(answer: &ServerResult) -> Option<&'static str> {
     }
 }
 
-/// All of the text is one part, which ends with the sandbox's notices. Images and sounds come after it.
+/// Converts a result. Its text becomes one part that ends with the sandbox's notices, and media
+/// follow.
 fn answered(call: &ToolCall, result: CallToolResult, notices: &str) -> ToolResult {
     let outcome =
         if result.is_error == Some(true) { ToolOutcome::Failed } else { ToolOutcome::Succeeded };
-    let (mut texts, mut media) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut media = Vec::new();
     for block in result.content {
         match part(block) {
             Some(Part::Text(text)) => texts.push(text),

@@ -17,7 +17,7 @@ const SEGMENT_HEADER_BYTES: usize = 20;
 const MARGIN_BYTES: usize = 32;
 const KINDS: std::ops::RangeInclusive<u8> = 1..=11;
 
-/// SQLite's encoding of a number, but little-endian from four bytes on.
+/// Decodes a number in SQLite's encoding, except that it is little-endian from four bytes on.
 fn number(bytes: &mut &[u8]) -> Option<u64> {
     match u64::from(bytes.try_get_u8().ok()?) {
         small @ 0..=240 => Some(small),
@@ -27,7 +27,8 @@ fn number(bytes: &mut &[u8]) -> Option<u64> {
     }
 }
 
-/// `None` unless a message of this segment starts here. Then its length, if it is whole.
+/// Returns `None` unless a message of this segment starts here. The inner value is its length, if
+/// it is intact.
 fn message(bytes: &[u8], segment: u64) -> Option<Option<usize>> {
     let mut rest = bytes;
     let checksum = rest.try_get_u32_le().ok()?;
@@ -35,7 +36,8 @@ fn message(bytes: &[u8], segment: u64) -> Option<Option<usize>> {
     let length = number(&mut rest)? as usize;
     number(&mut rest).filter(|named| *named == segment)?;
     number(&mut rest)?;
-    let (header, mut hasher) = (&bytes[..bytes.len() - rest.len()], crc32fast::Hasher::new());
+    let header = &bytes[..bytes.len() - rest.len()];
+    let mut hasher = crc32fast::Hasher::new();
     let Some(body) = rest.get(..length) else { return Some(None) };
     hasher.update(body);
     hasher.update(&header[4..]);

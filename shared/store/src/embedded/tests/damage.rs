@@ -4,12 +4,13 @@ use std::os::unix::fs::FileExt;
 use super::*;
 use crate::Place;
 
-const SESSIONS: [Uuid; 3] = [Uuid::from_u128(1), Uuid::from_u128(2), Uuid::from_u128(3)];
+const SESSIONS: [SessionId; 3] =
+    [SessionId::from_u128(1), SessionId::from_u128(2), SessionId::from_u128(3)];
 const ITEMS: u64 = 12;
 /// An entry's header, and what an item has before its text.
 const BEFORE_TEXT: usize = 42 + 8;
 
-fn text(id: Uuid, index: u64) -> String {
+fn text(id: SessionId, index: u64) -> String {
     format!("<{} {index}{}>", id.as_u128(), " word".repeat(index as usize * 9))
 }
 
@@ -154,10 +155,13 @@ async fn a_session_that_was_given_away_is_not_ours_again_when_that_write_is_lost
     let (store, file) =
         (open(folder.path()), File::options().write(true).open(log(folder.path(), id)).unwrap());
     let length = file.metadata().unwrap().len();
-    store.swap(claim(id), Place::Leaving, "other").await.unwrap();
+    store.swap(claim(id), Place::Leaving, &"other".into()).await.unwrap();
     file.set_len(length).unwrap();
     let custody = store.find(id).await.unwrap().unwrap().custody;
-    assert_eq!((custody.place, &*custody.owner, custody.generation), (Place::Leaving, "other", 2));
+    assert_eq!(
+        (custody.place, custody.owner.as_str(), custody.generation.0),
+        (Place::Leaving, "other", 2)
+    );
 }
 
 #[tokio::test]

@@ -5,13 +5,13 @@ use super::power_cuts::Disk;
 use super::*;
 use crate::Place;
 
-const MOVED: Uuid = Uuid::from_u128(9);
+const MOVED: SessionId = SessionId::from_u128(9);
 
-fn expected() -> BTreeMap<Uuid, Vec<String>> {
+fn expected() -> BTreeMap<SessionId, Vec<String>> {
     let said = |id| {
         Vec::from_iter((0..3).map(|index| format!("secret {id} {index} ").repeat(1 + index * 2000)))
     };
-    (1..4).map(|id| (Uuid::from_u128(id), said(id))).collect()
+    (1..4).map(|id| (SessionId::from_u128(id), said(id))).collect()
 }
 
 /// As the release wrote them. `tests/fixtures` has one that it really wrote.
@@ -24,7 +24,7 @@ fn format_1() -> BTreeMap<PathBuf, Vec<u8>> {
         }
     };
     put(&[b"format"], &1u32.encode_to_vec());
-    let moved = Custody::new(claim(MOVED).next(), Place::Gone, "other");
+    let moved = Custody::new(claim(MOVED).next(), Place::Gone, &"other".into());
     put(&[b"o", MOVED.as_bytes()], &serde_json::to_vec(&moved).unwrap());
     put(&[b"i", MOVED.as_bytes()], MOVED.as_bytes());
     for (id, said) in expected() {
@@ -33,7 +33,7 @@ fn format_1() -> BTreeMap<PathBuf, Vec<u8>> {
         batch.changes(id, (0..).zip(&said).map(|(index, it)| Change::Append(item(index, it))));
         put(
             &[b"o", root],
-            &serde_json::to_vec(&Custody::new(claim(id), Place::Here, "me")).unwrap(),
+            &serde_json::to_vec(&Custody::new(claim(id), Place::Here, &"me".into())).unwrap(),
         );
         put(&[b"i", root], root);
         for (key, value) in batch.writes {

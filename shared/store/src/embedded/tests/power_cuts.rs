@@ -100,7 +100,7 @@ async fn a_power_cut_keeps_all_that_was_acknowledged_and_is_not_taken_for_damage
         let (disk, sync) = Disk::under(folder.path(), seed);
         let (store, mut after) = (open_with(folder.path(), sync), BTreeMap::<_, Vec<_>>::new());
         for step in 0..25 {
-            let (before, id) = (after.clone(), Uuid::from_u128(random.u128(1..4)));
+            let (before, id) = (after.clone(), SessionId::from_u128(random.u128(1..4)));
             match after.get_mut(&id) {
                 None => {
                     create(&store, id).await.unwrap();

@@ -1,20 +1,26 @@
-//! Subagents that a model's provider runs. Each gets a session, through which its steps and calls
-//! pass as any other's do.
+//! Subagents that an agent runs itself. Each gets a session, through which its steps and calls pass
+//! like those of any other.
 
 use outrigger_store::Record;
 use outrigger_wire::limits::clipped;
 use outrigger_wire::v1::SubagentInput;
-use outrigger_wire::{Error, limits};
-use uuid::Uuid;
+use outrigger_wire::{Error, SessionId, limits};
 
-use super::Driver;
-use super::asks::Handled;
-use crate::record::{self, Keys};
+use super::requests::Handled;
+use super::{Driver, ROOT};
+use crate::plan::ParsedRecord;
+use crate::record::{self, Keys, about_manifest};
 
 const DESCRIPTION_BYTES: usize = 1024;
 
 impl Driver {
-    pub(super) async fn instruct_for_provider(
+    /// Returns the session whose tools this one uses. An agent's subagents use that agent's tools.
+    pub(super) fn tool_holder(&self, index: usize) -> usize {
+        let has_tools = |above: &usize| self.nodes[*above].plan.provider_subagent_id.is_none();
+        self.ancestry(index).find(has_tools).unwrap_or(ROOT)
+    }
+
+    pub(super) async fn instruct_agent_subagent(
         &mut self,
         parent: usize,
         input: SubagentInput,
@@ -32,8 +38,10 @@ impl Driver {
 
     async fn session_for(&mut self, parent: usize, input: &SubagentInput) -> Handled<usize> {
         let id = Some(clipped(&input.subagent_id, limits::NAME_BYTES).to_owned());
-        let known =
-            self.tree(parent).skip(1).find(|it| self.nodes[*it].plan.provider_subagent_id == id);
+        let known = self
+            .subtree(parent)
+            .skip(1)
+            .find(|child| self.nodes[*child].plan.provider_subagent_id == id);
         if let Some(child) = known {
             return Ok(Ok(child));
         }
@@ -42,12 +50,16 @@ impl Driver {
         }
         let above = self.nodes[parent].record.clone();
         let mut record =
-            Record { agent_session_id: Uuid::new_v4(), provider_subagent_id: id, ..above };
+            Record { agent_session_id: SessionId::random(), provider_subagent_id: id, ..above };
         let name = Some(input.name.trim()).filter(|name| !name.is_empty()).unwrap_or("subagent");
         record.definition["name"] = clipped(name, limits::NAME_BYTES).into();
         record.definition["displayName"] = record.definition["name"].clone();
         record.definition["description"] = clipped(&input.description, DESCRIPTION_BYTES).into();
-        match record::prepare(&self.parts, record, Keys::Store).await {
+        let parsed = match ParsedRecord::parse(record) {
+            Ok(parsed) => parsed,
+            Err(problem) => return Ok(Err(about_manifest(problem))),
+        };
+        match record::prepare(&self.state, parsed, Keys::Store).await {
             Ok(prepared) => self.adopt(parent, prepared).await.map(Ok),
             Err(error) => Ok(Err(error)),
         }

@@ -17,7 +17,8 @@ pub(crate) enum Checkpoint {
 }
 
 impl Checkpoint {
-    /// A turn that is let go on asks again after as many more.
+    /// Returns the checkpoint that is due, if any. A turn that may go on asks again at the same
+    /// interval.
     pub(crate) fn due(progress: Progress, budget: &Budget) -> Option<Self> {
         let is_due = |count: u32, every| count > 0 && count.is_multiple_of(every);
         if is_due(progress.repeats, budget.ask_after_repeats()) {

@@ -1,44 +1,47 @@
-//! Whether a session could go on with this machine as its owner. It is asked before anything stops.
+//! Checks that a session could run with this machine as its owner, before anything is stopped.
 
 use std::path::{Path, PathBuf};
 
 use outrigger_manifest::{Bindings, Descriptor, ProfileRef, Target, Tool};
 use outrigger_store::Record;
 use outrigger_wire::v1::TakeoverRequest;
-use outrigger_wire::{Code, Error};
+use outrigger_wire::{Code, Error, blocking};
 
-use crate::plan::{Part, Plan};
-use crate::takeover::OPERATION;
-use crate::{Parts, blocking};
+use super::OPERATION;
+use crate::OwnerState;
+use crate::plan::{ComponentRef, ParsedRecord, Plan};
 
-/// One session of a tree that is to come.
+/// One session of the tree that is being taken over.
 pub(super) struct Candidate<'a> {
-    pub(super) parts: &'a Parts,
+    pub(super) state: &'a OwnerState,
     pub(super) request: &'a TakeoverRequest,
     pub(super) record: &'a Record,
-    /// Its old owner answers, and so could pin other revisions first.
+    /// The old owner is reachable, so the session could be repinned there first.
     pub(super) can_repin: bool,
 }
 
-/// Whether it runs on the owner, whichever machine that is.
+/// Returns whether it runs on the owner, whichever machine that is.
 fn follows_owner(tool: &Tool, bindings: &Bindings) -> bool {
-    let is_local = |it: Descriptor| it.target() == Ok(Target::Local);
-    Part::Tool(tool).descriptor(bindings).is_ok_and(is_local)
+    let is_local = |descriptor: Descriptor| descriptor.target() == Ok(Target::Local);
+    ComponentRef::Tool(tool).descriptor(bindings).is_ok_and(is_local)
 }
 
 impl Candidate<'_> {
     pub(super) async fn check(&self) -> Result<(), Error> {
-        let what = format!("With `{}` as its owner, the session", self.parts.network.name());
-        let plan = Plan::new(self.record, &self.parts.network);
+        let what = format!("With `{}` as its owner, the session", self.state.network.name());
+        let plan = ParsedRecord::parse(self.record.clone())
+            .and_then(|parsed| Plan::new(&parsed, &self.state.network));
         let plan = plan.map_err(|problem| problem.about(&what, OPERATION))?;
-        // That is how an old owner finishes a move, which has been judged already.
+        // Such a request comes from an old owner that retries a handover, which was checked
+        // already.
         if self.request.leave_stopped && self.request.working_directory.is_empty() {
             return Ok(());
         }
         self.check_profiles(&plan).await?;
         let tools = plan.tools.iter().map(|(tool, _)| tool);
-        let moving =
-            Vec::from_iter(tools.filter(|it| follows_owner(it, &self.record.executor_bindings)));
+        let moving = Vec::from_iter(
+            tools.filter(|tool| follows_owner(tool, &self.record.executor_bindings)),
+        );
         for tool in &moving {
             if tool.is_catalog_entry() {
                 self.check_entry(&tool.name).await?;
@@ -52,14 +55,16 @@ impl Candidate<'_> {
     }
 
     async fn check_profiles(&self, plan: &Plan) -> Result<(), Error> {
-        let (me, id) = (self.parts.network.name(), &self.request.session_id);
-        let sites = plan.tools.iter().map(|it| &it.1).chain([&plan.model]);
-        let references = Vec::from_iter(sites.flat_map(|it| &it.placement.trust));
+        let me = self.state.network.name();
+        let id = &self.request.session_id;
+        let sites = plan.tools.iter().map(|(_, site)| site).chain([&plan.model]);
+        let references = Vec::from_iter(sites.flat_map(|site| &site.placement.trust));
         for pinned in references {
             if !pinned.inline_json.is_empty() {
                 continue;
             }
-            let (catalog, name) = (self.parts.catalog.clone(), &pinned.name);
+            let catalog = self.state.catalog.clone();
+            let name = &pinned.name;
             let named = ProfileRef::Named(name.clone());
             match blocking(move || catalog.profile(&named)).await {
                 Err(error) => {
@@ -86,8 +91,10 @@ impl Candidate<'_> {
     }
 
     async fn check_entry(&self, name: &str) -> Result<(), Error> {
-        let (catalog, own) = (self.parts.catalog.clone(), self.parts.network.me().clone());
-        let (wanted, me) = (name.to_owned(), self.parts.network.name());
+        let catalog = self.state.catalog.clone();
+        let own = self.state.network.me().clone();
+        let wanted = name.to_owned();
+        let me = self.state.network.name();
         blocking(move || catalog.server(&wanted, &own)).await.map(drop).map_err(|error| {
             let message = format!(
                 "`{me}` has no usable MCP server `{name}`, which would run there. Run `outrigger \
@@ -98,17 +105,20 @@ impl Candidate<'_> {
     }
 
     async fn check_folder(&self) -> Result<(), Error> {
-        let (me, given) = (self.parts.network.me(), &self.request.working_directory);
-        let (name, is_given) = (self.parts.network.name(), !given.is_empty());
+        let given = &self.request.working_directory;
+        let name = self.state.network.name();
+        let is_given = !given.is_empty();
         let callers = self.record.caller_directory.as_ref();
-        let own = callers.filter(|it| it.machine_id == me.machine_id).map(|it| &it.path);
+        let own = callers
+            .filter(|folder| folder.machine_id == *self.state.own_id())
+            .map(|folder| &folder.path);
         let named = Some(given).filter(|_| is_given).or(self.record.working_directory.as_ref());
         let trouble = match (named.or(own).cloned(), callers) {
             (None, None) => return Ok(()),
             (None, Some(folder)) => format!(
                 "Its tools would start in an empty folder on `{name}`, and not in {} of `{}`.",
                 folder.path,
-                self.parts.name_of(&folder.machine_id)
+                self.state.name_of(&folder.machine_id)
             ),
             (Some(path), _) => {
                 let written = path.clone();
@@ -130,7 +140,7 @@ impl Candidate<'_> {
     }
 }
 
-/// `None` if it is no folder that can be read.
+/// Returns `None` if it is no folder that can be read.
 fn has_entries(written: &str) -> Option<bool> {
     let path = match Path::new(written).strip_prefix("~") {
         Ok(rest) => std::env::home_dir()?.join(rest),

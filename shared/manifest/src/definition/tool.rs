@@ -10,12 +10,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::Definition;
 use crate::connection::{self, HttpType};
 use crate::problem::all_within;
 use crate::rules::ApprovalMode;
-use crate::{
-    Connection, Definition, Problem, ProfileRef, ToolRules, definition, document, reference,
-};
+use crate::{Connection, Problem, ProfileRef, ToolRules, document, reference};
 
 /// What is read of a tool whose kind we do not have. Its other members are not ours to judge.
 const COMMON: [&str; 4] = ["kind", "name", "executor", "trust-profile"];
@@ -40,7 +39,7 @@ const KINDS: [&str; 12] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
     pub name: String,
-    /// Or why the session goes without this tool.
+    /// How the tool runs, or the reason that the session goes without it.
     pub runs: Result<Runs, Problem>,
     pub executor: Option<String>,
     /// Its own profile. With no profile at all, [`Tool::default_profile`] applies.
@@ -66,7 +65,7 @@ pub enum Runs {
     Offer { description: String, agent: Offer },
     /// `workspace-gui`.
     Viewer,
-    /// `github-cli-builtin-tools`: they run in the model's own process.
+    /// An agent's own tools, which run in its process.
     Provider(ProviderToolFilter),
 }
 
@@ -77,7 +76,7 @@ pub enum Offer {
         written: Value,
         definition: Arc<Definition>,
     },
-    /// In the owner's catalog.
+    /// The name of a manifest in the owner's catalog.
     Named(String),
 }
 
@@ -106,7 +105,7 @@ pub(crate) struct Written {
     _server_description: Option<String>,
     #[serde(rename = "type")]
     http_type: Option<HttpType>,
-    #[schemars(with = "Option<definition::Written>")]
+    #[schemars(with = "Option<super::Written>")]
     definition: Option<Value>,
     #[serde(rename = "manifest-reference")]
     manifest_reference: Option<Value>,
@@ -124,7 +123,7 @@ struct CopilotTools {
 
 impl Tool {
     /// The kind, and always the name, of Copilot's own tools.
-    pub const COPILOTS: &str = "github-cli-builtin-tools";
+    pub const COPILOTS: &str = crate::provider::COPILOT_TOOLS;
 
     /// Reads a tool, and lists its warnings.
     pub(crate) fn read(value: &Value) -> Result<(Self, Vec<Problem>), Problem> {
@@ -139,7 +138,8 @@ impl Tool {
         if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
             return Err(Problem::invalid("", "needs a name of 1 to 128 bytes"));
         }
-        let connection = written.connection.map(|it| it.read(written.http_type)).transpose()?;
+        let connection =
+            written.connection.map(|connection| connection.read(written.http_type)).transpose()?;
         let program = |kind| Ok(Runs::Server(Server::Program(Program { kind: Some(kind) })));
         let runs = match (kind, connection.clone()) {
             ("filesystem" | "shell" | "web_request", _) => {
@@ -216,7 +216,8 @@ impl Tool {
         KINDS.iter().any(|kind| written["kind"] == *kind)
     }
 
-    /// `None` for a tool that says only at its launch which it has.
+    /// Lists a built-in tool's functions. Returns `None` for a tool that lists them only once
+    /// launched.
     pub fn builtin_functions(&self) -> Option<&'static [&'static str]> {
         Some(match self.runs.as_ref().ok()? {
             Runs::Entities => &[
@@ -263,7 +264,8 @@ impl Tool {
         }
     }
 
-    /// Whether it names a profile, or its catalog entry may. `--reach` does not apply to it then.
+    /// Returns whether it names a profile, or its catalog entry may. `--reach` does not apply to it
+    /// then.
     pub fn has_own_profile(&self) -> bool {
         self.trust_profile.is_some() || self.is_catalog_entry()
     }
@@ -273,9 +275,9 @@ impl Tool {
         matches!(&program.kind, Some(program::Kind::Builtin(own)) if own == kind)
     }
 
-    /// Whether it is known to need the files of the working directory.
+    /// Returns whether it is known to need the files of the working directory.
     pub fn works_in_folder(&self) -> bool {
-        let is_relative = |it: &String| it == "." || it.starts_with("./") || it.ends_with("=.");
+        let is_relative = |arg: &String| arg == "." || arg.starts_with("./") || arg.ends_with("=.");
         match &self.runs {
             Ok(Runs::Provider(_)) => true,
             Ok(Runs::Server(Server::Program(Program {

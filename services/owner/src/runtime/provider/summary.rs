@@ -2,16 +2,16 @@
 
 use outrigger_chat::{ModelEvent, Summary};
 use outrigger_store::End;
-use outrigger_wire::v1::converse_request::Kind as Asked;
-use outrigger_wire::v1::converse_response::Kind as Said;
+use outrigger_wire::v1::converse_request::Kind as Request;
+use outrigger_wire::v1::converse_response::Kind as Response;
 use outrigger_wire::v1::{ContentPart, ConverseStart, HistoryItem, ProviderToolFilter, Role};
 use outrigger_wire::{Code, Error, Operation, limits};
 
-use super::conversation::Conversation;
-use super::model::Step;
-use super::{Events, Report};
+use super::StepTask;
+use crate::runtime::conversation::Conversation;
+use crate::runtime::{Events, Report};
 
-/// With less room than this, a refusal is not for the history's size.
+/// Below this size, a refusal cannot be due to the length of the history.
 const LEAST_ROOM: usize = 1024;
 const INSTRUCTIONS: &str = "Summarise this record of a conversation for the assistant who must carry it on without \
     it. Keep the user's goals and wishes, what was decided, what was done and found, exact names, and what is \
@@ -27,17 +27,17 @@ fn from_user(text: String) -> HistoryItem {
     }
 }
 
-/// What the model is sent in place of the summarised items.
+/// Makes the item that the model is sent in place of the summarised ones.
 pub(super) fn item(summary: &Summary) -> HistoryItem {
     from_user(format!("[A summary of the conversation so far]\n{}", summary.text))
 }
 
-/// Whether history may start here, with no result parted from its call.
+/// Returns whether history may start here, with no result parted from its call.
 fn may_start(item: &HistoryItem) -> bool {
     matches!(item.role(), Role::User | Role::Assistant)
 }
 
-/// An item as lines of the record, none longer than `bytes`.
+/// Renders an item as lines of the record, in at most `bytes`.
 fn record(item: &HistoryItem, bytes: usize) -> String {
     let speaker = if item.role() == Role::User { "User" } else { "Assistant" };
     let said =
@@ -50,14 +50,14 @@ fn record(item: &HistoryItem, bytes: usize) -> String {
 }
 
 pub(super) struct Summariser<'a> {
-    pub(super) step: &'a Step,
+    pub(super) step: &'a StepTask,
     pub(super) events: &'a Events,
     /// The most that the model is thought to take, in bytes.
     pub(super) room: usize,
 }
 
 impl Summariser<'_> {
-    /// Makes the summary cover all but the newest items, a piece at a time. Safe to cancel.
+    /// Makes the summary cover all but the newest items, a piece at a time. This is cancel-safe.
     pub(super) async fn extend(mut self, summary: &mut Summary) -> Result<(), Error> {
         let end = self.first_kept(summary.end).await?;
         self.room = self.room.clamp(LEAST_ROOM, limits::ITEM_BYTES);
@@ -90,22 +90,28 @@ impl Summariser<'_> {
         Ok(())
     }
 
-    /// Keeps what fits a quarter of the room, but at least the last message with its results.
+    /// Returns the index of the first item to keep. What is kept fits a quarter of the room, but
+    /// always includes the last message with its results.
     async fn first_kept(&self, start: u64) -> Result<u64, Error> {
-        let (mut end, mut bytes, mut kept) = (self.step.history_length, 0, None);
+        let mut end = self.step.history_length;
+        let mut bytes = 0;
+        let mut kept = None;
         while start < end {
             for item in self.step.scope.history(start..end, End::Newest).await?.iter().rev() {
                 bytes += item.prompt_bytes();
-                if let (Some(kept), true) = (kept, bytes > self.room / 4) {
+                if let Some(kept) = kept
+                    && bytes > self.room / 4
+                {
                     return Ok(kept);
                 }
-                (end, kept) = (item.index, may_start(item).then_some(item.index).or(kept));
+                end = item.index;
+                kept = may_start(item).then_some(item.index).or(kept);
             }
         }
         Ok(start)
     }
 
-    /// The record of as many items as fit half of the room, and the item after them.
+    /// Returns the record of as many items as fit half of the room, and the item after them.
     async fn piece(
         &self,
         mut range: std::ops::Range<u64>,
@@ -134,21 +140,23 @@ impl Summariser<'_> {
         };
         let opened = Conversation::open(self.step.scope.clone(), start, self.events.clone());
         let mut conversation = opened.await?.conversation;
-        conversation.send(Asked::Item(from_user(record))).await;
+        conversation.send(Request::Item(from_user(record))).await;
         conversation.generate(self.step.attempt).await;
         let mut text = String::new();
         loop {
             match conversation.next().await? {
-                Said::Text(more) => text += &more,
-                Said::Usage(usage) => {
+                Response::Text(more) => text += &more,
+                Response::Usage(usage) => {
                     self.events
                         .report(Report::Model(self.step.attempt, ModelEvent::Usage(usage)))
                         .await
                 }
-                Said::Wait(wait) => self.events.report(Report::Wait(self.step.attempt, wait)).await,
-                Said::RetryDue(_) => text.clear(),
-                Said::Failed(error) => return Err(error.into()),
-                Said::Completed(_) | Said::Question(_) => break,
+                Response::Wait(wait) => {
+                    self.events.report(Report::Wait(self.step.attempt, wait)).await
+                }
+                Response::RetryDue(_) => text.clear(),
+                Response::Failed(error) => return Err(error.into()),
+                Response::Completed(_) | Response::Question(_) => break,
                 _ => {}
             }
         }

@@ -9,57 +9,59 @@ use outrigger_store::Place;
 use outrigger_transport::Service;
 use outrigger_wire::v1::TakeoverRequest;
 use outrigger_wire::v1::session_service_client::SessionServiceClient;
-use outrigger_wire::{Code, Error};
+use outrigger_wire::{Code, Error, SessionId};
 use parking_lot::Mutex;
-use uuid::Uuid;
 
 use super::OPERATION;
-use crate::{Owner, Parts};
+use crate::{Owner, OwnerState};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// The roots that are being watched.
+/// The roots whose handover is being retried.
 #[derive(Clone, Default)]
-pub(crate) struct Reminders(Arc<Mutex<HashSet<Uuid>>>);
+pub(crate) struct HandoverRetries(Arc<Mutex<HashSet<SessionId>>>);
 
-impl Reminders {
-    /// Reminds the new owner for as long as the tree is leaving, if it is.
-    pub(crate) fn watch(&self, owner: &Owner, root: Uuid) {
+impl HandoverRetries {
+    /// Asks the new owner to finish the takeover, again and again while the tree is still leaving.
+    pub(crate) fn retry_handover(&self, owner: &Owner, root: SessionId) {
         if !self.0.lock().insert(root) {
             return;
         }
-        let (reminders, parts) = (self.clone(), owner.parts.clone());
-        owner.registry.in_background(async move {
+        let handover_retries = self.clone();
+        let state = owner.state.clone();
+        owner.registry.spawn_background(async move {
             let mut pause = FIRST_PAUSE;
             tokio::time::sleep(pause).await;
-            while remind(&parts, root).await.inspect_err(Error::log).is_err() {
+            while request_takeover(&state, root).await.inspect_err(Error::log).is_err() {
                 pause = LONGEST_PAUSE.min(pause * 2);
                 tokio::time::sleep(pause).await;
             }
-            reminders.0.lock().remove(&root);
+            handover_retries.0.lock().remove(&root);
         });
     }
 }
 
-async fn remind(parts: &Parts, root: Uuid) -> Result<(), Error> {
-    let custody = parts.find(root, OPERATION).await?.map(|found| found.custody);
-    let Some(custody) = custody.filter(|it| it.place == Place::Leaving) else { return Ok(()) };
+async fn request_takeover(state: &OwnerState, root: SessionId) -> Result<(), Error> {
+    let custody = state.find(root, OPERATION).await?.map(|found| found.custody);
+    let Some(custody) = custody.filter(|custody| custody.place == Place::Leaving) else {
+        return Ok(());
+    };
     let request = TakeoverRequest {
         session_id: root.to_string(),
-        from_machine_id: parts.own_id().into(),
-        expected_generation: Some(custody.generation),
+        from_machine_id: state.own_id().to_string(),
+        expected_generation: Some(custody.generation.0),
         // Only whoever asked for the move knows which working directory it is to have.
         leave_stopped: true,
         ..Default::default()
     };
     let mut new_owner =
-        SessionServiceClient::new(parts.network.channel(&custody.owner, Service::Owner));
+        SessionServiceClient::new(state.network.channel(custody.owner.as_str(), Service::Owner));
     let Err(status) = new_owner.takeover(request).await else { return Ok(()) };
-    match Error::from_call(&status, OPERATION, &parts.name_of(&custody.owner)) {
+    match Error::from_call(&status, OPERATION, &state.name_of(&custody.owner)) {
         // Only a session that has arrived can have come to another generation.
         error if error.code() == Code::GenerationMismatch => {
-            parts.store.remove(custody.claim()).await.map_err(parts.store_fault(OPERATION))
+            state.store.remove(custody.claim()).await.map_err(state.store_error(OPERATION))
         }
         error => Err(error),
     }

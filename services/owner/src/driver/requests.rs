@@ -1,54 +1,23 @@
-//! What callers ask of a driver.
+//! How a driver serves each [`DriverRequest`].
 
 use outrigger_chat::{Attached, Caller, Feed, Refusal};
 use outrigger_store::{Batch, Record};
-use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::mutate_response::Outcome;
-use outrigger_wire::v1::{AttachIntent, AttachRequest, MutateRequest, StopReason, TrustReference};
+use outrigger_wire::v1::{AttachIntent, AttachRequest, StopReason, TrustReference};
 use outrigger_wire::{Code, Error, Operation};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
-use super::{Driver, Hold, ROOT};
-use crate::custody::changed_hands;
+use super::{Driver, ROOT};
+use crate::ownership::{DriverRequest, Envelope, changed_hands};
+use crate::plan::ParsedRecord;
 use crate::viewer::Viewer;
-use crate::{not_a_root, record};
-
-/// A caller that has gone needs no answer, so a failure to send one is of no interest.
-pub(crate) type Reply<T> = oneshot::Sender<Result<T, Error>>;
-
-/// A request from an authorized caller.
-pub(crate) struct Letter {
-    pub(crate) session: Uuid,
-    pub(crate) ask: Ask,
-    pub(crate) trace: Context,
-}
-
-pub(crate) enum Ask {
-    Attach { caller: Caller, request: AttachRequest, reply: Reply<Viewer> },
-    Mutate { caller: Caller, request: MutateRequest, reply: Reply<Outcome> },
-    Repin(Reply<Vec<TrustReference>>),
-    Delete(Reply<()>),
-    Hold(Reply<Hold>),
-}
-
-impl Ask {
-    pub(super) fn refuse(self, error: impl FnOnce(Operation) -> Error) {
-        match self {
-            Self::Attach { reply, .. } => drop(reply.send(Err(error(Operation::Attach)))),
-            Self::Mutate { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
-            Self::Repin(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
-            Self::Delete(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
-            Self::Hold(reply) => drop(reply.send(Err(error(Operation::Takeover)))),
-        }
-    }
-}
+use crate::{Reply, not_a_root, record};
 
 pub(super) struct Answer(Reply<Outcome>, Result<Outcome, Error>);
 
 impl Answer {
-    pub(super) fn give(self) {
+    pub(super) fn send(self) {
         drop(self.0.send(self.1));
     }
 
@@ -57,10 +26,11 @@ impl Answer {
     }
 }
 
-/// The outer error is the store's, and the inner one is only the caller's.
+/// The outer error is a store failure, which ends the driver. The inner one only goes to the
+/// caller.
 pub(super) type Handled<T> = Result<Result<T, Error>, Error>;
 
-fn tell<T>(reply: Reply<T>, handled: Handled<T>) -> Result<(), Error> {
+fn send_reply<T>(reply: Reply<T>, handled: Handled<T>) -> Result<(), Error> {
     let failure = handled.as_ref().err().cloned();
     drop(reply.send(handled.flatten()));
     failure.map_or(Ok(()), Err)
@@ -71,38 +41,38 @@ fn refused(operation: Operation) -> impl Fn(Refusal) -> Error {
 }
 
 impl Driver {
-    pub(super) async fn answer(
+    pub(super) async fn handle_request(
         &mut self,
-        Letter { session, ask, .. }: Letter,
+        Envelope { session, request, .. }: Envelope,
     ) -> Result<(), Error> {
-        let index = match (self.nodes.iter().position(|node| node.id() == session), &ask) {
+        let index = match (self.find(session), &request) {
             (Some(index), _) => index,
-            (None, Ask::Hold(_)) => ROOT,
+            (None, DriverRequest::Hold(_)) => ROOT,
             (None, _) => {
                 let custody =
-                    self.parts.find(session, Operation::Attach).await?.map(|it| it.custody);
-                let others = custody.filter(|it| !it.is_held_by(self.parts.own_id()));
-                ask.refuse(|operation| self.parts.elsewhere(others.as_ref(), operation));
+                    self.state.find(session, Operation::Attach).await?.map(|found| found.custody);
+                let others = custody.filter(|custody| !custody.is_held_by(self.state.own_id()));
+                request.refuse(|operation| self.state.not_held_error(others.as_ref(), operation));
                 return Ok(());
             }
         };
-        match ask {
-            Ask::Hold(reply) => self.hold(reply).await,
-            Ask::Mutate { caller, request, reply } => {
+        match request {
+            DriverRequest::Hold(reply) => self.hold(reply).await,
+            DriverRequest::Mutate { caller, request, reply } => {
                 let now = self.now();
                 let outcome = self.nodes[index].mutate(&caller, request, now);
                 self.answers.push(Answer(reply, outcome.map_err(refused(Operation::Mutate))));
                 Ok(())
             }
-            Ask::Attach { caller, request, reply } => {
-                tell(reply, self.attach(index, &caller, &request).await)
+            DriverRequest::Attach { caller, request, reply } => {
+                send_reply(reply, self.attach(index, &caller, &request).await)
             }
-            Ask::Repin(_) | Ask::Delete(_) if index != ROOT => {
-                ask.refuse(not_a_root);
+            DriverRequest::Repin(_) | DriverRequest::Delete(_) if index != ROOT => {
+                request.refuse(not_a_root);
                 Ok(())
             }
-            Ask::Repin(reply) => tell(reply, self.repin().await),
-            Ask::Delete(reply) => tell(reply, self.delete().await.map(Ok)),
+            DriverRequest::Repin(reply) => send_reply(reply, self.repin().await),
+            DriverRequest::Delete(reply) => send_reply(reply, self.delete().await.map(Ok)),
         }
     }
 
@@ -133,7 +103,7 @@ impl Driver {
         let viewer = match (&mut node.live, id) {
             (Some(live), Some(id)) => live.admit(id, request.cursor),
             _ => {
-                let state = node.snapshot(&self.parts).await?;
+                let state = node.snapshot(&self.state).await?;
                 let feed = Feed::stopped(node.chat.head(), state, request.cursor);
                 self.check_claim().await?;
                 Viewer::new(watch::channel(feed).1, None, CancellationToken::new())
@@ -143,40 +113,47 @@ impl Driver {
         Ok(Ok(viewer))
     }
 
-    /// A stopped tree has no lease, so another owner of the store may have seized it unheard.
+    /// A stopped tree has no lease, so another owner of the store may have seized it unnoticed.
     async fn check_claim(&self) -> Result<(), Error> {
-        let (custody, _) = self.parts.held(self.claim.root, Operation::Attach).await?;
+        let (custody, _) = self.state.find_held(self.claim.root, Operation::Attach).await?;
         (custody.claim() == self.claim)
             .then_some(())
             .ok_or_else(|| changed_hands(Operation::Attach))
     }
 
     async fn repin(&mut self) -> Handled<Vec<TrustReference>> {
-        let (mut records, mut changed) = (Vec::new(), Vec::new());
-        for old in self.nodes.iter().map(|node| node.record.clone()).collect::<Vec<_>>() {
-            let unpinned = Record { trust_references: Vec::new(), ..old.clone() };
-            let new = match record::pin_profiles(&self.parts, unpinned).await {
+        let mut records = Vec::new();
+        let mut changed = Vec::new();
+        for node in &self.nodes {
+            let old = &node.record;
+            let unpinned = ParsedRecord {
+                record: Record { trust_references: Vec::new(), ..old.clone() },
+                definition: node.plan.definition.clone(),
+            };
+            let new = match record::pin_profiles(&self.state, unpinned).await {
                 Ok(new) => new,
                 Err(error) => return Ok(Err(error)),
             };
             for pinned in
-                new.trust_references.iter().filter(|new| !old.trust_references.contains(new))
+                new.record.trust_references.iter().filter(|new| !old.trust_references.contains(new))
             {
                 let reference = TrustReference {
                     name: pinned.name.clone(),
                     revision: pinned.revision.clone(),
                     ..Default::default()
                 };
-                changed.extend((!changed.contains(&reference)).then_some(reference));
+                if !changed.contains(&reference) {
+                    changed.push(reference);
+                }
             }
             records.push(new);
         }
         let mut batch = Batch::default();
-        let written = records.iter().try_for_each(|record| batch.record(record));
-        written.map_err(self.parts.store_fault(Operation::Mutate))?;
+        let written = records.iter().try_for_each(|parsed| batch.record(&parsed.record));
+        written.map_err(self.state.store_error(Operation::Mutate))?;
         self.commit(batch).await?;
-        for (node, record) in self.nodes.iter_mut().zip(records) {
-            node.repin(&self.parts, record)?;
+        for (node, parsed) in self.nodes.iter_mut().zip(records) {
+            node.repin(&self.state, parsed)?;
         }
         self.settle().await?;
         Ok(Ok(changed))
@@ -188,11 +165,11 @@ impl Driver {
         self.settle().await?;
         self.waiters.clear();
         self.nodes.clear();
-        self.parts
+        self.state
             .store
             .remove(self.claim)
             .await
-            .map_err(self.parts.store_fault(Operation::Mutate))?;
+            .map_err(self.state.store_error(Operation::Mutate))?;
         tracing::info!("deleted");
         Ok(())
     }

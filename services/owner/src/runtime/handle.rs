@@ -1,36 +1,37 @@
-//! The way from a session's calls to an open conversation, and back.
+//! A handle through which a session's calls use its open conversation.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use outrigger_chat::Attempt;
 use outrigger_wire::v1::call_update::Kind as Update;
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::{CallUpdate, ConverseRequest};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-/// Half is for progress, which may be lost. A call has one question or result on its way at a time.
+/// Half of the capacity is for progress, which may be dropped. A call has at most one question or
+/// result in flight.
 const UPDATES: usize = 8;
 
 type Followers = HashMap<(u64, String), mpsc::Sender<Update>>;
 
-/// It does not keep the conversation open.
+/// A handle does not keep the conversation open.
 #[derive(Clone)]
-pub(super) struct Line {
+pub(super) struct ConversationHandle {
     requests: mpsc::WeakSender<ConverseRequest>,
     followers: Arc<Mutex<Followers>>,
 }
 
-impl Line {
+impl ConversationHandle {
     pub(super) fn new(requests: &mpsc::Sender<ConverseRequest>) -> Self {
         Self { requests: requests.downgrade(), followers: Arc::default() }
     }
 
-    /// If the conversation is broken, its link says why.
-    pub(super) async fn send(&self, asked: Asked) {
+    /// Ignores a broken conversation, since the provider link reports that.
+    pub(super) async fn send(&self, request: Request) {
         if let Some(requests) = self.requests.upgrade() {
-            drop(requests.send(ConverseRequest { kind: Some(asked) }).await);
+            drop(requests.send(ConverseRequest { kind: Some(request) }).await);
         }
     }
 
@@ -46,7 +47,7 @@ impl Line {
         let followers = self.followers.lock();
         let Some((follower, update)) = followers.get(&(attempt, call_id)).zip(kind) else { return };
         if !matches!(update, Update::Progress(_)) || follower.capacity() > UPDATES / 2 {
-            // A call that has ended needs no news.
+            // A call that has ended needs no updates.
             drop(follower.try_send(update));
         }
     }

@@ -12,68 +12,69 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::Parts;
+use crate::OwnerState;
 
 const LEASE: Duration = Duration::from_secs(30);
 const RENEW_AFTER: Duration = Duration::from_secs(10);
 const RENEW_AGAIN: Duration = Duration::from_secs(1);
-/// For the session's processes to end in.
+/// The session stops this long before its lease ends, which gives its processes time to exit.
 const MARGIN: Duration = Duration::from_secs(5);
 /// Timers stand still during a suspend, so the clock is read this often.
-const GLANCE: Duration = Duration::from_millis(500);
+const CLOCK_POLL: Duration = Duration::from_millis(500);
 
-pub(super) struct Lease {
+pub(crate) struct Lease {
     claim: Claim,
     keeper: AbortOnDropHandle<()>,
 }
 
-/// It runs during a suspend, as the database's clock does.
+/// Reads a clock that keeps running during a suspend, as the database's clock does.
 fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
 impl Lease {
     /// Cancels `fence` once the lease can no longer be counted on.
-    pub(super) async fn take(
-        parts: &Arc<Parts>,
+    pub(crate) async fn take(
+        state: &Arc<OwnerState>,
         claim: Claim,
         fence: CancellationToken,
     ) -> Result<Self, Error> {
-        let (parts, sent) = (parts.clone(), uptime());
-        parts
+        let state = state.clone();
+        let sent = uptime();
+        state
             .store
             .lease(claim, Some(LEASE))
             .await
-            .map_err(parts.store_fault(Operation::Attach))?;
+            .map_err(state.store_error(Operation::Attach))?;
         let keeper = async move {
-            keep(sent, uptime, || parts.store.lease(claim, Some(LEASE))).await;
+            keep(sent, uptime, || state.store.lease(claim, Some(LEASE))).await;
             metrics().lease_lost();
             fence.cancel();
         };
         Ok(Self { claim, keeper: AbortOnDropHandle::new(tokio::spawn(keeper.in_current_span())) })
     }
 
-    /// One that cannot be given back runs out by itself.
-    pub(super) async fn release(self, parts: &Parts) {
+    /// Releases the lease. If that fails, the lease expires by itself.
+    pub(crate) async fn release(self, state: &OwnerState) {
         drop(self.keeper);
-        if let Err(error) = parts.store.lease(self.claim, None).await {
-            parts.store_fault(Operation::Mutate)(error).log();
+        if let Err(error) = state.store.lease(self.claim, None).await {
+            state.store_error(Operation::Mutate)(error).log();
         }
     }
 }
 
-/// Returns when the session must stop. `sent` is when the request that made the lease was sent:
-/// the database began to count later than that.
+/// Renews the lease, and returns when the session must stop. `sent` is when the first request was
+/// sent, which is earlier than when the database started counting.
 async fn keep<F>(sent: Duration, clock: impl Fn() -> Duration, renew: impl Fn() -> F)
 where
     F: Future<Output = Result<(), StoreError>>,
 {
     let good = watch::Sender::new(sent);
     let left =
-        |age: Duration| (*good.borrow() + age).checked_sub(clock()).filter(|it| !it.is_zero());
+        |age: Duration| (*good.borrow() + age).checked_sub(clock()).filter(|left| !left.is_zero());
     let outlive = |age| async move {
         while let Some(left) = left(age) {
-            tokio::time::sleep(left.min(GLANCE)).await;
+            tokio::time::sleep(left.min(CLOCK_POLL)).await;
         }
     };
     let renewing = async {

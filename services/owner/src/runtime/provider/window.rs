@@ -13,7 +13,7 @@ const LEAST_RESULT_BYTES: usize = 256;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Window {
     configured: Option<usize>,
-    /// As the model's host has reported it.
+    /// The size that the model's host has reported.
     learned: Option<usize>,
     /// A smaller share for each result, while the newest ones do not fit together.
     squeezed: Option<usize>,
@@ -36,18 +36,18 @@ impl Window {
         self.configured.into_iter().chain(self.learned).min()
     }
 
-    /// Whether a prompt of this size leaves too little room for an answer.
+    /// Returns whether a prompt of this size leaves too little room for an answer.
     pub(super) fn is_nearly_full(self, prompt: usize) -> bool {
         self.bytes().is_some_and(|window| prompt > window / 5 * 4)
     }
 
-    /// The most of one result that the model is sent.
+    /// Returns how many bytes of one result the model may be sent.
     pub(super) fn result_bytes(self) -> usize {
         let share = self.bytes().map(|window| (window / 4).max(LEAST_RESULT_BYTES));
         share.into_iter().chain(self.squeezed).min().unwrap_or(usize::MAX)
     }
 
-    /// Halves the share of the largest result. False if that is as small as it gets.
+    /// Halves the share of the largest result. Returns false if that is as small as it gets.
     pub(super) fn squeeze(&mut self, largest: usize) -> bool {
         let half = largest.min(self.result_bytes()) / 2;
         if half >= LEAST_RESULT_BYTES {
@@ -56,7 +56,7 @@ impl Window {
         half >= LEAST_RESULT_BYTES
     }
 
-    /// The results that were squeezed have been summarised.
+    /// Restores the usual share, once the squeezed results have been summarised.
     pub(super) fn relax(&mut self) {
         self.squeezed = None;
     }

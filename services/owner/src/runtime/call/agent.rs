@@ -1,22 +1,24 @@
-//! A call that the model's provider runs itself, once it is let.
+//! A call that an agent runs itself, once the owner allows it.
 
 use outrigger_wire::limits;
 use outrigger_wire::v1::call_update::Kind as Update;
-use outrigger_wire::v1::converse_request::Kind as Asked;
+use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::{RunCall, ToolProgress, ToolResult};
 
 use super::Call;
 use crate::runtime::Report;
-use crate::runtime::router::Route;
+use crate::runtime::router::RoutedCall;
 
 impl Call {
-    /// `None` if the conversation breaks, which fails the turn.
-    pub(super) async fn call_provider(&self, route: &Route) -> Option<ToolResult> {
-        let (line, call_id) = (self.line.as_ref()?, &self.call.call_id);
-        let mut updates = line.follow(self.attempt, call_id);
+    /// Returns `None` if the conversation breaks, which fails the turn.
+    pub(super) async fn call_agent(&self, route: &RoutedCall) -> Option<ToolResult> {
+        let handle = self.handle.as_ref()?;
+        let call_id = &self.call.call_id;
+        let mut updates = handle.follow(self.attempt, call_id);
         let run = |approved| {
-            let (attempt, call_id) = (self.attempt.0, call_id.clone());
-            line.send(Asked::RunCall(RunCall { attempt, call_id, approved }))
+            let attempt = self.attempt.0;
+            let call_id = call_id.clone();
+            handle.send(Request::RunCall(RunCall { attempt, call_id, approved }))
         };
         run(route.needs_approval || !route.may_need_approval).await;
         loop {
@@ -24,7 +26,7 @@ impl Call {
                 Update::NeedsApproval(_) if self.is_approved(route, None).await => run(true).await,
                 Update::NeedsApproval(_) => return Some(self.not_approved()),
                 Update::Question(question) => {
-                    line.send(Asked::Answer(self.events.ask_for_model(question).await)).await
+                    handle.send(Request::Answer(self.events.ask_for_model(question).await)).await
                 }
                 Update::Progress(message) => {
                     let message = limits::clipped(&message, limits::PROGRESS_BYTES).into();

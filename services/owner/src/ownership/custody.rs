@@ -1,58 +1,61 @@
-//! What a caller is told of a session that is not this owner's, and of a store that fails.
+//! Looking up who owns a session, and the errors for another owner's session or a failing store.
 
 use outrigger_chat::Head;
 use outrigger_store::{Custody, Found, Place, StoreError};
 use outrigger_transport::Service;
 use outrigger_wire::v1::OwnerRedirect;
-use outrigger_wire::{Code, Error, Operation};
-use uuid::Uuid;
+use outrigger_wire::{Code, Error, MachineId, Operation, SessionId};
 
-use crate::{Parts, no_such_session};
+use crate::{OwnerState, no_such_session};
 
-impl Parts {
-    pub(crate) fn own_id(&self) -> &str {
-        &self.network.me().machine_id
+impl OwnerState {
+    pub(crate) fn own_id(&self) -> &MachineId {
+        self.store.machine_id()
     }
 
-    /// For people to read. The id will do if the list of machines lacks it.
-    pub(crate) fn name_of(&self, machine_id: &str) -> String {
-        let known = self.network.directory().find(machine_id).ok().flatten();
-        known.map_or_else(|| machine_id.into(), |machine| machine.name)
+    /// Returns a machine's name for messages, or its id if the directory does not list it.
+    pub(crate) fn name_of(&self, machine_id: &MachineId) -> String {
+        let known = self.network.directory().find(machine_id.as_str()).ok().flatten();
+        known.map_or_else(|| machine_id.to_string(), |machine| machine.name)
     }
 
     pub(crate) async fn find(
         &self,
-        session: Uuid,
+        session: SessionId,
         operation: Operation,
     ) -> Result<Option<Found>, Error> {
-        self.store.find(session).await.map_err(self.store_fault(operation))
+        self.store.find(session).await.map_err(self.store_error(operation))
     }
 
-    /// A session that this machine owns.
-    pub(crate) async fn held(
+    /// Finds a session, and fails unless this machine owns it.
+    pub(crate) async fn find_held(
         &self,
-        session: Uuid,
+        session: SessionId,
         operation: Operation,
     ) -> Result<(Custody, Head), Error> {
         match self.find(session, operation).await? {
             Some(Found { custody, head }) if custody.is_held_by(self.own_id()) => {
                 Ok((custody, head.ok_or_else(|| no_such_session(operation))?))
             }
-            other => Err(self.elsewhere(other.map(|found| found.custody).as_ref(), operation)),
+            other => Err(self.not_held_error(other.map(|found| found.custody).as_ref(), operation)),
         }
     }
 
-    pub(crate) async fn head(&self, session: Uuid, operation: Operation) -> Result<Head, Error> {
-        Ok(self.held(session, operation).await?.1)
+    pub(crate) async fn head(
+        &self,
+        session: SessionId,
+        operation: Operation,
+    ) -> Result<Head, Error> {
+        Ok(self.find_held(session, operation).await?.1)
     }
 
-    /// Why a session in this custody cannot be used here as it was asked for.
-    pub(crate) fn elsewhere(&self, custody: Option<&Custody>, operation: Operation) -> Error {
-        let Some(custody) = custody.filter(|custody| !custody.owner.is_empty()) else {
+    /// Explains why a session in this custody cannot be used here, with a redirect if it has moved.
+    pub(crate) fn not_held_error(&self, custody: Option<&Custody>, operation: Operation) -> Error {
+        let Some(custody) = custody.filter(|custody| custody.known_owner().is_some()) else {
             return no_such_session(operation);
         };
         let name = self.name_of(&custody.owner);
-        match (custody.place, custody.owner == self.own_id()) {
+        match (custody.place, custody.owner == *self.own_id()) {
             (Place::Leaving, _) => {
                 let message = format!(
                     "The session is moving to `{name}`. If that lasts, `outrigger takeover {} --to {name}` finishes it.",
@@ -63,13 +66,13 @@ impl Parts {
             (Place::Gone, true) => no_such_session(operation),
             (Place::Here, true) => changed_hands(operation),
             (_, false) => {
-                let known = self.network.directory().find(&custody.owner).ok().flatten();
-                let mut presence = known.and_then(|it| it.presence).unwrap_or_default();
+                let known = self.network.directory().find(custody.owner.as_str()).ok().flatten();
+                let mut presence = known.and_then(|machine| machine.presence).unwrap_or_default();
                 let address = presence.addresses.remove(Service::Owner.name());
                 let message = format!("`{name}` owns the session now. Ask there.");
                 operation.error(Code::OwnerMismatch, message).redirecting(OwnerRedirect {
-                    machine_id: custody.owner.clone(),
-                    generation: custody.generation,
+                    machine_id: custody.owner.to_string(),
+                    generation: custody.generation.0,
                     address: address.unwrap_or_default(),
                     hub_urls: presence.hub_urls,
                 })
@@ -77,12 +80,12 @@ impl Parts {
         }
     }
 
-    pub(crate) fn store_fault(&self, operation: Operation) -> impl Fn(StoreError) -> Error {
+    pub(crate) fn store_error(&self, operation: Operation) -> impl Fn(StoreError) -> Error {
         move |error| {
             let name = self.network.name();
             let (code, message) = match (&error, self.store.is_shared(), error.is_full()) {
                 (StoreError::Refused(custody), ..) => {
-                    return self.elsewhere(custody.as_deref(), operation);
+                    return self.not_held_error(custody.as_deref(), operation);
                 }
                 (StoreError::Unreachable(_), ..) => (
                     Code::Unavailable,

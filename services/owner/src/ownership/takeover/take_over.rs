@@ -1,0 +1,113 @@
+//! The new owner's side of a takeover.
+
+use outrigger_store::{Custody, Place, StoreError};
+use outrigger_wire::v1::{HandOverStart, SessionStatus, TakeoverRequest};
+use outrigger_wire::{Code, Error, MachineId, SessionId};
+
+use super::fetch::fetch;
+use super::fitness::Candidate;
+use super::{OPERATION, blocked};
+use crate::ownership::{Arrival, changed_hands};
+use crate::{Owner, OwnerState, no_such_session, not_a_root, parse_session_id, record};
+
+pub(crate) async fn take_over(
+    owner: Owner,
+    request: TakeoverRequest,
+) -> Result<SessionStatus, Error> {
+    let root = parse_session_id(&request.session_id, OPERATION)?;
+    let working_directory = Some(request.working_directory.clone()).filter(|path| !path.is_empty());
+    if let Some(path) = &working_directory {
+        record::check_directory(path, OPERATION)?;
+    }
+    let hold = owner.registry.hold(root).await?;
+    acquire(&owner.state, root, &request).await?;
+    hold.receive(Arrival { working_directory, resumes: !request.leave_stopped }).await?;
+    Ok(owner.state.head(root, OPERATION).await?.status())
+}
+
+async fn acquire(
+    state: &OwnerState,
+    root: SessionId,
+    request: &TakeoverRequest,
+) -> Result<(), Error> {
+    let known = state.find(root, OPERATION).await?.map(|found| found.custody);
+    if known.as_ref().is_some_and(|known| known.root != root) {
+        return Err(not_a_root(OPERATION));
+    }
+    let from = match (request.from_machine_id.as_str(), &known) {
+        ("", Some(known)) if known.known_owner().is_some() => known.owner.clone(),
+        ("", _) => return Err(no_such_session(OPERATION)),
+        (named, _) => MachineId(state.network.machine(named).await?.id),
+    };
+    let expected = request.expected_generation;
+    match known.filter(|known| known.place == Place::Here) {
+        Some(here) if expected.is_some_and(|expected| expected != here.generation.0) => {
+            Err(changed_hands(OPERATION))
+        }
+        _ if from == *state.own_id() => state.head(root, OPERATION).await.map(drop),
+        Some(here) if here.owner == from => take_over_in_place(state, &here, request).await,
+        here => {
+            let start = HandOverStart {
+                session_id: root.to_string(),
+                expected_generation: expected,
+                shares_store: false,
+            };
+            match fetch(state, &from, start, request).await {
+                // An earlier attempt has already completed the takeover.
+                Err(error)
+                    if here.is_some()
+                        && error.redirect().is_some_and(|to| to.machine_id == state.own_id().0) =>
+                {
+                    Ok(())
+                }
+                other => other,
+            }
+        }
+    }
+}
+
+/// Takes over from an owner that shares this store. If it holds a lease, it is asked to stop first.
+async fn take_over_in_place(
+    state: &OwnerState,
+    custody: &Custody,
+    request: &TakeoverRequest,
+) -> Result<(), Error> {
+    let records = state.store.tree(custody.root).await.map_err(state.store_error(OPERATION))?;
+    for record in &records {
+        Candidate { state, request, record, can_repin: false }.check().await?;
+    }
+    if seize(state, custody).await?.is_none() {
+        return Ok(());
+    }
+    let start = HandOverStart {
+        session_id: custody.root.to_string(),
+        expected_generation: Some(custody.generation.0),
+        shares_store: true,
+    };
+    let silence = match fetch(state, &custody.owner, start, request).await {
+        Err(error) if matches!(error.code(), Code::TakeoverBlocked | Code::Unavailable) => error,
+        answered => return answered,
+    };
+    let Some(seconds) = seize(state, custody).await? else { return Ok(()) };
+    let message = format!(
+        "`{}` does not answer, and may still run the session. Its lease ends in {seconds} s, unless it is renewed. Try again then.",
+        state.name_of(&custody.owner)
+    );
+    Err(blocked(message).because(&silence))
+}
+
+/// Seizes the tree. If a lease prevents that, returns the seconds that are left of the lease.
+async fn seize(state: &OwnerState, custody: &Custody) -> Result<Option<u64>, Error> {
+    match state.store.seize(custody.claim()).await {
+        Ok(()) => Ok(None),
+        Err(StoreError::Refused(Some(now)))
+            if now.claim() == custody.claim() && now.place == Place::Here =>
+        {
+            Ok(Some(now.lease.unwrap_or_default().as_secs() + 1))
+        }
+        Err(StoreError::Refused(Some(now))) if now.place == Place::Leaving => {
+            Err(changed_hands(OPERATION))
+        }
+        Err(error) => Err(state.store_error(OPERATION)(error)),
+    }
+}
