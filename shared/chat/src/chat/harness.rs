@@ -104,7 +104,7 @@ impl Harness {
         harness
     }
 
-    /// Returns the chat an input, and handles its output.
+    /// Gives the chat an input, and handles its output.
     pub(super) fn with<T>(&mut self, input: impl FnOnce(&mut Chat, Now) -> T) -> T {
         let now = Now { wall: SystemTime::UNIX_EPOCH + self.elapsed, elapsed: self.elapsed };
         let result = input(&mut self.chat, now);

@@ -25,10 +25,10 @@ fn format_1() -> BTreeMap<PathBuf, Vec<u8>> {
     };
     put(&[b"format"], &1u32.encode_to_vec());
     let moved = Custody::new(claim(MOVED).next(), Place::Gone, &"other".into());
-    put(&[b"o", MOVED.as_bytes()], &serde_json::to_vec(&moved).unwrap());
-    put(&[b"i", MOVED.as_bytes()], MOVED.as_bytes());
+    put(&[b"o", MOVED.0.as_bytes()], &serde_json::to_vec(&moved).unwrap());
+    put(&[b"i", MOVED.0.as_bytes()], MOVED.0.as_bytes());
     for (id, said) in expected() {
-        let (mut batch, root) = (Batch::default(), id.as_bytes());
+        let (mut batch, root) = (Batch::default(), id.0.as_bytes());
         batch.session(&Record { agent_session_id: id, ..Default::default() }, head(id, 3)).unwrap();
         batch.changes(id, (0..).zip(&said).map(|(index, it)| Change::Append(item(index, it))));
         put(
