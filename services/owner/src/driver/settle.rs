@@ -199,7 +199,7 @@ impl Driver {
     /// Creates the feed and the runtime of a chat that has just started.
     pub(super) async fn go_live(&mut self, index: usize) -> Result<(), Error> {
         if self.state.store.is_shared() && self.lease.is_none() {
-            self.lease = Some(Lease::take(&self.state, self.claim, self.fence.clone()).await?);
+            self.lease = Some(Lease::acquire(&self.state, self.claim, self.fence.clone()).await?);
         }
         let now = self.now();
         let root = self.nodes[ROOT].chat.head().clone();

@@ -34,7 +34,7 @@ fn uptime() -> Duration {
 
 impl Lease {
     /// Cancels `fence` once the lease can no longer be counted on.
-    pub(crate) async fn take(
+    pub(crate) async fn acquire(
         state: &Arc<OwnerState>,
         claim: Claim,
         fence: CancellationToken,
