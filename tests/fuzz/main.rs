@@ -17,10 +17,10 @@ mod grant;
 mod guard;
 #[path = "../../shared/sandbox/src/handoff.rs"]
 mod handoff;
+#[path = "../../services/relay/src/headers.rs"]
+mod headers;
 #[path = "../../services/relay/src/message.rs"]
 mod message;
-#[path = "../../services/relay/src/mirrors.rs"]
-mod mirrors;
 #[path = "../../shared/sandbox/src/scratch.rs"]
 mod scratch;
 #[path = "../../services/mesh/src/token.rs"]
@@ -29,11 +29,8 @@ mod token;
 // What the handoff names of the rest of its crate. So its `interior` is read as any JSON.
 mod backend {
     pub(crate) mod interior {
-        pub(crate) type Interior = serde_json::Value;
+        pub(crate) type MxcLayout = serde_json::Value;
     }
-}
-mod shim {
-    pub(crate) const OWN_PROGRAM: &str = "";
 }
 
 mod targets {

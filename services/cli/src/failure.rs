@@ -49,13 +49,15 @@ pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
 }
 
 /// Makes a usage error for arguments that parse but cannot be used.
-pub(crate) fn wrong_call(message: &str) -> Failure {
+pub(crate) fn usage_error(message: &str) -> Failure {
     let kind = clap::error::ErrorKind::MissingRequiredArgument;
     Failure::Usage(clap::Error::raw(kind, format!("{message}\n")))
 }
 
 /// Returns a function for `map_err` that wraps a system's error as the cause of `message`.
-pub(crate) fn local<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> Failure {
+pub(crate) fn internal<E: std::error::Error>(
+    message: impl Into<String>,
+) -> impl FnOnce(E) -> Failure {
     |cause| Failure::Own {
         code: Code::InternalError,
         message: message.into(),

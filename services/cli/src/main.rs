@@ -36,7 +36,8 @@ fn main() -> ExitCode {
     let (operation, outcome) = match &argv[..] {
         [first, rest @ ..] if first == outrigger_tools::ARGUMENT => {
             let rest: Vec<_> = rest.iter().map(|arg| arg.to_string_lossy().into()).collect();
-            let serve = outrigger_tools::serve(&rest).map_err(failure::local("The tool stopped."));
+            let serve =
+                outrigger_tools::serve(&rest).map_err(failure::internal("The tool stopped."));
             (Operation::Tool, block_on(Builder::new_current_thread(), serve))
         }
         _ => match args::parse() {
@@ -63,7 +64,7 @@ fn block_on(mut builder: Builder, work: impl Future<Output = Outcome>) -> Outcom
     let runtime = builder
         .enable_all()
         .build()
-        .map_err(failure::local("The async runtime could not be started."))?;
+        .map_err(failure::internal("The async runtime could not be started."))?;
     let outcome = runtime.block_on(work);
     // A read of standard input cannot be cancelled, and must not hold the exit up.
     runtime.shutdown_background();

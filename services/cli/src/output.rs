@@ -14,19 +14,6 @@ pub(crate) struct Output {
     pub(crate) json: bool,
 }
 
-/// Shortens an id to a prefix, which commands accept in its place.
-pub(crate) fn short(id: &str) -> &str {
-    id.get(..8).unwrap_or(id)
-}
-
-/// Collapses text to one line, and cuts it after `limit` characters.
-pub(crate) fn brief(text: &str, limit: usize) -> String {
-    let mut words =
-        text.split_whitespace().flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
-    let start: String = words.by_ref().take(limit).collect();
-    if words.next().is_some() { start + "…" } else { start }
-}
-
 impl Output {
     /// Prints text with no line feed added.
     pub(crate) fn text(self, text: &str) -> Outcome {
@@ -36,7 +23,7 @@ impl Output {
             .kind()
         {
             io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
-            _ => failure::local("The output could not be written.")(error),
+            _ => failure::internal("The output could not be written.")(error),
         })
     }
 
@@ -49,7 +36,7 @@ impl Output {
     pub(crate) fn message(self, message: &impl prost::Name) -> Outcome {
         self.value(
             &outrigger_wire::to_json(message)
-                .map_err(failure::local("The answer has no JSON form."))?,
+                .map_err(failure::internal("The answer has no JSON form."))?,
         )
     }
 

@@ -38,7 +38,9 @@ impl From<Error> for Failure {
         let message = error.to_string();
         match error {
             Error::Session(error) => error.into(),
-            Error::Terminal(cause) | Error::SignalHandler(cause) => failure::local(message)(cause),
+            Error::Terminal(cause) | Error::SignalHandler(cause) => {
+                failure::internal(message)(cause)
+            }
             Error::Closed => Self::ClosedPipe,
             Error::Interrupted => Self::Interrupted,
             // A shell reports this status for a process that a signal has killed.

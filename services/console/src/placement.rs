@@ -30,7 +30,7 @@ impl Diagram<'_> {
         };
         // Copilot is a process, whose containment is shown with its own tools.
         let model_is_process =
-            tools.iter().any(|tool| tool.name == Tool::COPILOTS && tool.location.is_some());
+            tools.iter().any(|tool| tool.name == Tool::COPILOT_TOOLS && tool.location.is_some());
         html! {
             section.machine aria-label={ "Machine " (name) } {
                 h3 { (name) @if name == self.owner { span.fine { "owner" } } }

@@ -5,8 +5,8 @@ mod start;
 
 use std::collections::HashMap;
 
-use outrigger_copilot::{Seat, Setup, Subagents};
-use outrigger_sandbox::Watch;
+use outrigger_copilot::{CliConfig, CopilotSession, Subagents};
+use outrigger_sandbox::TreeHandle;
 use outrigger_transport::Peer;
 use outrigger_wire::v1::converse_request::Kind as RequestKind;
 use outrigger_wire::v1::{Containment, ConverseResponse};
@@ -115,7 +115,7 @@ impl Executor {
     }
 }
 
-fn ended(setup: &Setup, tree: &Watch) -> Error {
+fn ended(setup: &CliConfig, tree: &TreeHandle) -> Error {
     if !tree.has_run_out_of_memory() {
         return setup.ended();
     }
@@ -126,12 +126,12 @@ fn ended(setup: &Setup, tree: &Watch) -> Error {
     Operation::Model.error(Code::LimitExceeded, message).under(&setup.launch_id)
 }
 
-impl Conversation for Seat {
+impl Conversation for CopilotSession {
     fn ask(&mut self, request: RequestKind) -> bool {
-        Seat::ask(self, request)
+        CopilotSession::ask(self, request)
     }
 
     async fn next(&mut self) -> Result<ConverseResponse, Error> {
-        Seat::next(self).await
+        CopilotSession::next(self).await
     }
 }

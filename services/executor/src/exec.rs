@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use outrigger_catalog::Secrets;
 use outrigger_sandbox::{
-    Attendant, CompileContext, CompiledPaths, Executable, Failure, Launch, LaunchTrust, Process,
+    CompileContext, CompiledPaths, EventSender, Executable, Failure, Launch, LaunchTrust, Process,
     Sandbox, TerminalRequest,
 };
 use outrigger_telemetry::log::AUDIT;
@@ -22,7 +22,7 @@ const TERMINAL_VARIABLES: [&str; 2] = ["TERM", "COLORTERM"];
 /// No user can have this name, so no session shares these caches.
 const USER: &str = ".exec";
 
-pub struct Trial {
+pub struct ExecRequest {
     pub profile_name: String,
     pub profile: Composed,
     pub secrets: Secrets,
@@ -34,10 +34,10 @@ pub struct Trial {
     pub user: String,
     pub reach: Vec<String>,
     pub terminal: Option<TerminalRequest>,
-    pub attendant: Attendant,
+    pub attendant: EventSender,
 }
 
-impl Trial {
+impl ExecRequest {
     /// Returns the process, and its proxy, which must be polled for as long as the process runs.
     pub async fn start(
         self,

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use outrigger_sandbox::{Exit, Process, Watch};
+use outrigger_sandbox::{Exit, Process, TreeHandle};
 use outrigger_transport::{Peer, Responder, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::launch_response::Kind;
@@ -155,7 +155,7 @@ async fn carry(
 async fn pump_input(
     mut requests: Streaming<LaunchRequest>,
     stdin: pipe::Sender,
-    tree: &Watch,
+    tree: &TreeHandle,
     sandbox_events: &SandboxEvents,
 ) -> Result<(), Status> {
     let (queue, queued) = mpsc::channel(READ_AHEAD);
@@ -216,7 +216,7 @@ async fn write_input(
 async fn pump_output(
     mut stdout: pipe::Receiver,
     LaunchServices { egress, sandbox_events, is_builtin }: &LaunchServices,
-    tree: &Watch,
+    tree: &TreeHandle,
     responder: &Responder<LaunchResponse>,
 ) -> Result<(), Status> {
     let send = |kind| responder.send(LaunchResponse { kind: Some(kind) });

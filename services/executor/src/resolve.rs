@@ -82,7 +82,7 @@ impl LaunchResolver<'_> {
         let Admitted { caller, context, session, trust, .. } = admitted;
         let reach = check_reach(&context.reach, trust).map_err(|failure| self.refusal(failure))?;
         let (executable, line) = match server.runs {
-            Runnable::Command(line) if admitted.entry.is_some() && !server.is_hosts_own => {
+            Runnable::Command(line) if admitted.entry.is_some() && !server.is_from_catalog => {
                 (Executable::GuestCommand(unescape(&line.command)), line)
             }
             Runnable::Command(line) => (Executable::Command(unescape(&line.command)), line),
@@ -119,7 +119,7 @@ impl LaunchResolver<'_> {
             working_directory.to_string_lossy()
         ]);
         let mut env = passed_variables(&admitted.trust);
-        let resolver = gate.resolver(admitted, server.is_hosts_own, Operation::Launch);
+        let resolver = gate.resolver(admitted, server.is_from_catalog, Operation::Launch);
         for (name, value) in line.env {
             env.insert(name, expand(&value, &|placeholder| resolver.resolve(placeholder))?);
         }
@@ -146,7 +146,7 @@ impl LaunchResolver<'_> {
 
     /// Returns the working directory, and the epoch's policy with what this host adds to it now.
     fn compile(&self) -> Result<(PathBuf, Confinement), Failure> {
-        let Admitted { caller, context, session, entry, trust, named, hosts_own, .. } =
+        let Admitted { caller, context, session, entry, trust, named, host_trust, .. } =
             self.admitted;
         let compile_context = |working_directory| CompileContext {
             host: self.host,
@@ -159,7 +159,7 @@ impl LaunchResolver<'_> {
             tracing::info!(%session, epoch = context.epoch, "compiling a trust context");
             CompiledPaths::new(named, compile_context(written.as_deref().map_err(Clone::clone)?))
         })?;
-        let launch_trust = LaunchTrust { all: trust, imposed: hosts_own };
+        let launch_trust = LaunchTrust { all: trust, imposed: host_trust };
         let confinement =
             compiled.confinement(launch_trust, compile_context(compiled.directory()))?;
         Ok((compiled.directory().into(), confinement))

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use outrigger_access::Fence;
-use outrigger_sandbox::{Gateway, Watch};
+use outrigger_sandbox::{Gateway, TreeHandle};
 use outrigger_telemetry::log::AUDIT;
-use outrigger_telemetry::{Counted, metrics};
+use outrigger_telemetry::{GaugeGuard, metrics};
 use outrigger_transport::Peer;
 use outrigger_wire::v1::LaunchSummary;
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ type Trees = HashMap<String, RunningTree>;
 #[derive(Clone)]
 pub(crate) struct RunningTree {
     pub(crate) summary: LaunchSummary,
-    pub(crate) tree: Watch,
+    pub(crate) tree: TreeHandle,
     pub(crate) fence: Fence,
     pub(crate) gateway: Weak<Gateway>,
 }
@@ -32,7 +32,7 @@ impl Running {
         let tree = listed.tree.clone();
         let fence = listed.fence.clone();
         self.0.lock().insert(correlation_id.clone(), listed);
-        let counted = Counted::new(&metrics().processes);
+        let counted = GaugeGuard::new(&metrics().processes);
         // The tree owns this task, and the sandbox ends every tree when it closes.
         tokio::spawn(async move {
             let exit = tokio::select! {
@@ -77,7 +77,7 @@ impl Running {
         let is_fenced = |running: &&RunningTree| running.fence.is_superseded();
         let fenced: Vec<_> =
             self.0.lock().values().filter(is_fenced).map(|running| running.tree.clone()).collect();
-        futures::future::join_all(fenced.iter().map(Watch::gone)).await;
+        futures::future::join_all(fenced.iter().map(TreeHandle::gone)).await;
     }
 
     /// Returns whether there was such a tree.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::task::{Context, Poll};
 
-use outrigger_sandbox::{Attendant, Event};
+use outrigger_sandbox::{Event, EventSender};
 use outrigger_wire::v1::sandbox_event::Kind;
 use outrigger_wire::v1::{
     LaunchContext, SandboxAnswer, SandboxDecision, SandboxEvent, SandboxQuestion,
@@ -24,11 +24,11 @@ struct State {
 
 impl SandboxEvents {
     /// Also returns the sandbox's end of the channel.
-    pub(crate) fn new(context: &LaunchContext) -> (Self, Attendant) {
+    pub(crate) fn new(context: &LaunchContext) -> (Self, EventSender) {
         if !context.attended {
-            return (Self::default(), Attendant::default());
+            return (Self::default(), EventSender::default());
         }
-        let (attendant, events) = Attendant::new();
+        let (attendant, events) = EventSender::new();
         (Self(State { events: Some(events), ..Default::default() }.into()), attendant)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use outrigger_access::{Admitted, Runnable};
-use outrigger_sandbox::{Contained, Gateway, Launch, Process, Watch};
+use outrigger_sandbox::{Contained, Gateway, Launch, Process, TreeHandle};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_transport::Peer;
 use outrigger_wire::v1::{
@@ -101,7 +101,7 @@ impl ExecutorState {
     pub(crate) fn register(
         &self,
         launch: Registration<'_>,
-        tree: &Watch,
+        tree: &TreeHandle,
         guard: impl Send + 'static,
     ) {
         let Registration {
@@ -156,7 +156,7 @@ impl ExecutorState {
         let mut admitted = self.gate.admit(principal, start.context)?;
         let program = open_start::Server::Program(start.program.unwrap_or_default());
         let server = self.gate.server(&mut admitted, program)?;
-        let has_call_rules = admitted.hosts_own.restricts_calls() || !server.rules.offers_all();
+        let has_call_rules = admitted.host_trust.restricts_calls() || !server.rules.offers_all();
         if has_call_rules && start.on_behalf_of.is_empty() {
             let message =
                 "This machine checks that server's calls, so it must be opened through the relay.";

@@ -112,7 +112,7 @@ impl CatalogService for CatalogApi {
             }
             let input = document::parse(&call.arguments_json)
                 .map_err(|problem| problem.about("The call", Operation::Tool))?;
-            if !admitted.hosts_own.allows_call(outrigger_trust::Call {
+            if !admitted.host_trust.allows_call(outrigger_trust::Call {
                 server: "workspace-entity",
                 tool: &call.function,
                 input: &input,

@@ -27,7 +27,7 @@ pub struct Founder<'a> {
 
 /// Creates a mesh with this home as its admin. If another process has just done so for the same
 /// home, that mesh is kept.
-pub fn found(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
+pub fn create_mesh(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
     check_name("machine", founder.name)?;
     check_name("user", founder.user)?;
     let identity = match founder.outside {

@@ -16,7 +16,7 @@ use crate::token::{self, Token};
 use crate::{disk_error, invitations, mesh_error};
 
 /// What a home was when it joined.
-pub enum Before {
+pub enum PreviousIdentity {
     /// It had no identity.
     Nothing,
     /// It was this machine, alone in a mesh of its own. Its node must stop before the change.
@@ -27,7 +27,7 @@ pub enum Before {
 
 /// An enrolment that the mesh has accepted, but that is not yet installed in the home.
 pub struct Enrolled {
-    pub before: Before,
+    pub before: PreviousIdentity,
     /// The hub at which the home's node should listen.
     pub hub_url: Option<String>,
     home: PathBuf,
@@ -74,10 +74,10 @@ fn inspect_home(
     home: &Path,
     token: &Token,
     outside_id: Option<&str>,
-) -> Result<(Before, Option<String>), Error> {
+) -> Result<(PreviousIdentity, Option<String>), Error> {
     let folder = IdentityFolder::in_home(home);
     if !folder.0.exists() {
-        return Ok((Before::Nothing, None));
+        return Ok((PreviousIdentity::Nothing, None));
     }
     let ca = fs::read_to_string(folder.ca_file()).and_then(|pem| fingerprint(&pem));
     if ca.map_err(disk_error)? == token.ca_fingerprint {
@@ -85,7 +85,7 @@ fn inspect_home(
             Some(id) => id.into(),
             None => folder.files().read().map_err(disk_error)?.certificate.identity.machine_id,
         };
-        return Ok((Before::Member, Some(id)));
+        return Ok((PreviousIdentity::Member, Some(id)));
     }
     let revocations = Revocations::open(&folder).map_err(disk_error)?;
     let mut machines = Directory::in_home(home).machines().map_err(disk_error)?;
@@ -99,7 +99,7 @@ fn inspect_home(
             );
             Err(mesh_error(Code::Conflict, message))
         }
-        Some(own) => Ok((Before::Alone(own.clone().into()), Some(own.id))),
+        Some(own) => Ok((PreviousIdentity::Alone(own.clone().into()), Some(own.id))),
         None => {
             let message = "This home is in another mesh, with other machines. If it made that mesh, \
                            revoke them first. Otherwise set `OUTRIGGER_HOME` to a new folder.";
@@ -114,7 +114,7 @@ impl Enrolled {
         let Self { before, home, staged, key, issued, .. } = self;
         let install = || -> io::Result<()> {
             let folder = match before {
-                Before::Member => IdentityFolder::in_home(&home),
+                PreviousIdentity::Member => IdentityFolder::in_home(&home),
                 _ => staged.folder(),
             };
             files::replace(&folder.ca_file(), &issued.ca_pem)?;
@@ -126,9 +126,9 @@ impl Enrolled {
             let _lock = folder.lock("machines")?;
             Directory::write(&folder.machines_file(), &issued.machines)?;
             match before {
-                Before::Nothing => staged.commit(),
-                Before::Alone(_) => staged.commit_replacing(),
-                Before::Member => Ok(()),
+                PreviousIdentity::Nothing => staged.commit(),
+                PreviousIdentity::Alone(_) => staged.commit_replacing(),
+                PreviousIdentity::Member => Ok(()),
             }
         };
         install().map_err(disk_error)

@@ -57,7 +57,7 @@ impl Mesh {
     }
 
     /// Keeps the lists fresh, the certificate current and the hub dialled, until it is dropped.
-    pub async fn tend(&self) {
+    pub async fn run(&self) {
         let listen = async {
             if let Some(url) = &self.settings.hub_url {
                 uplink::keep_listening(&self.network, url, &self.hub_tried).await;
@@ -67,8 +67,8 @@ impl Mesh {
         tokio::join!(self.refresh_periodically(), renew, listen);
     }
 
-    /// Waits briefly for [`Mesh::tend`] to reach the hub, so that a started node can be called.
-    pub async fn settle(&self) {
+    /// Waits briefly for [`Mesh::run`] to reach the hub, so that a started node can be called.
+    pub async fn wait_until_reachable(&self) {
         if self.settings.hub_url.is_some() {
             tokio::select! {
                 _ = futures::future::join(self.hub_tried.cancelled(), self.announced.cancelled()) => {}

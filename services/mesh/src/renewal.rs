@@ -38,14 +38,14 @@ impl NewKey {
 }
 
 /// Whether the mesh renews this home's certificate. It renews no outside or temporary one.
-pub fn is_renewed(network: &Network) -> bool {
+pub fn is_auto_renewed(network: &Network) -> bool {
     let own = network.directory().find(&network.me().machine_id);
     !network.has_outside_ca() && !own.is_ok_and(|own| own.is_some_and(|own| own.temporary))
 }
 
 /// If this home holds the CA, issues it a new certificate, even if the old one has expired. Returns
 /// whether it did. Blocks on the disk.
-pub fn renew_itself(network: &Network, life: Duration) -> Result<bool, Error> {
+pub fn renew_with_own_ca(network: &Network, life: Duration) -> Result<bool, Error> {
     let registrar = Registrar::open(network, life)?.filter(|_| !network.has_outside_ca());
     let Some(registrar) = registrar else { return Ok(false) };
     let new_key = NewKey::generate().map_err(disk_error)?;
@@ -56,13 +56,13 @@ pub fn renew_itself(network: &Network, life: Duration) -> Result<bool, Error> {
 /// Renews the certificate if it is due. `life` applies only on the CA's machine.
 pub async fn renew_if_due(network: &Network, life: Duration) -> Result<(), Error> {
     let certificate = &network.credentials().certificate;
-    if (certificate.is_current() && !certificate.is_due()) || !is_renewed(network) {
+    if (certificate.is_current() && !certificate.is_due()) || !is_auto_renewed(network) {
         return Ok(());
     }
     let founder = network.founder()?;
     let network = network.clone();
     if founder.id == network.me().machine_id {
-        return blocking(move || renew_itself(&network, life).map(drop)).await;
+        return blocking(move || renew_with_own_ca(&network, life).map(drop)).await;
     }
     let new_key = NewKey::generate().map_err(disk_error)?;
     let mut mesh = MeshServiceClient::new(network.dial(&founder.id, Service::Executor, Route::Any));

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use outrigger_sandbox::daemon::{self, Holder};
+use outrigger_sandbox::daemon::{self, LockHolder};
 use outrigger_transport::{Directory, Network, Service};
 use outrigger_wire::{Code, Error, v1};
 use serde_json::Value;
@@ -162,10 +162,10 @@ pub async fn stop(home: &Home) -> Result<bool> {
     Ok(!services.is_empty())
 }
 
-pub(crate) fn running(home: &Home) -> Result<Vec<(Service, Holder)>> {
+pub(crate) fn running(home: &Home) -> Result<Vec<(Service, LockHolder)>> {
     let mut running = Vec::new();
     for service in Service::ALL {
-        let holder = Holder::of(&home.service_lock(service));
+        let holder = LockHolder::of(&home.service_lock(service));
         let unreadable = format!("The home {} cannot be read.", home.0.display());
         running
             .extend(holder.map_err(error::internal(unreadable))?.map(|holder| (service, holder)));

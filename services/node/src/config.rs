@@ -107,7 +107,7 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
 }
 
 fn invalid<E: std::error::Error>(home: &Home) -> impl FnOnce(E) -> NodeError {
-    let message = format!("{} cannot be used. Mend it.", home.config().display());
+    let message = format!("{} cannot be used. Fix it.", home.config().display());
     move |cause| {
         NodeError::Local(
             Operation::Launch.error(Code::InvalidRequest, message).noting(cause.to_string()),
@@ -141,7 +141,7 @@ impl Config {
             Err("`default-model` must be `PROVIDER/ID`")
         } else if self.reconnect_grace() > DAY {
             Err("the limit of `reconnect-grace` is 24h")
-        } else if !outrigger_mesh::CERTIFICATE_LIVES.contains(&self.certificate_life()) {
+        } else if !outrigger_mesh::CERTIFICATE_LIFETIMES.contains(&self.certificate_life()) {
             Err("`certificate-life` must be from 5s to 365d")
         } else if self.hub.as_ref().is_some_and(|url| node_address(url).is_none()) {
             Err("`hub` must be `https://HOST:PORT`")

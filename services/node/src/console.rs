@@ -45,7 +45,7 @@ pub(crate) async fn listen(
     });
     tls.as_ref().map_or(Ok(()), TlsFiles::check).map_err(|cause| NodeError::Own {
         code: Code::InvalidRequest,
-        message: "The files under `[console-tls]` cannot be used. Mend them.".into(),
+        message: "The files under `[console-tls]` cannot be used. Fix them.".into(),
         cause: Some(cause.to_string()),
     })?;
     let request =

@@ -32,7 +32,7 @@ impl Home {
         let network = self.identity()?;
         let renew = || {
             let life = Config::read(self)?.certificate_life();
-            outrigger_mesh::renew_itself(&network, life).map_err(NodeError::Local)
+            outrigger_mesh::renew_with_own_ca(&network, life).map_err(NodeError::Local)
         };
         if network.credentials().certificate.is_current() || renew()? {
             return Ok(network);
@@ -64,7 +64,7 @@ pub(crate) fn certificate_remedy(network: &Network) -> String {
         "It has not begun, so this machine's clock may be behind. Set it.".into()
     } else if network.has_outside_ca() {
         "Replace the files under `[tls]` in config.toml with new ones from their CA.".into()
-    } else if !outrigger_mesh::is_renewed(network) {
+    } else if !outrigger_mesh::is_auto_renewed(network) {
         "Its `--ttl` is over. Ask for a new invitation, and run `outrigger join TOKEN` here.".into()
     } else if network.founder().is_ok_and(|founder| founder.id == network.me().machine_id) {
         "This home holds the CA, so `outrigger up` renews it.".into()

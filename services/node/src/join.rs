@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use outrigger_mesh::Before;
+use outrigger_mesh::PreviousIdentity;
 use outrigger_transport::{Network, Service};
 use outrigger_wire::v1::{Machine, MachineRole};
 
@@ -27,15 +27,15 @@ pub async fn join(home: &Home, token: &str, notify: impl Fn(&str)) -> Result<Joi
     let enrolled = enrolled.map_err(NodeError::Local)?;
     let hub = enrolled.hub_url.clone();
     let (former, _locks) = match &enrolled.before {
-        Before::Alone(former) => {
+        PreviousIdentity::Alone(former) => {
             if background::stop(home).await? {
                 notify("Stopped this machine's node, which served its old mesh.");
             }
             (Some(former.clone()), process::lock(home, &Service::ALL)?)
         }
-        Before::Nothing | Before::Member => (None, Vec::new()),
+        PreviousIdentity::Nothing | PreviousIdentity::Member => (None, Vec::new()),
     };
-    let is_rejoin = matches!(enrolled.before, Before::Member);
+    let is_rejoin = matches!(enrolled.before, PreviousIdentity::Member);
     enrolled.install().map_err(NodeError::Local)?;
 
     let network = home.identity()?;

@@ -151,7 +151,7 @@ pub async fn run<E: From<NodeError>>(
             noted.map_err(error::unwritable_home)?;
         }
         let up = async {
-            services.settle().await;
+            services.wait_until_reachable().await;
             tracing::info!(
                 version = outrigger_wire::VERSION,
                 address = listeners.advertised,
@@ -236,7 +236,7 @@ fn create_mesh(home: &Home, config: &Config, name: Option<&str>) -> Result {
         certificate_life: config.certificate_life(),
         outside: outside.as_ref(),
     };
-    outrigger_mesh::found(&home.0, founder).map_err(NodeError::Local)?;
+    outrigger_mesh::create_mesh(&home.0, founder).map_err(NodeError::Local)?;
     Ok(())
 }
 

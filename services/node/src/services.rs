@@ -56,9 +56,13 @@ impl Services {
         if let Some(store) = store {
             let network = network.clone();
             let catalog = gate.catalog.clone();
-            let opened =
-                Owner::open(outrigger_owner::Parts { network, catalog, store, reconnect_grace })
-                    .await?;
+            let opened = Owner::open(outrigger_owner::OwnerState {
+                network,
+                catalog,
+                store,
+                reconnect_grace,
+            })
+            .await?;
             routes.add_service(session_service_server::SessionServiceServer::new(opened.clone()));
             names.push(session_service_server::SERVICE_NAME);
             owner = Some(opened);
@@ -98,7 +102,7 @@ impl Services {
 
     /// Does the services' periodic work, for ever.
     pub(crate) async fn maintain(&self, network: &Network) -> Result {
-        let mesh = OptionFuture::from(self.executor.as_ref().map(|(_, mesh)| mesh.tend()));
+        let mesh = OptionFuture::from(self.executor.as_ref().map(|(_, mesh)| mesh.run()));
         let reread = async {
             loop {
                 tokio::time::sleep(CREDENTIALS_REFRESH).await;
@@ -109,9 +113,9 @@ impl Services {
     }
 
     /// Waits briefly for [`Self::maintain`] to make this machine reachable.
-    pub(crate) async fn settle(&self) {
+    pub(crate) async fn wait_until_reachable(&self) {
         if let Some((_, mesh)) = &self.executor {
-            mesh.settle().await;
+            mesh.wait_until_reachable().await;
         }
     }
 

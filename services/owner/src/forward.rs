@@ -82,7 +82,7 @@ async fn sites(state: &OwnerState, session_id: &str) -> Result<(SessionId, Vec<S
         let processes = plan
             .tools
             .into_iter()
-            .filter(|(tool, _)| matches!(tool.runs, Ok(Runs::Server(_) | Runs::Provider(_))));
+            .filter(|(tool, _)| matches!(tool.runs, Ok(Runs::Server(_) | Runs::AgentTools(_))));
         sites.extend(processes.map(|(_, site)| (site.placement.machine_id.clone(), site)));
     }
     Ok((root, sites.into_values().collect()))

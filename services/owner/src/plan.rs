@@ -67,7 +67,7 @@ impl ComponentRef<'_> {
 
     pub(crate) fn descriptor(self, bindings: &Bindings) -> Result<Descriptor, Problem> {
         match self {
-            Self::Model(_) | Self::Tool(Tool { runs: Ok(Runs::Provider(_)), .. }) => {
+            Self::Model(_) | Self::Tool(Tool { runs: Ok(Runs::AgentTools(_)), .. }) => {
                 bindings.of(self.executor(), Bindings::MODEL_DEFAULT)
             }
             Self::Tool(Tool { executor: None, runs: Ok(runs), .. })
@@ -210,7 +210,7 @@ impl Plan {
     /// Returns the index and the filter of the agent's own tools. A model has none.
     pub(crate) fn agent_tools(&self) -> Option<(usize, &ProviderToolFilter)> {
         self.tools.iter().enumerate().find_map(|(index, (tool, _))| match &tool.runs {
-            Ok(Runs::Provider(filter)) => Some((index, filter)),
+            Ok(Runs::AgentTools(filter)) => Some((index, filter)),
             _ => None,
         })
     }

@@ -6,8 +6,8 @@ use outrigger_catalog::Secrets;
 use outrigger_chat::Head;
 use outrigger_manifest::placeholder::{SECRET, unescape};
 use outrigger_manifest::{
-    Agent, Descriptor, Entity, Executor, Inputs, Problem, ProfileRef, Selection, Target, document,
-    keys,
+    Descriptor, Entity, Executor, Inputs, Problem, ProfileRef, ResolvedManifest, Selection, Target,
+    document, keys,
 };
 use outrigger_store::{Pinned, Record};
 use outrigger_wire::v1::StopReason;
@@ -27,14 +27,14 @@ pub(crate) async fn read_agent(
     state: &OwnerState,
     source: Source,
     inputs: Inputs,
-) -> Result<Agent, Error> {
+) -> Result<ResolvedManifest, Error> {
     let catalog = state.catalog.clone();
     blocking(move || {
         let entity = match source {
             Source::Manifest(text) => Entity::parse(&text).map_err(about_manifest)?,
             Source::ManifestName(name) => catalog.agent(&name)?,
         };
-        Agent::resolve(&entity, Some(&inputs)).map_err(about_manifest)
+        ResolvedManifest::resolve(&entity, Some(&inputs)).map_err(about_manifest)
     })
     .await
 }
@@ -42,7 +42,7 @@ pub(crate) async fn read_agent(
 /// Puts an agent into a record, with each machine's id in place of its name.
 pub(crate) async fn bind(
     state: &OwnerState,
-    agent: Agent,
+    agent: ResolvedManifest,
     mut record: Record,
 ) -> Result<ParsedRecord, Error> {
     record.definition = agent.written;

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use outrigger_chat::Feed;
-use outrigger_telemetry::{Counted, metrics};
+use outrigger_telemetry::{GaugeGuard, metrics};
 use outrigger_transport::ResponseStream;
 use outrigger_wire::Epoch;
 use outrigger_wire::v1::{AttachResponse, Cursor, Frame, frame};
@@ -19,7 +19,7 @@ pub(crate) struct Viewer {
     /// driver.
     link: CancellationToken,
     _on_drop: DropGuard,
-    _counted: Counted,
+    _counted: GaugeGuard,
 }
 
 impl Viewer {
@@ -30,7 +30,7 @@ impl Viewer {
     ) -> Self {
         let first = feed.borrow().read(&mut cursor);
         let _on_drop = link.clone().drop_guard();
-        let _counted = Counted::new(&metrics().viewers);
+        let _counted = GaugeGuard::new(&metrics().viewers);
         Self { feed, cursor, first, link, _on_drop, _counted }
     }
 

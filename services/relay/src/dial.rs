@@ -34,8 +34,8 @@ use self::renew::Waiter;
 use self::session::{Phase, Session};
 use self::setup::{INITIALIZED, SessionSetup};
 use crate::caller::{Caller, Inbound};
+use crate::headers::HeaderMappings;
 use crate::message::{self, INITIALIZE, Members};
-use crate::mirrors::Mirrors;
 
 const MAX_OPEN_REQUESTS: usize = 1024;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -59,7 +59,7 @@ struct Connection<'a> {
 struct State {
     /// Cancels each open request. The key is the [`message::key`] of its id.
     open: HashMap<String, CancellationToken>,
-    mirrors: Mirrors,
+    mirrors: HeaderMappings,
     setup: SessionSetup,
     /// The latest session is not yet ready for the client's requests.
     is_renewing: bool,

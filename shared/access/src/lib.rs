@@ -49,7 +49,7 @@ pub struct Admitted {
     /// The profiles that the caller named.
     pub named: Trust,
     /// The profiles that the session's owner does not know of, and so cannot check calls against.
-    pub hosts_own: Trust,
+    pub host_trust: Trust,
     /// The name and the revision of each profile that applies.
     pub profiles: Vec<(String, String)>,
 }
@@ -150,9 +150,9 @@ impl Gate {
             .map(|profile| (profile.name.clone(), profile.revision.clone()))
             .collect();
         let trust = named.clone();
-        let hosts_own = Trust::default();
+        let host_trust = Trust::default();
         let mut admitted =
-            Admitted { caller, session, context, fence, entry, trust, named, hosts_own, profiles };
+            Admitted { caller, session, context, fence, entry, trust, named, host_trust, profiles };
         if let Some(name) = admitted.entry.as_ref().map(|entry| entry.ceiling.clone()) {
             let ceiling = self.catalog.profile(&ProfileRef::Named(name.clone()))?;
             let trust = ceiling.trust.into_ceiling().ok_or_else(|| {
@@ -186,7 +186,7 @@ impl Gate {
             )));
         }
         admitted.trust.restrict(trust.clone());
-        admitted.hosts_own.restrict(trust);
+        admitted.host_trust.restrict(trust);
         admitted.profiles.push(profile);
         Ok(())
     }

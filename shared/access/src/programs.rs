@@ -20,7 +20,7 @@ pub struct Server {
     pub name: String,
     pub rules: ToolRules,
     /// Whether it is defined by this machine's catalog, and not by the caller.
-    pub is_hosts_own: bool,
+    pub is_from_catalog: bool,
 }
 
 impl Admitted {
@@ -53,7 +53,7 @@ impl Gate {
 
     fn look_up(&self, admitted: &mut Admitted, named: open_start::Server) -> Result<Server, Error> {
         let given = |runs, name| {
-            Ok(Server { runs, name, rules: ToolRules::default(), is_hosts_own: false })
+            Ok(Server { runs, name, rules: ToolRules::default(), is_from_catalog: false })
         };
         let kind = match named {
             open_start::Server::Program(Program { kind }) => kind,
@@ -90,7 +90,7 @@ impl Gate {
             Connection::Stdio(line) => Runnable::Command(line),
             Connection::Http(http) => Runnable::Http(http),
         };
-        Ok(Server { runs, name: entry.name, rules: entry.rules, is_hosts_own: true })
+        Ok(Server { runs, name: entry.name, rules: entry.rules, is_from_catalog: true })
     }
 
     /// A model's requests leave from the node, so nothing else would hold them to the ceiling's
@@ -99,7 +99,7 @@ impl Gate {
         if model.provider == Ok(Provider::Copilot) && !admitted.may_inline() {
             return Err(self.not_inline("Copilot sessions"));
         }
-        let may_choose = admitted.may_inline() && admitted.hosts_own.network() == Network::Open;
+        let may_choose = admitted.may_inline() && admitted.host_trust.network() == Network::Open;
         if may_choose || model.endpoint.is_none() {
             return Ok(());
         }

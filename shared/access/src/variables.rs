@@ -21,17 +21,17 @@ pub struct Resolver {
 }
 
 impl Gate {
-    /// Set `is_hosts_own` if the placeholders are in an entry of this machine's catalog.
+    /// Set `is_from_catalog` if the placeholders are in an entry of this machine's catalog.
     pub fn resolver(
         &self,
         admitted: &Admitted,
-        is_hosts_own: bool,
+        is_from_catalog: bool,
         operation: Operation,
     ) -> Resolver {
         let allowed = admitted
             .entry
             .as_ref()
-            .map(|entry| if is_hosts_own { entry.secrets.clone() } else { Vec::new() });
+            .map(|entry| if is_from_catalog { entry.secrets.clone() } else { Vec::new() });
         let secrets = self.catalog.secrets.clone();
         Resolver { allowed, ..Resolver::unrestricted(secrets, self.network.name(), operation) }
     }

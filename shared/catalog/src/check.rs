@@ -1,13 +1,13 @@
 //! Validates a file by itself, with no node.
 
-use outrigger_manifest::{Agent, Entity, EntityKind, McpServer, Problem, ProfileRef};
+use outrigger_manifest::{Entity, EntityKind, McpServer, Problem, ProfileRef, ResolvedManifest};
 use outrigger_trust::Profile;
 
 use crate::{Catalog, files};
 
 impl Catalog {
     /// Describes each invalid file. The messages have paths, so they stay on this machine.
-    pub fn faults(&self) -> Vec<String> {
+    pub fn invalid_files(&self) -> Vec<String> {
         let problem = |file: files::EntityFile| match file.entity {
             Ok(entity) => {
                 check(&entity).err().map(|problem| format!("{}: {problem}.", file.path.display()))
@@ -29,7 +29,7 @@ pub fn check(entity: &Entity) -> Result<Vec<Problem>, Problem> {
     let within = |problem: Problem| problem.within(entity.payload_member);
     let (mut warnings, profiles) = match entity.kind {
         EntityKind::Manifest | EntityKind::Definition => {
-            let agent = Agent::resolve(entity, None)?;
+            let agent = ResolvedManifest::resolve(entity, None)?;
             (agent.warnings, agent.definition.profiles())
         }
         EntityKind::McpServer => {

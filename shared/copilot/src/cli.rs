@@ -17,7 +17,7 @@ use crate::forward::{Forwarder, TAG_HEADER};
 use crate::hooks::Hooks;
 use crate::shared::SharedState;
 use crate::state::{CliIdentity, Command, MAIN, State, StepStart};
-use crate::{Seat, Setup, Starter, Subagents, home, settings};
+use crate::{CliCommand, CliConfig, CopilotSession, Subagents, home, settings};
 
 /// How long the CLI has to start or to answer a request. No request waits for a model or a person.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -32,14 +32,14 @@ pub struct Copilot {
 }
 
 struct Connection {
-    setup: Arc<Setup>,
+    setup: Arc<CliConfig>,
     hooks: Hooks,
     client: Client,
     /// The credential that opened the newest session. A model with an endpoint has none.
     credential: Option<Credential>,
 }
 
-impl Setup {
+impl CliConfig {
     /// Refuses settings with which no request could be sent.
     pub fn check(&self) -> Result<(), Error> {
         match self.model.endpoint {
@@ -57,7 +57,7 @@ impl Setup {
         Operation::Model.error(Code::Unavailable, message).under(&self.launch_id)
     }
 
-    /// Rewords an error from [`Setup::ended`], the only one whose correlation id is the launch's.
+    /// Rewords an error from [`CliConfig::ended`], the only one whose correlation id is the launch's.
     fn not_started(&self, error: Error) -> Error {
         if error.members().correlation_id != self.launch_id {
             return error;
@@ -92,7 +92,7 @@ impl Setup {
 }
 
 impl Copilot {
-    pub async fn start(setup: Arc<Setup>, starter: Starter) -> Result<Self, Error> {
+    pub async fn start(setup: Arc<CliConfig>, starter: CliCommand) -> Result<Self, Error> {
         let names = CliIdentity {
             machine: setup.host.name.clone(),
             launch_id: setup.launch_id.clone(),
@@ -126,8 +126,8 @@ impl Copilot {
     }
 
     /// Returns the main agent's conversation. Only one may exist at a time.
-    pub fn seat(&self) -> Seat {
-        Seat { shared: self.connection.hooks.shared.clone(), agent: MAIN.into() }
+    pub fn seat(&self) -> CopilotSession {
+        CopilotSession { shared: self.connection.hooks.shared.clone(), agent: MAIN.into() }
     }
 
     pub fn subagents(&self) -> Subagents {

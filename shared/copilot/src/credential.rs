@@ -3,7 +3,7 @@
 use outrigger_manifest::placeholder;
 use outrigger_wire::{Code, Error, Operation};
 
-use crate::Setup;
+use crate::CliConfig;
 
 const DEFAULT_SECRET: &str = "GITHUB_TOKEN";
 const CLASSIC_PREFIX: &str = "ghp_";
@@ -30,7 +30,9 @@ enum Source {
 impl Credential {
     /// Reads the current token, and refuses one that Copilot cannot use. Returns `None` for a model
     /// with an endpoint.
-    pub(crate) fn read(Setup { model, host, github, .. }: &Setup) -> Result<Option<Self>, Error> {
+    pub(crate) fn read(
+        CliConfig { model, host, github, .. }: &CliConfig,
+    ) -> Result<Option<Self>, Error> {
         if github.is_none() {
             return Ok(None);
         }

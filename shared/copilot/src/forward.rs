@@ -12,11 +12,11 @@ use github_copilot_sdk::copilot_request_handler::{
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, Method};
 use outrigger_manifest::Wire;
-use outrigger_models::{Endpoint, Secrets, client, stalled, unreachable};
+use outrigger_models::{Endpoint, SecretMask, client, stalled, unreachable};
 use outrigger_wire::{Code, Error, Operation};
 use url::Url;
 
-use crate::Setup;
+use crate::CliConfig;
 use crate::credential::Credential;
 use crate::failure::{self, Rejection};
 use crate::github::MODEL_LIST_PATH;
@@ -37,14 +37,14 @@ const MAX_ERROR_BYTES: usize = 64 << 10;
 const PAYMENT_REQUIRED: u16 = 402;
 
 pub(crate) struct Forwarder {
-    pub(crate) setup: Arc<Setup>,
+    pub(crate) setup: Arc<CliConfig>,
     pub(crate) hooks: Hooks,
 }
 
 struct PreparedRequest {
     request: reqwest::RequestBuilder,
     /// The secrets in the request, which are masked in an error response.
-    secrets: Secrets,
+    secrets: SecretMask,
 }
 
 /// The secret in a header's value, which may start with a scheme.
@@ -69,7 +69,7 @@ fn bad_request(message: &str) -> CopilotHttpResponse {
 
 impl Forwarder {
     fn prepare(&self, request: &CopilotHttpRequest) -> Result<PreparedRequest, Error> {
-        let Setup { model, host, github, .. } = &*self.setup;
+        let CliConfig { model, host, github, .. } = &*self.setup;
         if let Some(github) = github {
             let url = Url::parse(&request.url).ok().filter(|url| github.serves(url));
             let methods = [Method::GET, Method::POST];
@@ -84,7 +84,7 @@ impl Forwarder {
                 .filter_map(|value| header_secret(value?.to_str().ok()?))
                 .collect();
             let request = client(&url, &host.name)?.request(method, url).headers(headers);
-            return Ok(PreparedRequest { request, secrets: Secrets::new(secrets) });
+            return Ok(PreparedRequest { request, secrets: SecretMask::new(secrets) });
         }
         let path = if model.wire() == Wire::Responses { "responses" } else { "chat/completions" };
         if request.method != "POST" || request.url != format!("{PLACEHOLDER_URL}/{path}") {
@@ -115,7 +115,7 @@ impl Forwarder {
 
     /// Interprets GitHub's error response to a request of this agent.
     fn github_error(&self, agent: &str, status: u16, body: &str) -> Error {
-        let Setup { model, host, .. } = &*self.setup;
+        let CliConfig { model, host, .. } = &*self.setup;
         let machine = &host.name;
         match Rejection::classify(status, body) {
             Some(Rejection::NoQuota) => failure::no_quota(machine),

@@ -37,7 +37,7 @@ use self::shared::SharedState;
 const AUTO_MODEL: &str = "auto";
 
 /// The host's policy for what a CLI may do.
-pub trait Guard: Send + Sync {
+pub trait HostPolicy: Send + Sync {
     /// Whether a call of one of Copilot's own tools may run.
     fn allows(&self, tool: &str, input: &Value) -> bool;
 
@@ -46,7 +46,7 @@ pub trait Guard: Send + Sync {
 }
 
 /// The configuration of one CLI.
-pub struct Setup {
+pub struct CliConfig {
     /// The correlation id of the CLI's launch. It is a UUID, and also names the CLI's session.
     pub launch_id: String,
     pub model: Model,
@@ -62,11 +62,11 @@ pub struct Setup {
     pub session_folder: PathBuf,
     pub working_directory: PathBuf,
     pub is_contained: bool,
-    pub guard: Arc<dyn Guard>,
+    pub guard: Arc<dyn HostPolicy>,
 }
 
 /// The command that the SDK runs to start the CLI.
-pub struct Starter {
+pub struct CliCommand {
     pub program: PathBuf,
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
@@ -74,7 +74,7 @@ pub struct Starter {
 
 /// The caller's end of the main agent's conversation, or of a subagent's. Dropping it abandons the
 /// agent's work.
-pub struct Seat {
+pub struct CopilotSession {
     shared: SharedState,
     agent: String,
 }
@@ -83,7 +83,7 @@ pub struct Seat {
 #[derive(Clone)]
 pub struct Subagents(SharedState);
 
-impl Seat {
+impl CopilotSession {
     /// Handles a request. Returns false if it is not valid in a running conversation.
     pub fn ask(&self, request: Request) -> bool {
         self.shared.update(|state| state.handle_request(&self.agent, request))
@@ -95,7 +95,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for CopilotSession {
     fn drop(&mut self) {
         self.shared.update(|state| state.leave(&self.agent));
     }
@@ -103,8 +103,8 @@ impl Drop for Seat {
 
 impl Subagents {
     /// Returns `None` unless the subagent has been announced and has no conversation yet.
-    pub fn join(&self, subagent_id: &str) -> Option<Seat> {
+    pub fn join(&self, subagent_id: &str) -> Option<CopilotSession> {
         let agent = self.0.update(|state| state.join(subagent_id))?;
-        Some(Seat { shared: self.0.clone(), agent })
+        Some(CopilotSession { shared: self.0.clone(), agent })
     }
 }

@@ -11,7 +11,7 @@ use outrigger_manifest::{Effort, Model, Thinking};
 use outrigger_wire::v1::ToolDefinition;
 use serde_json::{Map, Value};
 
-use crate::Setup;
+use crate::CliConfig;
 use crate::forward::PLACEHOLDER_URL;
 use crate::hooks::Hooks;
 
@@ -41,11 +41,11 @@ pub fn environment(model: &Model, home: &Path, cache: &Path) -> Vec<(String, Str
 }
 
 pub(crate) fn session(
-    setup: &Setup,
+    setup: &CliConfig,
     hooks: &Hooks,
     tools: Vec<ToolDefinition>,
 ) -> ResumeSessionConfig {
-    let Setup { model, tools: filter, .. } = setup;
+    let CliConfig { model, tools: filter, .. } = setup;
     let mut config = ResumeSessionConfig::new(SessionId::new(&hooks.session_id));
     config.client_name = Some("outrigger".into());
     config.model = Some(model.id.clone());

@@ -21,7 +21,7 @@ pub(crate) use self::calls::{CallKey, Permit};
 pub(crate) use self::events::is_conversation;
 use self::main_agent::MainAgent;
 pub(crate) use self::main_agent::{Command, StepStart};
-use crate::Guard;
+use crate::HostPolicy;
 
 /// The key of the main agent.
 pub(crate) const MAIN: &str = "";
@@ -37,7 +37,7 @@ pub(crate) struct CliIdentity {
 
 pub(crate) struct State {
     identity: CliIdentity,
-    guard: Arc<dyn Guard>,
+    guard: Arc<dyn HostPolicy>,
     agents: HashMap<String, Agent>,
     main: MainAgent,
     /// Maps the id of each open permission request to the agent that made it.
@@ -61,7 +61,7 @@ pub(crate) enum Admission {
 }
 
 impl State {
-    pub(crate) fn new(identity: CliIdentity, guard: Arc<dyn Guard>) -> Self {
+    pub(crate) fn new(identity: CliIdentity, guard: Arc<dyn HostPolicy>) -> Self {
         Self {
             identity,
             guard,

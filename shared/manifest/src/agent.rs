@@ -13,12 +13,12 @@ use crate::resources::{Context, Resource, Resources};
 use crate::substitute::substitute;
 use crate::{
     Definition, Entity, EntityKind, Executor, Inputs, Model, Problem, Selection, Target,
-    definition, document, placeholder, slips,
+    definition, document, placeholder, typos,
 };
 
 /// A manifest or a definition, ready to launch. Resolving one opens no connection.
 #[derive(Debug)]
-pub struct Agent {
+pub struct ResolvedManifest {
     /// The definition as written, with values put in and the tool resources among its tools.
     pub written: Value,
     pub definition: Definition,
@@ -48,7 +48,7 @@ pub(crate) struct Manifest {
     resources: Option<Vec<Value>>,
 }
 
-impl Agent {
+impl ResolvedManifest {
     /// Resolves a manifest or a definition. With no inputs it only checks the file, and leaves open
     /// what a launch would decide.
     pub fn resolve(entity: &Entity, inputs: Option<&Inputs>) -> Result<Self, Problem> {
@@ -63,9 +63,9 @@ impl Agent {
             )),
         };
         let check = if entity.kind == EntityKind::Manifest {
-            slips::check_manifest
+            typos::check_manifest
         } else {
-            slips::check_definition
+            typos::check_definition
         };
         let resolved = resolved.and_then(|agent| check(&entity.payload).map(|()| agent));
         let mut agent = resolved.map_err(|problem| problem.within(entity.payload_member))?;

@@ -85,8 +85,8 @@ impl Definition {
 
         let profile = ProfileRef::read(metadata.get("trust-profile"), "metadata.trust-profile")?;
         if profile.is_some() && model.trust_profile.is_some() && profile != model.trust_profile {
-            let mend = "differs from the profile in the model's options; keep one";
-            return Err(Problem::invalid("metadata.trust-profile", mend));
+            let advice = "differs from the profile in the model's options; keep one";
+            return Err(Problem::invalid("metadata.trust-profile", advice));
         }
         let or_name = |text: Option<String>| {
             text.filter(|text| !text.trim().is_empty()).unwrap_or_else(|| written.name.clone())
@@ -138,12 +138,12 @@ impl Definition {
 /// Binds an agent's own tools to its model, since they are one process with one machine and one set
 /// of profiles. Returns a warning if the provider is not an agent.
 fn join_provider(tool: &mut Tool, model: &mut Model) -> Result<Option<Problem>, Problem> {
-    if !matches!(tool.runs, Ok(Runs::Provider(_))) {
+    if !matches!(tool.runs, Ok(Runs::AgentTools(_))) {
         return Ok(None);
     }
     if model.provider_kind() != ProviderKind::Agent {
-        let mend = "needs the `github-copilot` provider, so the session runs without these tools";
-        tool.runs = Err(Problem::invalid("kind", mend));
+        let advice = "needs the `github-copilot` provider, so the session runs without these tools";
+        tool.runs = Err(Problem::invalid("kind", advice));
         return Ok(tool.runs.clone().err());
     }
     if tool.executor.is_some() && tool.executor != model.executor {
@@ -163,8 +163,8 @@ fn read_tools(written: &[Value], warnings: &mut Vec<Problem>) -> Result<Vec<Tool
         let path = format!("tools[{index}]");
         let (tool, more) = Tool::read(value).map_err(|problem| problem.within(&path))?;
         if tools.iter().any(|earlier| earlier.name == tool.name) {
-            let mend = format!("is the second tool named `{}`; rename one", tool.name);
-            return Err(Problem::invalid(&path, mend));
+            let advice = format!("is the second tool named `{}`; rename one", tool.name);
+            return Err(Problem::invalid(&path, advice));
         }
         warnings.extend(all_within(more, &path));
         tools.push(tool);

@@ -55,7 +55,7 @@ fn entity(written: &Value) -> Target<'_> {
 
 fn node_url<'a>(member: &str, url: &'a Value) -> Result<&'a str, Problem> {
     let url = url.as_str().filter(|url| node_address(url).is_some());
-    url.ok_or_else(|| Problem::invalid(member, "must name a node as `https://HOST:PORT`; mend it"))
+    url.ok_or_else(|| Problem::invalid(member, "must name a node as `https://HOST:PORT`; fix it"))
 }
 
 fn by_url(written: &Value) -> Result<(Target<'_>, Route), Problem> {
@@ -67,8 +67,7 @@ fn by_url(written: &Value) -> Result<(Target<'_>, Route), Problem> {
 fn by_hubs(written: &Value) -> Result<(Target<'_>, Route), Problem> {
     let urls =
         written["hub-urls"].as_array().filter(|urls| (1..=limits::HUBS).contains(&urls.len()));
-    let urls =
-        urls.ok_or_else(|| Problem::invalid("hub-urls", "must have 1 to 8 URLs; mend it"))?;
+    let urls = urls.ok_or_else(|| Problem::invalid("hub-urls", "must have 1 to 8 URLs; fix it"))?;
     let urls = urls.iter().map(|url| node_url("hub-urls", url).map(Into::into));
     Ok((entity(written), Route::Hubs(urls.collect::<Result<_, _>>()?)))
 }

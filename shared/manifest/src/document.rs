@@ -55,8 +55,8 @@ fn json(source: &str) -> Result<Value, Problem> {
     };
     let parsed = jsonc_parser::parse_to_ast(source, &Default::default(), &options);
     let parsed = parsed.map_err(|error| {
-        let mend = format!("is not valid JSON (line {})", error.line_display());
-        Problem::invalid("", mend).detailed(error)
+        let advice = format!("is not valid JSON (line {})", error.line_display());
+        Problem::invalid("", advice).detailed(error)
     })?;
     parsed.value.map_or(Ok(Value::Null), |value| convert(value, MAX_DEPTH))
 }
@@ -94,7 +94,7 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> Result<(T, Vec<String>), Prob
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note));
     let typed = typed.map_err(|error| {
         let member = error.path().to_string();
-        Problem::invalid(member.trim_matches('.'), mend(&error.inner().to_string()))
+        Problem::invalid(member.trim_matches('.'), advice(&error.inner().to_string()))
             .detailed(error.inner())
     })?;
     unknown.retain(|path| path != "$schema" && !path.ends_with("$comment"));
@@ -103,7 +103,7 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> Result<(T, Vec<String>), Prob
 
 /// Rewords what serde expected. Only that part is used, since the rest of its message quotes the
 /// document.
-fn mend(complaint: &str) -> String {
+fn advice(complaint: &str) -> String {
     if let Some(member) = complaint.strip_prefix("missing field ") {
         return format!("lacks {member}; add it");
     }
@@ -179,8 +179,8 @@ mod tests {
 
     #[test]
     fn a_syntax_error_gives_its_line() {
-        assert!(parse("{\n\"a\": 1\n\n\"b\" 2}").unwrap_err().mend.contains("JSON (line "));
-        assert!(parse("a: 1\nb: c: d").unwrap_err().mend.contains("(line 2)"));
+        assert!(parse("{\n\"a\": 1\n\n\"b\" 2}").unwrap_err().advice.contains("JSON (line "));
+        assert!(parse("a: 1\nb: c: d").unwrap_err().advice.contains("(line 2)"));
     }
 
     #[test]

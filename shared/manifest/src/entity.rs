@@ -78,7 +78,7 @@ impl Entity {
             members.retain(|key, _| !WRAPPER_KEYS.contains(&key.as_str()));
             members.into()
         } else {
-            crate::slips::check_wrapper(&value, payload_member)?;
+            crate::typos::check_wrapper(&value, payload_member)?;
             let missing = || Problem::invalid(payload_member, "is missing; put the payload there");
             members.remove(payload_member).ok_or_else(missing)?
         };

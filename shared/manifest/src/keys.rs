@@ -22,9 +22,9 @@ pub struct Literal<'a> {
 
 impl Literal<'_> {
     pub fn must_not_cross(&self) -> Problem {
-        let mend = "is a literal key, which cannot go to another machine; run `outrigger secret set NAME` \
+        let advice = "is a literal key, which cannot go to another machine; run `outrigger secret set NAME` \
                     where it is used, and write `${SECRET:NAME}`";
-        Problem::invalid(&self.member, mend)
+        Problem::invalid(&self.member, advice)
     }
 }
 

@@ -243,7 +243,7 @@ impl Model {
         };
         // Azure's older URLs name a deployment, and have no Responses API below them.
         let names_deployment = self.endpoint.iter().any(|url| url.contains("/deployments/"));
-        match self.wire_api.filter(|_| usual.is_openais()) {
+        match self.wire_api.filter(|_| usual.is_openai()) {
             Some(chosen) => chosen,
             None if usual == Wire::Responses && (names_deployment || !self.has_own_endpoint()) => {
                 Wire::ChatCompletions
@@ -258,10 +258,10 @@ impl Model {
         let wire = self.wire();
         let is_own = self.has_own_endpoint();
         let Self { sampling, wire_api, cli_path, .. } = self;
-        let is_foreign_api = !wire.is_openais() && wire_api.take().is_some();
+        let is_foreign_api = !wire.is_openai() && wire_api.take().is_some();
         let has_top_k = match (wire, provider) {
             (Wire::ChatCompletions, Provider::Api(api)) => api.has_top_k(is_own),
-            _ => !wire.is_openais(),
+            _ => !wire.is_openai(),
         };
         let has_penalties =
             !matches!(wire, Wire::Anthropic | Wire::Responses) && provider != Copilot;

@@ -88,12 +88,12 @@ pub(crate) struct Arguments {
 
 fn selection(value: &Value) -> Result<Selection, Problem> {
     let parsed = value.as_str().map(document::parse).unwrap_or_else(|| Ok(value.clone()));
-    let mend =
+    let advice =
         r#"needs a selection: `{"trust-profile": NAME}` or `{"user-computer-profile": MACHINE}`"#;
     parsed
         .and_then(|value| document::read(&value))
         .map(|read| read.0)
-        .map_err(|_| Problem::invalid("", mend))
+        .map_err(|_| Problem::invalid("", advice))
 }
 
 impl Parameters {

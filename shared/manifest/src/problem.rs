@@ -11,25 +11,30 @@ pub struct Problem {
     /// The member's path, such as `template.tools[0].kind`. Empty for the whole document.
     pub member: String,
     /// What is wrong and how to mend it, in our own words.
-    pub mend: String,
+    pub advice: String,
     /// The parser's own message. It may quote the document, so it stays on this machine.
     pub detail: Option<String>,
 }
 
 impl Problem {
-    pub fn invalid(member: &str, mend: impl Into<String>) -> Self {
-        Self { code: Code::InvalidRequest, member: member.into(), mend: mend.into(), detail: None }
+    pub fn invalid(member: &str, advice: impl Into<String>) -> Self {
+        Self {
+            code: Code::InvalidRequest,
+            member: member.into(),
+            advice: advice.into(),
+            detail: None,
+        }
     }
 
     /// The member is valid, but `what` is beyond this version.
     pub fn unsupported(member: &str, what: &str) -> Self {
-        let mend = format!("this version does not support {what}");
-        Self { code: Code::Unsupported, ..Self::invalid(member, mend) }
+        let advice = format!("this version does not support {what}");
+        Self { code: Code::Unsupported, ..Self::invalid(member, advice) }
     }
 
     pub(crate) fn too_large(limit: &str) -> Self {
-        let mend = format!("is over the limit of {limit}");
-        Self { code: Code::LimitExceeded, ..Self::invalid("", mend) }
+        let advice = format!("is over the limit of {limit}");
+        Self { code: Code::LimitExceeded, ..Self::invalid("", advice) }
     }
 
     pub fn detailed(self, detail: impl fmt::Display) -> Self {
@@ -45,7 +50,7 @@ impl Problem {
     pub fn about(self, subject: &str, operation: Operation) -> Error {
         // "The manifest: `manifest`: ..." would name the same thing twice.
         let repeats_subject = subject.strip_prefix("The ") == Some(&self.member);
-        let what = if repeats_subject { self.mend.clone() } else { self.to_string() };
+        let what = if repeats_subject { self.advice.clone() } else { self.to_string() };
         let error = operation.error(self.code, format!("{subject}: {what}."));
         match self.detail {
             Some(detail) => error.noting(detail),
@@ -68,7 +73,7 @@ impl fmt::Display for Problem {
         if !self.member.is_empty() {
             write!(f, "`{}`: ", self.member)?;
         }
-        f.write_str(&self.mend)
+        f.write_str(&self.advice)
     }
 }
 

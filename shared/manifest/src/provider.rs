@@ -37,7 +37,7 @@ pub enum Wire {
 
 impl Wire {
     /// Returns whether this is one of OpenAI's two APIs, which share a base URL.
-    pub fn is_openais(self) -> bool {
+    pub fn is_openai(self) -> bool {
         matches!(self, Self::Responses | Self::ChatCompletions)
     }
 }

@@ -51,8 +51,8 @@ impl ToolRules {
             mode.kind == ApprovalKind::Never && !mode.always_require_approval_tools.is_empty()
         };
         if self.approval_mode.as_ref().is_some_and(is_dropped) {
-            let mend = "has `alwaysRequireApprovalTools`, which counts only with `kind: specify`";
-            return Err(Problem::invalid("approvalMode", mend));
+            let advice = "has `alwaysRequireApprovalTools`, which counts only with `kind: specify`";
+            return Err(Problem::invalid("approvalMode", advice));
         }
         Ok(())
     }
@@ -74,11 +74,11 @@ impl ToolRules {
         let Some((member, name)) = self.named().find(|(_, name)| !functions.contains(name)) else {
             return Ok(());
         };
-        let mend = match functions.iter().find(|function| resembles(name, function)) {
+        let advice = match functions.iter().find(|function| resembles(name, function)) {
             Some(meant) => format!("write `{meant:.128}`"),
-            None => "mend or remove it".into(),
+            None => "fix or remove it".into(),
         };
-        Err(Problem::invalid(member, format!("`{name:.128}` is no function of the tool; {mend}")))
+        Err(Problem::invalid(member, format!("`{name:.128}` is no function of the tool; {advice}")))
     }
 
     pub fn offers_all(&self) -> bool {

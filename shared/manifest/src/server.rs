@@ -49,7 +49,7 @@ impl McpServer {
     /// Reads an entity's payload, and lists its warnings.
     pub fn read(payload: &Value) -> Result<(Self, Vec<Problem>), Problem> {
         let (written, unknown): (Written, _) = document::read(payload)?;
-        crate::slips::check_server(payload)?;
+        crate::typos::check_server(payload)?;
         let server = Self {
             name: written.server_name,
             connection: written.connection.read(written.http_type)?,

@@ -27,8 +27,8 @@ fn command_line(rest: &str) -> Result<CommandLine, Problem> {
             ("env", Some((name, value))) => drop(line.env.insert(name.into(), value.into())),
             ("env", None) => return Err(Problem::invalid(MEMBER, "`env` must be `NAME=value`")),
             _ => {
-                let mend = "takes only `command`, `arg`, `cwd` and `env`; write `&` as `%26`";
-                return Err(Problem::invalid(MEMBER, mend));
+                let advice = "takes only `command`, `arg`, `cwd` and `env`; write `&` as `%26`";
+                return Err(Problem::invalid(MEMBER, advice));
             }
         }
     }

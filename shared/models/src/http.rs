@@ -34,9 +34,9 @@ use self::adapt::Repairs;
 pub use self::client::client;
 pub use self::endpoint::Endpoint;
 pub use self::failure::{stalled, unreachable};
-pub use self::listing::{Listed, list};
+pub use self::listing::{ModelInfo, list};
 pub use self::rejection::Rejection;
-pub use self::secrets::Secrets;
+pub use self::secrets::SecretMask;
 pub use self::transcript::images;
 use crate::{Event, Host, Prompt, Provider, Step};
 

@@ -15,9 +15,9 @@ pub enum Event {
 
 /// The sandbox's end of the channel. The default has no receiver, so it refuses every question.
 #[derive(Clone, Default)]
-pub struct Attendant(Option<mpsc::Sender<Event>>);
+pub struct EventSender(Option<mpsc::Sender<Event>>);
 
-impl Attendant {
+impl EventSender {
     pub fn new() -> (Self, mpsc::Receiver<Event>) {
         let (sender, events) = mpsc::channel(QUEUE_CAPACITY);
         (Self(Some(sender)), events)

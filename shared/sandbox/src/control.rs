@@ -19,7 +19,7 @@ use rustix::net::{
 use serde::{Deserialize, Serialize};
 
 use crate::TerminalRequest;
-use crate::backend::interior::Interior;
+use crate::backend::interior::MxcLayout;
 use crate::grant::Grant;
 
 /// The running program's own file, even after an upgrade has replaced it on disk.
@@ -54,7 +54,7 @@ pub(crate) struct Bounds {
 }
 
 impl SpawnSpec {
-    pub(crate) fn interior(&self) -> Option<&Interior> {
+    pub(crate) fn interior(&self) -> Option<&MxcLayout> {
         self.rules.as_ref()?.interior.as_ref()
     }
 }
@@ -66,7 +66,7 @@ pub(crate) struct SandboxRules {
     /// Whether it may open IPv4 and IPv6 sockets, on whichever network the shim is in.
     pub(crate) has_sockets: bool,
     /// This is set only under `mxc`.
-    pub(crate) interior: Option<Interior>,
+    pub(crate) interior: Option<MxcLayout>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -71,9 +71,9 @@ impl Lock {
 
 /// The process that holds a [`Lock`]. The kernel names it, so the id is never a stale one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Holder(Option<Pid>);
+pub struct LockHolder(Option<Pid>);
 
-impl Holder {
+impl LockHolder {
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -9,9 +9,9 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 
 /// A process group. Dropping it kills the group, unless its leader has ended by itself.
-pub struct Group(Child);
+pub struct ProcessGroup(Child);
 
-impl Group {
+impl ProcessGroup {
     /// Returns the group, and one pipe that has both its stdout and its stderr. It gets no stdin.
     pub fn spawn(argv: &[&str], cwd: &Path) -> io::Result<(Self, pipe::Receiver)> {
         let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -27,7 +27,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         // There is an id only until the leader is reaped, so it cannot be another's yet.
         let leader = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed()));

@@ -85,7 +85,7 @@ impl Sandbox {
     }
 
     async fn probe(self) -> Result<(), String> {
-        let launch = Launch::of_version("probe".into(), Executable::Own, &self.host);
+        let launch = Launch::version_probe("probe".into(), Executable::Own, &self.host);
         let process = self.launch(launch).await.map_err(|failure| failure.cause)?;
         match process.tree.watch().gone_within(PROBE_TIMEOUT).await {
             Some(Exit::Code(0)) => Ok(()),

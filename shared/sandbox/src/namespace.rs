@@ -16,7 +16,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, Stat
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
-use crate::backend::interior::{Interior, Mount, Source};
+use crate::backend::interior::{Mount, MxcLayout, Source};
 use crate::system::{is_root, os_result};
 use crate::{control, grant};
 
@@ -75,7 +75,7 @@ impl Namespace {
     }
 
     /// Completes the file system, before the program starts.
-    pub(crate) fn finish_mounts(&self, interior: &Interior, cwd: &Path) -> io::Result<()> {
+    pub(crate) fn finish_mounts(&self, interior: &MxcLayout, cwd: &Path) -> io::Result<()> {
         // In the user namespace, any user can seem to be root.
         let is_root = is_root();
         self.in_user_namespace(|| {

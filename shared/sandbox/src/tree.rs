@@ -24,11 +24,11 @@ use crate::stderr;
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 /// A program and all that it starts. Dropping this ends them.
-pub struct Tree(pub(crate) Watch);
+pub struct Tree(pub(crate) TreeHandle);
 
 /// A view of a [`Tree`] that does not own it.
 #[derive(Clone)]
-pub struct Watch {
+pub struct TreeHandle {
     /// The id of the tree's top process: the shim, or the entry that a library started.
     pub pid: u32,
     pub(crate) stop: CancellationToken,
@@ -37,7 +37,7 @@ pub struct Watch {
 }
 
 impl Tree {
-    pub fn watch(&self) -> &Watch {
+    pub fn watch(&self) -> &TreeHandle {
         &self.0
     }
 }
@@ -48,7 +48,7 @@ impl Drop for Tree {
     }
 }
 
-impl Watch {
+impl TreeHandle {
     pub fn limits(&self) -> &v1::Limits {
         &self.handle.limits
     }

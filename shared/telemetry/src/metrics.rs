@@ -1,4 +1,4 @@
-//! This process's metrics. Their names are public surface, and `docs/telemetry.md` lists them.
+//! This process's metrics. Their names are public surface, and `docs/reference/telemetry.md` lists them.
 
 mod counted;
 
@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-pub use self::counted::Counted;
+pub use self::counted::GaugeGuard;
 
 /// The histogram buckets for a call or a write, in seconds.
 const SHORT_BUCKETS: [f64; 12] =

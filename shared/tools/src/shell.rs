@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use outrigger_sandbox::group::Group;
+use outrigger_sandbox::group::ProcessGroup;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, tool, tool_router};
@@ -88,8 +88,10 @@ impl Shell {
 async fn execute(run: Run, sandbox: SandboxHints) -> io::Result<Result<String, String>> {
     let seconds = run.timeout_seconds.unwrap_or(120).min(MAX_SECONDS);
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    let (mut group, mut output) =
-        Group::spawn(&[shell, "-c", &run.command], run.cwd.as_deref().unwrap_or(".").as_ref())?;
+    let (mut group, mut output) = ProcessGroup::spawn(
+        &[shell, "-c", &run.command],
+        run.cwd.as_deref().unwrap_or(".").as_ref(),
+    )?;
     let mut excerpt = Excerpt::default();
     let ended = async {
         tokio::select! {

@@ -16,7 +16,7 @@ use tonic::body::Body;
 use tonic::transport::Endpoint;
 use tower::ServiceExt;
 
-use crate::{Destination, Dialer, Handler, Peer, Reached, Way, greeting, layers};
+use crate::{Destination, DialTarget, Dialer, Handler, Peer, Reached, greeting, layers};
 
 /// A link that is silent for both of these together, 15 s, is taken for dead.
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -42,7 +42,7 @@ enum Kind {
 struct Dialled {
     dialer: Dialer,
     to: Destination,
-    ways: Arc<dyn Fn() -> io::Result<Vec<Way>> + Send + Sync>,
+    ways: Arc<dyn Fn() -> io::Result<Vec<DialTarget>> + Send + Sync>,
     link: Mutex<Option<Link>>,
 }
 
@@ -58,7 +58,7 @@ impl Channel {
     pub fn dial(
         dialer: Dialer,
         to: Destination,
-        ways: impl Fn() -> io::Result<Vec<Way>> + Send + Sync + 'static,
+        ways: impl Fn() -> io::Result<Vec<DialTarget>> + Send + Sync + 'static,
     ) -> Self {
         let dialled = Dialled { dialer, to, ways: Arc::new(ways), link: Mutex::default() };
         Self(Kind::Dialled(Arc::new(dialled)))

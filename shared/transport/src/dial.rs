@@ -16,7 +16,7 @@ use tokio_rustls::client::TlsStream;
 use crate::channel::HANDSHAKE_TIMEOUT;
 use crate::guarded::Guarded;
 use crate::tunnel::{self, Io};
-use crate::{Certificate, Channel, Keyring, Revocations, Service, Way};
+use crate::{Certificate, Channel, DialTarget, Keyring, Revocations, Service};
 
 /// How long a way has to itself, before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(300);
@@ -53,7 +53,7 @@ pub struct Reached {
 impl Dialer {
     /// Returns a channel to whichever node of the mesh is at `address`.
     pub fn node_at(&self, address: &str) -> Channel {
-        let way = Way::Direct(address.into());
+        let way = DialTarget::Direct(address.into());
         let anyone = Destination { machine_id: None, service: Service::Executor };
         Channel::dial(self.clone(), anyone, move || Ok(vec![way.clone()]))
     }
@@ -75,7 +75,7 @@ impl Dialer {
     pub(crate) async fn connect(
         &self,
         to: &Destination,
-        ways: Vec<Way>,
+        ways: Vec<DialTarget>,
     ) -> io::Result<(Connection, Reached)> {
         let mut waiting = ways.into_iter();
         let mut trying = FuturesUnordered::new();
@@ -94,15 +94,19 @@ impl Dialer {
         }
     }
 
-    async fn attempt(&self, to: &Destination, way: Way) -> Result<(Connection, Reached), String> {
+    async fn attempt(
+        &self,
+        to: &Destination,
+        way: DialTarget,
+    ) -> Result<(Connection, Reached), String> {
         let connected = async {
             let (stream, hub_id): (Box<dyn Io>, _) = match &way {
-                Way::Direct(address) => {
+                DialTarget::Direct(address) => {
                     let socket = TcpStream::connect(address).await?;
                     socket.set_nodelay(true)?;
                     (Box::new(socket), None)
                 }
-                Way::Hub(address) => {
+                DialTarget::Hub(address) => {
                     let hub = self.node_at(address);
                     let machine_id = to.machine_id.clone().unwrap_or_default();
                     let target = TunnelTarget { machine_id, service: to.service.name().into() };
@@ -120,8 +124,8 @@ impl Dialer {
         let connected = tokio::time::timeout(HANDSHAKE_TIMEOUT, connected).await;
         connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(
             |error| match &way {
-                Way::Direct(address) => format!("{address}: {error}"),
-                Way::Hub(address) => format!("through {address}: {error}"),
+                DialTarget::Direct(address) => format!("{address}: {error}"),
+                DialTarget::Hub(address) => format!("through {address}: {error}"),
             },
         )
     }

@@ -35,6 +35,6 @@ pub use network::Network;
 pub use outrigger_wire::{Route, node_address};
 pub use peer::{Peer, is_valid_name, role_name, server_name};
 pub use revocations::{Revocations, Revoked};
-pub use route::{Way, is_loopback};
+pub use route::{DialTarget, is_loopback};
 pub use server::{Handler, serve};
 pub use streams::{Responder, ResponseStream, requests, respond};

@@ -14,8 +14,8 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
 use crate::{
-    Channel, CredentialFiles, Credentials, Destination, Dialer, Directory, Greeting, Handler,
-    IdentityFolder, Keyring, Peer, Revocations, Route, Service, Way, greeting,
+    Channel, CredentialFiles, Credentials, Destination, DialTarget, Dialer, Directory, Greeting,
+    Handler, IdentityFolder, Keyring, Peer, Revocations, Route, Service, greeting,
 };
 
 const NO_NODE: &str =
@@ -138,11 +138,11 @@ impl Network {
         let to = Destination { machine_id: Some(id.clone()), service };
         Channel::dial(self.dialer(), to, move || {
             if is_own {
-                return Ok(vec![Way::Direct(directory.local_address(service)?)]);
+                return Ok(vec![DialTarget::Direct(directory.local_address(service)?)]);
             }
             let presence = directory.find(&id)?.and_then(|machine| machine.presence);
             let own_hub = directory.local_address(Service::Executor).ok();
-            Ok(Way::along(&route, &presence.unwrap_or_default(), service, own_hub))
+            Ok(DialTarget::along(&route, &presence.unwrap_or_default(), service, own_hub))
         })
     }
 

@@ -7,7 +7,7 @@ use crate::Service;
 
 /// One address at which to try to reach a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum DialTarget {
     /// The service's own `host:port`.
     Direct(String),
     /// A hub's `host:port`.
@@ -21,7 +21,7 @@ pub fn is_loopback(address: &str) -> bool {
     host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback())
 }
 
-impl Way {
+impl DialTarget {
     /// Lists the ways through the hubs at these URLs.
     pub fn hubs(urls: &[String]) -> impl Iterator<Item = Self> {
         urls.iter().filter_map(|url| node_address(url)).take(limits::HUBS).map(Self::Hub)
@@ -34,14 +34,14 @@ impl Way {
         presence: &Presence,
         service: Service,
         own_hub: Option<String>,
-    ) -> Vec<Way> {
+    ) -> Vec<DialTarget> {
         let announced = |service: Service| presence.addresses.get(service.name());
         match route {
             Route::Any => {
                 let own_hub = own_hub.filter(|_| !presence.hub_urls.is_empty());
-                let direct = announced(service).cloned().map(Way::Direct);
-                let first = direct.into_iter().chain(own_hub.map(Way::Hub));
-                first.chain(Way::hubs(&presence.hub_urls)).collect()
+                let direct = announced(service).cloned().map(DialTarget::Direct);
+                let first = direct.into_iter().chain(own_hub.map(DialTarget::Hub));
+                first.chain(DialTarget::hubs(&presence.hub_urls)).collect()
             }
             Route::Url(url) => {
                 // The URL is the executor's. A service in a process of its own has another port.
@@ -50,11 +50,11 @@ impl Way {
                 let at = |address: String| {
                     let (host, port) = address.rsplit_once(':')?;
                     let port = apart.and_then(|address| address.rsplit(':').next()).unwrap_or(port);
-                    Some(Way::Direct(format!("{host}:{port}")))
+                    Some(DialTarget::Direct(format!("{host}:{port}")))
                 };
                 node_address(url).and_then(at).into_iter().collect()
             }
-            Route::Hubs(urls) => Way::hubs(urls).collect(),
+            Route::Hubs(urls) => DialTarget::hubs(urls).collect(),
         }
     }
 }
@@ -71,9 +71,11 @@ mod tests {
             hub_urls: vec!["https://h:3".into()],
             ..Default::default()
         };
-        let ways =
-            |route: Route, service| Way::along(&route, &presence, service, Some("own:4".into()));
-        let (direct, hub) = (|at: &str| Way::Direct(at.into()), |at: &str| Way::Hub(at.into()));
+        let ways = |route: Route, service| {
+            DialTarget::along(&route, &presence, service, Some("own:4".into()))
+        };
+        let (direct, hub) =
+            (|at: &str| DialTarget::Direct(at.into()), |at: &str| DialTarget::Hub(at.into()));
         assert_eq!(ways(Route::Any, Service::Relay), [direct("a:2"), hub("own:4"), hub("h:3")]);
         assert_eq!(ways(Route::Hubs(vec!["g:5".into()]), Service::Relay), [hub("g:5")]);
         assert_eq!(ways(Route::Url("https://b:6".into()), Service::Owner), [direct("b:6")]);

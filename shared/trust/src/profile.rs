@@ -252,7 +252,7 @@ fn base(entry: &Value) -> Result<(String, Mode), Problem> {
 fn validators(schemas: &[Value], which: &str) -> Result<Vec<Validator>, Problem> {
     let compile = |(index, schema)| {
         let member = format!("{which}-mcp-tool-call-schemas[{index}]");
-        outrigger_manifest::slips::check_call_schema(schema)
+        outrigger_manifest::typos::check_call_schema(schema)
             .map_err(|problem| problem.within(&member))?;
         jsonschema::validator_for(schema).map_err(|error| {
             Problem::invalid(&member, "is not a self-contained JSON Schema").detailed(error)

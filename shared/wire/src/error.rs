@@ -302,7 +302,7 @@ mod tests {
 
     #[test]
     fn the_docs_explain_exactly_the_codes_that_exist() {
-        let documented: Vec<_> = include_str!("../../../docs/errors.md")
+        let documented: Vec<_> = include_str!("../../../docs/reference/errors.md")
             .lines()
             .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
             .filter(|name| !["code", "operation", "retryable", "message"].contains(name))

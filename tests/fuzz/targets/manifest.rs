@@ -1,7 +1,8 @@
 //! The input is a file of the catalog: a manifest, a definition, a server or a profile.
 
 use outrigger_manifest::{
-    Agent, Definition, Entity, EntityKind, FieldKind, Form, Inputs, McpServer, document, keys,
+    Definition, Entity, EntityKind, FieldKind, Form, Inputs, McpServer, ResolvedManifest, document,
+    keys,
 };
 use outrigger_trust::Profile;
 use serde_json::Value;
@@ -26,7 +27,7 @@ pub(crate) fn check(input: &[u8]) {
 }
 
 fn check_agent(entity: &Entity, source: &str) {
-    let checked = Agent::resolve(entity, None);
+    let checked = ResolvedManifest::resolve(entity, None);
     let Ok(form) = Form::of(entity) else { return assert!(checked.is_err()) };
     let texts = form.fields.into_iter().filter(|field| matches!(field.kind, FieldKind::Text(_)));
     let values = texts.map(|field| (field.name, VALUE.into())).collect();
@@ -34,7 +35,7 @@ fn check_agent(entity: &Entity, source: &str) {
     let (model, endpoint) = (Some("openai/m".into()), Some("http://localhost/v1".into()));
     let with_model = Inputs { model, endpoint, ..given.clone() };
     for inputs in [Inputs::default(), given, with_model] {
-        let Ok(agent) = Agent::resolve(entity, Some(&inputs)) else { continue };
+        let Ok(agent) = ResolvedManifest::resolve(entity, Some(&inputs)) else { continue };
         // A session stores this text, and must be able to start from it again.
         let stored = serde_json::from_str(&agent.written.to_string()).unwrap();
         assert_eq!(Definition::read(&stored).unwrap().tools.len(), agent.definition.tools.len());

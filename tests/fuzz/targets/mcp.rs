@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::guard::Guard;
+use crate::headers::{self, HeaderMappings};
 use crate::message::{self, Members};
-use crate::mirrors::{self, Mirrors};
 
 /// serde_json reads an object with this key as the JSON in its value, so it is no judge of one.
 const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
@@ -16,7 +16,7 @@ const RAW_VALUE_KEY: &str = "$serde_json::private::RawValue";
 static ONLY_READ: LazyLock<Guard> = LazyLock::new(|| {
     let rules = serde_json::from_value(json!({"allowedTools": ["read"]})).unwrap();
     let runs = Runnable::Http(Default::default());
-    Guard::new(Server { runs, name: "s".into(), rules, is_hosts_own: true }, Default::default())
+    Guard::new(Server { runs, name: "s".into(), rules, is_from_catalog: true }, Default::default())
 });
 
 pub(crate) fn check(input: &[u8]) {
@@ -84,9 +84,9 @@ fn check_peeking(json: &str, plain: &Value) {
 
 /// One message may both list tools and call one.
 fn check_headers(json: &str) {
-    let (members, mut known) = (Members::of(json), Mirrors::default());
+    let (members, mut known) = (Members::of(json), HeaderMappings::default());
     known.learn(members.raw("result").unwrap_or_default());
     for text in known.of(&members).into_iter().filter_map(|(_, text)| text) {
-        assert_eq!(mirrors::decode(&mirrors::encode(&text).parse().unwrap()), Some(text));
+        assert_eq!(headers::decode(&headers::encode(&text).parse().unwrap()), Some(text));
     }
 }

@@ -112,9 +112,5 @@ fn endpoint(text: &str) -> Result<String, &'static str> {
 fn selection(text: &str) -> Result<(String, Selection), &'static str> {
     const FORM: &str = "expected NAME=machine:MACHINE or NAME=trust-profile:PROFILE";
     let (name, selected) = pair(text).map_err(|_| FORM)?;
-    match selected.split_once(':').filter(|(_, named)| !named.is_empty()) {
-        Some(("machine", machine)) => Ok((name, Selection::UserComputerProfile(machine.into()))),
-        Some(("trust-profile", profile)) => Ok((name, Selection::TrustProfile(profile.into()))),
-        _ => Err(FORM),
-    }
+    Ok((name, outrigger_viewer::launch::parse_selection(&selected).ok_or(FORM)?))
 }

@@ -14,7 +14,9 @@ pub(super) async fn console(rotate: bool, output: Output) -> Outcome {
     background::connect(output).await?;
     let home = Home::locate()?;
     if rotate {
-        Token::in_home(&home.0).rotate().map_err(failure::local("The home cannot be written."))?;
+        Token::in_home(&home.0)
+            .rotate()
+            .map_err(failure::internal("The home cannot be written."))?;
         output.note("Earlier links no longer work, and pages that are open are shut out.");
     }
     let link = link(&home)?.ok_or_else(|| {

@@ -41,7 +41,7 @@ struct Demo<'a> {
 }
 
 pub(super) async fn run(output: Output) -> Outcome {
-    let fault = || failure::local("The demo's temporary folder cannot be used.");
+    let fault = || failure::internal("The demo's temporary folder cannot be used.");
     let root = tempfile::TempDir::with_prefix("outrigger-demo-").map_err(fault())?;
     let host = Host {
         node_home: root.path().into(),
@@ -77,7 +77,7 @@ impl Demo<'_> {
     }
 
     async fn play(&mut self) -> Outcome {
-        let fault = || failure::local("The demo's files cannot be written.");
+        let fault = || failure::internal("The demo's files cannot be written.");
         let (laptop, _laptop) = self.node("laptop").await?;
         let network = laptop.network()?;
         self.step(

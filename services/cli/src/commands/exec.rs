@@ -5,9 +5,9 @@ mod interactive;
 use std::io;
 
 use outrigger_catalog::Catalog;
-use outrigger_executor::Trial;
+use outrigger_executor::ExecRequest;
 use outrigger_manifest::{Entity, EntityKind, Problem, ProfileRef};
-use outrigger_sandbox::{Attendant, Exit, Process};
+use outrigger_sandbox::{EventSender, Exit, Process};
 use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
@@ -41,11 +41,11 @@ async fn run(flags: Exec, output: Output) -> Outcome<u8> {
     let identity = home.identity().ok();
     let name = identity.as_ref().map_or("this machine", |network| network.name());
     let catalog = Catalog::in_home(&home.0, name);
-    let fault = || failure::local("The command could not be set up.");
+    let fault = || failure::internal("The command could not be set up.");
     let (stderr, errors) = pipe::pipe().map_err(fault())?;
-    let (attendant, events) = Attendant::new();
+    let (attendant, events) = EventSender::new();
     let program = format!("`{}`", command[0]);
-    let trial = Trial {
+    let trial = ExecRequest {
         profile: catalog.profile(&profile(&trust_profile)?).map_err(Failure::Local)?,
         profile_name: trust_profile,
         secrets: catalog.secrets,

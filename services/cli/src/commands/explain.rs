@@ -54,7 +54,7 @@ pub(super) async fn explain(flags: &Launch, output: Output) -> Outcome {
         };
         let mut part = placement_json("tool", &component.name, placement);
         let has_own_profile = tool.has_own_profile();
-        let is_run_by_provider = matches!(tool.runs, Ok(Runs::Provider(_)));
+        let is_run_by_provider = matches!(tool.runs, Ok(Runs::AgentTools(_)));
         let server = match tool.runs {
             Ok(Runs::Server(server)) => Some(server),
             _ => None,

@@ -77,7 +77,7 @@ pub(super) async fn follow(
     output: Output,
 ) -> Outcome {
     let mut interrupt =
-        signal(SignalKind::interrupt()).map_err(failure::local("Signals cannot be caught."))?;
+        signal(SignalKind::interrupt()).map_err(failure::internal("Signals cannot be caught."))?;
     let state = attachment.state();
     let first_index = match script {
         Script::Lines => state.history_start,

@@ -33,7 +33,7 @@ pub(super) async fn forward(
         return Err(refuse(Code::InvalidRequest, message));
     }
     let port_unusable = || {
-        failure::local(format!(
+        failure::internal(format!(
             "Port {local} cannot be used here. Give another, as in {port}:8080, or {port}:0 for any."
         ))
     };
@@ -51,7 +51,7 @@ pub(super) async fn forward(
         tokio::select! {
             _ = &mut stop => return Ok(()),
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
-                let (stream, _) = accepted.map_err(failure::local("No more connections can be taken."))?;
+                let (stream, _) = accepted.map_err(failure::internal("No more connections can be taken."))?;
                 stream.set_nodelay(true).ok();
                 connections.push(client.forward(id, port, stream));
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use outrigger_client::Client;
 use outrigger_fleet::{self as fleet, Catalog};
-use outrigger_manifest::{Agent, Entity, FieldKind, Form, Inputs, keys};
+use outrigger_manifest::{Entity, FieldKind, Form, Inputs, ResolvedManifest, keys};
 use outrigger_tui::ParameterForm;
 use outrigger_viewer::launch::{LaunchChoices, missing_parameters};
 use outrigger_wire::v1::create_session_request::Source;
@@ -94,7 +94,9 @@ pub(super) async fn prepare(
         }
     }
     // A file is checked here too, where a parser's own words can be shown.
-    let read = |text: String| Ok((Agent::resolve(&Entity::parse(&text)?, Some(&inputs))?, text));
+    let read = |text: String| {
+        Ok((ResolvedManifest::resolve(&Entity::parse(&text)?, Some(&inputs))?, text))
+    };
     let file = is_file(named)
         .then(|| outrigger_catalog::read_text(named.as_ref()).and_then(read))
         .transpose()
@@ -146,7 +148,7 @@ pub(super) fn is_file(named: &str) -> bool {
 /// Makes a path absolute. One that starts with `~` is left for each machine to resolve.
 pub(super) fn rooted(path: PathBuf) -> Outcome<String> {
     let path = if path.starts_with("~") { Ok(path) } else { std::path::absolute(path) };
-    let path = path.map_err(failure::local("The current folder is gone. Change to another."))?;
+    let path = path.map_err(failure::internal("The current folder is gone. Change to another."))?;
     path.into_os_string()
         .into_string()
         .map_err(|_| refuse(Code::InvalidRequest, "The folder's path is not UTF-8."))

@@ -30,9 +30,8 @@ const AUDITED: [(&str, &str); 12] = [
 fn read(folder: &Path, correlation_id: Option<&str>) -> Outcome<Vec<Entry>> {
     match log::read(folder, correlation_id) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-        read => {
-            read.map_err(failure::local(format!("The log in {} cannot be read.", folder.display())))
-        }
+        read => read
+            .map_err(failure::internal(format!("The log in {} cannot be read.", folder.display()))),
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
         McpAction::Import { file, on, write } => import::import(&file, on, write, output).await,
         McpAction::Connect(server) => {
             let hosted = target(server, output).await?.open().await?;
-            let unusable = || failure::local("Standard input or output cannot be used.");
+            let unusable = || failure::internal("Standard input or output cannot be used.");
             let input = stdio::input().map_err(unusable())?;
             let output = stdio::output().map_err(unusable())?;
             Ok(front::connect(hosted, input, output).await?)
@@ -89,7 +89,7 @@ async fn serve(flags: Serve, output: Output) -> Outcome {
         token.ok_or_else(|| refuse(Code::NotFound, missing))
     };
     let token = token_secret.map(read).transpose()?;
-    let unusable = || failure::local(format!("Cannot listen on {listen}. Try another address."));
+    let unusable = || failure::internal(format!("Cannot listen on {listen}. Try another address."));
     let addresses: Vec<_> = tokio::net::lookup_host(&listen).await.map_err(unusable())?.collect();
     if !addresses.iter().all(|address| address.ip().is_loopback()) {
         if token.is_none() {

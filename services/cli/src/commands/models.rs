@@ -73,6 +73,6 @@ async fn rows(api: &Api, flags: &Models, host: &Host) -> Result<Vec<Value>, Erro
         .map_err(|problem| problem.about("The call", Operation::Model))?;
     let mut listed = outrigger_models::list(&model, host).await?;
     listed.sort_by(|a, b| a.id.cmp(&b.id));
-    let row = |listed: outrigger_models::Listed| json!({"model": format!("{}/{}", api.name, listed.id), "provider": api.name, "id": listed.id, "contextWindow": listed.context_window});
+    let row = |listed: outrigger_models::ModelInfo| json!({"model": format!("{}/{}", api.name, listed.id), "provider": api.name, "id": listed.id, "contextWindow": listed.context_window});
     Ok(listed.into_iter().map(row).collect())
 }

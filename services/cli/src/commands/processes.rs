@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use outrigger_transport::{Channel, Network, Service};
+use outrigger_viewer::format::short_id;
 use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
 use outrigger_wire::v1::{EndLaunchRequest, LaunchSummary, ListLaunchesRequest};
 use outrigger_wire::{Code, Error, Operation};
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use crate::background;
 use crate::failure::{Outcome, refuse};
-use crate::output::{Output, short};
+use crate::output::Output;
 
 async fn node(output: Output) -> Outcome<Network> {
     let network = background::connect(output).await?;
@@ -44,7 +45,7 @@ pub(super) async fn ps(output: Output) -> Outcome {
             .containment
             .map(|containment| containment.backend)
             .filter(|backend| !backend.is_empty());
-        let id = |id: String| if output.json { id } else { short(&id).into() };
+        let id = |id: String| if output.json { id } else { short_id(&id).into() };
         let profiles = &launch.trust_profiles;
         json!({
             "id": id(launch.launch_id),

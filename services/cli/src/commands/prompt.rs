@@ -39,7 +39,7 @@ fn too_large() -> failure::Failure {
 }
 
 async fn standard_input(must_wait: bool, output: Output) -> Outcome<String> {
-    let unreadable = || failure::local("Standard input cannot be read.");
+    let unreadable = || failure::internal("Standard input cannot be read.");
     let mut input = BufReader::new(tokio::io::stdin());
     if !must_wait {
         if std::io::stdin().is_terminal() {

@@ -2,12 +2,13 @@
 
 use outrigger_node::store::examine;
 use outrigger_store::Finding;
+use outrigger_viewer::format::brief;
 use outrigger_wire::Code;
 use serde_json::json;
 
 use crate::failure::{Outcome, refuse};
 use crate::home::Home;
-use crate::output::{Output, brief};
+use crate::output::Output;
 
 const TITLE_CHARS: usize = 40;
 
@@ -42,6 +43,6 @@ pub(super) async fn repair(output: Output) -> Outcome {
     }
     Err(refuse(
         Code::DataLoss,
-        "Not all of it could be repaired. Mend what is named, and try again.",
+        "Not all of it could be repaired. Fix what is named, and try again.",
     ))
 }

@@ -15,7 +15,7 @@ use super::launch::{self, PreparedLaunch, rooted};
 use super::{prompt, search};
 use crate::args::{Launch, Run};
 use crate::environment;
-use crate::failure::{Outcome, refuse, wrong_call};
+use crate::failure::{Outcome, refuse, usage_error};
 use crate::output::Output;
 use crate::tui::{self, AttachedSession};
 
@@ -75,7 +75,7 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
 
 async fn create(prepared: PreparedLaunch, yes: bool, output: Output) -> Outcome<SessionToAttach> {
     if prepared.would_echo().await? {
-        return Err(wrong_call(launch::NO_MODEL));
+        return Err(usage_error(launch::NO_MODEL));
     }
     let PreparedLaunch { owner, client, mut request, mut notes, .. } = prepared;
     environment::check_keys(&client, &request).await?;

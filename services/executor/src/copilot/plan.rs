@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use outrigger_access::{Admitted, Runnable, Server, variable};
-use outrigger_copilot::{GitHubHost, Guard, Setup, UNPACK_ONLY, environment};
+use outrigger_copilot::{CliConfig, GitHubHost, HostPolicy, UNPACK_ONLY, environment};
 use outrigger_manifest::placeholder::unescape;
 use outrigger_manifest::{Tool, ToolRules};
 use outrigger_sandbox::{Confinement, Failure, Launch, NodeFolder};
@@ -24,7 +24,7 @@ const PROGRAM: &str = "copilot";
 
 pub(super) struct CopilotPlan {
     pub(super) admitted: Admitted,
-    pub(super) setup: Arc<Setup>,
+    pub(super) setup: Arc<CliConfig>,
     /// A launch that fills the package cache, which a contained CLI can then only read.
     pub(super) unpacking: Option<Launch>,
     pub(super) launch: Launch,
@@ -38,9 +38,9 @@ struct HostGuard {
     egress: Arc<Egress>,
 }
 
-impl Guard for HostGuard {
+impl HostPolicy for HostGuard {
     fn allows(&self, tool: &str, input: &Value) -> bool {
-        self.trust.allows_call(Call { server: Tool::COPILOTS, tool, input })
+        self.trust.allows_call(Call { server: Tool::COPILOT_TOOLS, tool, input })
     }
 
     fn refused(&self, origin: &str) {
@@ -63,8 +63,8 @@ impl ExecutorState {
         let runs =
             Runnable::Command(CommandLine { command: command.clone(), ..Default::default() });
         let rules = ToolRules::default();
-        let is_hosts_own = model.cli_path.is_none();
-        let server = Server { runs, name: PROGRAM.into(), rules, is_hosts_own };
+        let is_from_catalog = model.cli_path.is_none();
+        let server = Server { runs, name: PROGRAM.into(), rules, is_from_catalog };
         let Resolved { mut launch, mut approvals, sandbox_events } =
             launch_resolver.launch(launch_id.clone(), server)?;
         if let Some(github) = github.clone() {
@@ -103,7 +103,7 @@ impl ExecutorState {
         let egress =
             Egress::new(&launch_id, admitted.trust.clone(), &self.gate.catalog.secrets, approvals)
                 .map_err(refusal)?;
-        let setup = Setup {
+        let setup = CliConfig {
             launch_id,
             tools: start.provider_tools.unwrap_or_default(),
             model,
@@ -115,7 +115,7 @@ impl ExecutorState {
             working_directory: launch.cwd.components().collect(),
             is_contained,
             guard: Arc::new(HostGuard {
-                trust: admitted.hosts_own.clone(),
+                trust: admitted.host_trust.clone(),
                 egress: egress.clone(),
             }),
         };

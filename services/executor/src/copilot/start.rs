@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger_access::Admitted;
-use outrigger_copilot::{Copilot, Setup, Starter};
+use outrigger_copilot::{CliCommand, CliConfig, Copilot};
 use outrigger_sandbox::{Contained, Entry, Exit, Failure, Launch, StartedProgram, Tree};
 use outrigger_wire::{Code, Error};
 use tonic::Status;
@@ -24,7 +24,7 @@ const LATE_START_GRACE: Duration = Duration::from_secs(2);
 pub(super) struct CopilotStarter<'a> {
     pub(super) state: &'a ExecutorState,
     pub(super) admitted: &'a Admitted,
-    pub(super) setup: &'a Arc<Setup>,
+    pub(super) setup: &'a Arc<CliConfig>,
     /// The attempt to start the CLI itself. Unpacking counts as another.
     pub(super) attempt: LaunchAttempt,
 }
@@ -101,7 +101,7 @@ impl CopilotStarter<'_> {
         let staged =
             state.sandbox.stage(launch).await.map_err(|failure| self.refuse(launch_id, failure))?;
         let Entry { program, args, env } = staged.entry();
-        let mut opening = pin!(Copilot::start(setup.clone(), Starter { program, args, env }));
+        let mut opening = pin!(Copilot::start(setup.clone(), CliCommand { program, args, env }));
         let mut arriving = pin!(staged.wait_started());
         let (started, opened) = tokio::select! {
             biased;

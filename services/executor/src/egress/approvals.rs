@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, WeakShared};
-use outrigger_sandbox::Attendant;
+use outrigger_sandbox::EventSender;
 use outrigger_trust::Destination;
 use outrigger_wire::v1::sandbox_question::Subject;
 use outrigger_wire::v1::{HostRequest, SandboxDecision};
@@ -35,7 +35,7 @@ pub(crate) struct ProjectApprovals {
 }
 
 pub(crate) struct Approvals {
-    pub(crate) attendant: Attendant,
+    pub(crate) attendant: EventSender,
     /// These are approved beforehand, whatever their addresses.
     pub(crate) reach: Vec<Destination>,
     /// Whether it is a host that the program itself cannot work without.
@@ -95,7 +95,7 @@ impl ProjectApprovals {
 }
 
 impl Approvals {
-    pub(crate) fn new(attendant: Attendant, project: ProjectApprovals) -> Self {
+    pub(crate) fn new(attendant: EventSender, project: ProjectApprovals) -> Self {
         Self {
             attendant,
             reach: Vec::new(),
@@ -152,7 +152,7 @@ fn is_unanswered(question: &WeakShared<BoxFuture<'static, bool>>) -> bool {
     question.upgrade().is_some_and(|answer| answer.peek().is_none())
 }
 
-async fn ask(attendant: Attendant, project: ProjectApprovals, request: ApprovalKey) -> bool {
+async fn ask(attendant: EventSender, project: ProjectApprovals, request: ApprovalKey) -> bool {
     if project.on_disk(&request, ProjectApprovals::has).await {
         return true;
     }

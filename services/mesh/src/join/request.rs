@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outrigger_transport::{
-    Certificate, Channel, CredentialFiles, Destination, Dialer, Keyring, Service, Way,
+    Certificate, Channel, CredentialFiles, Destination, DialTarget, Dialer, Keyring, Service,
     node_address, tls,
 };
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
@@ -22,11 +22,11 @@ pub(super) async fn enroll(
     let pin = token.ca_fingerprint[..].try_into().map_err(|_| token::malformed())?;
     let mut ways = Vec::new();
     if !token.address.is_empty() {
-        ways.push(Way::Direct(token.address.clone()));
+        ways.push(DialTarget::Direct(token.address.clone()));
     }
     let dialer = match outside {
         Some(files) => {
-            ways.extend(Way::hubs(&token.founder_hub_urls));
+            ways.extend(DialTarget::hubs(&token.founder_hub_urls));
             Dialer::Member(Arc::new(Keyring::open(files.clone()).map_err(disk_error)?), None)
         }
         None => Dialer::Fixed(tls::enrolling(pin).map_err(disk_error)?),

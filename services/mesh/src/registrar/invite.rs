@@ -9,7 +9,7 @@ use outrigger_wire::{Code, Error};
 use super::Registrar;
 use crate::invitations::{self, Invitation};
 use crate::token::Token;
-use crate::{CERTIFICATE_LIVES, check_name, disk_error, mesh_error};
+use crate::{CERTIFICATE_LIFETIMES, check_name, disk_error, mesh_error};
 
 impl Registrar {
     pub(crate) fn invite(
@@ -80,7 +80,8 @@ impl Registrar {
             (user.clone(), role.unwrap_or(MachineRole::Member), None)
         };
         let check_ttl = |ttl| {
-            let ttl = Duration::try_from(ttl).ok().filter(|ttl| CERTIFICATE_LIVES.contains(ttl));
+            let ttl =
+                Duration::try_from(ttl).ok().filter(|ttl| CERTIFICATE_LIFETIMES.contains(ttl));
             ttl.filter(|_| role == MachineRole::Client && !self.network.has_outside_ca())
                 .ok_or_else(|| {
                     let message = "`--ttl` is from 5 s to 365 days, and only for a `client` whose \

@@ -44,7 +44,7 @@ pub(super) async fn check(sandbox: &Sandbox) -> Check {
 async fn version(sandbox: &Sandbox, program: String, id: &str) -> Result<String, String> {
     let launch = Launch {
         env: OFFLINE.map(|(name, value)| (name.into(), value.into())).into(),
-        ..Launch::of_version(id.into(), Executable::Command(program), sandbox.host())
+        ..Launch::version_probe(id.into(), Executable::Command(program), sandbox.host())
     };
     let Process { stdin, stdout, tree, .. } =
         sandbox.launch(launch).await.map_err(|failure| failure.cause)?;

@@ -13,11 +13,11 @@ pub(super) fn config(home: &Home) -> Check {
 }
 
 pub(super) fn catalog(home: &Home) -> Check {
-    let faults = Catalog::in_home(&home.0, "this machine").faults();
-    if faults.is_empty() {
+    let invalid_files = Catalog::in_home(&home.0, "this machine").invalid_files();
+    if invalid_files.is_empty() {
         return Status::Ok.of("catalog", "No file in it has a fault.");
     }
     Status::Warning
-        .of("catalog", faults.join("\n"))
-        .remedy("Mend or remove each such file. No restart is needed.")
+        .of("catalog", invalid_files.join("\n"))
+        .remedy("Fix or remove each such file. No restart is needed.")
 }

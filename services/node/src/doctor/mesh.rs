@@ -1,7 +1,9 @@
 //! The certificate, the node, the peers, their clocks, the revocations and the hub.
 
 use outrigger_fleet::PATIENCE;
-use outrigger_transport::{CLOCK_SKEW, Channel, Destination, Greeting, Network, Service, Way};
+use outrigger_transport::{
+    CLOCK_SKEW, Channel, Destination, DialTarget, Greeting, Network, Service,
+};
 use outrigger_wire::v1::peer_service_client::PeerServiceClient;
 use outrigger_wire::v1::{GreetRequest, Machine, MachineRole};
 use outrigger_wire::{Code, Error, Operation};
@@ -34,7 +36,7 @@ pub(super) async fn checks(home: &Home, config: &Config) -> Result<Vec<Check>> {
         Ok(network) => network,
         Err(NodeError::Own { message, cause: Some(cause), .. }) => {
             let unusable = Status::Failed.of(CERTIFICATE, format!("{message} Cause: {cause}."));
-            return Ok(vec![unusable.remedy("Mend the file, or restore it from a backup.")]);
+            return Ok(vec![unusable.remedy("Fix the file, or restore it from a backup.")]);
         }
         Err(other) => return Err(other),
     };
@@ -76,19 +78,19 @@ fn certificate(home: &Home, network: &Network) -> Result<Check> {
     let certificate = &network.credentials().certificate;
     let (start, end) = (date(certificate.not_before), date(certificate.not_after));
     let founder = network.founder()?;
-    let is_renewed = outrigger_mesh::is_renewed(network);
+    let is_auto_renewed = outrigger_mesh::is_auto_renewed(network);
     let key = &network.files().key;
     let detail = format!("`{}` is certified from {start} until {end}.", network.name());
     let found = |status: Status| status.of(CERTIFICATE, detail);
     Ok(if !certificate.is_current() {
-        let is_own_ca = founder.id == network.me().machine_id && is_renewed;
+        let is_own_ca = founder.id == network.me().machine_id && is_auto_renewed;
         found(if is_own_ca { Status::Warning } else { Status::Failed })
             .remedy(certificate_remedy(network))
     } else if certificate.is_due() && network.has_outside_ca() {
         found(Status::Warning).remedy(
             "Half of its life is over. Replace the files under `[tls]`; no restart is needed.",
         )
-    } else if certificate.is_due() && is_renewed {
+    } else if certificate.is_due() && is_auto_renewed {
         found(Status::Warning).remedy(format!(
             "Have it renewed: run `outrigger up` here, and on `{}`. In a client's home, any command renews it.",
             founder.name
@@ -162,7 +164,7 @@ fn revocations(network: &Network, answers: &[Answer]) -> Check {
     };
     let is_confirmed = answers.is_empty() || answers.iter().any(|(_, answer)| answer.is_ok());
     let status = if is_confirmed { Status::Ok } else { Status::Warning };
-    let remedy = "No peer answers, so there may be a newer list. Mend the connection to one.";
+    let remedy = "No peer answers, so there may be a newer list. Fix the connection to one.";
     status.of("revocations", detail).remedy(remedy)
 }
 
@@ -172,7 +174,7 @@ async fn hub(network: &Network, url: &String) -> Check {
         machine_id: Some(network.me().machine_id.clone()),
         service: Service::Executor,
     };
-    let ways: Vec<_> = Way::hubs(std::slice::from_ref(url)).collect();
+    let ways: Vec<_> = DialTarget::hubs(std::slice::from_ref(url)).collect();
     let mut own =
         PeerServiceClient::new(Channel::dial(network.dialer(), to, move || Ok(ways.clone())));
     let answer = tokio::time::timeout(PATIENCE, own.greet(GreetRequest::default())).await;

@@ -46,7 +46,7 @@ async fn embedded(home: &Home, describe: fn(&Finding) -> String) -> Result<Check
         Ok(()) => Status::Ok.of(STORE, "It is embedded and whole, and its disk takes writes."),
         Err(error) => Status::Failed
             .of(STORE, error.to_string())
-            .remedy(format!("Make room in {}, or mend its mode.", home.store().display())),
+            .remedy(format!("Make room in {}, or fix its mode.", home.store().display())),
     })
 }
 

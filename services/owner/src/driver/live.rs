@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use outrigger_chat::ViewerId;
-use outrigger_telemetry::{Counted, metrics};
+use outrigger_telemetry::{GaugeGuard, metrics};
 use outrigger_wire::v1::{Cursor, Error, SessionTerminal, StopReason, frame};
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +22,7 @@ pub(super) struct Live {
     share: Share,
     links: HashMap<ViewerId, CancellationToken>,
     broken_links: FuturesUnordered<Pin<Box<dyn Future<Output = ViewerId> + Send + Sync>>>,
-    _running: Counted,
+    _running: GaugeGuard,
 }
 
 /// An input that comes from the running session itself.
@@ -39,7 +39,7 @@ impl Live {
             share,
             links: HashMap::new(),
             broken_links: FuturesUnordered::new(),
-            _running: Counted::new(&metrics().sessions),
+            _running: GaugeGuard::new(&metrics().sessions),
         }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use outrigger_telemetry::trace::{self, Agent, Context, Span};
-use outrigger_telemetry::{Counted, metrics};
+use outrigger_telemetry::{GaugeGuard, metrics};
 use outrigger_wire::v1::frame::Kind;
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{ToolCall, ToolOutcome, ToolResult, TurnCompleted, TurnOutcome};
@@ -27,7 +27,7 @@ pub(super) struct Observer {
     turn: Option<Span>,
     /// The span of each call in flight, by call id.
     calls: HashMap<String, Span>,
-    pub(super) queued: Counted,
+    pub(super) queued: GaugeGuard,
 }
 
 impl Observer {
@@ -40,7 +40,7 @@ impl Observer {
             causes: HashMap::new(),
             turn: None,
             calls: HashMap::new(),
-            queued: Counted::none(&metrics().queued),
+            queued: GaugeGuard::none(&metrics().queued),
         }
     }
 

@@ -74,7 +74,7 @@ pub(super) fn functions(runs: &Runs, plan: &Plan) -> Vec<ToolDefinition> {
             json!({}),
             &[],
         )],
-        Runs::Offer { .. } | Runs::Server(_) | Runs::Provider(_) => Vec::new(),
+        Runs::Offer { .. } | Runs::Server(_) | Runs::AgentTools(_) => Vec::new(),
     }
 }
 

@@ -106,7 +106,7 @@ impl Source {
     /// Returns `None` for an agent's own tools, which start with its conversation.
     pub(super) fn of(tool: &Tool, scope: &Scope) -> Option<Self> {
         Some(match &tool.runs {
-            Ok(Runs::Provider(_)) => return None,
+            Ok(Runs::AgentTools(_)) => return None,
             Ok(Runs::Server(server)) => Self::Server(server.clone()),
             Ok(Runs::Entities) => Self::Entities,
             Ok(Runs::Viewer) => Self::Builtin(Callee::Viewer),

@@ -14,9 +14,9 @@ use super::failure::{Failure, refuses_session};
 use super::session::{LegacySession, Phase, Session};
 use super::setup::SessionSetup;
 use super::subscription::replace_repeated_acknowledgement;
+use crate::headers::{self, SESSION_HEADER, VERSION_HEADER};
 use crate::lines::is_json_rpc;
 use crate::message::{self, INITIALIZE, Members, VERSION};
-use crate::mirrors::{self, SESSION_HEADER, VERSION_HEADER};
 
 /// A message for the server, and the state of its responses.
 pub(super) struct Exchange {
@@ -154,7 +154,7 @@ impl Connection<'_> {
         let Some(members) = all.rfind(is_sessionless) else { return session.headers() };
         let mirrored = self.state.lock().mirrors.of(&members).into_iter();
         mirrored
-            .filter_map(|(name, value)| Some((name, mirrors::encode(&value?).parse().ok()?)))
+            .filter_map(|(name, value)| Some((name, headers::encode(&value?).parse().ok()?)))
             .collect()
     }
 

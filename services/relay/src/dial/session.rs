@@ -9,7 +9,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::events::Events;
 use super::server_requests::ServerRequests;
-use crate::mirrors::SESSION_HEADER;
+use crate::headers::SESSION_HEADER;
 
 /// A session goes through these in order, and may skip one.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]

@@ -30,8 +30,8 @@ pub use self::access::Access;
 use self::process::ServerProcess;
 use self::reply::Refusal;
 use super::Target;
+use crate::headers::VERSION_HEADER;
 use crate::message;
-use crate::mirrors::VERSION_HEADER;
 
 /// The revisions that begin with `initialize`.
 const REVISIONS_WITH_SESSIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];

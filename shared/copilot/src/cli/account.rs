@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Connection;
 use crate::credential::Credential;
 use crate::state::State;
-use crate::{AUTO_MODEL, Setup, failure};
+use crate::{AUTO_MODEL, CliConfig, failure};
 
 impl Connection {
     /// Refuses a session that is not signed in, or whose model the account lacks. The CLI would
@@ -21,7 +21,7 @@ impl Connection {
         })?;
         let models = listed["list"].as_array().into_iter().flatten();
         let offered: Vec<_> = models.filter_map(|model| model["id"].as_str()).collect();
-        let Setup { model, host, .. } = &*self.setup;
+        let CliConfig { model, host, .. } = &*self.setup;
         if model.id == AUTO_MODEL || offered.contains(&model.id.as_str()) {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use super::*;
 
 struct NoRm;
 
-impl Guard for NoRm {
+impl HostPolicy for NoRm {
     fn allows(&self, tool: &str, _: &Value) -> bool {
         tool != "rm"
     }

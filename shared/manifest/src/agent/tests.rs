@@ -36,16 +36,16 @@ fn manifest() -> Value {
     })
 }
 
-fn resolve(manifest: &Value) -> Result<Agent, Problem> {
-    Agent::resolve(&Entity::parse(&manifest.to_string())?, None)
+fn resolve(manifest: &Value) -> Result<ResolvedManifest, Problem> {
+    ResolvedManifest::resolve(&Entity::parse(&manifest.to_string())?, None)
 }
 
-fn warnings(agent: Agent) -> Vec<String> {
+fn warnings(agent: ResolvedManifest) -> Vec<String> {
     agent.warnings.iter().map(ToString::to_string).collect()
 }
 
 /// The manifest with the member at `pointer` set to `value`.
-fn with(pointer: &str, value: Value) -> Result<Agent, Problem> {
+fn with(pointer: &str, value: Value) -> Result<ResolvedManifest, Problem> {
     let mut manifest = manifest();
     let (parent, member) = pointer.rsplit_once('/').unwrap();
     let parent = manifest.pointer_mut(parent).unwrap();
@@ -101,7 +101,7 @@ fn a_wrapped_manifest_is_the_same_manifest() {
 fn a_fault_is_reported_with_its_member_and_its_mend() {
     let oauth = json!({"kind": "oauth", "endpoint": "https://example.com/mcp"});
     let descriptor = |at| json!([{"kind": "executor", "id": "connection-descriptor", "name": "build", "connection-descriptor": at}]);
-    for (pointer, value, member, mend) in [
+    for (pointer, value, member, advice) in [
         ("/template/kind", json!("other"), "template.kind", "`prompt`"),
         ("/template/model", json!(["x", "echo"]), "template.model", "an object"),
         ("/template/model", json!({"id": "x"}), "template.model", "lacks `provider`"),
@@ -173,7 +173,7 @@ fn a_fault_is_reported_with_its_member_and_its_mend() {
     ] {
         let problem = with(pointer, value).unwrap_err();
         assert_eq!((problem.code, &*problem.member), (Code::InvalidRequest, member));
-        assert!(problem.mend.contains(mend), "{problem}");
+        assert!(problem.advice.contains(advice), "{problem}");
     }
 }
 
@@ -225,10 +225,13 @@ fn another_providers_model_does_not_inherit_the_key() {
     manifest["template"]["model"]["connection"] = json!({"apiKey": "${KEY}", "wireModel": "old"});
     let replaced = |model: &str| {
         let inputs = Inputs { model: Some(model.into()), ..Default::default() };
-        let model = Agent::resolve(&Entity::parse(&manifest.to_string()).unwrap(), Some(&inputs))
-            .unwrap()
-            .definition
-            .model;
+        let model = ResolvedManifest::resolve(
+            &Entity::parse(&manifest.to_string()).unwrap(),
+            Some(&inputs),
+        )
+        .unwrap()
+        .definition
+        .model;
         (model.wire_name, model.api_key.is_some())
     };
     assert_eq!(replaced("openai/org/new"), ("org/new".into(), true));

@@ -32,7 +32,7 @@ const KINDS: [&str; 12] = [
     "current-session",
     "agent-session",
     "agent-definition",
-    Tool::COPILOTS,
+    Tool::COPILOT_TOOLS,
 ];
 
 /// One tool of a definition: a component that offers the model one or more functions.
@@ -66,7 +66,7 @@ pub enum Runs {
     /// `workspace-gui`.
     Viewer,
     /// An agent's own tools, which run in its process.
-    Provider(ProviderToolFilter),
+    AgentTools(ProviderToolFilter),
 }
 
 /// Where a subagent's definition is.
@@ -123,7 +123,7 @@ struct CopilotTools {
 
 impl Tool {
     /// The kind, and always the name, of Copilot's own tools.
-    pub const COPILOTS: &str = crate::provider::COPILOT_TOOLS;
+    pub const COPILOT_TOOLS: &str = crate::provider::COPILOT_TOOLS;
 
     /// Reads a tool, and lists its warnings.
     pub(crate) fn read(value: &Value) -> Result<(Self, Vec<Problem>), Problem> {
@@ -133,7 +133,7 @@ impl Tool {
         let (written, unknown): (Written, _) = document::read(&members.into())?;
         let mut warnings = document::ignored(unknown);
         let kind = if written.kind == "web" { "web_request" } else { &written.kind };
-        let name = written.server_name.or(written.name).filter(|_| kind != Self::COPILOTS);
+        let name = written.server_name.or(written.name).filter(|_| kind != Self::COPILOT_TOOLS);
         let name = name.unwrap_or_else(|| kind.into());
         if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
             return Err(Problem::invalid("", "needs a name of 1 to 128 bytes"));
@@ -159,13 +159,13 @@ impl Tool {
                 description: written.description.unwrap_or_default(),
                 agent: Offer::read(written.definition, written.manifest_reference, &mut warnings)?,
             }),
-            (Self::COPILOTS, _) => {
+            (Self::COPILOT_TOOLS, _) => {
                 let mut available = written.available_tools.map(|listed| listed.tools);
                 if !written.allowed_tools.is_empty() {
                     let available = available.get_or_insert_with(|| written.allowed_tools.clone());
                     available.retain(|name| written.allowed_tools.contains(name));
                 }
-                Ok(Runs::Provider(ProviderToolFilter {
+                Ok(Runs::AgentTools(ProviderToolFilter {
                     only_available: available.is_some(),
                     available: available.unwrap_or_default(),
                     excluded: written.excluded_tools.map_or_else(Vec::new, |listed| listed.tools),
@@ -175,7 +175,7 @@ impl Tool {
         };
         let is_bound = written.executor.as_ref().is_some_and(|executor| executor != "local");
         if is_bound
-            && !matches!(runs, Ok(Runs::Server(_) | Runs::Entities | Runs::Provider(_)) | Err(_))
+            && !matches!(runs, Ok(Runs::Server(_) | Runs::Entities | Runs::AgentTools(_)) | Err(_))
         {
             return Err(Problem::invalid(
                 "executor",
@@ -184,7 +184,7 @@ impl Tool {
         }
         if let Err(why) = &runs {
             warnings.push(Problem {
-                mend: format!("{}, so the session runs without `{name}`", why.mend),
+                advice: format!("{}, so the session runs without `{name}`", why.advice),
                 ..why.clone()
             });
         }
@@ -279,7 +279,7 @@ impl Tool {
     pub fn works_in_folder(&self) -> bool {
         let is_relative = |arg: &String| arg == "." || arg.starts_with("./") || arg.ends_with("=.");
         match &self.runs {
-            Ok(Runs::Provider(_)) => true,
+            Ok(Runs::AgentTools(_)) => true,
             Ok(Runs::Server(Server::Program(Program {
                 kind: Some(program::Kind::CommandLine(line)),
             }))) => line.args.iter().chain([&line.command]).any(is_relative),

@@ -116,7 +116,7 @@ impl Rejected<'_> {
         let other = if wire == Wire::Responses { Wire::ChatCompletions } else { Wire::Responses };
         let needs_other =
             lacks_wire || (names_responses && (other == Wire::Responses || says(UNSUPPORTED)));
-        offer(wire.is_openais() && may_switch && needs_other, &|dialect, _| {
+        offer(wire.is_openai() && may_switch && needs_other, &|dialect, _| {
             dialect.wire = Some(other)
         });
 

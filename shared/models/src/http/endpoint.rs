@@ -7,7 +7,7 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder};
 use url::Url;
 
-use super::{Secrets, client};
+use super::{SecretMask, client};
 use crate::Host;
 
 /// A base URL, with the headers that go to it.
@@ -16,7 +16,7 @@ pub struct Endpoint {
     base: Url,
     headers: HeaderMap,
     /// The keys and the secrets' values that are sent.
-    pub secrets: Secrets,
+    pub secrets: SecretMask,
     pub(super) api: &'static Api,
 }
 
@@ -62,7 +62,7 @@ impl Endpoint {
         secrets.extend(
             keys.filter_map(|(_, value)| Some(value.to_str().ok()?.rsplit(' ').next()?.to_owned())),
         );
-        let secrets = Secrets::new(secrets);
+        let secrets = SecretMask::new(secrets);
         Ok(Self { client: client(&base, &host.name)?, base, headers, secrets, api })
     }
 

@@ -33,7 +33,7 @@ const WINDOW_MEMBERS: &[&str] = &[
 
 /// A model that an endpoint offers.
 #[derive(Debug)]
-pub struct Listed {
+pub struct ModelInfo {
     pub id: String,
     /// The context window in tokens, if the endpoint states it.
     pub context_window: Option<u32>,
@@ -44,7 +44,7 @@ fn tokens(value: &Value) -> Option<u32> {
     u32::try_from(value.as_u64()?).ok().filter(|tokens| *tokens > 0)
 }
 
-impl Listed {
+impl ModelInfo {
     fn read(entry: &Value) -> Option<Self> {
         let id = entry["id"].as_str().or(entry["name"].as_str())?;
         let context_window =
@@ -67,7 +67,7 @@ async fn fetch(request: RequestBuilder) -> Result<Value, Failure> {
 }
 
 /// Returns `None` if the endpoint's response is not a list.
-async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<Listed>>, Failure> {
+async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<ModelInfo>>, Failure> {
     let (path, size, cursor_name): (&[&str], _, _) = match wire {
         Wire::Anthropic => (&["models"], Some(("limit", "1000")), "after_id"),
         Wire::Gemini => (&["models"], Some(("pageSize", "1000")), "pageToken"),
@@ -89,7 +89,7 @@ async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<Listed>
             let methods = entry["supportedGenerationMethods"].as_array();
             methods.is_none_or(|methods| methods.contains(&json!("generateContent")))
         };
-        models.extend(entries.iter().filter(can_chat).filter_map(Listed::read));
+        models.extend(entries.iter().filter(can_chat).filter_map(ModelInfo::read));
         let next = page["last_id"]
             .as_str()
             .filter(|_| page["has_more"] == true)
@@ -103,7 +103,7 @@ async fn all_pages(endpoint: &Endpoint, wire: Wire) -> Result<Option<Vec<Listed>
 }
 
 /// Lists the models at the endpoint of `model`, whose own id does not matter.
-pub async fn list(model: &Model, host: &Host) -> Result<Vec<Listed>, Error> {
+pub async fn list(model: &Model, host: &Host) -> Result<Vec<ModelInfo>, Error> {
     let endpoint = Endpoint::new(model, host)?;
     let listed = all_pages(&endpoint, model.wire()).await;
     listed.map_err(|failure| failure.into_error(&endpoint, &host.name))?.ok_or_else(|| {
@@ -114,7 +114,7 @@ pub async fn list(model: &Model, host: &Host) -> Result<Vec<Listed>, Error> {
 }
 
 /// Returns `None` if the endpoint does not describe the model in time.
-pub(super) async fn describe(endpoint: &Endpoint, model: &Model) -> Option<Listed> {
+pub(super) async fn describe(endpoint: &Endpoint, model: &Model) -> Option<ModelInfo> {
     let name = bare_name(&model.wire_name);
     let wire = model.wire();
     let described = async {
@@ -125,10 +125,10 @@ pub(super) async fn describe(endpoint: &Endpoint, model: &Model) -> Option<Liste
             ));
         }
         // This also resolves an alias, which no list has.
-        if !wire.is_openais()
+        if !wire.is_openai()
             && let Ok(entry) = fetch(endpoint.request(Method::GET, &["models", name], &[])).await
         {
-            return Listed::read(&entry);
+            return ModelInfo::read(&entry);
         }
         all_pages(endpoint, wire).await.ok()??.into_iter().find(|listed| listed.id == name)
     };
@@ -137,7 +137,7 @@ pub(super) async fn describe(endpoint: &Endpoint, model: &Model) -> Option<Liste
 
 /// Reads Ollama's `/api/show`. The window is what the Modelfile asks for, or else the model's
 /// length.
-fn parse_ollama_show(show: &Value) -> Listed {
+fn parse_ollama_show(show: &Value) -> ModelInfo {
     let info = show["model_info"].as_object().into_iter().flatten();
     let is_length =
         |name: &str| name.split_once('.').is_some_and(|(_, suffix)| suffix == "context_length");
@@ -146,7 +146,7 @@ fn parse_ollama_show(show: &Value) -> Listed {
     let chosen =
         parameters.find_map(|line| line.strip_prefix("num_ctx")?.trim().parse::<u32>().ok());
     let wanted = chosen.or(length.map(|_| OLLAMA_MAX_CONTEXT));
-    Listed {
+    ModelInfo {
         id: String::new(),
         context_window: wanted.into_iter().chain(length).min(),
         max_output: None,

@@ -5,9 +5,9 @@ const HIDDEN: &str = "[hidden]";
 const KEY_FRAGMENT: usize = 8;
 
 /// Values that must not be repeated anywhere.
-pub struct Secrets(Vec<String>);
+pub struct SecretMask(Vec<String>);
 
-impl Secrets {
+impl SecretMask {
     pub fn new(mut values: Vec<String>) -> Self {
         values.retain(|value| !value.is_empty());
         // Longer values come first, since one may contain a shorter one.
@@ -43,7 +43,7 @@ mod tests {
 
     #[test]
     fn a_key_is_masked_whole_and_in_part() {
-        let secrets = Secrets::new(vec!["sk-live-0123456789".into(), String::new()]);
+        let secrets = SecretMask::new(vec!["sk-live-0123456789".into(), String::new()]);
         assert_eq!(
             secrets
                 .mask(r#"{"message":"bad 'sk-live-0123456789', or sk-live-***89 or ...23456789"}"#),

@@ -176,8 +176,8 @@ impl StepRunner<'_> {
         let model = &self.conversation.model;
         let last = self.prompt.history.iter().rfind(|item| is_complete_step(item))?;
         let wire = Replay::of(last, &self.origin)?.wire;
-        let could_switch = model.wire_api.is_none() && model.wire().is_openais();
-        (could_switch && wire.is_openais() && wire != model.wire()).then_some(wire)
+        let could_switch = model.wire_api.is_none() && model.wire().is_openai();
+        (could_switch && wire.is_openai() && wire != model.wire()).then_some(wire)
     }
 
     fn encode(&self, adaptations: Adaptations) -> Candidate {

@@ -22,7 +22,7 @@ const FIRST_ALIAS: u32 = Ipv4Addr::new(127, 61, 0, 1).to_bits();
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Interior {
+pub(crate) struct MxcLayout {
     /// A mount comes before any that is below it.
     pub(crate) mounts: Vec<Mount>,
     /// The host's links that lead to grants from outside them, each with its target.
@@ -141,7 +141,7 @@ fn routes(reach: &[Destination]) -> (Vec<Redirect>, String) {
     (redirects, hosts)
 }
 
-impl Interior {
+impl MxcLayout {
     /// Blocks on the disk.
     pub(crate) fn new(policy: &Policy, options: InteriorOptions<'_>) -> io::Result<Self> {
         let mut sources = BTreeMap::new();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use outrigger_trust::{Limits, Network};
 
 use super::{Executable, Launch, NodeFolder, Sandbox};
-use crate::backend::interior::{Interior, InteriorOptions, PROXY_PORT, TMP};
+use crate::backend::interior::{InteriorOptions, MxcLayout, PROXY_PORT, TMP};
 use crate::control::{SandboxRules, SpawnSpec};
 use crate::gateway::{self, GatewayPorts};
 use crate::grant::Grant;
@@ -20,7 +20,7 @@ use crate::limits::TreeLimits;
 use crate::resolve::Resolved;
 use crate::scratch::Scratch;
 use crate::toolchains::{Toolchains, git};
-use crate::{Attendant, Backend, Confinement, Failure, Policy, runners, system};
+use crate::{Backend, Confinement, EventSender, Failure, Policy, runners, system};
 
 /// All that is needed to start the shim.
 pub(super) struct Plan {
@@ -31,7 +31,7 @@ pub(super) struct Plan {
     /// `None` means that the process has no network of its own.
     pub(super) exits: Option<GatewayPorts>,
     pub(super) tree_limits: Option<TreeLimits>,
-    pub(super) attendant: Attendant,
+    pub(super) attendant: EventSender,
 }
 
 /// How a process is confined.
@@ -226,7 +226,7 @@ impl Plan {
         let exits = [None].into_iter().filter(|_| policy.network != Network::None).chain(services);
         self.exits = (backend == Backend::Mxc).then(|| exits.collect());
         let interior =
-            (backend == Backend::Mxc).then(|| Interior::new(&policy, options)).transpose()?;
+            (backend == Backend::Mxc).then(|| MxcLayout::new(&policy, options)).transpose()?;
         self.enforce(policy, backend, interior);
         Ok(())
     }
@@ -235,7 +235,7 @@ impl Plan {
         runners::find(self.spec.program.as_deref()?, &self.spec.args)
     }
 
-    fn enforce(&mut self, policy: Policy, backend: Backend, interior: Option<Interior>) {
+    fn enforce(&mut self, policy: Policy, backend: Backend, interior: Option<MxcLayout>) {
         // With no network, a package runner would otherwise retry for a minute.
         let offline = self.runner().filter(|_| policy.network == Network::None);
         if let Some(runner) = offline {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use outrigger_trust::Destination;
 use tokio::net::unix::pipe;
 
-use crate::{Attendant, Confinement, Host, Policy, Scratch, TerminalRequest};
+use crate::{Confinement, EventSender, Host, Policy, Scratch, TerminalRequest};
 
 /// What to run.
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ pub struct Launch {
     /// Services whose connections come to the [`crate::Gateway`], if the process has a proxy.
     pub reach: Vec<Destination>,
     pub terminal: Option<TerminalRequest>,
-    pub attendant: Attendant,
+    pub attendant: EventSender,
 }
 
 impl Launch {
@@ -81,12 +81,12 @@ impl Launch {
             scratch_key: None,
             reach: Vec::new(),
             terminal: None,
-            attendant: Attendant::default(),
+            attendant: EventSender::default(),
         }
     }
 
     /// Asks a program for its version, under a policy that grants it nothing.
-    pub fn of_version(id: String, executable: Executable, host: &Host) -> Self {
+    pub fn version_probe(id: String, executable: Executable, host: &Host) -> Self {
         let closed = Confinement::Required(Policy::closed(host.node_home.clone()).into());
         Self { args: vec!["--version".into()], ..Self::new(id, executable, "/".into(), closed) }
     }

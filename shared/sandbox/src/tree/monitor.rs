@@ -16,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Attendant;
+use crate::EventSender;
 use crate::control::{self, BrokerRequest, Question, Report};
 use crate::limits::{Breach, TreeLimits, Watchdog};
 
@@ -26,7 +26,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 const MEMORY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Monitor {
-    attendant: Attendant,
+    attendant: EventSender,
     tree_limits: Option<TreeLimits>,
     watchdog: Option<Watchdog>,
     has_broker: bool,
@@ -63,7 +63,7 @@ impl MonitorHandle {
 
 impl Monitor {
     pub(crate) fn new(
-        attendant: Attendant,
+        attendant: EventSender,
         tree_limits: Option<TreeLimits>,
         watchdog: Option<Watchdog>,
         has_broker: bool,
@@ -196,7 +196,7 @@ impl Monitor {
     }
 }
 
-async fn ask(attendant: Attendant, id: u64, question: Question) -> (u64, bool) {
+async fn ask(attendant: EventSender, id: u64, question: Question) -> (u64, bool) {
     let Question { path, scope, program, details } = question;
     let decision =
         attendant.ask(Subject::Change(ChangeRequest { path, scope, program, details })).await;

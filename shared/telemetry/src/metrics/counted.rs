@@ -3,9 +3,9 @@
 use prometheus_client::metrics::gauge::Gauge;
 
 /// Adds to a gauge for as long as it lives.
-pub struct Counted(&'static Gauge, i64);
+pub struct GaugeGuard(&'static Gauge, i64);
 
-impl Counted {
+impl GaugeGuard {
     /// Adds one.
     pub fn new(gauge: &'static Gauge) -> Self {
         gauge.inc();
@@ -23,7 +23,7 @@ impl Counted {
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.set(0);
     }

@@ -39,7 +39,7 @@ fn documented() -> Table<'static> {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();
         (cells[1].trim_matches('`'), (cells[2], cells[3].split('`').skip(1).step_by(2).collect()))
     };
-    let lines = include_str!("../../../../docs/telemetry.md").lines();
+    let lines = include_str!("../../../../docs/reference/telemetry.md").lines();
     lines.filter(|line| line.starts_with("| `outrigger_")).map(row).collect()
 }
 

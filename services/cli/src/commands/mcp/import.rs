@@ -53,7 +53,7 @@ pub(super) async fn import(
             .then(|| catalog.machine.name.clone()),
     };
     let program =
-        std::env::current_exe().map_err(failure::local("This program cannot be found."))?;
+        std::env::current_exe().map_err(failure::internal("This program cannot be found."))?;
     let importer = Importer {
         catalog,
         context,
@@ -75,7 +75,7 @@ pub(super) async fn import(
     }
     let backup = (write && is_changed).then(|| rewrite(path, &text, &file.to_string()));
     let unwritten =
-        failure::local(format!("{} could not be replaced, and is unchanged.", path.display()));
+        failure::internal(format!("{} could not be replaced, and is unchanged.", path.display()));
     let backup = backup.transpose().map_err(unwritten)?;
     let configuration = file.plain();
     let plain = match &backup {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outrigger_manifest::{Tool, slips};
+use outrigger_manifest::{Tool, typos};
 use outrigger_trust::Trust;
 use outrigger_wire::v1::{self, ConverseStarted, ProviderToolFilter};
 use outrigger_wire::{Code, Error, Operation};
@@ -71,7 +71,7 @@ fn check_rules(tool: &Tool, filter: &ProviderToolFilter, listed: &[String]) -> R
     let in_rules = tool.rules.named().map(|(_, name)| name);
     let names = in_rules.chain(filter.excluded.iter().map(String::as_str));
     for name in names.filter(|name| listed.iter().all(|known| known != name)) {
-        if let Some(meant) = listed.iter().find(|known| slips::is_misspelled(name, known)) {
+        if let Some(meant) = listed.iter().find(|known| typos::is_misspelled(name, known)) {
             let message = format!(
                 "A rule of `{}` names `{name:.128}`, which is none of its tools. Write `{meant:.128}`.",
                 tool.name

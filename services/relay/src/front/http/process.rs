@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 pub(super) use self::router::ServerMessage;
 use self::router::{Delivery, Router};
 use super::reply::Refusal;
+use crate::headers::HeaderMappings;
 use crate::message::{self, Members};
-use crate::mirrors::Mirrors;
 
 /// A client whose own stream has closed has this long to come back.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -184,7 +184,7 @@ impl ServerProcess {
 
     /// Switches the process to serving many sessionless clients at once.
     pub(super) fn share(&self) {
-        self.router.lock().shared = Some(Mirrors::default());
+        self.router.lock().shared = Some(HeaderMappings::default());
     }
 
     pub(super) fn expected_headers(

@@ -9,8 +9,8 @@ use outrigger_wire::Error;
 use super::HttpFront;
 use super::process::ServerProcess;
 use super::reply::{self, METHOD_NOT_FOUND, Refusal};
+use crate::headers;
 use crate::message::{INITIALIZE, Members, VERSION};
-use crate::mirrors;
 
 const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
 const INVALID_PARAMS: i64 = -32602;
@@ -42,7 +42,7 @@ impl HttpFront {
             Err(error) => return Ok(reply::error_response(id, &error)),
         };
         for (name, expected) in process.expected_headers(&members) {
-            let given: Vec<_> = headers.get_all(&name).iter().map(mirrors::decode).collect();
+            let given: Vec<_> = headers.get_all(&name).iter().map(headers::decode).collect();
             if given != expected.map(Some).as_slice() {
                 let message = format!("The header `{name}` must match the request's body.");
                 return Err(Refusal::bad_request(message).with_code(HEADER_MISMATCH).with_id(id));

@@ -9,8 +9,8 @@ use outrigger_wire::{Code, Error, Operation};
 use super::HttpFront;
 use super::process::ServerProcess;
 use super::reply::{self, Refusal};
+use crate::headers::SESSION_HEADER;
 use crate::message::{INITIALIZE, Members};
-use crate::mirrors::SESSION_HEADER;
 
 pub(super) const MAX_SESSIONS: usize = 64;
 

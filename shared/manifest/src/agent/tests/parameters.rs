@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::placeholder::{expand, unescape};
 use crate::*;
 
-fn launch(connection: Value, values: &[(&str, &str)]) -> Result<Agent, Problem> {
+fn launch(connection: Value, values: &[(&str, &str)]) -> Result<ResolvedManifest, Problem> {
     let manifest = json!({
         "name": "m",
         "parameters": {"properties": [{"name": "a"}, {"name": "b", "default": ""}, {"name": "where", "kind": "executor"}]},
@@ -20,13 +20,13 @@ fn launch(connection: Value, values: &[(&str, &str)]) -> Result<Agent, Problem> 
         },
     });
     let values = values.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-    Agent::resolve(
+    ResolvedManifest::resolve(
         &Entity::parse(&manifest.to_string())?,
         Some(&Inputs { values, ..Default::default() }),
     )
 }
 
-fn line(agent: &Agent) -> CommandLine {
+fn line(agent: &ResolvedManifest) -> CommandLine {
     // From what is stored, as after a restart.
     let tool = Definition::read(&agent.written).unwrap().tools.remove(0);
     use outrigger_wire::v1::{Program, open_start::Server};

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::sync::mpsc::{OwnedPermit, Sender};
 
 use crate::front::http::reply::{METHOD_NOT_FOUND, Refusal};
+use crate::headers::HeaderMappings;
 use crate::message::{self, CANCELLED, Members, key, splice};
-use crate::mirrors::Mirrors;
 
 const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
@@ -51,7 +51,7 @@ struct OpenRequest {
 pub(super) struct Router {
     /// This is set if clients share the server, which then sees serial numbers in place of their
     /// ids and progress tokens.
-    pub(super) shared: Option<Mirrors>,
+    pub(super) shared: Option<HeaderMappings>,
     pub(super) has_listened: bool,
     /// The key is the [`key`] of the id that the server sees.
     open: HashMap<String, OpenRequest>,

@@ -115,9 +115,9 @@ impl ObjectKind {
                 continue;
             }
             if let Some((name, place)) = self.meant(member) {
-                let mend =
+                let advice =
                     format!("is not read, so it would restrict nothing; write `{name}` {place}");
-                return Err(Problem::invalid(&path, mend));
+                return Err(Problem::invalid(&path, advice));
             }
             let items = value.as_array().into_iter().flatten().enumerate();
             let items = items.map(|(index, item)| (format!("{path}[{index}]"), item));
@@ -159,10 +159,10 @@ pub fn check_call_schema(schema: &Value) -> Result<(), Problem> {
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let mut members = named.clone().map(|(name, _)| name.as_str()).chain(required);
     if let Some(other) = members.find(|member| !MEMBERS.contains(member)) {
-        let mend = format!(
+        let advice = format!(
             "names `{other:.64}`, but a call has only `toolName`, `serverName` and `input`"
         );
-        return Err(Problem::invalid("", mend));
+        return Err(Problem::invalid("", advice));
     }
     for object in named.map(|(_, value)| value).chain([schema]).filter_map(Value::as_object) {
         let is_slip = |key: &&String| {
@@ -186,18 +186,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Agent, Entity};
+    use crate::{Entity, ResolvedManifest};
 
-    fn read(change: impl Fn(&mut Value)) -> Result<Agent, Problem> {
+    fn read(change: impl Fn(&mut Value)) -> Result<ResolvedManifest, Problem> {
         let model = json!({"id": "echo", "provider": "echo"});
         let template =
             json!({"kind": "prompt", "name": "a", "model": model, "tools": [{"kind": "shell"}]});
         let mut file = json!({"entity-types": ["agent-manifest"], "manifest": {"name": "a", "template": template}});
         change(&mut file);
-        Agent::resolve(&Entity::parse(&file.to_string())?, None)
+        ResolvedManifest::resolve(&Entity::parse(&file.to_string())?, None)
     }
 
-    fn with(path: &str, value: &Value) -> Result<Agent, Problem> {
+    fn with(path: &str, value: &Value) -> Result<ResolvedManifest, Problem> {
         read(|file| {
             let place = path.split('.').fold(file, |it, part| match part.parse::<usize>() {
                 Ok(index) => &mut it[index],
@@ -226,7 +226,7 @@ mod tests {
             ("manifest.template.tools.0.denied-paths", "denied-paths"),
         ] {
             let problem = with(path, &json!("read-only")).unwrap_err();
-            assert!(problem.mend.contains(&format!("write `{meant}`")), "{path}: {problem}");
+            assert!(problem.advice.contains(&format!("write `{meant}`")), "{path}: {problem}");
         }
         for path in [
             "manifest.template.metadata.widget",

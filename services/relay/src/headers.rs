@@ -19,9 +19,9 @@ type HeaderParameter = (Vec<String>, HeaderName);
 
 /// What one server's tool lists have said about `x-mcp-header`.
 #[derive(Default)]
-pub(crate) struct Mirrors(HashMap<String, Vec<HeaderParameter>>);
+pub(crate) struct HeaderMappings(HashMap<String, Vec<HeaderParameter>>);
 
-impl Mirrors {
+impl HeaderMappings {
     /// Records the `x-mcp-header` annotations in the result of a `tools/list`.
     pub(crate) fn learn(&mut self, result: &str) {
         let listed: Value = serde_json::from_str(result).unwrap_or_default();
