@@ -49,7 +49,7 @@ fn all<T: PemObject>(pem: &[u8], what: &str) -> io::Result<Vec<T>> {
     match T::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(found) if !found.is_empty() => Ok(found),
         // The parser's own error is left out, since it could quote a key.
-        _ => Err(io::Error::other(format!("{what} was not found in its file as PEM"))),
+        _ => Err(io::Error::other(format!("the file of {what} does not hold it as PEM"))),
     }
 }
 

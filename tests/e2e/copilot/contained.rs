@@ -60,6 +60,11 @@ async fn the_shell_keeps_to_its_grants_never_finds_the_key_and_dies_with_the_ses
         let model = shell();
         let mut definition = model.copilot();
         definition["connection"]["apiKey"] = "${SECRET:key}".into();
+        // The checkout may be where no other user can reach it.
+        let (cli, mut install) =
+            (laptop.text_path("cli/copilot"), std::process::Command::new("install"));
+        Running::start(install.arg("-D").arg(copilot_cli()).arg(&cli)).wait().ok();
+        definition["options"]["additionalProperties"]["cliPath"] = cli.into();
         let (_, mut viewer) = laptop.open(&under(definition, profile.into())).await;
         let said = sh(&mut viewer, probe).await;
 

@@ -124,14 +124,17 @@ fn git_and_editors_cannot_be_made_to_run_anything() {
 
 #[test]
 fn a_process_that_swaps_a_calls_path_meanwhile_gains_nothing() {
-    const RACE: &str = "import ctypes, os, threading
+    const RACE: &str = "import ctypes, os, sys, threading
+sys.setswitchinterval(1e-4)
 libc, path = ctypes.CDLL(None), ctypes.create_string_buffer(16)
 def swap():
     while True:
         for name in b'/dev/null\\0', b'.mcp.json\\0':
             ctypes.memmove(path, name, 10)
 threading.Thread(target=swap, daemon=True).start()
-for _ in range(3000):
+tries = swapped = 0
+while tries < 3000 or swapped < 200:
+    tries, swapped = tries + 1, swapped + (path.value == b'.mcp.json')
     libc.close(libc.open(path, os.O_WRONLY | os.O_CREAT, 0o644))";
     let machine = Machine::unprivileged();
     for (profile, is_made) in [("workspace", false), ("unconfined", true)] {
