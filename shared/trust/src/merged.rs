@@ -5,12 +5,12 @@ mod network;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use outrigger_manifest::Descriptor;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use crate::calls::{Call, CallSchema};
 use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule};
 use crate::{Combined, HostPattern, Limits, Mode, PathRule};
 
@@ -19,8 +19,8 @@ use crate::{Combined, HostPattern, Limits, Mode, PathRule};
 pub struct Trust {
     pub(crate) machines: Option<Arc<Combined<Vec<String>>>>,
     pub(crate) default_target: Option<Descriptor>,
-    pub(crate) allowed_calls: Option<Arc<Combined<Vec<Validator>>>>,
-    pub(crate) restricted_calls: Vec<Arc<Validator>>,
+    pub(crate) allowed_calls: Option<Arc<Combined<Vec<CallSchema>>>>,
+    pub(crate) restricted_calls: Vec<Arc<CallSchema>>,
     pub(crate) paths: Option<Arc<Combined<Vec<PathRule>>>>,
     pub(crate) denied_paths: Option<BTreeSet<String>>,
     pub(crate) protected_paths: Option<BTreeSet<String>>,
@@ -45,14 +45,6 @@ pub struct Host<'a> {
     pub name: &'a str,
     /// Whether the machine also owns the session.
     pub is_owner: bool,
-}
-
-/// A tool call, under the tool's own name.
-#[derive(Clone, Copy, Debug)]
-pub struct Call<'a> {
-    pub server: &'a str,
-    pub tool: &'a str,
-    pub input: &'a Value,
 }
 
 /// What a contained process may reach.
@@ -171,10 +163,20 @@ impl Trust {
     }
 
     pub fn allows_call(&self, call: Call<'_>) -> bool {
-        let call = json!({"toolName": call.tool, "serverName": call.server, "input": call.input});
-        let any = |schemas: &Vec<Validator>| schemas.iter().any(|schema| schema.is_valid(&call));
+        let call = call.to_json();
+        let any = |schemas: &Vec<CallSchema>| schemas.iter().any(|schema| schema.matches(&call));
         self.allowed_calls.as_ref().is_none_or(|lists| lists.allows(any))
-            && !self.restricted_calls.iter().any(|schema| schema.is_valid(&call))
+            && !self.restricted_calls.iter().any(|schema| schema.matches(&call))
+    }
+
+    /// Whether every call of this tool is sure to be allowed, so that none needs to be checked.
+    pub fn allows_every_call(&self, server: &str, tool: &str) -> bool {
+        let call = Call { server, tool, input: &json!({}) }.to_json();
+        let any = |schemas: &Vec<CallSchema>| {
+            schemas.iter().any(|schema| schema.matches_any_input(&call))
+        };
+        self.allowed_calls.as_ref().is_none_or(|lists| lists.allows(any))
+            && self.restricted_calls.iter().all(|schema| schema.matches_no_input(&call))
     }
 
     pub fn requires_containment(&self) -> bool {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use outrigger_manifest::{Descriptor, Problem, document, reference};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::calls::CallSchema;
 use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule, UnlistedHosts};
 use crate::retired::{self, MountPoint, NetworkAccess};
 use crate::{Combined, DataSharing, HostPattern, Limits, Mode, PathRule, Trust, Upstream, paths};
@@ -198,9 +198,9 @@ impl Members {
         };
         let allowed = self
             .allowed_mcp_tool_call_schemas
-            .map(|schemas| validators(&schemas, "allowed"))
+            .map(|schemas| call_schemas(&schemas, "allowed"))
             .transpose()?;
-        let restricted = validators(&self.restricted_mcp_tool_call_schemas, "restricted")?;
+        let restricted = call_schemas(&self.restricted_mcp_tool_call_schemas, "restricted")?;
         Ok(Trust {
             machines: self
                 .hosting_workspaces_client_instances
@@ -249,12 +249,12 @@ fn base(entry: &Value) -> Result<(String, Mode), Problem> {
     Ok((name, inheritance_mode))
 }
 
-fn validators(schemas: &[Value], which: &str) -> Result<Vec<Validator>, Problem> {
+fn call_schemas(schemas: &[Value], which: &str) -> Result<Vec<CallSchema>, Problem> {
     let compile = |(index, schema)| {
         let member = format!("{which}-mcp-tool-call-schemas[{index}]");
         outrigger_manifest::typos::check_call_schema(schema)
             .map_err(|problem| problem.within(&member))?;
-        jsonschema::validator_for(schema).map_err(|error| {
+        CallSchema::new(schema).map_err(|error| {
             Problem::invalid(&member, "is not a self-contained JSON Schema").detailed(error)
         })
     };
