@@ -7,6 +7,7 @@ mod proxy;
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -105,6 +106,10 @@ impl Egress {
     }
 
     async fn dial(&self, to: &Destination) -> Result<Route, DialError> {
+        if self.approvals.node_service.as_ref() == Some(to) {
+            let stream = dial::connect((Ipv4Addr::LOCALHOST, to.port)).await?;
+            return Ok(Route { stream, upstream: None });
+        }
         let dialled =
             self.dialler.dial(to, |is_private| self.approvals.approve(to, is_private)).await;
         if let Err(DialError::Refused(refusal)) = &dialled {

@@ -38,6 +38,8 @@ pub(crate) struct Approvals {
     pub(crate) attendant: EventSender,
     /// These are approved beforehand, whatever their addresses.
     pub(crate) reach: Vec<Destination>,
+    /// The node's own service for this launch, which no profile governs.
+    pub(crate) node_service: Option<Destination>,
     /// Whether it is a host that the program itself cannot work without.
     pub(crate) is_needed: Box<dyn Fn(&Destination) -> bool + Send + Sync>,
     project: ProjectApprovals,
@@ -99,6 +101,7 @@ impl Approvals {
         Self {
             attendant,
             reach: Vec::new(),
+            node_service: None,
             is_needed: Box::new(|_| false),
             project,
             open: Mutex::default(),

@@ -200,7 +200,7 @@ impl Dialler {
     }
 }
 
-async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
+pub(super) async fn connect(address: impl ToSocketAddrs) -> io::Result<TcpStream> {
     let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
     stream.set_nodelay(true).map(|()| stream)
 }

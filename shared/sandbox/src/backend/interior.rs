@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use outrigger_trust::{Access, Destination, Network};
+use outrigger_trust::{Access, Destination};
 use serde::{Deserialize, Serialize};
 
 use super::mounts::{self, SYSTEM_ALIASES};
@@ -84,6 +84,7 @@ pub(crate) struct InteriorOptions<'a> {
     pub(crate) tmp: Option<&'a Path>,
     /// The node's own folders that the process may write.
     pub(crate) node_folders: Vec<PathBuf>,
+    pub(crate) has_proxy: bool,
     pub(crate) reach: &'a [Destination],
     /// Where the sandbox's `/etc/hosts` can be written.
     pub(crate) hosts_file: PathBuf,
@@ -198,8 +199,7 @@ impl MxcLayout {
             denied: policy.denied_in_grants().map(Path::to_owned).collect(),
             redirects,
         };
-        let exits =
-            if policy.network == Network::None { 0 } else { 1 + options.reach.len() as u16 };
+        let exits = u16::from(options.has_proxy) + options.reach.len() as u16;
         Ok(Self { mounts, links, own, exits, broker })
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Component, Path};
 use std::sync::Arc;
 
 use outrigger_trust::{Limits, Network};
+use outrigger_wire::Code;
 
 use super::{Executable, Launch, NodeFolder, Sandbox};
 use crate::backend::interior::{InteriorOptions, MxcLayout, PROXY_PORT, TMP};
@@ -100,6 +101,19 @@ impl Plan {
                 plan.add_programs(&mut policy, &finder, host)?;
                 let broken: Vec<_> = sandbox.broken().iter().map(|(backend, _)| *backend).collect();
                 let backend = Backend::choose(sandbox.working(), &broken, &policy)?;
+                if launch.node_service.is_some()
+                    && (backend, policy.network) == (Backend::Landlock, Network::None)
+                {
+                    let advice = format!(
+                        "With no network, `landlock` cannot let it reach the node. {}",
+                        Backend::Mxc.remedy()
+                    );
+                    return Err(Failure::new(
+                        Code::ContainmentRequired,
+                        advice,
+                        "no way to the node",
+                    ));
+                }
                 plan.limit(sandbox, policy.limits, Some(backend))?;
                 let failed = |cause| Failure::setup(cause).under(Some(backend));
                 plan.contain(*policy, backend, &launch, sandbox).map_err(failed)?;
@@ -215,15 +229,20 @@ impl Plan {
         writable.extend(launch.node_folders.iter().map(|folder| folder.path.clone()));
         policy.protection.set_aside = host.node_home.join("set-aside").join(&launch.id);
 
+        let has_network = policy.network != Network::None;
+        let approved = launch.reach.iter().filter(|_| has_network);
+        let reach = Vec::from_iter(approved.chain(&launch.node_service).cloned());
+        let has_proxy = has_network || !reach.is_empty();
         let options = InteriorOptions {
             cwd: &self.spec.cwd,
             tmp: has_own_tmp.then_some(&tmp),
             node_folders: writable,
-            reach: if policy.network == Network::None { &[] } else { &launch.reach },
+            has_proxy,
+            reach: &reach,
             hosts_file: private.path.join("hosts"),
         };
         let services = options.reach.iter().cloned().map(Some);
-        let exits = [None].into_iter().filter(|_| policy.network != Network::None).chain(services);
+        let exits = [None].into_iter().filter(|_| has_proxy).chain(services);
         self.exits = (backend == Backend::Mxc).then(|| exits.collect());
         let interior =
             (backend == Backend::Mxc).then(|| MxcLayout::new(&policy, options)).transpose()?;

@@ -61,6 +61,9 @@ pub struct Launch {
     pub scratch_key: Option<String>,
     /// Services whose connections come to the [`crate::Gateway`], if the process has a proxy.
     pub reach: Vec<Destination>,
+    /// A service of the node's own on the host's loopback. The process reaches it as it does those
+    /// of `reach`, even if its profile gives it no network.
+    pub node_service: Option<Destination>,
     pub terminal: Option<TerminalRequest>,
     pub attendant: EventSender,
 }
@@ -80,6 +83,7 @@ impl Launch {
             stderr: None,
             scratch_key: None,
             reach: Vec::new(),
+            node_service: None,
             terminal: None,
             attendant: EventSender::default(),
         }
