@@ -63,6 +63,20 @@ impl ExecutorService for Executor {
         }))
     }
 
+    type SignInStream = ResponseStream<outrigger_wire::v1::SignInResponse>;
+    async fn sign_in(
+        &self,
+        _: Request<Streaming<outrigger_wire::v1::SignInRequest>>,
+    ) -> Result<Response<Self::SignInStream>, Status> {
+        Err(out_of_order())
+    }
+    async fn forget_session(
+        &self,
+        _: Request<outrigger_wire::v1::ForgetSessionRequest>,
+    ) -> Result<Response<outrigger_wire::v1::ForgetSessionResponse>, Status> {
+        Err(out_of_order())
+    }
+
     async fn list_launches(
         &self,
         request: Request<ListLaunchesRequest>,

@@ -192,6 +192,7 @@ impl Plan {
             model_id: Some(definition.model.id.clone()),
             definition_json: record.definition.to_string(),
             model_placement: Some(model.placement.clone()),
+            commands: Vec::new(),
         };
         Ok(Self {
             information,

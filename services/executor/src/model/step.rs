@@ -123,6 +123,7 @@ impl Steps {
             | ResponseKind::Wait(_)
             | ResponseKind::ContextWindow(_)
             | ResponseKind::RetryDue(_)
+            | ResponseKind::Commands(_)
             | ResponseKind::SandboxEvent(_) => {}
         }
     }
