@@ -44,3 +44,24 @@ fn a_later_command_gets_its_own_path_or_is_told() {
     laptop.search_first(&laptop.path("one"));
     assert!(laptop.run_agent(&agent, &which).ok().stderr.contains("the node keeps the PATH"));
 }
+
+#[test]
+fn an_mcp_server_gets_a_later_commands_key_or_is_refused() {
+    let mut laptop = Machine::new();
+    laptop.add_server("teller", teller(&[], "${TEAM_API_KEY}"), "unconfined");
+    let about = request(1, "tools/call", serde_json::json!({"name": "about", "arguments": {}}));
+    let key_of = |laptop: &Machine| laptop.connect(&["teller"]).greeted().ask(&about).to_string();
+    laptop.env = vec![("TEAM_API_KEY", "first".into())];
+    assert!(key_of(&laptop).contains("first"));
+
+    laptop.env = vec![("TEAM_API_KEY", "second".into())];
+    laptop.run(&["mcp", "connect", "teller"]).fails(&["another TEAM_API_KEY", "outrigger down"]);
+    eventually("the node is idle", || {
+        laptop.run(&["ps", "--json"]).ok().json() == serde_json::json!([])
+    });
+    drop(laptop.serve(&["teller", "--no-auth"]));
+    assert!(key_of(&laptop).contains("second"));
+
+    laptop.env.clear();
+    assert!(key_of(&laptop).contains("second"));
+}

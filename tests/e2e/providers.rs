@@ -1,5 +1,6 @@
 //! Each provider, on the request that it really sends. Every endpoint is a loopback fixture.
 
+mod agents;
 mod apis;
 mod failures;
 mod history;

@@ -28,9 +28,9 @@ impl Diagram<'_> {
         let is_here = |tool: &&ToolSummary| {
             tool.location.as_ref().map_or(self.owner, |location| &location.machine) == name
         };
-        // Copilot is a process, whose containment is shown with its own tools.
+        // An agent is a process, whose containment is shown with its own tools.
         let model_is_process =
-            tools.iter().any(|tool| tool.name == Tool::COPILOT_TOOLS && tool.location.is_some());
+            tools.iter().any(|tool| Tool::is_agents_own(&tool.name) && tool.location.is_some());
         html! {
             section.machine aria-label={ "Machine " (name) } {
                 h3 { (name) @if name == self.owner { span.fine { "owner" } } }

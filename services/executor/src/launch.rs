@@ -9,9 +9,10 @@ use outrigger_transport::{Peer, Responder, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::launch_response::Kind;
 use outrigger_wire::v1::{
-    DescribeHostRequest, DescribeHostResponse, EndLaunchRequest, EndLaunchResponse, ForwardRequest,
-    ForwardResponse, LaunchRequest, LaunchResponse, ListLaunchesRequest, ListLaunchesResponse,
-    ProcessExit, StdoutClosed, launch_request, process_exit,
+    DescribeHostRequest, DescribeHostResponse, EndLaunchRequest, EndLaunchResponse,
+    ForgetSessionRequest, ForgetSessionResponse, ForwardRequest, ForwardResponse, LaunchRequest,
+    LaunchResponse, ListLaunchesRequest, ListLaunchesResponse, ProcessExit, SignInRequest,
+    SignInResponse, StdoutClosed, launch_request, process_exit,
 };
 use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -34,6 +35,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 impl ExecutorService for Executor {
     type LaunchStream = ResponseStream<LaunchResponse>;
     type ForwardStream = ResponseStream<ForwardResponse>;
+    type SignInStream = ResponseStream<SignInResponse>;
 
     async fn forward(
         &self,
@@ -63,18 +65,24 @@ impl ExecutorService for Executor {
         }))
     }
 
-    type SignInStream = ResponseStream<outrigger_wire::v1::SignInResponse>;
     async fn sign_in(
         &self,
-        _: Request<Streaming<outrigger_wire::v1::SignInRequest>>,
+        request: Request<Streaming<SignInRequest>>,
     ) -> Result<Response<Self::SignInStream>, Status> {
-        Err(out_of_order())
+        let caller = Peer::of(&request, Operation::Launch)?;
+        self.0.gate.authorize(&caller)?;
+        Ok(respond(|responder| self.clone().run_sign_in(caller, request.into_inner(), responder)))
     }
+
     async fn forget_session(
         &self,
-        _: Request<outrigger_wire::v1::ForgetSessionRequest>,
-    ) -> Result<Response<outrigger_wire::v1::ForgetSessionResponse>, Status> {
-        Err(out_of_order())
+        request: Request<ForgetSessionRequest>,
+    ) -> Result<Response<ForgetSessionResponse>, Status> {
+        let caller = Peer::of(&request, Operation::Launch)?;
+        self.0.gate.authorize(&caller)?;
+        self.blocking(move |state| state.forget_session(&caller, &request.get_ref().session_id))
+            .await?;
+        Ok(Response::new(ForgetSessionResponse {}))
     }
 
     async fn list_launches(

@@ -43,7 +43,7 @@ impl ModelService for Executor {
             let counted = executor.0.gate.count(&caller)?;
             let mut stream =
                 ConversationStream { requests, responder, sandbox_events: Default::default() };
-            // Copilot's futures are large, and boxed so that no other conversation pays for them.
+            // Agents' futures are large, and boxed so that no other conversation pays for them.
             if !start.subagent_id.is_empty() {
                 return Box::pin(executor.join_subagent(&caller, &start.subagent_id, stream)).await;
             }
@@ -51,6 +51,10 @@ impl ModelService for Executor {
             if requested.model.provider == Ok(Provider::Copilot) {
                 executor.0.running.wait_for_fenced().await;
                 return Box::pin(executor.host_copilot(requested, counted, stream)).await;
+            }
+            if requested.model.provider == Ok(Provider::Acp) {
+                executor.0.running.wait_for_fenced().await;
+                return Box::pin(executor.host_acp(requested, counted, stream)).await;
             }
             let labels = requested.labels();
             let ModelRequest { admitted, model, host, start } = requested;
@@ -81,7 +85,11 @@ pub(crate) struct ModelRequest {
 }
 
 impl ExecutorState {
-    fn admit_model(&self, caller: Peer, mut start: ConverseStart) -> Result<ModelRequest, Error> {
+    pub(crate) fn admit_model(
+        &self,
+        caller: Peer,
+        mut start: ConverseStart,
+    ) -> Result<ModelRequest, Error> {
         let admitted = self.gate.admit(caller, start.context.take())?;
         let read = document::parse(&start.model_json).and_then(|written| Model::read(&written));
         let (model, _) = read.map_err(|problem| problem.about("The model", Operation::Model))?;

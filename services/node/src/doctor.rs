@@ -1,5 +1,6 @@
 //! Checks a machine's sandbox, files, mesh and store, and says how to mend what is wrong.
 
+mod agents;
 mod check;
 mod copilot;
 mod files;
@@ -25,6 +26,7 @@ pub async fn checks(describe: fn(&Finding) -> String) -> Result<Vec<Check>> {
     let sandbox = home.open_sandbox("doctor").await?;
     let mut checks = Vec::from(backends(&home, &sandbox));
     checks.push(limits(&sandbox));
+    checks.push(agents::check(&home, sandbox.host()));
     checks.extend([copilot::check(&sandbox).await, files::config(&home), files::catalog(&home)]);
     checks.extend(mesh::checks(&home, &config).await?);
     checks.extend(store::check(&home, &config, describe).await?);

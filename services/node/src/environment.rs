@@ -7,14 +7,15 @@ use outrigger_access::variable;
 use outrigger_catalog::Secrets;
 use outrigger_client::Client;
 use outrigger_manifest::keys::is_secret_name;
-use outrigger_manifest::{Api, Definition, Provider, document};
+use outrigger_manifest::placeholder::{self, Piece};
+use outrigger_manifest::{Api, Connection, Definition, Model, Provider, document};
 use outrigger_transport::Service;
 use outrigger_wire::Code;
 use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
 use outrigger_wire::v1::{CreateSessionRequest, ListLaunchesRequest, SessionState};
 
 use crate::background::{self, Starter};
-use crate::error::{Result, refuse};
+use crate::error::{NodeError, Result, refuse};
 use crate::home::Home;
 use crate::options::NodeOptions;
 
@@ -125,24 +126,53 @@ pub async fn check_keys(client: &Client, request: &CreateSessionRequest) -> Resu
         .and_then(|document| Definition::read(&document))
         .ok()
         .map(|definition| definition.model);
-    let default_key =
-        model.filter(|model| has_model && model.api_key.is_none()).and_then(|model| {
-            match model.provider {
-                Ok(Provider::Api(api)) => api.key_name,
-                Ok(Provider::Copilot) => Some(GITHUB_TOKEN),
-                _ => None,
-            }
-        });
+    let model = model.filter(|model| has_model && model.api_key.is_none());
+    let default_keys = model.as_ref().map(default_keys).unwrap_or_default();
     let is_used = |name: &&String| {
-        default_key == Some(name.as_str())
+        default_keys.contains(&name.as_str())
             || ((has_model || has_tool) && written.contains(&format!("${{{name}}}")))
     };
-    changed.iter().find(is_used).map_or(Ok(()), |name| {
-        let message = format!(
-            "This machine's node was started with another {name}, or none, and cannot take this \
-             command's. Run `outrigger down` first, which stops its sessions. Or run `outrigger \
-             secret set {name}`, which holds for all sessions at once."
-        );
-        Err(refuse(Code::Conflict, message))
-    })
+    changed.iter().find(is_used).map_or(Ok(()), |name| Err(stale_key(name)))
+}
+
+/// Refuses to open an entry of this machine's catalog that would use the node's value of a variable
+/// which this command has too.
+pub fn check_server_keys(connection: &Connection) -> Result {
+    let home = Home::locate()?;
+    let Some(node_variables) = NodeVariables::of(&home)? else { return Ok(()) };
+    let written: Vec<_> = match connection {
+        Connection::Stdio(line) => line.env.values().collect(),
+        Connection::Http(server) => server.headers.values().chain([&server.api_key]).collect(),
+    };
+    let mut pieces = written.into_iter().flat_map(|text| placeholder::pieces(text));
+    let stale = pieces.find_map(|piece| match piece {
+        Piece::Placeholder(name)
+            if variable(name).is_some() && node_variables.differs(&home, name) =>
+        {
+            Some(name)
+        }
+        _ => None,
+    });
+    stale.map_or(Ok(()), |name| Err(stale_key(name)))
+}
+
+/// The variables that a model may take its key from, if it names none.
+fn default_keys(model: &Model) -> Vec<&'static str> {
+    match (&model.provider, &model.acp) {
+        (Ok(Provider::Api(api)), _) => Vec::from_iter(api.key_name),
+        (Ok(Provider::Copilot), _) => vec![GITHUB_TOKEN],
+        (_, Some(acp)) => {
+            acp.options.apis.iter().filter_map(|entry| entry.api()?.key_name).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn stale_key(name: &str) -> NodeError {
+    let message = format!(
+        "This machine's node was started with another {name}, or none, and cannot take this \
+         command's. Run `outrigger down` first, which stops its sessions. Or run `outrigger \
+         secret set {name}`, which holds for all sessions at once."
+    );
+    refuse(Code::Conflict, message)
 }

@@ -223,6 +223,7 @@ impl Driver {
                 let carrier = self.nodes[index].carrier();
                 Box::pin(self.instruct_agent_subagent(index, input)).instrument(carrier).await?
             }
+            Report::AgentCommands(commands) => chat.set_agent_commands(commands),
             Report::Summary(summary) => chat.set_summary(summary),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
             Report::Wait(attempt, wait) => chat.waiting(attempt, wait),

@@ -216,6 +216,11 @@ impl Plan {
         })
     }
 
+    /// Whether the session has tools that are not an agent's own.
+    pub(crate) fn has_other_tools(&self) -> bool {
+        self.tools.iter().any(|(tool, _)| !matches!(tool.runs, Ok(Runs::AgentTools(_)) | Err(_)))
+    }
+
     /// Returns the tools as viewers see them while the session is stopped.
     pub(crate) fn components(&self) -> Vec<Component> {
         let component = |(tool, site): &(Tool, Site)| {

@@ -48,6 +48,7 @@ pub(crate) enum Report {
     Broken(Attempt, v1::Error),
     /// An agent has given input to a subagent of its own.
     AgentSubagentInput(v1::SubagentInput),
+    AgentCommands(Vec<v1::AgentCommand>),
     Summary(Summary),
     Progress(Attempt, v1::ToolProgress),
     Wait(Attempt, v1::Wait),

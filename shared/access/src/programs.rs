@@ -1,6 +1,6 @@
 //! What an admitted caller may run.
 
-use outrigger_manifest::{Connection, Model, Provider, Tool, ToolRules};
+use outrigger_manifest::{Connection, Model, ProviderKind, Tool, ToolRules};
 use outrigger_trust::Network;
 use outrigger_wire::v1::{CommandLine, HttpServer, Program, open_start, program};
 use outrigger_wire::{Code, Error, Operation};
@@ -94,10 +94,10 @@ impl Gate {
     }
 
     /// A model's requests leave from the node, so nothing else would hold them to the ceiling's
-    /// network. Copilot has a shell.
+    /// network. An agent has a shell.
     pub fn check_model(&self, admitted: &Admitted, model: &Model) -> Result<(), Error> {
-        if model.provider == Ok(Provider::Copilot) && !admitted.may_inline() {
-            return Err(self.not_inline("Copilot sessions"));
+        if model.provider_kind() == ProviderKind::Agent && !admitted.may_inline() {
+            return Err(self.not_inline("agents with a shell"));
         }
         let may_choose = admitted.may_inline() && admitted.host_trust.network() == Network::Open;
         if may_choose || model.endpoint.is_none() {

@@ -17,8 +17,8 @@ use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
 use outrigger_wire::v1::{
-    ApprovalModes, Component, HistoryItem, Information, Retention, SessionTerminal, Snapshot,
-    StopReason, TurnOutcome, Wait, frame,
+    AgentCommand, ApprovalModes, Component, HistoryItem, Information, Retention, SessionTerminal,
+    Snapshot, StopReason, TurnOutcome, Wait, frame,
 };
 use outrigger_wire::{Code, Epoch};
 
@@ -168,9 +168,18 @@ impl Chat {
         self.output.changes.push(Change::Summary(summary));
     }
 
+    /// Shows viewers the commands that the session's agent takes. They are not stored.
+    pub fn set_agent_commands(&mut self, commands: Vec<AgentCommand>) {
+        if self.information.commands != commands {
+            self.information.commands = commands;
+            self.emit(frame::Kind::InformationChanged(self.information.clone()));
+        }
+    }
+
     /// Switches to new revisions of the session's profiles.
     pub fn repin(&mut self, setup: Setup) {
-        self.information = setup.information;
+        let commands = std::mem::take(&mut self.information.commands);
+        self.information = Information { commands, ..setup.information };
         self.emit(frame::Kind::InformationChanged(self.information.clone()));
         self.replace_placements(setup.tools);
     }

@@ -165,7 +165,9 @@ impl ResolvedManifest {
 
 impl Inputs {
     /// One provider's key never goes to another, and one model's prices are not another's.
+    /// An ACP agent stays the provider, and is told the model.
     pub fn replace_model(&self, model: &mut Value) -> Result<(), Problem> {
+        let is_acp = model["provider"] == "acp";
         let mut remove = |parent: &str, member: &str| {
             model
                 .pointer_mut(parent)
@@ -176,7 +178,11 @@ impl Inputs {
             let malformed = || {
                 Problem::invalid("", "a model is given as `PROVIDER/ID`, such as `ollama/qwen3`")
             };
-            let (provider, id) = named.split_once('/').ok_or_else(malformed)?;
+            let (provider, id) = if is_acp {
+                ("acp", named.as_str())
+            } else {
+                named.split_once('/').ok_or_else(malformed)?
+            };
             let is_same_provider = remove("", "provider").is_some_and(|old| old == provider);
             if !is_same_provider {
                 remove("", "connection");

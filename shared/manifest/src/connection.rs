@@ -86,20 +86,7 @@ impl Written {
                 ));
             }
         };
-        if line.command.is_empty() {
-            return Err(Problem::invalid("connection", "names no command; add `command`"));
-        }
-        line.args
-            .iter()
-            .chain([&line.command, &line.cwd])
-            .try_for_each(|text| check_no_secret(text, "connection"))?;
-        if line.env.keys().any(|name| name.is_empty() || name.contains('=')) {
-            return Err(Problem::invalid(
-                "connection.env",
-                "has a name that is empty or holds `=`; rename it",
-            ));
-        }
-        Ok(Connection::Stdio(line))
+        check_command(line).map(Connection::Stdio)
     }
 
     fn http(self, url: String, kind: &str, how: Option<HttpType>) -> Result<Connection, Problem> {
@@ -134,4 +121,21 @@ impl Written {
             }),
         }))
     }
+}
+
+pub(crate) fn check_command(line: CommandLine) -> Result<CommandLine, Problem> {
+    if line.command.is_empty() {
+        return Err(Problem::invalid("connection", "names no command; add `command`"));
+    }
+    line.args
+        .iter()
+        .chain([&line.command, &line.cwd])
+        .try_for_each(|text| check_no_secret(text, "connection"))?;
+    if line.env.keys().any(|name| name.is_empty() || name.contains('=')) {
+        return Err(Problem::invalid(
+            "connection.env",
+            "has a name that is empty or holds `=`; rename it",
+        ));
+    }
+    Ok(line)
 }

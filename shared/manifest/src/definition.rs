@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use self::tool::{Runs, Tool};
 use crate::problem::all_within;
-use crate::{Budget, Model, Problem, ProfileRef, ProviderKind, document, model};
+use crate::{Budget, Model, Problem, ProfileRef, document, model};
 
 /// The limit of tools in one definition.
 const MAX_TOOLS: usize = 64;
@@ -138,13 +138,20 @@ impl Definition {
 /// Binds an agent's own tools to its model, since they are one process with one machine and one set
 /// of profiles. Returns a warning if the provider is not an agent.
 fn join_provider(tool: &mut Tool, model: &mut Model) -> Result<Option<Problem>, Problem> {
-    if !matches!(tool.runs, Ok(Runs::AgentTools(_))) {
-        return Ok(None);
-    }
-    if model.provider_kind() != ProviderKind::Agent {
-        let advice = "needs the `github-copilot` provider, so the session runs without these tools";
+    let Ok(Runs::AgentTools(filter)) = &tool.runs else { return Ok(None) };
+    let is_acp = tool.name == Tool::ACP_TOOLS;
+    let own_kind = model.provider.as_ref().ok().and_then(|provider| provider.own_tools_kind());
+    if own_kind != Some(&tool.name) {
+        let provider = if is_acp { "acp" } else { "github-copilot" };
+        let advice =
+            format!("needs the `{provider}` provider, so the session runs without these tools");
         tool.runs = Err(Problem::invalid("kind", advice));
         return Ok(tool.runs.clone().err());
+    }
+    if is_acp && (*filter != Default::default() || !tool.rules.leaves_all_to_the_tool()) {
+        let advice = "cannot be held to these rules, since an ACP agent chooses its own tools and when \
+                      to ask; remove them, or have `approvalMode` be `never`";
+        return Err(Problem::invalid("", advice));
     }
     if tool.executor.is_some() && tool.executor != model.executor {
         return Err(Problem::invalid("executor", "differs from the model's; remove it"));

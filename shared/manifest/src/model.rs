@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use outrigger_wire::v1::CommandLine;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::acp::{AcpAgent, AgentOptions};
+use crate::connection::check_command;
 use crate::placeholder::{check_no_secret, unescape};
-use crate::{Pricing, Problem, ProfileRef, Provider, ProviderKind, Wire, document};
+use crate::{Pricing, Problem, ProfileRef, Provider, ProviderKind, Wire, document, stdio};
 
 /// A local model can take minutes over a long prompt, and a hosted one over its reasoning.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -37,6 +40,8 @@ pub struct Model {
     pub executor: Option<String>,
     /// Copilot's program, if it is not `copilot` on the host's `PATH`.
     pub cli_path: Option<String>,
+    /// This is set exactly when the provider is `acp`.
+    pub acp: Option<Box<AcpAgent>>,
     /// The trust profile of an agent's own tools, which run in its process.
     pub tools_profile: Option<ProfileRef>,
     /// The working directory of the whole session.
@@ -95,7 +100,7 @@ pub(crate) struct Written {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 struct ModelConnection {
-    /// `key` or `Anonymous`.
+    /// `key`, `Anonymous` or `stdio`.
     #[serde(rename = "kind")]
     _kind: Option<String>,
     /// The API's base URL.
@@ -105,6 +110,10 @@ struct ModelConnection {
     wire_api: Option<WireApi>,
     /// Sent in place of the model's `id`.
     wire_model: Option<String>,
+    /// The program of an `acp` agent.
+    command: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -129,6 +138,7 @@ struct ModelOptions {
     /// How long the endpoint may send nothing but pings. The default is 600.
     timeout_seconds: Option<NonZeroU32>,
     executor: Option<String>,
+    agent: Option<AgentOptions>,
     additional_properties: Option<AdditionalOptions>,
 }
 
@@ -160,7 +170,14 @@ impl Model {
             }
         }
         let (written, unknown): (Written, _) = document::read(value)?;
-        let connection = written.connection.unwrap_or_default();
+        let mut connection = written.connection.unwrap_or_default();
+        let stdio = connection.endpoint.as_deref().and_then(stdio::parse);
+        if let Some(line) = stdio.filter(|_| written.provider == "acp").transpose()? {
+            connection.endpoint = None;
+            connection.command = Some(line.command);
+            connection.args = line.args;
+            connection.env = line.env;
+        }
         let options = written.options.unwrap_or_default();
         let more = options.additional_properties.unwrap_or_default();
         if written.id.trim().is_empty() {
@@ -178,12 +195,31 @@ impl Model {
                 "is given twice, with different names; keep one",
             ));
         }
+        let provider = Provider::named(&written.provider);
+        let line = CommandLine {
+            command: connection.command.unwrap_or_default(),
+            args: connection.args,
+            env: connection.env,
+            cwd: String::new(),
+        };
+        let mut warnings = document::ignored(unknown);
+        let acp = if provider == Ok(Provider::Acp) {
+            let options = options.agent.unwrap_or_default();
+            Some(AcpAgent::new(check_command(line)?, options, &written.id)?.into())
+        } else {
+            if line != CommandLine::default() || options.agent.is_some() {
+                let advice = "is not `acp`, so a command and `options.agent` are ignored";
+                warnings.push(Problem::invalid("provider", advice));
+            }
+            None
+        };
         let mut model = Self {
+            acp,
             wire_name: connection
                 .wire_model
                 .map_or_else(|| written.id.clone(), |name| unescape(&name)),
             id: written.id,
-            provider: Provider::named(&written.provider),
+            provider,
             endpoint: connection.endpoint.as_deref().map(unescape),
             api_key: connection.api_key.filter(|key| !key.is_empty()),
             headers: connection.headers,
@@ -216,7 +252,6 @@ impl Model {
                 "options.additionalProperties.trust-profile",
             )?,
         };
-        let mut warnings = document::ignored(unknown);
         match &model.provider {
             Ok(provider) => warnings.extend(model.drop_foreign_options(*provider)),
             Err(problem) => warnings.push(problem.clone()),
@@ -254,7 +289,7 @@ impl Model {
 
     /// An API refuses a request with an option that it does not have.
     fn drop_foreign_options(&mut self, provider: Provider) -> Vec<Problem> {
-        use Provider::{Copilot, Echo};
+        use Provider::{Acp, Echo};
         let wire = self.wire();
         let is_own = self.has_own_endpoint();
         let Self { sampling, wire_api, cli_path, .. } = self;
@@ -263,12 +298,20 @@ impl Model {
             (Wire::ChatCompletions, Provider::Api(api)) => api.has_top_k(is_own),
             _ => !wire.is_openai(),
         };
-        let has_penalties =
-            !matches!(wire, Wire::Anthropic | Wire::Responses) && provider != Copilot;
+        let is_agent = provider.kind() == ProviderKind::Agent;
+        let has_penalties = !matches!(wire, Wire::Anthropic | Wire::Responses) && !is_agent;
         let dropped = [
             ("connection.wireApi", is_foreign_api),
-            ("options.temperature", provider == Copilot && sampling.temperature.take().is_some()),
-            ("options.topP", provider == Copilot && sampling.top_p.take().is_some()),
+            ("options.temperature", is_agent && sampling.temperature.take().is_some()),
+            ("options.topP", is_agent && sampling.top_p.take().is_some()),
+            (
+                "options.maxOutputTokens",
+                provider == Acp && sampling.max_output_tokens.take().is_some(),
+            ),
+            (
+                "options.additionalProperties.thinking",
+                provider == Acp && sampling.thinking.take().is_some(),
+            ),
             ("options.topK", !has_top_k && sampling.top_k.take().is_some()),
             (
                 "options.frequencyPenalty",
@@ -288,7 +331,7 @@ impl Model {
             ),
             (
                 "options.additionalProperties.cliPath",
-                provider != Copilot && cli_path.take().is_some(),
+                provider != Provider::Copilot && cli_path.take().is_some(),
             ),
         ];
         let warned = dropped.into_iter().filter(|(_, is_dropped)| *is_dropped && provider != Echo);

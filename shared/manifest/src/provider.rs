@@ -6,12 +6,15 @@ use url::Url;
 use crate::Problem;
 
 pub(crate) const COPILOT_TOOLS: &str = "github-cli-builtin-tools";
+pub(crate) const ACP_TOOLS: &str = "agent";
 
 /// The service or program that answers for a definition's `model`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
     Echo,
     Copilot,
+    /// Any agent that speaks the Agent Client Protocol.
+    Acp,
     Api(&'static Api),
 }
 
@@ -157,22 +160,27 @@ impl Provider {
     pub fn kind(self) -> ProviderKind {
         match self {
             Self::Echo | Self::Api(_) => ProviderKind::Model,
-            Self::Copilot => ProviderKind::Agent,
+            Self::Copilot | Self::Acp => ProviderKind::Agent,
         }
     }
 
     /// Returns the `kind` by which a definition refers to an agent's own tools.
     pub(crate) fn own_tools_kind(self) -> Option<&'static str> {
-        (self == Self::Copilot).then_some(COPILOT_TOOLS)
+        match self {
+            Self::Copilot => Some(COPILOT_TOOLS),
+            Self::Acp => Some(ACP_TOOLS),
+            Self::Echo | Self::Api(_) => None,
+        }
     }
 
-    /// Returns whether an empty answer is a success. `echo` repeats its input, which may be empty.
+    /// Returns whether an empty answer is a success. `echo` repeats its input, which may be empty,
+    /// and an ACP agent may end its turn with a call.
     pub fn may_answer_empty(self) -> bool {
-        self == Self::Echo
+        matches!(self, Self::Echo | Self::Acp)
     }
 
     pub fn names() -> impl Iterator<Item = &'static str> {
-        Api::ALL.iter().map(|api| api.name).chain(["github-copilot", "echo"])
+        Api::ALL.iter().map(|api| api.name).chain(["acp", "github-copilot", "echo"])
     }
 
     pub fn named(name: &str) -> Result<Self, Problem> {
@@ -186,6 +194,7 @@ impl Provider {
                     "is lost to damage in the store, so the session can take no turn; export what is left of it, or delete it",
                 )
             }),
+            "acp" => Ok(Self::Acp),
             "github-copilot" => Ok(Self::Copilot),
             "github-models" => Err(Problem::unsupported(
                 "provider",

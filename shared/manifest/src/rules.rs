@@ -81,6 +81,12 @@ impl ToolRules {
         Err(Problem::invalid(member, format!("`{name:.128}` is no function of the tool; {advice}")))
     }
 
+    /// Returns whether the rules hide no function, and demand no approval.
+    pub(crate) fn leaves_all_to_the_tool(&self) -> bool {
+        self.offers_all()
+            && self.approval_mode.as_ref().is_none_or(|mode| mode.kind == ApprovalKind::Never)
+    }
+
     pub fn offers_all(&self) -> bool {
         self.allowed_tools.is_empty()
     }

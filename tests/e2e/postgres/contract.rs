@@ -33,6 +33,14 @@ macro_rules! on_both {
                 let server = Postgres::start(None);
                 $check(&shared(&server, "ann", ME).await).await;
             }
+
+            #[tokio::test]
+            async fn on_postgres_with_a_roles_timeouts() {
+                let server = Postgres::start(None);
+                server.sql("ALTER ROLE CURRENT_USER SET lock_timeout = '1ms'");
+                server.sql("ALTER ROLE CURRENT_USER SET statement_timeout = '1ms'");
+                $check(&shared(&server, "ann", ME).await).await;
+            }
         }
     )*};
 }

@@ -33,6 +33,7 @@ pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
     match action {
         McpAction::Import { file, on, write } => import::import(&file, on, write, output).await,
         McpAction::Connect(server) => {
+            // An editor passes few variables, so the node is not restarted with this command's.
             let hosted = target(server, output).await?.open().await?;
             let unusable = || failure::internal("Standard input or output cannot be used.");
             let input = stdio::input().map_err(unusable())?;
@@ -52,6 +53,12 @@ async fn target(
     let own_id = &network.me().machine_id;
     let machine = super::mesh::named_or_own(&network, on.as_deref()).await?;
     let catalog = Catalog::in_home(&Home::locate()?.0, network.name());
+    // An entry that cannot be read is left to the launch, which says why.
+    if machine.id == *own_id
+        && let Ok(entry) = catalog.server(&name, network.me())
+    {
+        outrigger_node::environment::check_server_keys(&entry.connection)?;
+    }
     let pin = |name: String| {
         let revision =
             catalog.profile(&ProfileRef::Named(name.clone())).map_err(Failure::Local)?.revision;
@@ -106,6 +113,7 @@ async fn serve(flags: Serve, output: Output) -> Outcome {
     let url = format!("http://{}/mcp", listener.local_addr().map_err(unusable())?);
 
     let name = server.name.clone();
+    crate::environment::refresh(output).await?;
     let target = target(server, output).await?;
     home.start_log("mcp-serve")?;
     let plain = format!("`{name}` on `{}` is at {url}", target.machine);

@@ -27,6 +27,7 @@ impl ModelRequest {
             Ok(Provider::Echo) => "echo",
             Ok(Provider::Api(api)) => api.telemetry_name,
             Ok(Provider::Copilot) => "github.copilot",
+            Ok(Provider::Acp) => "acp",
             Err(_) => "_OTHER",
         };
         let session_id = self.admitted.session.to_string();

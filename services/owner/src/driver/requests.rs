@@ -4,11 +4,12 @@ use outrigger_chat::{Attached, Caller, Feed, Refusal};
 use outrigger_store::{Batch, Record};
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{AttachIntent, AttachRequest, StopReason, TrustReference};
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_wire::{Code, Error, Generation, Operation};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::{Driver, ROOT};
+use crate::forget::Keepers;
 use crate::ownership::{DriverRequest, Envelope, changed_hands};
 use crate::plan::ParsedRecord;
 use crate::viewer::Viewer;
@@ -163,6 +164,10 @@ impl Driver {
         let now = self.now();
         self.nodes[ROOT].chat.stop(StopReason::Terminated, now);
         self.settle().await?;
+        let network = &self.state.network;
+        let has_moved = self.claim.generation != Generation::FIRST;
+        let keepers = Keepers::of(self.nodes.iter().map(|node| &*node.plan), has_moved, network);
+        keepers.forget(self.claim.root, network).await;
         self.waiters.clear();
         self.nodes.clear();
         self.state

@@ -14,10 +14,10 @@ use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::converse_response::Kind as Response;
 use outrigger_wire::v1::model_service_client::ModelServiceClient;
 use outrigger_wire::v1::{
-    AbandonStep, ConverseRequest, ConverseResponse, ConverseStart, ConverseStarted, Generate,
-    SubagentInput, Usage,
+    AbandonStep, ConverseRequest, ConverseResponse, ConverseStart, ConverseStarted, Generate, Usage,
 };
 use outrigger_wire::{Code, Error, Operation, limits};
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tonic::Streaming;
@@ -42,8 +42,8 @@ pub(super) struct Conversation {
     has_processes: bool,
     pub(super) handle: ConversationHandle,
     sandbox_listener: SandboxListener,
-    /// Input for a subagent that has been received, but not yet reported to the driver.
-    unreported: Option<SubagentInput>,
+    /// A response of no step that has been received, but not yet reported to the driver.
+    unreported: Option<Box<Report>>,
     step: StepTally,
 }
 
@@ -184,8 +184,8 @@ impl Conversation {
         loop {
             if self.unreported.is_some() {
                 let room = self.events.0.reserve().await.ok();
-                if let Some((room, input)) = room.zip(self.unreported.take()) {
-                    room.send(Event::Report(Report::AgentSubagentInput(input).into()));
+                if let Some((room, report)) = room.zip(self.unreported.take()) {
+                    room.send(Event::Report(report));
                 }
             }
             let ended = || Err(tonic::Status::unavailable("the model's stream ended"));
@@ -196,7 +196,12 @@ impl Conversation {
                 response.map_err(|status| broken(&self.scope, &status))?;
             match kind {
                 Some(Response::CallUpdate(update)) => self.handle.deliver(attempt, update),
-                Some(Response::SubagentInput(input)) => self.unreported = Some(input),
+                Some(Response::SubagentInput(input)) => {
+                    self.unreported = Some(Report::AgentSubagentInput(input).into())
+                }
+                Some(Response::Commands(listed)) if listed.encoded_len() <= limits::ITEM_BYTES => {
+                    self.unreported = Some(Report::AgentCommands(listed.commands).into());
+                }
                 Some(Response::SandboxEvent(event)) => self.sandbox_listener.handle_event(event),
                 kind => return Ok(ConverseResponse { attempt, kind }),
             }

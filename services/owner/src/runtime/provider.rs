@@ -137,6 +137,8 @@ impl ProviderLink {
             instructions: format!("{}{}", scope.plan.definition.instructions, offer.instructions),
             provider_tools: scope.plan.agent_tools().map(|(_, filter)| filter.clone()),
             subagent_id: scope.plan.provider_subagent_id.clone().unwrap_or_default(),
+            session_id: scope.session.to_string(),
+            has_tools: scope.plan.has_other_tools(),
             ..Default::default()
         };
         let Opened { conversation, started, trust } =

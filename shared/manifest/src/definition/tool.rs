@@ -20,7 +20,7 @@ use crate::{Connection, Problem, ProfileRef, ToolRules, document, reference};
 const COMMON: [&str; 4] = ["kind", "name", "executor", "trust-profile"];
 /// The shell ends a command itself, after an hour at the most.
 const SHELL_TIMEOUT: Option<NonZeroU32> = NonZeroU32::new(3660);
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 13] = [
     "mcp",
     "mcp-server-entity",
     "filesystem",
@@ -33,6 +33,7 @@ const KINDS: [&str; 12] = [
     "agent-session",
     "agent-definition",
     Tool::COPILOT_TOOLS,
+    Tool::ACP_TOOLS,
 ];
 
 /// One tool of a definition: a component that offers the model one or more functions.
@@ -124,6 +125,13 @@ struct CopilotTools {
 impl Tool {
     /// The kind, and always the name, of Copilot's own tools.
     pub const COPILOT_TOOLS: &str = crate::provider::COPILOT_TOOLS;
+    /// The kind, and always the name, of an ACP agent's own tools.
+    pub const ACP_TOOLS: &str = crate::provider::ACP_TOOLS;
+
+    /// Whether a tool of this name is an agent's own tools.
+    pub fn is_agents_own(name: &str) -> bool {
+        [Self::COPILOT_TOOLS, Self::ACP_TOOLS].contains(&name)
+    }
 
     /// Reads a tool, and lists its warnings.
     pub(crate) fn read(value: &Value) -> Result<(Self, Vec<Problem>), Problem> {
@@ -133,7 +141,7 @@ impl Tool {
         let (written, unknown): (Written, _) = document::read(&members.into())?;
         let mut warnings = document::ignored(unknown);
         let kind = if written.kind == "web" { "web_request" } else { &written.kind };
-        let name = written.server_name.or(written.name).filter(|_| kind != Self::COPILOT_TOOLS);
+        let name = written.server_name.or(written.name).filter(|_| !Self::is_agents_own(kind));
         let name = name.unwrap_or_else(|| kind.into());
         if name.trim().is_empty() || name.len() > limits::NAME_BYTES {
             return Err(Problem::invalid("", "needs a name of 1 to 128 bytes"));
@@ -159,7 +167,7 @@ impl Tool {
                 description: written.description.unwrap_or_default(),
                 agent: Offer::read(written.definition, written.manifest_reference, &mut warnings)?,
             }),
-            (Self::COPILOT_TOOLS, _) => {
+            (Self::COPILOT_TOOLS | Self::ACP_TOOLS, _) => {
                 let mut available = written.available_tools.map(|listed| listed.tools);
                 if !written.allowed_tools.is_empty() {
                     let available = available.get_or_insert_with(|| written.allowed_tools.clone());

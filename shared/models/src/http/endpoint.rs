@@ -66,6 +66,10 @@ impl Endpoint {
         Ok(Self { client: client(&base, &host.name)?, base, headers, secrets, api })
     }
 
+    pub fn base(&self) -> &Url {
+        &self.base
+    }
+
     /// Builds a request for these path segments below the base URL, whose query is kept.
     pub fn request(
         &self,

@@ -4,7 +4,7 @@
 //! history is cut or summarised only if it reports a window or refuses the history as too long.
 
 use outrigger_chat::ModelEvent;
-use outrigger_wire::Error;
+use outrigger_wire::{Code, Error};
 
 use super::summary::Summariser;
 use super::synced::StepOutcome;
@@ -21,6 +21,7 @@ impl ProviderLink {
         // The size is only an estimate, so it triggers at most one summary. After that the provider
         // decides.
         let mut may_guess = true;
+        let mut may_restart = self.open.is_some() && step.scope.plan.definition.model.acp.is_some();
         loop {
             let result_bytes = self.window.result_bytes();
             if self.open.as_mut().is_some_and(|synced| !synced.try_reuse(&step.offer, result_bytes))
@@ -35,7 +36,20 @@ impl ProviderLink {
             synced.offer(&step.offer).await?;
             let mut overflow = None;
             if !(may_guess && self.window.is_nearly_full(synced.prompt_bytes())) {
-                match synced.generate(step.attempt, &mut self.window, &self.events).await? {
+                let outcome =
+                    match synced.generate(step.attempt, &mut self.window, &self.events).await {
+                        // An agent did not stop its last turn, and was ended before it began this one.
+                        Err(error)
+                            if error.code() == Code::Cancelled
+                                && std::mem::take(&mut may_restart) =>
+                        {
+                            error.log();
+                            self.close().await;
+                            continue;
+                        }
+                        other => other?,
+                    };
+                match outcome {
                     StepOutcome::TooLong(refusal)
                         if step.scope.plan.provider_subagent_id.is_none() =>
                     {

@@ -1,0 +1,62 @@
+//! Tells other machines to remove what they keep for a session that is deleted.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use outrigger_manifest::ProviderKind;
+use outrigger_transport::{Network, Route, Service};
+use outrigger_wire::SessionId;
+use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
+use outrigger_wire::v1::{ForgetSessionRequest, Machine};
+
+use crate::plan::Plan;
+
+/// A machine that is down must not keep a session from being deleted.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The machines that may keep state for a session, each with the way to it.
+pub(crate) struct Keepers(BTreeMap<String, Route>);
+
+impl Keepers {
+    /// `has_moved` adds the user's other machines, since an agent may have run on an earlier owner.
+    pub(crate) fn of<'a>(
+        plans: impl Iterator<Item = &'a Plan>,
+        has_moved: bool,
+        network: &Network,
+    ) -> Self {
+        let agents = plans.filter(|plan| plan.provider_kind == ProviderKind::Agent);
+        let site =
+            |plan: &Plan| (plan.model.placement.machine_id.clone(), plan.model.route.clone());
+        let mut keepers = BTreeMap::from_iter(agents.map(site));
+        if has_moved && !keepers.is_empty() {
+            let is_candidate =
+                |machine: &Machine| network.may_own(machine) && machine.presence.is_some();
+            for machine in network.known_machines().into_iter().flatten().filter(is_candidate) {
+                keepers.entry(machine.id).or_default();
+            }
+        }
+        Self(keepers)
+    }
+
+    /// A failure is only logged, and that machine then keeps its folder.
+    pub(crate) async fn forget(self, root: SessionId, network: &Network) {
+        let forget = async |(machine_id, route): (String, Route)| {
+            let mut executor = ExecutorServiceClient::new(network.channel_by(
+                &route,
+                &machine_id,
+                Service::Executor,
+            ));
+            let request = ForgetSessionRequest { session_id: root.to_string() };
+            if !matches!(
+                tokio::time::timeout(TIMEOUT, executor.forget_session(request)).await,
+                Ok(Ok(_))
+            ) {
+                tracing::warn!(
+                    machine_id,
+                    "a machine did not confirm that it removed a session's state"
+                );
+            }
+        };
+        futures::future::join_all(self.0.into_iter().map(forget)).await;
+    }
+}
