@@ -1,5 +1,6 @@
 //! What each back end stops, beside a run in which it works.
 
+mod credentials;
 mod forward;
 mod hosts;
 mod limits;

@@ -1,8 +1,11 @@
 //! A contained process's only ways out: an HTTP and CONNECT proxy, and the services that it may reach.
 
 mod approvals;
+mod credentials;
 mod dial;
+mod intercept;
 mod proxy;
+mod tasks;
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -14,7 +17,7 @@ use std::time::Duration;
 
 use http::header::PROXY_AUTHORIZATION;
 use outrigger_catalog::Secrets;
-use outrigger_sandbox::{Failure, Gateway, GatewayConnection};
+use outrigger_sandbox::{Failure, Gateway, GatewayConnection, Launch};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_trust::{AddressClass, Destination, Trust};
 use outrigger_wire::{Code, limits};
@@ -24,7 +27,9 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 pub(crate) use self::approvals::{Approvals, ProjectApprovals};
+use self::credentials::Credentials;
 use self::dial::{DialError, Dialler, Refusal, Route};
+use self::intercept::Interception;
 
 /// Further connections wait until one has closed.
 const MAX_CONNECTIONS: usize = 256;
@@ -40,6 +45,7 @@ const ACCEPT_BACK_OFF: Duration = Duration::from_millis(100);
 pub(crate) struct Egress {
     launch_id: String,
     dialler: Dialler,
+    credentials: Option<Credentials>,
     approvals: Approvals,
     refusals: AtomicUsize,
     /// The destinations whose refusal has been reported since the last tool call ended.
@@ -81,18 +87,21 @@ pub(crate) fn check_reach(written: &[String], trust: &Trust) -> Result<Vec<Desti
 }
 
 impl Egress {
-    /// Blocks on the disk.
+    /// Gives `launch` a placeholder for each credential, so call it once the rest of its `env` is
+    /// set. Blocks on the disk.
     pub(crate) fn new(
-        launch_id: &str,
+        launch: &mut Launch,
         trust: Trust,
         secrets: &Secrets,
         approvals: Approvals,
     ) -> Result<Arc<Self>, Failure> {
-        let launch_id = launch_id.into();
+        let launch_id = launch.id.clone();
+        let credentials = Credentials::load(launch, &trust, secrets)?;
         let dialler = Dialler::new(trust, secrets)?;
         Ok(Arc::new(Self {
             launch_id,
             dialler,
+            credentials,
             approvals,
             refusals: 0.into(),
             noticed: Mutex::default(),
@@ -114,28 +123,23 @@ impl Egress {
             self.dialler.dial(to, |is_private| self.approvals.approve(to, is_private)).await;
         if let Err(DialError::Refused(refusal)) = &dialled {
             self.audit(to, refusal.reason());
-            self.notify(to, *refusal);
+            self.notify(to, &format!("{}.{}", refusal.reason(), remedy(*refusal, to)));
         }
         dialled
     }
 
+    /// Returns the launch's credentials, if one of them is for `to`.
+    fn credentials_for(&self, to: &Destination) -> Option<&Credentials> {
+        self.credentials.as_ref().filter(|credentials| credentials.covers(to))
+    }
+
     /// Reports a refusal to the session, since most programs show nothing of a proxy's answer.
-    fn notify(&self, to: &Destination, refusal: Refusal) {
+    fn notify(&self, to: &Destination, explanation: &str) {
         let mut noticed = self.noticed.lock();
         if noticed.len() >= MAX_NOTICES || !noticed.insert(to.clone()) {
             return;
         }
-        let remedy = match refusal {
-            Refusal::NotApproved => format!(
-                " The user can approve it in an attached session, or start one with `--reach {to}`; \
-                 `--yes` approves only public hosts."
-            ),
-            Refusal::Unlisted => " The user can add it there.".into(),
-            Refusal::Class => String::new(),
-        };
-        self.approvals
-            .attendant
-            .notify(format!("The sandbox refused {to}: {}.{remedy}", refusal.reason()), false);
+        self.approvals.attendant.notify(format!("The sandbox refused {to}: {explanation}"), false);
     }
 
     pub(crate) fn has_refused(&self) -> bool {
@@ -178,7 +182,13 @@ impl Egress {
 
     async fn carry_service(&self, mut near: TcpStream, service: &Destination) -> io::Result<()> {
         let far = match self.dial(service).await {
-            Ok(route) => tunnel(route, service).await,
+            Ok(route) => match self.credentials_for(service) {
+                Some(credentials) => {
+                    let to = service.clone();
+                    return Interception { egress: self, credentials, to, route }.serve(near).await;
+                }
+                None => tunnel(route, service).await,
+            },
             Err(DialError::Unreachable(cause)) => Err(io::Error::other(cause)),
             Err(DialError::Refused(_)) => return Ok(()),
         };
@@ -211,6 +221,17 @@ impl Drop for Egress {
             let reason = format!("{more} more were refused");
             tracing::info!(target: AUDIT, correlation_id, reason, "egress-refused");
         }
+    }
+}
+
+fn remedy(refusal: Refusal, to: &Destination) -> String {
+    match refusal {
+        Refusal::NotApproved => format!(
+            " The user can approve it in an attached session, or start one with `--reach {to}`; \
+             `--yes` approves only public hosts."
+        ),
+        Refusal::Unlisted => " The user can add it there.".into(),
+        Refusal::Class => String::new(),
     }
 }
 

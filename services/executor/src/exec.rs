@@ -66,7 +66,7 @@ impl ExecRequest {
         let drawing = TERMINAL_VARIABLES.into_iter().filter(|_| self.terminal.is_some());
         env.extend(drawing.filter_map(|name| Some((name.into(), (context.host.variable)(name)?))));
         let line = CommandLine { command, args, ..Default::default() };
-        let launch = Launch {
+        let mut launch = Launch {
             persistent_homes: Some(persistent_homes(USER, &[&revision], Some(project), &line)),
             args: line.args,
             env,
@@ -77,7 +77,7 @@ impl ExecRequest {
             attendant: self.attendant,
             ..Launch::new(id.clone(), Executable::Command(line.command), cwd, confinement)
         };
-        let egress = Egress::new(&id, trust, &self.secrets, approvals)?;
+        let egress = Egress::new(&mut launch, trust, &self.secrets, approvals)?;
         let mut process = sandbox.launch(launch).await?;
         let backend = process.contained.map(|contained| contained.backend.name());
         tracing::info!(target: AUDIT, component = "exec", profiles = profile_name, backend, correlation_id = id, "launched");

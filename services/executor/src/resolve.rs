@@ -10,7 +10,7 @@ use outrigger_sandbox::{
     Backend, CompileContext, CompiledPaths, Confinement, Executable, Failure, Host, Launch,
     LaunchTrust, PersistentHomes,
 };
-use outrigger_trust::Trust;
+use outrigger_trust::{Credential, Trust};
 use outrigger_wire::v1::{CommandLine, LaunchContext, open_start};
 use outrigger_wire::{Code, Error, Operation};
 use sha2::{Digest, Sha256};
@@ -68,12 +68,21 @@ impl Explainer {
                 match confinement {
                     Confinement::NotRequired => Ok(Explanation::Unconfined),
                     Confinement::Required(policy) => {
-                        policy.describe(host, backends).map(Explanation::Contained)
+                        let mut described = policy.describe(host, backends)?;
+                        described["credentials"] =
+                            admitted.trust.credentials().map(describe_credential).collect();
+                        Ok(Explanation::Contained(described))
                     }
                 }
             });
         described.map_err(|failure| launch_resolver.refusal(failure))
     }
+}
+
+fn describe_credential(credential: Credential) -> serde_json::Value {
+    let Credential { secret, env, header, hosts } = credential;
+    let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+    serde_json::json!({"secret": secret, "env": env, "header": header, "hosts": hosts})
 }
 
 impl LaunchResolver<'_> {
@@ -148,6 +157,13 @@ impl LaunchResolver<'_> {
     fn compile(&self) -> Result<(PathBuf, Confinement), Failure> {
         let Admitted { caller, context, session, entry, trust, named, host_trust, .. } =
             self.admitted;
+        if let Some(Credential { env, .. }) = trust.credential_beyond_ceiling() {
+            let advice = format!(
+                "Your ceiling there does not allow its credential `{env}`. It must list one with \
+                 the same `secret`, `env` and `header`, and the host."
+            );
+            return Err(Failure::new(Code::Unauthorized, advice, env));
+        }
         let compile_context = |working_directory| CompileContext {
             host: self.host,
             working_directory,

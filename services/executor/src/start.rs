@@ -169,8 +169,9 @@ impl ExecutorState {
         }
         let launch_resolver = self.launch_resolver(&admitted);
         let is_builtin = matches!(server.runs, Runnable::Builtin(_));
-        let Resolved { launch, approvals, sandbox_events } = launch_resolver.launch(id, server)?;
-        let egress = Egress::new(&launch.id, egress_trust, &self.gate.catalog.secrets, approvals);
+        let Resolved { mut launch, approvals, sandbox_events } =
+            launch_resolver.launch(id, server)?;
+        let egress = Egress::new(&mut launch, egress_trust, &self.gate.catalog.secrets, approvals);
         let egress = egress.map_err(|failure| launch_resolver.refusal(failure))?;
         Ok((launch, LaunchServices { egress, sandbox_events, is_builtin }, admitted))
     }

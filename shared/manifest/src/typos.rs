@@ -10,8 +10,10 @@ pub use crate::spelling::{is_misspelled, resembles};
 
 const ON_A_TOOL: &str = "on a tool";
 const IN_A_PROFILE: &str = "in a trust profile";
+/// This is a common word, so only a list is taken for the member of a profile.
+const CREDENTIALS: &str = "credentials";
 /// Each name that restricts, and where it belongs.
-const RESTRICTIONS: [(&str, &str); 16] = [
+const RESTRICTIONS: [(&str, &str); 17] = [
     ("trust-profile", "in a definition's `metadata`, or on a tool"),
     ("budget", "in a definition's `metadata`"),
     ("max-cost-usd", "in `metadata.budget`"),
@@ -24,6 +26,7 @@ const RESTRICTIONS: [(&str, &str); 16] = [
     ("available-tools", "on Copilot's own tools"),
     ("excluded-tools", "on Copilot's own tools"),
     ("allowed-hosts", IN_A_PROFILE),
+    (CREDENTIALS, IN_A_PROFILE),
     ("denied-paths", IN_A_PROFILE),
     ("filesystem-paths", IN_A_PROFILE),
     ("network-capabilities", IN_A_PROFILE),
@@ -114,7 +117,9 @@ impl ObjectKind {
             if self.takes(member) || value.is_null() {
                 continue;
             }
-            if let Some((name, place)) = self.meant(member) {
+            if let Some((name, place)) = self.meant(member)
+                && (name != CREDENTIALS || value.is_array())
+            {
                 let advice =
                     format!("is not read, so it would restrict nothing; write `{name}` {place}");
                 return Err(Problem::invalid(&path, advice));
@@ -228,7 +233,12 @@ mod tests {
             let problem = with(path, &json!("read-only")).unwrap_err();
             assert!(problem.advice.contains(&format!("write `{meant}`")), "{path}: {problem}");
         }
+        for path in ["manifest.template.tools.0.credentials", "manifest.template.credential"] {
+            let problem = with(path, &json!([{"secret": "a"}])).unwrap_err();
+            assert!(problem.advice.contains("write `credentials`"), "{path}: {problem}");
+        }
         for path in [
+            "manifest.template.metadata.credentials",
             "manifest.template.metadata.widget",
             "manifest.metadata.team.budget",
             "manifest.colour",

@@ -27,6 +27,9 @@ impl Backend {
     fn unsupported_reason(self, policy: &Policy) -> Option<&'static str> {
         match self {
             Self::Mxc => mounts::unsupported_reason(policy),
+            Self::Landlock if policy.has_credentials => Some(
+                "`landlock` cannot send a process through the proxy, which `credentials` need.",
+            ),
             Self::Landlock if !policy.protection.is_empty() => Some(
                 "`landlock` cannot protect git's hooks and other settings in a writable folder.",
             ),
@@ -82,7 +85,10 @@ impl Backend {
         });
         let mut advice =
             format!("No sandbox back end there can enforce its profile. {landlock} {mxc}");
-        if !policy.protection.is_empty() && working.contains(&Self::Landlock) {
+        if !policy.protection.is_empty()
+            && !policy.has_credentials
+            && working.contains(&Self::Landlock)
+        {
             advice += " Or give `--trust-profile dev-open`, which protects nothing in the project \
                        and leaves the network open.";
         }

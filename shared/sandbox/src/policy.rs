@@ -42,6 +42,8 @@ pub struct Policy {
     /// The one folder inside the node's home that a profile may grant.
     pub(crate) kept_folder: Option<PathBuf>,
     pub(crate) has_toolchains: bool,
+    /// Whether the proxy puts credentials into its requests, so that all must pass through that.
+    pub(crate) has_credentials: bool,
 }
 
 impl Policy {
@@ -59,6 +61,7 @@ impl Policy {
             node_home,
             kept_folder: None,
             has_toolchains: false,
+            has_credentials: false,
         }
     }
 

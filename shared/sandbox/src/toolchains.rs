@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::Host;
 use crate::installation::Finder;
 use crate::resolve::Resolved;
 use crate::system::{is_root, is_virtual};
+use crate::{Host, certificates};
 
 /// A version manager or package manager that installs toolchains.
 struct Manager {
@@ -61,16 +61,6 @@ const MANAGERS: [Manager; 18] = [
 
 /// Where users put programs of their own, or links to them.
 const OWN_PROGRAMS: [&str; 2] = [".local/bin", "bin"];
-/// The variables that name the certificates which this machine trusts.
-const CERTIFICATES: [&str; 7] = [
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-    "SSL_CERT_FILE",
-];
 
 /// The toolchains that a host has.
 #[derive(Default)]
@@ -97,7 +87,7 @@ impl Toolchains {
             search.add_manager(manager);
         }
         search.add_search_path();
-        for variable in CERTIFICATES {
+        for variable in certificates::VARIABLES {
             let Some(file) = (host.variable)(variable).filter(|file| Path::new(file).is_file())
             else {
                 continue;

@@ -64,7 +64,7 @@ impl HostPattern {
 }
 
 /// One port of one host.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Destination {
     /// The name is in lower case. An IPv6 address has its brackets.
     pub host: String,

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::calls::{Call, CallSchema};
+use crate::credentials::{Credential, Credentials};
 use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule};
 use crate::{Combined, HostPattern, Limits, Mode, PathRule};
 
@@ -36,6 +37,9 @@ pub struct Trust {
     pub(crate) network_rules: Option<Arc<Combined<NetworkRules>>>,
     /// The private addresses that a ceiling allows. No approval reaches past them.
     pub(crate) ceiling_private: Option<Arc<Combined<PrivateHosts>>>,
+    pub(crate) credentials: Option<Credentials>,
+    /// The credentials that a ceiling allows. They are kept apart, since it gives none by itself.
+    pub(crate) ceiling_credentials: Option<Credentials>,
 }
 
 /// A machine that is asked to host a component.
@@ -125,14 +129,19 @@ impl Trust {
         merge_member(&mut self.ceiling_private, other.ceiling_private, |a, b| {
             Combined::join(mode, a, b)
         });
+        merge_member(&mut self.credentials, other.credentials, |a, b| a.merge(mode, b));
+        merge_member(&mut self.ceiling_credentials, other.ceiling_credentials, |a, b| {
+            a.merge(mode, b)
+        });
     }
 
-    /// Converts it to a host's ceiling, in which an absent `environment` or `toolchains` means
-    /// none. Returns `None` if it does not state `filesystem-paths`, which the caller's profiles
-    /// could then choose.
+    /// Converts it to a host's ceiling, in which an absent `environment`, `toolchains` or
+    /// `credentials` means none. Returns `None` if it does not state `filesystem-paths`, which the
+    /// caller's profiles could then choose.
     pub fn into_ceiling(mut self) -> Option<Self> {
         self.environment.get_or_insert_default();
         self.toolchains.get_or_insert(false);
+        self.ceiling_credentials = Some(self.credentials.take().unwrap_or_default());
         // Otherwise a caller's capability would open private addresses under its wildcards.
         if self.hosts.is_none() && self.names_unlisted_hosts() {
             self.hosts = Some(BTreeSet::new());
@@ -184,6 +193,7 @@ impl Trust {
             || self.paths.is_some()
             || self.denied_paths.is_some()
             || self.protected_paths.is_some()
+            || self.credentials.is_some()
             || self.limits != Limits::default()
             || self.data_sharing.as_ref().is_some_and(|sharing| *sharing != DataSharing::Full)
     }
@@ -213,6 +223,27 @@ impl Trust {
     /// Returns the host's variables that a process may be given.
     pub fn environment(&self) -> impl Iterator<Item = &String> {
         self.environment.iter().flatten()
+    }
+
+    /// Returns the credentials that a process gets, as far as a ceiling allows them.
+    pub fn credentials(&self) -> impl Iterator<Item = Credential> {
+        self.wanted_credentials().filter_map(|wanted| self.within_ceiling(wanted))
+    }
+
+    /// Returns a credential that the profiles name, and of which a ceiling leaves nothing.
+    pub fn credential_beyond_ceiling(&self) -> Option<&Credential> {
+        self.wanted_credentials().find(|wanted| self.within_ceiling(wanted).is_none())
+    }
+
+    fn wanted_credentials(&self) -> impl Iterator<Item = &Credential> {
+        self.credentials.iter().flat_map(|credentials| credentials.0.values())
+    }
+
+    fn within_ceiling(&self, wanted: &Credential) -> Option<Credential> {
+        match &self.ceiling_credentials {
+            Some(ceiling) => ceiling.narrow(wanted),
+            None => Some(wanted.clone()),
+        }
     }
 
     pub fn data_sharing(&self) -> Option<&DataSharing> {

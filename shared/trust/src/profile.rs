@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::calls::CallSchema;
+use crate::credentials::{Credentials, WrittenCredential};
 use crate::network::{Capability, NetworkRules, PrivateHosts, ProxyRule, UnlistedHosts};
 use crate::retired::{self, MountPoint, NetworkAccess};
 use crate::{Combined, DataSharing, HostPattern, Limits, Mode, PathRule, Trust, Upstream, paths};
@@ -56,6 +57,8 @@ struct Members {
     allowed_hosts: Option<BTreeSet<HostPattern>>,
     /// Absent: `refuse`, if there are `allowed-hosts`.
     unlisted_hosts: Option<UnlistedHosts>,
+    /// Secrets that the proxy puts into requests, so that the process never holds them. Absent: none.
+    credentials: Option<Vec<WrittenCredential>>,
     limits: Option<Limits>,
     data_sharing: Option<DataSharing>,
     https_proxy_policy: Option<ProxyPolicy>,
@@ -215,6 +218,8 @@ impl Members {
             limits: self.limits.unwrap_or_default(),
             network_rules: network_rules.map(|rules| Combined::One(rules).into()),
             ceiling_private: None,
+            credentials: self.credentials.map(Credentials::read).transpose()?,
+            ceiling_credentials: None,
             environment: self.environment,
             toolchains: self.toolchains,
             capabilities,

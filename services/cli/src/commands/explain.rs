@@ -140,6 +140,11 @@ fn plain_lines(part: &Value) -> Vec<String> {
     lines
         .extend(list(&policy["denied"]).iter().map(|path| format!("  denied      {}", text(path))));
     lines.extend(policy["network"].as_str().map(|network| format!("  network     {network}")));
+    for credential in list(&policy["credentials"]) {
+        let [env, secret, header] = ["env", "secret", "header"].map(|it| text(&credential[it]));
+        let hosts = Vec::from_iter(list(&credential["hosts"]).iter().map(text)).join(", ");
+        lines.push(format!("  credential  {env}: the secret `{secret}`, in `{header}` to {hosts}"));
+    }
     lines.extend(policy["backend"].as_str().map(|backend| format!("  back end    {backend}")));
     lines
 }

@@ -101,7 +101,7 @@ impl ExecutorState {
         }
 
         let egress =
-            Egress::new(&launch_id, admitted.trust.clone(), &self.gate.catalog.secrets, approvals)
+            Egress::new(&mut launch, admitted.trust.clone(), &self.gate.catalog.secrets, approvals)
                 .map_err(refusal)?;
         let setup = CliConfig {
             launch_id,

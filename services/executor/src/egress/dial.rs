@@ -4,8 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderValue, Method, Request, Uri};
+use http::{HeaderValue, Method, Request, StatusCode, Uri};
 use outrigger_catalog::Secrets;
 use outrigger_sandbox::Failure;
 use outrigger_trust::{AddressClass, Destination, Network, Trust};
@@ -56,7 +57,7 @@ pub(super) struct Dialler {
 
 /// Returns `None` if anything but a port follows the host. `Uri` takes that for no port, and the
 /// next reader of the URL might not.
-fn host_and_port(uri: &Uri, default: Option<u16>) -> Option<(&str, u16)> {
+pub(super) fn host_and_port(uri: &Uri, default: Option<u16>) -> Option<(&str, u16)> {
     let host = uri.host()?;
     let written = uri.authority()?.as_str().rsplit('@').next()?;
     let port = match written.strip_prefix(host)? {
@@ -76,6 +77,22 @@ pub(super) fn destination<B>(request: &Request<B>) -> Option<Destination> {
     };
     let host = host.trim_end_matches('.').to_ascii_lowercase();
     (1..=Destination::NAME_BYTES).contains(&host.len()).then_some(Destination { host, port })
+}
+
+impl DialError {
+    /// Returns the proxy's answer to a request for `to`.
+    pub(super) fn into_response(self, to: &Destination) -> Response {
+        match self {
+            Self::Refused(refusal) => {
+                let text = format!("The sandbox refuses {to}: {}.\n", refusal.reason());
+                (StatusCode::FORBIDDEN, text).into_response()
+            }
+            Self::Unreachable(cause) => {
+                let text = format!("{to} cannot be reached: {cause}.\n");
+                (StatusCode::BAD_GATEWAY, text).into_response()
+            }
+        }
+    }
 }
 
 impl From<io::Error> for DialError {

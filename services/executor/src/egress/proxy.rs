@@ -11,15 +11,17 @@ use http::header::{CONNECTION, HOST, PROXY_AUTHORIZATION};
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use outrigger_sandbox::Gateway;
 use outrigger_trust::Destination;
 use parking_lot::Mutex;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 
 use super::dial::{self, DialError, Route};
+use super::intercept::Interception;
+use super::tasks::Tasks;
 use super::{Egress, log_broken};
 
 /// How often a connection that waits is checked for life.
@@ -33,33 +35,31 @@ struct ProxyConnection<'a> {
     gateway: &'a Gateway,
     /// A second handle on the connection, to see it close.
     client: TcpStream,
-    /// The tasks that carry bytes once a request has been answered.
-    tasks: Mutex<JoinSet<()>>,
+    tasks: Tasks,
+    /// A tunnel to a host with a credential. It is served once `CONNECT` has been answered.
+    intercepted: Mutex<Option<(Interception<'a>, OnUpgrade)>>,
 }
 
 pub(super) async fn serve(egress: &Egress, gateway: &Gateway, stream: TcpStream) -> io::Result<()> {
     let client = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
-    ProxyConnection { egress, gateway, client, tasks: Mutex::default() }.serve(stream).await;
-    Ok(())
+    let tasks = Tasks::default();
+    let intercepted = Mutex::default();
+    ProxyConnection { egress, gateway, client, tasks, intercepted }.serve(stream).await
 }
 
 impl ProxyConnection<'_> {
-    async fn serve(self, client: TcpStream) {
+    async fn serve(self, client: TcpStream) -> io::Result<()> {
         let answer =
             service_fn(|request| async { Ok::<_, Infallible>(self.answer(request).await) });
         let mut server = hyper::server::conn::http1::Builder::new();
         let server = server.preserve_header_case(true).half_close(true);
         let served = server.serve_connection(TokioIo::new(client), answer).with_upgrades().await;
-        if served.is_ok() {
-            self.tasks.into_inner().join_all().await;
+        served.map_err(io::Error::other)?;
+        if let Some((interception, near)) = self.intercepted.into_inner() {
+            interception.serve(TokioIo::new(near.await.map_err(io::Error::other)?)).await?;
         }
-        log_broken(served);
-    }
-
-    fn carry(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let mut tasks = self.tasks.lock();
-        while tasks.try_join_next().is_some() {}
-        tasks.spawn(task);
+        self.tasks.finish().await;
+        Ok(())
     }
 
     async fn answer(&self, request: Request<Incoming>) -> Response {
@@ -67,23 +67,28 @@ impl ProxyConnection<'_> {
             let text = "This is a proxy. Send CONNECT, or an absolute http:// URL.\n";
             return (StatusCode::BAD_REQUEST, text).into_response();
         };
-        let passed = async {
-            let route = self.route(&destination).await?;
-            self.pass(request, route)
-                .await
-                .map_err(|error| DialError::Unreachable(error.to_string()))
+        let passed = self.dispatch(request, &destination).await;
+        passed.unwrap_or_else(|error| error.into_response(&destination))
+    }
+
+    async fn dispatch(
+        &self,
+        mut request: Request<Incoming>,
+        to: &Destination,
+    ) -> Result<Response, DialError> {
+        let broken = |error: hyper::Error| DialError::Unreachable(error.to_string());
+        let egress = self.egress;
+        let Some(credentials) = egress.credentials_for(to) else {
+            return self.pass(request, self.route(to).await?).await.map_err(broken);
         };
-        match passed.await {
-            Ok(response) => response,
-            Err(DialError::Refused(refusal)) => {
-                let text = format!("The sandbox refuses {destination}: {}.\n", refusal.reason());
-                (StatusCode::FORBIDDEN, text).into_response()
-            }
-            Err(DialError::Unreachable(cause)) => {
-                let text = format!("{destination} cannot be reached: {cause}.\n");
-                (StatusCode::BAD_GATEWAY, text).into_response()
-            }
+        // No server inside the sandbox is tried, since the process could start one to get the key.
+        let route = self.dial(to).await?;
+        let interception = Interception { egress, credentials, to: to.clone(), route };
+        if request.method() != Method::CONNECT {
+            return interception.answer(request, &self.tasks).await.map_err(broken);
         }
+        *self.intercepted.lock() = Some((interception, hyper::upgrade::on(&mut request)));
+        Ok(StatusCode::OK.into_response())
     }
 
     async fn route(&self, to: &Destination) -> Result<Route, DialError> {
@@ -93,6 +98,10 @@ impl ProxyConnection<'_> {
                 return Ok(Route { stream, upstream: None });
             }
         }
+        self.dial(to).await
+    }
+
+    async fn dial(&self, to: &Destination) -> Result<Route, DialError> {
         tokio::select! {
             biased;
             dialled = self.egress.dial(to) => dialled,
@@ -119,7 +128,7 @@ impl ProxyConnection<'_> {
             (request.method() == Method::CONNECT).then(|| hyper::upgrade::on(&mut request));
         let tunnel = match (tunnel, &upstream) {
             (Some(near), None) => {
-                self.carry(splice(near, async { Ok(stream) }));
+                self.tasks.spawn(splice(near, async { Ok(stream) }));
                 return Ok(StatusCode::OK.into_response());
             }
             (tunnel, _) => tunnel,
@@ -146,12 +155,12 @@ impl ProxyConnection<'_> {
         let mut client = hyper::client::conn::http1::Builder::new();
         let (mut sender, connection) =
             client.preserve_header_case(true).handshake(TokioIo::new(stream)).await?;
-        self.carry(async { log_broken(connection.with_upgrades().await) });
+        self.tasks.spawn(async { log_broken(connection.with_upgrades().await) });
         let mut response = sender.send_request(request).await?;
         match tunnel.filter(|_| response.status().is_success()) {
             Some(near) => {
                 let far = hyper::upgrade::on(&mut response);
-                self.carry(splice(near, async { far.await.map(TokioIo::new) }));
+                self.tasks.spawn(splice(near, async { far.await.map(TokioIo::new) }));
                 Ok(StatusCode::OK.into_response())
             }
             None => Ok(response.map(Body::new)),
@@ -159,7 +168,7 @@ impl ProxyConnection<'_> {
     }
 }
 
-async fn splice<S>(near: hyper::upgrade::OnUpgrade, far: impl Future<Output = hyper::Result<S>>)
+async fn splice<S>(near: OnUpgrade, far: impl Future<Output = hyper::Result<S>>)
 where
     S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin,
 {

@@ -12,6 +12,7 @@ use outrigger_wire::Code;
 
 use super::{Executable, Launch, NodeFolder, Sandbox};
 use crate::backend::interior::{InteriorOptions, MxcLayout, PROXY_PORT, TMP};
+use crate::certificates::{self, TrustedRoots};
 use crate::control::{SandboxRules, SpawnSpec};
 use crate::gateway::{self, GatewayPorts};
 use crate::grant::Grant;
@@ -91,6 +92,9 @@ impl Plan {
         };
 
         match launch.confinement.clone() {
+            Confinement::NotRequired if launch.proxy_ca.is_some() => {
+                return Err(Failure::setup("a process with credentials must be contained"));
+            }
             Confinement::NotRequired => {
                 if let Some(home) = &host.user_home {
                     plan.set("HOME", home.display());
@@ -119,7 +123,9 @@ impl Plan {
                 plan.contain(*policy, backend, &launch, sandbox).map_err(failed)?;
             }
         }
-        plan.spec.env.extend(launch.env);
+        let is_replaced =
+            |name: &str| launch.proxy_ca.is_some() && certificates::VARIABLES.contains(&name);
+        plan.spec.env.extend(launch.env.into_iter().filter(|(name, _)| !is_replaced(name)));
         if plan.exits.as_ref().is_some_and(|exits| !exits.is_empty()) {
             let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
             plan.set_proxy(&proxy);
@@ -223,6 +229,15 @@ impl Plan {
         if policy.has_toolchains {
             let config = git::copy_settings(host, &self.spec.cwd, &policy.untrusted, &git)?;
             self.set("GIT_CONFIG_GLOBAL", config.display());
+        }
+        if let Some(ca) = &launch.proxy_ca {
+            let folder = private.path.join("certificates");
+            let env = self.spec.env.clone().into_iter().chain(launch.env.clone()).collect();
+            let roots = TrustedRoots { policy: &policy, env: &env, cwd: &self.spec.cwd };
+            for (variable, file) in roots.write_with(ca, &folder)? {
+                self.set(variable, file.display());
+            }
+            policy.grants.push(Grant::read(folder));
         }
         policy.grants.extend(writable.iter().cloned().map(Grant::write));
         policy.grants.extend(launch.node_folders.iter().map(NodeFolder::grant));

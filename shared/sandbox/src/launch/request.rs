@@ -55,6 +55,9 @@ pub struct Launch {
     pub node_folders: Vec<NodeFolder>,
     /// The value of the proxy variables, for a process that makes its own connections.
     pub optional_proxy: Option<String>,
+    /// The certificate, in PEM, of a CA with which its proxy ends TLS. Only a contained process can
+    /// have one, and trusts it beside its usual roots.
+    pub proxy_ca: Option<String>,
     /// Where its standard error goes. `None` sends it to the log.
     pub stderr: Option<pipe::Sender>,
     /// Contained launches with the same key have the same `TMPDIR`. They must have the same policy.
@@ -80,6 +83,7 @@ impl Launch {
             persistent_homes: None,
             node_folders: Vec::new(),
             optional_proxy: None,
+            proxy_ca: None,
             stderr: None,
             scratch_key: None,
             reach: Vec::new(),

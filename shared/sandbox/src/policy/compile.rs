@@ -93,6 +93,7 @@ impl CompiledPaths {
             untrusted: writable(&grants).chain(project).map(Path::to_owned).collect(),
             kept_folder: context.is_node_managed.then(|| directory.clone()),
             has_toolchains: all.wants_toolchains(),
+            has_credentials: all.credentials().next().is_some(),
             ..Policy::closed(context.host.node_home.clone())
         };
         policy.grant(grants);
