@@ -319,3 +319,43 @@ fn gemini_opencode_and_zed_files_keep_their_meaning_and_nothing_is_dropped_unsai
         json!(["mcp", "connect", "nested"])
     );
 }
+
+#[test]
+fn the_github_servers_token_becomes_a_credential_where_it_is_a_secret() {
+    const VARIABLE: &str = "GITHUB_PERSONAL_ACCESS_TOKEN";
+    let machine = Machine::founder();
+    machine.set_secret("STORED", "ghp_stored");
+    machine.write("home/catalog/mcp-older.json", json!({"allowed-hosts": ["api.github.com"]}));
+    let npx = |package: &str, token: &str| json!({"command": "npx", "args": ["-y", package], "env": {VARIABLE: token}});
+    let package = "@modelcontextprotocol/server-github";
+    let program = machine.write_script("bin/mcp-server-github", "true");
+    let file = json!({"mcpServers": {
+        "literal": npx(&format!("{package}@latest"), "ghp_literal"),
+        "stored": npx(package, "${STORED}"),
+        "variable": npx(package, "${OF_THE_NODE}"),
+        "lookalike": npx(&format!("{package}-plus"), "ghp_literal"),
+        "older": npx(package, "ghp_literal"),
+        "installed": {"command": program, "env": {VARIABLE: "ghp_literal"}},
+    }});
+    let first = import(&machine, &file, &[]);
+
+    for (name, secret, hosts) in [
+        ("literal", format!("literal-{VARIABLE}"), json!(["registry.npmjs.org", "api.github.com"])),
+        ("stored", "STORED".into(), json!(["registry.npmjs.org", "api.github.com"])),
+        ("installed", format!("installed-{VARIABLE}"), json!(["api.github.com"])),
+    ] {
+        let profile = profile(&machine, name);
+        let credential = json!({"secret": secret, "env": VARIABLE, "hosts": ["api.github.com"]});
+        assert_eq!(profile["credentials"], json!([credential]));
+        assert_eq!(profile["allowed-hosts"], hosts);
+        assert!(profile["network-capabilities"].is_null());
+        assert_eq!(entry(&machine, name)["connection"]["env"], json!({}));
+    }
+    let given = machine.exec("mcp-installed", &format!("echo ${VARIABLE}")).ok().stdout;
+    assert!(given.starts_with("outrigger-placeholder-"), "{given}");
+    for name in ["variable", "lookalike", "older"] {
+        assert!(profile(&machine, name)["credentials"].is_null(), "{name}");
+        assert!(entry(&machine, name)["connection"]["env"][VARIABLE].is_string(), "{name}");
+    }
+    assert_eq!(import(&machine, file, &[]), first);
+}

@@ -1,5 +1,6 @@
 //! Converts one foreign server to a catalog entry, a trust profile and secrets.
 
+mod credentials;
 mod expand;
 mod paths;
 
@@ -70,14 +71,27 @@ pub(crate) fn profile_name(server: &str) -> String {
 struct Converter<'a> {
     name: &'a str,
     context: &'a ImportContext,
+    tokens: Tokens,
     result: Converted,
+}
+
+/// Where the token of a known server goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tokens {
+    InProfile,
+    InEntry,
 }
 
 /// Why a server is left as it is.
 type SkipReason = &'static str;
 
-pub(crate) fn convert(name: &str, foreign: &ForeignServer, context: &ImportContext) -> Converted {
-    let mut converter = Converter { name, context, result: Converted::default() };
+pub(crate) fn convert(
+    name: &str,
+    foreign: &ForeignServer,
+    context: &ImportContext,
+    tokens: Tokens,
+) -> Converted {
+    let mut converter = Converter { name, context, tokens, result: Converted::default() };
     if let Err(why) = converter.server(foreign) {
         return Converted::skipped(why);
     }
@@ -290,6 +304,13 @@ impl Converter<'_> {
                 "no network. If it needs one, put `allowed-hosts` in place of `network-capabilities` in"
             }
         };
+        let hosts = (self.tokens == Tokens::InProfile)
+            .then(|| self.move_token(&mut connection, &mut profile))
+            .flatten();
+        let reach = hosts.map_or(reach.into(), |hosts| {
+            let registry = if runner.is_some() { " and its package registry" } else { "" };
+            format!("only {}{registry}, as listed in", hosts.join(", "))
+        });
         self.note(
             Status::Ready,
             format!("It can reach {reach} the profile `{}`.", profile_name(self.name)),

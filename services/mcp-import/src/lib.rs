@@ -14,8 +14,8 @@ use outrigger_manifest::{EntityKind, document};
 use outrigger_wire::{Code, Error};
 use serde_json::Value;
 
-use self::convert::Converted;
 pub use self::convert::Status;
+use self::convert::{Converted, Tokens};
 pub use self::file::ClientFile;
 use self::file::ConnectCommand;
 use self::foreign::ForeignServer;
@@ -85,9 +85,19 @@ impl Importer {
     /// Adds a server to the catalog. An existing entry or profile may have been edited, so it is
     /// never replaced.
     async fn add(&self, name: &str, foreign: &ForeignServer) -> Result<Converted, ImportError> {
-        let mut converted = convert::convert(name, foreign, &self.context);
+        let mut converted = convert::convert(name, foreign, &self.context, Tokens::InProfile);
         if converted.status == Status::Skipped {
             return Ok(converted);
+        }
+        let profile = convert::profile_name(name);
+        let kept_profile = self.text(EntityKind::TrustProfile, &profile).await?;
+        // A profile that is there already stays, and may lack the credential.
+        let has_credentials = |text: &String| {
+            document::parse(text)
+                .is_ok_and(|kept| kept["credentials"] == converted.profile["credentials"])
+        };
+        if !kept_profile.as_ref().is_none_or(has_credentials) {
+            converted = convert::convert(name, foreign, &self.context, Tokens::InEntry);
         }
         let present = self.text(EntityKind::McpServer, name).await?;
         if present.as_ref().is_some_and(|text| !self.is_same(text, &converted)) {
@@ -99,8 +109,7 @@ impl Importer {
         for (secret, value) in &converted.secrets {
             self.context.secrets.set(secret, value).map_err(ImportError::Local)?;
         }
-        let profile = convert::profile_name(name);
-        if self.text(EntityKind::TrustProfile, &profile).await?.is_some() {
+        if kept_profile.is_some() {
             converted
                 .notes
                 .push(format!("It uses the profile `{profile}` that was there already."));
