@@ -176,6 +176,13 @@ print(stream.readline().decode(), end='')";
 }
 
 #[test]
+fn a_client_carries_on_when_the_server_closes_a_kept_connection() {
+    let api = Api::https();
+    let ran = machine_for(&api).exec("keyed", &format!("{CURL} {0}/last {0}/last", api.url));
+    assert_eq!(ran.ok().stdout, "hello\nhello\n");
+}
+
+#[test]
 fn an_upstream_proxy_carries_the_key_only_inside_tls() {
     let (api, plain, upstream) = (Api::https(), Api::start(None), Api::start(None));
     let proxy = json!({"mode": "required", "proxy-url": upstream.url});

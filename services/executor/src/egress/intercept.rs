@@ -161,6 +161,10 @@ impl Interceptor<'_> {
             return Ok(self.handshake(stream).await.map_err(unreachable)?);
         }
         let verified = self.credentials.tls.connect(to, stream).await.map_err(|error| {
+            // Every fault that rustls finds has this kind, and none of the network's has.
+            if error.kind() != io::ErrorKind::InvalidData {
+                return unreachable(error);
+            }
             tracing::warn!(correlation_id = self.egress.launch_id, %to, %error, "TLS failed");
             let reason = "it has a credential, and did not prove who it is with a certificate that this machine trusts";
             self.refuse(StatusCode::BAD_GATEWAY, reason)

@@ -71,6 +71,7 @@ class Api(http.server.BaseHTTPRequestHandler):
             self.git(body)
         else:
             self.reply(200, b"hello\n")
+            self.close_connection |= self.path == "/last"
 
     do_POST = do_TRACE = do_GET
 
