@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const SANDBOX: &str = "outrigger-sandbox";
-const SERVICES: [&str; 5] = [
+const SERVICES: [&str; 6] = [
+    "outrigger-editor",
     "outrigger-owner",
     "outrigger-executor",
     "outrigger-relay",
@@ -57,7 +58,13 @@ fn the_client_links_no_exporter_and_no_log_files() {
 
 #[test]
 fn no_viewer_links_the_sandbox() {
-    for viewer in ["outrigger-viewer", "outrigger-tui", "outrigger-console", "outrigger-fleet"] {
+    for viewer in [
+        "outrigger-viewer",
+        "outrigger-tui",
+        "outrigger-console",
+        "outrigger-editor",
+        "outrigger-fleet",
+    ] {
         assert_lacks(viewer, &[], &[SANDBOX]);
     }
 }
@@ -81,8 +88,8 @@ fn the_state_machines_depend_directly_on_no_io_crate() {
 }
 
 #[test]
-fn the_node_and_the_importer_parse_no_arguments() {
-    for package in ["outrigger-node", "outrigger-mcp-import"] {
+fn the_node_the_importer_and_the_editor_parse_no_arguments() {
+    for package in ["outrigger-node", "outrigger-mcp-import", "outrigger-editor"] {
         assert_lacks(package, &["--depth=1"], &["clap"]);
     }
 }

@@ -122,6 +122,9 @@ pub(crate) enum Command {
     /// Start a session with an agent, in the terminal or for one turn
     #[command(after_help = examples::RUN)]
     Run(Run),
+    /// Serve sessions to an editor, over the Agent Client Protocol
+    #[command(after_help = examples::ACP)]
+    Acp(Launch),
     /// Show where a manifest's parts would run, and what they could reach
     Explain(Launch),
     /// List your sessions on your machines

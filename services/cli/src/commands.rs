@@ -1,5 +1,6 @@
 //! Dispatches a parsed command to the code that carries it out.
 
+mod acp;
 mod archive;
 mod catalog;
 mod console;
@@ -54,6 +55,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Models(flags) => models::list(flags, output).await,
         Command::Explain(flags) => explain::explain(&flags, output).await,
         Command::Run(flags) => run::run(flags, output).await,
+        Command::Acp(flags) => acp::serve(flags, output).await,
         Command::Sessions { action: None } => sessions::list(output).await,
         Command::Sessions { action: Some(SessionsAction::Delete(session)) } => {
             sessions::delete(&session.id, output).await

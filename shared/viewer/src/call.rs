@@ -31,7 +31,16 @@ pub struct ToolCard<'a> {
     pub result: Option<&'a ToolResult>,
 }
 
-/// A change to a file that a call asks for.
+/// The text that a call asks to put into a file.
+#[derive(Debug, PartialEq)]
+pub struct Edit {
+    pub path: String,
+    /// The text that is replaced. It is `None` if the whole file is written.
+    pub old_text: Option<String>,
+    pub new_text: String,
+}
+
+/// An [`Edit`], line by line.
 #[derive(Debug, PartialEq)]
 pub struct Diff {
     pub path: String,
@@ -70,19 +79,27 @@ impl ToolCard<'_> {
         brief(&text, SUMMARY_CHARS)
     }
 
-    /// A diff may leave arguments out, so an approval must show [`arguments`] instead.
-    pub fn diff(&self) -> Option<Diff> {
+    pub fn edit(&self) -> Option<Edit> {
         let arguments: Value = serde_json::from_str(self.arguments_json).ok()?;
         let text = |names: [&str; 2]| names.iter().find_map(|name| arguments.get(name)?.as_str());
-        let (old, new) = match text(OLD_TEXT) {
-            Some(old) => (old, text(NEW_TEXT)?),
-            None => ("", text(FILE_TEXT)?),
-        };
-        let old: Vec<_> = old.lines().collect();
-        let new: Vec<_> = new.lines().collect();
+        let old_text = text(OLD_TEXT);
+        let new_text = text(if old_text.is_some() { NEW_TEXT } else { FILE_TEXT })?;
+        let path = arguments.get("path")?.as_str()?;
+        Some(Edit {
+            path: path.into(),
+            old_text: old_text.map(Into::into),
+            new_text: new_text.into(),
+        })
+    }
+
+    /// A diff may leave arguments out, so an approval must show [`arguments`] instead.
+    pub fn diff(&self) -> Option<Diff> {
+        let Edit { path, old_text, new_text } = self.edit()?;
+        let old: Vec<_> = old_text.as_deref().unwrap_or_default().lines().collect();
+        let new: Vec<_> = new_text.lines().collect();
         let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&old, &new);
         let lines = diff.iter_all_changes().map(|line| (line.tag(), line.value().to_owned()));
-        Some(Diff { path: arguments.get("path")?.as_str()?.into(), lines: lines.collect() })
+        Some(Diff { path, lines: lines.collect() })
     }
 }
 

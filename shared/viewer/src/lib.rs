@@ -1,5 +1,5 @@
-//! What every viewer of a session shows and does. The line printer, the terminal UI and the console
-//! only draw what this crate gives them, and send the commands that it builds.
+//! What every viewer of a session shows and does. The line printer, the terminal UI, the console and
+//! editors only draw what this crate gives them, and send the commands that it builds.
 //!
 //! It has no I/O and no clock. There are three directions:
 //!

@@ -11,6 +11,9 @@ use crate::format::{self, Badge, Tone, short_id};
 /// What is shown in place of an empty working directory.
 pub const SESSION_FOLDER: &str = "a folder kept for the session";
 
+/// The condition of a tool that runs with no sandbox.
+pub const UNCONFINED: &str = "unconfined";
+
 /// Looks up the name of a machine by its id, or by a function that runs there.
 #[derive(Clone, Default)]
 pub struct MachineNames {
@@ -150,7 +153,7 @@ impl From<&Component> for ToolSummary {
 }
 
 fn unconfined() -> Badge {
-    Tone::Warning.badge("unconfined")
+    Tone::Warning.badge(UNCONFINED)
 }
 
 impl ToolSummary {

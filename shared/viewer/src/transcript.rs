@@ -145,6 +145,11 @@ pub fn errors(item: &HistoryItem) -> impl Iterator<Item = &Error> {
     })
 }
 
+/// Whether an item is how a turn ends that has run its course.
+pub fn is_final_answer(item: &HistoryItem) -> bool {
+    item.role() == Role::Assistant && !item.incomplete && item.tool_calls().next().is_none()
+}
+
 /// The indexes of the page of history that comes before the item at `first_held`.
 pub fn page_before(first_held: u64) -> std::ops::Range<u64> {
     const PAGE_ITEMS: u64 = 100;

@@ -43,6 +43,14 @@ Examples:
   git diff | outrigger run --model ollama/qwen3 -p 'Review this'
   outrigger run --continue";
 
+pub(super) const ACP: &str = "\
+An editor starts this command, and talks to it on standard input and output. The flags describe the
+sessions that the editor makes. Their folder is the editor's, unless one is given.
+
+Examples:
+  outrigger acp --model ollama/qwen3
+  outrigger acp agent.yaml --tools-on build --cwd /srv/project --background";
+
 pub(super) const MODELS: &str = "\
 Examples:
   outrigger models

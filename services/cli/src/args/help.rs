@@ -6,7 +6,7 @@ use super::Arguments;
 
 /// Each heading with its commands, in the order in which they are shown.
 const GROUPS: [(&str, &[&str]); 8] = [
-    ("Everyday commands", &["run", "sessions", "attach", "send", "stop", "console"]),
+    ("Everyday commands", &["run", "sessions", "attach", "send", "stop", "console", "acp"]),
     (
         "Session commands",
         &["interrupt", "approvals", "forward", "takeover", "repin", "export", "import"],

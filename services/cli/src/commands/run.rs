@@ -20,13 +20,13 @@ use crate::output::Output;
 use crate::tui::{self, AttachedSession};
 
 /// A session to attach to.
-struct SessionToAttach {
-    client: Client,
-    id: String,
+pub(super) struct SessionToAttach {
+    pub(super) client: Client,
+    pub(super) id: String,
     /// Warnings that were printed already, and that the terminal UI would cover up.
-    notes: Vec<String>,
+    pub(super) notes: Vec<String>,
     /// `--yes` has become the session's own mode, because the session outlives this command.
-    keeps_yes: bool,
+    pub(super) keeps_yes: bool,
 }
 
 pub(super) async fn run(flags: Run, output: Output) -> Outcome {
@@ -73,7 +73,11 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
     follow::follow(&client, attachment, script, output).await
 }
 
-async fn create(prepared: PreparedLaunch, yes: bool, output: Output) -> Outcome<SessionToAttach> {
+pub(super) async fn create(
+    prepared: PreparedLaunch,
+    yes: bool,
+    output: Output,
+) -> Outcome<SessionToAttach> {
     if prepared.would_echo().await? {
         return Err(usage_error(launch::NO_MODEL));
     }
