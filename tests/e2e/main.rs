@@ -23,6 +23,7 @@ mod deploy;
 mod docs;
 mod doctor;
 mod durability;
+mod editor;
 mod egress;
 mod environment;
 mod exec;
