@@ -15,6 +15,7 @@ use crate::support::*;
 /// of `acpx_args` is `["--approve-all", "exec", "Hello"]`.
 ///
 /// `acpx` has the machine's temporary `HOME`. On a host, only its agent enters that host's network.
+/// Both run as the test's own user, unless the machine is on a host.
 pub(crate) fn acpx(machine: &Machine, args: &[&str], acpx_args: &[&str]) -> Ran {
     let agent = machine.command(&[&["acp"], args].concat());
     let words = [agent.get_program()].into_iter().chain(agent.get_args());
@@ -67,4 +68,17 @@ fn acpx_starts_the_node_on_a_host_and_gets_an_answer() {
     let laptop = Machine::new().on(&lan.host());
     let ran = acpx(&laptop, &["echo"], &["--format", "quiet", "exec", "one two three"]).ok();
     assert_eq!(ran.stdout.trim(), "one two three");
+}
+
+#[test]
+fn acpx_comes_back_to_a_session_that_the_terminal_has_used() {
+    let model = Model::answering(|request| Reply::text(&request.said("user").join(" ")));
+    let laptop = Machine::founder();
+    let agent = laptop.write("agent.json", manifest(model.definition(), &[]));
+    acpx(&laptop, &[&agent], &["sessions", "new"]).ok();
+    laptop.run(&["send", &laptop.session("id"), "--wait", "terminal"]).ok();
+    let ran = acpx(&laptop, &[&agent], &["--format", "quiet", "--ttl", "1", "prompt", "editor"]);
+    acpx(&laptop, &[&agent], &["sessions", "close"]).ok();
+    assert_eq!(ran.ok().stdout.trim(), "terminal editor");
+    eventually("the session stops", || laptop.session("state") == "stopped");
 }

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use outrigger_viewer::call::{ChangeTag, ToolCard};
 use outrigger_viewer::format::{brief, revealed};
 use outrigger_wire::v1::content_part::Kind as Part;
-use outrigger_wire::v1::{Media, Snapshot, ToolOutcome, ToolResult};
+use outrigger_wire::v1::{Component, Media, Snapshot, ToolOutcome, ToolResult};
 use serde_json::Value;
 
 use crate::acp::{self, ContentBlock, ToolCallContent, ToolCallStatus, ToolKind};
@@ -100,19 +100,21 @@ fn kind(function: &str) -> ToolKind {
     }
 }
 
-/// The working directory of the tool that offers a function, or else of the agent itself.
+/// The working directory in which a function runs. It is empty if that is not known.
 fn folder_of<'a>(function: &str, state: &'a Snapshot) -> &'a Path {
-    let offers = |names: &[String]| names.iter().any(|name| name == function);
-    let of_tool = state.tools.iter().find(|tool| offers(&tool.tool_names));
-    // A tool that is not running lists no functions, so it may be the one.
-    let of_tool = of_tool.or_else(|| {
-        state.tools.iter().find(|tool| tool.tool_names.is_empty() && tool.placement.is_some())
-    });
-    let placement = match of_tool {
-        Some(tool) => tool.placement.as_ref(),
-        None => state.information.as_ref().and_then(|session| session.model_placement.as_ref()),
+    let offers = |tool: &&Component| tool.tool_names.iter().any(|name| name == function);
+    let candidates: Vec<_> = match state.tools.iter().find(offers) {
+        Some(tool) => tool.placement.iter().collect(),
+        // It is the agent's own, or belongs to a tool that has not listed its functions yet.
+        None => {
+            let silent = state.tools.iter().filter(|tool| tool.tool_names.is_empty());
+            let agent = state.information.iter().flat_map(|session| &session.model_placement);
+            silent.flat_map(|tool| &tool.placement).chain(agent).collect()
+        }
     };
-    Path::new(placement.map_or("", |placement| &placement.working_directory))
+    let mut folders = candidates.iter().map(|placement| placement.working_directory.as_str());
+    let first = folders.next().unwrap_or_default();
+    Path::new(if folders.all(|folder| folder == first) { first } else { "" })
 }
 
 /// A relative path has no absolute form if only the tool's machine knows where its folder is.

@@ -111,9 +111,9 @@ struct Session<'a, L> {
 
 /// What a session's owner has to say.
 enum News {
-    Frame(Frame),
+    Frame(Box<Frame>),
     Lost(Error),
-    Attached(Attachment),
+    Attached(Box<Attachment>),
 }
 
 /// Serves a session until the editor closes it or leaves. With no `handle`, it finds the session.
@@ -184,11 +184,11 @@ impl<L: Launcher> Session<'_, L> {
                 },
                 news = self.news() => {
                     let shown = match news {
-                        News::Frame(frame) => self.show_frame(frame).await,
+                        News::Frame(frame) => self.show_frame(*frame).await,
                         News::Lost(error) => Err(error),
                         News::Attached(attachment) => {
                             self.feed.note("The session is running, and is shown here again.");
-                            self.attachment = Some(attachment);
+                            self.attachment = Some(*attachment);
                             self.show_snapshot().await
                         }
                     };
@@ -204,7 +204,7 @@ impl<L: Launcher> Session<'_, L> {
     async fn news(&mut self) -> News {
         if let Some(attachment) = &mut self.attachment {
             match attachment.next().await {
-                Ok(Some(frame)) => return News::Frame(frame),
+                Ok(Some(frame)) => return News::Frame(frame.into()),
                 Ok(None) => self.attachment = None,
                 Err(error) => return News::Lost(error),
             }
@@ -216,7 +216,7 @@ impl<L: Launcher> Session<'_, L> {
             if status.is_ok_and(|status| status.state() == SessionState::Running)
                 && let Ok(attachment) = self.attach(AttachIntent::Attach).await
             {
-                return News::Attached(attachment);
+                return News::Attached(attachment.into());
             }
         }
     }
@@ -244,7 +244,7 @@ impl<L: Launcher> Session<'_, L> {
     async fn open(&mut self, Opening { id, kind, mut notes }: Opening) -> bool {
         let Context { launcher, editor, .. } = self.context;
         if let Err(error) = self.replay(kind).await {
-            self.attachment = None;
+            self.end_attachment(errors::to_acp(&error)).await;
             editor.refuse(id, errors::to_acp(&error)).await;
             return false;
         }

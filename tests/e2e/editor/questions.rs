@@ -145,3 +145,16 @@ fn yes_holds_for_the_editors_turns_until_a_mode_is_set_from_either_side() {
     editor.wait_for("current_mode_update");
     assert_eq!(editor.updates(session, "current_mode_update")[0]["currentModeId"], "ask");
 }
+
+#[test]
+fn a_servers_form_is_filled_in_by_choosing() {
+    let laptop = Machine::founder();
+    let (mut editor, session) = Editor::with(&laptop, &manifest(echo(), &[fixture(&laptop)]), &[]);
+    let size = json!({"type": "string", "enum": ["small", "large"]});
+    let form = json!({"type": "object", "properties": {"size": size}, "required": ["size"]});
+    let prompt = editor.prompt(&session, &format!("/tool form {form}"));
+    let request = editor.permission();
+    assert_eq!(kinds(&request), ["allow_once", "allow_once", "reject_once"]);
+    editor.choose(&request, "large");
+    assert!(editor.finish(&session, &prompt).contains(r#"{"size": "large"}"#));
+}

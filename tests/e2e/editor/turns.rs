@@ -56,6 +56,9 @@ fn a_call_has_a_kind_a_place_a_diff_and_a_result_and_a_plan_is_a_plan() {
         assert_eq!(result["content"][0] == diff, keeps_diff, "{result}");
     }
     assert_eq!(laptop.read("project/a.txt"), "two\n");
+    editor.call("session/close", json!({"sessionId": session}));
+    editor.call("session/load", editor.opening(session));
+    assert_eq!(editor.updates(session, "tool_call")[0]["content"], json!([diff]));
 
     let entries = json!([{"content": "Read", "priority": "high", "status": "in_progress"}]);
     editor.turn(session, &format!("/tool plan {}", json!({"entries": entries})));
@@ -163,6 +166,7 @@ async fn a_lost_connection_leaves_no_gap_and_no_repeat() {
     let (mut editor, session) = Editor::with(&laptop, &agent, &["--on", "server"]);
     let prompt = editor.prompt(&session, "Count");
     editor.wait_for("two");
+    assert_eq!(editor.call("session/list", json!({}))["sessions"][0]["sessionId"], session);
     carrier.cut();
     eventually("the link is cut", || {
         let listing = editor.send("session/list", json!({}));
@@ -212,4 +216,49 @@ fn bad_input_gets_an_error_and_harms_no_session() {
     }
     assert_eq!(editor.turn(&session, "Still here"), "Still here");
     assert_eq!(editor.process.wait().ok().stdout, "");
+}
+
+#[test]
+fn a_servers_image_and_its_progress_are_shown_in_their_calls() {
+    let laptop = Machine::founder();
+    let (mut editor, session) =
+        Editor::with(&laptop, &manifest(echo(), &[fixture(&laptop)]), &["--yes"]);
+    editor.turn(&session, r#"/tool draw {"bytes": 3}"#);
+    let drawn = editor.updates(&session, "tool_call_update").pop().unwrap();
+    let image = json!({"type": "image", "data": "eHh4", "mimeType": "image/png"});
+    assert_eq!(drawn["content"][1]["content"], image);
+
+    let prompt = editor.prompt(&session, "/tool crawl {}");
+    editor.wait_for("1 of 4 A start");
+    editor.cancel(&session);
+    assert_eq!(editor.result(&prompt)["stopReason"], "cancelled");
+    assert_eq!(editor.updates(&session, "tool_call_update").pop().unwrap()["status"], "failed");
+}
+
+#[test]
+fn a_crash_of_the_owner_fails_the_prompt_and_the_next_one_goes_on() {
+    let model = Model::start([Reply::text(&format!("Half {PAUSE} lost")), Reply::text("Anew.")]);
+    let mut laptop = Machine::founder();
+    let (mut editor, session) = Editor::with(&laptop, &manifest(model.definition(), &[]), &[]);
+    let prompt = editor.prompt(&session, "Go");
+    editor.wait_for("Half");
+    laptop.node = None;
+    laptop.up(&[]);
+    editor.fails(&prompt, -32603, "its owner failed");
+    let text = editor.turn(&session, "Again");
+    assert!(text.ends_with("Anew.") && text.matches("Half").count() == 1, "{text}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_editor_that_stops_reading_holds_nobody_up_and_then_misses_nothing() {
+    let laptop = Machine::founder();
+    let (mut editor, session) = Editor::with(&laptop, &manifest(echo(), &[]), &[]);
+    let mut viewer = laptop.client().attach(&session, AttachIntent::Attach).await.unwrap();
+    // These are more bytes than the pipes and the owner's replay buffer hold together.
+    let texts = Vec::from_iter((0..12).map(|turn| format!("{turn:x}").repeat(500_000)));
+    for text in &texts {
+        turn(&mut viewer, text).await;
+    }
+    assert!(editor.turn(&session, "End") == texts.concat() + "End");
+    assert!(editor.text(&session, "user_message_chunk") == texts.concat());
 }

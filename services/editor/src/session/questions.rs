@@ -135,14 +135,11 @@ impl<L: Launcher> Session<'_, L> {
             // The question stays open for the other viewers.
             None => return,
         };
-        match self.send_answer(index, answer).await {
-            Ok(()) => {}
-            Err(error) => {
-                self.feed.note(&format!("Your answer was not taken. {}", errors::describe(&error)));
-                // The owner rejects an answer if another viewer's came first.
-                if error.code() != Code::InvalidRequest {
-                    self.ask_again().await;
-                }
+        if let Err(error) = self.send_answer(index, answer).await {
+            self.feed.note(&format!("Your answer was not taken. {}", errors::describe(&error)));
+            // The owner rejects an answer if another viewer's came first.
+            if error.code() != Code::InvalidRequest {
+                self.ask_again().await;
             }
         }
     }
