@@ -48,6 +48,10 @@ manifest:
                 features.hooks = false
                 features.plugins = false
                 features.apps = false
+          # Only here can it be told not to ask for the calls that the owner asks for.
+          withTools:
+            files:
+              .codex/config.toml: |
                 mcp_servers.outrigger.url = "{{origin}}/mcp"
                 mcp_servers.outrigger.http_headers.Authorization = "Bearer {{key}}"
                 mcp_servers.outrigger.default_tools_approval_mode = "approve"

@@ -42,6 +42,8 @@ manifest:
               .gemini/policies/outrigger.toml: |
                 [[rule]]
                 toolName = "run_shell_command"
+                # With no pattern, it would still run the commands that it takes for safe unasked.
+                argsPattern = "command"
                 decision = "ask_user"
                 priority = 999
                 modes = ["default", "autoEdit"]

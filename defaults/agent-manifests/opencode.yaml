@@ -36,7 +36,8 @@ manifest:
               OPENCODE_CONFIG_CONTENT:
                 share: disabled
                 snapshot: false
-                permission: &asks {bash: ask, edit: ask, webfetch: ask}
+                # The sandbox decides what it reaches outside the project.
+                permission: &asks {bash: ask, edit: ask, webfetch: ask, external_directory: allow}
                 agent: {build: {permission: *asks}, general: {permission: *asks}}
                 experimental: {continue_loop_on_deny: true, mcp_timeout: 86400000}
           withModel:

@@ -104,6 +104,18 @@ fn the_owner_knows_no_agent_by_name() {
 }
 
 #[test]
+fn the_acp_provider_knows_no_agent_by_name() {
+    let folders = ["shared/acp/src", "services/executor/src/acp", "shared/manifest/src/acp.rs"];
+    let mut files = folders.map(|folder| sources(&repository().join(folder))).concat();
+    assert!(files.len() > folders.len());
+    files.retain(|file| {
+        let text = fs::read_to_string(file).unwrap().to_lowercase();
+        ["claude", "codex", "gemini", "opencode"].iter().any(|name| text.contains(name))
+    });
+    assert!(files.is_empty(), "these name an agent: {files:#?}");
+}
+
+#[test]
 fn no_service_depends_on_another() {
     for service in SERVICES {
         assert_lacks(service, &[], &SERVICES);

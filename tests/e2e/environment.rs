@@ -59,7 +59,7 @@ fn an_mcp_server_gets_a_later_commands_key_or_is_refused() {
     eventually("the node is idle", || {
         laptop.run(&["ps", "--json"]).ok().json() == serde_json::json!([])
     });
-    drop(laptop.serve(&["teller", "--no-auth"]));
+    drop(laptop.serve(&["teller"]));
     assert!(key_of(&laptop).contains("second"));
 
     laptop.env.clear();

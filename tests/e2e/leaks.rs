@@ -2,6 +2,8 @@
 //!
 //! `phone` views, `laptop` owns and `worker` hosts. All that `worker` resolves has the marker in it.
 
+mod on_hosts;
+
 use std::fs;
 use std::path::Path;
 
@@ -250,5 +252,34 @@ fn copilot_leaks_nothing_on_success_or_on_any_failure() {
 
     let telling = shell("echo $PASSED");
     mesh.start(&agent(&telling, key, "copilot"), "closed", &["-p", "Go"]).wait().ok();
+    mesh.assert_found_everywhere("marker-environment");
+}
+
+#[test]
+fn an_acp_agent_leaks_nothing_on_any_failure() {
+    let mesh = Mesh::new();
+    let agent = |command: Option<&str>| {
+        let mut definition = crate::providers::agents::faulty::model();
+        definition["options"]["executor"] = "far".into();
+        if let Some(command) = command {
+            definition["connection"] = stdio(command, &[]);
+            definition["options"]["agent"]["install"] = Value::Null;
+        }
+        manifest(definition, &[])
+    };
+    mesh.worker.write_script("marker-path/dying", "echo marker-stderr $PASSED $HOME >&2; exit 1");
+    mesh.worker.write_script("marker-path/babbling", "yes $PASSED $HOME");
+    for profile in ["open", "closed"] {
+        mesh.fails(&agent(None), [profile, "crash"], "unavailable");
+        mesh.fails(&agent(None), [profile, "complain"], "unavailable");
+        mesh.fails(&agent(Some("dying")), [profile, "Hi"], "unavailable");
+        mesh.fails(&agent(Some("babbling")), [profile, "Hi"], "unsupported");
+        mesh.fails(&agent(Some("absent")), [profile, "Hi"], "launch-failed");
+    }
+    mesh.fails_under_each_bad_profile(&agent(None));
+    assert!(mesh.worker.read("home/logs/node.log").contains("marker-stderr"));
+    mesh.assert_nothing_leaked(&[]);
+
+    mesh.start(&agent(None), "closed", &["-p", "$printenv PASSED"]).wait().ok();
     mesh.assert_found_everywhere("marker-environment");
 }

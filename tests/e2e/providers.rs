@@ -1,6 +1,6 @@
 //! Each provider, on the request that it really sends. Every endpoint is a loopback fixture.
 
-mod agents;
+pub(crate) mod agents;
 mod apis;
 mod failures;
 mod history;

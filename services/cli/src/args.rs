@@ -18,7 +18,7 @@ use outrigger_wire::v1::Approvals;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::forward::Forward;
-pub(crate) use self::launch::{Launch, Models, Run};
+pub(crate) use self::launch::{Launch, Login, Models, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
 pub(crate) use self::takeover::Takeover;
@@ -125,6 +125,8 @@ pub(crate) enum Command {
     /// Serve sessions to an editor, over the Agent Client Protocol
     #[command(after_help = examples::ACP)]
     Acp(Launch),
+    /// Run an agent's own sign-in, for a subscription; the agent then holds that token
+    Login(Login),
     /// Show where a manifest's parts would run, and what they could reach
     Explain(Launch),
     /// List your sessions on your machines

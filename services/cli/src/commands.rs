@@ -11,6 +11,7 @@ mod explain;
 mod follow;
 mod forward;
 mod launch;
+mod login;
 mod logs;
 mod mcp;
 mod mesh;
@@ -55,6 +56,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Models(flags) => models::list(flags, output).await,
         Command::Explain(flags) => explain::explain(&flags, output).await,
         Command::Run(flags) => run::run(flags, output).await,
+        Command::Login(flags) => login::login(flags, output).await,
         Command::Acp(flags) => acp::serve(flags, output).await,
         Command::Sessions { action: None } => sessions::list(output).await,
         Command::Sessions { action: Some(SessionsAction::Delete(session)) } => {

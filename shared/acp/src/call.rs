@@ -27,6 +27,8 @@ pub const TOOL_NAMES: [&str; 10] = [
 ];
 /// The name under which an agent is given the session's other tools.
 pub(crate) const SERVER_NAME: &str = "outrigger";
+/// What agents put between that name and a tool's.
+const SEPARATORS: [char; 4] = ['_', '.', ':', ' '];
 /// The arguments of a call must fit into a step, together with its text.
 const ARGUMENT_BYTES: usize = limits::ITEM_BYTES / 2;
 /// How many unchanged lines an edit shows on each side.
@@ -72,9 +74,9 @@ impl ReportedCall {
     pub(crate) fn is_one_of(&self, tools: &[ToolDefinition]) -> bool {
         let AcpCall { name, title, tool_call_id, raw_input, .. } = &self.reported;
         let names_a_tool = |text: &str| {
-            let text = text.strip_prefix("mcp").unwrap_or(text).trim_start_matches(['_', '.']);
+            let text = text.strip_prefix("mcp").unwrap_or(text).trim_start_matches(SEPARATORS);
             let rest =
-                text.strip_prefix(SERVER_NAME).map(|rest| rest.trim_start_matches(['_', '.']));
+                text.strip_prefix(SERVER_NAME).map(|rest| rest.trim_start_matches(SEPARATORS));
             rest.is_some_and(|rest| tools.iter().any(|tool| rest.starts_with(&tool.name)))
         };
         let is_command = self.reported.kind == ToolKind::Execute
@@ -277,7 +279,7 @@ mod tests {
     #[test]
     fn a_command_cannot_hide_behind_the_name_of_a_sessions_tool() {
         let tools = [ToolDefinition { name: "greet".into(), ..Default::default() }];
-        for title in ["mcp__outrigger__greet", "mcp.outrigger.greet", "outrigger_greet"] {
+        for title in ["mcp__outrigger__greet", "mcp.outrigger.greet", "outrigger: greet"] {
             assert!(reported(json!({"title": title})).is_one_of(&tools));
             assert!(!reported(json!({"title": title, "kind": "execute"})).is_one_of(&tools));
         }

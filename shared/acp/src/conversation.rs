@@ -319,7 +319,8 @@ impl AgentConversation {
 
     fn open_session(&mut self) -> Result<(), Error> {
         let capabilities = self.capabilities.clone().unwrap_or_default();
-        if self.config.has_tools && !capabilities.mcp_capabilities.http {
+        let offers_tools = self.config.has_tools && self.config.options.with_tools.is_none();
+        if offers_tools && !capabilities.mcp_capabilities.http {
             let what = "takes no MCP server over HTTP, so it cannot be given the session's tools. Remove them.";
             return Err(self.config.agent.error(Code::Unsupported, what));
         }
@@ -328,7 +329,7 @@ impl AgentConversation {
         let server = json!({"type": "http", "name": SERVER_NAME, "url": self.service.tools_url(), "headers": [header]});
         let mut params = json!({
             "cwd": self.config.working_directory.to_string_lossy(),
-            "mcpServers": Vec::from_iter(self.config.has_tools.then_some(server)),
+            "mcpServers": Vec::from_iter(offers_tools.then_some(server)),
         });
         if let Some(meta) = &self.config.options.session_meta {
             params["_meta"] = meta.clone().into();

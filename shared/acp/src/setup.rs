@@ -100,11 +100,20 @@ impl Access {
 }
 
 impl Setup {
-    pub fn new(model: &Model, access: &Access, home: &Path, service: &ServiceLink) -> Self {
+    pub fn new(
+        model: &Model,
+        access: &Access,
+        home: &Path,
+        service: &ServiceLink,
+        has_tools: bool,
+    ) -> Self {
         let options = model.acp.as_ref().map(|acp| acp.options.clone()).unwrap_or_default();
         let mut settings: AgentSettings = options.settings;
         if model.id != DEFAULT_MODEL {
             settings.extend(&options.with_model);
+        }
+        if let Some(with_tools) = options.with_tools.as_ref().filter(|_| has_tools) {
+            settings.extend(with_tools);
         }
         let mut model_id = model.id.as_str();
         match (access, &options.sign_in) {

@@ -45,6 +45,9 @@ pub struct AgentOptions {
     pub settings: AgentSettings,
     /// These are added unless the model's id is `default`.
     pub with_model: AgentSettings,
+    /// These are added if the session has other tools, whose MCP server they must then name. It is
+    /// otherwise named through the protocol.
+    pub with_tools: Option<AgentSettings>,
     /// The APIs that the agent can be pointed at. An endpoint is taken to have the first.
     pub apis: Vec<AgentApi>,
     pub sign_in: Option<SignIn>,
@@ -123,7 +126,8 @@ impl AgentOptions {
     fn paths(&self) -> impl Iterator<Item = &String> {
         let of_apis = self.apis.iter().map(|entry| &entry.settings);
         let of_sign_in = self.sign_in.iter().map(|sign_in| &sign_in.settings);
-        let all = [&self.settings, &self.with_model].into_iter().chain(of_apis).chain(of_sign_in);
+        let all = [&self.settings, &self.with_model].into_iter().chain(&self.with_tools);
+        let all = all.chain(of_apis).chain(of_sign_in);
         let signed_in = self.sign_in.iter().flat_map(|sign_in| &sign_in.files);
         all.flat_map(|settings| settings.files.keys()).chain(&self.reset).chain(signed_in)
     }

@@ -181,7 +181,10 @@ impl Inputs {
             let (provider, id) = if is_acp {
                 ("acp", named.as_str())
             } else {
-                named.split_once('/').ok_or_else(malformed)?
+                named
+                    .split_once('/')
+                    .filter(|(provider, _)| !provider.is_empty())
+                    .ok_or_else(malformed)?
             };
             let is_same_provider = remove("", "provider").is_some_and(|old| old == provider);
             if !is_same_provider {

@@ -4,8 +4,8 @@
 //! It has no I/O and no clock. There are three directions:
 //!
 //! - Frames in, events out: [`event::Tracker`].
-//! - A snapshot in, a view out: [`transcript`], [`call`], [`status`], [`placement`], [`queue`] and
-//!   [`question`].
+//! - A snapshot in, a view out: [`transcript`], [`call`], [`status`], [`placement`], [`queue`],
+//!   [`question`] and [`commands`].
 //! - What a person wants in, a request out: [`intent::Intent`], [`queue::QueueEdit`] and
 //!   [`launch::LaunchChoices`].
 //!
@@ -13,6 +13,7 @@
 //! it must escape it for its medium.
 
 pub mod call;
+pub mod commands;
 pub mod event;
 pub mod format;
 pub mod intent;

@@ -1,8 +1,8 @@
 //! ACP agents as the model: the four real ones, and one that misbehaves on request.
 
-mod faulty;
+pub(crate) mod faulty;
 mod on_hosts;
-mod real;
+pub(crate) mod real;
 
 use crate::support::*;
 

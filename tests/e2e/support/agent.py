@@ -15,7 +15,7 @@ def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
-def update(kind, **members):
+def update(kind, /, **members):
     params = {"sessionId": "s", "update": {"sessionUpdate": kind, **members}}
     send(method="session/update", params=params)
 
@@ -96,6 +96,9 @@ for line in sys.stdin:
         result = {"sessionId": "s", "configOptions": options()}
         command = {"name": "review", "description": "Review it"}
         update("available_commands_update", availableCommands=[command])
+    elif method == "session/prompt" and "complain" in line:
+        send(id=request["id"], error={"code": -32603, "message": str(os.environ)})
+        continue
     elif method == "session/prompt":
         prompt("".join(block["text"] for block in params["prompt"]))
         result = {"stopReason": "end_turn"}

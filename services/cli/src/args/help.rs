@@ -12,7 +12,7 @@ const GROUPS: [(&str, &[&str]); 8] = [
         &["interrupt", "approvals", "forward", "takeover", "repin", "export", "import"],
     ),
     ("Sandbox commands", &["exec", "mcp", "explain", "ps", "kill"]),
-    ("Setup commands", &["models", "secret", "get", "apply", "validate", "delete"]),
+    ("Setup commands", &["models", "secret", "login", "get", "apply", "validate", "delete"]),
     ("Node commands", &["up", "down", "serve"]),
     ("Mesh commands", &["machines", "invite", "join", "revoke", "identity"]),
     ("Troubleshooting commands", &["doctor", "logs", "audit", "repair"]),

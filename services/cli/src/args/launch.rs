@@ -25,8 +25,9 @@ pub(crate) struct Launch {
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<PathBuf>,
     /// The model, in place of the manifest's. `outrigger models` lists some. Providers: anthropic,
-    /// azure-openai, deepseek, echo, gemini, github-copilot, groq, mistral, ollama, openai, openrouter, xai
-    #[arg(long, value_name = "PROVIDER/ID", value_parser = model)]
+    /// azure-openai, deepseek, echo, gemini, github-copilot, groq, mistral, ollama, openai, openrouter, xai.
+    /// An agent such as `claude` takes the ID alone
+    #[arg(long, value_name = "PROVIDER/ID", value_parser = NonEmpty::new())]
     pub(crate) model: Option<String>,
     /// Replace the base URL of the model's API
     #[arg(long, value_name = "URL", value_parser = endpoint)]
@@ -71,6 +72,18 @@ pub(crate) struct Run {
 }
 
 #[derive(Args)]
+pub(crate) struct Login {
+    /// The agent's manifest, such as claude, codex, gemini or opencode
+    pub(crate) agent: String,
+    /// The machine that will run it [default: this one]
+    #[arg(long, value_name = "MACHINE")]
+    pub(crate) on: Option<String>,
+    /// Remove the sign-in that is kept there
+    #[arg(long)]
+    pub(crate) remove: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Models {
     /// The provider to ask [default: each one that has a key here, and Ollama]
     pub(crate) provider: Option<String>,
@@ -95,12 +108,6 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("expected NAME=VALUE")
-}
-
-fn model(text: &str) -> Result<String, &'static str> {
-    let parts =
-        text.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty());
-    parts.map(|_| text.into()).ok_or("expected PROVIDER/ID, such as ollama/qwen3")
 }
 
 fn endpoint(text: &str) -> Result<String, &'static str> {

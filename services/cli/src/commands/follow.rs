@@ -1,4 +1,4 @@
-//! AttachedSession a session from the command line.
+//! Follows a session from the command line.
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -11,8 +11,9 @@ use outrigger_viewer::intent::Intent;
 use outrigger_viewer::placement::{Location, PlacementSummary, SESSION_FOLDER};
 use outrigger_viewer::question::{self, Question};
 use outrigger_viewer::status::{self, Header};
+use outrigger_viewer::transcript::is_final_answer;
 use outrigger_wire::v1::{
-    Approvals, AttachIntent, AttachRequest, Frame, HistoryItem, Role, Snapshot, TurnOutcome, frame,
+    Approvals, AttachIntent, AttachRequest, Frame, Snapshot, TurnOutcome, frame,
 };
 use outrigger_wire::{Code, limits};
 use tokio::signal::unix::{SignalKind, signal};
@@ -297,10 +298,6 @@ impl Viewer<'_> {
         }
         Ok(())
     }
-}
-
-fn is_final_answer(item: &HistoryItem) -> bool {
-    item.role() == Role::Assistant && !item.incomplete && item.tool_calls().next().is_none()
 }
 
 async fn next_frame(attachment: &mut Attachment) -> Outcome<Frame> {

@@ -65,6 +65,12 @@ pub(super) async fn prepare(
         endpoint: flags.endpoint.clone(),
         key_secret: flags.key_secret.clone(),
     };
+    let is_qualified = |model: &String| {
+        model.split_once('/').is_some_and(|(provider, id)| !provider.is_empty() && !id.is_empty())
+    };
+    if takes_default && !flags.model.iter().all(is_qualified) {
+        return Err(failure::usage_error("`--model` takes PROVIDER/ID, such as ollama/qwen3."));
+    }
     let lacks_model = takes_default && inputs.model.is_none();
     let named = flags.manifest.as_deref().unwrap_or(CODER);
     let about = |problem: outrigger_manifest::Problem| {

@@ -12,7 +12,7 @@ use crate::home::Home;
 use crate::output::Output;
 
 /// The members of an audit entry, each with its name in the file.
-const AUDITED: [(&str, &str); 12] = [
+const AUDITED: [(&str, &str); 14] = [
     ("machineId", "machine_id"),
     ("user", "user"),
     ("sessionId", "session_id"),
@@ -21,6 +21,8 @@ const AUDITED: [(&str, &str); 12] = [
     ("backend", "backend"),
     ("method", "method"),
     ("destination", "destination"),
+    ("secret", "secret"),
+    ("count", "count"),
     ("code", "code"),
     ("reason", "reason"),
     ("exit", "exit"),

@@ -1,6 +1,7 @@
 //! All of a session's tab but its history.
 
 use maud::{Markup, html};
+use outrigger_viewer::commands;
 use outrigger_viewer::format::{self, Tone};
 use outrigger_viewer::placement::{MachineNames, PlacementSummary};
 use outrigger_viewer::question::{self, Question};
@@ -61,6 +62,7 @@ pub(super) fn draw(
         Diagram { owner, summary: PlacementSummary::of(state), is_live }.machines(),
     );
     screen.fill("subagents", subagents(state));
+    screen.fill("commands", is_live.then(|| agent_commands(state)).into_iter().flatten());
 
     screen.fill("approvals", is_live.then(|| approval_modes(mode)));
 
@@ -87,6 +89,30 @@ fn approval_modes(current: Approvals) -> Markup {
             }
         }
     }
+}
+
+/// A row for each of the agent's settings, and a list of its other commands.
+fn agent_commands(state: &Snapshot) -> Vec<Markup> {
+    let (others, settings): (Vec<_>, Vec<_>) =
+        commands::all(state).iter().partition(|command| command.choices.is_empty());
+    let rows = settings.into_iter().map(|setting| {
+        let command = format!("/{}", setting.name);
+        html! {
+            div.row {
+                span.grow.clip { b { (visible(&command)) } " " (visible(&setting.current)) }
+                (action("queue", &[("text", &command)], html! { "Change" }))
+            }
+        }
+    });
+    let list = (!others.is_empty()).then(|| html! {
+        details {
+            summary { "The agent's commands" }
+            @for command in others {
+                p { code { "/" (visible(&command.name)) } " " span.fine { (visible(&command.description)) } }
+            }
+        }
+    });
+    rows.chain(list).collect()
 }
 
 fn subagents(state: &Snapshot) -> Vec<Markup> {

@@ -159,7 +159,7 @@ impl ExecutorState {
         let folder = self.session_folder(&caller, launch.admitted.session).join(name);
         let mut home = Home::open(folder).map_err(&failed)?;
         let (service, link) = Service::bind().map_err(&failed)?;
-        let setup = Setup::new(&model, &access, &home.path(), &link);
+        let setup = Setup::new(&model, &access, &home.path(), &link, start.has_tools);
         home.reset(&acp.options, &setup.files).map_err(&failed)?;
         if matches!(access, Access::SignIn) {
             home.add_sign_in(sign_in).map_err(&failed)?;
@@ -197,11 +197,11 @@ impl ExecutorState {
         mut attempt: LaunchAttempt,
         guard: impl Send + 'static,
     ) -> Result<RunningAgent, Status> {
-        let AgentLaunch { admitted, agent, launch, approvals, sandbox_events } = planned;
+        let AgentLaunch { admitted, agent, mut launch, approvals, sandbox_events } = planned;
         let launch_id = &agent.launch_id;
         let started = async {
             let egress = Egress::new(
-                launch_id,
+                &mut launch,
                 admitted.trust.clone(),
                 &self.gate.catalog.secrets,
                 approvals,

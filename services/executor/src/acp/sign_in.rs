@@ -115,7 +115,7 @@ impl ExecutorState {
         let scratch = Arc::new(self.sandbox.scratch().map_err(&failed)?);
         let home = Home::open(scratch.path().join("agent")).map_err(&failed)?;
         let (_, link) = Service::bind().map_err(&failed)?;
-        let mut setup = Setup::new(&model, &Access::SignIn, &home.path(), &link);
+        let mut setup = Setup::new(&model, &Access::SignIn, &home.path(), &link, false);
         setup.env.insert("TERM".into(), "xterm-256color".into());
         home.reset(&acp.options, &setup.files).map_err(&failed)?;
         let home = NodeFolder { path: home.path(), is_writable: true, scratch: Some(scratch) };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use outrigger_viewer::commands::{self, Suggestion};
 use outrigger_viewer::format::{self, short_id};
 use outrigger_viewer::placement::PlacementSummary;
 use outrigger_viewer::queue;
@@ -10,7 +11,7 @@ use outrigger_wire::v1::Approvals;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
-use ratatui::text::{Line, Text};
+use ratatui::text::{Line, Span, Text};
 
 use super::{App, SPINNER_TICK};
 use crate::session::Connection;
@@ -18,6 +19,7 @@ use crate::text::{Row, clip, hints, rule, spread};
 use crate::{panel, placement};
 
 const SPINNER: [&str; 8] = ["⠋", "⠙", "⠸", "⢰", "⣠", "⣄", "⡆", "⠇"];
+const SUGGESTION_ROWS: usize = 8;
 const QUEUE_ROWS: usize = 3;
 /// From this height on, a box leaves some of the conversation in sight.
 const TALL: usize = 20;
@@ -94,7 +96,7 @@ impl App {
         spread([title, owner], " ", width)
     }
 
-    /// A panel, or else a dialog, or else the start of the queue, in at most `room` rows.
+    /// A panel, a dialog, the agent's commands or the start of the queue, in at most `room` rows.
     fn above_composer(&mut self, width: u16, room: usize) -> Vec<Row> {
         let root = &self.root;
         let view = self.child.as_ref().unwrap_or(root);
@@ -121,8 +123,18 @@ impl App {
             dialog.lay_out(width, &context);
             return dialog.sheet.rows(width.into(), room);
         }
-        let waiting = queue::rows(&view.state);
         let width = usize::from(width);
+        let suggestions = commands::suggestions(&view.state, &self.composer.text());
+        if !suggestions.is_empty() {
+            let row = |Suggestion { text, description }| {
+                clip(
+                    Line::from(vec![format!("  {text:18} ").cyan(), Span::from(description).dim()]),
+                    width,
+                )
+            };
+            return suggestions.into_iter().take(SUGGESTION_ROWS.min(room)).map(row).collect();
+        }
+        let waiting = queue::rows(&view.state);
         let max_rows = QUEUE_ROWS.min(room / 3).max(1);
         let shown = if waiting.len() > max_rows { max_rows - 1 } else { max_rows };
         let label = |row| panel::queue_label(row, width.saturating_sub(2));
@@ -200,15 +212,18 @@ impl App {
         }
         let view = self.view();
         let is_empty = self.composer.is_empty();
+        let can_complete = self.completion().is_some();
         let keys = [
             (self.dialog.is_some(), ("Shift-Tab", "answers")),
             (self.child.is_some() && is_empty, ("←", "goes back")),
             (!is_empty, ("Enter", if view.is_busy() { "steers" } else { "sends" })),
-            (!is_empty && view.is_busy(), ("Tab", "queues")),
+            (can_complete, ("Tab", "completes")),
+            (!is_empty && view.is_busy() && !can_complete, ("Tab", "queues")),
             (view.is_busy(), ("Esc", "interrupts")),
             (!is_empty, ("Ctrl-J", "new line")),
             (!view.state.queue_items.is_empty(), ("Ctrl-Q", "queue")),
             (!self.root.state.subagents.is_empty(), ("Ctrl-G", "subagents")),
+            (is_empty && !commands::all(&view.state).is_empty(), ("/", "commands")),
             (is_empty, ("?", "keys")),
             (is_empty, ("Ctrl-D", "leaves")),
             (is_empty, ("Ctrl-T", "machines")),

@@ -1,13 +1,14 @@
 //! What keys, pastes and the wheel do.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEventKind};
+use outrigger_viewer::commands;
 use outrigger_viewer::intent::Intent;
 use outrigger_viewer::queue::{self, QueueEdit};
 use outrigger_wire::v1::Approvals;
 use tokio::time::Instant;
 
 use super::{App, Exit};
-use crate::composer::{control_letter, is_enter, typed_char};
+use crate::composer::{Composer, control_letter, is_enter, typed_char};
 use crate::dialog::Reaction;
 use crate::panel::{Panel, Topic};
 use crate::session::Connection;
@@ -98,9 +99,10 @@ impl App {
         let is_empty = self.composer.is_empty();
         match event {
             Event::Key(key) if is_enter(key) => self.submit(|text| Intent::Send { text }),
-            Event::Key(key) if key.code == KeyCode::Tab => {
-                self.submit(|text| Intent::Queue { text })
-            }
+            Event::Key(key) if key.code == KeyCode::Tab => match self.completion() {
+                Some(text) => self.composer = Composer::with_text(&text),
+                None => self.submit(|text| Intent::Queue { text }),
+            },
             Event::Key(key) if key.code == KeyCode::Esc => self.escape(),
             Event::Key(key) if is_empty && typed_char(key) == Some('?') => self.toggle(Topic::Help),
             Event::Key(key) if is_empty && key.code == KeyCode::End => {
@@ -121,6 +123,13 @@ impl App {
             }
             _ => self.composer.edit(event).unwrap_or_else(|why| self.notify(why)),
         }
+    }
+
+    /// The first of the agent's commands that adds to what has been typed.
+    pub(super) fn completion(&self) -> Option<String> {
+        let typed = self.composer.text();
+        let first = commands::suggestions(&self.view().state, &typed).into_iter().next()?;
+        Some(first.text).filter(|text| *text != typed)
     }
 
     fn escape(&mut self) {

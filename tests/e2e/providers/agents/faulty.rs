@@ -8,7 +8,7 @@ use crate::support::*;
 
 const SOURCE: &str = include_str!("../../support/agent.py");
 
-fn model() -> Value {
+pub(crate) fn model() -> Value {
     let sign_in = json!({"args": ["-c", SOURCE, "login"], "files": [".odd/token"], "hosts": []});
     let agent = json!({
         "name": "odd",
@@ -152,6 +152,7 @@ async fn call_rules_are_applied_to_what_it_asks_for_and_refused_for_the_rest() {
 fn on_another_machine_it_is_told_the_history_and_deleting_clears_both() {
     let laptop = Machine::founder();
     let server = laptop.enrol(Machine::new(), &["server", "--mine"]);
+    laptop.write("work/README", "");
     laptop.run_agent(&contained(), &["--cwd", &laptop.text_path("work"), "-p", "First"]).ok();
     let id = laptop.session("id");
     let prompt = |text: &str| {
@@ -205,4 +206,36 @@ fn an_agent_that_is_missing_or_has_no_key_says_what_to_run() {
     laptop.run(&["run", "codex", "--model", "a\"b", "-p", "Hello"]).fails(&["only letters"]);
     let doctor = laptop.run(&["doctor"]).stdout;
     assert!(doctor.contains("`codex` is") && !doctor.contains("`claude` is"), "{doctor}");
+}
+
+#[test]
+fn a_sign_in_is_kept_for_its_user_and_machine_and_renewed_until_it_is_removed() {
+    let (laptop, worker) = Machine::pair();
+    let file = laptop.write("odd.json", contained());
+    let token = |machine: &str, command: &str| {
+        let flags = ["--model-on", machine, "--yes", "--json", "-p", command];
+        let frames = laptop.run_agent(&contained(), &flags).ok().frames("historyAppended");
+        frames
+            .iter()
+            .filter(|item| item["role"] == "ROLE_TOOL")
+            .map(Value::to_string)
+            .collect::<String>()
+    };
+    let mut login = laptop.start(&["login", &file, "--on", "worker"]);
+    login.write("first-token\n");
+    let ran = login.wait().ok();
+    assert!(ran.stderr.contains("held by") && ran.stderr.contains("Code:"), "{ran:?}");
+    assert_eq!(worker.audited("signed-in").len(), 1);
+
+    let show = "$cat ~/.odd/token";
+    assert!(!token("laptop", show).contains("first-token"));
+    assert!(
+        token("worker", &format!("{show}; echo second-token >~/.odd/token"))
+            .contains("first-token")
+    );
+    eventually("the agent has ended", || launches(&worker).is_empty());
+    assert!(token("worker", show).contains("second-token"));
+    laptop.run(&["login", &file, "--on", "worker", "--remove"]).ok();
+    assert!(!token("worker", show).contains("-token"));
+    laptop.run(&["login", "echo"]).fails(&["no ACP agent"]);
 }

@@ -114,6 +114,7 @@ fn does_a_days_work(rig: &Rig) {
         assert_eq!(asked, ["edit_file", "shell", "shell", "shell"], "{made:#?}");
         assert!(turn.usage.unwrap().input_tokens() > 0);
         let [.., edit, greet, list, escaped, refused] = &made[..] else { panic!("{made:#?}") };
+        assert!(made.iter().all(|(call, ..)| call.name != "other"), "{made:#?}");
         assert_eq!(arguments(&edit.0)["path"], "a.txt", "{made:#?}");
         assert!(arguments(&edit.0)["new_text"].as_str().unwrap().starts_with("uno"));
         assert_eq!(worker.read("work/a.txt"), "uno\ntwo\n");
@@ -191,4 +192,22 @@ fn gemini_does_a_days_work() {
 #[test]
 fn opencode_does_a_days_work() {
     Rig::test(Agent::Opencode, does_a_days_work);
+}
+
+#[test]
+fn acpx_drives_a_real_agent_on_the_second_node() {
+    Rig::test(Agent::Claude, |rig| {
+        let flags = rig.flags();
+        let args = Vec::from_iter(["claude"].into_iter().chain(flags.iter().map(String::as_str)));
+        let edit = |answer: &str| {
+            rig.model.script(rig.agent.edit(&rig.worker.text_path("work")));
+            crate::editor::acpx(&rig.laptop, &args, &[answer, "--format", "json", "exec", "Edit"])
+        };
+        edit("--deny-all");
+        assert_eq!(rig.worker.read("work/a.txt"), "one\ntwo\n");
+        let shown = edit("--approve-all").ok().stdout;
+        assert_eq!(rig.worker.read("work/a.txt"), "uno\ntwo\n");
+        assert!(shown.contains(r#""newText":"uno"#) && shown.contains("end_turn"), "{shown}");
+        eventually("no agent is left", || launches(&rig.worker).is_empty());
+    });
 }

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use crate::providers::apis::{anthropic, gemini, responses};
 use crate::support::*;
 
-pub(super) const KEY: &str = "sk-real-7f3a9c1e5b";
+pub(crate) const KEY: &str = "sk-real-7f3a9c1e5b";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Agent {
+pub(crate) enum Agent {
     Claude,
     Codex,
     Gemini,
@@ -19,21 +19,26 @@ pub(super) enum Agent {
 }
 
 /// One step of the model.
-pub(super) enum Step {
+pub(crate) enum Step {
     Call(&'static str, Value),
     Say(&'static str),
 }
 
 impl Agent {
-    pub(super) fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
     /// Puts the agents' programs on the `PATH` of a machine that is not up yet.
-    pub(super) fn install(machine: &mut Machine) {
+    pub(crate) fn install(machine: &mut Machine) {
+        Self::link_all(&machine.path("bin"));
+        machine.search_first(&machine.path("bin"));
+    }
+
+    pub(crate) fn link_all(folder: &std::path::Path) {
         // A link stands in for the script with which npm would install opencode's native program.
         let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
-        std::fs::create_dir(machine.path("bin")).unwrap();
+        std::fs::create_dir(folder).unwrap();
         for (name, program) in [
             ("claude-agent-acp", ".bin/claude-agent-acp".into()),
             ("codex-acp", ".bin/codex-acp".into()),
@@ -41,9 +46,8 @@ impl Agent {
             ("opencode", format!("opencode-linux-{arch}/bin/opencode")),
         ] {
             let program = tool(&format!("agents/node_modules/{program}"));
-            std::os::unix::fs::symlink(program, machine.path("bin").join(name)).unwrap();
+            std::os::unix::fs::symlink(program, folder.join(name)).unwrap();
         }
-        machine.search_first(&machine.path("bin"));
     }
 
     fn shell_tool(self) -> &'static str {
@@ -55,7 +59,7 @@ impl Agent {
         }
     }
 
-    pub(super) fn shell(self, command: &str) -> Step {
+    pub(crate) fn shell(self, command: &str) -> Step {
         let arguments = match self {
             Self::Codex => json!({"cmd": command}),
             _ => json!({"command": command, "description": "A step"}),
@@ -64,7 +68,7 @@ impl Agent {
     }
 
     /// The steps that change the line `one` of `a.txt` in this folder to `uno`.
-    pub(super) fn edit(self, folder: &str) -> Vec<Step> {
+    pub(crate) fn edit(self, folder: &str) -> Vec<Step> {
         let path = format!("{folder}/a.txt");
         let change = json!({"file_path": path, "old_string": "one", "new_string": "uno"});
         let patch = "*** Begin Patch\n*** Update File: a.txt\n@@\n-one\n+uno\n*** End Patch";
@@ -88,7 +92,7 @@ impl Agent {
     }
 
     /// A call of the session's `greet`.
-    pub(super) fn greet(self) -> Step {
+    pub(crate) fn greet(self) -> Step {
         let name = match self {
             Self::Claude => "mcp__outrigger__greet",
             Self::Codex => "mcp__outrigger/greet",
@@ -172,14 +176,14 @@ impl Agent {
 }
 
 /// A model that takes only [`KEY`]. Once its script is used up, it says "Done."
-pub(super) struct Scripted {
+pub(crate) struct Scripted {
     agent: Agent,
     model: Model,
     steps: Arc<Mutex<VecDeque<Step>>>,
 }
 
 impl Scripted {
-    pub(super) fn start(agent: Agent) -> Self {
+    pub(crate) fn start(agent: Agent) -> Self {
         let steps = Arc::new(Mutex::new(VecDeque::new()));
         let (script, mut number) = (steps.clone(), 0);
         let (base, path, header) = agent.api();
@@ -199,16 +203,16 @@ impl Scripted {
         Self { agent, model, steps }
     }
 
-    pub(super) fn endpoint(&self) -> String {
+    pub(crate) fn endpoint(&self) -> String {
         format!("{}{}", self.model.url, self.agent.api().0)
     }
 
-    pub(super) fn script(&self, steps: impl IntoIterator<Item = Step>) {
+    pub(crate) fn script(&self, steps: impl IntoIterator<Item = Step>) {
         *self.steps.lock().unwrap() = steps.into_iter().collect();
     }
 
     /// The body of the last request for a step.
-    pub(super) fn last_prompt(&self) -> String {
+    pub(crate) fn last_prompt(&self) -> String {
         let mut requests = self.model.requests().into_iter();
         requests.rfind(|request| is_step(self.agent, request)).unwrap().body.to_string()
     }
