@@ -208,3 +208,21 @@ fn copilot_needs_inline_and_its_calls_pass_the_ceiling() {
     assert!(model.requests()[1].said("tool")[0].contains("does not allow this call"));
     assert!(!host.path("work/shared/made").exists());
 }
+
+#[test]
+fn a_guest_runs_an_agent_only_with_leave_and_never_on_the_hosts_key() {
+    let run = |settings: &str, apis: Value| {
+        let (host, guest) = host_and_guest(settings);
+        host.write("home/catalog/cap.json", json!({"base-trust-profiles": ["workspace-online"]}));
+        let mut model = crate::providers::agents::faulty::model();
+        model["options"]["agent"]["apis"] = apis;
+        let command = format!("$cat {}; echo ran", host.text_path("work/private"));
+        let flags = ["--model-on", "laptop", "--yes", "--json", "-p", &command];
+        guest.run_agent(&manifest(model, &[]), &flags)
+    };
+    assert_eq!(run("", json!([])).error()["code"], "unauthorized");
+    let shown = run("inline = true", json!([])).ok().stdout;
+    assert!(shown.contains(r#""text":"ran\n""#) && !shown.contains("not for guests"), "{shown}");
+    let with_key = run("inline = true", json!([{"provider": "openai", "settings": {}}]));
+    assert!(with_key.exits(1).stderr.contains("has no key"));
+}

@@ -11,13 +11,11 @@ mod call;
 mod controls;
 mod conversation;
 mod failure;
-mod gateway;
 mod history;
 mod home;
 mod rpc;
 mod service;
 mod setup;
-mod tools;
 mod turn;
 
 use serde_json::Value;
@@ -25,9 +23,8 @@ use serde_json::Value;
 pub use self::call::{SHELL, TOOL_NAMES};
 pub use self::conversation::{AgentConfig, AgentConversation, AgentPipes};
 pub use self::failure::Agent;
-pub use self::gateway::Gateway;
 pub use self::home::{Home, Resumption, SignInStore};
-pub use self::service::{Service, ServiceLink};
+pub use self::service::{Gateway, Service, ServiceLink};
 pub use self::setup::{Access, Setup};
 
 /// What the machine that runs an agent adds to the caller's own checks.

@@ -1,6 +1,9 @@
 //! The HTTP service on loopback that one agent reaches from its sandbox. It has the session's
 //! tools at `/mcp`, and the model's API below any other first segment.
 
+mod gateway;
+mod tools;
+
 use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
@@ -19,8 +22,8 @@ use subtle::ConstantTimeEq;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::gateway::{self, Gateway, KEY_HEADERS};
-use crate::tools;
+pub use self::gateway::Gateway;
+use self::gateway::KEY_HEADERS;
 
 const EVENTS: usize = 16;
 

@@ -8,8 +8,7 @@ use outrigger_manifest::{Model, Provider};
 use outrigger_models::{Endpoint, Host};
 use outrigger_wire::{Code, Error, is_loopback};
 
-use crate::gateway::Gateway;
-use crate::{Agent, ServiceLink};
+use crate::{Agent, Gateway, ServiceLink};
 
 /// How an agent reaches its model.
 pub enum Access {

@@ -92,3 +92,16 @@ fn a_failure_shows_its_message_and_an_id_that_the_log_knows() {
     assert!(ids.len() == 1 && screen.contains("✗ "), "{screen}");
     assert!(laptop.run(&["logs", ids[0]]).ok().stdout.contains("no entry"));
 }
+
+#[test]
+fn an_agents_commands_are_listed_and_completed() {
+    let laptop = Machine::founder();
+    let pane = Pane::run(&laptop, &manifest(crate::providers::agents::faulty::model(), &[]));
+    pane.shows(&["/ commands"]);
+    pane.press(&["/"]);
+    pane.shows(&["/model", "Review it"]);
+    pane.press(&["model l", "Tab"]);
+    pane.shows(&["› /model large"]);
+    pane.press(&["Enter"]);
+    pane.shows(&["The model is now large."]);
+}
