@@ -206,3 +206,15 @@ fn resume_here_asks_for_a_folder_instead_of_starting_in_an_empty_one() {
     desk.run_agent(&manifest(echo(), &[json!({"kind": "filesystem"})]), &["-p", "Hi"]).ok();
     play("folder", &link(&laptop), |_| laptop.text_path("work"));
 }
+
+#[test]
+fn a_session_is_launched_in_a_copy_and_its_changes_are_shown_by_file() {
+    let laptop = Machine::founder();
+    crate::project::repository(&laptop);
+    play("copy", &link(&laptop), |wanted| {
+        let is_changed = || laptop.run(&["diff", &laptop.session("id")]).stdout.contains("new");
+        eventually("the file is written", || wanted == "the folder" || is_changed());
+        laptop.text_path("work")
+    });
+    assert!(laptop.read("work/a").starts_with("1\n"));
+}

@@ -50,6 +50,7 @@ mod oauth;
 mod placement;
 mod postgres;
 mod processes;
+mod project;
 mod prompt;
 mod providers;
 mod real_model;

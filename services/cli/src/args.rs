@@ -7,6 +7,7 @@ mod help;
 mod launch;
 mod mcp;
 mod mesh;
+mod project;
 mod takeover;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -21,6 +22,7 @@ pub(crate) use self::forward::Forward;
 pub(crate) use self::launch::{Launch, Login, Models, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
+pub(crate) use self::project::{Diff, Pull, Push, Undo};
 pub(crate) use self::takeover::Takeover;
 use crate::failure::{Failure, Outcome};
 
@@ -138,6 +140,20 @@ pub(crate) enum Command {
     Attach(Session),
     /// Send a message to a session
     Send(Send),
+    /// Print what a session has changed in its project, as a patch
+    Diff(Diff),
+    /// Take back what changed in a session's project during a turn
+    Undo(Undo),
+    /// Send your newer edits to a session's working copy
+    Push(Push),
+    /// Merge the changes of a session's working copy into your folder
+    Pull(Pull),
+    /// Show what this machine keeps for sessions, and free what none needs
+    Prune {
+        /// Free it without asking
+        #[arg(long)]
+        yes: bool,
+    },
     /// Bring a port of a session's sandbox to this machine's loopback, until Ctrl-C
     #[command(after_help = examples::FORWARD)]
     Forward(Forward),
@@ -210,8 +226,14 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum SessionsAction {
-    /// Stop a session and remove it for good
-    Delete(Session),
+    /// Stop a session and remove it for good, with its working copy and checkpoints
+    Delete {
+        #[command(flatten)]
+        session: Session,
+        /// Even if its working copy has changes that were never pulled
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -307,10 +329,15 @@ impl Command {
             | Self::Machines
             | Self::Revoke { .. }
             | Self::Identity { .. } => Operation::Mesh,
-            Self::Sessions { .. } | Self::Attach(_) | Self::Export(_) | Self::Forward(_) => {
-                Operation::Attach
-            }
+            Self::Sessions { .. }
+            | Self::Attach(_)
+            | Self::Export(_)
+            | Self::Forward(_)
+            | Self::Diff(_) => Operation::Attach,
             Self::Send(_)
+            | Self::Undo(_)
+            | Self::Push(_)
+            | Self::Pull(_)
             | Self::Approvals { .. }
             | Self::Interrupt(_)
             | Self::Stop(_)

@@ -3,7 +3,9 @@
 mod acp;
 mod archive;
 mod catalog;
+mod changes;
 mod console;
+mod copy;
 mod demo;
 mod doctor;
 mod exec;
@@ -19,6 +21,7 @@ mod modals;
 mod models;
 mod processes;
 mod prompt;
+mod prune;
 mod repair;
 mod run;
 mod search;
@@ -59,9 +62,14 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Login(flags) => login::login(flags, output).await,
         Command::Acp(flags) => acp::serve(flags, output).await,
         Command::Sessions { action: None } => sessions::list(output).await,
-        Command::Sessions { action: Some(SessionsAction::Delete(session)) } => {
-            sessions::delete(&session.id, output).await
+        Command::Sessions { action: Some(SessionsAction::Delete { session, force }) } => {
+            sessions::delete(&session.id, force, output).await
         }
+        Command::Diff(flags) => changes::diff(flags, output).await,
+        Command::Undo(flags) => changes::undo(flags, output).await,
+        Command::Push(flags) => copy::push(flags, output).await,
+        Command::Pull(flags) => copy::pull(flags, output).await,
+        Command::Prune { yes } => prune::prune(yes, output).await,
         Command::Takeover(flags) => takeover::takeover(flags, output).await,
         Command::Repin { id, .. } => sessions::repin(id.as_deref(), output).await,
         Command::Export(session) => archive::export(&session.id, output).await,

@@ -1,6 +1,6 @@
 //! All that a command prints. Results go to standard output, and the rest to standard error.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use outrigger_viewer::format::escape;
@@ -17,11 +17,13 @@ pub(crate) struct Output {
 impl Output {
     /// Prints text with no line feed added.
     pub(crate) fn text(self, text: &str) -> Outcome {
+        self.bytes(escape(&text.replace("\r\n", "\n"), &['\n', '\t']).as_bytes())
+    }
+
+    /// Prints bytes as they are, so a terminal must get none that an agent has chosen.
+    pub(crate) fn bytes(self, bytes: &[u8]) -> Outcome {
         let mut stdout = io::stdout().lock();
-        let safe = escape(&text.replace("\r\n", "\n"), &['\n', '\t']);
-        stdout.write_all(safe.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error
-            .kind()
-        {
+        stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
             io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
             _ => failure::internal("The output could not be written.")(error),
         })
@@ -76,6 +78,17 @@ impl Output {
     /// it.
     pub(crate) fn note(self, text: &str) {
         drop(io::stderr().write_all(format!("{}\n", escape(text, &['\n'])).as_bytes()));
+    }
+
+    /// Asks a question that takes yes or no. Returns `None` if there is no terminal to ask on.
+    pub(crate) fn confirm(self, question: &str) -> Option<bool> {
+        if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+            return None;
+        }
+        let mut answer = String::new();
+        let asked = write!(io::stderr(), "{question} [y/N] ")
+            .and_then(|()| io::stdin().read_line(&mut answer));
+        Some(asked.is_ok() && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
     }
 
     /// Prints an error. If `is_logged`, it points to a node's log for a cause that it lacks.

@@ -1,6 +1,7 @@
 //! A session's tab: one WebSocket, and behind it one viewer.
 
 mod calls;
+mod changes;
 mod connect;
 mod panels;
 mod queues;

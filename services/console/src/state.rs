@@ -15,6 +15,8 @@ use crate::widgets::{PageResult, failed_on};
 
 pub struct Settings {
     pub network: Network,
+    /// The node's home, which has no link in it.
+    pub home: std::path::PathBuf,
     pub token: Token,
     /// The URL at which people open the console.
     pub url: Url,

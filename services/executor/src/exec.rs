@@ -50,7 +50,7 @@ impl ExecRequest {
         let context = CompileContext {
             host: sandbox.host(),
             working_directory: &cwd,
-            is_node_managed: false,
+            kept_folder: None,
             roots: None,
         };
         let launch_trust = LaunchTrust { all: &trust, imposed: &Trust::default() };

@@ -1,25 +1,21 @@
-//! `ExecutorService`: one process tree for the life of one stream.
+//! `Launch`: one process tree for the life of one stream.
 
 use std::io;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use outrigger_sandbox::{Exit, Process, TreeHandle};
-use outrigger_transport::{Peer, Responder, ResponseStream, respond};
-use outrigger_wire::v1::executor_service_server::ExecutorService;
+use outrigger_transport::{Peer, Responder};
 use outrigger_wire::v1::launch_response::Kind;
 use outrigger_wire::v1::{
-    DescribeHostRequest, DescribeHostResponse, EndLaunchRequest, EndLaunchResponse,
-    ForgetSessionRequest, ForgetSessionResponse, ForwardRequest, ForwardResponse, LaunchRequest,
-    LaunchResponse, ListLaunchesRequest, ListLaunchesResponse, ProcessExit, SignInRequest,
-    SignInResponse, StdoutClosed, launch_request, process_exit,
+    LaunchRequest, LaunchResponse, ProcessExit, StdoutClosed, launch_request, process_exit,
 };
 use outrigger_wire::{Code, Operation};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Status, Streaming};
 
 use crate::Executor;
 use crate::sandbox_events::SandboxEvents;
@@ -31,95 +27,20 @@ const READ_AHEAD: usize = 32;
 /// How long the program may leave its input unread once the requests have ended.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-#[tonic::async_trait]
-impl ExecutorService for Executor {
-    type LaunchStream = ResponseStream<LaunchResponse>;
-    type ForwardStream = ResponseStream<ForwardResponse>;
-    type SignInStream = ResponseStream<SignInResponse>;
-
-    async fn forward(
-        &self,
-        request: Request<Streaming<ForwardRequest>>,
-    ) -> Result<Response<Self::ForwardStream>, Status> {
-        let caller = Peer::of(&request, Operation::Attach)?;
-        self.0.gate.authorize(&caller)?;
-        Ok(respond(|responder| self.clone().forward_port(caller, request.into_inner(), responder)))
-    }
-
-    async fn launch(
-        &self,
-        request: Request<Streaming<LaunchRequest>>,
-    ) -> Result<Response<Self::LaunchStream>, Status> {
-        let caller = Peer::of(&request, Operation::Launch)?;
-        self.0.gate.authorize(&caller)?;
-        let executor = self.clone();
-        let mut requests = request.into_inner();
-        Ok(respond(|responder| async move {
-            let Some(LaunchRequest { kind: Some(launch_request::Kind::Start(start)) }) =
-                requests.message().await?
-            else {
-                return Err(out_of_order());
-            };
-            let started = executor.start(&caller, start).await?;
-            carry(started, requests, &responder).await
-        }))
-    }
-
-    async fn sign_in(
-        &self,
-        request: Request<Streaming<SignInRequest>>,
-    ) -> Result<Response<Self::SignInStream>, Status> {
-        let caller = Peer::of(&request, Operation::Launch)?;
-        self.0.gate.authorize(&caller)?;
-        Ok(respond(|responder| self.clone().run_sign_in(caller, request.into_inner(), responder)))
-    }
-
-    async fn forget_session(
-        &self,
-        request: Request<ForgetSessionRequest>,
-    ) -> Result<Response<ForgetSessionResponse>, Status> {
-        let caller = Peer::of(&request, Operation::Launch)?;
-        self.0.gate.authorize(&caller)?;
-        self.blocking(move |state| state.forget_session(&caller, &request.get_ref().session_id))
-            .await?;
-        Ok(Response::new(ForgetSessionResponse {}))
-    }
-
-    async fn list_launches(
-        &self,
-        request: Request<ListLaunchesRequest>,
-    ) -> Result<Response<ListLaunchesResponse>, Status> {
-        self.authorize_operator(&request)?;
-        Ok(Response::new(ListLaunchesResponse { launches: self.0.running.list() }))
-    }
-
-    async fn describe_host(
-        &self,
-        request: Request<DescribeHostRequest>,
-    ) -> Result<Response<DescribeHostResponse>, Status> {
-        self.0.gate.authorize(&Peer::of(&request, Operation::Launch)?)?;
-        let sandbox_backends =
-            self.0.sandbox.working().iter().map(|backend| backend.name().into()).collect();
-        Ok(Response::new(DescribeHostResponse { sandbox_backends }))
-    }
-
-    async fn end_launch(
-        &self,
-        request: Request<EndLaunchRequest>,
-    ) -> Result<Response<EndLaunchResponse>, Status> {
-        self.authorize_operator(&request)?;
-        let was_running = self.0.running.end(&request.get_ref().launch_id).await;
-        Ok(Response::new(EndLaunchResponse { was_running }))
-    }
-}
-
 impl Executor {
-    fn authorize_operator<T>(&self, request: &Request<T>) -> Result<(), Status> {
-        if Peer::of(request, Operation::Launch)? == *self.0.gate.network.me() {
-            return Ok(());
-        }
-        let message = "Only a machine itself may list or end its processes. Run the command there.";
-        Err(Operation::Launch.error(Code::Unauthorized, message).into())
+    pub(crate) async fn run_launch(
+        self,
+        caller: Peer,
+        mut requests: Streaming<LaunchRequest>,
+        responder: Responder<LaunchResponse>,
+    ) -> Result<(), Status> {
+        let Some(LaunchRequest { kind: Some(launch_request::Kind::Start(start)) }) =
+            requests.message().await?
+        else {
+            return Err(out_of_order());
+        };
+        let started = self.start(&caller, start).await?;
+        carry(started, requests, &responder).await
     }
 }
 

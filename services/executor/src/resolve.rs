@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use outrigger_access::{Admitted, ContextCache, Gate, Runnable, Server, variable};
 use outrigger_manifest::placeholder::{expand, unescape};
+use outrigger_project::Storage;
 use outrigger_sandbox::{
     Backend, CompileContext, CompiledPaths, Confinement, Executable, Failure, Host, Launch,
     LaunchTrust, PersistentHomes,
@@ -154,9 +155,8 @@ impl LaunchResolver<'_> {
     }
 
     /// Returns the working directory, and the epoch's policy with what this host adds to it now.
-    fn compile(&self) -> Result<(PathBuf, Confinement), Failure> {
-        let Admitted { caller, context, session, entry, trust, named, host_trust, .. } =
-            self.admitted;
+    pub(crate) fn compile(&self) -> Result<(PathBuf, Confinement), Failure> {
+        let Admitted { caller, context, session, trust, named, host_trust, .. } = self.admitted;
         if let Some(Credential { env, .. }) = trust.credential_beyond_ceiling() {
             let advice = format!(
                 "Your ceiling there does not allow its credential `{env}`. It must list one with \
@@ -164,28 +164,52 @@ impl LaunchResolver<'_> {
             );
             return Err(Failure::new(Code::Unauthorized, advice, env));
         }
-        let compile_context = |working_directory| CompileContext {
-            host: self.host,
-            working_directory,
-            is_node_managed: context.working_directory.is_empty(),
-            roots: entry.as_ref().map(|entry| &entry.working_roots[..]),
+        let kept = self.kept_folder();
+        let context_at = |directory| self.compile_context(directory, kept.as_deref());
+        // This may be mended within an epoch, so its failure is not kept.
+        let written = if context.copy.is_some() {
+            Ok(self.working_directory()?)
+        } else {
+            self.working_directory()
         };
-        let written = self.working_directory();
         let compiled = self.compiled.get(caller, context, || {
             tracing::info!(%session, epoch = context.epoch, "compiling a trust context");
-            CompiledPaths::new(named, compile_context(written.as_deref().map_err(Clone::clone)?))
+            CompiledPaths::new(named, context_at(written.as_deref().map_err(Clone::clone)?))
         })?;
         let launch_trust = LaunchTrust { all: trust, imposed: host_trust };
-        let confinement =
-            compiled.confinement(launch_trust, compile_context(compiled.directory()))?;
+        let confinement = compiled.confinement(launch_trust, context_at(compiled.directory()))?;
         Ok((compiled.directory().into(), confinement))
     }
 
+    pub(crate) fn compile_context<'a>(
+        &'a self,
+        working_directory: &'a Path,
+        kept_folder: Option<&'a Path>,
+    ) -> CompileContext<'a> {
+        let roots = self.admitted.entry.as_ref().map(|entry| &entry.working_roots[..]);
+        CompileContext { host: self.host, working_directory, kept_folder, roots }
+    }
+
+    pub(crate) fn kept_folder(&self) -> Option<PathBuf> {
+        let Admitted { context, caller, session, .. } = self.admitted;
+        let storage = Storage { home: self.host.node_home.clone(), user: caller.user.clone() };
+        context.working_directory.is_empty().then(|| storage.workspaces().join(session.to_string()))
+    }
+
     fn working_directory(&self) -> Result<PathBuf, Failure> {
-        let Admitted { context, caller, session, entry, .. } = self.admitted;
-        if context.working_directory.is_empty() {
-            let kept = self.host.node_home.join(format!("workspaces/{}/{session}", caller.user));
-            return fs::create_dir_all(&kept).map(|()| kept).map_err(Failure::setup);
+        let Admitted { context, entry, .. } = self.admitted;
+        match (self.kept_folder(), &context.copy) {
+            (Some(kept), Some(copy)) if kept.exists() => {
+                return existing_folder(kept.join(&copy.subfolder));
+            }
+            (Some(kept), Some(_)) => {
+                let advice = "Its working copy has not arrived. `outrigger push` sends it.";
+                return Err(Failure::new(Code::LaunchFailed, advice, kept.display()));
+            }
+            (Some(kept), None) => {
+                return fs::create_dir_all(&kept).map(|()| kept).map_err(Failure::setup);
+            }
+            (None, _) => {}
         }
         let written = Path::new(&context.working_directory);
         let path = match (written.strip_prefix("~"), &self.host.user_home) {

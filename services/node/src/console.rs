@@ -100,7 +100,15 @@ pub(crate) fn open(
     let background = config.background;
     Ok(Some((
         listener,
-        Settings { network: network.clone(), token, url, tls, default_model, background },
+        Settings {
+            network: network.clone(),
+            home: home.host().node_home,
+            token,
+            url,
+            tls,
+            default_model,
+            background,
+        },
     )))
 }
 

@@ -13,11 +13,13 @@ mod error;
 pub mod home;
 mod identity;
 mod join;
+pub mod kept;
 mod listeners;
 pub mod machines;
 mod options;
 mod ports;
 mod process;
+pub mod protection;
 mod services;
 pub mod store;
 

@@ -7,7 +7,7 @@ mod restore;
 use std::collections::BTreeMap;
 
 use outrigger_manifest::{Bindings, Descriptor, Problem, ProfileRef, Selection, document};
-use outrigger_store::{CallerDirectory, Pinned, Record};
+use outrigger_store::{CallerDirectory, CopyRecord, Pinned, Record};
 use outrigger_wire::SessionId;
 use outrigger_wire::v1::Approvals;
 use schemars::JsonSchema;
@@ -51,6 +51,9 @@ struct Session {
     /// For a subagent that its parent's provider ran: its id there.
     #[serde(skip_serializing_if = "Option::is_none")]
     provider_subagent_id: Option<String>,
+    /// An import has no files, until they are pushed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    copy: Option<CopyRecord>,
     definition: Value,
 }
 
@@ -92,6 +95,7 @@ impl Session {
             working_directory: record.working_directory,
             caller_directory: record.caller_directory,
             provider_subagent_id: record.provider_subagent_id,
+            copy: record.copy,
             definition: record.definition,
             parameter_values: record.parameter_values,
             parameter_selections: record.parameter_selections,
@@ -139,6 +143,7 @@ impl Session {
             provider_subagent_id: self.provider_subagent_id,
             // A file cannot approve anything.
             reach: Vec::new(),
+            copy: self.copy,
         };
         let ParsedRecord { mut record, definition } =
             ParsedRecord::parse(record).map_err(|problem| problem.within("definition"))?;

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use outrigger_manifest::{Bindings, Descriptor, Inputs, ProfileRef, Selection, document, keys};
-use outrigger_store::{Batch, CallerDirectory, Record};
+use outrigger_store::{Batch, CallerDirectory, CopyRecord, Record};
 use outrigger_transport::Peer;
 use outrigger_trust::Destination;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::executor_selection::Kind;
 use outrigger_wire::v1::{
-    Approvals, CreateSessionRequest, CreateSessionResponse, ExecutorSelection,
+    Approvals, CreateSessionRequest, CreateSessionResponse, ExecutorSelection, WorkingCopy,
 };
 use outrigger_wire::{Code, Error, MachineId, Operation, SessionId, limits};
 
@@ -90,25 +90,30 @@ pub(crate) async fn create(
     // A stored or imported session opens whatever its provider, and only its turns fail.
     agent.definition.model.provider.clone().map_err(|p| about_manifest(p.within("model")))?;
     let warnings = agent.warnings.iter().take(limits::WARNINGS).map(ToString::to_string).collect();
-    let record = Record {
-        agent_session_id: SessionId::random(),
-        executor_bindings: bindings(&request)?,
-        trust_profile: non_empty(&request.trust_profile)
-            .map(ProfileRef::Named)
-            .or(agent.definition.trust_profile.clone()),
-        working_directory: non_empty(&request.working_directory).or(agent
-            .definition
-            .model
-            .working_directory
-            .clone()),
-        caller_directory: non_empty(&request.caller_directory)
-            .map(|path| CallerDirectory { machine_id: MachineId(caller.machine_id), path }),
-        reach: reach(&request)?,
-        ..Default::default()
-    };
+    let record =
+        Record {
+            agent_session_id: SessionId::random(),
+            executor_bindings: bindings(&request)?,
+            trust_profile: non_empty(&request.trust_profile)
+                .map(ProfileRef::Named)
+                .or(agent.definition.trust_profile.clone()),
+            working_directory: non_empty(&request.working_directory).or(agent
+                .definition
+                .model
+                .working_directory
+                .clone()),
+            caller_directory: non_empty(&request.caller_directory)
+                .map(|path| CallerDirectory { machine_id: MachineId(caller.machine_id), path }),
+            reach: reach(&request)?,
+            copy: request.copy.take().map(|WorkingCopy { project, subfolder, include }| {
+                CopyRecord { machine_id: state.own_id().clone(), project, subfolder, include }
+            }),
+            ..Default::default()
+        };
     let keys = if request.validate_only { Keys::Hide } else { Keys::Store };
-    let Prepared { record, mut head, plan } =
-        record::prepare(state, record::bind(state, agent, record).await?, keys).await?;
+    let mut parsed = record::bind(state, agent, record).await?;
+    record::place_copy(state, &mut parsed)?;
+    let Prepared { record, mut head, plan } = record::prepare(state, parsed, keys).await?;
     head.continue_in_background = request.continue_in_background;
     head.set_approvals(if request.approvals() == Approvals::Unspecified {
         Approvals::Ask
@@ -125,7 +130,12 @@ pub(crate) async fn create(
         state.store.create(id, batch).await.map_err(store_error)?;
         tracing::info!(session = %id, "created a session");
     }
+    let empty = plan
+        .folder_tools()
+        .filter(|(_, site)| site.copy.is_none() && site.placement.working_directory.is_empty());
+    let empty = BTreeSet::from_iter(empty.map(|(_, site)| site.placement.machine_name.clone()));
     Ok(CreateSessionResponse {
+        empty_folder_machines: empty.into_iter().collect(),
         session,
         warnings,
         tools: plan.components(),

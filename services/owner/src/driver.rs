@@ -7,6 +7,7 @@ mod hold;
 mod live;
 mod node;
 mod observer;
+mod project;
 mod requests;
 mod settle;
 mod subagents;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use outrigger_manifest::ProviderKind;
 use outrigger_transport::{Network, Route, Service};
-use outrigger_wire::SessionId;
 use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
 use outrigger_wire::v1::{ForgetSessionRequest, Machine};
+use outrigger_wire::{MachineId, SessionId};
 
 use crate::plan::Plan;
 
@@ -18,16 +18,19 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Keepers(BTreeMap<String, Route>);
 
 impl Keepers {
-    /// `has_moved` adds the user's other machines, since an agent may have run on an earlier owner.
+    /// `has_moved` adds the user's other machines, since tools may have run on an earlier owner.
     pub(crate) fn of<'a>(
         plans: impl Iterator<Item = &'a Plan>,
         has_moved: bool,
         network: &Network,
     ) -> Self {
-        let agents = plans.filter(|plan| plan.provider_kind == ProviderKind::Agent);
-        let site =
-            |plan: &Plan| (plan.model.placement.machine_id.clone(), plan.model.route.clone());
-        let mut keepers = BTreeMap::from_iter(agents.map(site));
+        let mut keepers = BTreeMap::new();
+        for plan in plans {
+            let agent = Some(&plan.model).filter(|_| plan.provider_kind == ProviderKind::Agent);
+            let sites = plan.folder_tools().map(|(_, site)| site).chain(agent);
+            keepers
+                .extend(sites.map(|site| (site.placement.machine_id.clone(), site.route.clone())));
+        }
         if has_moved && !keepers.is_empty() {
             let is_candidate =
                 |machine: &Machine| network.may_own(machine) && machine.presence.is_some();
@@ -36,6 +39,10 @@ impl Keepers {
             }
         }
         Self(keepers)
+    }
+
+    pub(crate) fn only(machine_id: &MachineId) -> Self {
+        Self([(machine_id.to_string(), Route::default())].into())
     }
 
     /// A failure is only logged, and that machine then keeps its folder.

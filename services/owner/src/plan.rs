@@ -6,12 +6,15 @@ use std::sync::Arc;
 use outrigger_manifest::{
     Bindings, Definition, Descriptor, Model, Problem, ProfileRef, ProviderKind, Runs, Target, Tool,
 };
-use outrigger_store::Record;
+use outrigger_store::{CopyRecord, Record};
 use outrigger_transport::{Directory, Network, Route};
-use outrigger_wire::Operation;
 use outrigger_wire::v1::{
-    Component, ComponentState, Information, Machine, Placement, ProviderToolFilter, TrustReference,
+    Component, ComponentState, Information, LaunchContext, Machine, Placement, ProviderToolFilter,
+    TrustReference, WorkingCopy,
 };
+use outrigger_wire::{MachineId, Operation};
+
+use crate::OwnerState;
 
 /// A record together with the parsed form of the definition that it holds as JSON.
 pub(crate) struct ParsedRecord {
@@ -23,6 +26,30 @@ impl ParsedRecord {
     pub(crate) fn parse(record: Record) -> Result<Self, Problem> {
         let definition = Definition::read(&record.definition)?.into();
         Ok(Self { record, definition })
+    }
+
+    /// Returns the one machine whose tools work in the session's folder, with this one as the owner.
+    pub(crate) fn folder_machine(&self, state: &OwnerState) -> Result<MachineId, String> {
+        let machine = |tool| match ComponentRef::Tool(tool)
+            .descriptor(&self.record.executor_bindings)
+            .ok()?
+            .target()
+        {
+            Ok(Target::Local) => Some(state.own_id().clone()),
+            Ok(Target::Machine(id)) => Some(MachineId(id.into())),
+            _ => None,
+        };
+        let tools = self.definition.tools.iter().filter(|tool| tool.works_in_folder());
+        let mut machines = tools.filter_map(machine);
+        let first = machines.next().ok_or("none of its tools works in a folder")?;
+        match machines.find(|other| *other != first) {
+            None => Ok(first),
+            Some(other) => Err(format!(
+                "its file tools run on two machines, `{}` and `{}`",
+                state.name_of(&first),
+                state.name_of(&other)
+            )),
+        }
     }
 }
 
@@ -48,6 +75,29 @@ pub(crate) struct Site {
     pub(crate) route: Route,
     /// The services that it may reach over plain TCP.
     pub(crate) reach: Vec<String>,
+    /// The session's working copy, if that is on this site's machine.
+    pub(crate) copy: Option<WorkingCopy>,
+}
+
+impl Site {
+    /// `root` has the root session's id, generation and epoch.
+    pub(crate) fn context(&self, component: &str, root: &LaunchContext) -> LaunchContext {
+        LaunchContext {
+            target_json: self.target_json.clone().unwrap_or_default(),
+            component: component.into(),
+            trust: self.placement.trust.clone(),
+            working_directory: self.placement.working_directory.clone(),
+            attended: true,
+            reach: self.reach.clone(),
+            copy: self.copy.clone(),
+            ..root.clone()
+        }
+    }
+}
+
+pub(crate) fn working_copy(record: &CopyRecord) -> WorkingCopy {
+    let CopyRecord { project, subfolder, include, .. } = record.clone();
+    WorkingCopy { project, subfolder, include }
 }
 
 /// Either kind of component that needs a site.
@@ -141,8 +191,15 @@ impl ComponentRef<'_> {
                 inline_json: profile.inline_json(),
             })
         };
+        let copy = record.copy.as_ref().filter(|copy| copy.machine_id.0 == machine_id);
+        let origin = record.caller_directory.as_ref();
+        // No part of a session with a copy works in the folder that was copied.
         let callers =
-            record.caller_directory.as_ref().filter(|folder| folder.machine_id.0 == machine_id);
+            origin.filter(|folder| folder.machine_id.0 == machine_id && record.copy.is_none());
+        let lacks_copy = record.copy.is_some()
+            && copy.is_none()
+            && matches!(self, Self::Tool(tool) if tool.works_in_folder());
+        let astray = "is not on the machine that has the session's working copy; after a takeover, repeat that";
         let working_directory =
             record.working_directory.as_ref().or(callers.map(|folder| &folder.path));
         // The name is only shown to people, so fall back to the id if the directory lacks it.
@@ -152,15 +209,18 @@ impl ComponentRef<'_> {
         let has_own_profile = matches!(self, Self::Tool(tool) if tool.has_own_profile());
         Ok(Site {
             reach: if has_own_profile { Vec::new() } else { record.reach.clone() },
+            copy: copy.map(working_copy),
             target_json: descriptor
                 .target()
-                .map(|_| descriptor.nested().iter().map(Descriptor::to_json).collect()),
+                .and_then(|_| if lacks_copy { Err(Problem::invalid("", astray)) } else { Ok(()) })
+                .map(|()| descriptor.nested().iter().map(Descriptor::to_json).collect()),
             route: descriptor.route().unwrap_or_default(),
             placement: Placement {
                 machine_name: known.unwrap_or_else(|| unknown.into()),
                 machine_id,
                 trust: profiles.iter().map(reference).collect::<Result<_, _>>()?,
                 working_directory: working_directory.cloned().unwrap_or_default(),
+                copy_of: copy.and(origin).map(|folder| folder.path.clone()).unwrap_or_default(),
                 catalog_entry: matches!(self, Self::Tool(tool) if tool.is_catalog_entry()),
             },
         })
@@ -214,6 +274,11 @@ impl Plan {
             Ok(Runs::AgentTools(filter)) => Some((index, filter)),
             _ => None,
         })
+    }
+
+    /// The tools that work in the session's folder.
+    pub(crate) fn folder_tools(&self) -> impl Iterator<Item = &(Tool, Site)> {
+        self.tools.iter().filter(|(tool, _)| tool.works_in_folder())
     }
 
     /// Whether the session has tools that are not an agent's own.

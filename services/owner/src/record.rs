@@ -1,5 +1,6 @@
 //! Making the record of a new session, be it a root, a subagent or an import.
 
+use std::path::Path;
 use std::time::SystemTime;
 
 use outrigger_catalog::Secrets;
@@ -9,7 +10,7 @@ use outrigger_manifest::{
     Descriptor, Entity, Executor, Inputs, Problem, ProfileRef, ResolvedManifest, Selection, Target,
     document, keys,
 };
-use outrigger_store::{Pinned, Record};
+use outrigger_store::{CopyRecord, Pinned, Record};
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::{Code, Error, Generation, MachineId, Operation, blocking, limits};
@@ -18,6 +19,7 @@ use crate::OwnerState;
 use crate::plan::{ComponentRef, ParsedRecord, Plan};
 
 const PATH_BYTES: usize = 4096;
+const MAX_INCLUDES: usize = 64;
 
 pub(crate) fn about_manifest(problem: Problem) -> Error {
     problem.about("The manifest", Operation::Launch)
@@ -88,6 +90,35 @@ pub(crate) async fn bind(
         }
     }
     Ok(ParsedRecord { record, definition: agent.definition.into() })
+}
+
+/// Checks a new session's working copy, if it has one, and notes which machine will have that.
+pub(crate) fn place_copy(state: &OwnerState, parsed: &mut ParsedRecord) -> Result<(), Error> {
+    let Some(copy) = parsed.record.copy.clone() else { return Ok(()) };
+    let invalid = |message: &str| Operation::Launch.error(Code::InvalidRequest, message);
+    let callers = parsed
+        .record
+        .caller_directory
+        .as_ref()
+        .filter(|_| parsed.record.working_directory.is_none());
+    if !callers.is_some_and(|folder| Path::new(&folder.path).ends_with(&copy.subfolder)) {
+        return Err(invalid(
+            "A session with a working copy needs a `caller_directory` that ends in its `subfolder`, and can have no working directory of its own.",
+        ));
+    }
+    let is_too_long =
+        copy.include.iter().chain([&copy.project]).any(|text| text.len() > PATH_BYTES);
+    if copy.include.len() > MAX_INCLUDES || is_too_long {
+        return Err(Operation::Launch.error(
+            Code::LimitExceeded,
+            "A working copy may include at most 64 globs, of 4,096 bytes each.",
+        ));
+    }
+    let machine_id = parsed
+        .folder_machine(state)
+        .map_err(|why| invalid(&format!("The session cannot have a working copy: {why}.")))?;
+    parsed.record.copy = Some(CopyRecord { machine_id, ..copy });
+    Ok(())
 }
 
 /// What becomes of a definition's literal keys.

@@ -3,6 +3,7 @@
 
 mod builtin;
 mod call;
+mod checkpoints;
 mod conversation;
 mod elicitation;
 mod entities;
@@ -28,8 +29,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub(crate) use self::builtin::SubagentCall;
+use self::checkpoints::Checkpoints;
 use self::handle::ConversationHandle;
-pub(crate) use self::provider::Checkpoint;
+pub(crate) use self::provider::StuckCheck;
 use self::provider::{Goal, ProviderLink, StepTask};
 use self::questions::{Question, Questions};
 use self::router::Router;
@@ -95,7 +97,7 @@ pub(crate) struct StepRequest {
     pub(crate) history_length: u64,
     pub(crate) offer: Arc<ToolOffer>,
     /// If this is set, a person must agree before the step is taken.
-    pub(crate) checkpoint: Option<Checkpoint>,
+    pub(crate) stuck_check: Option<StuckCheck>,
 }
 
 /// The channel on which a runtime's tasks send events to the driver.
@@ -117,6 +119,7 @@ pub(crate) struct Runtime {
     scope: Arc<Scope>,
     router: Router,
     questions: Questions,
+    checkpoints: Checkpoints,
     goals: watch::Sender<Goal>,
     /// The length of the stored history.
     stored: watch::Sender<u64>,
@@ -136,6 +139,7 @@ impl Runtime {
         let mut runtime = Self {
             router: Router::new(scope.plan.clone()),
             questions: Questions::default(),
+            checkpoints: Checkpoints::default(),
             calls: scope.disposing.child_token(),
             scope: Arc::new(scope),
             goals,
@@ -212,10 +216,12 @@ impl Runtime {
     }
 
     pub(crate) fn generate(&mut self, request: StepRequest) {
-        let StepRequest { attempt, history_length, offer, checkpoint } = request;
+        let StepRequest { attempt, history_length, offer, stuck_check } = request;
         let scope = self.scope.clone();
         let trace = Context::current();
-        let step = StepTask { scope, attempt, history_length, offer, checkpoint, trace };
+        let checkpoints = self.checkpoints_taken();
+        let step =
+            StepTask { checkpoints, scope, attempt, history_length, offer, stuck_check, trace };
         self.goals.send_replace(Goal::Step(step));
     }
 
@@ -249,7 +255,12 @@ impl Runtime {
             handle: self.handle.clone(),
             last_active: self.scope.last_active,
         };
-        self.spawn(task.run(route, own_id));
+        let (taken, cancel) = (self.checkpoints_taken(), self.calls.clone());
+        self.spawn(async move {
+            if taken.peek().is_some() || cancel.run_until_cancelled(taken).await.is_some() {
+                task.run(route, own_id).await;
+            }
+        });
     }
 
     /// Tells the agent that one of its own subagents will get no session.

@@ -1,5 +1,6 @@
 //! `SessionService`. Each call is authorized before anything is looked up.
 
+use futures::StreamExt;
 use outrigger_chat::{Caller, Head, serial_of};
 use outrigger_store::{Custody, End, Place};
 use outrigger_telemetry::log::AUDIT;
@@ -8,18 +9,19 @@ use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
     AttachRequest, AttachResponse, CreateSessionRequest, CreateSessionResponse,
-    DeleteSessionRequest, DeleteSessionResponse, ExportRequest, ExportResponse, ForwardRequest,
-    ForwardResponse, GetStatusRequest, GetStatusResponse, HandOverRequest, HandOverResponse,
-    ImportRequest, ImportResponse, ListSessionsRequest, ListSessionsResponse, MachineRole,
-    MutateRequest, MutateResponse, PromptRequest, PromptResponse, ReadContentRequest,
-    ReadContentResponse, ReadHistoryRequest, ReadHistoryResponse, RepinRequest, RepinResponse,
-    SessionState, SessionStatus, TakeoverRequest, TakeoverResponse,
+    DeleteSessionRequest, DeleteSessionResponse, DiffRequest, DiffResponse, ExportRequest,
+    ExportResponse, ForwardRequest, ForwardResponse, GetStatusRequest, GetStatusResponse,
+    HandOverRequest, HandOverResponse, ImportRequest, ImportResponse, ListSessionsRequest,
+    ListSessionsResponse, MachineRole, MutateRequest, MutateResponse, PromptRequest,
+    PromptResponse, ReadContentRequest, ReadContentResponse, ReadHistoryRequest,
+    ReadHistoryResponse, RepinRequest, RepinResponse, SessionState, SessionStatus, SyncMessage,
+    TakeoverRequest, TakeoverResponse, UndoRequest, UndoResponse,
 };
 use outrigger_wire::{Code, Error, Operation, SessionId};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::ownership::{self, DriverRequest};
-use crate::{Owner, archive, create, forward, no_such_session, parse_session_id, prompt};
+use crate::{Owner, archive, create, forward, no_such_session, parse_session_id, project, prompt};
 
 const SESSIONS_PAGE: u32 = 200;
 const HISTORY_PAGE: u32 = 1000;
@@ -44,14 +46,21 @@ impl Owner {
         id: &str,
         operation: Operation,
     ) -> Result<(Caller, SessionId), Error> {
-        let peer = Peer::of(request, operation)?;
-        if !peer.may_use_sessions_of(self.state.network.me()) {
-            return Err(
-                no_such_session(operation).noting(format!("{peer} may not see sessions here"))
-            );
-        }
+        let peer = self.authorize_viewer(request, operation)?;
         let session = parse_session_id(id, operation)?;
         Ok((Caller { identity: peer.to_string(), user: peer.user }, session))
+    }
+
+    fn authorize_viewer<T>(
+        &self,
+        request: &Request<T>,
+        operation: Operation,
+    ) -> Result<Peer, Error> {
+        let peer = Peer::of(request, operation)?;
+        if peer.may_use_sessions_of(self.state.network.me()) {
+            return Ok(peer);
+        }
+        Err(no_such_session(operation).noting(format!("{peer} may not see sessions here")))
     }
 
     /// Returns the caller, if it may create a session here.
@@ -74,6 +83,8 @@ impl Owner {
 #[tonic::async_trait]
 impl SessionService for Owner {
     type AttachStream = ResponseStream<AttachResponse>;
+    type DiffStream = ResponseStream<DiffResponse>;
+    type SyncStream = ResponseStream<SyncMessage>;
     type ExportStream = ResponseStream<ExportResponse>;
     type ForwardStream = ResponseStream<ForwardResponse>;
     type HandOverStream = ResponseStream<HandOverResponse>;
@@ -250,8 +261,9 @@ impl SessionService for Owner {
                 removed.map_err(self.state.store_error(Operation::Mutate))?;
             }
             found => {
-                match self.registry.request(session, Operation::Mutate, DriverRequest::Delete).await
-                {
+                let delete =
+                    |reply| DriverRequest::Delete { force: request.get_ref().force, reply };
+                match self.registry.request(session, Operation::Mutate, delete).await {
                     // Its driver could not read or write it, as on a full disk, and has ended all that ran.
                     Err(error) if matches!(error.code(), Code::InternalError | Code::DataLoss) => {
                         let claim =
@@ -270,14 +282,37 @@ impl SessionService for Owner {
         &self,
         request: Request<Streaming<ForwardRequest>>,
     ) -> Result<Response<Self::ForwardStream>, Status> {
-        let peer = Peer::of(&request, Operation::Attach)?;
-        if !peer.may_use_sessions_of(self.state.network.me()) {
-            let refusal = no_such_session(Operation::Attach);
-            return Err(refusal.noting(format!("{peer} may not see sessions here")).into());
-        }
+        self.authorize_viewer(&request, Operation::Attach)?;
         let state = self.state.clone();
         Ok(respond(|responder| async move {
             forward::forward(&state, request.into_inner(), responder).await
+        }))
+    }
+
+    async fn diff(
+        &self,
+        request: Request<DiffRequest>,
+    ) -> Result<Response<Self::DiffStream>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        Ok(project::diff(&self.state, session, request.into_inner()).await?.boxed().into())
+    }
+
+    async fn undo(&self, request: Request<UndoRequest>) -> Result<Response<UndoResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        let to_request = |reply| DriverRequest::Undo { request: request.into_inner(), reply };
+        Ok(self.registry.request(session, Operation::Mutate, to_request).await?.into())
+    }
+
+    async fn sync(
+        &self,
+        request: Request<Streaming<SyncMessage>>,
+    ) -> Result<Response<Self::SyncStream>, Status> {
+        self.authorize_viewer(&request, Operation::Mutate)?;
+        let state = self.state.clone();
+        Ok(respond(|responder| async move {
+            project::sync(&state, request.into_inner(), responder).await
         }))
     }
 

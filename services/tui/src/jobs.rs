@@ -8,6 +8,7 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use outrigger_client::{Attachment, Client};
+use outrigger_viewer::changes::Changes;
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::Error;
 use outrigger_wire::v1::command::Kind as Command;
@@ -35,6 +36,7 @@ pub(crate) enum JobResult {
         answer: Intent,
         result: Result<(), Error>,
     },
+    Changes(Result<Changes, Error>),
     Older(String, Result<Vec<HistoryItem>, Error>),
     Attached(String, Result<Box<Attachment>, Error>),
 }

@@ -1,5 +1,7 @@
 //! The boxes that a key opens above the composer.
 
+use outrigger_viewer::call::Diff;
+use outrigger_viewer::changes;
 use outrigger_viewer::format::{brief, short_id};
 use outrigger_viewer::placement::PlacementSummary;
 use outrigger_viewer::queue::{self, QueueRow};
@@ -10,6 +12,7 @@ use ratatui::style::Stylize;
 use crate::placement::{self, Detail};
 use crate::sheet::{Sheet, option};
 use crate::text::{Page, Row, badge, clip};
+use crate::transcript;
 
 const KEYS: &[(&str, &str)] = &[
     ("Enter", "Send; this steers a running turn"),
@@ -19,6 +22,7 @@ const KEYS: &[(&str, &str)] = &[
     ("↑ ↓", "Earlier messages"),
     ("PgUp PgDn", "Scroll, as does the wheel; End goes back"),
     ("Ctrl-O", "Unfold reasoning, arguments and results"),
+    ("Ctrl-L", "Show the changes to the project, by file"),
     ("Ctrl-Q", "Edit the queue"),
     ("Ctrl-G", "Open a subagent"),
     ("Ctrl-T", "Show where everything runs"),
@@ -31,6 +35,7 @@ const KEYS: &[(&str, &str)] = &[
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Topic {
     Help,
+    Changes,
     Placement,
     Queue,
     Subagents,
@@ -43,11 +48,13 @@ pub(crate) struct Panel {
     pub(crate) sheet: Sheet,
     /// The ids of the options as they were last drawn, so that a key acts on what the person saw.
     pub(crate) ids: Vec<String>,
+    /// The project's changes once they have been read, and whether there are more.
+    pub(crate) changes: Option<(Vec<Diff>, bool)>,
 }
 
 impl Panel {
     pub(crate) fn new(topic: Topic) -> Self {
-        Self { topic, sheet: Sheet::default(), ids: Vec::new() }
+        Self { topic, sheet: Sheet::default(), ids: Vec::new(), changes: None }
     }
 
     pub(crate) fn chosen(&self) -> Option<&String> {
@@ -61,6 +68,9 @@ impl Panel {
                 &[("Enter", "edits"), ("d", "removes"), ("Tab", "steer or next"), ("Esc", "closes")]
             }
             Topic::Subagents if !self.ids.is_empty() => &[("Enter", "opens"), ("Esc", "closes")],
+            Topic::Changes if !self.ids.is_empty() => {
+                &[("↑ ↓", "choose a file"), ("Esc", "closes")]
+            }
             Topic::Approvals => &[("Enter", "chooses"), ("Esc", "closes")],
             _ => &[("Esc", "closes")],
         }
@@ -77,6 +87,32 @@ impl Panel {
                     body.add(format!("  {key:10}").bold(), *effect);
                 }
                 "Keys"
+            }
+            Topic::Changes => {
+                match &self.changes {
+                    None => body.add("  ", "Reading…".dim()),
+                    Some((files, _)) if files.is_empty() => body.add("  ", changes::NONE),
+                    Some((files, is_cut)) => {
+                        let at = self.sheet.chosen.unwrap_or(0).min(files.len() - 1);
+                        transcript::diff(&mut body, &files[at]);
+                        if *is_cut && at + 1 == files.len() {
+                            body.add("  ", changes::CUT.yellow());
+                        }
+                        let label = |file: &Diff| {
+                            clip(
+                                vec![file.path.clone().into(), format!(" {}", file.counts()).dim()],
+                                inner,
+                            )
+                        };
+                        options.extend(
+                            files
+                                .iter()
+                                .enumerate()
+                                .map(|(index, file)| (index.to_string(), label(file))),
+                        );
+                    }
+                }
+                "Changes"
             }
             Topic::Placement => {
                 placement::list(&mut body, &PlacementSummary::of(shown), Detail::Conditions);

@@ -45,6 +45,10 @@ impl Sheet {
         self.shown < self.body.rows.len()
     }
 
+    pub(crate) fn rewind(&mut self) {
+        self.top = 0;
+    }
+
     /// Lays the sheet out in at most `height` rows.
     pub(crate) fn rows(&mut self, width: usize, height: usize) -> Vec<Row> {
         let room = height.saturating_sub(1);

@@ -1,6 +1,6 @@
 //! Draws the rows of the transcript.
 
-use outrigger_viewer::call::{self, ChangeTag, ToolCard};
+use outrigger_viewer::call::{self, ChangeTag, Diff, ToolCard};
 use outrigger_viewer::format::{Tone, brief};
 use outrigger_viewer::transcript::TranscriptRow;
 use outrigger_wire::v1::{self, ToolOutcome, ToolResult};
@@ -71,14 +71,8 @@ impl Painter {
         self.page.rows.push(spread([title, machine.dim().into()], "", self.page.width));
 
         let start = self.page.rows.len();
-        if let Some(diff) = diff {
-            for (change, line) in diff.lines {
-                match change {
-                    ChangeTag::Equal => self.page.add("    ", line.dim()),
-                    ChangeTag::Delete => self.page.add("  - ".red(), line.red()),
-                    ChangeTag::Insert => self.page.add("  + ".green(), line.green()),
-                }
-            }
+        if let Some(change) = diff {
+            self::diff(&mut self.page, &change);
         } else if self.is_unfolded {
             arguments(&mut self.page, card.arguments_json);
         }
@@ -104,6 +98,16 @@ impl Painter {
     fn fold(&mut self, start: usize, kept: usize) {
         if !self.is_unfolded {
             self.page.fold(start, kept);
+        }
+    }
+}
+
+pub(crate) fn diff(page: &mut Page, diff: &Diff) {
+    for (change, line) in &diff.lines {
+        match change {
+            ChangeTag::Equal => page.add("    ", line.as_str().dim()),
+            ChangeTag::Delete => page.add("  - ".red(), line.as_str().red()),
+            ChangeTag::Insert => page.add("  + ".green(), line.as_str().green()),
         }
     }
 }

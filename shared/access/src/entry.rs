@@ -1,5 +1,6 @@
 //! An `[[access]]` entry of `config.toml`.
 
+use outrigger_trust::Memory;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -19,6 +20,8 @@ pub struct AccessEntry {
     /// Whether commands and endpoints may come from the caller. `shell` needs this.
     #[serde(default)]
     pub inline: bool,
+    /// How much the user's working copies and checkpoints may take, such as `2GiB`. Without it there are none.
+    pub disk_quota: Option<Memory>,
     /// Processes and model clients at one time.
     #[serde(default = "default_launches")]
     pub(crate) max_launches: u16,

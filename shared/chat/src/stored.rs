@@ -80,6 +80,9 @@ pub struct Head {
     /// read.
     #[prost(uint32, tag = 27)]
     pub reported_damage: u32,
+    /// How many turns have begun, which is the number of the latest.
+    #[prost(uint32, tag = 28)]
+    pub turn_count: u32,
 }
 
 /// Enough of a running turn to close it after a crash.

@@ -115,10 +115,8 @@ impl Sandbox {
         self.limiter.describe(Default::default(), backend)
     }
 
-    /// Makes a private folder below the node's home. If this process is killed before it drops the
-    /// folder, the next start removes it.
     pub fn scratch(&self) -> io::Result<Scratch> {
-        Scratch::new(&self.host.launches(), "scratch")
+        Scratch::below(&self.host)
     }
 
     /// Starts a process. If this fails or is dropped, nothing stays behind.

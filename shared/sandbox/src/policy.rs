@@ -20,6 +20,23 @@ pub enum Confinement {
     Required(Box<Policy>),
 }
 
+impl Confinement {
+    pub fn may_write(&self, folder: &Path) -> bool {
+        match self {
+            Self::NotRequired => true,
+            Self::Required(policy) => writable(&policy.grants).any(|at| folder.starts_with(at)),
+        }
+    }
+
+    /// The paths that a process can neither read nor write, whether or not they exist.
+    pub fn denied_paths(&self) -> Vec<PathBuf> {
+        match self {
+            Self::NotRequired => Vec::new(),
+            Self::Required(policy) => [&policy.denied[..], &policy.absent].concat(),
+        }
+    }
+}
+
 /// What a contained process may reach.
 #[derive(Clone, Debug)]
 pub struct Policy {

@@ -176,6 +176,14 @@ impl Protection {
         self.check_path(path, change)
     }
 
+    /// Whether any file or link at `path` could need an approval, whatever it holds.
+    pub(crate) fn has_interest_in(&mut self, path: &Path) -> bool {
+        self.indirect.refresh(&self.rules);
+        self.matching(path, path).is_some()
+            || self.leads_to_protected(path)
+            || !matches!(self.control_file(path), Ok(None))
+    }
+
     fn check_path(&self, path: &Path, change: Change<'_>) -> io::Result<Verdict> {
         if let Some(scope) = self.matching(path, path) {
             return Ok(Verdict::ask(path, &scope));

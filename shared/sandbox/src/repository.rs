@@ -14,10 +14,10 @@ const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Repository {
-    pub(crate) work_tree: PathBuf,
+pub struct Repository {
+    pub work_tree: PathBuf,
     /// For a linked work tree, this is the main work tree's git directory.
-    pub(crate) git_directory: PathBuf,
+    pub git_directory: PathBuf,
 }
 
 /// Only a regular file is opened, since a pipe would wait for ever.

@@ -33,6 +33,23 @@ pub struct Record {
     /// The `HOST:PORT`s that a person approved beforehand.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reach: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<CopyRecord>,
+}
+
+/// The session works in a copy of the project that its `caller-directory` is in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct CopyRecord {
+    /// The machine that has the copy.
+    #[schemars(with = "String")]
+    pub machine_id: MachineId,
+    /// A key that the copies of one folder share.
+    pub project: String,
+    /// The working directory, below the top of the project.
+    pub subfolder: String,
+    /// Globs of ignored files that are copied too.
+    pub include: Vec<String>,
 }
 
 /// A trust profile at the revision that it had when the session was created or repinned.

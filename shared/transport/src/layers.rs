@@ -25,9 +25,10 @@ pub(crate) fn wrap(routes: Routes, authenticator: Authenticator) -> Routes {
 /// The operation that a layer's error for this request path belongs to.
 pub(crate) fn operation(path: &str) -> Operation {
     match path.trim_start_matches("/outrigger.v1.").split_once('/') {
-        Some(("SessionService", "Mutate" | "Prompt" | "Repin" | "DeleteSession")) => {
-            Operation::Mutate
-        }
+        Some((
+            "SessionService",
+            "Mutate" | "Prompt" | "Repin" | "DeleteSession" | "Undo" | "Sync",
+        )) => Operation::Mutate,
         Some(("SessionService", "CreateSession" | "Import")) => Operation::Launch,
         Some(("SessionService", "Takeover" | "HandOver")) => Operation::Takeover,
         Some(("SessionService", _)) => Operation::Attach,

@@ -20,6 +20,11 @@ impl<T> Responder<T> {
     pub async fn send(&self, response: T) -> Result<(), Status> {
         self.0.send(response).await.map_err(|_| Status::cancelled("the caller has gone"))
     }
+
+    /// For work that sends from a thread of its own.
+    pub fn into_sender(self) -> mpsc::Sender<T> {
+        self.0
+    }
 }
 
 /// Answers with what `work` sends, and then its error if it has one. The stream owns the task:

@@ -153,6 +153,15 @@ pub fn short_name<'a>(entity: &'a EntitySummary, all: &[EntitySummary]) -> &'a s
     }
 }
 
+/// A size, such as `12 bytes` or `3.4 MiB`.
+pub fn bytes(count: u64) -> String {
+    let units = [(1_u64 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
+    match units.into_iter().find(|(size, _)| count >= *size) {
+        Some((size, unit)) => format!("{:.1} {unit}", count as f64 / size as f64),
+        None => format!("{count} bytes"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@
 //!
 //! - Frames in, events out: [`event::Tracker`].
 //! - A snapshot in, a view out: [`transcript`], [`call`], [`status`], [`placement`], [`queue`],
-//!   [`question`] and [`commands`].
+//!   [`question`], [`commands`] and [`changes`].
 //! - What a person wants in, a request out: [`intent::Intent`], [`queue::QueueEdit`] and
 //!   [`launch::LaunchChoices`].
 //!
@@ -13,6 +13,7 @@
 //! it must escape it for its medium.
 
 pub mod call;
+pub mod changes;
 pub mod commands;
 pub mod event;
 pub mod format;

@@ -124,7 +124,10 @@ impl From<&Placement> for Location {
         Self {
             machine: placement.machine_name.clone(),
             profiles: format::profiles(names, placement.catalog_entry),
-            folder: Some(placement.working_directory.clone()).filter(|folder| !folder.is_empty()),
+            folder: match placement.copy_of.as_str() {
+                "" => Some(placement.working_directory.clone()).filter(|folder| !folder.is_empty()),
+                origin => Some(format!("a copy of {origin}")),
+            },
         }
     }
 }

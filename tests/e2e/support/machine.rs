@@ -29,6 +29,8 @@ pub(crate) struct Machine {
     program: PathBuf,
     user: Option<u32>,
     host: Option<Host>,
+    /// A folder that its commands see as empty.
+    hidden: Option<PathBuf>,
     root: tempfile::TempDir,
 }
 
@@ -48,6 +50,7 @@ impl Machine {
             program: BINARY.into(),
             user: None,
             host: None,
+            hidden: None,
             root,
         }
     }
@@ -70,6 +73,11 @@ impl Machine {
     pub(crate) fn on(mut self, host: &Host) -> Self {
         self.host = Some(host.clone());
         self
+    }
+
+    /// The commands of each, which must be on a host, can no longer see the other's files.
+    pub(crate) fn hide_from(&mut self, other: &mut Self) {
+        (self.hidden, other.hidden) = (Some(other.path("")), Some(self.path("")));
     }
 
     /// Puts a folder first on the `PATH` of the commands that follow.
@@ -166,9 +174,15 @@ impl Machine {
     }
 
     pub(crate) fn command(&self, args: &[&str]) -> Command {
-        let mut command = match &self.host {
-            Some(host) => host.command_as(self.user, &self.program),
-            None => Command::new(&self.program),
+        let mut command = match (&self.host, &self.hidden) {
+            (Some(host), Some(hidden)) => {
+                let mut command = host.command("unshare");
+                let script = r#"[ ! -d "$0" ] || mount -t tmpfs none "$0" && exec "$@""#;
+                command.args(["--mount", "sh", "-c", script]).arg(hidden).arg(&self.program);
+                command
+            }
+            (Some(host), None) => host.command_as(self.user, &self.program),
+            (None, _) => Command::new(&self.program),
         };
         command.args(args).current_dir(self.path("work")).env_clear().env("PATH", search_path());
         command

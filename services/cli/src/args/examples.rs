@@ -41,6 +41,7 @@ Examples:
   outrigger run --model openai/qwen3 --endpoint http://localhost:8080/v1 -p 'What does this do?'
   outrigger run agent.yaml --tools-on build --cwd /srv/project
   git diff | outrigger run --model ollama/qwen3 -p 'Review this'
+  outrigger run --copy --on server --detach -p 'Fix the flaky test'
   outrigger run --continue";
 
 pub(super) const ACP: &str = "\

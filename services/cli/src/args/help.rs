@@ -5,15 +5,16 @@ use clap::{Command, CommandFactory};
 use super::Arguments;
 
 /// Each heading with its commands, in the order in which they are shown.
-const GROUPS: [(&str, &[&str]); 8] = [
+const GROUPS: [(&str, &[&str]); 9] = [
     ("Everyday commands", &["run", "sessions", "attach", "send", "stop", "console", "acp"]),
+    ("Project commands", &["diff", "undo", "pull", "push"]),
     (
         "Session commands",
         &["interrupt", "approvals", "forward", "takeover", "repin", "export", "import"],
     ),
     ("Sandbox commands", &["exec", "mcp", "explain", "ps", "kill"]),
     ("Setup commands", &["models", "secret", "login", "get", "apply", "validate", "delete"]),
-    ("Node commands", &["up", "down", "serve"]),
+    ("Node commands", &["up", "down", "serve", "prune"]),
     ("Mesh commands", &["machines", "invite", "join", "revoke", "identity"]),
     ("Troubleshooting commands", &["doctor", "logs", "audit", "repair"]),
     ("Other commands", &["demo", "completions", "help"]),

@@ -66,8 +66,17 @@ pub(crate) struct Run {
     /// Run one turn on all of standard input, however long that takes to come
     #[arg(long)]
     pub(crate) stdin: bool,
+    /// Work in a private copy of this project, or of that at --cwd, on the machine where the tools run
+    #[arg(long)]
+    pub(crate) copy: bool,
+    /// Ignored files to copy too
+    #[arg(long, value_name = "GLOB", requires = "copy")]
+    pub(crate) include: Vec<String>,
+    /// Print the session's id and return, while it goes on in the background; its approvals wait for a viewer
+    #[arg(long, conflicts_with = "background")]
+    pub(crate) detach: bool,
     /// Go on with the latest session of this folder
-    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "key_secret", "model_on", "tools_on", "reach"])]
+    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "key_secret", "model_on", "tools_on", "reach", "copy"])]
     pub(crate) resume: bool,
 }
 

@@ -12,7 +12,7 @@ use outrigger_wire::v1::Approvals;
 
 use super::follow::{self, Script};
 use super::launch::{self, PreparedLaunch, rooted};
-use super::{prompt, search};
+use super::{copy, prompt, search};
 use crate::args::{Launch, Run};
 use crate::environment;
 use crate::failure::{Outcome, refuse, usage_error};
@@ -29,8 +29,12 @@ pub(super) struct SessionToAttach {
     pub(super) keeps_yes: bool,
 }
 
-pub(super) async fn run(flags: Run, output: Output) -> Outcome {
+pub(super) async fn run(mut flags: Run, output: Output) -> Outcome {
     let prompt = prompt::read(&flags, output).await?;
+    if flags.detach {
+        flags.launch.background = Some(true);
+        return detach(&flags, prompt, output).await;
+    }
     let is_terminal = prompt.is_none() && std::io::stdin().is_terminal();
     let own_turns = if flags.launch.yes {
         Approvals::Allow
@@ -41,13 +45,8 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
     };
     let is_tui = prompt.is_none() && tui::is_wanted(output);
     let warning = environment::refresh(output).await?;
-    let open = async {
-        let SessionToAttach { client, id, notes, keeps_yes } = if flags.resume {
-            resume(&flags.launch, output).await?
-        } else {
-            let prepared = launch::prepare(&flags.launch, is_tui, output).await?;
-            create(prepared, flags.launch.yes, output).await?
-        };
+    let attach = async {
+        let SessionToAttach { client, id, notes, keeps_yes } = open(&flags, is_tui, output).await?;
         let client = if keeps_yes { client } else { client.with_turn_approvals(own_turns) };
         let mut attachment = if is_tui {
             outrigger_tui::attach(&client, &id).await?
@@ -65,12 +64,44 @@ pub(super) async fn run(flags: Run, output: Output) -> Outcome {
         })
     };
     if is_tui {
-        return tui::run(outrigger_tui::until_signal(open).await?, output).await;
+        return tui::run(outrigger_tui::until_signal(attach).await?, output).await;
     }
-    let AttachedSession { client, attachment, .. } = open.await?;
+    let AttachedSession { client, attachment, .. } = attach.await?;
     follow::print_placements(attachment.state(), output);
     let script = prompt.map_or(Script::Lines, |text| Script::OneTurn(Intent::Send { text }));
     follow::follow(&client, attachment, script, output).await
+}
+
+/// Starts the session, gives it the prompt, and leaves.
+async fn detach(flags: &Run, prompt: Option<String>, output: Output) -> Outcome {
+    environment::refresh(output).await?;
+    let SessionToAttach { client, id, .. } = open(flags, false, output).await?;
+    let mut attachment = follow::attach(&client, &id, false).await?;
+    follow::print_placements(attachment.state(), output);
+    let background = flags.resume.then_some(Intent::Background);
+    for intent in background.into_iter().chain(prompt.map(|text| Intent::Send { text })) {
+        attachment.command(intent.into()).await?;
+    }
+    attachment.detach().await?;
+    output.note(&format!(
+        "It goes on in the background. `outrigger attach {}` joins it.",
+        short_id(&id)
+    ));
+    output.result(&serde_json::json!({"id": id}), &id)
+}
+
+async fn open(flags: &Run, may_ask: bool, output: Output) -> Outcome<SessionToAttach> {
+    if flags.resume {
+        return resume(&flags.launch, output).await;
+    }
+    let mut prepared = launch::prepare(&flags.launch, may_ask, output).await?;
+    if !flags.copy {
+        return create(prepared, flags.launch.yes, output).await;
+    }
+    copy::describe(&mut prepared.request, &flags.include)?;
+    let mut session = create(prepared, flags.launch.yes, output).await?;
+    session.notes.extend(copy::send(&session.client, &session.id, output).await?);
+    Ok(session)
 }
 
 pub(super) async fn create(
@@ -86,7 +117,12 @@ pub(super) async fn create(
     let keeps_yes = yes && request.continue_in_background;
     request.set_approvals(if keeps_yes { Approvals::Allow } else { Approvals::Ask });
     let created = client.create_session(request).await?;
-    for warning in created.warnings.iter().map(|warning| format!("warning: {warning}.")) {
+    let empty = created.empty_folder_machines.iter().map(|machine| {
+        format!("Its tools start in an empty folder on `{machine}`. `run --copy` gives them this project, and `--cwd` a folder there.")
+    });
+    for warning in
+        created.warnings.iter().map(|warning| format!("warning: {warning}.")).chain(empty)
+    {
         output.note(&warning);
         notes.push(warning);
     }

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use outrigger_fleet::FoundSession;
 use outrigger_viewer::format::{self, short_id};
 use outrigger_viewer::intent::Intent;
-use outrigger_wire::v1::{Approvals, SessionState};
+use outrigger_wire::v1::{Approvals, DeleteSessionRequest, SessionState};
 use serde_json::json;
 
 use super::follow::{self, Script};
@@ -116,9 +116,11 @@ pub(super) async fn stop(prefix: &str, output: Output) -> Outcome {
     output.result(&json!({"id": status.session_id, "stopped": is_running}), plain)
 }
 
-pub(super) async fn delete(prefix: &str, output: Output) -> Outcome {
+pub(super) async fn delete(prefix: &str, force: bool, output: Output) -> Outcome {
     let FoundSession { client, status, .. } = find(prefix, output).await?;
-    client.delete_session(&status.session_id).await?;
+    client
+        .delete_with(DeleteSessionRequest { session_id: status.session_id.clone(), force })
+        .await?;
     output.result(&json!({"id": status.session_id, "deleted": true}), "Deleted.")
 }
 

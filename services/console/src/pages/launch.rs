@@ -1,12 +1,16 @@
 //! From the launchpad's form to a session, or to a preview of one.
 
+use std::sync::Arc;
+
 use axum::extract::{Form, State};
 use maud::html;
 use outrigger_client::Client;
+use outrigger_project::{Origin, Storage, ask_for_copy};
 use outrigger_viewer::launch::{LaunchChoices, parse_selection};
 use outrigger_viewer::placement::PlacementSummary;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::{Approvals, CreateSessionRequest, CreateSessionResponse, Machine};
+use outrigger_wire::{Code, Operation, blocking};
 
 use crate::placement::Diagram;
 use crate::state::Console;
@@ -22,6 +26,7 @@ async fn create(
 ) -> PageResult<(Machine, CreateSessionResponse)> {
     let mut choices = LaunchChoices::default();
     let mut owner = String::new();
+    let mut is_copy = false;
     for (name, value) in fields.into_iter().filter(|(_, value)| !value.is_empty()) {
         let inputs = &mut choices.inputs;
         match name.split_once('.').unwrap_or(("", &name)) {
@@ -41,14 +46,39 @@ async fn create(
             (_, "approvals") => {
                 choices.approvals = Approvals::from_str_name(&value).unwrap_or(Approvals::Ask);
             }
+            (_, "copy") => is_copy = true,
             (_, "background") => choices.continue_in_background = true,
             _ => {}
         }
     }
-    let request = CreateSessionRequest { validate_only, ..choices.into() };
+    let network = &console.settings.network;
+    let me = network.me().clone();
+    let mut request = CreateSessionRequest { validate_only, ..choices.into() };
+    if is_copy {
+        let machine_id = me.machine_id.clone();
+        let describing = blocking(move || {
+            if request.working_directory.is_empty() {
+                return Err(Operation::Launch
+                    .error(Code::InvalidRequest, "Give the working directory to copy."));
+            }
+            Ok(ask_for_copy(&mut request, &machine_id, &[]).map(|()| request)?)
+        });
+        request = describing.await.map_err(failed_on(network.name()))?;
+    }
     let owner = console.machine(&owner).await?;
-    let created = Client::in_mesh(&console.settings.network, &owner).create_session(request).await;
-    let created = created.map_err(failed_on(&owner.name))?;
+    let client = Client::in_mesh(network, &owner);
+    let created = client.create_session(request).await.map_err(failed_on(&owner.name))?;
+    if is_copy && !validate_only {
+        let origin = Origin {
+            client,
+            session_id: created.session.clone().unwrap_or_default().session_id,
+            storage: Storage { home: console.settings.home.clone(), user: me.user },
+            machine_id: me.machine_id,
+            folder: None,
+            progress: Arc::new(|_, _| {}),
+        };
+        origin.push(false).await.map_err(failed_on(network.name()))?;
+    }
     Ok((owner, created))
 }
 
@@ -61,6 +91,9 @@ pub(crate) async fn preview(
     let diagram = Diagram { owner: &owner.name, summary, is_live: false };
     Ok(html! {
         div.machines { @for machine in diagram.machines() { (machine) } }
+        @for machine in &planned.empty_folder_machines {
+            p.notice { "Its tools would start in an empty folder on " (machine) ". Give a working directory there, or one here with “Work in a private copy”." }
+        }
         @for warning in &planned.warnings { p.notice { (message(warning)) "." } }
     })
 }

@@ -82,6 +82,10 @@ pub(crate) async fn launchpad(
                     input name="directory" placeholder="One kept for the session" spellcheck="false";
                 }
             }
+            label.check {
+                input type="checkbox" name="copy";
+                span { "Work in a private copy of that folder of " (network.name()) }
+            }
             details {
                 summary { "More settings" }
                 div.pair {

@@ -61,7 +61,7 @@ pub(super) fn arguments(json: &str) -> Markup {
     }
 }
 
-fn diff(diff: &Diff) -> Markup {
+pub(super) fn diff(diff: &Diff) -> Markup {
     html! {
         pre.diff aria-label={ "Change to " (diff.path) } {
             @for (change, line) in &diff.lines {

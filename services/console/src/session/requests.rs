@@ -34,6 +34,8 @@ pub(super) enum Action {
     Start,
     Detach,
     Older,
+    Changes,
+    CloseChanges,
     ToolResult {
         call: String,
         text: String,
@@ -49,7 +51,7 @@ impl Action {
     /// The command for the session's owner, if the action needs one.
     pub(super) fn command(self, state: &Snapshot, seat: &str) -> Option<Command> {
         match self {
-            Self::Start | Self::Detach | Self::Older => None,
+            Self::Start | Self::Detach | Self::Older | Self::Changes | Self::CloseChanges => None,
             Self::Intent(intent) => Some(intent.into()),
             Self::QueueEdit(edit) => edit.command(state),
             Self::ToolResult { call, text, failed } => {

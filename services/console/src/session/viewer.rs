@@ -4,6 +4,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use maud::Markup;
 use outrigger_client::{Attachment, Client};
+use outrigger_viewer::changes::Changes;
 use outrigger_viewer::event::{Event, Tracker};
 use outrigger_viewer::placement::MachineNames;
 use outrigger_viewer::status::Header;
@@ -14,10 +15,10 @@ use outrigger_wire::{Code, Error, Operation, limits};
 use serde_json::json;
 
 use super::connect::{self, Connecting, Delay, POLL_INTERVAL};
-use super::panels;
 use super::requests::{Action, Request, TabParams};
 use super::screen::Screen;
 use super::transcript::{self, Transcript};
+use super::{changes, panels};
 use crate::state::Console;
 use crate::widgets::{self, PageResult, failed_on};
 
@@ -27,6 +28,8 @@ pub(super) enum FollowUp {
     /// Input was queued, so a stopped session is to start.
     Start,
     Older(Vec<HistoryItem>),
+    /// Shows the project's changes, or with `None` puts them away.
+    Changes(Option<Changes>),
 }
 
 pub(super) struct TabViewer {
@@ -201,10 +204,19 @@ impl TabViewer {
         let status = SessionStatus { queue_revision: revision, ..status };
         let is_start = matches!(action, Action::Start);
         let older = matches!(action, Action::Older).then(|| page_before(self.transcript.start));
+        let shows_changes = matches!(action, Action::Changes);
+        if matches!(action, Action::CloseChanges) {
+            return std::future::ready(Ok(FollowUp::Changes(None))).boxed();
+        }
         let command = action.command(attachment.state(), &self.params.seat);
         let work = async move {
             if let Some(range) = older {
                 return client.history(&status.session_id, range).await.map(FollowUp::Older);
+            }
+            if shows_changes {
+                let mut changes = Changes::default();
+                client.diff(Changes::request(&status.session_id), |part| changes.add(part)).await?;
+                return Ok(FollowUp::Changes(Some(changes)));
             }
             let starts = is_start || matches!(command, Some(command::Kind::EnqueueInput(_)));
             if let Some(command) = command {
@@ -221,6 +233,7 @@ impl TabViewer {
                 self.params.start = true;
                 self.reconnect(Delay::None);
             }
+            FollowUp::Changes(read) => screen.fill("changes", read.as_ref().map(changes::panel)),
             // A new snapshot may have come meanwhile.
             FollowUp::Older(items)
                 if items.last().is_some_and(|last| last.index + 1 == self.transcript.start) =>

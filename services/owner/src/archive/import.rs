@@ -105,8 +105,13 @@ impl Importer<'_> {
             return Err(self.invalid("is a session whose parent did not come before it"));
         }
         self.needs_end = session.archive_version.is_some() || parent.is_some();
+        let mut parsed = session.into_record().map_err(about)?;
+        match self.sessions.first() {
+            Some((_, root, _)) => parsed.record.copy.clone_from(&root.copy),
+            None => record::place_copy(self.state, &mut parsed)?,
+        }
         let Prepared { record, mut head, .. } =
-            record::prepare(self.state, session.into_record().map_err(about)?, Keys::Store).await?;
+            record::prepare(self.state, parsed, Keys::Store).await?;
         head.set_approvals(outrigger_wire::v1::Approvals::Ask);
         match parent.map(|parent| &mut self.sessions[parent].2.head) {
             None => head.continue_in_background = is_kept,

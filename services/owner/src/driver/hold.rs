@@ -1,7 +1,7 @@
 //! Pausing a driver while its session changes owner. Requests wait, and are then served or
 //! redirected.
 
-use outrigger_store::{Batch, Record};
+use outrigger_store::{Batch, CopyRecord, Record};
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::{Error, Operation};
 use tokio::sync::mpsc;
@@ -29,7 +29,7 @@ impl Driver {
                 return done;
             }
         }
-        self.receive(Arrival { working_directory: None, resumes }).await
+        self.receive(Arrival { working_directory: None, has_copy: false, resumes }).await
     }
 
     /// Stops the tree, and returns whether it was running.
@@ -47,7 +47,16 @@ impl Driver {
             self.load().await?;
         }
         if let Some(path) = arrival.working_directory {
-            self.relocate(path).await?;
+            self.relocate(|record| Record {
+                working_directory: Some(path.clone()),
+                copy: None,
+                ..record
+            })
+            .await?;
+        } else if arrival.has_copy {
+            let own_id = self.state.own_id().clone();
+            let here = |copy| CopyRecord { machine_id: own_id.clone(), ..copy };
+            self.relocate(|record| Record { copy: record.copy.map(here), ..record }).await?;
         }
         let now = self.now();
         let Some(root) = self.nodes.get_mut(ROOT) else { return Ok(()) };
@@ -59,16 +68,18 @@ impl Driver {
         self.settle().await
     }
 
-    async fn relocate(&mut self, path: String) -> Result<(), Error> {
-        if self.nodes.iter().all(|node| node.record.working_directory.as_ref() == Some(&path)) {
+    /// Changes the folder in the record of each session of the tree.
+    async fn relocate(&mut self, change: impl Fn(Record) -> Record) -> Result<(), Error> {
+        if self.nodes.iter().all(|node| change(node.record.clone()) == node.record) {
             return Ok(());
         }
         self.fence().await?;
         let mut batch = Batch::default();
         for node in &self.nodes {
-            let record = Record { working_directory: Some(path.clone()), ..node.record.clone() };
+            let record = change(node.record.clone());
             let mut head = node.chat.head().clone();
-            head.working_directory.clone_from(&path);
+            head.working_directory =
+                record.working_directory.clone().unwrap_or(head.working_directory);
             batch.session(&record, head).map_err(self.state.store_error(OPERATION))?;
         }
         self.commit(batch).await?;

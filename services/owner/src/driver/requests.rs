@@ -68,12 +68,15 @@ impl Driver {
             DriverRequest::Attach { caller, request, reply } => {
                 send_reply(reply, self.attach(index, &caller, &request).await)
             }
-            DriverRequest::Repin(_) | DriverRequest::Delete(_) if index != ROOT => {
+            DriverRequest::Repin(_) | DriverRequest::Delete { .. } | DriverRequest::Undo { .. }
+                if index != ROOT =>
+            {
                 request.refuse(not_a_root);
                 Ok(())
             }
             DriverRequest::Repin(reply) => send_reply(reply, self.repin().await),
-            DriverRequest::Delete(reply) => send_reply(reply, self.delete().await.map(Ok)),
+            DriverRequest::Delete { force, reply } => send_reply(reply, self.delete(force).await),
+            DriverRequest::Undo { request, reply } => send_reply(reply, self.undo(request).await),
         }
     }
 
@@ -160,10 +163,19 @@ impl Driver {
         Ok(Ok(changed))
     }
 
-    async fn delete(&mut self) -> Result<(), Error> {
-        let now = self.now();
-        self.nodes[ROOT].chat.stop(StopReason::Terminated, now);
-        self.settle().await?;
+    async fn delete(&mut self, force: bool) -> Handled<()> {
+        // A refusal should leave the session running, but its tools can write until it has stopped.
+        loop {
+            if !force && let Err(refusal) = self.check_all_pulled().await {
+                return Ok(Err(refusal));
+            }
+            if !self.is_running() {
+                break;
+            }
+            let now = self.now();
+            self.nodes[ROOT].chat.stop(StopReason::Terminated, now);
+            self.settle().await?;
+        }
         let network = &self.state.network;
         let has_moved = self.claim.generation != Generation::FIRST;
         let keepers = Keepers::of(self.nodes.iter().map(|node| &*node.plan), has_moved, network);
@@ -176,6 +188,6 @@ impl Driver {
             .await
             .map_err(self.state.store_error(Operation::Mutate))?;
         tracing::info!("deleted");
-        Ok(())
+        Ok(Ok(()))
     }
 }

@@ -1,5 +1,7 @@
 //! Committing, publishing and acting on the chats' output, until there is none left.
 
+use std::time::Duration;
+
 use outrigger_chat::{Attempt, Effect, Family, Feed, Output};
 use outrigger_manifest::ProviderKind;
 use outrigger_store::Batch;
@@ -14,7 +16,10 @@ use super::observer::Observer;
 use super::requests::Answer;
 use super::{Driver, ROOT};
 use crate::ownership::Lease;
-use crate::runtime::{Checkpoint, Runtime, Scope, StepRequest};
+use crate::runtime::{Runtime, Scope, StepRequest, StuckCheck};
+
+/// How long the end of a turn is held back for its checkpoint.
+const CHECKPOINT_WAIT: Duration = Duration::from_secs(2);
 
 impl Driver {
     /// Handles all pending output, completes any stop, and sends the answers that were held back.
@@ -56,6 +61,10 @@ impl Driver {
 
             for (node, output) in self.nodes.iter_mut().zip(&mut outputs) {
                 if let Some(live) = &mut node.live {
+                    // What a person edits once they see a turn end must not count as that turn's.
+                    if let Some(taken) = live.runtime.observe_turn(&output.frames) {
+                        drop(tokio::time::timeout(CHECKPOINT_WAIT, taken).await);
+                    }
                     live.observer.queued.set(node.chat.queue_depth());
                     live.runtime.stored(node.chat.head().history_length);
                     live.publish(std::mem::take(&mut output.frames), self.origin.elapsed());
@@ -152,6 +161,11 @@ impl Driver {
     fn generate(&mut self, index: usize, attempt: Attempt, history_length: u64) {
         let now = self.now();
         let offer = self.with_tools(index, Runtime::offer);
+        let is_new_turn = index == ROOT
+            && self.nodes[ROOT].chat.is_current(attempt)
+            && self.nodes[ROOT].chat.progress().steps == 0;
+        let has_folder = is_new_turn && self.nodes[ROOT].plan.folder_tools().next().is_some();
+        let folder_host = has_folder.then(|| self.folder_host().ok()).flatten();
         let SessionNode { chat, live, plan, .. } = &mut self.nodes[index];
         let Some((live, offer)) = live.as_mut().zip(offer) else { return };
         // An agent's own tools start again with its step.
@@ -165,8 +179,11 @@ impl Driver {
             let error = Operation::Launch.error(cause.code(), message).noting(cause.to_string());
             return chat.fail(attempt, error.publish(), now);
         }
-        let checkpoint = Checkpoint::due(chat.progress(), &plan.definition.budget);
-        live.runtime.generate(StepRequest { attempt, history_length, offer, checkpoint });
+        if let Some(host) = folder_host.filter(|_| !live.runtime.has_open_turn()) {
+            live.runtime.begin_turn(chat.head().turn_count, host);
+        }
+        let stuck_check = StuckCheck::due(chat.progress(), &plan.definition.budget);
+        live.runtime.generate(StepRequest { attempt, history_length, offer, stuck_check });
     }
 
     /// Calls `ask` with the runtime that has this session's tools, and the names of the disabled

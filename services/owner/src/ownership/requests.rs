@@ -3,7 +3,7 @@
 use outrigger_chat::Caller;
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::mutate_response::Outcome;
-use outrigger_wire::v1::{AttachRequest, MutateRequest, TrustReference};
+use outrigger_wire::v1::{AttachRequest, MutateRequest, TrustReference, UndoRequest, UndoResponse};
 use outrigger_wire::{Code, Error, Operation, SessionId};
 use tokio::sync::{mpsc, oneshot};
 
@@ -21,7 +21,8 @@ pub(crate) enum DriverRequest {
     Attach { caller: Caller, request: AttachRequest, reply: Reply<Viewer> },
     Mutate { caller: Caller, request: MutateRequest, reply: Reply<Outcome> },
     Repin(Reply<Vec<TrustReference>>),
-    Delete(Reply<()>),
+    Delete { force: bool, reply: Reply<()> },
+    Undo { request: UndoRequest, reply: Reply<UndoResponse> },
     Hold(Reply<Hold>),
 }
 
@@ -37,7 +38,8 @@ impl DriverRequest {
             Self::Attach { reply, .. } => drop(reply.send(Err(error(Operation::Attach)))),
             Self::Mutate { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::Repin(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
-            Self::Delete(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Delete { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Undo { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::Hold(reply) => drop(reply.send(Err(error(Operation::Takeover)))),
         }
     }
@@ -49,7 +51,10 @@ pub(crate) struct Hold(pub(crate) mpsc::Sender<(HoldCommand, Reply<()>)>);
 
 /// What the new owner does with a session that it has just taken over.
 pub(crate) struct Arrival {
+    /// This also ends the use of a working copy.
     pub(crate) working_directory: Option<String>,
+    /// The session's working copy has been brought to this machine.
+    pub(crate) has_copy: bool,
     /// Restarts the session if it was stopped by a takeover or an expired lease.
     pub(crate) resumes: bool,
 }

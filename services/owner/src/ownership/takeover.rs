@@ -4,6 +4,7 @@
 //! one gives the session up, and the new one activates its copy. Until it hears of that, the old
 //! one keeps the entries and will send them again.
 
+mod copy;
 mod fetch;
 mod fitness;
 mod hand_over;

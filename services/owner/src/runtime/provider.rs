@@ -2,8 +2,8 @@
 //! `agent`.
 
 mod agent;
-mod checkpoint;
 mod model;
+mod stuck;
 mod summary;
 mod synced;
 mod window;
@@ -19,9 +19,10 @@ use outrigger_wire::v1::{AbandonStep, ConverseStart};
 use tokio::sync::watch;
 use tracing::Instrument;
 
-pub(crate) use self::checkpoint::Checkpoint;
+pub(crate) use self::stuck::StuckCheck;
 use self::synced::SyncedConversation;
 use self::window::Window;
+use super::checkpoints::Taken;
 use super::conversation::{Conversation, Opened};
 use super::{Event, Events, Report, Scope, ToolOffer};
 
@@ -40,7 +41,8 @@ pub(super) struct StepTask {
     pub(super) attempt: Attempt,
     pub(super) history_length: u64,
     pub(super) offer: Arc<ToolOffer>,
-    pub(super) checkpoint: Option<Checkpoint>,
+    pub(super) stuck_check: Option<StuckCheck>,
+    pub(super) checkpoints: Taken,
     pub(super) trace: Context,
 }
 

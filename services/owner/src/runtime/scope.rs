@@ -37,12 +37,7 @@ impl Scope {
         session: SessionId,
         root: &Head,
     ) -> Self {
-        let root = LaunchContext {
-            session_id: root.session_id.clone(),
-            generation: root.generation,
-            epoch: root.epoch,
-            ..Default::default()
-        };
+        let root = crate::project::root_context(root);
         Self {
             state,
             plan,
@@ -55,16 +50,7 @@ impl Scope {
     }
 
     pub(super) fn context(&self, component: &str, site: &Site) -> LaunchContext {
-        let placement = &site.placement;
-        LaunchContext {
-            target_json: site.target_json.clone().unwrap_or_default(),
-            component: component.into(),
-            trust: placement.trust.clone(),
-            working_directory: placement.working_directory.clone(),
-            attended: true,
-            reach: site.reach.clone(),
-            ..self.root.clone()
-        }
+        site.context(component, &self.root)
     }
 
     pub(super) fn channel(&self, site: &Site, service: Service) -> Channel {

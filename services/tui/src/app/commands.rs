@@ -2,6 +2,7 @@
 
 use futures::FutureExt;
 use outrigger_client::Attachment;
+use outrigger_viewer::changes::Changes;
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::v1::Approvals;
 use outrigger_wire::v1::command::Kind as Command;
@@ -9,6 +10,7 @@ use outrigger_wire::v1::command::Kind as Command;
 use super::App;
 use crate::feed::Feed;
 use crate::jobs::{self, JobResult};
+use crate::panel::{Panel, Topic};
 use crate::scrollback::Entry;
 use crate::session::{Connection, SessionView};
 
@@ -73,6 +75,17 @@ impl App {
         }
     }
 
+    pub(super) fn read_changes(&mut self) {
+        if self.panel.is_some() && self.check_room() {
+            let (client, request) = (self.client.clone(), Changes::request(&self.root.id));
+            self.jobs.add(async move {
+                let mut changes = Changes::default();
+                let read = client.diff(request, |part| changes.add(part)).await;
+                JobResult::Changes(read.map(|()| changes))
+            });
+        }
+    }
+
     /// Attaches to the root or a subagent, and starts it if it is stopped.
     pub(super) fn open(&mut self, id: String) {
         if self.check_room() {
@@ -113,6 +126,15 @@ impl App {
                     self.composer.restore(&text);
                 }
             }),
+            JobResult::Changes(read) => {
+                match self.panel.take_if(|panel| panel.topic == Topic::Changes) {
+                    Some(panel) => read.map(|read| {
+                        self.panel =
+                            Some(Panel { changes: Some((read.files(), read.is_cut())), ..panel })
+                    }),
+                    None => Ok(()),
+                }
+            }
             // After a failure, the next key that scrolls asks again.
             JobResult::Older(id, items) => items.map(|older| {
                 if let Some(view) = self.view_of(&id).filter(|_| !older.is_empty()) {

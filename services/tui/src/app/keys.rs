@@ -67,6 +67,10 @@ impl App {
                 self.remember(cleared);
             }
             Some('g') => self.toggle(Topic::Subagents),
+            Some('l') => {
+                self.toggle(Topic::Changes);
+                self.read_changes();
+            }
             Some('q') => self.toggle(Topic::Queue),
             Some('t') => self.toggle(Topic::Placement),
             Some('r') => self.toggle(Topic::Approvals),
@@ -173,6 +177,7 @@ impl App {
             (_, KeyCode::Up | KeyCode::Down, _) => {
                 panel.sheet.chosen =
                     Some(next_option(panel.sheet.chosen, key.code, panel.ids.len()));
+                panel.sheet.rewind();
             }
             (Topic::Leave, KeyCode::Enter, _) => return Some(Exit::Detach),
             (Topic::Leave, _, _) if typed_char(key) == Some('b') => return Some(Exit::Background),

@@ -29,14 +29,14 @@ pub enum Purpose {
     },
     Question,
     /// Whether a turn that seems stuck may go on. No setting answers this in a person's place.
-    Checkpoint,
+    StuckCheck,
 }
 
 impl Purpose {
     fn subject(&self) -> Option<&String> {
         match self {
             Self::Approval { subject } | Self::PersonalApproval { subject } => Some(subject),
-            Self::Question | Self::Checkpoint => None,
+            Self::Question | Self::StuckCheck => None,
         }
     }
 }
@@ -92,7 +92,7 @@ impl Chat {
             self.set_held(&call.call_id, true);
         }
         let needs_person =
-            purpose == Purpose::Checkpoint || (is_personal && approvals == Approvals::Allow);
+            purpose == Purpose::StuckCheck || (is_personal && approvals == Approvals::Allow);
         let may_wait = matches!(approvals, Approvals::Ask | Approvals::Unspecified)
             || (needs_person && self.is_attended());
         if !may_wait || self.modals.len() >= MAX_MODALS {

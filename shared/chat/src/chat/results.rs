@@ -51,6 +51,20 @@ impl Chat {
         self.append(item);
     }
 
+    /// Tells the model something at its next step, and starts no turn. None may be running.
+    pub fn inform(&mut self, text: String, now: Now) {
+        self.now = now;
+        let item = HistoryItem {
+            id: self.next_id("note"),
+            role: Role::User.into(),
+            author: "outrigger".into(),
+            parts: vec![Part::Text(text).into()],
+            machine_id: self.head.owner_machine_id.clone(),
+            ..Default::default()
+        };
+        self.append(item);
+    }
+
     pub fn tool_result(&mut self, attempt: Attempt, report: ToolReport, now: Now) {
         self.now = now;
         let step = self.step.as_mut().filter(|step| step.attempt == attempt);

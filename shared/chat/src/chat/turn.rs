@@ -136,6 +136,7 @@ impl Chat {
         if self.tools_awaited_until().is_none() {
             self.has_retried = false;
             self.progress = Progress::default();
+            self.head.turn_count += 1;
             self.head.turn = Some(OpenTurn { id: self.next_id("turn"), ..Default::default() });
             self.emit(frame::Kind::BusyChanged(BusyChanged { busy: true }));
             self.consume(&[Immediacy::Immediate, Immediacy::Queue]);

@@ -11,7 +11,7 @@ use outrigger_wire::Code;
 
 use super::{Confinement, Policy, keys, writable};
 use crate::grant::{Grant, intersect};
-use crate::protection::{self, Pattern};
+use crate::protection::{self, Pattern, Protection};
 use crate::repository::Repository;
 use crate::resolve::{ABSENT, Resolved};
 use crate::system::is_virtual;
@@ -22,8 +22,9 @@ use crate::{Failure, Host};
 pub struct CompileContext<'a> {
     pub host: &'a Host,
     pub working_directory: &'a Path,
-    /// Whether the node made the working directory for this session, inside its own home.
-    pub is_node_managed: bool,
+    /// The folder that the node keeps for this session inside its own home, if the working directory
+    /// is that or in it.
+    pub kept_folder: Option<&'a Path>,
     /// If set, the working directory and each path that starts from it must resolve to a place
     /// inside these folders.
     pub roots: Option<&'a [String]>,
@@ -39,6 +40,11 @@ pub struct CompiledPaths {
 impl CompiledPaths {
     pub fn new(named: &Trust, context: CompileContext<'_>) -> Result<Self, Failure> {
         let directory = context.resolve(WORKING_DIRECTORY, false)?.unwrap_or_default();
+        if context.kept_folder.is_some_and(|kept| !directory.path.starts_with(kept)) {
+            let advice =
+                "Its working directory has become a link that leads out of its working copy.";
+            return Err(Failure::new(Code::LaunchFailed, advice, directory.path.display()));
+        }
         Ok(Self { directory, granted: context.paths(named)? })
     }
 
@@ -91,7 +97,7 @@ impl CompiledPaths {
                 .collect(),
             network: all.network(),
             untrusted: writable(&grants).chain(project).map(Path::to_owned).collect(),
-            kept_folder: context.is_node_managed.then(|| directory.clone()),
+            kept_folder: context.kept_folder.map(Path::to_owned),
             has_toolchains: all.wants_toolchains(),
             has_credentials: all.credentials().next().is_some(),
             ..Policy::closed(context.host.node_home.clone())
@@ -222,20 +228,34 @@ impl CompileContext<'_> {
         Ok(rules)
     }
 
-    /// A folder that the node keeps is in no repository, wherever the node's home is.
-    fn repository(&self) -> Option<Repository> {
+    /// A folder that the node keeps is in no repository but its own, wherever the node's home is.
+    pub fn repository(&self) -> Option<Repository> {
         let found = Repository::around(&self.working_directory.canonicalize().ok()?)?;
-        let may_widen_to = |path: &Path| {
-            !self.holds_home(path)
-                && !path.starts_with(&self.host.node_home)
-                && (self.roots.is_none() || self.is_in_roots(path))
+        let may_widen_to = |path: &Path| match self.kept_folder {
+            Some(kept) => path.starts_with(kept),
+            None => {
+                !self.holds_home(path)
+                    && !path.starts_with(&self.host.node_home)
+                    && (self.roots.is_none() || self.is_in_roots(path))
+            }
         };
-        let may_widen = may_widen_to(&found.work_tree) && may_widen_to(&found.git_directory);
-        (may_widen && !self.is_node_managed).then_some(found)
+        (may_widen_to(&found.work_tree) && may_widen_to(&found.git_directory)).then_some(found)
     }
 
-    fn holds_home(&self, folder: &Path) -> bool {
+    /// Whether a folder is the user's home or above it, and so no project.
+    pub fn holds_home(&self, folder: &Path) -> bool {
         self.host.user_home.as_deref().unwrap_or("/".as_ref()).starts_with(folder)
+    }
+
+    /// Returns a test of whether `trust` protects a path, were all of `top` writable.
+    pub fn protected_paths(
+        &self,
+        trust: &Trust,
+        top: &Path,
+    ) -> Result<impl FnMut(&Path) -> bool + use<>, Failure> {
+        let mut protection =
+            Protection::new(self.protection(trust, &[Grant::write(top.to_owned())])?);
+        Ok(move |path: &Path| protection.has_interest_in(path))
     }
 
     fn granted(&self, rules: &[PathRule]) -> Result<Granted, Failure> {
@@ -296,7 +316,7 @@ impl CompileContext<'_> {
 
     fn is_in_roots(&self, path: &Path) -> bool {
         let written = self.roots.unwrap_or_default().iter().filter_map(|root| self.absolute(root));
-        let roots = written.chain(self.is_node_managed.then(|| self.working_directory.into()));
+        let roots = written.chain(self.kept_folder.map(Path::to_owned));
         roots.flat_map(|root| root.canonicalize()).any(|root| path.starts_with(root))
     }
 }

@@ -23,7 +23,7 @@ fn confine(trust: &Trust, root: &Path) -> Result<Confinement, Failure> {
         variable: |_| None,
     };
     let working_directory = &root.join("work");
-    let context = CompileContext { host, working_directory, is_node_managed: false, roots: None };
+    let context = CompileContext { host, working_directory, kept_folder: None, roots: None };
     CompiledPaths::new(trust, context)?
         .confinement(LaunchTrust { all: trust, imposed: &Trust::default() }, context)
 }

@@ -51,8 +51,7 @@ impl Rig {
         let all = &compose("p", |_| Profile::read(profile)).unwrap().trust;
         let host = self.sandbox.host();
         let working_directory = &self.root.join("work");
-        let context =
-            CompileContext { host, working_directory, is_node_managed: false, roots: None };
+        let context = CompileContext { host, working_directory, kept_folder: None, roots: None };
         let launch_trust = LaunchTrust { all, imposed: &Trust::default() };
         CompiledPaths::new(all, context).unwrap().confinement(launch_trust, context).unwrap()
     }

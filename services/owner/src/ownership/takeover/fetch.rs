@@ -1,6 +1,6 @@
 //! The new owner's side of `HandOver`.
 
-use outrigger_store::{Claim, Draft, FORMAT_VERSION};
+use outrigger_store::{Claim, Draft, FORMAT_VERSION, Record};
 use outrigger_transport::{Service, requests};
 use outrigger_wire::v1::hand_over_request::Kind as Request;
 use outrigger_wire::v1::hand_over_response::Kind as Response;
@@ -12,6 +12,7 @@ use outrigger_wire::{Code, Error, Generation, MachineId};
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
+use super::copy::{Attempt, PendingCopy};
 use super::fitness::Candidate;
 use super::{OPERATION, out_of_order, with_timeout};
 use crate::{OwnerState, parse_session_id};
@@ -24,12 +25,13 @@ struct NewOwner<'a> {
     responses: Streaming<HandOverResponse>,
 }
 
+/// If it returns a copy that must be prepared first, nothing has stopped.
 pub(super) async fn fetch(
     state: &OwnerState,
     from: &MachineId,
     start: HandOverStart,
-    request: &TakeoverRequest,
-) -> Result<(), Error> {
+    attempt: Attempt<'_>,
+) -> Result<Option<PendingCopy>, Error> {
     let root = parse_session_id(&start.session_id, OPERATION)?;
     let shares_store = start.shares_store;
     let name = state.name_of(from);
@@ -39,10 +41,16 @@ pub(super) async fn fetch(
     let responses = with_timeout(&name, client.hand_over(stream)).await?.into_inner();
     let mut new_owner = NewOwner { state, name, requests, responses };
 
-    let claim =
-        Claim { root, generation: Generation(new_owner.check_offer(request).await?.generation) };
+    let (offer, records) = new_owner.check_offer(attempt.request).await?;
+    if let Some(pending) = attempt.pending_copy(&records, offer.generation.saturating_sub(1)) {
+        return Ok(Some(pending));
+    }
+    let claim = Claim { root, generation: Generation(offer.generation) };
     if shares_store {
-        return new_owner.exchange(HandOverStep::Accepted, HandOverStep::Swapped).await;
+        return new_owner
+            .exchange(HandOverStep::Accepted, HandOverStep::Swapped)
+            .await
+            .map(|()| None);
     }
     let store_error = state.store_error(OPERATION);
     if !state.store.has_had(claim).await.map_err(&store_error)? {
@@ -57,7 +65,7 @@ pub(super) async fn fetch(
     if let Err(error) = with_timeout(&new_owner.name, new_owner.responses.message()).await {
         error.log();
     }
-    Ok(())
+    Ok(None)
 }
 
 impl NewOwner<'_> {
@@ -78,7 +86,11 @@ impl NewOwner<'_> {
             .ok_or_else(out_of_order)
     }
 
-    async fn check_offer(&mut self, request: &TakeoverRequest) -> Result<HandOverOffer, Error> {
+    async fn check_offer(
+        &mut self,
+        request: &TakeoverRequest,
+    ) -> Result<(HandOverOffer, Vec<Record>), Error> {
+        let mut records = Vec::new();
         let message = format!(
             "`{}` stores sessions in another format than `{}`. Give the two the same version.",
             self.name,
@@ -91,11 +103,11 @@ impl NewOwner<'_> {
                     let record =
                         serde_json::from_str(&json).map_err(|error| foreign().because(&error))?;
                     let state = self.state;
-                    let record = &record;
-                    Candidate { state, request, record, can_repin: true }.check().await?;
+                    Candidate { state, request, record: &record, can_repin: true }.check().await?;
+                    records.push(record);
                 }
                 Response::Offer(offer) if offer.format_version == FORMAT_VERSION => {
-                    return Ok(offer);
+                    return Ok((offer, records));
                 }
                 Response::Offer(_) => return Err(foreign()),
                 Response::Entry(_) | Response::Step(_) => return Err(out_of_order()),

@@ -47,7 +47,8 @@ impl Candidate<'_> {
                 self.check_entry(&tool.name).await?;
             }
         }
-        if moving.iter().any(|tool| tool.works_in_folder()) {
+        let brings_copy = self.record.copy.is_some() && self.request.working_directory.is_empty();
+        if !brings_copy && moving.iter().any(|tool| tool.works_in_folder()) {
             self.check_folder().await
         } else {
             Ok(())
@@ -132,7 +133,7 @@ impl Candidate<'_> {
             }
         };
         let message = format!(
-            "{trouble} A takeover moves no files. Put the project there, and name its folder: \
+            "{trouble} A takeover moves only the files of a session that was run with `--copy`. Put the project there, and name its folder: \
              `outrigger takeover {} --to {name} --cwd DIR`. Nothing has moved.",
             self.request.session_id
         );

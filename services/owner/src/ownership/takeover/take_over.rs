@@ -1,12 +1,14 @@
 //! The new owner's side of a takeover.
 
 use outrigger_store::{Custody, Place, StoreError};
-use outrigger_wire::v1::{HandOverStart, SessionStatus, TakeoverRequest};
+use outrigger_wire::v1::{HandOverStart, SessionStatus, SyncOperation, TakeoverRequest};
 use outrigger_wire::{Code, Error, MachineId, SessionId};
 
+use super::copy::{Attempt, CopyToBring, PendingCopy};
 use super::fetch::fetch;
 use super::fitness::Candidate;
 use super::{OPERATION, blocked};
+use crate::forget::Keepers;
 use crate::ownership::{Arrival, changed_hands};
 use crate::{Owner, OwnerState, no_such_session, not_a_root, parse_session_id, record};
 
@@ -19,17 +21,48 @@ pub(crate) async fn take_over(
     if let Some(path) = &working_directory {
         record::check_directory(path, OPERATION)?;
     }
-    let hold = owner.registry.hold(root).await?;
-    acquire(&owner.state, root, &request).await?;
-    hold.receive(Arrival { working_directory, resumes: !request.leave_stopped }).await?;
-    Ok(owner.state.head(root, OPERATION).await?.status())
+    let state = &*owner.state;
+    let mut hold = owner.registry.hold(root).await?;
+    let mut attempt = Attempt { request: &request, is_copy_ready: false };
+    while let Some(pending) = acquire(state, root, attempt).await? {
+        drop(hold);
+        pending.prepare(state, &request).await?;
+        attempt.is_copy_ready = true;
+        hold = owner.registry.hold(root).await?;
+    }
+    let generation = state.head(root, OPERATION).await?.generation;
+    let records = state.store.tree(root).await.map_err(state.store_error(OPERATION))?;
+    let record = records
+        .iter()
+        .find(|record| record.agent_session_id == root && working_directory.is_none());
+    let copy =
+        record.map(|record| CopyToBring::of(state, record, generation)).transpose()?.flatten();
+    if let Some(copy) = &copy {
+        hold.fence().await?;
+        copy.bring(SyncOperation::Import).await.map_err(|error| {
+            let message = format!("The session has moved, but its working copy is still on `{}`. Repeat the takeover. {}", copy.from.name, error.members().message);
+            OPERATION.error(error.code(), message).because(&error)
+        })?;
+    }
+    hold.receive(Arrival {
+        working_directory,
+        has_copy: copy.is_some(),
+        resumes: !request.leave_stopped,
+    })
+    .await?;
+    if let Some(copy) = copy {
+        Keepers::only(&copy.from.machine_id).forget(root, &state.network).await;
+    }
+    Ok(state.head(root, OPERATION).await?.status())
 }
 
+/// Makes this machine the owner, unless it returns a copy that must be prepared first.
 async fn acquire(
     state: &OwnerState,
     root: SessionId,
-    request: &TakeoverRequest,
-) -> Result<(), Error> {
+    attempt: Attempt<'_>,
+) -> Result<Option<PendingCopy>, Error> {
+    let request = attempt.request;
     let known = state.find(root, OPERATION).await?.map(|found| found.custody);
     if known.as_ref().is_some_and(|known| known.root != root) {
         return Err(not_a_root(OPERATION));
@@ -44,21 +77,27 @@ async fn acquire(
         Some(here) if expected.is_some_and(|expected| expected != here.generation.0) => {
             Err(changed_hands(OPERATION))
         }
-        _ if from == *state.own_id() => state.head(root, OPERATION).await.map(drop),
-        Some(here) if here.owner == from => take_over_in_place(state, &here, request).await,
+        _ if from == *state.own_id() => {
+            let generation = state.head(root, OPERATION).await?.generation;
+            Ok(attempt.pending_copy(
+                &state.store.tree(root).await.map_err(state.store_error(OPERATION))?,
+                generation,
+            ))
+        }
+        Some(here) if here.owner == from => take_over_in_place(state, &here, attempt).await,
         here => {
             let start = HandOverStart {
                 session_id: root.to_string(),
                 expected_generation: expected,
                 shares_store: false,
             };
-            match fetch(state, &from, start, request).await {
+            match fetch(state, &from, start, attempt).await {
                 // An earlier attempt has already completed the takeover.
                 Err(error)
                     if here.is_some()
                         && error.redirect().is_some_and(|to| to.machine_id == state.own_id().0) =>
                 {
-                    Ok(())
+                    Ok(None)
                 }
                 other => other,
             }
@@ -70,25 +109,29 @@ async fn acquire(
 async fn take_over_in_place(
     state: &OwnerState,
     custody: &Custody,
-    request: &TakeoverRequest,
-) -> Result<(), Error> {
+    attempt: Attempt<'_>,
+) -> Result<Option<PendingCopy>, Error> {
+    let request = attempt.request;
     let records = state.store.tree(custody.root).await.map_err(state.store_error(OPERATION))?;
     for record in &records {
         Candidate { state, request, record, can_repin: false }.check().await?;
     }
+    if let Some(pending) = attempt.pending_copy(&records, custody.generation.0) {
+        return Ok(Some(pending));
+    }
     if seize(state, custody).await?.is_none() {
-        return Ok(());
+        return Ok(None);
     }
     let start = HandOverStart {
         session_id: custody.root.to_string(),
         expected_generation: Some(custody.generation.0),
         shares_store: true,
     };
-    let silence = match fetch(state, &custody.owner, start, request).await {
+    let silence = match fetch(state, &custody.owner, start, attempt).await {
         Err(error) if matches!(error.code(), Code::TakeoverBlocked | Code::Unavailable) => error,
         answered => return answered,
     };
-    let Some(seconds) = seize(state, custody).await? else { return Ok(()) };
+    let Some(seconds) = seize(state, custody).await? else { return Ok(None) };
     let message = format!(
         "`{}` does not answer, and may still run the session. Its lease ends in {seconds} s, unless it is renewed. Try again then.",
         state.name_of(&custody.owner)

@@ -4,6 +4,7 @@
 //! history is cut or summarised only if it reports a window or refuses the history as too long.
 
 use outrigger_chat::ModelEvent;
+use outrigger_manifest::ProviderKind;
 use outrigger_wire::{Code, Error};
 
 use super::summary::Summariser;
@@ -13,8 +14,8 @@ use super::{ProviderLink, StepTask};
 impl ProviderLink {
     /// Runs a step and returns its last event. Each retry makes the prompt smaller.
     pub(super) async fn run_step(&mut self, step: &StepTask) -> Result<ModelEvent, Error> {
-        if let Some(checkpoint) = step.checkpoint
-            && let Err(error) = checkpoint.pass(&self.events).await
+        if let Some(stuck_check) = step.stuck_check
+            && let Err(error) = stuck_check.pass(&self.events).await
         {
             return Ok(ModelEvent::Failed(error.publish()));
         }
@@ -34,6 +35,10 @@ impl ProviderLink {
             };
             synced.sync_history(step.history_length).await?;
             synced.offer(&step.offer).await?;
+            // A model's calls wait for the turn's checkpoint. An agent may act without asking.
+            if step.scope.plan.provider_kind == ProviderKind::Agent {
+                step.checkpoints.clone().await;
+            }
             let mut overflow = None;
             if !(may_guess && self.window.is_nearly_full(synced.prompt_bytes())) {
                 let outcome =

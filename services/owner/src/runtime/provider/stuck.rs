@@ -11,13 +11,13 @@ use crate::runtime::Events;
 const GO_ON: &str = "continue";
 
 #[derive(Clone, Copy)]
-pub(crate) enum Checkpoint {
+pub(crate) enum StuckCheck {
     Repeats(u32),
     Steps(u32),
 }
 
-impl Checkpoint {
-    /// Returns the checkpoint that is due, if any. A turn that may go on asks again at the same
+impl StuckCheck {
+    /// Returns the check that is due, if any. A turn that may go on asks again at the same
     /// interval.
     pub(crate) fn due(progress: Progress, budget: &Budget) -> Option<Self> {
         let is_due = |count: u32, every| count > 0 && count.is_multiple_of(every);
@@ -46,7 +46,7 @@ impl Checkpoint {
                 .into(),
             ..Default::default()
         };
-        if events.ask(modal, Purpose::Checkpoint).await == Answer::OptionId(GO_ON.into()) {
+        if events.ask(modal, Purpose::StuckCheck).await == Answer::OptionId(GO_ON.into()) {
             return Ok(());
         }
         let message = format!(
