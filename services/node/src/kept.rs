@@ -123,7 +123,7 @@ pub fn remove(home: &Home, kept: &Kept) -> io::Result<bool> {
         return Ok(false);
     }
     // Half of a cache would be worse than none, so it first loses its name.
-    let scratch = outrigger_sandbox::Scratch::below(&home.host())?;
+    let scratch = home.host().scratch()?;
     fs::rename(&kept.path, scratch.path().join("pruned"))?;
     scratch.close().map(|()| true)
 }

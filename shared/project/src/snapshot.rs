@@ -4,7 +4,6 @@ mod index;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::path::PathBuf;
 
 use outrigger_wire::{Code, v1};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
@@ -13,7 +12,7 @@ use self::index::{Entry, Index};
 use crate::folder::{Folder, Status, is_absent};
 use crate::git::records;
 use crate::object::{self, Blob, Change, FILE, ObjectId, ancestors};
-use crate::scan::{Coverage, Listing, Reason, Scope, scan};
+use crate::scan::{Coverage, Listing, Location, Reason, Scope, scan};
 use crate::store::{Importer, NewCommit, Store};
 use crate::{Failure, Result};
 
@@ -110,7 +109,7 @@ impl Store {
         &self,
         scope: &Scope,
         policy: Policy,
-    ) -> Result<(Snapshot, Vec<(Vec<u8>, PathBuf)>)> {
+    ) -> Result<(Snapshot, Vec<Location>)> {
         let _lock = self.lock(policy.index_name())?;
         let index_path = self.path(policy.index_name());
         let top = Folder::open(&scope.top)?;

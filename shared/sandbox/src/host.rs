@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use outrigger_wire::Code;
 
-use crate::Failure;
 use crate::installation::Finder;
+use crate::{Failure, Scratch};
 
 /// What a launcher knows of its machine.
 #[derive(Clone, Debug)]
@@ -30,6 +30,13 @@ impl Host {
     /// Returns the folder that holds each contained launch's private folders.
     pub(crate) fn launches(&self) -> PathBuf {
         self.node_home.join("launches")
+    }
+
+    /// Makes a private folder below the node's home. If this process is killed before it drops the
+    /// folder, the node's next start removes it.
+    pub fn scratch(&self) -> std::io::Result<Scratch> {
+        std::fs::create_dir_all(self.launches())?;
+        Scratch::new(&self.launches(), "scratch")
     }
 }
 

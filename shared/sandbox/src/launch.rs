@@ -116,7 +116,7 @@ impl Sandbox {
     }
 
     pub fn scratch(&self) -> io::Result<Scratch> {
-        Scratch::below(&self.host)
+        self.host.scratch()
     }
 
     /// Starts a process. If this fails or is dropped, nothing stays behind.

@@ -46,13 +46,6 @@ impl Scratch {
         Ok(Self { path, lock: Some(lock) })
     }
 
-    /// Makes a private folder below the node's home. If this process is killed before it drops the
-    /// folder, the node's next start removes it.
-    pub fn below(host: &crate::Host) -> io::Result<Self> {
-        fs::create_dir_all(host.launches())?;
-        Self::new(&host.launches(), "scratch")
-    }
-
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -8,6 +8,7 @@ mod mcp;
 mod mesh;
 mod model;
 mod process;
+mod projects;
 mod report;
 mod scale;
 mod sessions;
@@ -17,7 +18,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-const PARTS: [&str; 6] = ["mcp", "launches", "sessions", "viewers", "streams", "history"];
+const PARTS: [&str; 7] =
+    ["mcp", "launches", "sessions", "viewers", "streams", "history", "projects"];
 
 /// A file below `tests`.
 fn in_tests(path: &str) -> Result<PathBuf> {
@@ -44,6 +46,7 @@ async fn run(part: &str) -> Result<()> {
         "viewers" => scale::viewers().await,
         "streams" => scale::streams().await,
         "history" => scale::history().await,
+        "projects" => projects::run().await,
         _ => bail!("there is no part `{part}`; the parts are {}", PARTS.join(", ")),
     }
 }

@@ -20,6 +20,20 @@ pub(crate) fn command(program: impl AsRef<OsStr>, home: &Path) -> Result<Command
     Ok(command)
 }
 
+/// That id, and those of all processes below it.
+pub(crate) fn tree(top: u32) -> Vec<u32> {
+    let mut tree = vec![top];
+    let mut next = 0;
+    while let Some(pid) = tree.get(next) {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let children: String =
+            threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+        tree.extend(children.split_whitespace().flat_map(str::parse::<u32>));
+        next += 1;
+    }
+    tree
+}
+
 /// Dropping it kills it, and all below it.
 pub(crate) struct Process {
     child: Child,
@@ -49,18 +63,8 @@ impl Process {
         serde_json::from_str(&line).with_context(|| line)
     }
 
-    /// Its id, and those of all processes below it.
     pub(crate) fn tree(&self) -> Vec<u32> {
-        let mut tree = Vec::from_iter(self.child.id());
-        let mut next = 0;
-        while let Some(pid) = tree.get(next) {
-            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-            let children: String =
-                threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
-            tree.extend(children.split_whitespace().flat_map(str::parse::<u32>));
-            next += 1;
-        }
-        tree
+        self.child.id().map(tree).unwrap_or_default()
     }
 
     /// Asks it to stop, and waits until it has.

@@ -19,7 +19,10 @@ fn edit(random: &mut fastrand::Rng, top: &str) -> String {
         3 => format!("clear {to}; echo '* text eol=crlf ident' >{to}"),
         4 => format!("clear {to}; ln -s nowhere{number} {to}"),
         5 => format!("rm -rf {from}"),
-        6 => format!("[ -f {from} ] && chmod {} {from}", if number % 2 == 0 { "+x" } else { "-x" }),
+        6 => format!(
+            "[ -f {from} ] && chmod {} {from}",
+            if number.is_multiple_of(2) { "+x" } else { "-x" }
+        ),
         7 => format!("[ -f {from} ] && echo {number} >>{from}"),
         _ => format!("mv {from} moving && {{ clear {to}; mv moving {to}; }}"),
     };
