@@ -6,6 +6,8 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
@@ -15,7 +17,7 @@ use crate::object::{
 };
 use crate::scan::{STAGING, Scope, is_dot_git};
 use crate::store::Store;
-use crate::{Failure, Result};
+use crate::{Failure, Result, side_by_side};
 
 /// With more files than this, the whole file system is synced once instead of each file.
 const SYNCED_SINGLY: usize = 32;
@@ -96,20 +98,26 @@ pub(crate) fn checkout(target: Target, changes: &[Change]) -> Result<Vec<Vec<u8>
 pub(crate) fn fill(target: Target, files: &[Change]) -> Result<()> {
     check_shape(files)?;
     let top = Folder::open(&target.scope.top)?;
-    let mut last: Option<(&[u8], Folder)> = None;
-    read_blobs(target, files, |_, change, blob, content| {
-        let (parent, name) = split(&change.path);
-        let folder = match last.take().filter(|(path, _)| *path == parent) {
-            Some((_, folder)) => folder,
-            None => top.make_folders(parent)?,
-        };
-        create(&last.insert((parent, folder)).1, name, blob, content).map(drop)
-    })
+    let room = AtomicU64::new(target.room);
+    let write = |files: &[Change]| {
+        let mut last: Option<(&[u8], Folder)> = None;
+        read_blobs((target.store, &room), files, |_, change, blob, content| {
+            let (parent, name) = split(&change.path);
+            let folder = match last.take().filter(|(path, _)| *path == parent) {
+                Some((_, folder)) => folder,
+                None => top.make_folders(parent)?,
+            };
+            create(&last.insert((parent, folder)).1, name, blob, content).map(drop)
+        })
+    };
+    let (first, second) = files.split_at(files.len() / 2);
+    side_by_side(|| write(first), || write(second)).map(drop)
 }
 
 /// Calls `write` with the number, the change, the blob and the content of each file to be written.
+/// Each takes its size from `room`.
 fn read_blobs<'a>(
-    Target { store, mut room, .. }: Target,
+    (store, room): (&Store, &AtomicU64),
     changes: &'a [Change],
     mut write: impl FnMut(usize, &'a Change, Blob, &mut dyn BufRead) -> io::Result<()>,
 ) -> Result<()> {
@@ -128,7 +136,8 @@ fn read_blobs<'a>(
         output.read_line(&mut head)?;
         let size = head.strip_prefix("blob ").and_then(|size| size.trim_end().parse().ok());
         let size = size.ok_or_else(|| Failure::malformed("a file with no content"))?;
-        room = room.checked_sub(size).ok_or_else(Failure::over_quota)?;
+        let take = |left: u64| left.checked_sub(size);
+        room.fetch_update(Relaxed, Relaxed, take).map_err(|_| Failure::over_quota())?;
         let mut content = (&mut output).take(size);
         write(number, change, *blob, &mut content)?;
         output.read_exact(&mut [0])?;
@@ -162,7 +171,7 @@ fn create(
 
 fn stage(target: Target, changes: &[Change], top: &Folder, staging: &Folder) -> Result<()> {
     let is_few = changes.len() <= SYNCED_SINGLY;
-    read_blobs(target, changes, |number, change, blob, content| {
+    read_blobs((target.store, &target.room.into()), changes, |number, change, blob, content| {
         let Some(file) = create(staging, number.to_string().as_bytes(), blob, content)? else {
             return Ok(());
         };

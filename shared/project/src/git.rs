@@ -64,6 +64,8 @@ impl Git {
         // A partial clone would fetch what it lacks, through whatever its settings name.
         command.env("GIT_NO_LAZY_FETCH", "1").env("GIT_ALLOW_PROTOCOL", "");
         command.args(["--no-replace-objects", "--literal-pathspecs"]);
+        // Git would otherwise keep a whole pack in memory, however large.
+        command.args(["-c", "core.packedGitLimit=16m", "-c", "core.packedGitWindowSize=4m"]);
         command.args(["-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"]).args(args);
         Ok(command)
     }

@@ -14,6 +14,7 @@ mod git;
 mod merge;
 mod object;
 mod origin;
+mod pack;
 mod scan;
 mod snapshot;
 mod storage;
@@ -29,3 +30,16 @@ pub use self::transfer::Link;
 pub use self::workspace::Workspace;
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// Runs `second` on another thread meanwhile. If both fail, the error is that of `first`.
+fn side_by_side<A, B: Send>(
+    first: impl FnOnce() -> Result<A>,
+    second: impl FnOnce() -> Result<B> + Send,
+) -> Result<(A, B)> {
+    std::thread::scope(|threads| {
+        let second = threads.spawn(second);
+        let first = first();
+        let second = second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok((first?, second?))
+    })
+}

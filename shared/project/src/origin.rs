@@ -21,7 +21,7 @@ use crate::scan::{Coverage, Scope};
 use crate::snapshot::Policy;
 use crate::store::Store;
 use crate::transfer::{Check, Link, Progress};
-use crate::{Result, Storage, project_key};
+use crate::{Result, Storage, project_key, side_by_side};
 
 /// How long an exchange is tried again while nothing crosses.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -144,16 +144,16 @@ impl Origin {
 impl Exchange {
     fn push(&mut self, leave_markers: bool) -> Result<Pushed> {
         let base = self.link.receive_state()?.base;
-        let (snapshot, found) =
-            self.store.snapshot(&self.scope, Policy::unlimited(Coverage::UsersProject))?;
-        let mut state =
-            SyncState { current: snapshot.commit.to_wire(), leave_markers, ..Default::default() };
+        let policy = Policy::unlimited(Coverage::UsersProject);
+        let Self { link, scope, store, .. } = self;
+        let (repositories, snapshot) = side_by_side(
+            || if base.is_empty() { history::send_all(link, scope, store) } else { Ok(Vec::new()) },
+            || store.snapshot(scope, policy),
+        )?;
+        let current = snapshot.commit.to_wire();
+        let state = SyncState { current, repositories, leave_markers, ..Default::default() };
         let mut known = None;
-        if base.is_empty() {
-            for (path, directory) in found {
-                state.repositories.push(history::send(&mut self.link, path, directory)?);
-            }
-        } else {
+        if !base.is_empty() {
             known = self.store.git.commit_named(&ObjectId::from_wire(&base)?.to_string())?;
         }
         let ids = self.store.git.objects(&[snapshot.commit], known)?;

@@ -58,11 +58,9 @@ pub(crate) struct Listing {
     pub(crate) files: Vec<(Vec<u8>, Status)>,
     pub(crate) empty_folders: Vec<Vec<u8>>,
     pub(crate) skipped: Vec<(Vec<u8>, Reason)>,
-    pub(crate) repositories: Vec<Location>,
+    /// The folder of each repository, and its git directory.
+    pub(crate) repositories: Vec<(Vec<u8>, PathBuf)>,
 }
-
-/// The folder of a repository, and its git directory.
-pub(crate) type Location = (Vec<u8>, PathBuf);
 
 struct Scanner<'a> {
     scope: &'a Scope,

@@ -12,7 +12,8 @@ use self::index::{Entry, Index};
 use crate::folder::{Folder, Status, is_absent};
 use crate::git::records;
 use crate::object::{self, Blob, Change, FILE, ObjectId, ancestors};
-use crate::scan::{Coverage, Listing, Location, Reason, Scope, scan};
+use crate::pack::PackWriter;
+use crate::scan::{Coverage, Listing, Reason, Scope, scan};
 use crate::store::{Importer, NewCommit, Store};
 use crate::{Failure, Result};
 
@@ -104,12 +105,7 @@ impl Store {
         Ok(changes)
     }
 
-    /// Returns a snapshot of the folder, and the repositories in it with their git directories.
-    pub(crate) fn snapshot(
-        &self,
-        scope: &Scope,
-        policy: Policy,
-    ) -> Result<(Snapshot, Vec<Location>)> {
+    pub(crate) fn snapshot(&self, scope: &Scope, policy: Policy) -> Result<Snapshot> {
         let _lock = self.lock(policy.index_name())?;
         let index_path = self.path(policy.index_name());
         let top = Folder::open(&scope.top)?;
@@ -119,7 +115,7 @@ impl Store {
             let listing = scan(&top, scope, policy.coverage, &self.git);
             (reading.join().unwrap_or_default(), listing)
         });
-        let Listing { files, empty_folders, skipped, repositories } = listing?;
+        let Listing { files, empty_folders, skipped, .. } = listing?;
         let kept =
             files.iter().map(|(_, status)| status.size).filter(|size| *size <= policy.file_bytes);
         if kept.fold(0, u64::saturating_add) > policy.project_bytes {
@@ -130,7 +126,10 @@ impl Store {
             return Err(Failure::new(Code::LimitExceeded, message));
         }
 
+        // Unlike git, a pack of our own would store again what the store has already.
+        let is_first = previous.commit().is_none() && policy.coverage == Coverage::UsersProject;
         let mut recorder = Recorder {
+            pack: is_first.then(|| PackWriter::new(&self.path("objects/pack"))).transpose()?,
             store: self,
             top,
             policy,
@@ -152,7 +151,7 @@ impl Store {
         if let Some(index) = index {
             index.write(&index_path)?;
         }
-        Ok((snapshot, repositories))
+        Ok(snapshot)
     }
 
     /// Notes that a new folder has just been given all the files of a snapshot, so that the first
@@ -170,6 +169,8 @@ struct Recorder<'a> {
     top: Folder,
     policy: Policy,
     began: i128,
+    /// If this is set, it takes the files' content in place of the importer.
+    pack: Option<PackWriter>,
     importer: Option<Importer>,
     /// The files of the previous snapshot that have not been met yet.
     known: HashMap<&'a [u8], &'a Entry>,
@@ -229,7 +230,10 @@ impl Recorder<'_> {
             };
             self.policy.room =
                 self.policy.room.checked_sub(status.size).ok_or_else(Failure::over_quota)?;
-            let id = self.importer()?.blob(content, status.size)?;
+            let id = match &mut self.pack {
+                Some(pack) => pack.blob(content, status.size)?,
+                None => self.importer()?.blob(content, status.size)?,
+            };
             let after = self.top.stat(path).ok().as_ref().and_then(Status::of);
             if let Some(id) = id.filter(|_| after.is_some_and(|after| after.stamp == status.stamp))
             {
@@ -257,6 +261,7 @@ impl Recorder<'_> {
 
     /// Returns the snapshot, and the index unless the previous one still holds.
     fn finish(mut self, previous: &Index) -> Result<(Snapshot, Option<Index>)> {
+        self.pack.take().map(PackWriter::finish).transpose()?;
         let gone = self.known.values().map(|entry| Change {
             path: entry.path.to_vec(),
             old: entry.blob(),

@@ -19,8 +19,6 @@ fsyncMethod = batch
 protectNTFS = false
 quotePath = false
 bigFileThreshold = 8m
-packedGitLimit = 32m
-packedGitWindowSize = 8m
 [pack]
 window = 0
 [merge]

@@ -80,7 +80,7 @@ impl Workspace {
     fn snapshot(&self) -> Result<Snapshot> {
         if self.is_copy {
             let policy = Policy { room: self.room, ..Policy::unlimited(Coverage::Copy) };
-            return Ok(self.store.snapshot(&self.scope, policy)?.0);
+            return self.store.snapshot(&self.scope, policy);
         }
         let policy = Policy {
             coverage: Coverage::UsersProject,
@@ -90,10 +90,10 @@ impl Workspace {
         };
         let index = self.store.path(policy.index_name());
         if index.exists() {
-            return Ok(self.store.snapshot(&self.scope, policy)?.0);
+            return self.store.snapshot(&self.scope, policy);
         }
         // The first is of the project as the session found it, which other sessions need too.
-        let (snapshot, _) = self.project_store.snapshot(&self.scope, policy)?;
+        let snapshot = self.project_store.snapshot(&self.scope, policy)?;
         std::fs::hard_link(self.project_store.path(policy.index_name()), index)?;
         Ok(snapshot)
     }

@@ -185,7 +185,7 @@ async fn first_delta(large: &Project) -> Result<()> {
     let mut medians = Vec::new();
     for (name, project) in [("50,000 files", large), ("1 file", &Project::new(1, 100).await?)] {
         let id = project.session(&mesh, &[]).await?;
-        let mut viewer = client.attach(&id, AttachIntent::Start).await?;
+        let mut viewer = client.attach(&id, AttachIntent::Attach).await?;
         let mut samples = Samples::default();
         for _ in 0..EDITS {
             let mut start = Some(Instant::now());

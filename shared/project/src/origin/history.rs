@@ -1,4 +1,4 @@
-//! Sends the recent history of one of the user's repositories.
+//! Sends the recent history of the user's repositories.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -6,8 +6,11 @@ use std::path::PathBuf;
 use outrigger_wire::Code;
 use outrigger_wire::v1::CopiedRepository;
 
+use crate::folder::Folder;
 use crate::git::{Git, records};
 use crate::object::{self, ObjectId};
+use crate::scan::{Coverage, Scope, scan};
+use crate::store::Store;
 use crate::transfer::{Check, Link};
 use crate::{Failure, Result};
 
@@ -17,7 +20,17 @@ pub(crate) const COPIED_SETTINGS: [&str; 4] =
 /// How many commits are sent. A partial clone may have all the files only of its last.
 const DEPTHS: [usize; 2] = [1000, 1];
 
-pub(super) fn send(link: &mut Link, path: Vec<u8>, directory: PathBuf) -> Result<CopiedRepository> {
+/// Sends that of each repository in a project.
+pub(super) fn send_all(
+    link: &mut Link,
+    scope: &Scope,
+    store: &Store,
+) -> Result<Vec<CopiedRepository>> {
+    let listing = scan(&Folder::open(&scope.top)?, scope, Coverage::UsersProject, &store.git)?;
+    listing.repositories.into_iter().map(|(path, directory)| send(link, path, directory)).collect()
+}
+
+fn send(link: &mut Link, path: Vec<u8>, directory: PathBuf) -> Result<CopiedRepository> {
     let git = Git::users(directory);
     let facts = git
         .query(&["rev-parse", "--show-object-format", "--is-shallow-repository"])?

@@ -54,8 +54,7 @@ impl Exchange {
         let theirs = self.store.git.changes(base, ObjectId::from_wire(&current)?)?;
 
         let _lock = self.store.lock("checkout")?;
-        let (ours, _) =
-            self.store.snapshot(&self.scope, Policy::unlimited(Coverage::UsersProject))?;
+        let ours = self.store.snapshot(&self.scope, Policy::unlimited(Coverage::UsersProject))?;
         let merged = self.store.merge(Sides {
             base,
             ours: &ours,

@@ -129,10 +129,9 @@ impl Workspace {
             let scope = Scope { top: top.into(), ..Default::default() };
             fill(Target { scope: &scope, ..target }, &files)?;
             Folder::open(top)?.make_folders(self.scope.subfolder())?;
-            state
-                .repositories
-                .iter()
-                .try_for_each(|found| repository::create(&self.store, top, found))?;
+            for found in &state.repositories {
+                repository::create(&self.store, top, found)?;
+            }
             Ok(self.store.expect(pushed, &files)?)
         })?;
         Ok(Merged { changes: files, conflicts: Default::default() }.result(true))

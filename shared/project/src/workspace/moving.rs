@@ -28,8 +28,7 @@ impl Workspace {
         if self.base(&log).is_none() {
             return link.send(Kind::State(SyncState::default()));
         }
-        let (whole, _) =
-            self.store.snapshot(&self.scope, Policy::unlimited(Coverage::Everything))?;
+        let whole = self.store.snapshot(&self.scope, Policy::unlimited(Coverage::Everything))?;
         if let Some(path) = whole.skipped.0.keys().next() {
             let message = "A file of the working copy cannot be read, or keeps changing, so the copy cannot move.";
             return Err(Failure::new(Code::Conflict, message).noting(String::from_utf8_lossy(path)));
