@@ -265,7 +265,8 @@ fn a_detached_run_waits_for_an_approval_and_an_import_gets_its_copy_from_a_push(
     laptop.run(&["send", &imported.id, "--wait", "Hi"]).fails(&["has not arrived"]);
     assert!(imported.run("push").ok().stdout.starts_with("Copied 2 files"));
     imported.run("approvals allow").ok();
-    imported.shell("test -f b");
+    imported.shell("rm b");
+    assert_eq!(imported.changed(" --turn 3"), ["b"]);
 }
 
 #[test]
@@ -297,4 +298,23 @@ fn a_guest_needs_leave_stays_within_its_quota_and_shares_nothing() {
     sh(&guest.path("work"), "head -c 5M /dev/urandom >large");
     session.run("push").fails(&["limit-exceeded", "disk-quota"]);
     assert!(!session.folder(&host).join("large").exists());
+}
+
+#[test]
+fn a_copy_follows_a_takeover_between_owners_of_one_database() {
+    let database = crate::postgres::Postgres::start(None);
+    let (mut laptop, desk) = (Machine::new(), Machine::new());
+    laptop.up(&["--name", "laptop", "--store", &database.url()]);
+    desk.write("home/config.toml", format!("store = '{}'", database.url()));
+    let desk = laptop.enrol(desk, &["desk", "--mine"]);
+    repository(&laptop);
+    let session = Session::start(&laptop, &["--copy", "--on", "desk"]);
+    session.shell("echo 0 >a");
+    let there = session.folder(&desk);
+
+    session.run("takeover").ok();
+    assert!(!there.exists());
+    session.shell("echo 1 >>a");
+    session.run("pull").ok();
+    assert_eq!(laptop.read("work/a"), "0\n1\n");
 }

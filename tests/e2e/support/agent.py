@@ -48,7 +48,9 @@ def shell(command, asks):
         send(id="ask", method="session/request_permission", params=params)
         if json.loads(input())["result"]["outcome"].get("optionId") != "allow_once":
             return
-    output = subprocess.run(command, shell=True, capture_output=True, text=True)
+    output = subprocess.run(
+        command, shell=True, capture_output=True, text=True, check=False
+    )
     update("tool_call", **call, status="completed", rawOutput=output.stdout)
 
 

@@ -195,6 +195,7 @@ impl Restorer {
     fn turn(&mut self, completed: TurnCompleted) -> Checked {
         require(completed.usage.is_none_or(|usage| usage.is_valid()), "has negative usage")?;
         let serial = self.key(&completed.turn_id)?;
+        self.head.turn_count = self.head.turn_count.saturating_add(1);
         self.changes.push(Change::Turn { serial, completed });
         Ok(())
     }

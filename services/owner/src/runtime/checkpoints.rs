@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use outrigger_chat::SandboxReport;
-use outrigger_manifest::ProviderKind;
+use outrigger_manifest::{ProviderKind, Tool};
 use outrigger_wire::v1::frame::Kind as Frame;
 use outrigger_wire::v1::{CheckpointKind, CheckpointRequest, HistoryItem, ToolCall, ToolOutcome};
 use outrigger_wire::{Code, limits};
@@ -18,9 +18,6 @@ use tokio::sync::oneshot;
 use super::{Report, Runtime};
 use crate::project::FolderHost;
 
-/// The functions that write the files which they name: ours and ACP agents', then Copilot's.
-const FILE_FUNCTIONS: [&str; 6] =
-    ["write_file", "edit_file", "move_file", "delete_file", "create", "edit"];
 const PATH_ARGUMENTS: [&str; 3] = ["path", "source", "destination"];
 /// Past this, a file counts as one that no file tool wrote.
 const WRITTEN_BYTES: usize = limits::PAGE_BYTES;
@@ -67,7 +64,7 @@ impl OpenTurn {
     fn observe(&mut self, item: &HistoryItem) {
         for call in item.tool_calls() {
             self.may_have_written = true;
-            if FILE_FUNCTIONS.contains(&call.name.as_str()) {
+            if Tool::FILE_WRITERS.contains(&call.name.as_str()) {
                 self.writing.insert(call.call_id.clone(), written_paths(call));
             }
         }

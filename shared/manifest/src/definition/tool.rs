@@ -128,6 +128,10 @@ impl Tool {
     /// The kind, and always the name, of an ACP agent's own tools.
     pub const ACP_TOOLS: &str = crate::provider::ACP_TOOLS;
 
+    /// The functions that write the files which they name: ours and ACP agents', then Copilot's.
+    pub const FILE_WRITERS: [&str; 6] =
+        ["write_file", "edit_file", "move_file", "delete_file", "create", "edit"];
+
     /// Whether a tool of this name is an agent's own tools.
     pub fn is_agents_own(name: &str) -> bool {
         [Self::COPILOT_TOOLS, Self::ACP_TOOLS].contains(&name)

@@ -106,3 +106,16 @@ impl Log {
         of_turns.chain(self.base)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_of_format_1_is_read_whole_and_a_later_format_is_refused() {
+        let stored = include_str!("../../../../tests/fixtures/checkpoint-log-1.json").trim_end();
+        let log = Log::parse(stored.as_bytes()).unwrap();
+        assert_eq!(log.to_json().unwrap(), stored);
+        assert!(Log::parse(stored.replace(r#""format":1"#, r#""format":2"#).as_bytes()).is_err());
+    }
+}

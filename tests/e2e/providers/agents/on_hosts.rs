@@ -194,6 +194,40 @@ fn opencode_does_a_days_work() {
     Rig::test(Agent::Opencode, does_a_days_work);
 }
 
+fn works_in_a_copy(rig: &Rig) {
+    let &Rig { agent, ref model, ref laptop, ref worker } = rig;
+    let project = crate::project::repository(laptop);
+    laptop.write("work/a.txt", "one\ntwo\n");
+    let mut flags = rig.flags();
+    flags[3] = project.to_str().unwrap().into();
+    let flags = Vec::from_iter(flags.iter().map(String::as_str));
+    let name = agent.name();
+    let run = [&["run", &name, "--copy", "--detach", "--yes"], &flags[..]].concat();
+    let id = laptop.run(&run).ok().stdout.trim().to_owned();
+    let user = worker.path("home/workspaces").read_dir().unwrap().next().unwrap().unwrap();
+    let copy = user.path().join(&id);
+
+    model.script(agent.edit(copy.to_str().unwrap()));
+    laptop.run(&["send", &id, "--wait", "Edit"]).ok();
+    model.script([agent.shell("git rm -q b && git commit -qm Second")]);
+    laptop.run(&["send", &id, "--wait", "Commit"]).ok();
+    assert!(!copy.join("b").exists());
+    assert_eq!(laptop.read("work/a.txt"), "one\ntwo\n");
+
+    laptop.run(&["undo", &id]).ok();
+    laptop.run(&["pull", &id]).ok();
+    assert_eq!(laptop.read("work/a.txt"), "uno\ntwo\n");
+    assert!(project.join("b").exists());
+    laptop.run(&["pull", &id, "--branch", "theirs"]).ok();
+}
+
+#[test]
+fn each_agent_works_in_a_copy_and_can_be_undone() {
+    for agent in [Agent::Claude, Agent::Codex, Agent::Gemini, Agent::Opencode] {
+        Rig::test(agent, works_in_a_copy);
+    }
+}
+
 #[test]
 fn acpx_drives_a_real_agent_on_the_second_node() {
     Rig::test(Agent::Claude, |rig| {

@@ -24,9 +24,13 @@ class Api(http.server.BaseHTTPRequestHandler):
         pass
 
     def record(self, body=b""):
-        headers = {name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers}
+        headers = {
+            name.lower(): ", ".join(self.headers.get_all(name)) for name in self.headers
+        }
         heard = {"method": self.command, "path": self.path, "headers": headers}
-        heard.update(body=body.decode("latin-1"), peer=self.client_address[1], login=self.login())
+        heard.update(
+            body=body.decode("latin-1"), peer=self.client_address[1], login=self.login()
+        )
         with open(f"{FOLDER}/heard", "a") as file:
             print(json.dumps(heard), file=file)
 
@@ -60,11 +64,15 @@ class Api(http.server.BaseHTTPRequestHandler):
         elif self.path == "/quote":
             self.reply(400, quoted.encode(), [("x-quoted", quoted)], quoted)
         elif self.path == "/gzip":
-            self.reply(200, gzip.compress(quoted.encode()), [("content-encoding", "gzip")])
+            self.reply(
+                200, gzip.compress(quoted.encode()), [("content-encoding", "gzip")]
+            )
         elif self.path.startswith("/away?"):
             self.reply(307, b"", [("location", self.path.partition("?")[2])])
         elif self.path == "/socket" and self.headers["upgrade"] == "websocket":
-            self.wfile.write(b"HTTP/1.1 101 Go\r\nupgrade: websocket\r\nconnection: upgrade\r\n\r\n")
+            self.wfile.write(
+                b"HTTP/1.1 101 Go\r\nupgrade: websocket\r\nconnection: upgrade\r\n\r\n"
+            )
             self.wfile.write(self.rfile.readline().strip() + f" {quoted}\n".encode())
             self.close_connection = True
         elif self.path.startswith("/repo/"):
@@ -85,12 +93,29 @@ class Api(http.server.BaseHTTPRequestHandler):
 
     def git(self, body):
         path, _, query = self.path.partition("?")
-        env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": FOLDER, "GIT_HTTP_EXPORT_ALL": "1"}
-        env.update(PATH_INFO=path, QUERY_STRING=query, REQUEST_METHOD=self.command, REMOTE_USER="me")
+        env = {
+            "PATH": os.environ["PATH"],
+            "GIT_PROJECT_ROOT": FOLDER,
+            "GIT_HTTP_EXPORT_ALL": "1",
+        }
+        env.update(
+            PATH_INFO=path,
+            QUERY_STRING=query,
+            REQUEST_METHOD=self.command,
+            REMOTE_USER="me",
+        )
         env.update(CONTENT_TYPE=self.headers.get("content-type", ""))
-        ran = subprocess.run(["git", "http-backend"], input=body, env=env, capture_output=True)
+        ran = subprocess.run(
+            ["git", "http-backend"],
+            input=body,
+            env=env,
+            capture_output=True,
+            check=False,
+        )
         head, _, body = ran.stdout.partition(b"\r\n\r\n")
-        self.reply(200, body, [line.split(": ", 1) for line in head.decode().split("\r\n")])
+        self.reply(
+            200, body, [line.split(": ", 1) for line in head.decode().split("\r\n")]
+        )
 
     def do_CONNECT(self):
         self.record()
@@ -110,8 +135,12 @@ server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Api)
 if sys.argv[3:]:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(f"{FOLDER}/server.pem")
-    server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+    server.socket = context.wrap_socket(
+        server.socket, server_side=True, do_handshake_on_connect=False
+    )
 server.handle_error = lambda *_: None
-subprocess.run(["git", "init", "-q", "--bare", "-b", "main", f"{FOLDER}/repo"], check=True)
+subprocess.run(
+    ["git", "init", "-q", "--bare", "-b", "main", f"{FOLDER}/repo"], check=True
+)
 print(server.server_address[1], flush=True)
 server.serve_forever()
