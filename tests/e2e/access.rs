@@ -49,6 +49,11 @@ async fn answer(channel: &Channel, method: &str, session_id: &str) -> String {
             v1::ForwardRequest { kind: Some(v1::forward_request::Kind::Start(start)) },
         )
         .await
+    } else if method.ends_with("/Sync") {
+        let operation = v1::SyncOperation::Pull.into();
+        let start = v1::SyncStart { session_id: session_id.into(), operation, context: None };
+        let kind = Some(v1::sync_message::Kind::Start(start));
+        failure(channel, method, v1::SyncMessage { kind }).await
     } else {
         failure(channel, method, session_id.to_owned()).await
     };

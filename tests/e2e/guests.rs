@@ -194,7 +194,7 @@ fn copilot_needs_inline_and_its_calls_pass_the_ceiling() {
         guest.run_agent(&manifest(model.copilot(), &[]), &flags)
     };
     let (host, guest) = host_and_guest("");
-    run(&host, &guest).fails(&["no Copilot sessions from you"]);
+    run(&host, &guest).fails(&["no agents with a shell from you"]);
 
     let (host, guest) = host_and_guest("inline = true");
     let grants = json!([
