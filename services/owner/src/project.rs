@@ -92,15 +92,19 @@ impl FolderHost {
     }
 
     /// Finds it for a root session that this machine owns.
-    async fn find(state: &OwnerState, session: SessionId) -> Result<(Self, Record, Plan), Error> {
-        let head = state.head(session, OPERATION).await?;
+    async fn find(
+        state: &OwnerState,
+        session: SessionId,
+        operation: Operation,
+    ) -> Result<(Self, Record, Plan), Error> {
+        let head = state.head(session, operation).await?;
         if !head.ancestors.is_empty() {
-            return Err(not_a_root(OPERATION));
+            return Err(not_a_root(operation));
         }
-        let records = state.store.tree(session).await.map_err(state.store_error(OPERATION))?;
+        let records = state.store.tree(session).await.map_err(state.store_error(operation))?;
         let record = records.into_iter().find(|record| record.agent_session_id == session);
-        let about = |problem: outrigger_manifest::Problem| problem.about("The session", OPERATION);
-        let parsed = ParsedRecord::parse(record.ok_or_else(|| no_such_session(OPERATION))?)
+        let about = |problem: outrigger_manifest::Problem| problem.about("The session", operation);
+        let parsed = ParsedRecord::parse(record.ok_or_else(|| no_such_session(operation))?)
             .map_err(about)?;
         let plan = Plan::new(&parsed, &state.network).map_err(about)?;
         Ok((Self::of(state, &parsed.record, &plan, &root_context(&head))?, parsed.record, plan))
@@ -147,7 +151,7 @@ pub(crate) async fn diff(
     session: SessionId,
     request: DiffRequest,
 ) -> Result<impl futures::Stream<Item = Result<DiffResponse, Status>> + use<>, Error> {
-    let (mut host, ..) = FolderHost::find(state, session).await?;
+    let (mut host, ..) = FolderHost::find(state, session, Operation::Attach).await?;
     let failed = host.failed();
     let parts = host
         .executor
@@ -176,7 +180,7 @@ pub(crate) async fn sync(
         _ => return Err(invalid("Send `start` first, for a push or a pull.")),
     };
     let (host, record, plan) =
-        FolderHost::find(state, parse_session_id(&start.session_id, OPERATION)?).await?;
+        FolderHost::find(state, parse_session_id(&start.session_id, OPERATION)?, OPERATION).await?;
     let (Some(copy), Some(folder)) = (&record.copy, record.caller_directory) else {
         return Err(invalid(
             "The session works in its folder itself, and has no copy. `outrigger run --copy` makes one that has.",
