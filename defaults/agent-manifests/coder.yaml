@@ -18,6 +18,7 @@ manifest:
       say so, and do not look for a way around it.
     metadata:
       trust-profile: dev
+      project-context: true
   resources:
     - {kind: tool, id: fixed, name: filesystem}
     - {kind: tool, id: fixed, name: shell}

@@ -1,6 +1,7 @@
 //! A running session's components: the link to its provider, and a task for each tool and each
 //! call.
 
+mod briefing;
 mod builtin;
 mod call;
 mod checkpoints;

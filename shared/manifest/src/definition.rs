@@ -27,6 +27,8 @@ pub struct Definition {
     pub budget: Budget,
     /// The session's profile.
     pub trust_profile: Option<ProfileRef>,
+    /// The model is told of the project in which its `filesystem` tool works.
+    pub project_context: bool,
     pub(crate) warnings: Vec<Problem>,
 }
 
@@ -46,7 +48,7 @@ pub(crate) struct Written {
     model: Value,
     #[schemars(with = "Option<Vec<tool::Written>>")]
     tools: Option<Vec<Value>>,
-    /// Free-form, but for the session's `trust-profile` and `budget`.
+    /// Free-form, but for the session's `trust-profile`, `budget` and `project-context`.
     metadata: Option<Map<String, Value>>,
 }
 
@@ -66,6 +68,9 @@ impl Definition {
         let metadata = written.metadata.unwrap_or_default();
         let budget = metadata.get("budget").filter(|budget| !budget.is_null()).map(document::read);
         let budget = budget.transpose().map_err(|problem| problem.within("metadata.budget"))?;
+        let project_context = metadata.get("project-context").map_or(Some(false), Value::as_bool);
+        let project_context = project_context
+            .ok_or_else(|| Problem::invalid("metadata.project-context", "must be true or false"))?;
 
         let (mut model, more) = Model::read(&written.model).map_err(|p| p.within("model"))?;
         warnings.extend(all_within(more, "model"));
@@ -101,6 +106,7 @@ impl Definition {
             trust_profile: profile.or_else(|| model.trust_profile.clone()),
             model,
             tools,
+            project_context,
             warnings,
         };
         if definition.budget.limits_cost() {

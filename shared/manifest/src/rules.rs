@@ -38,11 +38,14 @@ enum ApprovalKind {
 }
 
 impl ApprovalMode {
-    pub(crate) const ALWAYS: Self = Self {
-        kind: ApprovalKind::Always,
-        always_require_approval_tools: Vec::new(),
-        never_require_approval_tools: Vec::new(),
-    };
+    /// Asks for this one function.
+    pub(crate) fn only(function: &str) -> Self {
+        Self {
+            kind: ApprovalKind::Specify,
+            always_require_approval_tools: vec![function.into()],
+            never_require_approval_tools: Vec::new(),
+        }
+    }
 }
 
 impl ToolRules {

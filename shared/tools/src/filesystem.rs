@@ -4,14 +4,16 @@
 mod change;
 mod find;
 mod guard;
+mod picture;
 mod read;
 mod seen;
+mod survey;
 mod text;
 
 use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
-use outrigger_wire::sandbox::{APPROVED, LAST_ACTIVE, NEEDS_APPROVAL};
+use outrigger_wire::sandbox::{APPROVED, LAST_ACTIVE, NEEDS_APPROVAL, SURVEY};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
 use rmcp::service::RequestContext;
@@ -135,6 +137,16 @@ impl Filesystem {
         path: String,
         work: impl FnOnce(&str) -> io::Result<String> + Send + 'static,
     ) -> CallToolResult {
+        self.answer_blocking(verb, path, move |path| work(path).map(ContentBlock::text)).await
+    }
+
+    /// The same, for a result that need not be text.
+    async fn answer_blocking(
+        &self,
+        verb: &str,
+        path: String,
+        work: impl FnOnce(&str) -> io::Result<ContentBlock> + Send + 'static,
+    ) -> CallToolResult {
         let target = path.clone();
         let done = tokio::task::spawn_blocking(move || {
             guard::check_literal(&target).and_then(|()| work(&target))
@@ -142,7 +154,7 @@ impl Filesystem {
         .await
         .map_err(io::Error::from);
         let error = match done.flatten() {
-            Ok(text) => return CallToolResult::success(vec![ContentBlock::text(text)]),
+            Ok(content) => return CallToolResult::success(vec![content]),
             Err(error) => error,
         };
         let text =
@@ -159,7 +171,7 @@ impl Filesystem {
 #[tool_router(server_handler)]
 impl Filesystem {
     #[tool(
-        description = "Reads lines of a text file. If there are more, the result ends by saying where.",
+        description = "Reads lines of a text file. If there are more, the result ends by saying where. It also shows a PNG, JPEG, GIF or WebP picture.",
         annotations(read_only_hint = true)
     )]
     async fn read_file(
@@ -167,12 +179,21 @@ impl Filesystem {
         Parameters(Read { path, start_line, start_column, line_count }): Parameters<Read>,
         context: RequestContext<RoleServer>,
     ) -> CallToolResult {
+        // As a call, a survey passes the same rules as reading does.
+        if path == "." && context.meta.get(SURVEY).is_some() {
+            let mut result = CallToolResult::success(Vec::new());
+            result.structured_content = Some(survey::survey().await);
+            return result;
+        }
         let approval = approval(&context);
         let seen = self.seen.clone();
         let start = Position { line: start_line.unwrap_or(1), column: start_column.unwrap_or(1) };
-        self.run_blocking("read", path, move |path| {
+        self.answer_blocking("read", path, move |path| {
             approval.check_read(path)?;
-            read::lines(path, start, line_count.unwrap_or(2000), &seen)
+            if let Some(picture) = picture::read(path, &seen)? {
+                return Ok(picture);
+            }
+            read::lines(path, start, line_count.unwrap_or(2000), &seen).map(ContentBlock::text)
         })
         .await
     }

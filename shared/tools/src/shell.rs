@@ -1,29 +1,40 @@
 //! The `shell` tool.
 
-use std::collections::VecDeque;
-use std::io;
-use std::path::Path;
+mod job;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use outrigger_sandbox::group::ProcessGroup;
+use parking_lot::Mutex;
 use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, tool, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
 
+use self::job::{End, Job};
 use crate::hints::SandboxHints;
 
-const HEAD_BYTES: usize = 16 << 10;
-const TAIL_BYTES: usize = 48 << 10;
 const MAX_SECONDS: u64 = 3600;
-/// How long to wait for the last output, if a background process keeps the pipe open.
-const LINGER: Duration = Duration::from_millis(100);
+const MAX_JOBS: usize = 16;
+/// How long the start of a background job is awaited, which shows most mistakes in a command.
+const START_SECONDS: u64 = 1;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(crate) struct Shell(pub(crate) SandboxHints);
+pub(crate) struct Shell {
+    sandbox: SandboxHints,
+    background: Arc<Mutex<Background>>,
+}
+
+#[derive(Default)]
+struct Background {
+    /// A job stays until its end has been reported.
+    jobs: BTreeMap<u32, Arc<Job>>,
+    last_number: u32,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,36 +44,20 @@ struct Run {
     cwd: Option<String>,
     /// The default is 120, and the most is 3,600.
     timeout_seconds: Option<u64>,
+    /// Leave it running with no time limit, as for a server or a long build, and follow it with `shell_job`.
+    #[serde(default)]
+    background: bool,
 }
 
-/// The start and the end of an output of any length.
-#[derive(Default)]
-struct Excerpt {
-    head: Vec<u8>,
-    tail: VecDeque<u8>,
-    left_out: usize,
-}
-
-impl Excerpt {
-    /// Safe to cancel.
-    async fn read(&mut self, output: &mut pipe::Receiver) -> io::Result<()> {
-        let mut buffer = vec![0; TAIL_BYTES];
-        while let length @ 1.. = output.read(&mut buffer).await? {
-            let (first, rest) = buffer[..length].split_at(length.min(HEAD_BYTES - self.head.len()));
-            self.head.extend(first);
-            self.tail.extend(rest);
-            self.left_out += self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES)).len();
-        }
-        Ok(())
-    }
-
-    fn text(mut self) -> String {
-        if self.left_out > 0 {
-            self.head.extend(format!("\n[{} bytes are left out.]\n", self.left_out).bytes());
-        }
-        self.head.extend(self.tail);
-        String::from_utf8_lossy(&self.head).into()
-    }
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Follow {
+    job: u32,
+    /// How long to wait for its end. The default is 0.
+    wait_seconds: Option<u64>,
+    /// Kill it.
+    #[serde(default)]
+    kill: bool,
 }
 
 #[tool_router(server_handler)]
@@ -75,43 +70,98 @@ impl Shell {
         Parameters(run): Parameters<Run>,
         context: RequestContext<RoleServer>,
     ) -> Result<String, String> {
-        let ran = context
-            .ct
-            .run_until_cancelled(execute(run, self.0))
-            .await
-            .ok_or("The command was cancelled.")?;
-        ran.unwrap_or_else(|error| Err(format!("Cannot run the command: {error}")))
+        if run.background && self.background.lock().jobs.len() >= MAX_JOBS {
+            return Err("There are 16 background jobs. Read or kill one with `shell_job`.".into());
+        }
+        let job = Job::start(&run.command, run.cwd.as_deref().unwrap_or(".").as_ref())
+            .map_err(|error| format!("Cannot run the command: {error}"))?;
+        let seconds = run.timeout_seconds.unwrap_or(120).min(MAX_SECONDS);
+        follow(&job, if run.background { START_SECONDS } else { seconds }, &context).await?;
+        if !run.background {
+            job.kill().await;
+        }
+        if let Some(end) = job.end() {
+            return self.outcome(&job, end, &format!("It was killed after {seconds} s."));
+        }
+        let mut background = self.background.lock();
+        background.last_number += 1;
+        let number = background.last_number;
+        let text = format!("{}\n[It runs in the background, as job {number}.]", job.take_output());
+        background.jobs.insert(number, job.into());
+        Ok(text)
+    }
+
+    #[tool(
+        description = "Gives what a background job has printed since it was last read, and whether it has ended. It can wait for the job, or kill it."
+    )]
+    async fn shell_job(
+        &self,
+        Parameters(Follow { job: number, wait_seconds, kill }): Parameters<Follow>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<String, String> {
+        let job = {
+            let jobs = &self.background.lock().jobs;
+            let known = Vec::from_iter(jobs.keys());
+            let missing = format!("There is no job {number}. Those of this run are {known:?}.");
+            jobs.get(&number).cloned().ok_or(missing)?
+        };
+        follow(&job, wait_seconds.unwrap_or(0).min(MAX_SECONDS), &context).await?;
+        if kill {
+            job.kill().await;
+        }
+        let Some(end) = job.end() else {
+            return Ok(format!("{}\n[It is still running.]", job.take_output()));
+        };
+        self.background.lock().jobs.remove(&number);
+        match end {
+            End::Killed => Ok(format!("{}\n[It was killed.]", job.take_output())),
+            end => self.outcome(&job, end, "").map(|text| text + "\n[It has ended.]"),
+        }
     }
 }
 
-/// Dropping the future kills the command.
-async fn execute(run: Run, sandbox: SandboxHints) -> io::Result<Result<String, String>> {
-    let seconds = run.timeout_seconds.unwrap_or(120).min(MAX_SECONDS);
-    let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-    let (mut group, mut output) = ProcessGroup::spawn(
-        &[shell, "-c", &run.command],
-        run.cwd.as_deref().unwrap_or(".").as_ref(),
-    )?;
-    let mut excerpt = Excerpt::default();
-    let ended = async {
-        tokio::select! {
-            read = excerpt.read(&mut output) => read?,
-            status = group.wait() => drop(status?),
-        }
-        group.wait().await
-    };
-    let status = tokio::time::timeout(Duration::from_secs(seconds), ended).await;
-    drop(group);
-    if tokio::time::timeout(LINGER, excerpt.read(&mut output)).await.is_err() {
-        // What was started in the background goes on, and must not block on its output.
-        tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
+impl Shell {
+    pub(crate) fn new(sandbox: SandboxHints) -> Self {
+        Self { sandbox, background: Arc::default() }
     }
-    let text = excerpt.text();
-    let has_failed = !matches!(status, Ok(Ok(status)) if status.success());
-    let hints = sandbox.explain_output(&text, has_failed);
-    Ok(match status {
-        _ if !has_failed => Ok(text + &hints),
-        Ok(status) => Err(format!("{text}\n[{}]{hints}", status?)),
-        Err(_) => Err(format!("{text}\n[It was killed after {seconds} s.]{hints}")),
-    })
+
+    fn outcome(&self, job: &Job, end: End, if_killed: &str) -> Result<String, String> {
+        let text = job.take_output();
+        let failure = match end {
+            End::Exited(status) if status.success() => None,
+            End::Exited(status) => Some(status.to_string()),
+            End::Killed => Some(if_killed.into()),
+            End::Failed(error) => Some(format!("Cannot follow the command: {error}")),
+        };
+        let hints = self.sandbox.explain_output(&text, failure.is_some());
+        match failure {
+            None => Ok(text + &hints),
+            Some(failure) => Err(format!("{text}\n[{failure}]{hints}")),
+        }
+    }
+}
+
+/// Waits at most so long for a job's end, and meanwhile reports its newest line as progress.
+async fn follow(job: &Job, seconds: u64, call: &RequestContext<RoleServer>) -> Result<(), String> {
+    let report = async {
+        let mut reported = String::new();
+        loop {
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            let line = job.newest_line();
+            let Some(token) = call.meta.get_progress_token().filter(|_| line != reported) else {
+                continue;
+            };
+            let mut progress = ProgressNotificationParam::new(token, 0.0);
+            progress.message = Some(line.clone());
+            // A caller that has gone cancels the call.
+            drop(call.peer.notify_progress(progress).await);
+            reported = line;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = call.ct.cancelled() => Err("The command was cancelled.".into()),
+        _ = tokio::time::timeout(Duration::from_secs(seconds), job.wait()) => Ok(()),
+        never = report => never,
+    }
 }

@@ -11,6 +11,9 @@ pub const APPROVED: &str = "outrigger/approved";
 /// In the `_meta` of a file tool's call: when an earlier run of the session was last active, in
 /// milliseconds since 1970.
 pub const LAST_ACTIVE: &str = "outrigger/last-active";
+/// In the `_meta` of a `read_file` of `.`: the result is a survey of the project. Its structured
+/// content has the text `facts`, and the paths of `instructions` and `skills`.
+pub const SURVEY: &str = "outrigger/survey";
 pub const READS_SECRETS: &str = "reads-secrets";
 pub const DELETES_FOLDER: &str = "deletes-folder";
 

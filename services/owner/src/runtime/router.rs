@@ -113,6 +113,9 @@ impl Router {
                 let Some(Ok(connection)) = server.filter(|_| Some(index) != providers) else {
                     continue;
                 };
+                if providers.is_none() {
+                    offer.instructions += &connection.briefing;
+                }
                 let first = offer.tools.len();
                 for function in &connection.functions {
                     let name = self.names.show(&tool.name, (index, function.name.clone()));

@@ -15,6 +15,7 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::watch;
 
+use super::briefing::Briefer;
 use super::elicitation::Elicitor;
 use super::entities::Entities;
 use super::sandbox::{SandboxHooks, SandboxListener, SandboxState};
@@ -49,6 +50,8 @@ pub(super) struct Connection {
     pub(super) read_only: HashSet<String>,
     /// The server's instructions to the model on using its functions.
     pub(super) instructions: String,
+    /// What the model is told of the project that the tool works in.
+    pub(super) briefing: String,
     pub(super) containment: Containment,
     pub(super) trust: Trust,
     /// The rules of the host's catalog entry, which apply in addition to the tool's own.
@@ -66,6 +69,7 @@ impl Connection {
             functions: names.filter(|name| name.len() <= limits::NAME_BYTES).map(named).collect(),
             read_only: HashSet::new(),
             instructions: String::new(),
+            briefing: String::new(),
             containment: started.containment.unwrap_or_default(),
             trust,
             host_rules: ToolRules::default(),
@@ -203,6 +207,7 @@ impl ToolLaunch<'_> {
             functions,
             read_only: builtin::READ_ONLY.map(String::from).into(),
             instructions: String::new(),
+            briefing: String::new(),
             containment: Containment {
                 kind: ContainmentKind::NotAProcess.into(),
                 ..Default::default()
@@ -240,7 +245,10 @@ impl ToolLaunch<'_> {
                 };
                 let instructions =
                     client.peer.peer_info().and_then(|info| info.instructions.clone());
+                let Self { scope, tool, site, events, .. } = *self;
+                let briefer = Briefer { scope, tool, site, trust: &trust, client, events };
                 let connection = Connection {
+                    briefing: briefer.briefing().await,
                     callee: Callee::Server(client.clone()),
                     read_only: listed
                         .iter()

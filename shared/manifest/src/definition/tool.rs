@@ -214,7 +214,7 @@ impl Tool {
                 allowed_tools: written.allowed_tools,
                 approval_mode: written
                     .approval_mode
-                    .or((kind == "shell").then_some(ApprovalMode::ALWAYS)),
+                    .or_else(|| (kind == "shell").then(|| ApprovalMode::only("shell"))),
                 timeout_seconds: written
                     .timeout_seconds
                     .or(SHELL_TIMEOUT.filter(|_| kind == "shell")),
@@ -247,7 +247,7 @@ impl Tool {
                 "agent_session_stop",
             ],
             Runs::Viewer => &["workspace_list", "tab_list", "open_tab", "tab_close"],
-            _ if self.is_builtin("shell") => &["shell"],
+            _ if self.is_builtin("shell") => &["shell", "shell_job"],
             _ if self.is_builtin("web_request") => &["web_request"],
             _ if self.is_builtin("filesystem") => &[
                 "read_file",
