@@ -103,3 +103,35 @@ fn the_defaults_for_new_sessions_apply_unless_a_flag_is_given() {
         );
     }
 }
+
+#[test]
+fn config_changes_one_setting_keeps_the_rest_and_refuses_what_would_be_unusable() {
+    let machine = Machine::new();
+    machine.write("home/config.toml", "# Mine.\nbackground = false # why\n");
+    let config = |args: &[&str]| machine.run(&[&["config"], args].concat());
+    for (key, value) in
+        [("background", "true"), ("name", "true"), ("sandbox.backends", r#"["mxc"]"#)]
+    {
+        config(&["set", key, value]).ok();
+        assert_eq!(config(&["get", key]).ok().stdout.trim(), value);
+    }
+    let all =
+        serde_json::json!({"background": true, "name": "true", "sandbox": {"backends": ["mxc"]}});
+    assert_eq!(config(&["get", "--json"]).ok().json(), all);
+    let before = machine.read("home/config.toml");
+    assert!(before.starts_with("# Mine.\nbackground = true # why\n"), "{before}");
+
+    config(&["set", "default-modle", "a/b"]).fails(&["was not changed", "default-model"]);
+    config(&["set", "default-model", "qwen3"]).fails(&["PROVIDER/ID"]);
+    config(&["set", "name.first", "a"]).fails(&["is no setting"]);
+    config(&["unset", "hub"]).fails(&["is not set"]);
+    assert_eq!(machine.read("home/config.toml"), before);
+
+    config(&["unset", "sandbox.backends"]).ok();
+    assert_eq!(config(&["get"]).ok().stdout, "background = true\nname = \"true\"\n");
+    config(&["set", "default-model", "echo/echo"]).ok();
+    config(&["unset", "background"]).ok();
+    machine.write("home/config.toml", machine.read("home/config.toml").replace("name =", "nmae ="));
+    config(&["unset", "nmae"]).ok();
+    assert_eq!(config(&["get"]).ok().stdout, "default-model = \"echo/echo\"\n");
+}

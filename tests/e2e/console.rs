@@ -218,3 +218,18 @@ fn a_session_is_launched_in_a_copy_and_its_changes_are_shown_by_file() {
     });
     assert!(laptop.read("work/a").starts_with("1\n"));
 }
+
+#[test]
+fn a_link_opens_a_session_and_one_that_is_out_of_sight_calls_the_user_back() {
+    let laptop = Machine::founder();
+    let id = laptop.run(&["run", "--model", "echo/echo", "--detach"]).ok().stdout.trim().to_owned();
+    let call = r#"/tool shell {"command": "until [ -e go ]; do sleep .1; done"}"#;
+    play("attention", &link(&laptop), |asked| {
+        match asked {
+            "a call" => drop(laptop.run(&["send", &id, call]).ok()),
+            "its end" => drop(laptop.write("work/go", "")),
+            _ => {}
+        }
+        id.clone()
+    });
+}

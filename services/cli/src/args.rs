@@ -1,6 +1,7 @@
 //! The command line's grammar.
 
 mod catalog;
+mod config;
 mod examples;
 mod forward;
 mod help;
@@ -18,6 +19,7 @@ use outrigger_wire::Operation;
 use outrigger_wire::v1::Approvals;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
+pub(crate) use self::config::ConfigAction;
 pub(crate) use self::forward::Forward;
 pub(crate) use self::launch::{Launch, Login, Models, Run};
 pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
@@ -115,6 +117,9 @@ pub(crate) enum Command {
         #[command(flatten)]
         on: On,
     },
+    /// Show or change this machine's settings
+    #[command(subcommand)]
+    Config(ConfigAction),
     /// Manage this machine's secrets
     #[command(subcommand)]
     Secret(SecretAction),

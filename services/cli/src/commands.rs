@@ -27,6 +27,7 @@ mod run;
 mod search;
 mod secrets;
 mod sessions;
+mod settings;
 mod takeover;
 
 use clap::CommandFactory;
@@ -55,6 +56,7 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Get { kind, name: None, on } => catalog::list(kind, on, output).await,
         Command::Get { kind, name: Some(name), on } => catalog::get(kind, name, on, output).await,
         Command::Delete { kind, name, on } => catalog::delete(kind, name, on, output).await,
+        Command::Config(action) => settings::run(action, output),
         Command::Secret(action) => secrets::run(action, output),
         Command::Models(flags) => models::list(flags, output).await,
         Command::Explain(flags) => explain::explain(&flags, output).await,

@@ -1,5 +1,6 @@
 // Starts the page.
 
+import { offerNotifications } from "./attention.js";
 import * as pages from "./pages.js";
 import { adoptToken } from "./server.js";
 import { Session } from "./session.js";
@@ -11,7 +12,7 @@ const tabs = new Tabs((tab) => {
   return tab.kind === "home" ? pages.home(open) : pages[tab.kind](tab);
 });
 
-/** Shows the session that an element of the console's names. @param {HTMLElement} opener */
+/** Shows the session that an element of the console's names. @param {{dataset: DOMStringMap}} opener */
 function open({ dataset }) {
   const [target, owner] = [dataset.open ?? "", dataset.owner ?? ""];
   tabs.show(tabs.add({ id: crypto.randomUUID(), kind: "session", title: "Session", target, owner, start: "start" in dataset }));
@@ -27,8 +28,20 @@ addEventListener("click", (event) => {
   event.preventDefault();
   event.stopPropagation();
 }, { capture: true });
+/** Opens the session that a notification's link names. */
+function followLink() {
+  const id = /^#session=([\da-f-]{36})$/.exec(location.hash)?.[1];
+  if (!id) return;
+  history.replaceState(null, "", location.pathname);
+  open({ dataset: { open: id } });
+}
+
+addEventListener("focus", () => { tabs.seen(); });
 addEventListener("hashchange", () => {
+  followLink();
   void adoptToken().then((isNew) => { if (isNew) location.reload(); });
 });
 await adoptToken();
 tabs.restore();
+followLink();
+offerNotifications();

@@ -1,5 +1,6 @@
 // The page's tabs. They outlive a reload, and the `workspace-gui` tools act on them.
 
+import { notify } from "./attention.js";
 import { copy, one } from "./dom.js";
 
 /**
@@ -68,13 +69,30 @@ export class Tabs {
     return tab.id;
   }
 
-  /** @param {Tab} tab @param {"" | "busy" | "waiting"} mark */
+  /** A session that finishes out of sight stays marked until it is seen. @param {Tab} tab @param {"" | "busy" | "waiting"} mark */
   label(tab, mark) {
     const handle = this.#open.get(tab.id)?.handle;
     if (!handle) return;
     one(handle, ".name", HTMLElement).textContent = tab.title;
-    handle.dataset.mark = mark;
-    document.title = `${document.querySelector("[data-mark=waiting]") ? "● " : ""}Outrigger`;
+    const [before, isSeen] = [handle.dataset.mark ?? "", tab.id === this.#active && document.hasFocus()];
+    const now = mark === "" && before !== "" && !isSeen ? "finished" : mark;
+    if (!isSeen && now !== before && (now === "waiting" || now === "finished")) {
+      notify(tab.target, now === "waiting" ? "waits for you" : "has finished", () => { this.show(tab.id); });
+    }
+    handle.dataset.mark = now;
+    this.#retitle();
+  }
+
+  #retitle() {
+    const has = (/** @type {string} */ mark) => document.querySelector(`[data-mark=${mark}]`) !== null;
+    document.title = `${has("waiting") ? "● " : has("finished") ? "✓ " : ""}Outrigger`;
+  }
+
+  /** Notes that the user sees the tab that is shown. */
+  seen() {
+    const handle = this.#open.get(this.#active)?.handle;
+    if (handle?.dataset.mark === "finished") handle.dataset.mark = "";
+    this.#retitle();
   }
 
   /** @param {string} id */
@@ -87,6 +105,7 @@ export class Tabs {
     const active = this.#open.get(this.#active);
     active?.handle.scrollIntoView({ block: "nearest", inline: "nearest" });
     active?.view.shown?.();
+    this.seen();
     this.save();
   }
 

@@ -7,11 +7,12 @@ use axum::routing::get;
 use crate::state::Console;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 13] = [
+const FILES: [(&str, &str, &str); 14] = [
     ("/", "text/html; charset=utf-8", include_str!("../assets/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
     ("/console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
     ("/main.js", SCRIPT, include_str!("../assets/main.js")),
+    ("/attention.js", SCRIPT, include_str!("../assets/attention.js")),
     ("/dom.js", SCRIPT, include_str!("../assets/dom.js")),
     ("/server.js", SCRIPT, include_str!("../assets/server.js")),
     ("/tabs.js", SCRIPT, include_str!("../assets/tabs.js")),

@@ -1,5 +1,7 @@
 //! `config.toml`.
 
+mod edit;
+
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,13 +9,12 @@ use std::{fs, io};
 
 use outrigger_access::AccessEntry;
 use outrigger_sandbox::Backend;
-use outrigger_transport::{CredentialFiles, Service, files, node_address};
+use outrigger_transport::{CredentialFiles, Service, node_address};
 use outrigger_wire::{Code, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use toml_edit::DocumentMut;
 
-use crate::error::{self, NodeError, Result};
+use crate::error::{NodeError, Result};
 use crate::home::Home;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -53,6 +54,8 @@ pub struct Config {
     pub default_owner: Option<String>,
     /// Whether those go on with nobody attached.
     pub background: bool,
+    /// A URL to post to, or a shell command to run, when a session here waits or has finished.
+    pub(crate) notify: Option<String>,
     pub(crate) access: Vec<AccessEntry>,
     /// How long a viewer that lost its connection keeps its place, such as `5s`.
     #[schemars(with = "Option<String>", default = "Option::<String>::default")]
@@ -124,9 +127,12 @@ fn text(home: &Home) -> Result<String> {
 
 impl Config {
     pub fn read(home: &Home) -> Result<Self> {
-        let text = text(home)?;
-        let config: Self = toml_edit::de::from_str(&text).map_err(invalid(home))?;
-        config.check().map_err(|fault| invalid(home)(io::Error::other(fault)))?;
+        Self::parse(&text(home)?).map_err(|fault| invalid(home)(io::Error::other(fault)))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let config: Self = toml_edit::de::from_str(text).map_err(|error| error.to_string())?;
+        config.check()?;
         Ok(config)
     }
 
@@ -170,41 +176,6 @@ impl Config {
             table,
             &[("listen", listen), ("advertise", advertise), ("metrics", metrics)],
         )
-    }
-
-    /// Writes the values that are given, in a table or at the top. The rest of the file stays as it
-    /// is.
-    pub(crate) fn save_values(
-        home: &Home,
-        table: Option<&str>,
-        values: &[(&str, &Option<String>)],
-    ) -> Result {
-        let fault = || error::internal(format!("{} cannot be written.", home.config().display()));
-        let lock = fs::File::create(home.config_lock()).map_err(fault())?;
-        lock.lock().map_err(fault())?;
-        let mut document: DocumentMut = text(home)?.parse().map_err(invalid(home))?;
-        let table = match table {
-            None => document.as_item_mut(),
-            Some(name) => document.entry(name).or_insert(toml_edit::table()),
-        };
-        let mut is_changed = false;
-        for &(key, new) in values {
-            let old = table.get(key).and_then(toml_edit::Item::as_value);
-            if let Some(new) =
-                new.as_deref().filter(|new| old.and_then(|old| old.as_str()) != Some(new))
-            {
-                let mut value = toml_edit::Value::from(new);
-                *value.decor_mut() = old.map(|old| old.decor().clone()).unwrap_or_default();
-                table[key] = value.into();
-                is_changed = true;
-            }
-        }
-        if !is_changed {
-            return Ok(());
-        }
-        // A link to the real file stays a link.
-        let path = home.config().canonicalize().unwrap_or(home.config());
-        files::replace(&path, document.to_string()).map_err(fault())
     }
 
     pub(crate) fn reconnect_grace(&self) -> Duration {

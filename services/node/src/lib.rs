@@ -16,6 +16,7 @@ mod join;
 pub mod kept;
 mod listeners;
 pub mod machines;
+mod notify;
 mod options;
 mod ports;
 mod process;

@@ -99,10 +99,11 @@ pub async fn run<E: From<NodeError>>(
     let hub_url = options.hub.clone().or(config.hub.clone());
     let mesh = Settings { certificate_life: config.certificate_life(), hub_url };
     let reconnect_grace = config.reconnect_grace();
+    let (attention, to_notify) = tokio::sync::broadcast::channel(crate::notify::BACKLOG);
     let services = Services::open(
         home.gate(&network, &config),
         &network,
-        Resources { wanted, store, sandbox, mesh, reconnect_grace },
+        Resources { wanted, store, sandbox, mesh, reconnect_grace, attention },
     )
     .await?;
     Config::save_addresses(&home, lead, &listeners.to_save)?;
@@ -117,6 +118,11 @@ pub async fn run<E: From<NodeError>>(
         stop.clone(),
     ));
     tasks.spawn(outrigger_exporter::serve_metrics(listeners.metrics, stop.clone()));
+    let _notifier = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(crate::notify::serve(
+        Home(home.0.clone()),
+        network.name().into(),
+        to_notify,
+    )));
     let mut link = None;
     if let Some(bound) = console
         && let Some((listener, settings)) = console::open(&home, &config, &network, bound)?

@@ -31,6 +31,7 @@ pub(crate) struct Resources<'a> {
     /// The executor runs if there is a sandbox.
     pub(crate) sandbox: Option<Sandbox>,
     pub(crate) reconnect_grace: Duration,
+    pub(crate) attention: tokio::sync::broadcast::Sender<outrigger_owner::Attention>,
     pub(crate) mesh: Settings,
 }
 
@@ -47,7 +48,7 @@ impl Services {
         network: &Network,
         resources: Resources<'_>,
     ) -> Result<Self> {
-        let Resources { wanted, store, sandbox, reconnect_grace, mesh } = resources;
+        let Resources { wanted, store, sandbox, reconnect_grace, attention, mesh } = resources;
         let mut routes = Routes::builder();
         let mut names = Vec::new();
         let mut owner = None;
@@ -61,6 +62,7 @@ impl Services {
                 catalog,
                 store,
                 reconnect_grace,
+                attention,
             })
             .await?;
             routes.add_service(session_service_server::SessionServiceServer::new(opened.clone()));

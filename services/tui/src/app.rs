@@ -15,6 +15,7 @@ use outrigger_viewer::question;
 use outrigger_wire::v1::{Machine, QueueItem};
 use tokio::time::{Instant, sleep_until};
 
+use crate::bell::Bell;
 use crate::composer::Composer;
 use crate::dialog::Dialog;
 use crate::error::Result;
@@ -105,7 +106,11 @@ impl App {
         let mut screen = Screen::open()?;
         let mut next_draw = Instant::now();
         let mut needs_draw = true;
+        let mut bell = Bell::new();
         loop {
+            if let Some(news) = bell.news(&self.root.state) {
+                screen.ring(news)?;
+            }
             if needs_draw && Instant::now() >= next_draw {
                 let start = Instant::now();
                 screen.draw(|frame| self.draw(frame))?;
@@ -118,7 +123,9 @@ impl App {
                 // Keys that are already typed are handled before a dialog can get the keyboard.
                 biased;
                 event = screen.event() => {
-                    if let Some(exit) = self.handle(&event?) {
+                    let event = event?;
+                    bell.note_input(&event);
+                    if let Some(exit) = self.handle(&event) {
                         return Ok(exit);
                     }
                 }

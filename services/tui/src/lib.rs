@@ -2,6 +2,7 @@
 //! it draws what `outrigger-viewer` describes, and turns keys into that crate's intents.
 
 mod app;
+mod bell;
 mod composer;
 mod dialog;
 mod error;

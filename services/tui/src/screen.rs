@@ -6,8 +6,8 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossterm::event::{
-    DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture, Event,
-    EventStream, KeyEventKind, MouseEventKind,
+    DisableBracketedPaste, DisableFocusChange, DisableMouseCapture, EnableBracketedPaste,
+    EnableFocusChange, EnableMouseCapture, Event, EventStream, KeyEventKind, MouseEventKind,
 };
 use crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use crossterm::{cursor, execute, style};
@@ -44,6 +44,7 @@ impl Screen {
             terminal::enable_raw_mode()?;
             IS_RAW.store(true, Ordering::SeqCst);
             execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste, EnableMouseCapture)?;
+            execute!(io::stdout(), EnableFocusChange)?;
             Terminal::new(CrosstermBackend::new(io::stdout()))
         };
         let terminal = enter().inspect_err(|_| restore()).map_err(Error::Terminal)?;
@@ -62,7 +63,13 @@ impl Screen {
         drawn.map(drop).map_err(Error::Terminal)
     }
 
-    /// The next key, paste, turn of the wheel or new size. It is safe to cancel.
+    /// Rings the bell, and asks for a desktop notification with OSC 9. The text must be our own.
+    pub(crate) fn ring(&self, text: &'static str) -> Result {
+        let sequence = format!("\x1b]9;Outrigger: {text}\x1b\\\x07");
+        execute!(io::stdout(), style::Print(sequence)).map_err(Error::Terminal)
+    }
+
+    /// The next key, paste, turn of the wheel, change of focus or new size. It is safe to cancel.
     pub(crate) async fn event(&mut self) -> Result<Event> {
         use MouseEventKind::{ScrollDown, ScrollUp};
         loop {
@@ -87,6 +94,7 @@ fn restore() {
     if IS_RAW.swap(false, Ordering::SeqCst) {
         drop(execute!(
             io::stdout(),
+            DisableFocusChange,
             DisableMouseCapture,
             DisableBracketedPaste,
             style::SetAttribute(style::Attribute::Reset),

@@ -13,7 +13,10 @@ const GROUPS: [(&str, &[&str]); 9] = [
         &["interrupt", "approvals", "forward", "takeover", "repin", "export", "import"],
     ),
     ("Sandbox commands", &["exec", "mcp", "explain", "ps", "kill"]),
-    ("Setup commands", &["models", "secret", "login", "get", "apply", "validate", "delete"]),
+    (
+        "Setup commands",
+        &["models", "config", "secret", "login", "get", "apply", "validate", "delete"],
+    ),
     ("Node commands", &["up", "down", "serve", "prune"]),
     ("Mesh commands", &["machines", "invite", "join", "revoke", "identity"]),
     ("Troubleshooting commands", &["doctor", "logs", "audit", "repair"]),

@@ -32,7 +32,8 @@ pub(super) enum Delay {
 
 pub(super) fn connect(console: &Console, params: &TabParams, delay: Delay) -> Connecting {
     let console = console.clone();
-    let owner = params.owner.clone();
+    let own_id = &console.settings.network.me().machine_id;
+    let owner = if params.owner.is_empty() { own_id } else { &params.owner }.clone();
     let request = AttachRequest {
         session_id: params.id.clone(),
         intent: if params.start { AttachIntent::StartOrAttach } else { AttachIntent::Attach }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 pub(crate) struct TabParams {
     pub(super) id: String,
-    /// The id of the machine that the page last knew as the session's owner.
+    /// The id of the machine that the page last knew as the session's owner. Empty: this one.
     pub(super) owner: String,
     /// The attachment token, which a reload keeps.
     pub(super) seat: String,

@@ -15,6 +15,7 @@ use super::node::SessionNode;
 use super::observer::Observer;
 use super::requests::Answer;
 use super::{Driver, ROOT};
+use crate::attention::{Attention, AttentionReason};
 use crate::ownership::Lease;
 use crate::runtime::{Runtime, Scope, StepRequest, StuckCheck};
 
@@ -64,6 +65,14 @@ impl Driver {
                     // What a person edits once they see a turn end must not count as that turn's.
                     if let Some(taken) = live.runtime.observe_turn(&output.frames) {
                         drop(tokio::time::timeout(CHECKPOINT_WAIT, taken).await);
+                    }
+                    if node.parent.is_none()
+                        && let Some(reason) =
+                            AttentionReason::among(&output.frames, node.chat.has_work())
+                    {
+                        let session_id = self.claim.root;
+                        // This fails only if nobody listens.
+                        drop(self.state.attention.send(Attention { session_id, reason }));
                     }
                     live.observer.queued.set(node.chat.queue_depth());
                     live.runtime.stored(node.chat.head().history_length);
