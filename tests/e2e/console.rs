@@ -233,3 +233,19 @@ fn a_link_opens_a_session_and_one_that_is_out_of_sight_calls_the_user_back() {
         id.clone()
     });
 }
+
+#[test]
+fn resume_here_brings_the_copy_along() {
+    let laptop = Machine::founder();
+    let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
+    crate::project::repository(&laptop);
+    let call = r#"/tool shell {"command": "echo 0 >a"}"#;
+    laptop
+        .run(&["run", "--model", "echo/echo", "--copy", "--on", "desk", "--yes", "-p", call])
+        .ok();
+    play("resume", &link(&laptop), |_| String::new());
+
+    drop(desk);
+    laptop.run(&["pull", &laptop.session("id")]).ok();
+    assert_eq!(laptop.read("work/a"), "0\n");
+}

@@ -318,3 +318,12 @@ fn a_copy_follows_a_takeover_between_owners_of_one_database() {
     session.run("pull").ok();
     assert_eq!(laptop.read("work/a"), "0\n1\n");
 }
+
+#[test]
+fn a_terminal_is_shown_the_progress_of_a_copy() {
+    let (laptop, _worker) = Machine::pair();
+    sh(&laptop.path("work"), "head -c 3M /dev/urandom >large");
+    let run = ["run", "--model", "echo/echo", "--copy", "--tools-on", "worker", "--detach"];
+    let shown = crate::tui::pane::Pane::start(&laptop, &run).raw("Copied 1 file");
+    assert!(shown.contains("1.0 MiB of 3.0 MiB"), "{shown}");
+}
