@@ -51,7 +51,8 @@ async fn answer(channel: &Channel, method: &str, session_id: &str) -> String {
         .await
     } else if method.ends_with("/Sync") {
         let operation = v1::SyncOperation::Pull.into();
-        let start = v1::SyncStart { session_id: session_id.into(), operation, context: None };
+        let start =
+            v1::SyncStart { session_id: session_id.into(), operation, ..Default::default() };
         let kind = Some(v1::sync_message::Kind::Start(start));
         failure(channel, method, v1::SyncMessage { kind }).await
     } else {

@@ -22,7 +22,7 @@ pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::config::ConfigAction;
 pub(crate) use self::forward::Forward;
 pub(crate) use self::launch::{Launch, Login, Models, Run};
-pub(crate) use self::mcp::{Exec, McpAction, Serve, Server};
+pub(crate) use self::mcp::{Add, Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{Invite, RoleName};
 pub(crate) use self::project::{Diff, Pull, Push, Undo};
 pub(crate) use self::takeover::Takeover;
@@ -136,13 +136,29 @@ pub(crate) enum Command {
     Login(Login),
     /// Show where a manifest's parts would run, and what they could reach
     Explain(Launch),
-    /// List your sessions on your machines
+    /// List or search your sessions on your machines, those that wait for you first
+    #[command(args_conflicts_with_subcommands = true)]
     Sessions {
+        /// Only those with this text in their title or in a message
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
         #[command(subcommand)]
         action: Option<SessionsAction>,
     },
     /// Follow a session and type to it, starting it if it is stopped
-    Attach(Session),
+    Attach {
+        /// The session's id, or a unique prefix of it [default: pick one from a list]
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        id: Option<String>,
+    },
+    /// Copy a session, with its working copy if it has one, and print the new id
+    Fork {
+        #[command(flatten)]
+        session: Session,
+        /// The last turn to keep, counted from 1 [default: the last that has ended]
+        #[arg(long, value_name = "N")]
+        turn: Option<std::num::NonZeroU32>,
+    },
     /// Send a message to a session
     Send(Send),
     /// Print what a session has changed in its project, as a patch
@@ -163,13 +179,7 @@ pub(crate) enum Command {
     #[command(after_help = examples::FORWARD)]
     Forward(Forward),
     /// Show or change what a session does with the calls that need an approval
-    Approvals {
-        #[command(flatten)]
-        session: Session,
-        /// ask, allow or refuse
-        #[arg(value_parser = approval_mode)]
-        mode: Option<Approvals>,
-    },
+    Approvals(ApprovalFlags),
     /// Cancel a session's running turn
     Interrupt(Session),
     /// Stop a session and its processes; its history stays
@@ -231,6 +241,13 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum SessionsAction {
+    /// Give a session a title
+    Rename {
+        #[command(flatten)]
+        session: Session,
+        /// One line, of at most 80 characters
+        title: String,
+    },
     /// Stop a session and remove it for good, with its working copy and checkpoints
     Delete {
         #[command(flatten)]
@@ -312,6 +329,24 @@ pub(crate) struct Session {
 }
 
 #[derive(Args)]
+pub(crate) struct ApprovalFlags {
+    #[command(flatten)]
+    pub(crate) session: Session,
+    /// ask, allow or refuse
+    #[arg(value_parser = approval_mode)]
+    pub(crate) mode: Option<Approvals>,
+    /// Always allow the shell commands that start with these words
+    #[arg(long, value_name = "PREFIX")]
+    pub(crate) add: Vec<String>,
+    /// Add them for every session in the same folder, under the same profile
+    #[arg(long, requires = "add")]
+    pub(crate) project: bool,
+    /// Take such a rule back, from the session and from its project
+    #[arg(long, value_name = "PREFIX")]
+    pub(crate) remove: Vec<String>,
+}
+
+#[derive(Args)]
 pub(crate) struct Send {
     #[command(flatten)]
     pub(crate) session: Session,
@@ -335,7 +370,7 @@ impl Command {
             | Self::Revoke { .. }
             | Self::Identity { .. } => Operation::Mesh,
             Self::Sessions { .. }
-            | Self::Attach(_)
+            | Self::Attach { .. }
             | Self::Export(_)
             | Self::Forward(_)
             | Self::Diff(_) => Operation::Attach,
@@ -343,7 +378,7 @@ impl Command {
             | Self::Undo(_)
             | Self::Push(_)
             | Self::Pull(_)
-            | Self::Approvals { .. }
+            | Self::Approvals(_)
             | Self::Interrupt(_)
             | Self::Stop(_)
             | Self::Repin { .. } => Operation::Mutate,
@@ -354,7 +389,7 @@ impl Command {
             | Self::Get { .. }
             | Self::Delete { .. }
             | Self::Secret(_)
-            | Self::Mcp(McpAction::Import { .. }) => Operation::Catalog,
+            | Self::Mcp(McpAction::Import { .. } | McpAction::Add(_)) => Operation::Catalog,
             _ => Operation::Launch,
         }
     }

@@ -2,6 +2,7 @@
 
 mod acp;
 mod archive;
+mod attachments;
 mod catalog;
 mod changes;
 mod console;
@@ -63,8 +64,16 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Run(flags) => run::run(flags, output).await,
         Command::Login(flags) => login::login(flags, output).await,
         Command::Acp(flags) => acp::serve(flags, output).await,
-        Command::Sessions { action: None } => sessions::list(output).await,
-        Command::Sessions { action: Some(SessionsAction::Delete { session, force }) } => {
+        Command::Sessions { action: None, search } => {
+            sessions::list(&search.unwrap_or_default(), output).await
+        }
+        Command::Sessions { action: Some(SessionsAction::Rename { session, title }), .. } => {
+            sessions::rename(&session.id, title, output).await
+        }
+        Command::Fork { session, turn } => {
+            sessions::fork(&session.id, turn.map(Into::into), output).await
+        }
+        Command::Sessions { action: Some(SessionsAction::Delete { session, force }), .. } => {
             sessions::delete(&session.id, force, output).await
         }
         Command::Diff(flags) => changes::diff(flags, output).await,
@@ -76,12 +85,10 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Repin { id, .. } => sessions::repin(id.as_deref(), output).await,
         Command::Export(session) => archive::export(&session.id, output).await,
         Command::Import { file, on } => archive::import(&file, on.as_deref(), output).await,
-        Command::Attach(session) => sessions::attach(&session.id, output).await,
+        Command::Attach { id } => sessions::attach(id, output).await,
         Command::Send(send) => sessions::send(send, output).await,
         Command::Forward(flags) => forward::forward(flags, output).await,
-        Command::Approvals { session, mode } => {
-            sessions::approvals(&session.id, mode, output).await
-        }
+        Command::Approvals(flags) => sessions::approvals(flags, output).await,
         Command::Interrupt(session) => sessions::interrupt(&session.id, output).await,
         Command::Stop(session) => sessions::stop(&session.id, output).await,
         Command::Mcp(action) => mcp::run(action, output).await,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use outrigger_client::Client;
+use outrigger_viewer::attachment;
 use outrigger_viewer::event::Event;
 use outrigger_viewer::format::{self, brief};
 use outrigger_viewer::placement::MachineNames;
@@ -29,6 +30,8 @@ pub(crate) struct Printer<'a> {
     /// How much of the streaming item's text has been printed.
     streamed_bytes: usize,
     is_mid_line: bool,
+    /// The last call whose output was printed as it came.
+    printing_call: String,
     /// The correlation ids of the errors that have been printed.
     printed_errors: BTreeSet<String>,
     /// The ids of this viewer's inputs that are not in the history yet. They are not echoed.
@@ -46,6 +49,7 @@ impl<'a> Printer<'a> {
             streaming_id: String::new(),
             streamed_bytes: 0,
             is_mid_line: false,
+            printing_call: String::new(),
             printed_errors: BTreeSet::new(),
             own_inputs: BTreeSet::new(),
             has_failure: false,
@@ -63,8 +67,8 @@ impl<'a> Printer<'a> {
                     self.aside(&format!("tool `{name}` is ready, {containment}"))?;
                 }
                 Event::Caveat(caveat) => self.aside(&format!("warning: {caveat}"))?,
-                Event::Progress { text, .. } => {
-                    self.aside(format!("… {}", brief(text, BRIEF_CHARS)).trim_end())?;
+                Event::Progress { call_id, text, output } => {
+                    self.progress(call_id, text, output)?
                 }
                 Event::Waiting(wait) if is_worth_a_line(wait) => self.wait(wait),
                 Event::Failed(error) => self.error(error)?,
@@ -81,6 +85,20 @@ impl<'a> Printer<'a> {
             }
         }
         Ok(())
+    }
+
+    fn progress(&mut self, call_id: &str, text: &str, output: &str) -> Outcome {
+        if !output.is_empty() {
+            self.printing_call = call_id.into();
+            let shown = |line: &str| {
+                format!("│ {}", line.rsplit('\r').next().unwrap_or(line).replace('\t', "    "))
+            };
+            return self.aside(&Vec::from_iter(output.lines().map(shown)).join("\n"));
+        }
+        if self.printing_call == call_id {
+            return Ok(());
+        }
+        self.aside(format!("… {}", brief(text, BRIEF_CHARS)).trim_end())
     }
 
     async fn missed_items(&mut self, state: &Snapshot) -> Outcome {
@@ -112,6 +130,9 @@ impl<'a> Printer<'a> {
             match row {
                 TranscriptRow::Input { text, .. } if !is_own_input => {
                     self.aside(&format!("> {}", brief(text, BRIEF_CHARS)))?;
+                }
+                TranscriptRow::Attachment(file) => {
+                    self.aside(&format!("+ {}", attachment::label(file)))?
                 }
                 TranscriptRow::Notice(text) => self.aside(&format!("warning: {text}"))?,
                 TranscriptRow::Tool(card) => match card.result {

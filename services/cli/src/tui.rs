@@ -1,9 +1,12 @@
 //! Wires the terminal UI to this machine's home, output and exit statuses.
 
 use std::io::{IsTerminal, stdin, stdout};
+use std::sync::Arc;
 
 use outrigger_client::{Attachment, Client};
+use outrigger_node::setup::LocalSetup;
 use outrigger_tui::{Error, Settings};
+use outrigger_wire::v1::Media;
 
 use crate::cause;
 use crate::failure::{self, Failure, Outcome};
@@ -20,6 +23,8 @@ pub(crate) struct AttachedSession {
     pub(crate) attachment: Attachment,
     /// Warnings that were printed already, and that the terminal UI would cover up.
     pub(crate) notes: Vec<String>,
+    /// These go with the first message.
+    pub(crate) files: Vec<Media>,
 }
 
 pub(crate) async fn run(session: AttachedSession, output: Output) -> Outcome {
@@ -27,6 +32,8 @@ pub(crate) async fn run(session: AttachedSession, output: Output) -> Outcome {
         client: session.client,
         machines: Home::locate()?.network()?.known_machines()?,
         notes: session.notes,
+        files: session.files,
+        setup: Arc::new(LocalSetup::new(Home::locate()?)),
         find_cause: cause::of_model_error,
         print: Box::new(move |text| output.note(text)),
     };

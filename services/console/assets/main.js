@@ -1,6 +1,7 @@
 // Starts the page.
 
 import { offerNotifications } from "./attention.js";
+import { home } from "./home.js";
 import * as pages from "./pages.js";
 import { adoptToken } from "./server.js";
 import { Session } from "./session.js";
@@ -9,18 +10,12 @@ import { Tabs } from "./tabs.js";
 /** @type {Tabs} */
 const tabs = new Tabs((tab) => {
   if (tab.kind === "session") return new Session(tab, tabs);
-  return tab.kind === "home" ? pages.home(open) : pages[tab.kind](tab);
+  return tab.kind === "home" ? home(tabs) : pages[tab.kind](tab);
 });
-
-/** Shows the session that an element of the console's names. @param {{dataset: DOMStringMap}} opener */
-function open({ dataset }) {
-  const [target, owner] = [dataset.open ?? "", dataset.owner ?? ""];
-  tabs.show(tabs.add({ id: crypto.randomUUID(), kind: "session", title: "Session", target, owner, start: "start" in dataset }));
-}
 
 addEventListener("click", ({ target }) => {
   const opener = target instanceof Element ? target.closest("button[data-open]") : null;
-  if (opener instanceof HTMLElement) open(opener);
+  if (opener instanceof HTMLElement) tabs.openSession(opener);
 });
 // The first click of a double click may have moved another button under the pointer.
 addEventListener("click", (event) => {
@@ -33,7 +28,7 @@ function followLink() {
   const id = /^#session=([\da-f-]{36})$/.exec(location.hash)?.[1];
   if (!id) return;
   history.replaceState(null, "", location.pathname);
-  open({ dataset: { open: id } });
+  tabs.openSession({ dataset: { open: id } });
 }
 
 addEventListener("focus", () => { tabs.seen(); });

@@ -1,9 +1,10 @@
 // Calls to the console, with its token.
 
 import { one, parse } from "./dom.js";
+import { morph } from "./morph.js";
 
 const KEY = "outrigger-token";
-const LOST = '<p class="notice" role="status">The console cannot be reached. Trying again…</p>';
+const LOST = '<p class="notice" role="status">The console cannot be reached.</p>';
 
 /**
  * Takes the token out of the link, so that it is in neither the address bar nor the history. It is
@@ -53,17 +54,21 @@ export function openSocket(query) {
 }
 
 /**
- * Gives a function that fills an element with an answer, unless a later one has been asked for.
+ * Gives a function that fills an element with an answer, unless a later one has been asked for. It
+ * says whether that answer is another than the one before.
  * @param {() => HTMLElement} element
- * @returns {(path: string, form?: Record<string, string>) => Promise<void>}
+ * @param {(list: Node) => boolean} [isHeld] As for `morph`.
+ * @returns {(path: string, form?: Record<string, string>) => Promise<boolean>}
  */
-export function filler(element) {
+export function filler(element, isHeld) {
   let [asked, shown] = [0, ""];
   return async (path, form) => {
     const turn = ++asked;
-    const answer = await ask(path, form);
-    if (turn === asked && (answer.html !== shown || !element().firstChild)) {
-      element().replaceChildren(parse((shown = answer.html)));
-    }
+    const { html } = await ask(path, form);
+    if (turn !== asked) return false;
+    morph(element(), parse(html), isHeld);
+    const isNew = html !== shown;
+    shown = html;
+    return isNew;
   };
 }

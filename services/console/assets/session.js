@@ -1,5 +1,7 @@
 // A session's tab. The console says what to draw, and this sends it what the user does.
 
+import { upload } from "./attachments.js";
+import { Completion } from "./completion.js";
 import { Composer } from "./composer.js";
 import { copy, fields, one, parse, slot } from "./dom.js";
 import { Edits, isField } from "./edits.js";
@@ -13,7 +15,12 @@ import { loadUnsent, shareUnsent } from "./unsent.js";
  *   | {op: "put", key: string | null, html: string}
  *   | {op: "prepend", html: string, more: boolean}
  *   | {op: "clear" | "unseated"}
+ *   | {op: "shown", start: number, end: number}
  *   | {op: "progress", id: string, text: string}
+ *   | {op: "status", id: string, html: string}
+ *   | {op: "suggest", text: string, html: string}
+ *   | {op: "reply", html: string}
+ *   | {op: "open", id: string, owner: string}
  *   | {op: "done", id?: string, error: string | null}
  *   | {op: "tool", id: string, name: string, text: string}
  *   | {op: "state", text: string, owner: string, revision: number, busy: boolean, waiting: boolean, closed: boolean}} Change
@@ -33,6 +40,7 @@ export class Session {
   #scroll = one(this.element, ".scroll", HTMLElement);
   #older = one(this.element, ".older", HTMLButtonElement);
   #composer;
+  #completion;
   #edits;
   /** @type {WebSocket | undefined} */
   #socket;
@@ -40,6 +48,8 @@ export class Session {
   #revision = 0;
   #isBusy = false;
   #follows = true;
+  /** The indexes of the history that is shown. A new socket goes on from there. */
+  #shown = { shown_start: "0", shown_end: "0" };
   /** @type {Map<string | undefined, boolean>} What the user has opened or closed, by key. */
   #folds = new Map();
   /** Whether the console has drawn the session on this socket, and so takes commands. */
@@ -61,6 +71,14 @@ export class Session {
       tabs.save();
     };
     this.#composer = new Composer(this.element, unsent, save);
+    this.#composer.takeFiles(this.element, (why) => { this.#say(why); });
+    this.#completion = new Completion(this.element, this.#composer.text, (text) => {
+      if (this.#isAttached) this.#socket?.send(JSON.stringify({ do: "complete", text, id: "", revision: this.#revision }));
+    });
+    const alert = slot(this.element, "alert");
+    alert.onclick = ({ target }) => {
+      if (target instanceof HTMLElement && "dismiss" in target.dataset) alert.replaceChildren();
+    };
     this.#edits = new Edits(this.element, unsent.edits, save);
     this.element.onsubmit = (event) => { this.#submit(event); };
     this.element.onkeydown = (event) => { this.#press(event); };
@@ -100,7 +118,7 @@ export class Session {
   #connect() {
     const tab = this.#tab;
     tab.seat ??= crypto.randomUUID();
-    const socket = (this.#socket = openSocket({ id: tab.target, owner: tab.owner, seat: tab.seat, start: String(tab.start === true) }));
+    const socket = (this.#socket = openSocket({ id: tab.target, owner: tab.owner, seat: tab.seat, start: String(tab.start === true), ...this.#shown }));
     const lost = one(this.element, "[data-lost]", HTMLElement);
     const retry = () => {
       this.#hangUp();
@@ -116,7 +134,7 @@ export class Session {
     this.#timer = setTimeout(retry, SILENCE_MS);
     socket.onclose = retry;
     socket.onopen = () => {
-      // The console draws from nothing on each socket.
+      // On each socket the console draws all but the history from nothing.
       this.#edits.beforeDrawing();
       for (const each of this.element.querySelectorAll("[data-slot]:not([data-slot=history], [data-slot=alert])")) each.replaceChildren();
       [lost.hidden, tab.start] = [true, false];
@@ -162,7 +180,7 @@ export class Session {
   #flush() {
     if (!this.#isAttached) return;
     if (this.#interrupt) this.#send({ do: "interrupt" }, this.#interrupt.id);
-    this.#composer.flush((message) => this.#send({ do: message.do, text: message.text }, message.id));
+    this.#composer.flush(({ id, do: how, text, files = [], hasLeft = false }) => this.#send({ do: how, text, files: files.map(upload), is_resent: hasLeft }, id));
   }
 
   #askToInterrupt() {
@@ -172,7 +190,7 @@ export class Session {
   }
 
   #attached() {
-    this.#isAttached = true;
+    [this.#isAttached, this.#older.disabled] = [true, false];
     slot(this.element, "alert").querySelector(".notice")?.remove();
     // Input has been taken since, so the turn that runs may not be the one that the user saw.
     if (this.#interrupt && this.#interrupt.revision !== this.#revision) {
@@ -192,6 +210,7 @@ export class Session {
     if (form === this.#composer.form) {
       this.#follows = true;
       this.#composer.take(what);
+      this.#completion.close();
       this.#flush();
     } else if (what === "interrupt") {
       this.#askToInterrupt();
@@ -209,6 +228,10 @@ export class Session {
   #press(event) {
     const { key, target } = event;
     if (event.isComposing) return;
+    if (this.#completion.press(event)) {
+      event.preventDefault();
+      return;
+    }
     if (key === "Escape" && isField(target)) this.#edits.cancel(target.form);
     else if (key === "Escape" && this.#isBusy && !event.repeat) this.#askToInterrupt();
     const isTyped = key === "Enter" && !event.shiftKey && matchMedia("not (pointer: coarse)").matches;
@@ -270,8 +293,23 @@ export class Session {
         this.#isAttached = false;
         this.#connect();
         break;
+      case "shown":
+        this.#shown = { shown_start: String(change.start), shown_end: String(change.end) };
+        break;
       case "progress":
-        [...history.querySelectorAll(`[data-progress="${CSS.escape(change.id)}"]`)].at(-1)?.replaceChildren(change.text);
+      case "status": {
+        const ofCalls = history.querySelectorAll(`[data-${change.op}="${CSS.escape(change.id)}"]`);
+        [...ofCalls].at(-1)?.replaceChildren(change.op === "status" ? parse(change.html) : change.text);
+        break;
+      }
+      case "suggest":
+        this.#completion.show(change);
+        break;
+      case "reply":
+        slot(this.element, "alert").replaceChildren(parse(change.html));
+        break;
+      case "open":
+        this.#tabs.openSession({ dataset: { open: change.id, owner: change.owner, start: "" } });
         break;
       case "done":
         this.#finish(change.id, change.error);

@@ -41,7 +41,22 @@ export class Tabs {
     this.add({ id: "home", kind: "home", title: "Home", target: "", owner: "" });
     this.add({ id: "machines", kind: "machines", title: "Machines", target: "", owner: "" });
     for (const tab of tabs) this.add(tab);
-    this.show(active);
+    this.#select(active);
+    history.replaceState(this.#active, "");
+    addEventListener("popstate", ({ state }) => {
+      if (typeof state === "string") this.#select(state);
+    });
+  }
+
+  /** Shows the session that an element of the console's names. @param {{dataset: DOMStringMap}} opener */
+  openSession({ dataset }) {
+    const [target, owner] = [dataset.open ?? "", dataset.owner ?? ""];
+    this.show(this.add({ id: crypto.randomUUID(), kind: "session", title: "Session", target, owner, start: "start" in dataset }));
+  }
+
+  /** @param {string} session */
+  closeSession(session) {
+    for (const tab of this.list().filter((it) => it.kind === "session" && it.target === session)) this.close(tab.id);
   }
 
   save() {
@@ -62,7 +77,7 @@ export class Tabs {
     const close = one(handle, ".close", HTMLElement);
     close.onclick = () => this.close(tab.id);
     if (!tab.target) close.remove();
-    one(document, "nav", HTMLElement).append(handle);
+    one(document, tab.target ? "#opened" : "#pinned", HTMLElement).append(handle);
     one(document, "main", HTMLElement).append(view.element);
     this.#open.set(tab.id, { tab, view, handle });
     this.label(tab, "");
@@ -95,8 +110,14 @@ export class Tabs {
     this.#retitle();
   }
 
-  /** @param {string} id */
+  /** The browser's Back button returns to the tab that was shown before. @param {string} id */
   show(id) {
+    this.#select(id);
+    if (history.state !== this.#active) history.pushState(this.#active, "");
+  }
+
+  /** @param {string} id */
+  #select(id) {
     this.#active = this.#open.has(id) ? id : "home";
     for (const { tab, view, handle } of this.#open.values()) {
       view.element.hidden = tab.id !== this.#active;

@@ -7,7 +7,7 @@ use axum::routing::get;
 use crate::state::Console;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 14] = [
+const FILES: [(&str, &str, &str); 18] = [
     ("/", "text/html; charset=utf-8", include_str!("../assets/index.html")),
     ("/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
     ("/console.css", "text/css; charset=utf-8", include_str!("../assets/console.css")),
@@ -19,6 +19,10 @@ const FILES: [(&str, &str, &str); 14] = [
     ("/pages.js", SCRIPT, include_str!("../assets/pages.js")),
     ("/launchpad.js", SCRIPT, include_str!("../assets/launchpad.js")),
     ("/composer.js", SCRIPT, include_str!("../assets/composer.js")),
+    ("/attachments.js", SCRIPT, include_str!("../assets/attachments.js")),
+    ("/completion.js", SCRIPT, include_str!("../assets/completion.js")),
+    ("/home.js", SCRIPT, include_str!("../assets/home.js")),
+    ("/morph.js", SCRIPT, include_str!("../assets/morph.js")),
     ("/edits.js", SCRIPT, include_str!("../assets/edits.js")),
     ("/unsent.js", SCRIPT, include_str!("../assets/unsent.js")),
     ("/session.js", SCRIPT, include_str!("../assets/session.js")),

@@ -11,6 +11,7 @@ mod pages;
 mod placement;
 mod session;
 mod state;
+mod syntax;
 mod token;
 mod widgets;
 
@@ -41,6 +42,10 @@ pub async fn serve(
         .route("/ping", get(async || ()))
         .route("/sessions", get(pages::sessions))
         .route("/takeover", post(pages::takeover))
+        .route("/rename", post(pages::rename))
+        .route("/delete", post(pages::delete))
+        .route("/models", post(pages::models))
+        .route("/remember", post(pages::remember))
         .route("/machines", get(pages::machines))
         .route("/entity", get(pages::entity))
         .route("/launchpad", get(pages::launchpad))

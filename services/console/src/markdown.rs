@@ -2,8 +2,11 @@
 //! the web or to mail.
 
 use maud::{Markup, PreEscaped, html};
-use pulldown_cmark::{Alignment, Event, Options, Parser, Tag, TagEnd};
+use outrigger_viewer::syntax::Highlighter;
+use pulldown_cmark::{Alignment, CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use url::Url;
+
+use crate::syntax;
 
 const OPTIONS: Options =
     Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
@@ -13,13 +16,24 @@ pub(crate) fn blocks(text: &str) -> Vec<Markup> {
     let mut blocks = Vec::new();
     let mut events = Vec::new();
     let mut depth = 0_usize;
+    let mut code = None;
     for event in Parser::new_ext(text, OPTIONS) {
         depth = match event {
             Event::Start(_) => depth + 1,
             Event::End(_) => depth.saturating_sub(1),
             _ => depth,
         };
-        events.push(inert(event));
+        match &event {
+            Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(info))) => {
+                code = Some(Highlighter::for_language(info))
+            }
+            Event::End(TagEnd::CodeBlock) => code = None,
+            _ => {}
+        }
+        events.push(match (event, &mut code) {
+            (Event::Text(text), Some(code)) => Event::Html(highlighted(&text, code).0.into()),
+            (other, _) => inert(other),
+        });
         if depth == 0 {
             let mut block = String::new();
             pulldown_cmark::html::push_html(&mut block, events.drain(..));
@@ -27,6 +41,15 @@ pub(crate) fn blocks(text: &str) -> Vec<Markup> {
         }
     }
     blocks
+}
+
+fn highlighted(text: &str, code: &mut Highlighter) -> Markup {
+    html! {
+        @for line in text.split_inclusive('\n') {
+            (syntax::tokens(&code.line(line.trim_end_matches('\n')), str::to_owned))
+            @if line.ends_with('\n') { "\n" }
+        }
+    }
 }
 
 fn inert(event: Event<'_>) -> Event<'_> {
@@ -63,7 +86,7 @@ mod tests {
 
     use super::*;
 
-    const PIECES: [&str; 22] = [
+    const PIECES: [&str; 23] = [
         "<script>",
         "<img src=x onerror=y>",
         "<!--",
@@ -81,14 +104,14 @@ mod tests {
         "\n",
         "\n\n",
         "```",
+        "\n```html\n",
         "\" style=\"",
         "|:-:|",
         "|a|",
         "&#106;avascript:",
         "a",
     ];
-    const TAGS: &str =
-        "div p a pre code em strong del blockquote ul ol li h1 h2 hr br table thead tbody tr th td";
+    const TAGS: &str = "div span p a pre code em strong del blockquote ul ol li h1 h2 hr br table thead tbody tr th td";
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]

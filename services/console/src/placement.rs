@@ -80,7 +80,9 @@ impl Diagram<'_> {
                 }
                 @else if let Some(condition) = &condition { (condition) }
                 @if !tool.caveat.is_empty() { p.fine { (widgets::message(&tool.caveat)) } }
-                @if let Some(error) = &tool.error { (widgets::error(error, machine)) }
+                // The history has the error of a tool that has failed.
+                @if tool.state == ComponentState::Failed { p.fine { "Your next message starts it again." } }
+                @else if let Some(error) = &tool.error { (widgets::error(error, machine)) }
             }
         }
     }

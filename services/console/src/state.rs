@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use outrigger_transport::Network;
+use outrigger_viewer::setup::ModelSetup;
 use outrigger_wire::v1::Machine;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -21,8 +22,8 @@ pub struct Settings {
     /// The URL at which people open the console.
     pub url: Url,
     pub tls: Option<TlsFiles>,
-    /// The `PROVIDER/ID` that the launchpad offers for `coder`.
-    pub default_model: Option<String>,
+    /// This machine's keys and default model.
+    pub setup: Arc<dyn ModelSetup>,
     /// Whether the launchpad starts with "Continue in background" checked.
     pub background: bool,
 }

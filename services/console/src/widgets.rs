@@ -18,6 +18,10 @@ pub(crate) fn failed_on(machine: &str) -> impl Fn(Error) -> PageError {
 }
 
 impl PageError {
+    pub(crate) fn into_error(self) -> v1::Error {
+        *self.0
+    }
+
     pub(crate) fn markup(&self) -> Markup {
         error(&self.0, &self.1)
     }

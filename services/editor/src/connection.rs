@@ -163,8 +163,8 @@ impl<'a, L: Launcher> Connection<'a, L> {
             }
             "session/prompt" => {
                 let request: acp::PromptRequest = parse(params)?;
-                let text = message::text_of(&request.prompt)?;
-                self.route(&request.session_id, SessionRequest::Prompt { id, text });
+                let message = message::read(&request.prompt)?;
+                self.route(&request.session_id, SessionRequest::Prompt { id, message });
             }
             "session/set_mode" => {
                 let request: acp::SetSessionModeRequest = parse(params)?;
@@ -270,7 +270,7 @@ fn introduction() -> acp::InitializeResponse {
         .close(acp::SessionCloseCapabilities::new());
     let capabilities = acp::AgentCapabilities::new()
         .load_session(true)
-        .prompt_capabilities(acp::PromptCapabilities::new().embedded_context(true))
+        .prompt_capabilities(acp::PromptCapabilities::new().embedded_context(true).image(true))
         .session_capabilities(sessions);
     let agent = acp::Implementation::new("outrigger", outrigger_wire::VERSION).title("Outrigger");
     acp::InitializeResponse::new(ProtocolVersion::V1)

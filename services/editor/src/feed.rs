@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use outrigger_viewer::attachment;
 use outrigger_viewer::call::ToolCard;
 use outrigger_viewer::format::brief;
 use outrigger_viewer::placement::MachineNames;
@@ -67,6 +68,11 @@ impl Feed {
                 TranscriptRow::Input { text, .. } if !is_own_input => {
                     self.updates.push(SessionUpdate::UserMessageChunk(chunk(&item.id, text)));
                 }
+                TranscriptRow::Attachment(file) if !is_own_input => {
+                    let shown = calls::image(file)
+                        .unwrap_or_else(|| format!(" [{}]", attachment::label(file)).into());
+                    self.updates.push(SessionUpdate::UserMessageChunk(chunk(&item.id, shown)));
+                }
                 TranscriptRow::Notice(text) => self.note(text),
                 TranscriptRow::Tool(card) => self.call(&card, state),
                 TranscriptRow::Media(media) => match calls::image(media) {
@@ -83,6 +89,7 @@ impl Feed {
                 TranscriptRow::Error { error, .. } => self.error(&error.clone().into()),
                 TranscriptRow::Incomplete => self.note("That answer was cut short."),
                 TranscriptRow::Input { .. }
+                | TranscriptRow::Attachment(_)
                 | TranscriptRow::Answer(_)
                 | TranscriptRow::Reasoning { .. } => {}
             }

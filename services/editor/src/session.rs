@@ -20,6 +20,7 @@ use crate::acp::{self, RequestId};
 use crate::errors;
 use crate::feed::Feed;
 use crate::launcher::{Launcher, SessionHandle};
+use crate::message::Message;
 use crate::rpc::Editor;
 use crate::settings::Settings;
 
@@ -64,7 +65,7 @@ pub(crate) enum SessionRequest {
     Reopen(Opening),
     Prompt {
         id: RequestId,
-        text: String,
+        message: Message,
     },
     SetMode {
         id: RequestId,
@@ -173,7 +174,7 @@ impl<L: Launcher> Session<'_, L> {
                     SessionRequest::Reopen(opening) => {
                         self.open(opening).await;
                     }
-                    SessionRequest::Prompt { id, text } => self.prompt(id, text).await,
+                    SessionRequest::Prompt { id, message } => self.prompt(id, message).await,
                     SessionRequest::SetMode { id, mode } => {
                         let set = self.set_mode(mode).await.map_err(|error| errors::to_acp(&error));
                         self.context.editor.respond(id, set).await;

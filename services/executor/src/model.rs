@@ -5,7 +5,7 @@ mod step;
 mod stepwise;
 mod stream;
 
-use outrigger_access::Admitted;
+use outrigger_access::{Admitted, Gate};
 use outrigger_manifest::{Model, Provider, document};
 use outrigger_models::{Host, Prompt};
 use outrigger_transport::{Peer, ResponseStream, respond};
@@ -20,7 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 pub(crate) use self::step::StepLabels;
 use self::stepwise::StepwiseModel;
 pub(crate) use self::stream::{Conversation, ConversationStream};
-use crate::{Executor, ExecutorState};
+use crate::Executor;
 
 #[tonic::async_trait]
 impl ModelService for Executor {
@@ -47,7 +47,8 @@ impl ModelService for Executor {
             if !start.subagent_id.is_empty() {
                 return Box::pin(executor.join_subagent(&caller, &start.subagent_id, stream)).await;
             }
-            let requested = executor.blocking(|state| state.admit_model(caller, start)).await?;
+            let requested =
+                executor.blocking(|state| ModelRequest::admit(&state.gate, caller, start)).await?;
             if requested.model.provider == Ok(Provider::Copilot) {
                 executor.0.running.wait_for_fenced().await;
                 return Box::pin(executor.host_copilot(requested, counted, stream)).await;
@@ -84,20 +85,20 @@ pub(crate) struct ModelRequest {
     pub(crate) start: ConverseStart,
 }
 
-impl ExecutorState {
-    pub(crate) fn admit_model(
-        &self,
+impl ModelRequest {
+    pub(crate) fn admit(
+        gate: &Gate,
         caller: Peer,
         mut start: ConverseStart,
-    ) -> Result<ModelRequest, Error> {
-        let admitted = self.gate.admit(caller, start.context.take())?;
+    ) -> Result<Self, Error> {
+        let admitted = gate.admit(caller, start.context.take())?;
         let read = document::parse(&start.model_json).and_then(|written| Model::read(&written));
         let (model, _) = read.map_err(|problem| problem.about("The model", Operation::Model))?;
-        self.gate.check_model(&admitted, &model)?;
-        let resolver = self.gate.resolver(&admitted, false, Operation::Model);
+        gate.check_model(&admitted, &model)?;
+        let resolver = gate.resolver(&admitted, false, Operation::Model);
         let variables = Box::new(move |placeholder: &str| resolver.resolve(placeholder));
-        let host = Host { name: self.gate.network.name().into(), variables };
-        Ok(ModelRequest { admitted, model, host, start })
+        let host = Host { name: gate.network.name().into(), variables };
+        Ok(Self { admitted, model, host, start })
     }
 }
 

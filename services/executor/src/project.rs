@@ -88,7 +88,11 @@ impl Executor {
             return Err(invalid().into());
         };
         let operation = start.operation();
-        let SyncStart { context: Some(context @ LaunchContext { copy: Some(_), .. }), .. } = start
+        let SyncStart {
+            context: Some(context @ LaunchContext { copy: Some(_), .. }),
+            last_turn,
+            ..
+        } = start
         else {
             return Err(invalid().into());
         };
@@ -98,7 +102,7 @@ impl Executor {
         let mut link = Link::new(responder.into_sender(), requests, "the caller");
         self.in_workspace(caller, vec![context], move |workspace| {
             tracing::info!(target: AUDIT, user, machine_id, session_id, method = operation.as_str_name(), "synced");
-            workspace.sync(operation, &mut link)
+            workspace.sync(operation, last_turn, &mut link)
         })
         .await
     }

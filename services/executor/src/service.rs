@@ -3,11 +3,12 @@
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::{
-    CheckpointRequest, CheckpointResponse, DescribeCopyRequest, DescribeCopyResponse,
-    DescribeHostRequest, DescribeHostResponse, DiffRequest, DiffResponse, EndLaunchRequest,
-    EndLaunchResponse, ForgetSessionRequest, ForgetSessionResponse, ForwardRequest,
-    ForwardResponse, LaunchRequest, LaunchResponse, ListLaunchesRequest, ListLaunchesResponse,
-    SignInRequest, SignInResponse, SyncMessage, UndoRequest, UndoResponse,
+    CheckLaunchRequest, CheckLaunchResponse, CheckpointRequest, CheckpointResponse,
+    DescribeCopyRequest, DescribeCopyResponse, DescribeHostRequest, DescribeHostResponse,
+    DiffRequest, DiffResponse, EndLaunchRequest, EndLaunchResponse, ForgetSessionRequest,
+    ForgetSessionResponse, ForwardRequest, ForwardResponse, LaunchRequest, LaunchResponse,
+    ListLaunchesRequest, ListLaunchesResponse, SignInRequest, SignInResponse, SyncMessage,
+    UndoRequest, UndoResponse,
 };
 use outrigger_wire::{Code, Operation};
 use tonic::{Request, Response, Status, Streaming};
@@ -36,6 +37,15 @@ impl ExecutorService for Executor {
     ) -> Result<Response<Self::LaunchStream>, Status> {
         let caller = self.authorize(&request, Operation::Launch)?;
         Ok(respond(|responder| self.clone().run_launch(caller, request.into_inner(), responder)))
+    }
+
+    async fn check_launch(
+        &self,
+        request: Request<CheckLaunchRequest>,
+    ) -> Result<Response<CheckLaunchResponse>, Status> {
+        let caller = self.authorize(&request, Operation::Launch)?;
+        self.blocking(move |state| state.check_launch(caller, request.into_inner())).await?;
+        Ok(Response::new(CheckLaunchResponse {}))
     }
 
     async fn checkpoint(

@@ -18,7 +18,7 @@ pub use self::convert::Status;
 use self::convert::{Converted, Tokens};
 pub use self::file::ClientFile;
 use self::file::ConnectCommand;
-use self::foreign::ForeignServer;
+use self::foreign::{ForeignServer, Layout};
 pub use self::rewrite::rewrite;
 pub use self::variables::ImportContext;
 
@@ -67,6 +67,15 @@ impl Importer {
         Ok(Imported { status, notes })
     }
 
+    /// Adds one server, which is written as in Claude's configuration.
+    pub async fn add_written(&self, name: &str, written: &Value) -> Result<Imported, ImportError> {
+        let Converted { status, notes, .. } = match ForeignServer::read(written, Layout::Common) {
+            Ok(foreign) => self.add(name, &foreign).await?,
+            Err(problem) => Converted::skipped(format!("{problem}.")),
+        };
+        Ok(Imported { status, notes })
+    }
+
     fn connect_command(&self, name: &str, cwd: Option<String>) -> ConnectCommand {
         let mut args = vec!["mcp".into(), "connect".into()];
         if let Some(machine) = &self.context.remote_machine {
@@ -102,7 +111,7 @@ impl Importer {
         let present = self.text(EntityKind::McpServer, name).await?;
         if present.as_ref().is_some_and(|text| !self.is_same(text, &converted)) {
             let note = format!(
-                "The catalog has another server of that name. To import this one, run `outrigger delete mcp-server {name}` first."
+                "The catalog has another server of that name. To use this one, run `outrigger delete mcp-server {name}` first."
             );
             return Ok(Converted::skipped(note));
         }

@@ -2,12 +2,13 @@
 
 mod edit;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
 use outrigger_access::AccessEntry;
+use outrigger_manifest::Api;
 use outrigger_sandbox::Backend;
 use outrigger_transport::{CredentialFiles, Service, node_address};
 use outrigger_wire::{Code, Operation};
@@ -50,6 +51,8 @@ pub struct Config {
     pub(crate) store: Option<String>,
     /// `PROVIDER/ID`, for `run` with `coder` or no manifest.
     pub default_model: Option<String>,
+    /// For each provider, the base URL at which `coder` asks it, if not at its own.
+    endpoints: BTreeMap<String, String>,
     /// The machine that owns the sessions that `run` starts here.
     pub default_owner: Option<String>,
     /// Whether those go on with nobody attached.
@@ -109,6 +112,11 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
         .map_err(serde::de::Error::custom)
 }
 
+fn is_endpoint((provider, url): (&String, &String)) -> bool {
+    Api::ALL.iter().any(|api| api.name == provider)
+        && url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+}
+
 fn invalid<E: std::error::Error>(home: &Home) -> impl FnOnce(E) -> NodeError {
     let message = format!("{} cannot be used. Fix it.", home.config().display());
     move |cause| {
@@ -145,6 +153,10 @@ impl Config {
             Err("each of `working-roots` must start with `/` or `~/`")
         } else if self.default_model.as_ref().is_some_and(|model| !model.contains('/')) {
             Err("`default-model` must be `PROVIDER/ID`")
+        } else if !self.endpoints.iter().all(is_endpoint) {
+            Err(
+                "each of `endpoints` must be a provider's name, with an `http://` or `https://` URL",
+            )
         } else if self.reconnect_grace() > DAY {
             Err("the limit of `reconnect-grace` is 24h")
         } else if !outrigger_mesh::CERTIFICATE_LIFETIMES.contains(&self.certificate_life()) {
@@ -176,6 +188,10 @@ impl Config {
             table,
             &[("listen", listen), ("advertise", advertise), ("metrics", metrics)],
         )
+    }
+
+    pub(crate) fn endpoint(&self, provider: &str) -> Option<&str> {
+        self.endpoints.get(provider).map(String::as_str)
     }
 
     pub(crate) fn reconnect_grace(&self) -> Duration {

@@ -1,5 +1,6 @@
 //! Where a node serves its web console, and the link to it.
 
+use std::sync::Arc;
 use std::{fs, io};
 
 use outrigger_console::{Settings, TlsFiles, Token};
@@ -14,6 +15,7 @@ use crate::home::Home;
 use crate::listeners::LOOPBACK;
 use crate::options::split_address;
 use crate::ports::{Port, PortRequest, Ports};
+use crate::setup::LocalSetup;
 
 /// The value of `--console` that turns the console off.
 pub const OFF: &str = "off";
@@ -96,7 +98,7 @@ pub(crate) fn open(
         .get()
         .and_then(|_| files::replace_without_sync(&home.console_url(), url.as_str()))
         .map_err(error::unwritable_home)?;
-    let default_model = config.default_model.clone();
+    let setup = Arc::new(LocalSetup::new(home.clone()));
     let background = config.background;
     Ok(Some((
         listener,
@@ -106,7 +108,7 @@ pub(crate) fn open(
             token,
             url,
             tls,
-            default_model,
+            setup,
             background,
         },
     )))

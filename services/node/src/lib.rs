@@ -22,6 +22,7 @@ mod ports;
 mod process;
 pub mod protection;
 mod services;
+pub mod setup;
 pub mod store;
 
 pub use error::{NodeError, Result};

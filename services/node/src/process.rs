@@ -100,10 +100,11 @@ pub async fn run<E: From<NodeError>>(
     let mesh = Settings { certificate_life: config.certificate_life(), hub_url };
     let reconnect_grace = config.reconnect_grace();
     let (attention, to_notify) = tokio::sync::broadcast::channel(crate::notify::BACKLOG);
+    let project_rules = outrigger_owner::ProjectRules::in_home(&home.0);
     let services = Services::open(
         home.gate(&network, &config),
         &network,
-        Resources { wanted, store, sandbox, mesh, reconnect_grace, attention },
+        Resources { wanted, store, sandbox, mesh, reconnect_grace, project_rules, attention },
     )
     .await?;
     Config::save_addresses(&home, lead, &listeners.to_save)?;

@@ -31,6 +31,7 @@ pub(crate) struct Resources<'a> {
     /// The executor runs if there is a sandbox.
     pub(crate) sandbox: Option<Sandbox>,
     pub(crate) reconnect_grace: Duration,
+    pub(crate) project_rules: outrigger_owner::ProjectRules,
     pub(crate) attention: tokio::sync::broadcast::Sender<outrigger_owner::Attention>,
     pub(crate) mesh: Settings,
 }
@@ -48,7 +49,8 @@ impl Services {
         network: &Network,
         resources: Resources<'_>,
     ) -> Result<Self> {
-        let Resources { wanted, store, sandbox, reconnect_grace, attention, mesh } = resources;
+        let Resources { wanted, store, sandbox, reconnect_grace, project_rules, attention, mesh } =
+            resources;
         let mut routes = Routes::builder();
         let mut names = Vec::new();
         let mut owner = None;
@@ -62,6 +64,7 @@ impl Services {
                 catalog,
                 store,
                 reconnect_grace,
+                project_rules,
                 attention,
             })
             .await?;

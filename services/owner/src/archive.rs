@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::export::{check_exportable, export};
-pub(crate) use self::import::import;
+pub(crate) use self::export::{check_exportable, export, export_alone};
+pub(crate) use self::import::{Inheritance, import};
 use crate::plan::ParsedRecord;
 
 const VERSION: u32 = 1;
@@ -54,6 +54,9 @@ struct Session {
     /// An import has no files, until they are pushed.
     #[serde(skip_serializing_if = "Option::is_none")]
     copy: Option<CopyRecord>,
+    /// The tools that are confined by the profiles of their catalog entries alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    added_servers: Vec<String>,
     definition: Value,
 }
 
@@ -96,6 +99,7 @@ impl Session {
             caller_directory: record.caller_directory,
             provider_subagent_id: record.provider_subagent_id,
             copy: record.copy,
+            added_servers: record.added_servers,
             definition: record.definition,
             parameter_values: record.parameter_values,
             parameter_selections: record.parameter_selections,
@@ -144,6 +148,7 @@ impl Session {
             // A file cannot approve anything.
             reach: Vec::new(),
             copy: self.copy,
+            added_servers: self.added_servers,
         };
         let ParsedRecord { mut record, definition } =
             ParsedRecord::parse(record).map_err(|problem| problem.within("definition"))?;

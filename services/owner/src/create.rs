@@ -14,10 +14,12 @@ use outrigger_wire::v1::{
 };
 use outrigger_wire::{Code, Error, MachineId, Operation, SessionId, limits};
 
-use crate::OwnerState;
+use crate::plan::ParsedRecord;
+use crate::project::root_context;
 use crate::record::{self, Keys, Prepared, about_manifest};
+use crate::{OwnerState, preflight, rules};
 
-fn non_empty(text: &str) -> Option<String> {
+pub(crate) fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
 }
 
@@ -73,6 +75,25 @@ fn reach(request: &CreateSessionRequest) -> Result<Vec<String>, Error> {
     Ok(services.into_iter().collect())
 }
 
+/// Adds entries of a catalog to the definition's tools.
+fn add_servers(parsed: ParsedRecord, names: &[String]) -> Result<ParsedRecord, Error> {
+    if names.is_empty() {
+        return Ok(parsed);
+    }
+    let ParsedRecord { mut record, definition } = parsed;
+    let mut tools = record.definition["tools"].as_array().cloned().unwrap_or_default();
+    for name in BTreeSet::from_iter(names) {
+        if definition.tools.iter().any(|tool| tool.name == *name) {
+            let message = format!("The agent has a tool `{name:.128}` already.");
+            return Err(Operation::Launch.error(Code::InvalidRequest, message));
+        }
+        tools.push(serde_json::json!({"kind": "mcp-server-entity", "name": name}));
+        record.added_servers.push(name.clone());
+    }
+    record.definition["tools"] = tools.into();
+    ParsedRecord::parse(record).map_err(about_manifest)
+}
+
 pub(crate) async fn create(
     state: &Arc<OwnerState>,
     caller: Peer,
@@ -111,7 +132,7 @@ pub(crate) async fn create(
             ..Default::default()
         };
     let keys = if request.validate_only { Keys::Hide } else { Keys::Store };
-    let mut parsed = record::bind(state, agent, record).await?;
+    let mut parsed = add_servers(record::bind(state, agent, record).await?, &request.mcp_servers)?;
     record::place_copy(state, &mut parsed)?;
     let Prepared { record, mut head, plan } = record::prepare(state, parsed, keys).await?;
     head.continue_in_background = request.continue_in_background;
@@ -121,8 +142,24 @@ pub(crate) async fn create(
         request.approvals()
     });
 
+    for prefix in &request.allowed_commands {
+        rules::add(&mut head.allowed_commands, prefix)?;
+    }
+    let context = root_context(&head);
+    let mut problems = Vec::new();
+    if request.check_hosts {
+        problems = preflight::problems(state, &plan, &context).await;
+    } else {
+        for added in plan.tools.iter().filter(|(_, site)| site.is_added_server) {
+            preflight::check_tool(state, added, &context).await?;
+        }
+    }
+
     let session = Some(head.status());
     if !request.validate_only {
+        if let Some(problem) = problems.drain(..).next() {
+            return Err(problem);
+        }
         let id = record.agent_session_id;
         let mut batch = Batch::default();
         let store_error = state.store_error(Operation::Launch);
@@ -138,6 +175,7 @@ pub(crate) async fn create(
         empty_folder_machines: empty.into_iter().collect(),
         session,
         warnings,
+        problems: problems.into_iter().map(Error::publish).collect(),
         tools: plan.components(),
         information: Some(plan.information),
     })

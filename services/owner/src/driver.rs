@@ -8,7 +8,9 @@ mod live;
 mod node;
 mod observer;
 mod project;
+mod reconfigure;
 mod requests;
+mod rules;
 mod settle;
 mod subagents;
 
@@ -17,7 +19,7 @@ use std::time::SystemTime;
 
 use futures::FutureExt;
 use futures::future::{OptionFuture, select_all};
-use outrigger_chat::Now;
+use outrigger_chat::{Now, Purpose};
 use outrigger_store::Claim;
 use outrigger_wire::v1::StopReason;
 use outrigger_wire::{Code, Error, Generation, Operation, SessionId};
@@ -226,6 +228,7 @@ impl Driver {
             }
             Report::AgentCommands(commands) => chat.set_agent_commands(commands),
             Report::Summary(summary) => chat.set_summary(summary),
+            Report::Context(context) => chat.set_context(context),
             Report::Progress(attempt, progress) => chat.tool_progress(attempt, progress),
             Report::Wait(attempt, wait) => chat.waiting(attempt, wait),
             Report::Result(attempt, report) => chat.tool_result(attempt, report, now),
@@ -234,6 +237,9 @@ impl Driver {
                 chat.tool_ready(index, containment, names, now)
             }
             Report::Failed { index, error } => chat.tool_failed(index, error, now),
+            Report::Raised { modal, purpose: Purpose::CommandApproval { subject, .. } } => {
+                Box::pin(self.approve_command(index, modal, subject)).await
+            }
             Report::Raised { modal, purpose } => chat.raise(modal, purpose),
             Report::Withdrawn(modal_id) => chat.withdraw(&modal_id),
             Report::ForViewer { attempt, component, call } => {

@@ -12,5 +12,5 @@ mod takeover;
 pub(crate) use self::custody::changed_hands;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::registry::{Mailbox, Registry};
-pub(crate) use self::requests::{Arrival, DriverRequest, Envelope, Hold, HoldCommand};
+pub(crate) use self::requests::{Arrival, DriverRequest, Envelope, Hold, HoldCommand, RuleChange};
 pub(crate) use self::takeover::{HandoverRetries, hand_over, take_over};

@@ -70,6 +70,10 @@ pub(crate) struct Plan {
 #[derive(Clone)]
 pub(crate) struct Site {
     pub(crate) placement: Placement,
+    /// The profiles whose rules its calls must pass. Unless it is an added server, they confine it too.
+    pub(crate) profiles: Vec<TrustReference>,
+    /// A person added it from the catalog, so its entry must have a profile, which alone confines it.
+    pub(crate) is_added_server: bool,
     /// The nested target that the machine interprets, or the reason that it cannot be reached.
     pub(crate) target_json: Result<String, Problem>,
     pub(crate) route: Route,
@@ -207,7 +211,11 @@ impl ComponentRef<'_> {
             Directory::find_among(machines, &machine_id).map(|machine| machine.name.clone());
         let unknown = if machine_id.is_empty() { descriptor.type_name() } else { &machine_id };
         let has_own_profile = matches!(self, Self::Tool(tool) if tool.has_own_profile());
+        let is_added_server = matches!(self, Self::Tool(tool) if tool.is_catalog_entry() && record.added_servers.contains(&tool.name));
+        let profiles: Vec<_> = profiles.iter().map(reference).collect::<Result<_, _>>()?;
         Ok(Site {
+            is_added_server,
+            profiles: profiles.clone(),
             reach: if has_own_profile { Vec::new() } else { record.reach.clone() },
             copy: copy.map(working_copy),
             target_json: descriptor
@@ -218,7 +226,7 @@ impl ComponentRef<'_> {
             placement: Placement {
                 machine_name: known.unwrap_or_else(|| unknown.into()),
                 machine_id,
-                trust: profiles.iter().map(reference).collect::<Result<_, _>>()?,
+                trust: if is_added_server { Vec::new() } else { profiles },
                 working_directory: working_directory.cloned().unwrap_or_default(),
                 copy_of: copy.and(origin).map(|folder| folder.path.clone()).unwrap_or_default(),
                 catalog_entry: matches!(self, Self::Tool(tool) if tool.is_catalog_entry()),
@@ -252,7 +260,7 @@ impl Plan {
             model_id: Some(definition.model.id.clone()),
             definition_json: record.definition.to_string(),
             model_placement: Some(model.placement.clone()),
-            commands: Vec::new(),
+            ..Default::default()
         };
         Ok(Self {
             information,
@@ -274,6 +282,15 @@ impl Plan {
             Ok(Runs::AgentTools(filter)) => Some((index, filter)),
             _ => None,
         })
+    }
+
+    /// The first built-in `filesystem` tool, with its index.
+    pub(crate) fn file_tool(&self) -> Option<(usize, &Tool)> {
+        self.tools
+            .iter()
+            .map(|(tool, _)| tool)
+            .enumerate()
+            .find(|(_, tool)| tool.is_builtin("filesystem"))
     }
 
     /// The tools that work in the session's folder.

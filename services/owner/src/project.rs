@@ -37,6 +37,10 @@ pub(crate) fn root_context(root: &Head) -> LaunchContext {
     }
 }
 
+pub(crate) fn sync_start(operation: SyncOperation) -> SyncStart {
+    SyncStart { operation: operation.into(), ..Default::default() }
+}
+
 impl FolderHost {
     /// `root` has the root session's id, generation and epoch.
     pub(crate) fn of(
@@ -92,7 +96,7 @@ impl FolderHost {
     }
 
     /// Finds it for a root session that this machine owns.
-    async fn find(
+    pub(crate) async fn find(
         state: &OwnerState,
         session: SessionId,
         operation: Operation,
@@ -131,15 +135,29 @@ impl FolderHost {
         Ok(described.map_err(self.failed())?.into_inner().has_unpulled_work)
     }
 
-    pub(crate) async fn open_sync(
-        &self,
-        operation: SyncOperation,
-    ) -> Result<(mpsc::Sender<SyncMessage>, Streaming<SyncMessage>), Error> {
-        let start = SyncStart {
-            operation: operation.into(),
-            context: self.contexts.first().cloned(),
-            ..Default::default()
+    /// Has `to` fetch this working copy. `start` asks for an import, or for a prefetch.
+    pub(crate) async fn send_copy(&self, to: &Self, start: SyncStart) -> Result<(), Error> {
+        let (to_old, from_old) = self.open_sync(sync_start(SyncOperation::Export)).await?;
+        let (to_new, mut from_new) = to.open_sync(start).await?;
+        let inward = async { pass_on(from_old, to_new.clone()).await.map_err(self.failed()) };
+        let outward = async {
+            while let Some(message) = from_new.message().await.map_err(to.failed())? {
+                if matches!(message.kind, Some(Kind::Result(_))) {
+                    return Ok(());
+                }
+                // If the old machine has gone, its own stream says why.
+                drop(to_old.send(message).await);
+            }
+            Err(OPERATION.error(Code::Unavailable, "The working copy's transfer was cut short."))
         };
+        tokio::try_join!(inward, outward).map(drop)
+    }
+
+    async fn open_sync(
+        &self,
+        start: SyncStart,
+    ) -> Result<(mpsc::Sender<SyncMessage>, Streaming<SyncMessage>), Error> {
+        let start = SyncStart { context: self.contexts.first().cloned(), ..start };
         let (sender, stream) = requests(SyncMessage { kind: Some(Kind::Start(start)) });
         Ok((sender, self.executor.clone().sync(stream).await.map_err(self.failed())?.into_inner()))
     }
@@ -194,7 +212,7 @@ pub(crate) async fn sync(
         copy: Some(working_copy(copy)),
         trust_profiles: profiles.map(|profile| profile.name.clone()).collect(),
     };
-    let (to_host, from_host) = host.open_sync(start.operation()).await?;
+    let (to_host, from_host) = host.open_sync(sync_start(start.operation())).await?;
     responder.send(SyncMessage { kind: Some(Kind::Origin(origin)) }).await?;
     let inward = async {
         // A caller that has gone is noticed when the next response is sent.
@@ -208,7 +226,7 @@ pub(crate) async fn sync(
 }
 
 /// Returns once either end has gone. An error is that of `from`.
-pub(crate) async fn pass_on(
+async fn pass_on(
     mut from: Streaming<SyncMessage>,
     to: mpsc::Sender<SyncMessage>,
 ) -> Result<(), Status> {

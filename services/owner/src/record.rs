@@ -165,11 +165,23 @@ pub(crate) async fn prepare(
         stop_reason: StopReason::NeverStarted.into(),
         title: plan.information.display_name.chars().take(limits::TITLE_CHARS).collect(),
         working_directory,
+        agent: plan.information.name.clone(),
+        model: model_name(&record),
         create_time: now,
         activity_time: now,
         ..Default::default()
     };
     Ok(Prepared { record, head, plan })
+}
+
+/// The model as `--model` takes it.
+pub(crate) fn model_name(record: &Record) -> String {
+    let member = |name| record.definition["model"][name].as_str().unwrap_or_default();
+    let name = match member("provider") {
+        "" | "acp" => member("id").into(),
+        provider => format!("{provider}/{}", member("id")),
+    };
+    limits::clipped(&name, 2 * limits::NAME_BYTES).into()
 }
 
 /// Replaces literal keys with references to secrets, since a definition is stored and shown to

@@ -8,6 +8,7 @@ mod checkpoints;
 mod conversation;
 mod elicitation;
 mod entities;
+mod files;
 mod handle;
 mod mcp;
 mod provider;
@@ -20,6 +21,7 @@ mod server;
 use std::sync::Arc;
 
 use outrigger_chat::{Attempt, ModelEvent, Purpose, SandboxReport, Summary, ToolReport};
+use outrigger_manifest::Tool;
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::{self, Containment, Modal, ModalResponse, ToolCall, ToolResult};
@@ -31,6 +33,7 @@ use tracing::Instrument;
 
 pub(crate) use self::builtin::SubagentCall;
 use self::checkpoints::Checkpoints;
+use self::files::{FileTool, ToolState};
 use self::handle::ConversationHandle;
 pub(crate) use self::provider::StuckCheck;
 use self::provider::{Goal, ProviderLink, StepTask};
@@ -40,6 +43,7 @@ pub(crate) use self::router::{RoutedCall, ToolOffer};
 pub(crate) use self::scope::Scope;
 use self::server::{Connection, Source};
 use crate::Reply;
+use crate::files::ProjectFiles;
 use crate::plan::Plan;
 
 const EVENTS: usize = 256;
@@ -53,6 +57,7 @@ pub(crate) enum Report {
     AgentSubagentInput(v1::SubagentInput),
     AgentCommands(Vec<v1::AgentCommand>),
     Summary(Summary),
+    Context(v1::ContextUse),
     Progress(Attempt, v1::ToolProgress),
     Wait(Attempt, v1::Wait),
     Result(Attempt, ToolReport),
@@ -99,6 +104,8 @@ pub(crate) struct StepRequest {
     pub(crate) offer: Arc<ToolOffer>,
     /// If this is set, a person must agree before the step is taken.
     pub(crate) stuck_check: Option<StuckCheck>,
+    /// The step only summarises the history.
+    pub(crate) is_compacting: bool,
 }
 
 /// The channel on which a runtime's tasks send events to the driver.
@@ -124,6 +131,7 @@ pub(crate) struct Runtime {
     goals: watch::Sender<Goal>,
     /// The length of the stored history.
     stored: watch::Sender<u64>,
+    file_tool: watch::Sender<ToolState>,
     handle: Option<ConversationHandle>,
     /// Cancels the tool calls in flight.
     calls: CancellationToken,
@@ -145,6 +153,7 @@ impl Runtime {
             scope: Arc::new(scope),
             goals,
             stored,
+            file_tool: watch::Sender::new(None),
             handle: None,
             events: Events(events),
             inbox,
@@ -187,16 +196,32 @@ impl Runtime {
                 let names =
                     connection.functions.iter().map(|function| function.name.clone()).collect();
                 let containment = connection.containment.clone();
-                self.router.set(index, Ok(connection));
+                self.set_tool(index, Ok(connection));
                 Report::Ready { index, containment, names }
             }
             Event::Report(report) => {
                 if let Report::Failed { index, error } = &*report {
-                    self.router.set(*index, Err(error.clone()));
+                    self.set_tool(*index, Err(error.clone()));
                 }
                 *report
             }
         })
+    }
+
+    fn set_tool(&mut self, index: usize, state: Result<Arc<Connection>, v1::Error>) {
+        self.note_file_tool(index, Some(state.clone()));
+        self.router.set(index, state);
+    }
+
+    fn note_file_tool(&self, index: usize, state: ToolState) {
+        if self.scope.plan.file_tool().is_some_and(|(at, _)| at == index) {
+            self.file_tool.send_replace(state);
+        }
+    }
+
+    /// `tool` is the plan's file tool.
+    pub(crate) fn files(&self, tool: Tool) -> Arc<dyn ProjectFiles> {
+        Arc::new(FileTool { tool, state: self.file_tool.subscribe() })
     }
 
     /// Replaces the plan for components that are launched from now on.
@@ -205,6 +230,7 @@ impl Runtime {
     }
 
     pub(crate) fn launch(&mut self, index: usize) {
+        self.note_file_tool(index, None);
         let scope = self.scope.clone();
         match Source::of(&scope.plan.tools[index].0, &scope) {
             Some(source) => self.spawn(server::host(scope, index, source, self.events.clone())),
@@ -217,12 +243,20 @@ impl Runtime {
     }
 
     pub(crate) fn generate(&mut self, request: StepRequest) {
-        let StepRequest { attempt, history_length, offer, stuck_check } = request;
+        let StepRequest { attempt, history_length, offer, stuck_check, is_compacting } = request;
         let scope = self.scope.clone();
         let trace = Context::current();
         let checkpoints = self.checkpoints_taken();
-        let step =
-            StepTask { checkpoints, scope, attempt, history_length, offer, stuck_check, trace };
+        let step = StepTask {
+            checkpoints,
+            scope,
+            attempt,
+            history_length,
+            offer,
+            stuck_check,
+            is_compacting,
+            trace,
+        };
         self.goals.send_replace(Goal::Step(step));
     }
 

@@ -1,42 +1,34 @@
 //! `SessionService`. Each call is authorized before anything is looked up.
 
 use futures::StreamExt;
-use outrigger_chat::{Caller, Head, serial_of};
-use outrigger_store::{Custody, End, Place};
+use outrigger_chat::{Caller, serial_of};
+use outrigger_store::{End, Place};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
-    AttachRequest, AttachResponse, CreateSessionRequest, CreateSessionResponse,
-    DeleteSessionRequest, DeleteSessionResponse, DiffRequest, DiffResponse, ExportRequest,
-    ExportResponse, ForwardRequest, ForwardResponse, GetStatusRequest, GetStatusResponse,
-    HandOverRequest, HandOverResponse, ImportRequest, ImportResponse, ListSessionsRequest,
-    ListSessionsResponse, MachineRole, MutateRequest, MutateResponse, PromptRequest,
-    PromptResponse, ReadContentRequest, ReadContentResponse, ReadHistoryRequest,
-    ReadHistoryResponse, RepinRequest, RepinResponse, SessionState, SessionStatus, SyncMessage,
-    TakeoverRequest, TakeoverResponse, UndoRequest, UndoResponse,
+    AddRuleRequest, AddRuleResponse, AttachRequest, AttachResponse, CreateSessionRequest,
+    CreateSessionResponse, DeleteSessionRequest, DeleteSessionResponse, DiffRequest, DiffResponse,
+    ExportRequest, ExportResponse, FindFilesRequest, FindFilesResponse, ForkRequest, ForkResponse,
+    ForwardRequest, ForwardResponse, GetStatusRequest, GetStatusResponse, HandOverRequest,
+    HandOverResponse, ImportRequest, ImportResponse, ListRulesRequest, ListRulesResponse,
+    ListSessionsRequest, ListSessionsResponse, MachineRole, MutateRequest, MutateResponse,
+    PromptRequest, PromptResponse, ReadContentRequest, ReadContentResponse, ReadFileRequest,
+    ReadFileResponse, ReadHistoryRequest, ReadHistoryResponse, ReconfigureRequest,
+    ReconfigureResponse, RemoveRuleRequest, RemoveRuleResponse, RepinRequest, RepinResponse,
+    SyncMessage, TakeoverRequest, TakeoverResponse, UndoRequest, UndoResponse,
 };
 use outrigger_wire::{Code, Error, Operation, SessionId};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::ownership::{self, DriverRequest};
-use crate::{Owner, archive, create, forward, no_such_session, parse_session_id, project, prompt};
+use crate::listing::{self, page_size};
+use crate::ownership::{self, DriverRequest, RuleChange};
+use crate::{
+    Owner, archive, create, fork, forward, no_such_session, parse_session_id, project, prompt,
+};
 
-const SESSIONS_PAGE: u32 = 200;
 const HISTORY_PAGE: u32 = 1000;
-
-fn page_size(wanted: u32, most: u32) -> u32 {
-    if wanted == 0 { most } else { wanted.min(most) }
-}
-
-fn listed((custody, head): &(Custody, Head)) -> SessionStatus {
-    let mut status = head.status();
-    if custody.place == Place::Leaving {
-        status.set_state(SessionState::Moving);
-    }
-    status
-}
 
 impl Owner {
     /// Returns the caller and the session that it names, if it may see this machine's sessions.
@@ -142,30 +134,7 @@ impl SessionService for Owner {
         if !Peer::of(&request, Operation::Attach)?.may_use_sessions_of(self.state.network.me()) {
             return Ok(ListSessionsResponse::default().into());
         }
-        let ListSessionsRequest { id_prefix, page_size: wanted, page_token, include_other_owners } =
-            request.into_inner();
-        let after = Some(page_token).filter(|token| !token.is_empty()).map(|token| token.parse());
-        let after = after.transpose().map_err(|_| {
-            Operation::Attach
-                .error(Code::InvalidRequest, "`page_token` is not from an earlier page.")
-        })?;
-        let size = page_size(wanted, SESSIONS_PAGE) as usize;
-        let heads =
-            self.state.store.heads(&id_prefix.to_ascii_lowercase(), after, size as u16 + 1).await;
-        let heads = heads.map_err(self.state.store_error(Operation::Attach))?;
-        let last = heads.get(size).map(|_| heads[size - 1].1.session_id.clone());
-        let sessions = heads
-            .iter()
-            .take(size)
-            .filter(|(_, head)| head.ancestors.is_empty() || !id_prefix.is_empty())
-            .filter(|(custody, _)| {
-                include_other_owners
-                    || custody.place == Place::Leaving
-                    || custody.owner == *self.state.own_id()
-            })
-            .map(listed)
-            .collect();
-        Ok(ListSessionsResponse { sessions, next_page_token: last.unwrap_or_default() }.into())
+        Ok(listing::list(&self.state, request.into_inner()).await?.into())
     }
 
     async fn read_history(
@@ -226,6 +195,81 @@ impl SessionService for Owner {
         .into())
     }
 
+    async fn reconfigure(
+        &self,
+        request: Request<ReconfigureRequest>,
+    ) -> Result<Response<ReconfigureResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        let to_request =
+            |reply| DriverRequest::Reconfigure { request: request.into_inner(), reply };
+        let session = self.registry.request(session, Operation::Mutate, to_request).await?;
+        Ok(ReconfigureResponse { session: Some(session) }.into())
+    }
+
+    async fn fork(&self, request: Request<ForkRequest>) -> Result<Response<ForkResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Launch)?;
+        let fork = fork::fork(self.clone(), session, request.get_ref().turn);
+        let session = self.registry.run_to_completion(Operation::Launch, fork).await?;
+        Ok(ForkResponse { session: Some(session) }.into())
+    }
+
+    async fn list_rules(
+        &self,
+        request: Request<ListRulesRequest>,
+    ) -> Result<Response<ListRulesResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        let rules =
+            self.registry.request(session, Operation::Attach, DriverRequest::ListRules).await?;
+        Ok(ListRulesResponse { rules }.into())
+    }
+
+    async fn add_rule(
+        &self,
+        request: Request<AddRuleRequest>,
+    ) -> Result<Response<AddRuleResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        let change = RuleChange::Add(request.into_inner().rule.unwrap_or_default());
+        let to_request = |reply| DriverRequest::ChangeRules { change, reply };
+        self.registry.request(session, Operation::Mutate, to_request).await?;
+        Ok(AddRuleResponse {}.into())
+    }
+
+    async fn remove_rule(
+        &self,
+        request: Request<RemoveRuleRequest>,
+    ) -> Result<Response<RemoveRuleResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        let change = RuleChange::Remove(request.into_inner().rule.unwrap_or_default());
+        let to_request = |reply| DriverRequest::ChangeRules { change, reply };
+        self.registry.request(session, Operation::Mutate, to_request).await?;
+        Ok(RemoveRuleResponse {}.into())
+    }
+
+    async fn find_files(
+        &self,
+        request: Request<FindFilesRequest>,
+    ) -> Result<Response<FindFilesResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        let files = self.registry.request(session, Operation::Attach, DriverRequest::Files).await?;
+        Ok(FindFilesResponse { paths: files.find(&request.get_ref().text).await? }.into())
+    }
+
+    async fn read_file(
+        &self,
+        request: Request<ReadFileRequest>,
+    ) -> Result<Response<ReadFileResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        let files = self.registry.request(session, Operation::Attach, DriverRequest::Files).await?;
+        Ok(ReadFileResponse { file: Some(files.read(&request.get_ref().path).await?) }.into())
+    }
+
     async fn export(
         &self,
         request: Request<ExportRequest>,
@@ -241,7 +285,7 @@ impl SessionService for Owner {
         request: Request<Streaming<ImportRequest>>,
     ) -> Result<Response<ImportResponse>, Status> {
         self.authorize_creation(&request, Operation::Launch)?;
-        let import = archive::import(self.state.clone(), request.into_inner());
+        let import = archive::import(self.state.clone(), request.into_inner(), Default::default());
         Ok(ImportResponse {
             session: Some(self.registry.run_to_completion(Operation::Launch, import).await?),
         }

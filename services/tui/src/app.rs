@@ -1,20 +1,25 @@
 //! The state of the whole screen, and the loop that draws it and waits for changes.
 
 mod commands;
+mod completion;
 mod draw;
 mod keys;
 mod leave;
 mod queue;
+mod slash;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger_client::{Attachment, Client};
+use outrigger_viewer::open_calls::OpenCalls;
 use outrigger_viewer::placement::MachineNames;
-use outrigger_viewer::question;
-use outrigger_wire::v1::{Machine, QueueItem};
+use outrigger_viewer::setup::ModelSetup;
+use outrigger_wire::v1::{Machine, Media, QueueItem};
 use tokio::time::{Instant, sleep_until};
 
+use self::completion::Completion;
 use crate::bell::Bell;
 use crate::composer::Composer;
 use crate::dialog::Dialog;
@@ -35,6 +40,9 @@ pub struct Settings {
     pub machines: Vec<Machine>,
     /// Warnings to show at the start.
     pub notes: Vec<String>,
+    /// These go with the first message.
+    pub files: Vec<Media>,
+    pub setup: Arc<dyn ModelSetup>,
     pub find_cause: FindCause,
     /// Prints a message once the terminal has been restored.
     pub print: Box<dyn Fn(&str)>,
@@ -65,6 +73,10 @@ struct App {
     /// The subagent that is open.
     child: Option<SessionView>,
     composer: Composer,
+    completion: Completion,
+    /// These go with the next message.
+    files: Vec<Media>,
+    setup: Arc<dyn ModelSetup>,
     editing: Option<Editing>,
     dialog: Option<Dialog>,
     panel: Option<Panel>,
@@ -77,7 +89,7 @@ struct App {
 
 /// Shows the session until the person leaves, and detaches however that ends.
 pub async fn run(attachment: Attachment, settings: Settings) -> Result {
-    let Settings { client, machines, notes, find_cause, print } = settings;
+    let Settings { client, machines, notes, files, setup, find_cause, print } = settings;
     let mut root = SessionView::new(&client, attachment, MachineNames::new(machines));
     for note in notes {
         root.note(note);
@@ -88,6 +100,9 @@ pub async fn run(attachment: Attachment, settings: Settings) -> Result {
         root,
         child: None,
         composer: Composer::default(),
+        completion: Completion::default(),
+        files,
+        setup,
         editing: None,
         dialog: None,
         panel: None,
@@ -132,6 +147,7 @@ impl App {
                 () = sleep_until(next_draw), if needs_draw => continue,
                 () = self.update() => {}
             }
+            self.update_completion();
             needs_draw = true;
         }
     }
@@ -185,7 +201,7 @@ impl App {
     fn sync_dialog(&mut self) {
         let mut open = Vec::new();
         if self.root.is_attached() {
-            open.extend(question::open(&self.root.state));
+            open.extend(OpenCalls::of(&self.root.state).questions(&self.root.state));
         }
         if self.dialog.as_ref().is_some_and(|dialog| open.contains(&dialog.question)) {
             return;
@@ -207,10 +223,14 @@ impl App {
         }
     }
 
+    /// The index in `earlier` of the composer's text, if the arrow keys have put that there.
+    fn shown_recalled(&self) -> Option<usize> {
+        self.recalled.filter(|at| self.earlier.get(*at) == Some(&self.composer.text()))
+    }
+
     /// Shows the next older or newer remembered text. It never replaces text that is not remembered.
     fn recall(&mut self, is_older: bool) {
-        let shown = self.recalled.filter(|at| self.earlier.get(*at) == Some(&self.composer.text()));
-        let next = match (shown, is_older) {
+        let next = match (self.shown_recalled(), is_older) {
             (None, true) if self.composer.is_empty() => Some(0),
             (None, _) => return,
             (Some(at), true) => Some(at + 1),

@@ -16,6 +16,7 @@ use crate::transcript;
 
 /// How long the person must have stopped typing.
 const QUIET: Duration = Duration::from_millis(600);
+const EXPLAIN: &str = "Refuse, and tell the model why";
 
 pub(crate) struct Dialog {
     pub(crate) question: Question,
@@ -28,6 +29,8 @@ pub(crate) struct Dialog {
     /// When the question arrived, or when a key was last pressed.
     pub(crate) quiet_since: Instant,
     chosen: Option<usize>,
+    /// The person is typing the reason for refusing an approval.
+    is_explaining: bool,
 }
 
 pub(crate) enum Reaction {
@@ -48,11 +51,23 @@ impl Dialog {
             sheet: Sheet::default(),
             quiet_since: Instant::now(),
             chosen: None,
+            is_explaining: false,
         }
     }
 
     pub(crate) fn focus_time(&self) -> Instant {
         self.quiet_since + QUIET
+    }
+
+    pub(crate) fn takes_text(&self) -> bool {
+        self.question.is_freeform || self.is_explaining
+    }
+
+    fn labels(&self) -> Vec<&str> {
+        let own = self.question.options.iter().map(|option| option.label.as_str());
+        own.chain(self.question.is_approval.then_some(EXPLAIN))
+            .filter(|_| !self.is_explaining)
+            .collect()
     }
 
     pub(crate) fn blur(&mut self) {
@@ -62,13 +77,22 @@ impl Dialog {
     }
 
     pub(crate) fn handle(&mut self, event: &Event) -> Reaction {
-        let count = self.question.options.len();
+        let count = self.labels().len();
         if let Event::Key(key) = event {
             let number = typed_char(key).and_then(|c| c.to_digit(10)?.checked_sub(1));
             let number = number
                 .map(|index| index as usize)
                 .filter(|index| *index < count && !self.question.is_freeform);
             match key.code {
+                KeyCode::Esc if self.is_explaining => {
+                    self.is_explaining = false;
+                    return Reaction::Handled;
+                }
+                _ if is_enter(key) && self.chosen == Some(self.question.options.len()) => {
+                    self.is_explaining = true;
+                    self.chosen = None;
+                    return Reaction::Handled;
+                }
                 KeyCode::Esc => return Reaction::Answered(self.question.decline()),
                 KeyCode::Up | KeyCode::Down if count > 0 => {
                     self.chosen = Some(next_option(self.chosen, key.code, count));
@@ -81,14 +105,14 @@ impl Dialog {
                 _ if is_enter(key) => {
                     return match self.chosen.and_then(|index| self.question.choose(index)) {
                         Some(choice) => Reaction::Answered(choice),
-                        None if self.answer.is_empty() => Reaction::Handled,
+                        None if self.answer.is_empty() || !self.takes_text() => Reaction::Handled,
                         None => Reaction::Answered(self.question.answer(self.answer.text())),
                     };
                 }
                 _ => {}
             }
         }
-        if !self.question.is_freeform {
+        if !self.takes_text() {
             self.blur();
             return Reaction::Passed;
         }
@@ -108,17 +132,13 @@ impl Dialog {
             }
             self.sheet.body = body;
         }
-        let options = self.question.options.iter().enumerate().map(|(at, choice)| {
+        let options = self.labels().into_iter().enumerate().map(|(at, label)| {
             let number = if self.question.is_freeform || at > 8 {
                 String::new()
             } else {
                 format!("{} ", at + 1)
             };
-            option(
-                vec![number.dim(), choice.label.as_str().into()].into(),
-                self.chosen == Some(at),
-                width,
-            )
+            option(vec![number.dim(), label.into()].into(), self.chosen == Some(at), width)
         });
         self.sheet.options = options.collect();
         self.sheet.chosen = self.chosen;
@@ -126,6 +146,9 @@ impl Dialog {
 
     pub(crate) fn keys(&self) -> &'static [(&'static str, &'static str)] {
         match (self.question.is_freeform, self.chosen) {
+            _ if self.is_explaining => {
+                &[("Enter", "refuses, with this reason"), ("Esc", "goes back")]
+            }
             (true, _) if self.question.options.is_empty() => {
                 &[("Enter", "answers"), ("Esc", "declines")]
             }

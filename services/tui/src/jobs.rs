@@ -8,7 +8,9 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use outrigger_client::{Attachment, Client};
+use outrigger_fleet::slash::Reply;
 use outrigger_viewer::changes::Changes;
+use outrigger_viewer::commands::Suggestion;
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::Error;
 use outrigger_wire::v1::command::Kind as Command;
@@ -29,14 +31,20 @@ pub(crate) struct Jobs {
 
 pub(crate) enum JobResult {
     Command(Result<(), Error>),
-    /// The result for the first text of [`Jobs::unsent`].
-    Sent(Result<(), Error>),
+    /// The result for the first text of [`Jobs::unsent`]: whether the files of `--attach` went with it.
+    Sent(Result<bool, Error>),
     Answered {
         question_id: String,
         answer: Intent,
         result: Result<(), Error>,
     },
     Changes(Result<Changes, Error>),
+    /// What a command that was typed as this text has given.
+    Slash(String, Result<Reply, Error>),
+    /// The files that complete this text.
+    Completions(String, Vec<Suggestion>),
+    /// The attachment to a fork, in which the person goes on.
+    Forked(Result<Box<Attachment>, Error>),
     Older(String, Result<Vec<HistoryItem>, Error>),
     Attached(String, Result<Box<Attachment>, Error>),
 }
@@ -62,14 +70,19 @@ impl Jobs {
     pub(crate) fn add_in_order(
         &mut self,
         text: String,
-        sending: impl Future<Output = Result<(), Error>> + 'static,
+        sending: impl Future<Output = Result<bool, Error>> + 'static,
     ) {
-        let send_lock = self.send_lock.clone();
         self.unsent.push_back(text);
-        self.add(async move {
+        self.add(self.in_order(sending).map(JobResult::Sent));
+    }
+
+    /// Makes work wait for all that was passed here before it.
+    pub(crate) fn in_order<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let send_lock = self.send_lock.clone();
+        async move {
             let _guard = send_lock.lock().await;
-            JobResult::Sent(sending.await)
-        });
+            work.await
+        }
     }
 }
 

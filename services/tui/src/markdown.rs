@@ -1,9 +1,11 @@
 //! A model's Markdown as styled rows. HTML is shown as it is written, and a link with its address.
 
-use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+use outrigger_viewer::syntax::Highlighter;
+use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Span;
 
+use crate::syntax;
 use crate::text::{Page, Row, clip};
 
 pub(crate) fn add(page: &mut Page, text: &str) {
@@ -17,6 +19,7 @@ pub(crate) fn add(page: &mut Page, text: &str) {
         numbers: Vec::new(),
         links: Vec::new(),
         table: Vec::new(),
+        code: None,
         wants_gap: false,
     };
     for event in Parser::new_ext(text, options) {
@@ -36,6 +39,8 @@ struct Writer<'a> {
     numbers: Vec<Option<u64>>,
     links: Vec<String>,
     table: Vec<Vec<Row>>,
+    /// This is set inside a code block.
+    code: Option<Highlighter>,
     wants_gap: bool,
 }
 
@@ -53,8 +58,11 @@ impl Writer<'_> {
             }
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
                 for piece in text.split_inclusive('\n') {
-                    self.line
-                        .push_span(Span::styled(piece.trim_end_matches('\n').to_owned(), style));
+                    let text = piece.trim_end_matches('\n');
+                    match &mut self.code {
+                        Some(code) => self.line.extend(syntax::spans(code.line(text))),
+                        None => self.line.push_span(Span::styled(text.to_owned(), style)),
+                    }
                     if piece.ends_with('\n') {
                         self.end_line();
                     }
@@ -88,9 +96,10 @@ impl Writer<'_> {
         match tag {
             Tag::Heading { .. } => return style.bold().magenta(),
             Tag::BlockQuote(_) => self.margins.push(["> ".into(), "> ".into()]),
-            Tag::CodeBlock(_) => {
+            Tag::CodeBlock(kind) => {
                 self.margins.push(["│ ".into(), "│ ".into()]);
-                return style.cyan();
+                let info = if let CodeBlockKind::Fenced(info) = &kind { info } else { "" };
+                self.code = Some(Highlighter::for_language(info));
             }
             Tag::List(first) => self.numbers.push(first),
             Tag::Item => {
@@ -132,6 +141,7 @@ impl Writer<'_> {
             }
             block => {
                 self.end_line();
+                self.code = None;
                 match block {
                     TagEnd::BlockQuote(_) | TagEnd::CodeBlock => _ = self.margins.pop(),
                     TagEnd::List(_) => _ = self.numbers.pop(),

@@ -18,6 +18,7 @@ const KEYS: &[(&str, &str)] = &[
     ("Enter", "Send; this steers a running turn"),
     ("Tab", "Queue for the next turn"),
     ("Ctrl-J", "New line, as does Alt-Enter"),
+    ("/ and @", "A command, or a file to attach; Tab completes"),
     ("Esc", "Interrupt the turn"),
     ("↑ ↓", "Earlier messages"),
     ("PgUp PgDn", "Scroll, as does the wheel; End goes back"),
@@ -172,7 +173,8 @@ pub(crate) fn queue_label(row: &QueueRow, width: usize) -> Row {
         _ => "next  ",
     };
     let text = row.item.parts.iter().find_map(ContentPart::as_text).unwrap_or("(no text)");
-    clip(vec![format!("{when} ").dim(), brief(text, width).into()], width)
+    let files: String = row.attachments().map(|label| format!(" [{label}]")).collect();
+    clip(vec![format!("{when} ").dim(), brief(text, width).into(), files.dim()], width)
 }
 
 fn subagent_label(row: SubagentRow, width: usize) -> Row {

@@ -19,6 +19,8 @@ const KEPT: usize = 1000;
 pub(crate) enum Entry {
     History(Box<HistoryEntry>),
     Note(String),
+    /// The answer to a `/NAME` command.
+    Reply(String),
     Error(v1::Error),
     Placements(PlacementSummary),
 }
@@ -148,6 +150,19 @@ impl Scrollback {
                     }
                 }
                 Entry::Note(text) => painter.page.text("! ".yellow(), text, Style::new().yellow()),
+                Entry::Reply(text) => {
+                    for line in text.lines() {
+                        let pieces = line.split('`').enumerate();
+                        let style = |(index, piece): (usize, &str)| {
+                            if index % 2 == 1 {
+                                piece.to_owned().cyan()
+                            } else {
+                                piece.to_owned().into()
+                            }
+                        };
+                        painter.page.add("  ", Row::from_iter(pieces.map(style)));
+                    }
+                }
                 Entry::Error(error) => transcript::error(&mut painter.page, "✗ ", error),
                 Entry::Placements(summary) => {
                     placement::list(&mut painter.page, summary, Detail::Locations)

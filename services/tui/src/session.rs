@@ -2,6 +2,7 @@
 
 use outrigger_client::{Attachment, Client};
 use outrigger_viewer::event::{Event, Tracker};
+use outrigger_viewer::open_calls::latest_step;
 use outrigger_viewer::placement::{MachineNames, PlacementSummary};
 use outrigger_viewer::{format, transcript};
 use outrigger_wire::v1::{self, SessionStatus, Snapshot, TurnOutcome};
@@ -27,7 +28,7 @@ pub(crate) enum Connection {
 
 pub(crate) struct SessionView {
     pub(crate) id: String,
-    /// Its history and its running items have been moved to the scrollback.
+    /// Its history has only the latest step. The rest, and the running items, are in the scrollback.
     pub(crate) state: Snapshot,
     pub(crate) scrollback: Scrollback,
     pub(crate) connection: Connection,
@@ -60,7 +61,8 @@ impl SessionView {
         };
         view.scrollback.machines = machines;
         view.scrollback.machines.add_tools(&view.state.tools);
-        view.scrollback.extend(std::mem::take(&mut view.state.history), Vec::new());
+        let step = latest_step(&view.state.history).to_vec();
+        view.scrollback.extend(std::mem::replace(&mut view.state.history, step), Vec::new());
         view.show_placements();
         view
     }
@@ -116,6 +118,10 @@ impl SessionView {
     fn apply(&mut self, Batch { mut state, epoch, frames }: Batch, find_cause: FindCause) {
         let history = std::mem::take(&mut state.history);
         let running = std::mem::take(&mut state.running);
+        state.history = std::mem::take(&mut self.state.history);
+        let held = state.history.last().map(|item| item.index);
+        state.history.extend(history.iter().filter(|item| Some(item.index) > held).cloned());
+        state.history.drain(..state.history.len() - latest_step(&state.history).len());
         self.state = state;
         self.epoch = epoch;
         self.connection = Connection::Live;

@@ -1,14 +1,16 @@
 //! Draws the rows of the transcript.
 
+use outrigger_viewer::attachment;
 use outrigger_viewer::call::{self, ChangeTag, Diff, ToolCard};
 use outrigger_viewer::format::{Tone, brief};
+use outrigger_viewer::syntax::diff as highlight;
 use outrigger_viewer::transcript::TranscriptRow;
 use outrigger_wire::v1::{self, ToolOutcome, ToolResult};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use crate::markdown;
 use crate::text::{Page, clip, spread};
+use crate::{markdown, syntax};
 
 // How many screen rows of each are shown while details are folded.
 const INPUT_ROWS: usize = 12;
@@ -22,7 +24,7 @@ pub(crate) struct Painter {
 
 impl Painter {
     pub(crate) fn row(&mut self, row: TranscriptRow) {
-        if !matches!(row, TranscriptRow::Incomplete) {
+        if !matches!(row, TranscriptRow::Incomplete | TranscriptRow::Attachment(_)) {
             self.page.gap();
         }
         let start = self.page.rows.len();
@@ -43,9 +45,8 @@ impl Painter {
                 self.page.rows.push(clip(format!("∴ {last}").dim().italic(), self.page.width));
             }
             TranscriptRow::Tool(card) => self.card(&card),
-            TranscriptRow::Media(media) => {
-                let size = format!("[{}, {} bytes]", media.media_type, media.data.len());
-                self.page.add("  ", size.dim());
+            TranscriptRow::Media(media) | TranscriptRow::Attachment(media) => {
+                self.page.add("  ", format!("[{}]", attachment::label(media)).dim());
             }
             TranscriptRow::Reference(large) => {
                 let size = format!("[{}, {} bytes]", large.media_type, large.size_bytes);
@@ -103,11 +104,13 @@ impl Painter {
 }
 
 pub(crate) fn diff(page: &mut Page, diff: &Diff) {
-    for (change, line) in &diff.lines {
+    for (change, tokens) in highlight(diff) {
+        // The colour of a removed line is its meaning, and it has no other.
+        let code = Line::from_iter(syntax::spans(tokens));
         match change {
-            ChangeTag::Equal => page.add("    ", line.as_str().dim()),
-            ChangeTag::Delete => page.add("  - ".red(), line.as_str().red()),
-            ChangeTag::Insert => page.add("  + ".green(), line.as_str().green()),
+            ChangeTag::Equal => page.add("    ", code.dim()),
+            ChangeTag::Delete => page.add("  - ".red(), code.to_string().red()),
+            ChangeTag::Insert => page.add("  + ".green().bold(), code),
         }
     }
 }

@@ -72,6 +72,12 @@ impl Gate {
         }
     }
 
+    /// A gate for a check that launches nothing. What it admits leaves no trace in this one.
+    #[must_use]
+    pub fn for_check(&self) -> Self {
+        Self { verified: Arc::default(), generations: Arc::default(), ..self.clone() }
+    }
+
     fn entry_of(&self, user: &str) -> Option<&(AccessEntry, Arc<Semaphore>)> {
         self.entries.iter().find(|(entry, _)| entry.user == user)
     }

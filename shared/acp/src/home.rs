@@ -61,12 +61,8 @@ fn create_folder(path: &Path) -> io::Result<()> {
 }
 
 fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    create_folder(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
+    create_folder(path.parent().ok_or(ErrorKind::InvalidInput)?)?;
+    outrigger_transport::files::replace(path, content)
 }
 
 fn remove(path: &Path) -> io::Result<()> {

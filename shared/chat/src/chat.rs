@@ -4,11 +4,13 @@ mod approvals;
 mod calls;
 mod commands;
 mod components;
+mod context;
 mod family;
 mod items;
 mod modals;
 mod queues;
 mod results;
+mod settings;
 mod turn;
 mod viewer_tools;
 mod viewers;
@@ -26,7 +28,7 @@ pub use self::calls::{Concurrency, ModelCall, Progress};
 use self::components::Slot;
 pub use self::family::Family;
 use self::modals::OpenModal;
-pub use self::modals::{APPROVE_ONCE, Purpose, approval};
+pub use self::modals::{ALLOW_IN_PROJECT, ALLOW_IN_SESSION, APPROVE_ONCE, Purpose, approval};
 pub use self::queues::fixed_queues;
 pub use self::results::{SandboxReport, ToolReport};
 pub use self::turn::ModelEvent;
@@ -68,12 +70,15 @@ pub struct Setup {
     pub information: Information,
     /// Each tool is either stopped or unavailable.
     pub tools: Vec<Component>,
+    /// The provider is an agent, which keeps its own context.
+    pub is_agent: bool,
     pub reconnect_grace: Duration,
 }
 
 /// The state machine of one session.
 pub struct Chat {
     information: Information,
+    is_agent: bool,
     reconnect_grace: Duration,
     head: Head,
     /// The head as the store has it.
@@ -95,6 +100,8 @@ pub struct Chat {
     summary: Summary,
     /// The latest step of the open turn.
     step: Option<Step>,
+    /// The open turn only summarises the history.
+    is_compacting: bool,
     progress: Progress,
     /// The wait that viewers were last sent.
     wait: Option<Wait>,
@@ -113,6 +120,8 @@ impl Chat {
     pub fn restore(setup: Setup, stored: Stored, now: Now) -> Self {
         let mut chat = Self {
             information: setup.information,
+            is_agent: setup.is_agent,
+            is_compacting: false,
             reconnect_grace: setup.reconnect_grace,
             saved: stored.head.clone(),
             head: stored.head,
@@ -139,6 +148,9 @@ impl Chat {
         };
         chat.head.sort(&mut chat.queued);
         chat.head.waiting = false;
+        if chat.head.is_renamed {
+            chat.information.title.clone_from(&chat.head.title);
+        }
         chat.shown_retention.0 = chat.retention();
         chat.shown_approvals = chat.approval_modes();
         if chat.head.is_running() {
@@ -159,29 +171,12 @@ impl Chat {
         Epoch(self.head.epoch)
     }
 
-    pub fn summary(&self) -> &Summary {
-        &self.summary
-    }
-
-    pub fn set_summary(&mut self, summary: Summary) {
-        self.summary = summary.clone();
-        self.output.changes.push(Change::Summary(summary));
-    }
-
     /// Shows viewers the commands that the session's agent takes. They are not stored.
     pub fn set_agent_commands(&mut self, commands: Vec<AgentCommand>) {
         if self.information.commands != commands {
             self.information.commands = commands;
             self.emit(frame::Kind::InformationChanged(self.information.clone()));
         }
-    }
-
-    /// Switches to new revisions of the session's profiles.
-    pub fn repin(&mut self, setup: Setup) {
-        let commands = std::mem::take(&mut self.information.commands);
-        self.information = Information { commands, ..setup.information };
-        self.emit(frame::Kind::InformationChanged(self.information.clone()));
-        self.replace_placements(setup.tools);
     }
 
     /// Returns whether the chat is waiting for [`Chat::disposed`].
@@ -222,6 +217,7 @@ impl Chat {
             tools: self.tools(),
             wait: self.wait.clone(),
             approvals: Some(self.shown_approvals),
+            context: self.head.context,
             retention: Some(self.shown_retention.0),
             ..Default::default()
         }

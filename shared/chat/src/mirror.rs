@@ -129,6 +129,7 @@ fn change(state: &mut Snapshot, kind: &Kind) {
         Kind::ModalDismissed(gone) => state.modals.retain(|modal| modal.id != gone.modal_id),
         Kind::RetentionChanged(retention) => state.retention = Some(*retention),
         Kind::ApprovalsChanged(modes) => state.approvals = Some(*modes),
+        Kind::ContextChanged(context) => state.context = Some(*context),
         Kind::WaitChanged(wait) => state.wait = Some(wait.clone()).filter(|wait| wait.kind != 0),
         Kind::Snapshot(_)
         | Kind::TurnCompleted(_)

@@ -1,7 +1,7 @@
 //! What a chat asks of its driver.
 
 use outrigger_wire::SessionId;
-use outrigger_wire::v1::{ModalResponse, ToolCall, frame};
+use outrigger_wire::v1::{ModalResponse, RuleScope, ToolCall, frame};
 
 use crate::{Attempt, Change, ViewerId};
 
@@ -38,6 +38,11 @@ pub enum Effect {
     Cancel,
     /// Give this answer to whoever raised the modal.
     Answer(ModalResponse),
+    /// Keep command rules for these prefixes.
+    Allow {
+        scope: RuleScope,
+        prefixes: Vec<String>,
+    },
     /// Give this answer to the descendant whose modal it is.
     Forward {
         session_id: SessionId,

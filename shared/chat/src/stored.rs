@@ -1,8 +1,8 @@
 //! What a store keeps of a chat. The tags are a file format: add to them, and never reuse one.
 
 use outrigger_wire::v1::{
-    Applied, Approvals, HistoryItem, Queue, QueueItem, SessionState, SessionStatus, StopReason,
-    ToolCall, TurnCompleted, Usage,
+    Applied, Approvals, ContextUse, HistoryItem, Queue, QueueItem, SessionState, SessionStatus,
+    StopReason, ToolCall, TurnCompleted, Usage,
 };
 use outrigger_wire::{MachineId, SessionId};
 use prost::Message;
@@ -53,7 +53,7 @@ pub struct Head {
     pub queue_order: Vec<u64>,
     #[prost(uint64, tag = 18)]
     pub command_count: u64,
-    /// The title was taken from an input, and will not change again.
+    /// No input will change the title any more.
     #[prost(bool, tag = 19)]
     pub is_titled: bool,
     /// A modal is open, here or in a descendant.
@@ -83,6 +83,21 @@ pub struct Head {
     /// How many turns have begun, which is the number of the latest.
     #[prost(uint32, tag = 28)]
     pub turn_count: u32,
+    /// The title is one that a person chose.
+    #[prost(bool, tag = 29)]
+    pub is_renamed: bool,
+    /// The definition's name and model, for lists. A head from a store of format 1 has neither.
+    #[prost(string, tag = 30)]
+    pub agent: String,
+    #[prost(string, tag = 31)]
+    pub model: String,
+    /// The prefixes of the session's command rules.
+    #[prost(string, repeated, tag = 32)]
+    pub allowed_commands: Vec<String>,
+    #[prost(message, tag = 33)]
+    pub context: Option<ContextUse>,
+    #[prost(bool, tag = 34)]
+    pub has_failed_tool: bool,
 }
 
 /// Enough of a running turn to close it after a crash.
@@ -212,6 +227,10 @@ impl Head {
             queue_revision: self.queue_revision,
             approvals: self.approvals,
             continue_in_background: self.continue_in_background,
+            agent: self.agent.clone(),
+            model: self.model.clone(),
+            excerpt: String::new(),
+            has_failed_tool: self.has_failed_tool && self.is_running(),
         }
     }
 }

@@ -38,8 +38,11 @@ impl Client {
         session_id: &str,
         operation: SyncOperation,
     ) -> Result<(CopyOrigin, mpsc::Sender<SyncMessage>, Streaming<SyncMessage>), Error> {
-        let start =
-            SyncStart { session_id: session_id.into(), operation: operation.into(), context: None };
+        let start = SyncStart {
+            session_id: session_id.into(),
+            operation: operation.into(),
+            ..Default::default()
+        };
         let open = |mut rpc: Rpc| {
             let (sender, requests) =
                 requests(SyncMessage { kind: Some(Kind::Start(start.clone())) });

@@ -241,7 +241,12 @@ impl Connection {
         let tag = (!input.is_empty()).then(|| uuid::Uuid::new_v4().to_string());
         if self.hooks.shared.update(|state| state.open_gate(attempt, tag.clone())) && tag.is_some()
         {
-            let messages: Vec<_> = input.iter().map(|prompt| json!({"prompt": prompt})).collect();
+            let blob =
+                |(media_type, data)| json!({"type": "blob", "mimeType": media_type, "data": data});
+            let messages = Vec::from_iter(input.iter().map(|item| {
+                let pictures = Vec::from_iter(outrigger_models::images(&item.parts).map(blob));
+                json!({"prompt": item.text(), "attachments": pictures})
+            }));
             let parameters = json!({"messages": messages, "requestHeaders": {TAG_HEADER: tag}});
             self.call("session.sendMessages", parameters).await?;
         }

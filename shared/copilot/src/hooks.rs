@@ -101,7 +101,7 @@ impl ToolHandler for Hooks {
             r#type: "image".into(),
             description: None,
         };
-        let images: Vec<_> = outrigger_models::images(&tool_result).map(image).collect();
+        let images: Vec<_> = outrigger_models::images(&tool_result.content).map(image).collect();
         result.binary_results_for_llm = Some(images).filter(|images| !images.is_empty());
         result.error = (!has_succeeded).then(|| tool_result.text());
         Ok(ToolResult::Expanded(result))

@@ -1,23 +1,30 @@
-//! Queries across a user's machines: finding their sessions, and reading their catalogs.
+//! What viewers ask of a user's machines: their sessions and catalogs, and all that a message or a
+//! `/NAME` command needs besides a command to its session.
+
+pub mod input;
+pub mod slash;
 
 use std::cmp::Reverse;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use outrigger_client::Client;
 use outrigger_manifest::Selection;
 use outrigger_transport::{Channel, Directory, Network, Service};
-use outrigger_viewer::format::short_name;
+use outrigger_viewer::format::{self, Badge, Tone, short_name};
 use outrigger_viewer::launch::ExecutorChoice;
 use outrigger_wire::v1::catalog_service_client::CatalogServiceClient;
 use outrigger_wire::v1::{
     ApplyEntityRequest, ApplyEntityResponse, DeleteEntityRequest, EntitySummary, GetEntityRequest,
-    GetEntityResponse, ListEntitiesRequest, Machine, SessionState, SessionStatus,
+    GetEntityResponse, ListEntitiesRequest, ListSessionsRequest, Machine, SessionState,
+    SessionStatus,
 };
 use outrigger_wire::{Error, Operation};
 use tonic::{Response, Status};
 
 /// How long a listing waits for another machine.
 pub const PATIENCE: Duration = Duration::from_secs(3);
+/// A search reads every history.
+const SEARCH_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct FoundSession {
     pub owner: Machine,
@@ -39,6 +46,24 @@ impl FoundSession {
             _ => "stopped",
         }
     }
+
+    /// The state as a list shows it.
+    pub fn badge(&self) -> Badge {
+        match self.state() {
+            "running" if self.status.waiting => Tone::Warning.badge("waits for you"),
+            "running" if self.status.has_failed_tool => Tone::Bad.badge("a tool has failed"),
+            "running" if self.status.busy => Tone::Good.badge("working"),
+            "running" => Tone::Good.badge("running"),
+            "stopped" => Tone::Plain.badge("not running"),
+            other => Tone::Bad.badge(other),
+        }
+    }
+
+    /// Such as `5 min ago`.
+    pub fn last_active(&self) -> String {
+        let time = self.status.activity_time.and_then(|time| SystemTime::try_from(time).ok());
+        format::ago(time.and_then(|time| time.elapsed().ok()).unwrap_or_default())
+    }
 }
 
 #[derive(Default)]
@@ -51,16 +76,30 @@ pub struct SessionListing {
 
 /// Asks each of the user's machines for the sessions whose ids start with `prefix`.
 pub async fn find_sessions(network: &Network, prefix: &str) -> Result<SessionListing, Error> {
+    list(network, &ListSessionsRequest { id_prefix: prefix.into(), ..Default::default() }).await
+}
+
+/// The sessions that have `query` in their title or in a message. Those that wait come first.
+pub async fn search_sessions(network: &Network, query: &str) -> Result<SessionListing, Error> {
+    let request = ListSessionsRequest { query: query.trim().into(), ..Default::default() };
+    let mut listing = list(network, &request).await?;
+    listing.sessions.sort_by_key(|found| !(found.status.waiting && found.state() == "running"));
+    Ok(listing)
+}
+
+async fn list(network: &Network, request: &ListSessionsRequest) -> Result<SessionListing, Error> {
+    let patience = if request.query.is_empty() { PATIENCE } else { SEARCH_PATIENCE };
     let machines = network.machines().await?;
     let owners: Vec<_> =
         machines.iter().filter(|machine| network.may_own(machine)).cloned().collect();
     let list = |machine: Machine| async move {
         let client = Client::in_mesh(network, &machine);
-        let listing = client.sessions_in_store(prefix);
+        let listing =
+            client.list(ListSessionsRequest { include_other_owners: true, ..request.clone() });
         let statuses = if machine.id == network.me().machine_id {
             Some(listing.await?)
         } else {
-            tokio::time::timeout(PATIENCE, listing).await.ok().and_then(Result::ok)
+            tokio::time::timeout(patience, listing).await.ok().and_then(Result::ok)
         };
         Ok::<_, Error>((machine, statuses))
     };

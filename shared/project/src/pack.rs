@@ -13,7 +13,6 @@ use aws_lc_rs::digest::{Context, Digest, SHA1_FOR_LEGACY_USE_ONLY, digest};
 use tempfile::NamedTempFile;
 
 use crate::object::{ID_BYTES, ObjectId};
-use crate::store::replace_file;
 
 const BUFFER_BYTES: usize = 256 << 10;
 /// The signature, the version, and room for the number of objects.
@@ -118,7 +117,7 @@ impl PackWriter {
         let index = self.index(checksum);
         let name = self.folder.join(format!("pack-{}", hex::encode(checksum)));
         self.file.into_inner()?.persist(name.with_extension("pack"))?;
-        replace_file(&name.with_extension("idx"), &index, true)
+        outrigger_transport::files::replace(&name.with_extension("idx"), index)
     }
 
     /// Makes an index of version 2.

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{ChildStdin, ChildStdout};
 
 use crate::git::{Git, Running};
@@ -50,16 +50,6 @@ pub(crate) struct NewCommit<'a> {
     pub(crate) branch: Option<&'a str>,
 }
 
-/// Gives a file new content, whole or not at all.
-pub(crate) fn replace_file(path: &Path, content: &[u8], must_last: bool) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(content)?;
-    if must_last {
-        file.as_file().sync_all()?;
-    }
-    file.persist(path).map(drop).map_err(|failure| failure.error)
-}
-
 impl Store {
     /// `shared` is the path, from its `objects`, of more objects that it can read.
     pub(crate) fn open(directory: PathBuf, shared: Option<&str>) -> Result<Self> {
@@ -70,7 +60,7 @@ impl Store {
             let alternates = shared.map(|path| ("objects/info/alternates", path));
             let files = [("config", CONFIG), ("HEAD", "ref: refs/heads/none\n")];
             for (name, text) in alternates.into_iter().chain(files) {
-                replace_file(&directory.join(name), text.as_bytes(), true)?;
+                outrigger_transport::files::replace(&directory.join(name), text)?;
             }
         }
         let in_use = File::open(&directory)?;

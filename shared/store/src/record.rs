@@ -35,6 +35,9 @@ pub struct Record {
     pub reach: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy: Option<CopyRecord>,
+    /// The catalog's servers that a person added as tools. Each is confined by its entry's profile alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added_servers: Vec<String>,
 }
 
 /// The session works in a copy of the project that its `caller-directory` is in.

@@ -2,6 +2,7 @@
 //! working directory.
 
 mod change;
+mod complete;
 mod find;
 mod guard;
 mod picture;
@@ -13,7 +14,7 @@ mod text;
 use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
-use outrigger_wire::sandbox::{APPROVED, LAST_ACTIVE, NEEDS_APPROVAL, SURVEY};
+use outrigger_wire::sandbox::{APPROVED, COMPLETE, LAST_ACTIVE, NEEDS_APPROVAL, NO_FILE, SURVEY};
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock};
 use rmcp::service::RequestContext;
@@ -188,14 +189,19 @@ impl Filesystem {
         let approval = approval(&context);
         let seen = self.seen.clone();
         let start = Position { line: start_line.unwrap_or(1), column: start_column.unwrap_or(1) };
-        self.answer_blocking("read", path, move |path| {
+        let is_file = tokio::fs::metadata(&path).await.is_ok_and(|found| found.is_file());
+        let read = self.answer_blocking("read", path, move |path| {
             approval.check_read(path)?;
             if let Some(picture) = picture::read(path, &seen)? {
                 return Ok(picture);
             }
             read::lines(path, start, line_count.unwrap_or(2000), &seen).map(ContentBlock::text)
-        })
-        .await
+        });
+        let mut result = read.await;
+        if !is_file {
+            result.meta.get_or_insert_default().insert(NO_FILE.into(), true.into());
+        }
+        result
     }
 
     #[tool(
@@ -210,7 +216,16 @@ impl Filesystem {
         description = "Finds files by their paths. What git ignores is left out.",
         annotations(read_only_hint = true)
     )]
-    async fn glob(&self, Parameters(Glob { pattern, path }): Parameters<Glob>) -> CallToolResult {
+    async fn glob(
+        &self,
+        Parameters(Glob { pattern, path }): Parameters<Glob>,
+        context: RequestContext<RoleServer>,
+    ) -> CallToolResult {
+        if context.meta.get(COMPLETE).is_some() {
+            return self
+                .run_blocking("search", path, move |path| Ok(complete::paths(path, &pattern)))
+                .await;
+        }
         self.run_blocking("search", path, move |path| find::glob(path, &pattern)).await
     }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use outrigger_wire::sandbox::OUTPUT;
 use parking_lot::Mutex;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::ProgressNotificationParam;
@@ -14,14 +15,14 @@ use rmcp::{RoleServer, tool, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::job::{End, Job};
+use self::job::{End, Job, Progress};
 use crate::hints::SandboxHints;
 
 const MAX_SECONDS: u64 = 3600;
 const MAX_JOBS: usize = 16;
 /// How long the start of a background job is awaited, which shows most mistakes in a command.
 const START_SECONDS: u64 = 1;
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub(crate) struct Shell {
@@ -141,27 +142,31 @@ impl Shell {
     }
 }
 
-/// Waits at most so long for a job's end, and meanwhile reports its newest line as progress.
+/// Waits at most so long for a job's end, and meanwhile reports its output as progress. That of a
+/// command which ends at once is only in its result.
 async fn follow(job: &Job, seconds: u64, call: &RequestContext<RoleServer>) -> Result<(), String> {
-    let report = async {
-        let mut reported = String::new();
-        loop {
-            tokio::time::sleep(PROGRESS_INTERVAL).await;
-            let line = job.newest_line();
-            let Some(token) = call.meta.get_progress_token().filter(|_| line != reported) else {
-                continue;
-            };
+    let mut wait = std::pin::pin!(tokio::time::timeout(Duration::from_secs(seconds), job.wait()));
+    let mut shown = None;
+    loop {
+        let is_over = tokio::select! {
+            biased;
+            () = call.ct.cancelled() => return Err("The command was cancelled.".into()),
+            _ = &mut wait => true,
+            () = tokio::time::sleep(PROGRESS_INTERVAL) => false,
+        };
+        let Progress { last_lines, output } = job.take_progress();
+        let is_new = !output.is_empty() || last_lines != shown.as_deref().unwrap_or_default();
+        let is_wanted = is_new && (shown.is_some() || !is_over);
+        if let Some(token) = call.meta.get_progress_token().filter(|_| is_wanted) {
             let mut progress = ProgressNotificationParam::new(token, 0.0);
-            progress.message = Some(line.clone());
+            progress.message = Some(last_lines.clone());
+            progress.meta.get_or_insert_default().insert(OUTPUT.into(), output.into());
             // A caller that has gone cancels the call.
             drop(call.peer.notify_progress(progress).await);
-            reported = line;
+            shown = Some(last_lines);
         }
-    };
-    tokio::select! {
-        biased;
-        () = call.ct.cancelled() => Err("The command was cancelled.".into()),
-        _ = tokio::time::timeout(Duration::from_secs(seconds), job.wait()) => Ok(()),
-        never = report => never,
+        if is_over {
+            return Ok(());
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outrigger_wire::v1::{ToolOutcome, ToolResult};
-use serde_json::Value;
+use serde_json::{Map, Value};
 pub use similar::ChangeTag;
 use similar::TextDiff;
 
@@ -17,6 +17,11 @@ const SUMMARY_CHARS: usize = 400;
 const OLD_TEXT: [&str; 2] = ["old_text", "old_str"];
 const NEW_TEXT: [&str; 2] = ["new_text", "new_str"];
 const FILE_TEXT: [&str; 2] = ["content", "file_text"];
+/// The arguments that say what a call is about, the most telling first.
+const SUBJECTS: [&str; 8] =
+    ["command", "pattern", "query", "url", "path", "file_path", "source", "name"];
+
+pub(crate) const RUNNING: &str = "running";
 
 /// A tool call, together with its result once there is one.
 #[derive(Debug, PartialEq)]
@@ -49,9 +54,10 @@ pub struct Diff {
 }
 
 impl ToolCard<'_> {
+    /// [`OpenCalls`](crate::open_calls::OpenCalls) knows more of a call that has no result.
     pub fn status(&self) -> Badge {
         match self.result.map(ToolResult::outcome) {
-            None => Tone::Plain.badge("pending"),
+            None => Tone::Plain.badge(RUNNING),
             Some(ToolOutcome::Succeeded) => Tone::Good.badge("done"),
             Some(ToolOutcome::Denied) => Tone::Bad.badge("denied"),
             Some(ToolOutcome::NotApproved) => Tone::Warning.badge("not approved"),
@@ -60,19 +66,19 @@ impl ToolCard<'_> {
         }
     }
 
-    /// The first argument that is text, which is usually the path or the command.
     pub fn subject(&self) -> Option<String> {
-        let arguments: Value = serde_json::from_str(self.arguments_json).ok()?;
-        arguments.as_object()?.values().find_map(Value::as_str).map(Into::into)
+        subject(self.arguments_json)
     }
 
-    /// The arguments on one short line. A lone argument is shown without its name.
+    /// The arguments on one short line: the subject first, and then the others with their names.
     pub fn summary(&self) -> String {
         let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
         let text = match serde_json::from_str(self.arguments_json) {
             Ok(Value::Object(all)) if all.len() == 1 => all.values().map(plain).collect(),
-            Ok(Value::Object(all)) => {
-                all.iter().map(|(name, value)| format!("{name}={} ", plain(value))).collect()
+            Ok(Value::Object(mut all)) => {
+                let first = subject_name(&all).and_then(|name| all.shift_remove(name));
+                let others = all.iter().map(|(name, value)| format!(" {name}={}", plain(value)));
+                first.iter().map(plain).chain(others).collect()
             }
             _ => self.arguments_json.to_owned(),
         };
@@ -101,6 +107,17 @@ impl ToolCard<'_> {
         let lines = diff.iter_all_changes().map(|line| (line.tag(), line.value().to_owned()));
         Some(Diff { path, lines: lines.collect() })
     }
+}
+
+fn subject_name(arguments: &Map<String, Value>) -> Option<&'static str> {
+    SUBJECTS.into_iter().find(|name| arguments.get(*name).is_some_and(Value::is_string))
+}
+
+/// What a call is about: its command, pattern, URL or file, or else its first text.
+pub fn subject(arguments_json: &str) -> Option<String> {
+    let arguments: Map<String, Value> = serde_json::from_str(arguments_json).ok()?;
+    let named = subject_name(&arguments).and_then(|name| arguments.get(name));
+    named.into_iter().chain(arguments.values()).find_map(Value::as_str).map(Into::into)
 }
 
 /// One argument of a call. Its name and both forms of its value are revealed.

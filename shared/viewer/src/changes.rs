@@ -82,23 +82,22 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first paths of a list on one line, unless it is empty.
+pub fn paths(list: &Option<PathList>) -> Option<String> {
+    let PathList { paths, count } = list.as_ref().filter(|list| list.count > 0)?;
+    let named = Vec::from_iter(paths.iter().take(NAMED_PATHS).map(|path| escape(path, &[])));
+    let more = count.saturating_sub(named.len() as u64);
+    Some(named.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() })
+}
+
 /// Each reason for which a snapshot leaves something out, with the first paths on one line.
 pub fn skipped(skipped: &Skipped) -> Vec<(&'static str, String)> {
-    let describe = |(why, list): (_, &Option<PathList>)| {
-        let PathList { paths, count } = list.as_ref().filter(|list| list.count > 0)?;
-        let named = Vec::from_iter(paths.iter().take(NAMED_PATHS).map(|path| escape(path, &[])));
-        let more = count.saturating_sub(named.len() as u64);
-        Some((
-            why,
-            named.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() },
-        ))
-    };
     let lists = [
         (IGNORED, &skipped.ignored),
         ("too large", &skipped.too_large),
         ("unreadable", &skipped.unreadable),
     ];
-    lists.into_iter().filter_map(describe).collect()
+    lists.into_iter().filter_map(|(why, list)| Some((why, paths(list)?))).collect()
 }
 
 #[cfg(test)]

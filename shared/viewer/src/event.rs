@@ -31,7 +31,10 @@ pub enum Event {
     Caveat(String),
     Progress {
         call_id: String,
+        /// For a command, its last lines.
         text: String,
+        /// What a command has printed since the last such event.
+        output: String,
     },
     Waiting(Wait),
     ApprovalsChanged,
@@ -73,9 +76,11 @@ impl Tracker {
                 }
                 _ => return Vec::new(),
             },
-            Frame::ToolProgress(progress) => {
-                Event::Progress { text: format::progress(&progress), call_id: progress.call_id }
-            }
+            Frame::ToolProgress(progress) => Event::Progress {
+                text: format::progress(&progress),
+                call_id: progress.call_id,
+                output: progress.output,
+            },
             Frame::WaitChanged(wait) => Event::Waiting(wait),
             Frame::ApprovalsChanged(_) => Event::ApprovalsChanged,
             Frame::ViewerToolCall(call) => Event::ViewerToolCall(call),

@@ -1,9 +1,11 @@
 //! Wording that all viewers share, and the escaping of untrusted text.
 
+use std::time::Duration;
+
 use icu_properties::CodePointSetData;
 use icu_properties::props::DefaultIgnorableCodePoint;
 use outrigger_wire::v1::{
-    Approvals, EntitySummary, StopReason, ToolProgress, Usage, Wait, WaitKind,
+    Approvals, ContextUse, EntitySummary, StopReason, ToolProgress, Usage, Wait, WaitKind,
 };
 
 /// How a state should look. Each viewer picks the colours.
@@ -127,15 +129,42 @@ pub fn wait(wait: &Wait) -> Option<String> {
     }
 }
 
+fn tokens(count: u64) -> String {
+    match count {
+        ..10_000 => count.to_string(),
+        10_000..1_000_000 => format!("{:.1}k", count as f64 / 1e3),
+        _ => format!("{:.2}M", count as f64 / 1e6),
+    }
+}
+
+/// Says how full the context is: as a share of the window if that is known, and otherwise in tokens.
+pub fn context(ContextUse { used_tokens, window_tokens }: ContextUse) -> Option<String> {
+    (used_tokens > 0).then(|| match window_tokens {
+        0 => format!("context {}", tokens(used_tokens)),
+        window => format!("context {}%", used_tokens.saturating_mul(100).div_ceil(window)),
+    })
+}
+
+/// The last lines of a command's output.
+pub fn last_lines(text: &str, count: usize) -> Vec<&str> {
+    let mut lines = Vec::from_iter(text.trim_end().lines().rev().take(count));
+    lines.reverse();
+    lines
+}
+
+/// How long ago a session was active, such as `5 min ago`.
+pub fn ago(elapsed: Duration) -> String {
+    match elapsed.as_secs() / 60 {
+        0 => "just now".into(),
+        minutes @ 1..60 => format!("{minutes} min ago"),
+        minutes @ 60..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
+}
+
 /// Describes usage, as in `12.3k in · 456 out · ≈$0.02`. What was never reported is left out.
 pub fn usage(usage: &Usage) -> String {
-    let count = |tokens: Option<u64>, what| {
-        tokens.map(|tokens| match tokens {
-            ..10_000 => format!("{tokens} {what}"),
-            10_000..1_000_000 => format!("{:.1}k {what}", tokens as f64 / 1e3),
-            _ => format!("{:.2}M {what}", tokens as f64 / 1e6),
-        })
-    };
+    let count = |count: Option<u64>, what| count.map(|count| format!("{} {what}", tokens(count)));
     let about = if usage.cost_estimated { "≈" } else { "" };
     let cost = usage.cost_usd.map(|usd| format!("{about}${usd:.*}", if usd < 1.0 { 4 } else { 2 }));
     let parts = [count(usage.input_tokens, "in"), count(usage.output_tokens, "out"), cost];

@@ -27,6 +27,10 @@ pub enum Intent {
     },
     Interrupt,
     Stop,
+    Rename {
+        title: String,
+    },
+    Compact,
     /// Keeps the session running when nobody is attached.
     Background,
     /// Lets the session stop when its last viewer leaves.
@@ -48,6 +52,7 @@ pub enum Intent {
         modal: String,
         option: String,
     },
+    /// To an approval, the text is the reason for refusing it.
     Answer {
         modal: String,
         text: String,
@@ -83,6 +88,8 @@ impl From<Intent> for Command {
             Intent::SendTo { queue, text } => enqueue(queue, text),
             Intent::Interrupt => Self::Interrupt(v1::Interrupt {}),
             Intent::Stop => Self::TerminateSession(v1::TerminateSession {}),
+            Intent::Rename { title } => Self::Rename(v1::Rename { title }),
+            Intent::Compact => Self::Compact(v1::Compact {}),
             Intent::Background => background(true),
             Intent::Foreground => background(false),
             Intent::SetApprovals { mode } => {

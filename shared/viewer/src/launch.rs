@@ -20,6 +20,10 @@ pub struct LaunchChoices {
     pub reach: Vec<String>,
     pub model_machine: String,
     pub tools_machine: String,
+    /// The prefixes of the first command rules.
+    pub allowed_commands: Vec<String>,
+    /// Servers of the catalog, to be added as tools.
+    pub mcp_servers: Vec<String>,
 }
 
 impl From<LaunchChoices> for CreateSessionRequest {
@@ -47,6 +51,8 @@ impl From<LaunchChoices> for CreateSessionRequest {
             reach: choices.reach,
             model_machine: choices.model_machine,
             tools_machine: choices.tools_machine,
+            allowed_commands: choices.allowed_commands,
+            mcp_servers: choices.mcp_servers,
             ..Default::default()
         }
     }

@@ -12,6 +12,7 @@
 //! Text from a session is untrusted. Unless a field says that it is revealed, the viewer that draws
 //! it must escape it for its medium.
 
+pub mod attachment;
 pub mod call;
 pub mod changes;
 pub mod commands;
@@ -19,10 +20,13 @@ pub mod event;
 pub mod format;
 pub mod intent;
 pub mod launch;
+pub mod open_calls;
 pub mod placement;
 pub mod question;
 pub mod queue;
+pub mod setup;
 pub mod status;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod transcript;

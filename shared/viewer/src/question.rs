@@ -55,6 +55,7 @@ impl Question {
         Some(Intent::Choose { modal: self.id.clone(), option: self.options.get(index)?.id.clone() })
     }
 
+    /// This refuses an approval, with the text as the reason.
     pub fn answer(&self, text: String) -> Intent {
         Intent::Answer { modal: self.id.clone(), text }
     }

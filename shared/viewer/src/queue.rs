@@ -25,6 +25,13 @@ pub struct QueueRow<'a> {
     pub can_steer: bool,
 }
 
+impl QueueRow<'_> {
+    /// The labels of the files that come with it.
+    pub fn attachments(&self) -> impl Iterator<Item = String> {
+        self.item.parts.iter().filter_map(ContentPart::as_media).map(crate::attachment::label)
+    }
+}
+
 /// The queues that have items or are held, highest priority first.
 pub fn groups(state: &Snapshot) -> Vec<QueueGroup<'_>> {
     let mut groups = Vec::new();

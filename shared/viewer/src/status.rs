@@ -30,7 +30,7 @@ pub const APPROVAL_CHOICES: [ApprovalChoice; 3] = [
 pub struct Header<'a> {
     pub title: &'a str,
     pub model: &'a str,
-    /// This is empty until the model has reported some.
+    /// The tokens, the cost and how full the context is. This is empty until the model has reported some.
     pub usage: String,
     /// What holds the turn up, if anything does. It is escaped.
     pub wait: Option<String>,
@@ -52,10 +52,16 @@ impl<'a> Header<'a> {
             Some(wait) => Tone::Warning.badge(wait),
             None => running(state.busy),
         };
+        let usage =
+            Some(format::usage(&state.usage.unwrap_or_default())).filter(|text| !text.is_empty());
+        let usage =
+            Vec::from_iter(usage.into_iter().chain(state.context.and_then(format::context)));
+        let title =
+            information.map(|it| if it.title.is_empty() { &it.display_name } else { &it.title });
         Self {
-            title: information.map_or("", |session| &session.display_name),
+            title: title.map_or("", String::as_str),
             model: information.map_or("", |session| session.model_id()),
-            usage: format::usage(&state.usage.unwrap_or_default()),
+            usage: usage.join(" · "),
             wait,
             activity,
             accepts_input: information.is_none_or(|session| session.accepts_user_input),

@@ -4,10 +4,11 @@ use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::*;
 use serde_json::json;
 
-use crate::call::{ChangeTag, ToolCard};
+use crate::call::{self, ChangeTag, ToolCard};
 use crate::event::{Event, Tracker};
 use crate::intent::Intent;
 use crate::launch::{ExecutorChoice, LaunchChoices, parse_selection};
+use crate::open_calls::OpenCalls;
 use crate::placement::{MachineNames, PlacementSummary};
 use crate::queue::{self, QueueEdit};
 use crate::status;
@@ -89,6 +90,50 @@ fn an_edit_is_shown_line_by_line_and_another_call_is_none() {
         [diff(r#"{"path": "p"}"#), diff(r#"{"content": "c"}"#), diff("{")],
         [None, None, None]
     );
+}
+
+#[test]
+fn a_call_is_titled_by_its_file_or_command_in_any_order_of_arguments() {
+    let subject = |arguments: serde_json::Value| call::subject(&arguments.to_string());
+    assert_eq!(subject(json!({"content": "text", "path": "a.py"})).unwrap(), "a.py");
+    assert_eq!(subject(json!({"cwd": "src", "command": "ls"})).unwrap(), "ls");
+    assert_eq!(subject(json!({"path": 1, "city": "Oslo"})).unwrap(), "Oslo");
+    assert_eq!(subject(json!(["ls"])), None);
+}
+
+#[test]
+fn open_calls_say_what_they_wait_for_and_are_asked_about_in_their_order() {
+    let calls =
+        ["a", "b", "c", "d", "e"].map(|id| ToolCall { call_id: id.into(), ..Default::default() });
+    let step = HistoryItem {
+        role: Role::Assistant.into(),
+        parts: calls.iter().map(|call| Part::ToolCall(call.clone()).into()).collect(),
+        ..Default::default()
+    };
+    let result = Part::ToolResult(calls[0].result(ToolOutcome::Succeeded, ""));
+    let result = HistoryItem { parts: vec![result.into()], ..Default::default() };
+    let modal = |(id, session_id, call): (&str, &str, usize)| Modal {
+        id: id.into(),
+        session_id: session_id.into(),
+        tool_call: Some(calls[call].clone()),
+        ..Default::default()
+    };
+    let modals = [("1", "child", 1), ("2", "", 3), ("3", "", 2)].map(modal).into();
+    let state = Snapshot { history: vec![step, result], modals, ..Default::default() };
+    let mut open = OpenCalls::of(&state);
+    let machines = MachineNames::default();
+    let statuses = |open: &OpenCalls| {
+        let rows = transcript::rows(&state.history[0], &state.history[1..], &machines);
+        Vec::from_iter(rows.iter().map(|row| match row {
+            TranscriptRow::Tool(card) => open.status(card).text,
+            other => panic!("{other:?}"),
+        }))
+    };
+    assert_eq!(statuses(&open), ["done", "running", "needs approval", "needs approval", "queued"]);
+    open.note_progress("e");
+    assert_eq!(statuses(&open)[4], "running");
+    let asked = Vec::from_iter(open.questions(&state).into_iter().map(|question| question.id));
+    assert_eq!(asked, ["3", "2", "1"]);
 }
 
 #[test]

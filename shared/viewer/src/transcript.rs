@@ -24,6 +24,8 @@ pub enum TranscriptRow<'a> {
     Notice(&'a str),
     Tool(ToolCard<'a>),
     Media(&'a Media),
+    /// A file that came with an input.
+    Attachment(&'a Media),
     /// Content that is too large to be in the history.
     Reference(&'a ContentReference),
     Error {
@@ -116,6 +118,7 @@ pub fn rows<'a>(
                 machine,
                 result: Some(result),
             }),
+            Part::Media(media) if item.role() == Role::User => TranscriptRow::Attachment(media),
             Part::Media(media) => TranscriptRow::Media(media),
             Part::Reference(reference) => TranscriptRow::Reference(reference),
             Part::Error(error) => TranscriptRow::Error { error, machine },
@@ -148,6 +151,17 @@ pub fn errors(item: &HistoryItem) -> impl Iterator<Item = &Error> {
 /// Whether an item is how a turn ends that has run its course.
 pub fn is_final_answer(item: &HistoryItem) -> bool {
     item.role() == Role::Assistant && !item.incomplete && item.tool_calls().next().is_none()
+}
+
+/// What is drawn after an item that [`is_unanswered`].
+pub const UNANSWERED: &str = "The turn ended before the model answered.";
+
+/// Whether `item` is a message whose turn ended with nothing after it, as at an early interrupt.
+/// `next` is the item that follows. It may be `None` only while no turn is running.
+pub fn is_unanswered(item: &HistoryItem, next: Option<&HistoryItem>) -> bool {
+    item.role() == Role::User
+        && !item.turn_id.is_empty()
+        && next.is_none_or(|next| next.turn_id != item.turn_id)
 }
 
 /// The indexes of the page of history that comes before the item at `first_held`.

@@ -5,8 +5,8 @@ use prost::Message;
 use crate::limits::IMAGE_BYTES;
 use crate::v1::content_part::Kind;
 use crate::v1::{
-    ContentPart, ContentReference, HistoryItem, QueueItem, ToolCall, ToolDefinition, ToolOutcome,
-    ToolResult,
+    ContentPart, ContentReference, HistoryItem, Media, QueueItem, ToolCall, ToolDefinition,
+    ToolOutcome, ToolResult,
 };
 
 impl From<Kind> for ContentPart {
@@ -25,6 +25,49 @@ impl ContentPart {
     pub fn as_text(&self) -> Option<&str> {
         match &self.kind {
             Some(Kind::Text(text)) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The part's media, if it is that.
+    pub fn as_media(&self) -> Option<&Media> {
+        match &self.kind {
+            Some(Kind::Media(media)) => Some(media),
+            _ => None,
+        }
+    }
+
+    /// How much of an input's limit the part takes, unless an input cannot have it.
+    pub fn input_bytes(&self) -> Option<usize> {
+        let Some(media) = self.as_media() else { return self.as_text().map(str::len) };
+        let is_picture = Media::picture_type(&media.data) == Some(&media.media_type);
+        (is_picture || media.as_text().is_some()).then_some(media.name.len() + media.data.len())
+    }
+}
+
+impl Media {
+    /// The media type of an attached text.
+    pub const TEXT: &str = "text/plain";
+    /// The media types of the pictures that models take.
+    pub const PICTURES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
+
+    /// Returns whether it is a picture that models take.
+    pub fn is_picture(&self) -> bool {
+        Self::PICTURES.contains(&self.media_type.as_str())
+    }
+
+    /// The content, if it is an attached text.
+    pub fn as_text(&self) -> Option<&str> {
+        str::from_utf8(&self.data).ok().filter(|_| self.media_type == Self::TEXT)
+    }
+
+    /// The media type of a file that starts with these 12 bytes or more, if it is such a picture.
+    pub fn picture_type(start: &[u8]) -> Option<&'static str> {
+        match start {
+            [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+            [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
             _ => None,
         }
     }
@@ -63,14 +106,28 @@ impl HistoryItem {
         })
     }
 
+    /// Turns each attached text into a part of the message, as a model is sent it.
+    #[doc(hidden)]
+    pub fn inline_files(&mut self) {
+        for part in &mut self.parts {
+            let Some(file) = part.as_media() else { continue };
+            if let Some(text) = file.as_text() {
+                *part =
+                    ContentPart::text(format!("\n\n<file path={:?}>\n{text}\n</file>", file.name));
+            }
+        }
+    }
+
     /// Estimates how much of a model's context window the item takes, in bytes of text.
     #[doc(hidden)]
     pub fn prompt_bytes(&self) -> usize {
-        let beyond_cost = |part: &ContentPart| match &part.kind {
-            Some(Kind::Media(media)) => media.data.len().saturating_sub(IMAGE_BYTES),
+        let beyond_cost = |part: &ContentPart| match part.as_media() {
+            Some(media) if media.media_type != Media::TEXT => {
+                media.data.len().saturating_sub(IMAGE_BYTES)
+            }
             _ => 0,
         };
-        let content = self.tool_results().flat_map(|result| &result.content);
+        let content = self.tool_results().flat_map(|result| &result.content).chain(&self.parts);
         let uncounted: usize = content.map(beyond_cost).sum();
         self.parts.iter().map(Message::encoded_len).sum::<usize>() - uncounted
     }

@@ -36,6 +36,8 @@ pub const REMEMBERED_COMMANDS: usize = 2048;
 pub const NAME_BYTES: usize = 128;
 /// The size limit of one report of a call's progress.
 pub const PROGRESS_BYTES: usize = 1024;
+/// The size limit of the new output in such a report.
+pub const OUTPUT_BYTES: usize = 16 << 10;
 /// The most frames in a session's replay buffer.
 pub const REPLAY_FRAMES: usize = 4096;
 /// The size limit of a session's replay buffer.

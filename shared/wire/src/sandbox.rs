@@ -14,6 +14,13 @@ pub const LAST_ACTIVE: &str = "outrigger/last-active";
 /// In the `_meta` of a `read_file` of `.`: the result is a survey of the project. Its structured
 /// content has the text `facts`, and the paths of `instructions` and `skills`.
 pub const SURVEY: &str = "outrigger/survey";
+/// In the `_meta` of a `glob`: `pattern` is part of a path that a person has typed, and the result
+/// has the best matches, one to a line.
+pub const COMPLETE: &str = "outrigger/complete";
+/// In the `_meta` of a file tool's failure: there is no file at the path.
+pub const NO_FILE: &str = "outrigger/no-file";
+/// In the `_meta` of the shell's progress: what the command has printed since the last report.
+pub const OUTPUT: &str = "outrigger/output";
 pub const READS_SECRETS: &str = "reads-secrets";
 pub const DELETES_FOLDER: &str = "deletes-folder";
 

@@ -54,7 +54,7 @@ impl Information {
 impl command::Kind {
     /// Returns whether it also works on a stopped session, and so may leave the epoch out.
     pub fn needs_no_runtime(&self) -> bool {
-        self.is_for_queues() || matches!(self, Self::SetApprovals(_))
+        self.is_for_queues() || matches!(self, Self::SetApprovals(_) | Self::Rename(_))
     }
 
     /// Returns whether it changes the queues.

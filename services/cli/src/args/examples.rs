@@ -4,7 +4,7 @@ pub(super) const FIRST: &str = "\
 To begin:
   outrigger demo                        see it all work, with no model
   outrigger doctor                      see what works on this machine
-  outrigger run --model ollama/qwen3    start a coding agent in this folder
+  outrigger run                         choose a model, and start a coding agent in this folder
 
 Settings (config.toml), keys and sessions are in this machine's home: OUTRIGGER_HOME, or else
 ~/.local/share/outrigger. A command that needs the node starts it in the background.";
@@ -42,7 +42,8 @@ Examples:
   outrigger run agent.yaml --tools-on build --cwd /srv/project
   git diff | outrigger run --model ollama/qwen3 -p 'Review this'
   outrigger run --copy --on server --detach -p 'Fix the flaky test'
-  outrigger run --continue";
+  outrigger run --allow pytest --attach bug.png -p 'Fix what this shows'
+  outrigger run --continue --model ollama/qwen3";
 
 pub(super) const ACP: &str = "\
 An editor starts this command, and talks to it on standard input and output. The flags describe the
@@ -56,6 +57,12 @@ pub(super) const MODELS: &str = "\
 Examples:
   outrigger models
   outrigger models openai --endpoint https://gateway.example.com/v1 --key-secret gateway";
+
+pub(super) const MCP_ADD: &str = "\
+Examples:
+  outrigger mcp add notes -- npx -y @modelcontextprotocol/server-filesystem ~/notes
+  outrigger mcp add tracker https://tracker.example/mcp
+  outrigger run --mcp notes";
 
 pub(super) const MCP_IMPORT: &str = "\
 Example:

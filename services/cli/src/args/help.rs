@@ -10,7 +10,7 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ("Project commands", &["diff", "undo", "pull", "push"]),
     (
         "Session commands",
-        &["interrupt", "approvals", "forward", "takeover", "repin", "export", "import"],
+        &["interrupt", "approvals", "fork", "forward", "takeover", "repin", "export", "import"],
     ),
     ("Sandbox commands", &["exec", "mcp", "explain", "ps", "kill"]),
     (

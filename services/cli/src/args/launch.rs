@@ -50,6 +50,12 @@ pub(crate) struct Launch {
     /// Let the sandbox reach this service over plain TCP, such as a database
     #[arg(long, value_name = "HOST:PORT", value_parser = service)]
     pub(crate) reach: Vec<String>,
+    /// Let the session run shell commands that start with these words, such as 'cargo test', unasked
+    #[arg(long, value_name = "PREFIX", value_parser = NonEmpty::new())]
+    pub(crate) allow: Vec<String>,
+    /// Add a server of the catalog as a tool, confined by its entry's own profile
+    #[arg(long, value_name = "NAME", value_parser = NonEmpty::new())]
+    pub(crate) mcp: Vec<String>,
     /// Approve tool calls and public hosts in this command's turns, or with --background in all; otherwise you are asked, or with -p they are refused
     #[arg(long)]
     pub(crate) yes: bool,
@@ -66,6 +72,9 @@ pub(crate) struct Run {
     /// Run one turn on all of standard input, however long that takes to come
     #[arg(long)]
     pub(crate) stdin: bool,
+    /// Send this picture or text with the first message
+    #[arg(long, value_name = "FILE")]
+    pub(crate) attach: Vec<PathBuf>,
     /// Work in a private copy of this project, or of that at --cwd, on the machine where the tools run
     #[arg(long)]
     pub(crate) copy: bool,
@@ -75,8 +84,8 @@ pub(crate) struct Run {
     /// Print the session's id and return, while it goes on in the background; its approvals wait for a viewer
     #[arg(long, conflicts_with = "background")]
     pub(crate) detach: bool,
-    /// Go on with the latest session of this folder
-    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "trust_profile", "model", "endpoint", "key_secret", "model_on", "tools_on", "reach", "copy"])]
+    /// Go on with the latest session of this folder; --model, --endpoint and --trust-profile change it
+    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "mcp", "model_on", "tools_on", "reach", "copy"])]
     pub(crate) resume: bool,
 }
 
@@ -113,13 +122,13 @@ fn secret_name(text: &str) -> Result<String, String> {
     is_secret_name(text).then(|| text.into()).ok_or_else(rule)
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("expected NAME=VALUE")
 }
 
-fn endpoint(text: &str) -> Result<String, &'static str> {
+pub(super) fn endpoint(text: &str) -> Result<String, &'static str> {
     let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_lowercase());
     let is_url = matches!(scheme.as_deref(), Some("http" | "https"));
     is_url.then(|| text.into()).ok_or("expected a URL, such as http://localhost:8080/v1")

@@ -8,6 +8,9 @@ use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
 pub(crate) enum McpAction {
+    /// Add a server to the catalog: a program, which is contained, or a URL, which is not
+    #[command(after_help = super::examples::MCP_ADD)]
+    Add(Add),
     /// Add another client's servers to the catalog, and print that client's new configuration
     #[command(after_help = super::examples::MCP_IMPORT)]
     Import {
@@ -33,6 +36,29 @@ pub(crate) enum McpAction {
         #[arg(long, default_value_t = 0, hide_default_value = true)]
         port: u16,
     },
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("what").args(["url", "command"]).required(true))]
+pub(crate) struct Add {
+    /// Its name in the catalog
+    #[arg(value_parser = NonEmpty::new())]
+    pub(crate) name: String,
+    /// Its Streamable HTTP endpoint
+    #[arg(value_parser = super::launch::endpoint)]
+    pub(crate) url: Option<String>,
+    /// A variable for the program; a key is stored as a secret
+    #[arg(long, value_name = "NAME=VALUE", value_parser = super::launch::pair, conflicts_with = "url")]
+    pub(crate) env: Vec<(String, String)>,
+    /// A header for the URL; a key is stored as a secret
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = super::launch::pair, conflicts_with = "command")]
+    pub(crate) headers: Vec<(String, String)>,
+    /// The machine that will run it [default: this one]
+    #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
+    pub(crate) on: Option<String>,
+    /// The program and its arguments; it can reach the paths among them
+    #[arg(last = true, value_name = "COMMAND")]
+    pub(crate) command: Vec<String>,
 }
 
 #[derive(Args)]

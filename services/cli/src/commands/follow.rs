@@ -5,6 +5,11 @@ use std::io::IsTerminal;
 
 use futures::StreamExt;
 use outrigger_client::{Attachment, Client};
+use outrigger_fleet::input;
+use outrigger_fleet::slash::{self, Reply};
+use outrigger_node::setup::LocalSetup;
+use outrigger_viewer::attachment;
+use outrigger_viewer::commands::{self, Slash, Typed};
 use outrigger_viewer::event::{Event, Tracker};
 use outrigger_viewer::format::{self, short_id};
 use outrigger_viewer::intent::Intent;
@@ -12,24 +17,28 @@ use outrigger_viewer::placement::{Location, PlacementSummary, SESSION_FOLDER};
 use outrigger_viewer::question::{self, Question};
 use outrigger_viewer::status::{self, Header};
 use outrigger_viewer::transcript::is_final_answer;
+use outrigger_wire::v1::command::Kind as Command;
 use outrigger_wire::v1::{
-    Approvals, AttachIntent, AttachRequest, Frame, Snapshot, TurnOutcome, frame,
+    Approvals, AttachIntent, AttachRequest, Frame, Media, Snapshot, TurnOutcome, frame,
 };
-use outrigger_wire::{Code, limits};
+use outrigger_wire::{Code, Error, limits};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::modals;
+use crate::args::{Diff, Session};
 use crate::failure::{self, Failure, Outcome, refuse};
+use crate::home::Home;
 use crate::output::Output;
 use crate::transcript::Printer;
 
 /// What the viewer sends.
 pub(super) enum Script {
     /// It sends this input, and leaves after the turn that takes it.
-    OneTurn(Intent),
+    OneTurn(Command),
     /// It sends each line of standard input, and leaves once that has ended and the session is idle.
-    Lines,
+    /// The files go with the first message.
+    Lines(Vec<Media>),
 }
 
 /// Attaches to a session, and starts it if it is stopped. `interactive` says that a person is here.
@@ -57,6 +66,9 @@ pub(super) fn print_placements(state: &Snapshot, output: Output) {
 }
 
 struct Viewer<'a> {
+    client: &'a Client,
+    /// These go with the next message.
+    files: Vec<Media>,
     attachment: &'a mut Attachment,
     tracker: Tracker,
     printer: Printer<'a>,
@@ -81,10 +93,12 @@ pub(super) async fn follow(
         signal(SignalKind::interrupt()).map_err(failure::internal("Signals cannot be caught."))?;
     let state = attachment.state();
     let first_index = match script {
-        Script::Lines => state.history_start,
+        Script::Lines(_) => state.history_start,
         Script::OneTurn(_) => state.history_start + state.history.len() as u64,
     };
     let mut viewer = Viewer {
+        client,
+        files: Vec::new(),
         attachment: &mut attachment,
         tracker: Tracker::default(),
         printer: Printer::new(client, output, first_index),
@@ -134,7 +148,10 @@ impl Viewer<'_> {
                     }
                 }
             }
-            Script::Lines => self.converse().await?,
+            Script::Lines(files) => {
+                self.files = files;
+                self.converse().await?
+            }
         }
         if self.is_cut_short || self.printer.has_failure { Err(Failure::Reported) } else { Ok(()) }
     }
@@ -142,7 +159,9 @@ impl Viewer<'_> {
     async fn converse(&mut self) -> Outcome {
         let is_terminal = std::io::stdin().is_terminal();
         if is_terminal {
-            self.output.note("Type a message and press Enter. Ctrl-D leaves, and `/approvals MODE` changes the mode.");
+            self.output.note(
+                "Type a message and press Enter. Ctrl-D leaves, and `/help` lists the commands.",
+            );
         }
         let codec = LinesCodec::new_with_max_length(limits::ITEM_BYTES);
         let mut lines = FramedRead::new(tokio::io::stdin(), codec);
@@ -186,11 +205,20 @@ impl Viewer<'_> {
         if line.trim().is_empty() {
             return Ok(());
         }
-        if let Some(name) = line.strip_prefix("/approvals ") {
-            return self.set_approvals(name.trim()).await;
-        }
-        let Some(question) = self.question.clone() else {
-            return self.send(Intent::Send { text: line }).await;
+        let typed = commands::read(self.attachment.state(), &line);
+        let question = match (typed, self.question.clone()) {
+            (Typed::Command(slash), _) => return self.run_slash(slash).await,
+            (Typed::Misused(hint), _) => {
+                self.output.note(&hint);
+                return Ok(());
+            }
+            // A file's lines may start with anything.
+            (Typed::Unknown(hint), None) if std::io::stdin().is_terminal() => {
+                self.output.note(&hint);
+                return Ok(());
+            }
+            (_, None) => return self.send_line(line).await,
+            (_, Some(question)) => question,
         };
         let answer = match modals::parse_answer(&question, &line) {
             Ok(answer) => answer,
@@ -213,15 +241,63 @@ impl Viewer<'_> {
         Ok(())
     }
 
-    async fn set_approvals(&mut self, name: &str) -> Outcome {
-        let Some((_, mode)) = format::APPROVALS.iter().find(|(known, _)| *known == name) else {
-            self.output.note("Write `/approvals ask`, `/approvals allow` or `/approvals refuse`.");
-            return Ok(());
+    async fn run_slash(&mut self, slash: Slash) -> Outcome {
+        let id = self.attachment.session_id().to_owned();
+        let setup = LocalSetup::new(Home::locate()?);
+        let reply = match slash::run(self.client, &id, slash.clone(), &setup).await {
+            Ok(reply) => reply,
+            Err(error) => return self.refused(error),
         };
-        self.attachment.command(Intent::SetApprovals { mode: *mode }.into()).await?;
-        self.attachment.end_turn_approvals();
-        self.show_approvals(*mode);
+        match (reply, slash) {
+            (_, Slash::SetApprovals(mode)) => {
+                self.attachment.end_turn_approvals();
+                self.show_approvals(mode);
+            }
+            // The next line, and the end of the input, must wait for its turn.
+            (_, Slash::Compact) => {
+                while !self.attachment.state().busy {
+                    let frame = next_frame(self.attachment).await?;
+                    self.show(frame).await?;
+                }
+            }
+            (Reply::Nothing, _) => {}
+            (Reply::Text(text), _) => self.output.note(&text),
+            (Reply::Approvals(settings), _) => self.output.note(&settings.describe()),
+            (Reply::Forked(fork), _) => self.output.note(&format!(
+                "`outrigger attach {}` opens the fork.",
+                short_id(&fork.session_id)
+            )),
+            (Reply::ShowChanges, _) => {
+                let flags = Diff { session: Session { id }, turn: None, stat: false };
+                return super::changes::diff(flags, self.output).await;
+            }
+        }
         Ok(())
+    }
+
+    /// A person can try again, but a script must not go on as if the line had worked.
+    fn refused(&self, error: Error) -> Outcome {
+        if !std::io::stdin().is_terminal() {
+            return Err(error.into());
+        }
+        self.output.error(&error, true);
+        Ok(())
+    }
+
+    /// Only what a person types can name a file to attach.
+    async fn send_line(&mut self, text: String) -> Outcome {
+        let mut message = Intent::Send { text }.into();
+        if std::io::stdin().is_terminal() {
+            message =
+                match input::attach_mentions(self.client, self.attachment.session_id(), message)
+                    .await
+                {
+                    Ok(message) => message,
+                    Err(error) => return self.refused(error),
+                };
+        }
+        let files = std::mem::take(&mut self.files);
+        self.send(attachment::attach(message, files)).await
     }
 
     /// Prints the approval mode of this viewer's turns, if it has changed.
@@ -237,8 +313,8 @@ impl Viewer<'_> {
         }
     }
 
-    async fn send(&mut self, input: Intent) -> Outcome {
-        let id = self.attachment.command(input.into()).await?.created_id;
+    async fn send(&mut self, input: Command) -> Outcome {
+        let id = self.attachment.command(input).await?.created_id;
         self.printer.own_inputs.insert(id.clone());
         self.awaited.insert(id);
         Ok(())

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use outrigger_client::Client;
 use outrigger_fleet::{self as fleet, Catalog};
 use outrigger_manifest::{Entity, FieldKind, Form, Inputs, ResolvedManifest, keys};
+use outrigger_node::setup::LocalSetup;
 use outrigger_tui::ParameterForm;
 use outrigger_viewer::launch::{LaunchChoices, missing_parameters};
+use outrigger_viewer::setup::ModelSetup;
 use outrigger_wire::v1::create_session_request::Source;
 use outrigger_wire::v1::{CreateSessionRequest, Machine};
 use outrigger_wire::{Code, Operation};
@@ -32,8 +34,8 @@ pub(super) struct PreparedLaunch {
     lacks_model: bool,
 }
 
-pub(super) const NO_MODEL: &str = "No model is chosen. Give `--model PROVIDER/ID`, such as `ollama/qwen3`, or set \
-    `default-model` in config.toml. `outrigger models` lists those that your keys can use, and \
+pub(super) const NO_MODEL: &str = "No model is chosen. Give `--model PROVIDER/ID`, such as `ollama/qwen3`, or run \
+    `outrigger config set default-model PROVIDER/ID`. `outrigger models` lists those that your keys can use, and \
     `outrigger run echo` needs none.";
 
 impl PreparedLaunch {
@@ -61,7 +63,7 @@ pub(super) async fn prepare(
     let mut inputs = Inputs {
         values: without_duplicates(&flags.values)?,
         selections: without_duplicates(&flags.selections)?,
-        model: flags.model.clone().or(config.default_model.filter(|_| takes_default)),
+        model: flags.model.clone(),
         endpoint: flags.endpoint.clone(),
         key_secret: flags.key_secret.clone(),
     };
@@ -70,6 +72,10 @@ pub(super) async fn prepare(
     };
     if takes_default && !flags.model.iter().all(is_qualified) {
         return Err(failure::usage_error("`--model` takes PROVIDER/ID, such as ollama/qwen3."));
+    }
+    let setup = LocalSetup::new(home.clone());
+    if takes_default {
+        setup.apply_defaults(&mut inputs).map_err(Failure::Local)?;
     }
     let lacks_model = takes_default && inputs.model.is_none();
     let named = flags.manifest.as_deref().unwrap_or(CODER);
@@ -126,6 +132,8 @@ pub(super) async fn prepare(
         caller_directory: rooted(".".into())?,
         continue_in_background: flags.background.unwrap_or(config.background),
         reach: flags.reach.clone(),
+        allowed_commands: flags.allow.clone(),
+        mcp_servers: flags.mcp.clone(),
         model_machine: flags.model_on.clone().unwrap_or_default(),
         tools_machine: flags.tools_on.clone().unwrap_or_default(),
         ..Default::default()

@@ -31,6 +31,7 @@ use crate::output::Output;
 
 pub(super) async fn run(action: McpAction, output: Output) -> Outcome {
     match action {
+        McpAction::Add(flags) => import::add(flags, output).await,
         McpAction::Import { file, on, write } => import::import(&file, on, write, output).await,
         McpAction::Connect(server) => {
             // An editor passes few variables, so the node is not restarted with this command's.

@@ -6,6 +6,7 @@ use outrigger_viewer::intent::Intent;
 use outrigger_viewer::question::Question;
 
 const DECLINE: &str = "/decline";
+const REFUSE: &str = "/refuse ";
 
 /// A call's arguments are shown in full, since they are what is being approved.
 pub(super) fn describe(question: &Question, session_id: &str) -> String {
@@ -19,6 +20,9 @@ pub(super) fn describe(question: &Question, session_id: &str) -> String {
     for (number, option) in (1..).zip(&question.options) {
         lines.push(format!("  {}{number}  {}", option_prefix(question), option.label));
     }
+    if question.is_approval {
+        lines.push(format!("  {REFUSE}WHY  Refuse, and tell the model why"));
+    }
     lines.join("\n")
 }
 
@@ -29,6 +33,9 @@ fn option_prefix(question: &Question) -> &'static str {
 
 /// The error tells the person how to answer.
 pub(super) fn parse_answer(question: &Question, line: &str) -> Result<Intent, String> {
+    if let Some(reason) = line.strip_prefix(REFUSE).filter(|_| question.is_approval) {
+        return Ok(question.answer(reason.trim().into()));
+    }
     let number = line.strip_prefix(option_prefix(question));
     let index = number.and_then(|number| number.trim().parse::<usize>().ok()?.checked_sub(1));
     match index.and_then(|index| question.choose(index)) {

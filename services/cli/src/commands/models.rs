@@ -1,10 +1,9 @@
 //! `models`. It needs no node: the command asks each endpoint itself, with this machine's keys.
 
-use outrigger_access::Resolver;
-use outrigger_catalog::Secrets;
-use outrigger_manifest::{Api, Inputs, Model, Provider};
-use outrigger_models::Host;
-use outrigger_wire::{Code, Error, Operation};
+use outrigger_manifest::{Api, Inputs};
+use outrigger_node::setup::{LocalSetup, api_named};
+use outrigger_viewer::setup::{ModelSetup, OfferedModel};
+use outrigger_wire::{Code, Error};
 use serde_json::{Value, json};
 
 use crate::args::Models;
@@ -15,26 +14,18 @@ use crate::output::Output;
 const COLUMNS: [(&str, &str); 2] = [("MODEL", "model"), ("CONTEXT", "contextWindow")];
 
 pub(super) async fn list(flags: Models, output: Output) -> Outcome {
-    let home = Home::locate()?;
-    let machine =
-        home.network().map_or_else(|_| "this machine".into(), |network| network.name().to_owned());
-    let resolver = Resolver::unrestricted(Secrets::in_home(&home.0), &machine, Operation::Model);
-    let host = Host { name: machine, variables: Box::new(move |name| resolver.resolve(name)) };
-    let Some(name) = &flags.provider else { return list_all(&flags, &host, output).await };
-    let provider = Provider::named(name)
-        .map_err(|problem| Failure::Local(problem.about("The call", Operation::Model)))?;
-    let Provider::Api(api) = provider else {
-        let message = format!("`{name}` has no endpoint that lists models. Name another provider.");
-        return Err(refuse(Code::Unsupported, message));
-    };
-    output.table(rows(api, &flags, &host).await.map_err(Failure::Local)?, &COLUMNS)
+    let setup = LocalSetup::new(Home::locate()?);
+    let Some(name) = &flags.provider else { return list_all(&flags, &setup, output).await };
+    let api = api_named(name).map_err(Failure::Local)?;
+    output.table(rows(api, &flags, &setup).await.map_err(Failure::Local)?, &COLUMNS)
 }
 
 /// Asks each provider that has a key here, and each that needs none.
-async fn list_all(flags: &Models, host: &Host, output: Output) -> Outcome {
-    let has_key = |api: &&Api| api.key_name.is_none_or(|name| (host.variables)(name).is_ok());
-    let apis = Vec::from_iter(Api::ALL.iter().filter(|api| api.endpoint.is_some()).filter(has_key));
-    let lists = futures::future::join_all(apis.iter().map(|api| rows(api, flags, host))).await;
+async fn list_all(flags: &Models, setup: &LocalSetup, output: Output) -> Outcome {
+    let providers = setup.providers().map_err(Failure::Local)?;
+    let usable = providers.iter().filter(|provider| !provider.needs_key);
+    let apis = Vec::from_iter(usable.filter_map(|provider| api_named(provider.name).ok()));
+    let lists = futures::future::join_all(apis.iter().map(|api| rows(api, flags, setup))).await;
     let mut all = Vec::new();
     let mut has_failure = false;
     for (api, list) in apis.iter().zip(lists) {
@@ -64,15 +55,9 @@ async fn list_all(flags: &Models, host: &Host, output: Output) -> Outcome {
     if has_failure { Err(Failure::Reported) } else { Ok(()) }
 }
 
-async fn rows(api: &Api, flags: &Models, host: &Host) -> Result<Vec<Value>, Error> {
+async fn rows(api: &Api, flags: &Models, setup: &LocalSetup) -> Result<Vec<Value>, Error> {
     let (endpoint, key_secret) = (flags.endpoint.clone(), flags.key_secret.clone());
-    let mut written = json!({"id": "any", "provider": api.name});
-    let (model, _) = Inputs { endpoint, key_secret, ..Default::default() }
-        .replace_model(&mut written)
-        .and_then(|()| Model::read(&written))
-        .map_err(|problem| problem.about("The call", Operation::Model))?;
-    let mut listed = outrigger_models::list(&model, host).await?;
-    listed.sort_by(|a, b| a.id.cmp(&b.id));
-    let row = |listed: outrigger_models::ModelInfo| json!({"model": format!("{}/{}", api.name, listed.id), "provider": api.name, "id": listed.id, "contextWindow": listed.context_window});
+    let listed = setup.list(api, Inputs { endpoint, key_secret, ..Default::default() }).await?;
+    let row = |listed: OfferedModel| json!({"model": format!("{}/{}", api.name, listed.id), "provider": api.name, "id": listed.id, "contextWindow": listed.context_window});
     Ok(listed.into_iter().map(row).collect())
 }

@@ -4,18 +4,23 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use outrigger_client::Client;
-use outrigger_fleet::FoundSession;
+use outrigger_fleet::{FoundSession, slash};
+use outrigger_manifest::Inputs;
+use outrigger_node::setup::LocalSetup;
+use outrigger_viewer::attachment;
 use outrigger_viewer::format::short_id;
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::Code;
-use outrigger_wire::v1::Approvals;
+use outrigger_wire::v1::command::Kind as Command;
+use outrigger_wire::v1::{Approvals, CommandRule};
 
 use super::follow::{self, Script};
 use super::launch::{self, PreparedLaunch, rooted};
-use super::{copy, prompt, search};
+use super::{attachments, copy, prompt, search};
 use crate::args::{Launch, Run};
 use crate::environment;
 use crate::failure::{Outcome, refuse, usage_error};
+use crate::home::Home;
 use crate::output::Output;
 use crate::tui::{self, AttachedSession};
 
@@ -31,7 +36,13 @@ pub(super) struct SessionToAttach {
 
 pub(super) async fn run(mut flags: Run, output: Output) -> Outcome {
     let prompt = prompt::read(&flags, output).await?;
+    let mut files = attachments::read(&flags.attach)?;
+    let prompt = prompt
+        .map(|text| attachment::attach(Intent::Send { text }.into(), std::mem::take(&mut files)));
     if flags.detach {
+        if !files.is_empty() {
+            return Err(usage_error("With `--detach`, `--attach` needs a message: give `-p`."));
+        }
         flags.launch.background = Some(true);
         return detach(&flags, prompt, output).await;
     }
@@ -61,26 +72,27 @@ pub(super) async fn run(mut flags: Run, output: Output) -> Outcome {
             client,
             attachment,
             notes: warning.into_iter().chain(notes).collect(),
+            files,
         })
     };
     if is_tui {
         return tui::run(outrigger_tui::until_signal(attach).await?, output).await;
     }
-    let AttachedSession { client, attachment, .. } = attach.await?;
+    let AttachedSession { client, attachment, files, .. } = attach.await?;
     follow::print_placements(attachment.state(), output);
-    let script = prompt.map_or(Script::Lines, |text| Script::OneTurn(Intent::Send { text }));
+    let script = prompt.map_or(Script::Lines(files), Script::OneTurn);
     follow::follow(&client, attachment, script, output).await
 }
 
 /// Starts the session, gives it the prompt, and leaves.
-async fn detach(flags: &Run, prompt: Option<String>, output: Output) -> Outcome {
+async fn detach(flags: &Run, prompt: Option<Command>, output: Output) -> Outcome {
     environment::refresh(output).await?;
     let SessionToAttach { client, id, .. } = open(flags, false, output).await?;
     let mut attachment = follow::attach(&client, &id, false).await?;
     follow::print_placements(attachment.state(), output);
-    let background = flags.resume.then_some(Intent::Background);
-    for intent in background.into_iter().chain(prompt.map(|text| Intent::Send { text })) {
-        attachment.command(intent.into()).await?;
+    let background = flags.resume.then(|| Intent::Background.into());
+    for command in background.into_iter().chain(prompt) {
+        attachment.command(command).await?;
     }
     attachment.detach().await?;
     output.note(&format!(
@@ -95,6 +107,19 @@ async fn open(flags: &Run, may_ask: bool, output: Output) -> Outcome<SessionToAt
         return resume(&flags.launch, output).await;
     }
     let mut prepared = launch::prepare(&flags.launch, may_ask, output).await?;
+    let home = Home::locate()?;
+    // The key is stored here, so the model must run here.
+    let is_local =
+        flags.launch.model_on.is_none() && home.network()?.me().machine_id == prepared.owner.id;
+    if may_ask && is_local && prepared.would_echo().await? {
+        let model = outrigger_tui::choose_model(&LocalSetup::new(home)).await?;
+        prepared = launch::prepare(&flags.launch, may_ask, output).await?;
+        let note = format!(
+            "`{model}` is now your default model. `/model` changes it for a session, and `outrigger config set default-model` for all."
+        );
+        output.note(&note);
+        prepared.notes.push(note);
+    }
     if !flags.copy {
         return create(prepared, flags.launch.yes, output).await;
     }
@@ -149,9 +174,29 @@ async fn resume(flags: &Launch, output: Output) -> Outcome<SessionToAttach> {
             format!("No session has {folder} as its folder. Leave `--continue` out."),
         )
     })?;
-    let FoundSession { owner, client, status, .. } = search::available(latest)?;
+    let FoundSession { owner, client, mut status, .. } = search::available(latest)?;
     output.note(&format!("session {} on `{}`", short_id(&status.session_id), owner.name));
 
+    let Launch { model, endpoint, key_secret, trust_profile, .. } = flags;
+    if [model, endpoint, key_secret, trust_profile].iter().any(|flag| flag.is_some()) {
+        let inputs = Inputs {
+            model: model.clone(),
+            endpoint: endpoint.clone(),
+            key_secret: key_secret.clone(),
+            ..Default::default()
+        };
+        let mut request = slash::model_change(&status, inputs, &LocalSetup::new(Home::locate()?))?;
+        request.trust_profile = trust_profile.clone().unwrap_or_default();
+        status = client.reconfigure(request).await?;
+    }
+    for prefix in &flags.allow {
+        client
+            .add_rule(
+                &status.session_id,
+                CommandRule { prefix: prefix.clone(), ..Default::default() },
+            )
+            .await?;
+    }
     let keeps_yes = flags.yes && flags.background.unwrap_or(status.continue_in_background);
     if keeps_yes {
         client.command(&status, Intent::SetApprovals { mode: Approvals::Allow }.into()).await?;

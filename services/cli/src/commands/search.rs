@@ -17,13 +17,22 @@ pub(super) async fn search(prefix: &str, output: Output) -> Outcome<Vec<FoundSes
 }
 
 async fn list(prefix: &str, output: Output) -> Outcome<SessionListing> {
-    let listing = fleet::find_sessions(&background::connect(output).await?, prefix).await?;
+    Ok(warned(fleet::find_sessions(&background::connect(output).await?, prefix).await?, output))
+}
+
+/// The sessions that have this text, with those that wait for a person first.
+pub(super) async fn by_text(query: &str, output: Output) -> Outcome<Vec<FoundSession>> {
+    Ok(warned(fleet::search_sessions(&background::connect(output).await?, query).await?, output)
+        .sessions)
+}
+
+fn warned(listing: SessionListing, output: Output) -> SessionListing {
     for name in &listing.unreachable {
         output.note(&format!(
             "warning: `{name}` does not answer, so sessions that only it stores are left out."
         ));
     }
-    Ok(listing)
+    listing
 }
 
 /// The one session whose id starts with `prefix`, whether or not its owner answers.

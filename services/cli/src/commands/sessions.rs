@@ -2,22 +2,24 @@
 
 use std::io::IsTerminal;
 
-use outrigger_fleet::FoundSession;
+use outrigger_fleet::{FoundSession, slash};
+use outrigger_viewer::commands::scope_name;
 use outrigger_viewer::format::{self, short_id};
 use outrigger_viewer::intent::Intent;
-use outrigger_wire::v1::{Approvals, DeleteSessionRequest, SessionState};
+use outrigger_wire::Code;
+use outrigger_wire::v1::{CommandRule, DeleteSessionRequest, RuleScope, SessionState};
 use serde_json::json;
 
 use super::follow::{self, Script};
-use super::search::{find, search};
-use crate::args::Send;
+use super::search::{available, by_text, find, search};
+use crate::args::{ApprovalFlags, Send};
 use crate::environment;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, Outcome, refuse, usage_error};
 use crate::output::Output;
 use crate::tui::{self, AttachedSession};
 
-pub(super) async fn list(output: Output) -> Outcome {
-    let found = search("", output).await?;
+pub(super) async fn list(query: &str, output: Output) -> Outcome {
+    let found = by_text(query, output).await?;
     let row = |found: FoundSession| {
         let state = found.state();
         let FoundSession { owner, status, .. } = found;
@@ -32,30 +34,56 @@ pub(super) async fn list(output: Output) -> Outcome {
             "waiting": status.waiting,
             "approvals": format::approvals(status.approvals()),
             "title": status.title,
+            "agent": status.agent,
+            "model": status.model,
+            "excerpt": Some(status.excerpt).filter(|text| !text.is_empty()),
             "workingDirectory": status.working_directory,
             "activityTime": active.map(|time| humantime::format_rfc3339_seconds(time).to_string()),
         })
     };
-    let columns = [
+    let mut columns = vec![
         ("ID", "id"),
         ("OWNER", "owner"),
         ("STATE", "state"),
         ("WAITING", "waiting"),
         ("APPROVALS", "approvals"),
         ("LAST ACTIVE", "activityTime"),
+        ("AGENT", "agent"),
+        ("MODEL", "model"),
         ("FOLDER", "workingDirectory"),
         ("TITLE", "title"),
     ];
+    columns.extend((!query.is_empty()).then_some(("MATCH", "excerpt")));
     output.table(found.into_iter().map(row).collect(), &columns)
 }
 
-pub(super) async fn attach(prefix: &str, output: Output) -> Outcome {
+async fn pick(output: Output) -> Outcome<FoundSession> {
+    if !tui::is_wanted(output) {
+        return Err(usage_error("Give a session's id. `outrigger sessions` lists yours."));
+    }
+    let mut sessions = by_text("", output).await?;
+    if sessions.is_empty() {
+        return Err(refuse(Code::NotFound, "You have no session. `outrigger run` starts one."));
+    }
+    let index = outrigger_tui::until_signal(outrigger_tui::pick_session(&sessions)).await?;
+    available(sessions.swap_remove(index))
+}
+
+pub(super) async fn attach(prefix: Option<String>, output: Output) -> Outcome {
     let warning = environment::refresh(output).await?;
-    let FoundSession { client, status, .. } = find(prefix, output).await?;
+    let FoundSession { client, status, .. } = match prefix {
+        Some(prefix) => find(&prefix, output).await?,
+        None => pick(output).await?,
+    };
     if tui::is_wanted(output) {
         let attachment = outrigger_tui::attach(&client, &status.session_id).await?;
         return tui::run(
-            AttachedSession { client, attachment, notes: Vec::from_iter(warning) },
+            AttachedSession {
+                client,
+                attachment,
+                notes: Vec::from_iter(warning),
+                files: Vec::new(),
+            },
             output,
         )
         .await;
@@ -63,7 +91,7 @@ pub(super) async fn attach(prefix: &str, output: Output) -> Outcome {
     let attachment =
         follow::attach(&client, &status.session_id, std::io::stdin().is_terminal()).await?;
     follow::print_placements(attachment.state(), output);
-    follow::follow(&client, attachment, Script::Lines, output).await
+    follow::follow(&client, attachment, Script::Lines(Vec::new()), output).await
 }
 
 pub(super) async fn send(send: Send, output: Output) -> Outcome {
@@ -74,7 +102,7 @@ pub(super) async fn send(send: Send, output: Output) -> Outcome {
     let input = Intent::SendTo { queue: send.queue, text: send.text };
     if send.wait {
         let attachment = follow::attach(&client, &status.session_id, false).await?;
-        return follow::follow(&client, attachment, Script::OneTurn(input), output).await;
+        return follow::follow(&client, attachment, Script::OneTurn(input.into()), output).await;
     }
     let applied = client.command(&status, input.into()).await?;
     let plain = match status.state() {
@@ -87,14 +115,41 @@ pub(super) async fn send(send: Send, output: Output) -> Outcome {
     output.result(&json!({"id": status.session_id, "itemId": applied.created_id}), &plain)
 }
 
-/// Without `mode`, it only prints the current one.
-pub(super) async fn approvals(prefix: &str, mode: Option<Approvals>, output: Output) -> Outcome {
-    let FoundSession { client, status, .. } = find(prefix, output).await?;
-    if let Some(mode) = mode {
+/// Applies the flags, and prints the mode and then each rule.
+pub(super) async fn approvals(flags: ApprovalFlags, output: Output) -> Outcome {
+    let FoundSession { client, status, .. } = find(&flags.session.id, output).await?;
+    let id = &status.session_id;
+    if let Some(mode) = flags.mode {
         client.command(&status, Intent::SetApprovals { mode }.into()).await?;
     }
-    let name = format::approvals(mode.unwrap_or(status.approvals()));
-    output.result(&json!({"id": status.session_id, "approvals": name}), name)
+    for prefix in flags.remove {
+        slash::remove_rule(&client, id, &prefix).await?;
+    }
+    let scope = if flags.project { RuleScope::Project } else { RuleScope::Session };
+    for prefix in flags.add {
+        client.add_rule(id, CommandRule { prefix, scope: scope.into() }).await?;
+    }
+    let name = format::approvals(flags.mode.unwrap_or(status.approvals()));
+    let rules = client.rules(id).await?;
+    let lines: String =
+        rules.iter().map(|rule| format!("\n{}: {}", scope_name(rule), rule.prefix)).collect();
+    let rules = Vec::from_iter(
+        rules.iter().map(|rule| json!({"prefix": rule.prefix, "scope": scope_name(rule)})),
+    );
+    output.result(&json!({"id": id, "approvals": name, "rules": rules}), &format!("{name}{lines}"))
+}
+
+pub(super) async fn rename(prefix: &str, title: String, output: Output) -> Outcome {
+    let FoundSession { client, status, .. } = find(prefix, output).await?;
+    let result = json!({"id": status.session_id, "title": title.trim()});
+    client.command(&status, Intent::Rename { title }.into()).await?;
+    output.result(&result, "Renamed.")
+}
+
+pub(super) async fn fork(prefix: &str, turn: Option<u32>, output: Output) -> Outcome {
+    let FoundSession { client, status, .. } = find(prefix, output).await?;
+    let id = client.fork(&status.session_id, turn).await?.session_id;
+    output.result(&json!({"id": id}), &id)
 }
 
 pub(super) async fn interrupt(prefix: &str, output: Output) -> Outcome {

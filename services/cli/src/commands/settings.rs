@@ -10,7 +10,8 @@ use crate::home::Home;
 use crate::output::Output;
 
 /// Commands and the node read these anew each time.
-const READ_AT_EACH_USE: [&str; 4] = ["background", "default-model", "default-owner", "notify"];
+const READ_AT_EACH_USE: [&str; 5] =
+    ["background", "default-model", "default-owner", "endpoints", "notify"];
 
 pub(super) fn run(action: ConfigAction, output: Output) -> Outcome {
     let home = Home::locate()?;
@@ -27,7 +28,7 @@ pub(super) fn run(action: ConfigAction, output: Output) -> Outcome {
             key
         }
     };
-    let needs_restart = !READ_AT_EACH_USE.contains(&key.as_str());
+    let needs_restart = !READ_AT_EACH_USE.contains(&key.split('.').next().unwrap_or_default());
     let plain = if needs_restart {
         "Saved. It holds from the node's next start; `outrigger down` stops one that runs."
     } else {

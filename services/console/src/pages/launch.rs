@@ -9,9 +9,10 @@ use outrigger_project::{Origin, Storage, ask_for_copy};
 use outrigger_viewer::launch::{LaunchChoices, parse_selection};
 use outrigger_viewer::placement::PlacementSummary;
 use outrigger_wire::v1::create_session_request::Source;
-use outrigger_wire::v1::{Approvals, CreateSessionRequest, CreateSessionResponse, Machine};
+use outrigger_wire::v1::{self, Approvals, CreateSessionRequest, CreateSessionResponse, Machine};
 use outrigger_wire::{Code, Operation, blocking};
 
+use super::launchpad::CODER;
 use crate::placement::Diagram;
 use crate::state::Console;
 use crate::widgets::{PageResult, failed_on, message, open_tab};
@@ -53,7 +54,14 @@ async fn create(
     }
     let network = &console.settings.network;
     let me = network.me().clone();
-    let mut request = CreateSessionRequest { validate_only, ..choices.into() };
+    if choices.source == Some(Source::ManifestName(CODER.into())) {
+        console
+            .settings
+            .setup
+            .apply_defaults(&mut choices.inputs)
+            .map_err(failed_on(network.name()))?;
+    }
+    let mut request = CreateSessionRequest { validate_only, check_hosts: true, ..choices.into() };
     if is_copy {
         let machine_id = me.machine_id.clone();
         let describing = blocking(move || {
@@ -86,11 +94,18 @@ pub(crate) async fn preview(
     State(console): State<Console>,
     Form(fields): Form<Fields>,
 ) -> PageResult {
-    let (owner, planned) = create(&console, fields, true).await?;
+    // With no correlation id in it, a preview stays the same for as long as its problem does.
+    let problem =
+        |error: &v1::Error| html! { p.error.problem role="alert" { (message(&error.message)) } };
+    let (owner, planned) = match create(&console, fields, true).await {
+        Ok(planned) => planned,
+        Err(failure) => return Ok(problem(&failure.into_error())),
+    };
     let summary = PlacementSummary::new(planned.information.as_ref(), &planned.tools);
     let diagram = Diagram { owner: &owner.name, summary, is_live: false };
     Ok(html! {
         div.machines { @for machine in diagram.machines() { (machine) } }
+        @for error in &planned.problems { (problem(error)) }
         @for machine in &planned.empty_folder_machines {
             p.notice { "Its tools would start in an empty folder on " (machine) ". Give a working directory there, or one here with “Work in a private copy”." }
         }

@@ -1,20 +1,26 @@
 //! The form for a new session.
 
+use std::cmp::Reverse;
+
 use axum::extract::{Query, State};
 use maud::{Markup, html};
+use outrigger_client::Client;
 use outrigger_fleet::{self as fleet, Catalog};
-use outrigger_manifest::{Entity, Field, FieldKind, Form, Problem, Selection};
+use outrigger_manifest::{Entity, Field, FieldKind, Form, Inputs, Problem, Selection};
 use outrigger_viewer::format::short_name;
 use outrigger_viewer::launch::ExecutorChoice;
 use outrigger_viewer::status::APPROVAL_CHOICES;
 use outrigger_wire::Operation;
+use outrigger_wire::v1::SessionStatus;
 use serde::Deserialize;
 
+use super::setup;
 use crate::state::Console;
 use crate::widgets::{PageResult, failed_on, message};
 
 /// The default manifest, which has no model of its own.
-const CODER: &str = "defaults/agent-manifests/coder";
+pub(super) const CODER: &str = "defaults/agent-manifests/coder";
+const MAX_RECENT: usize = 12;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -51,8 +57,15 @@ pub(crate) async fn launchpad(
     let form = entity.and_then(|entity| Form::of(&entity).map_err(about));
     let mut owners = network.known_machines().map_err(failed_on(network.name()))?;
     owners.retain(|machine| network.may_own(machine));
-    let model = settings.default_model.as_ref().filter(|_| name == CODER);
+    let mut defaults = Inputs::default();
+    settings.setup.apply_defaults(&mut defaults).map_err(failed_on(network.name()))?;
+    let model = defaults.model.as_ref().filter(|_| name == CODER);
+    let mut sessions = Client::in_mesh(network, &owner).sessions("").await.unwrap_or_default();
+    sessions.sort_by_key(|session| Reverse(session.activity_time.map(|time| time.seconds)));
+    let is_first_run = needs_model && model.is_none() && sessions.is_empty();
+    let setup = setup::form(&console, is_first_run)?;
     Ok(html! {
+        @if is_first_run { (setup) }
         form.launchpad data-post="launch" {
             div.pair {
                 label { "Agent"
@@ -75,13 +88,15 @@ pub(crate) async fn launchpad(
             }
             div.pair {
                 label { "Model"
-                    input name="model" value=[model] required[needs_model] spellcheck="false"
+                    input name="model" list="known-models" autocomplete="off" autocapitalize="off" value=[model] required[needs_model] spellcheck="false"
                         placeholder=(if needs_model { "PROVIDER/ID" } else { "PROVIDER/ID, to replace it" });
                 }
                 label { "Working directory"
-                    input name="directory" placeholder="One kept for the session" spellcheck="false";
+                    input name="directory" list="recent-folders" autocomplete="off" autocapitalize="off" placeholder="One kept for the session" spellcheck="false";
                 }
             }
+            datalist #known-models { @for model in recent(&sessions, |session| &session.model) { option value=(model) {} } }
+            datalist #recent-folders { @for folder in recent(&sessions, |session| &session.working_directory) { option value=(folder) {} } }
             label.check {
                 input type="checkbox" name="copy";
                 span { "Work in a private copy of that folder of " (network.name()) }
@@ -109,9 +124,22 @@ pub(crate) async fn launchpad(
             }
             h3 { "Where it will run" }
             div data-slot="preview" aria-live="polite" {}
+            div data-slot="outcome" {}
             button.primary { "Launch" }
         }
+        @if !is_first_run { (setup) }
     })
+}
+
+/// The first few different values that sessions have.
+fn recent(sessions: &[SessionStatus], member: fn(&SessionStatus) -> &str) -> Vec<&str> {
+    let mut values = Vec::new();
+    for value in sessions.iter().map(member) {
+        if !value.is_empty() && values.len() < MAX_RECENT && !values.contains(&value) {
+            values.push(value);
+        }
+    }
+    values
 }
 
 fn field(field: &Field, choices: &[ExecutorChoice]) -> Markup {

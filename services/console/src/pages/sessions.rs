@@ -1,35 +1,43 @@
 //! The user's sessions, on all of their machines.
 
-use std::time::SystemTime;
-
-use axum::extract::{Form, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::extract::{Form, Query, State};
 use maud::{Markup, html};
 use outrigger_client::Client;
 use outrigger_fleet::{self as fleet, FoundSession};
-use outrigger_viewer::format::Tone;
-use outrigger_wire::Code;
-use outrigger_wire::v1::TakeoverRequest;
+use outrigger_viewer::format::short_id;
+use outrigger_viewer::intent::Intent;
 use serde::Deserialize;
 
+use super::takeover::TakeoverForm;
 use crate::state::Console;
-use crate::widgets::{PageResult, failed_on, open_tab, pill};
+use crate::widgets::{PageResult, badge, failed_on, visible};
 
-const MAX_LISTED: usize = 200;
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct SessionsQuery {
+    search: String,
+    /// How many sessions to list, if not all.
+    count: Option<usize>,
+}
 
-pub(crate) async fn sessions(State(console): State<Console>) -> PageResult {
+pub(crate) async fn sessions(
+    State(console): State<Console>,
+    Query(query): Query<SessionsQuery>,
+) -> PageResult {
     let network = &console.settings.network;
-    let listing = fleet::find_sessions(network, "").await.map_err(failed_on(network.name()))?;
+    let listing =
+        fleet::search_sessions(network, &query.search).await.map_err(failed_on(network.name()))?;
+    let count = query.count.unwrap_or(usize::MAX);
+    let rest = listing.sessions.len().saturating_sub(count);
     Ok(html! {
         @for name in &listing.unreachable {
             p.notice { code { (name) } " does not answer, so sessions that only it stores are left out." }
         }
-        @if listing.sessions.is_empty() { p.empty { "No sessions yet." } }
-        ul.sessions { @for found in listing.sessions.iter().take(MAX_LISTED) { (row(found, &network.me().machine_id)) } }
-        @if listing.sessions.len() > MAX_LISTED {
-            p.fine { "These are the latest " (MAX_LISTED) ". " code { "outrigger sessions" } " lists all." }
+        @if listing.sessions.is_empty() {
+            p.empty { (if query.search.is_empty() { "No sessions yet." } else { "No session has that text." }) }
         }
+        ul.sessions { @for found in listing.sessions.iter().take(count) { (row(found, &network.me().machine_id)) } }
+        @if rest > 0 { button.more { "Show more " span.fine { (rest) " left" } } }
     })
 }
 
@@ -38,91 +46,75 @@ fn row(found: &FoundSession, own_id: &str) -> Markup {
     let state = found.state();
     let is_here = holder.id == own_id;
     let can_open = matches!(state, "running" | "stopped");
-    let active = status.activity_time.and_then(|time| SystemTime::try_from(time).ok());
+    let names = html! {
+        input type="hidden" name="id" value=(status.session_id);
+        input type="hidden" name="owner" value=(owner.id);
+    };
     html! {
-        li {
+        li data-key=(status.session_id) {
             div.grow {
-                div.row {
-                    b.clip { (status.title) }
-                    @match state {
-                        "running" if status.waiting => (pill(Tone::Warning, "waits for you")),
-                        "running" => (pill(Tone::Good, state)),
-                        "stopped" => (pill(Tone::Plain, "not running")),
-                        _ => (pill(Tone::Bad, state)),
-                    }
-                }
+                div.row { b.clip { (visible(&status.title)) } (badge(&found.badge())) }
+                p.fine.clip { code { (short_id(&status.session_id)) } " · " (status.agent) " · " (status.model) }
                 p.fine.clip {
-                    "on " (owner.name) " · " (ago(active.and_then(|time| time.elapsed().ok()).unwrap_or_default().as_secs()))
+                    "on " (owner.name) " · " (found.last_active())
                     @if !status.working_directory.is_empty() { " · " (status.working_directory) }
                 }
+                @if !status.excerpt.is_empty() { p.excerpt.clip { (visible(&status.excerpt)) } }
             }
-            div.row {
+            div.row.buttons {
+                @if owner.id != own_id && !is_here || state == "moving" && owner.id == own_id { (TakeoverForm::of(found).markup(false)) }
                 @if can_open {
                     button data-open=(status.session_id) data-owner=(owner.id) { (if is_here { "Open" } else { "Connect there" }) }
                 }
-                @if owner.id != own_id && !is_here || state == "moving" && owner.id == own_id {
-                    @let form = TakeoverForm { id: status.session_id.clone(), from: holder.id.clone(), generation: status.generation, directory: String::new() };
-                    (form.markup(false))
+            }
+            @if can_open {
+                details.manage {
+                    summary aria-label="Rename or delete" title="Rename or delete" { "⋯" }
+                    div.row {
+                        form.row.grow data-post="rename" {
+                            (names)
+                            input.grow name="title" value=(status.title) required maxlength="80" aria-label="Title";
+                            button { "Rename" }
+                        }
+                        form.action data-post="delete" data-confirm={ "Delete “" (visible(&status.title)) "” for good?" } {
+                            (names)
+                            button.danger { "Delete" }
+                        }
+                    }
                 }
             }
         }
-    }
-}
-
-fn ago(seconds: u64) -> String {
-    match seconds / 60 {
-        0 => "just now".into(),
-        minutes @ 1..60 => format!("{minutes} min ago"),
-        minutes @ 60..2880 => format!("{} h ago", minutes / 60),
-        minutes => format!("{} days ago", minutes / 1440),
     }
 }
 
 #[derive(Deserialize)]
-pub(crate) struct TakeoverForm {
+pub(crate) struct SessionForm {
     id: String,
-    from: String,
-    generation: u64,
+    owner: String,
     #[serde(default)]
-    directory: String,
+    title: String,
 }
 
-impl TakeoverForm {
-    fn markup(&self, asks_folder: bool) -> Markup {
-        html! {
-            form.row data-post="takeover" {
-                input type="hidden" name="id" value=(self.id);
-                input type="hidden" name="from" value=(self.from);
-                input type="hidden" name="generation" value=(self.generation);
-                @if asks_folder {
-                    input.grow name="directory" value=(self.directory) required spellcheck="false"
-                        aria-label="Its folder on this machine" placeholder="Its folder on this machine";
-                }
-                button title="Make this machine its owner. A running turn is interrupted." { "Resume here" }
-            }
-        }
-    }
-}
-
-/// If the session's folder is not here, the response asks for one.
-pub(crate) async fn takeover(
+pub(crate) async fn rename(
     State(console): State<Console>,
-    Form(form): Form<TakeoverForm>,
-) -> PageResult<Response> {
-    let here = console.machine("").await?;
-    let request = TakeoverRequest {
-        session_id: form.id.clone(),
-        from_machine_id: form.from.clone(),
-        expected_generation: Some(form.generation),
-        working_directory: form.directory.trim().into(),
-        ..Default::default()
-    };
-    Ok(match Client::in_mesh(&console.settings.network, &here).takeover(request).await {
-        Ok(moved) => open_tab(&moved.session_id, &here).into_response(),
-        Err(error) if error.code() == Code::InvalidRequest => {
-            let retry = html! { (failed_on(&here.name)(error).markup()) (form.markup(true)) };
-            (StatusCode::UNPROCESSABLE_ENTITY, retry).into_response()
-        }
-        Err(error) => failed_on(&here.name)(error).into_response(),
-    })
+    Form(form): Form<SessionForm>,
+) -> PageResult {
+    let owner = console.machine(&form.owner).await?;
+    let client = Client::in_mesh(&console.settings.network, &owner);
+    let status = client.status(&form.id).await.map_err(failed_on(&owner.name))?;
+    client
+        .command(&status, Intent::Rename { title: form.title }.into())
+        .await
+        .map_err(failed_on(&owner.name))?;
+    Ok(html! {})
+}
+
+pub(crate) async fn delete(
+    State(console): State<Console>,
+    Form(form): Form<SessionForm>,
+) -> PageResult {
+    let owner = console.machine(&form.owner).await?;
+    let client = Client::in_mesh(&console.settings.network, &owner);
+    client.delete_session(&form.id).await.map_err(failed_on(&owner.name))?;
+    Ok(html! { data data-deleted=(form.id) {} })
 }

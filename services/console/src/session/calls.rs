@@ -3,17 +3,18 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use maud::{Markup, html};
+use outrigger_viewer::attachment;
 use outrigger_viewer::call::{self, ChangeTag, Diff, ToolCard};
 use outrigger_viewer::format::revealed;
+use outrigger_viewer::syntax::diff as highlight;
 use outrigger_wire::limits::clipped;
 use outrigger_wire::v1::content_part::Kind;
 use outrigger_wire::v1::{ContentReference, Media};
 
+use crate::syntax;
 use crate::widgets::{self, badge, visible};
 
 const SUBJECT_BYTES: usize = 160;
-/// None of these image types can hold a script.
-const IMAGES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub(super) fn card(card: &ToolCard) -> Markup {
     let change = card.diff();
@@ -23,8 +24,9 @@ pub(super) fn card(card: &ToolCard) -> Markup {
             summary {
                 b { (card.name) }
                 code.clip.grow { (visible(clipped(&card.subject().unwrap_or_default(), SUBJECT_BYTES))) }
-                span.fine.clip data-progress=(card.call_id) { @if card.result.is_some() { "on " (card.machine) } }
-                (badge(&card.status()))
+                span.fine.clip { @if card.result.is_some() { "on " (card.machine) } }
+                span.status data-status=(card.call_id) { (badge(&card.status())) }
+                @if card.result.is_none() { samp data-progress=(card.call_id) {} }
             }
             @match &change {
                 Some(change) => (diff(change)),
@@ -64,23 +66,26 @@ pub(super) fn arguments(json: &str) -> Markup {
 pub(super) fn diff(diff: &Diff) -> Markup {
     html! {
         pre.diff aria-label={ "Change to " (diff.path) } {
-            @for (change, line) in &diff.lines {
+            @for (change, tokens) in &highlight(diff) {
+                @let line = syntax::tokens(tokens, revealed);
                 @match change {
-                    ChangeTag::Delete => del { (revealed(line)) },
-                    ChangeTag::Insert => ins { (revealed(line)) },
-                    ChangeTag::Equal => span { (revealed(line)) },
+                    ChangeTag::Delete => del { (line) },
+                    ChangeTag::Insert => ins { (line) },
+                    ChangeTag::Equal => span { (line) },
                 }
             }
         }
     }
 }
 
-pub(super) fn media(Media { media_type, data }: &Media) -> Markup {
+/// No type of picture that models take can hold a script.
+pub(super) fn media(media: &Media) -> Markup {
+    let label = attachment::label(media);
     html! {
-        @if IMAGES.contains(&media_type.as_str()) {
-            img alt="An image from the tool" src={ "data:" (media_type) ";base64," (STANDARD.encode(data)) };
+        @if media.is_picture() {
+            img alt=(label) title=(label) src={ "data:" (media.media_type) ";base64," (STANDARD.encode(&media.data)) };
         } @else {
-            p.fine { (media_type) ", " (data.len()) " bytes" }
+            p.fine { (label) }
         }
     }
 }

@@ -3,8 +3,9 @@
 use maud::{Markup, html};
 use outrigger_viewer::commands;
 use outrigger_viewer::format::{self, Tone};
+use outrigger_viewer::open_calls::OpenCalls;
 use outrigger_viewer::placement::{MachineNames, PlacementSummary};
-use outrigger_viewer::question::{self, Question};
+use outrigger_viewer::question::Question;
 use outrigger_viewer::status::{self, APPROVAL_CHOICES, Header};
 use outrigger_wire::v1::{Approvals, Snapshot, StopReason};
 
@@ -55,7 +56,10 @@ pub(super) fn draw(
             }
         }),
     );
-    screen.fill("modals", question::open(state).map(|question| dialog(&question, state)));
+    screen.fill(
+        "modals",
+        OpenCalls::of(state).questions(state).iter().map(|question| dialog(question, state)),
+    );
     screen.fill("queues", queues::rows(state));
     screen.fill(
         "picture",
@@ -64,7 +68,9 @@ pub(super) fn draw(
     screen.fill("subagents", subagents(state));
     screen.fill("commands", is_live.then(|| agent_commands(state)).into_iter().flatten());
 
-    screen.fill("approvals", is_live.then(|| approval_modes(mode)));
+    let rules =
+        action("send", &[("text", "/approvals")], html! { "Commands that are always allowed" });
+    screen.fill("approvals", is_live.then(|| approval_modes(mode)).into_iter().chain([rules]));
 
     let in_background = header.continues_in_background;
     screen.fill("retention", is_live.then(|| html! {
@@ -94,7 +100,7 @@ fn approval_modes(current: Approvals) -> Markup {
 /// A row for each of the agent's settings, and a list of its other commands.
 fn agent_commands(state: &Snapshot) -> Vec<Markup> {
     let (others, settings): (Vec<_>, Vec<_>) =
-        commands::all(state).iter().partition(|command| command.choices.is_empty());
+        commands::of_agent(state).iter().partition(|command| command.choices.is_empty());
     let rows = settings.into_iter().map(|setting| {
         let command = format!("/{}", setting.name);
         html! {
@@ -131,7 +137,11 @@ fn subagents(state: &Snapshot) -> Vec<Markup> {
 
 fn dialog(question: &Question, state: &Snapshot) -> Markup {
     let answer = |option: &str, label: &str| {
-        action("choose", &[("modal", &question.id), ("option", option)], html! { (visible(label)) })
+        action(
+            "choose",
+            &[("modal", &question.id), ("option", option)],
+            html! { span { (message(&visible(label))) } },
+        )
     };
     html! {
         section.modal role="group" aria-label="A question for you" {
@@ -148,6 +158,13 @@ fn dialog(question: &Question, state: &Snapshot) -> Markup {
                     }
                 }
                 @if !question.is_approval { (action("decline", &[("modal", &question.id)], html! { "Decline" })) }
+            }
+            @if question.is_approval {
+                form.row {
+                    input type="hidden" name="modal" value=(question.id);
+                    input.grow name="text" required aria-label="Your reason" placeholder="Or say what to do instead" autocomplete="off" data-edit=(question.id);
+                    button name="do" value="answer" { "Refuse with this" }
+                }
             }
         }
     }

@@ -32,13 +32,15 @@ fn heading(QueueGroup { queue, can_hold, .. }: &QueueGroup) -> Markup {
 }
 
 /// The markup does not depend on other items, so a change to those does not discard an edit.
-fn editor(QueueRow { item, can_steer, .. }: &QueueRow) -> Markup {
+fn editor(row: &QueueRow) -> Markup {
+    let QueueRow { item, can_steer, .. } = row;
     html! {
         form.queued {
             input type="hidden" name="item" value=(item.id);
             // A browser drops a text area's first line feed.
             textarea name="text" rows="1" required aria-label="Queued input" data-edit=(item.id) { "\n" (item.text()) }
             div.row {
+                @for label in row.attachments() { span.fine.clip { (label) } }
                 (pill(Tone::Warning, "not saved"))
                 button.save.primary name="do" value="edit" { "Save" }
                 button.cancel name="do" value="cancel" formnovalidate title="Drop the edit (Esc)" { "Cancel" }

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
+use super::perform::FollowUp;
 use super::requests::{Action, Request, TabParams};
 use super::screen::Screen;
-use super::viewer::{FollowUp, TabViewer};
+use super::viewer::TabViewer;
 use crate::state::Console;
 use crate::token::PresentedToken;
 use crate::widgets::PageResult;

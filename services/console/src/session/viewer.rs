@@ -4,33 +4,27 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use maud::Markup;
 use outrigger_client::{Attachment, Client};
-use outrigger_viewer::changes::Changes;
 use outrigger_viewer::event::{Event, Tracker};
+use outrigger_viewer::format;
 use outrigger_viewer::placement::MachineNames;
 use outrigger_viewer::status::Header;
-use outrigger_viewer::transcript::page_before;
+use outrigger_viewer::transcript::errors;
 use outrigger_wire::v1::frame::Kind;
-use outrigger_wire::v1::{HistoryItem, Role, SessionStatus, StopReason, command};
+use outrigger_wire::v1::{HistoryItem, Role, SessionStatus, StopReason};
 use outrigger_wire::{Code, Error, Operation, limits};
 use serde_json::json;
 
 use super::connect::{self, Connecting, Delay, POLL_INTERVAL};
-use super::requests::{Action, Request, TabParams};
+use super::perform::{FollowUp, Work};
+use super::requests::{Request, TabParams};
 use super::screen::Screen;
-use super::transcript::{self, Transcript};
-use super::{changes, panels};
+use super::transcript::Transcript;
+use super::{panels, replies};
 use crate::state::Console;
 use crate::widgets::{self, PageResult, failed_on};
 
-/// What is left to do once a request has succeeded.
-pub(super) enum FollowUp {
-    Nothing,
-    /// Input was queued, so a stopped session is to start.
-    Start,
-    Older(Vec<HistoryItem>),
-    /// Shows the project's changes, or with `None` puts them away.
-    Changes(Option<Changes>),
-}
+/// How much of a running command's output its card shows.
+const OUTPUT_LINES: usize = 8;
 
 pub(super) struct TabViewer {
     pub(super) console: Console,
@@ -58,12 +52,12 @@ impl TabViewer {
         Self {
             connecting: Some(connect::connect(&console, &params, Delay::None)),
             machines: known_machines(&console),
+            transcript: Transcript::new(params.shown_start..params.shown_end),
             console,
             params,
             attached: None,
             stop: None,
             connection_error: None,
-            transcript: Transcript::default(),
             tracker: Tracker::default(),
             needs_draw: false,
             panels_changed: false,
@@ -128,22 +122,26 @@ impl TabViewer {
         let Some((_, attachment)) = &self.attached else { return };
         self.machines = known_machines(&self.console);
         self.params.owner.clone_from(&attachment.state().owner_machine_id);
-        self.transcript = Transcript::default();
         self.panels_changed = true;
-        screen.push(json!({"op": "clear"}));
-        self.transcript.prepend(&attachment.state().history, &self.machines, screen);
+        self.transcript.sync(&attachment.state().history, &self.machines, screen);
+    }
+
+    fn is_in_history(&self, error: &outrigger_wire::v1::Error) -> bool {
+        let last =
+            self.attached.as_ref().and_then(|(_, attachment)| attachment.state().history.last());
+        last.into_iter().flat_map(errors).any(|stored| stored == error)
     }
 
     fn handle(&mut self, event: Event, screen: &mut Screen) {
         match event {
             Event::Resynced => self.redraw(screen),
             Event::Appended(item) => self.transcript.append(*item, &self.machines, screen),
-            Event::Progress { call_id, text } => {
-                screen.push(
-                    json!({"op": "progress", "id": call_id, "text": widgets::visible(&text)}),
-                );
+            Event::Progress { call_id, text, .. } => {
+                let text = widgets::visible(&format::last_lines(&text, OUTPUT_LINES).join("\n"));
+                screen.push(json!({"op": "progress", "id": call_id, "text": text}));
+                self.transcript.note_progress(call_id);
             }
-            Event::Failed(error) => {
+            Event::Failed(error) if !self.is_in_history(&error) => {
                 screen.push(
                     json!({"op": "done", "error": widgets::error(&error, &self.owner_name()).0}),
                 );
@@ -166,13 +164,18 @@ impl TabViewer {
         screen.fill("trouble", self.connection_error.clone().map(|(_, shown)| shown));
         let Some((_, attachment)) = &self.attached else { return };
         let state = attachment.state();
-        transcript::draw_running(&state.running, &self.machines, screen);
+        self.transcript.draw_end(state, &self.machines, screen);
         if std::mem::take(&mut self.panels_changed) {
             panels::draw(state, self.stop, &self.machines, screen);
             // A session is titled after its first input, which may have come since the attach.
             let first =
                 state.history.first().filter(|item| item.index == 0 && item.role() == Role::User);
-            let title = first.map_or_else(|| attachment.status().title, HistoryItem::text);
+            let chosen = state.information.as_ref().map(|session| session.title.clone());
+            let titles = chosen.into_iter().chain(first.map(HistoryItem::text));
+            let title = titles
+                .into_iter()
+                .find(|title| !title.is_empty())
+                .unwrap_or_else(|| attachment.status().title);
             screen.push(json!({
                 "op": "state",
                 "text": String::from_iter(title.chars().take(limits::TITLE_CHARS)),
@@ -190,40 +193,18 @@ impl TabViewer {
         self.attached.as_ref().map(|(_, attachment)| attachment.status())
     }
 
-    pub(super) fn begin(
-        &self,
-        Request { id, revision, action }: Request,
-    ) -> BoxFuture<'static, PageResult<FollowUp>> {
+    pub(super) fn begin(&self, request: Request) -> BoxFuture<'static, PageResult<FollowUp>> {
         let owner = self.owner_name();
         let Some(((client, attachment), status)) = self.attached.as_ref().zip(self.status()) else {
             let early =
                 Operation::Mutate.error(Code::Unavailable, "The session is not attached yet.");
             return std::future::ready(Err(failed_on(&owner)(early))).boxed();
         };
-        let client = client.clone();
-        let status = SessionStatus { queue_revision: revision, ..status };
-        let is_start = matches!(action, Action::Start);
-        let older = matches!(action, Action::Older).then(|| page_before(self.transcript.start));
-        let shows_changes = matches!(action, Action::Changes);
-        if matches!(action, Action::CloseChanges) {
-            return std::future::ready(Ok(FollowUp::Changes(None))).boxed();
-        }
-        let command = action.command(attachment.state(), &self.params.seat);
-        let work = async move {
-            if let Some(range) = older {
-                return client.history(&status.session_id, range).await.map(FollowUp::Older);
-            }
-            if shows_changes {
-                let mut changes = Changes::default();
-                client.diff(Changes::request(&status.session_id), |part| changes.add(part)).await?;
-                return Ok(FollowUp::Changes(Some(changes)));
-            }
-            let starts = is_start || matches!(command, Some(command::Kind::EnqueueInput(_)));
-            if let Some(command) = command {
-                client.command_with_id(&status, command, id).await?;
-            }
-            Ok::<_, Error>(if starts { FollowUp::Start } else { FollowUp::Nothing })
-        };
+        let (console, client) = (self.console.clone(), client.clone());
+        let status = SessionStatus { queue_revision: request.revision, ..status };
+        let work =
+            Work::of(request, attachment.state(), &self.params.seat, self.transcript.shown.start);
+        let work = async move { work?.perform(&console, &client, &status).await };
         work.map(move |done| done.map_err(failed_on(&owner))).boxed()
     }
 
@@ -233,10 +214,18 @@ impl TabViewer {
                 self.params.start = true;
                 self.reconnect(Delay::None);
             }
-            FollowUp::Changes(read) => screen.fill("changes", read.as_ref().map(changes::panel)),
+            FollowUp::Changes(panel) => screen.fill("changes", panel),
+            FollowUp::Suggest(text, suggestions) => {
+                screen.push(json!({"op": "suggest", "text": text, "html": replies::suggestions(&suggestions).0}));
+            }
+            FollowUp::Reply(reply) => screen.push(json!({"op": "reply", "html": reply.0})),
+            FollowUp::Open(fork) => screen
+                .push(json!({"op": "open", "id": fork.session_id, "owner": fork.owner_machine_id})),
             // A new snapshot may have come meanwhile.
             FollowUp::Older(items)
-                if items.last().is_some_and(|last| last.index + 1 == self.transcript.start) =>
+                if items
+                    .last()
+                    .is_some_and(|last| last.index + 1 == self.transcript.shown.start) =>
             {
                 self.transcript.prepend(&items, &self.machines, screen);
             }

@@ -62,7 +62,7 @@ impl<L: Launcher> Session<'_, L> {
                 self.feed.note(&format!("The tool `{name}` is {containment}."));
             }
             Event::Caveat(caveat) => self.feed.note(&caveat),
-            Event::Progress { call_id, text } => {
+            Event::Progress { call_id, text, .. } => {
                 // Progress must not replace the arguments that an approval shows.
                 if !self.questions.iter().any(|asked| asked.is_on_call(&call_id)) {
                     self.feed.progress(&call_id, &text);

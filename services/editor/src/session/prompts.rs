@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use outrigger_viewer::intent::Intent;
 use outrigger_viewer::queue::{self, QueueEdit};
 use outrigger_viewer::status::Header;
-use outrigger_viewer::transcript;
+use outrigger_viewer::{attachment, transcript};
 use outrigger_wire::v1::{Snapshot, TurnCompleted, TurnOutcome};
 use outrigger_wire::{Code, Error};
 
 use super::Session;
 use crate::acp::{self, PromptResponse, RequestId, StopReason};
 use crate::launcher::Launcher;
+use crate::message::Message;
 use crate::{errors, settings};
 
 /// How often a cancel tries to remove an input while others keep changing the queues.
@@ -43,8 +44,8 @@ impl WaitingPrompt {
 
 impl<L: Launcher> Session<'_, L> {
     /// Sends text, which steers a running turn or answers an open freeform question.
-    pub(super) async fn prompt(&mut self, id: RequestId, text: String) {
-        let input = match self.send(text).await {
+    pub(super) async fn prompt(&mut self, id: RequestId, message: Message) {
+        let input = match self.send(message).await {
             Ok(input) => input,
             Err(error) => return self.context.editor.refuse(id, errors::to_acp(&error)).await,
         };
@@ -61,14 +62,17 @@ impl<L: Launcher> Session<'_, L> {
         self.ask_again().await;
     }
 
-    async fn send(&mut self, text: String) -> Result<Option<QueuedInput>, Error> {
+    async fn send(
+        &mut self,
+        Message { text, pictures }: Message,
+    ) -> Result<Option<QueuedInput>, Error> {
         if self.attachment.is_none() {
             self.restart().await?;
         }
-        if self.answer_with_text(&text).await? {
+        if pictures.is_empty() && self.answer_with_text(&text).await? {
             return Ok(None);
         }
-        let command = Intent::Send { text }.into();
+        let command = attachment::attach(Intent::Send { text }.into(), pictures);
         let applied = match &mut self.attachment {
             Some(attachment) => attachment.command(command).await?,
             None => self.client.command(&self.client.status(&self.id.0).await?, command).await?,

@@ -95,8 +95,11 @@ impl ExecutorState {
     /// Returns `None` once it has removed the sign-in, if that was asked for. Blocks on the disk.
     fn plan_sign_in(&self, caller: Peer, start: SignInStart) -> Result<Option<SignInPlan>, Error> {
         let SignInStart { context, model_json, rows, columns, forget } = start;
-        let ModelRequest { admitted, model, .. } =
-            self.admit_model(caller, ConverseStart { context, model_json, ..Default::default() })?;
+        let ModelRequest { admitted, model, .. } = ModelRequest::admit(
+            &self.gate,
+            caller,
+            ConverseStart { context, model_json, ..Default::default() },
+        )?;
         let described =
             model.acp.as_deref().and_then(|acp| Some((acp, acp.options.sign_in.as_ref()?)));
         let (acp, sign_in) = described.ok_or_else(|| {

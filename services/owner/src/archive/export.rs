@@ -42,6 +42,17 @@ pub(crate) async fn export(
     exporter.send(Kind::End(exporter.sent)).await
 }
 
+/// Exports one session as `stored` describes it, with no subagents.
+pub(crate) async fn export_alone(
+    state: Arc<OwnerState>,
+    (record, stored): (Record, Stored),
+    responder: Responder<ExportResponse>,
+) -> Result<(), Status> {
+    let mut exporter = Exporter { state, responder, sent: 0 };
+    exporter.session(record, stored).await?;
+    exporter.send(Kind::End(exporter.sent)).await
+}
+
 /// Also accepts a session that is being handed over, since its new owner may never fetch it.
 pub(crate) async fn check_exportable(state: &OwnerState, root: SessionId) -> Result<(), Error> {
     match state.find(root, OPERATION).await?.map(|found| found.custody) {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use futures::{Stream, TryStreamExt};
 use outrigger_store::{Claim, Draft, Record};
 use outrigger_wire::v1::archive_entry::Kind;
 use outrigger_wire::v1::{ImportRequest, SessionStatus};
 use outrigger_wire::{Code, Error, Generation, Operation};
-use tonic::Streaming;
+use tonic::Status;
 
 use super::Session;
 use super::restore::Restorer;
@@ -15,8 +16,17 @@ use crate::record::{self, Keys, Prepared};
 
 const OPERATION: Operation = Operation::Launch;
 
+/// What a fork keeps of its original. No file may set these.
+#[derive(Default)]
+pub(crate) struct Inheritance {
+    pub(crate) reach: Vec<String>,
+    pub(crate) allowed_commands: Vec<String>,
+    pub(crate) is_renamed: bool,
+}
+
 struct Importer<'a> {
     state: &'a OwnerState,
+    inheritance: Inheritance,
     /// The draft is created when the first session is read.
     draft: Option<Draft<'a>>,
     /// Each session comes with its id in the archive. The last one is still being read.
@@ -27,10 +37,17 @@ struct Importer<'a> {
 
 pub(crate) async fn import(
     state: Arc<OwnerState>,
-    requests: Streaming<ImportRequest>,
+    requests: impl Stream<Item = Result<ImportRequest, Status>> + Unpin,
+    inheritance: Inheritance,
 ) -> Result<SessionStatus, Error> {
-    let mut importer =
-        Importer { state: &state, draft: None, sessions: Vec::new(), entries: 0, needs_end: true };
+    let mut importer = Importer {
+        state: &state,
+        inheritance,
+        draft: None,
+        sessions: Vec::new(),
+        entries: 0,
+        needs_end: true,
+    };
     let imported = importer.read(requests).await;
     if let (Err(_), Some(draft)) = (&imported, importer.draft) {
         draft.discard().await.unwrap_or_else(|error| state.store_error(OPERATION)(error).log());
@@ -47,7 +64,7 @@ impl Importer<'_> {
 
     async fn read(
         &mut self,
-        mut requests: Streaming<ImportRequest>,
+        mut requests: impl Stream<Item = Result<ImportRequest, Status>> + Unpin,
     ) -> Result<SessionStatus, Error> {
         let cut = |status| {
             Error::in_status(&status).unwrap_or_else(|| {
@@ -55,7 +72,7 @@ impl Importer<'_> {
             })
         };
         let mut is_ended = false;
-        while let Some(request) = requests.message().await.map_err(cut)? {
+        while let Some(request) = requests.try_next().await.map_err(cut)? {
             match request.entry.and_then(|entry| entry.kind).filter(|_| !is_ended) {
                 None => return Err(self.invalid("is empty, or comes after the end")),
                 Some(Kind::SessionJson(json)) => self.begin(&json).await?,
@@ -106,6 +123,9 @@ impl Importer<'_> {
         }
         self.needs_end = session.archive_version.is_some() || parent.is_some();
         let mut parsed = session.into_record().map_err(about)?;
+        let Inheritance { reach, allowed_commands, is_renamed } =
+            std::mem::take(&mut self.inheritance);
+        parsed.record.reach = reach;
         match self.sessions.first() {
             Some((_, root, _)) => parsed.record.copy.clone_from(&root.copy),
             None => record::place_copy(self.state, &mut parsed)?,
@@ -113,6 +133,8 @@ impl Importer<'_> {
         let Prepared { record, mut head, .. } =
             record::prepare(self.state, parsed, Keys::Store).await?;
         head.set_approvals(outrigger_wire::v1::Approvals::Ask);
+        head.allowed_commands = allowed_commands;
+        head.is_renamed = is_renamed;
         match parent.map(|parent| &mut self.sessions[parent].2.head) {
             None => head.continue_in_background = is_kept,
             Some(above) => {

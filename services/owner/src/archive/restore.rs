@@ -8,7 +8,8 @@ use outrigger_wire::limits;
 use outrigger_wire::v1::archive_entry::Kind;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
-    ArchivedState, ContentPage, HistoryItem, Immediacy, QueueItem, Role, ToolCall, TurnCompleted,
+    ArchivedState, ContentPage, ContentPart, HistoryItem, Immediacy, QueueItem, Role, ToolCall,
+    TurnCompleted,
 };
 use prost_types::Timestamp;
 
@@ -180,8 +181,9 @@ impl Restorer {
             "is in no known queue",
         )?;
         check_time(item.time)?;
-        let sizes = item.parts.iter().map(|part| part.as_text().map(str::len));
-        self.queued_bytes += sizes.sum::<Option<usize>>().ok_or("is input that is not text")?;
+        let sizes = item.parts.iter().map(ContentPart::input_bytes);
+        self.queued_bytes +=
+            sizes.sum::<Option<usize>>().ok_or("is input that is neither text nor a picture")?;
         let has_room = self.head.queue_order.len() < limits::QUEUED_ITEMS
             && self.queued_bytes <= limits::QUEUED_BYTES;
         require(has_room, "is past the queues' limit of 1,024 items and 16 MiB")?;

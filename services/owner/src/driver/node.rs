@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outrigger_chat::{Caller, Chat, Now, Refusal, Setup, WINDOW_ITEMS};
-use outrigger_manifest::Problem;
+use outrigger_manifest::{Problem, ProviderKind};
 use outrigger_store::{End, Record};
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{MutateRequest, Snapshot, command};
@@ -11,6 +11,7 @@ use outrigger_wire::{Code, Error, Operation, SessionId};
 
 use super::live::Live;
 use crate::OwnerState;
+use crate::files::ProjectFiles;
 use crate::plan::{ParsedRecord, Plan};
 
 pub(super) struct SessionNode {
@@ -32,6 +33,7 @@ fn plan(state: &OwnerState, parsed: &ParsedRecord) -> Result<(Arc<Plan>, Setup),
     let setup = Setup {
         information: plan.information.clone(),
         tools: plan.components(),
+        is_agent: plan.provider_kind == ProviderKind::Agent,
         reconnect_grace: state.reconnect_grace,
     };
     Ok((Arc::new(plan), setup))
@@ -87,13 +89,29 @@ impl SessionNode {
         Ok(outcome)
     }
 
-    /// Switches to a record that pins other revisions of the profiles.
-    pub(super) fn repin(&mut self, state: &OwnerState, parsed: ParsedRecord) -> Result<(), Error> {
+    /// The `filesystem` tool through which a person's files are found and read.
+    pub(super) fn files(&self) -> Result<Arc<dyn ProjectFiles>, Error> {
+        let disabled = &self.chat.head().disabled_tools;
+        let tool = self.plan.file_tool().filter(|(_, tool)| !disabled.contains(&tool.name));
+        match (tool, &self.live) {
+            (None, _) => Err(Operation::Tool.error(
+                Code::Unsupported,
+                "The session has no `filesystem` tool that is switched on.",
+            )),
+            (_, None) => Err(Operation::Tool
+                .error(Code::RuntimeChanged, "The session is not running. Start it first.")),
+            (Some((_, tool)), Some(live)) => Ok(live.runtime.files(tool.clone())),
+        }
+    }
+
+    /// Switches to a record with another model, or with other revisions of the profiles.
+    pub(super) fn replan(&mut self, state: &OwnerState, parsed: ParsedRecord) -> Result<(), Error> {
         let (plan, setup) = plan(state, &parsed)?;
         if let Some(live) = &mut self.live {
             live.runtime.replan(plan.clone());
+            live.observer.model = plan.information.model_id().into();
         }
-        self.chat.repin(setup);
+        self.chat.replan(setup);
         self.record = parsed.record;
         self.plan = plan;
         Ok(())

@@ -19,7 +19,7 @@ pub(super) struct Observer {
     session_id: String,
     /// The agent's name, or `None` if a model chose that name.
     name: Option<String>,
-    model: String,
+    pub(super) model: String,
     /// The trace of the latest input, until a turn consumes it.
     latest: Context,
     /// The trace that each queued item came from, by item id.

@@ -17,11 +17,16 @@ impl Driver {
         FolderHost::of(&self.state, &root.record, &root.plan, &root_context(root.chat.head()))
     }
 
+    pub(super) fn check_idle(&self) -> Result<(), Error> {
+        let message = "A turn is running. Wait for it, or end it with `outrigger interrupt`.";
+        let is_idle = !self.nodes.iter().any(|node| node.chat.has_work());
+        is_idle.then_some(()).ok_or_else(|| OPERATION.error(Code::Conflict, message))
+    }
+
     pub(super) async fn undo(&mut self, request: UndoRequest) -> Handled<UndoResponse> {
         self.settle().await?;
-        if self.nodes.iter().any(|node| node.chat.has_work()) {
-            let message = "A turn is running. Wait for it, or end it with `outrigger interrupt`.";
-            return Ok(Err(OPERATION.error(Code::Conflict, message)));
+        if let Err(error) = self.check_idle() {
+            return Ok(Err(error));
         }
         if let Some(live) = &self.nodes[ROOT].live {
             live.runtime.checkpoints_taken().await;

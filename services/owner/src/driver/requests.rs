@@ -1,7 +1,7 @@
 //! How a driver serves each [`DriverRequest`].
 
 use outrigger_chat::{Attached, Caller, Feed, Refusal};
-use outrigger_store::{Batch, Record};
+use outrigger_store::Record;
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{AttachIntent, AttachRequest, StopReason, TrustReference};
 use outrigger_wire::{Code, Error, Generation, Operation};
@@ -68,15 +68,21 @@ impl Driver {
             DriverRequest::Attach { caller, request, reply } => {
                 send_reply(reply, self.attach(index, &caller, &request).await)
             }
-            DriverRequest::Repin(_) | DriverRequest::Delete { .. } | DriverRequest::Undo { .. }
-                if index != ROOT =>
-            {
+            DriverRequest::Files(reply) => send_reply(reply, Ok(self.nodes[index].files())),
+            _ if index != ROOT => {
                 request.refuse(not_a_root);
                 Ok(())
             }
             DriverRequest::Repin(reply) => send_reply(reply, self.repin().await),
             DriverRequest::Delete { force, reply } => send_reply(reply, self.delete(force).await),
             DriverRequest::Undo { request, reply } => send_reply(reply, self.undo(request).await),
+            DriverRequest::Reconfigure { request, reply } => {
+                send_reply(reply, self.reconfigure(request).await)
+            }
+            DriverRequest::ListRules(reply) => send_reply(reply, Ok(self.list_rules().await)),
+            DriverRequest::ChangeRules { change, reply } => {
+                send_reply(reply, self.change_rules(change).await)
+            }
         }
     }
 
@@ -152,12 +158,9 @@ impl Driver {
             }
             records.push(new);
         }
-        let mut batch = Batch::default();
-        let written = records.iter().try_for_each(|parsed| batch.record(&parsed.record));
-        written.map_err(self.state.store_error(Operation::Mutate))?;
-        self.commit(batch).await?;
+        self.store_records(&records).await?;
         for (node, parsed) in self.nodes.iter_mut().zip(records) {
-            node.repin(&self.state, parsed)?;
+            node.replan(&self.state, parsed)?;
         }
         self.settle().await?;
         Ok(Ok(changed))

@@ -151,6 +151,7 @@ impl Driver {
             }
             Effect::Cancel => live.runtime.cancel(),
             Effect::Answer(response) => live.runtime.answer(response),
+            Effect::Allow { scope, prefixes } => Box::pin(self.keep_rules(scope, prefixes)).await,
             Effect::Release(viewer) => live.release(viewer),
             Effect::Dispose => live.runtime.begin_disposal(),
             Effect::Forward { session_id, response } => {
@@ -192,7 +193,14 @@ impl Driver {
             live.runtime.begin_turn(chat.head().turn_count, host);
         }
         let stuck_check = StuckCheck::due(chat.progress(), &plan.definition.budget);
-        live.runtime.generate(StepRequest { attempt, history_length, offer, stuck_check });
+        let is_compacting = chat.is_compacting();
+        live.runtime.generate(StepRequest {
+            attempt,
+            history_length,
+            offer,
+            stuck_check,
+            is_compacting,
+        });
     }
 
     /// Calls `ask` with the runtime that has this session's tools, and the names of the disabled

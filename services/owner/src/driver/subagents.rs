@@ -207,6 +207,7 @@ impl Parent {
         let mut record = Record {
             agent_session_id: SessionId::random(),
             inherited_trust_profiles: inherited,
+            added_servers: Vec::new(),
             ..self.record
         };
         let mut parsed = match agent {

@@ -1,13 +1,19 @@
 //! The requests that a session's driver must serve.
 
+use std::sync::Arc;
+
 use outrigger_chat::Caller;
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::mutate_response::Outcome;
-use outrigger_wire::v1::{AttachRequest, MutateRequest, TrustReference, UndoRequest, UndoResponse};
+use outrigger_wire::v1::{
+    AttachRequest, CommandRule, MutateRequest, ReconfigureRequest, SessionStatus, TrustReference,
+    UndoRequest, UndoResponse,
+};
 use outrigger_wire::{Code, Error, Operation, SessionId};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Reply;
+use crate::files::ProjectFiles;
 use crate::viewer::Viewer;
 
 /// A request from an authorized caller, with the session that it is for.
@@ -23,7 +29,16 @@ pub(crate) enum DriverRequest {
     Repin(Reply<Vec<TrustReference>>),
     Delete { force: bool, reply: Reply<()> },
     Undo { request: UndoRequest, reply: Reply<UndoResponse> },
+    Reconfigure { request: ReconfigureRequest, reply: Reply<SessionStatus> },
+    ListRules(Reply<Vec<CommandRule>>),
+    ChangeRules { change: RuleChange, reply: Reply<()> },
+    Files(Reply<Arc<dyn ProjectFiles>>),
     Hold(Reply<Hold>),
+}
+
+pub(crate) enum RuleChange {
+    Add(CommandRule),
+    Remove(CommandRule),
 }
 
 impl Envelope {
@@ -38,8 +53,13 @@ impl DriverRequest {
             Self::Attach { reply, .. } => drop(reply.send(Err(error(Operation::Attach)))),
             Self::Mutate { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::Repin(reply) => drop(reply.send(Err(error(Operation::Mutate)))),
-            Self::Delete { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Delete { reply, .. } | Self::ChangeRules { reply, .. } => {
+                drop(reply.send(Err(error(Operation::Mutate))))
+            }
             Self::Undo { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Reconfigure { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::ListRules(reply) => drop(reply.send(Err(error(Operation::Attach)))),
+            Self::Files(reply) => drop(reply.send(Err(error(Operation::Attach)))),
             Self::Hold(reply) => drop(reply.send(Err(error(Operation::Takeover)))),
         }
     }

@@ -1,7 +1,4 @@
 //! What a model is told of its project, once for each launch of the `filesystem` tool.
-//!
-//! The project's files are read by calls of that tool, which pass every rule that the model's own
-//! calls pass. So a briefing has nothing that the model could not have read without an approval.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -9,20 +6,17 @@ use std::time::SystemTime;
 use futures::StreamExt;
 use outrigger_chat::SandboxReport;
 use outrigger_manifest::{Tool, document};
-use outrigger_trust::{Call, Trust};
+use outrigger_trust::Trust;
 use outrigger_wire::sandbox::SURVEY;
 use outrigger_wire::{MachineId, blocking, limits};
-use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, CallToolResult, ContentBlock, ServerResult,
-};
-use rmcp::service::PeerRequestOptions;
+use rmcp::model::{CallToolResult, ContentBlock};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::files::{FileCaller, READ};
 use super::{Events, Report, Scope, mcp};
 use crate::plan::Site;
 
-const READ: &str = "read_file";
 /// How much of one file of instructions the model is told, and of all of a project's together.
 const FILE_BYTES: usize = 32 << 10;
 const PROJECT_BYTES: usize = 64 << 10;
@@ -64,7 +58,7 @@ impl Briefer<'_> {
             now.split('T').next().unwrap_or_default(),
             Vec::from_iter(profiles).join(", ")
         );
-        let surveyed = self.call(json!({"path": "."}), true).await;
+        let surveyed = self.call(json!({"path": "."}), Some(SURVEY)).await;
         let survey =
             surveyed.and_then(|result| Survey::deserialize(result.structured_content?).ok());
         text += survey.as_ref().map_or("", |survey| limits::clipped(&survey.facts, FACTS_BYTES));
@@ -137,29 +131,16 @@ impl Briefer<'_> {
     }
 
     async fn read(&self, arguments: Value) -> Option<String> {
-        match self.call(arguments, false).await?.content.pop()? {
+        match self.call(arguments, None).await?.content.pop()? {
             ContentBlock::Text(content) => Some(content.text),
             _ => None,
         }
     }
 
     /// Returns `None` if a rule forbids the call, or if it fails.
-    async fn call(&self, input: Value, is_survey: bool) -> Option<CallToolResult> {
-        let is_allowed = self.tool.rules.offers(READ)
-            && !self.tool.rules.needs_approval(READ)
-            && self.trust.allows_call(Call { server: &self.tool.name, tool: READ, input: &input });
-        let arguments = input.as_object().filter(|_| is_allowed)?.clone();
-        let request =
-            CallToolRequest::new(CallToolRequestParams::new(READ).with_arguments(arguments));
-        let mut options = PeerRequestOptions::no_options();
-        if is_survey {
-            options.meta.get_or_insert_default().insert(SURVEY.into(), true.into());
-        }
-        let sent = self.client.peer.send_cancellable_request(request.into(), options).await.ok()?;
-        match sent.await_response().await.ok()? {
-            ServerResult::CallToolResult(result) if result.is_error != Some(true) => Some(result),
-            _ => None,
-        }
+    async fn call(&self, input: Value, flag: Option<&str>) -> Option<CallToolResult> {
+        let Self { tool, trust, client, .. } = *self;
+        FileCaller { tool, trust, client }.call(READ, input, flag).await.ok()
     }
 
     async fn warn(&self, text: String) {

@@ -61,9 +61,10 @@ impl Call {
     async fn dispatch(&self, route: &RoutedCall) -> Option<ToolResult> {
         let RoutedCall { component, function, .. } = route;
         if route.needs_approval
-            && !self.cancel.run_until_cancelled(self.is_approved(route, None)).await?
+            && let Some(refusal) =
+                self.cancel.run_until_cancelled(self.refusal(route, None)).await?
         {
-            return Some(self.not_approved());
+            return Some(refusal);
         }
         // An approval can take long, and the server may have ended meanwhile.
         if let Some(error) = route.connection.ended() {
@@ -105,12 +106,10 @@ impl Call {
         }
     }
 
-    /// Asks for an approval. `concern` is the tool's own warning about what the call would do.
-    async fn is_approved(
-        &self,
-        RoutedCall { component, function, .. }: &RoutedCall,
-        concern: Option<&str>,
-    ) -> bool {
+    /// Asks for an approval, and returns the call's result unless that is given. `concern` is the
+    /// tool's own warning about what the call would do.
+    async fn refusal(&self, route: &RoutedCall, concern: Option<&str>) -> Option<ToolResult> {
+        let RoutedCall { component, function, .. } = route;
         let whose =
             if function == component { String::new() } else { format!(" of `{component}`") };
         let prompt = format!("Allow `{function}`{whose}? {}", concern.unwrap_or_default());
@@ -118,15 +117,19 @@ impl Call {
         let subject =
             Value::from_iter([component, function].map(String::as_str).into_iter().chain(concern))
                 .to_string();
-        let answer = self.events.ask(modal, Purpose::Approval { subject }).await;
-        answer == Answer::OptionId(APPROVE_ONCE.into())
-    }
-
-    fn not_approved(&self) -> ToolResult {
-        self.call.result(
-            ToolOutcome::NotApproved,
-            "The call needs an approval, and did not get it. It did not run.",
-        )
+        let purpose = if route.is_command {
+            Purpose::CommandApproval { subject, prefixes: Vec::new() }
+        } else {
+            Purpose::Approval { subject }
+        };
+        let text = match self.events.ask(modal, purpose).await {
+            Answer::OptionId(id) if id == APPROVE_ONCE => return None,
+            Answer::Text(reason) if !reason.trim().is_empty() => {
+                format!("The user refused the call, so it did not run. They say: {reason}")
+            }
+            _ => "The call needs an approval, and did not get it. It did not run.".into(),
+        };
+        Some(self.call.result(ToolOutcome::NotApproved, text))
     }
 
     async fn call_driver(&self, route: &RoutedCall) -> Option<ToolResult> {

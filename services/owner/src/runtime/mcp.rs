@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures::channel::mpsc;
 use futures::{SinkExt, Stream, StreamExt, stream};
 use outrigger_transport::{HostedEvent, HostedOutput};
-use outrigger_wire::Error;
+use outrigger_wire::v1::Media;
+use outrigger_wire::v1::content_part::Kind as Part;
+use outrigger_wire::{Error, limits};
 use rmcp::model::{
-    ClientJsonRpcMessage, JsonRpcMessage, ProgressNotificationParam, ProtocolVersion,
-    ServerJsonRpcMessage, ServerNotification, SubscriptionFilter, Tool,
+    ClientJsonRpcMessage, ContentBlock, JsonRpcMessage, ProgressNotificationParam, ProtocolVersion,
+    ResourceContents, ServerJsonRpcMessage, ServerNotification, SubscriptionFilter, Tool,
 };
 use rmcp::service::{
     ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService,
@@ -205,4 +208,23 @@ impl Client {
             tracing::info!("a changed tool list has not come yet");
         }
     }
+}
+
+/// Returns `None` for content that a history cannot keep.
+pub(super) fn part(block: ContentBlock) -> Option<Part> {
+    let (media_type, data) = match block {
+        ContentBlock::Text(text) => return Some(Part::Text(text.text)),
+        ContentBlock::ResourceLink(link) => return Some(Part::Text(link.uri)),
+        ContentBlock::Image(image) => (image.mime_type, image.data),
+        ContentBlock::Audio(audio) => (audio.mime_type, audio.data),
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::TextResourceContents { text, .. } => return Some(Part::Text(text)),
+            ResourceContents::BlobResourceContents { mime_type, blob, .. } => (mime_type?, blob),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let data =
+        BASE64_STANDARD.decode(data).ok().filter(|_| media_type.len() <= limits::NAME_BYTES)?;
+    Some(Part::Media(Media { media_type, data: data.into(), ..Default::default() }))
 }

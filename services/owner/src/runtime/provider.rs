@@ -42,6 +42,7 @@ pub(super) struct StepTask {
     pub(super) history_length: u64,
     pub(super) offer: Arc<ToolOffer>,
     pub(super) stuck_check: Option<StuckCheck>,
+    pub(super) is_compacting: bool,
     pub(super) checkpoints: Taken,
     pub(super) trace: Context,
 }
@@ -50,6 +51,8 @@ pub(super) struct ProviderLink {
     events: Events,
     summary: Summary,
     window: Window,
+    /// The model that the window and the conversation are of, as its definition has it.
+    model_json: String,
     /// The length of the stored history.
     stored: watch::Receiver<u64>,
     /// The conversation is opened on first use, and again after it breaks or the summary changes.
@@ -70,7 +73,8 @@ impl ProviderLink {
             // An agent fits the history to its model by itself.
             ProviderKind::Agent => Window::default(),
         };
-        Self { events, summary, window, stored, open: None, agent_tools: None }
+        let model_json = scope.plan.model_json.clone();
+        Self { events, summary, window, model_json, stored, open: None, agent_tools: None }
     }
 
     /// Pursues each new goal until the runtime is disposed.

@@ -55,6 +55,8 @@ pub(crate) struct RoutedCall {
     pub(super) waives_approval: bool,
     /// It is one of the built-in file tools.
     pub(super) is_file_tool: bool,
+    /// It runs a shell command, to which command rules apply.
+    pub(super) is_command: bool,
     pub(super) timeout: Duration,
 }
 
@@ -181,6 +183,7 @@ impl Router {
         Ok(RoutedCall {
             waives_approval: tool.rules.waives_approval(function),
             is_file_tool: tool.is_builtin("filesystem"),
+            is_command: tool.has_shell() && ["shell", "bash"].contains(&function.as_str()),
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             needs_approval: tool.rules.needs_approval(function)
                 || connection.host_rules.needs_approval(function),

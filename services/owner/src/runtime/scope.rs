@@ -57,14 +57,16 @@ impl Scope {
         self.state.network.channel_by(&site.route, &site.placement.machine_id, service)
     }
 
-    /// Reads a page of items from one end of `range`, oldest first.
+    /// Reads a page of items from one end of `range`, oldest first, as a model is sent them.
     pub(super) async fn history(
         &self,
         range: Range<u64>,
         from: End,
     ) -> Result<Vec<HistoryItem>, Error> {
         let read = self.state.store.history(self.session, range, from).await;
-        read.map_err(self.state.store_error(Operation::Model))
+        let mut items = read.map_err(self.state.store_error(Operation::Model))?;
+        items.iter_mut().for_each(HistoryItem::inline_files);
+        Ok(items)
     }
 
     /// Checks that a component can be reached, and verifies its profiles. Its host verifies them
@@ -74,11 +76,11 @@ impl Scope {
             why.about(&format!("The executor of `{component}`"), Operation::Launch)
         })?;
         let state = self.state.clone();
-        let placement = site.placement.clone();
+        let Site { placement, profiles, .. } = site.clone();
         blocking(move || {
             let is_owner = placement.machine_id == state.network.me().machine_id;
             let host = Host { id: &placement.machine_id, name: &placement.machine_name, is_owner };
-            state.catalog.verify(&placement.trust, host)
+            state.catalog.verify(&profiles, host)
         })
         .await
         .map_err(|error| self.name_repin(error, component))

@@ -166,7 +166,7 @@ impl ToolLaunch<'_> {
         let start = OpenStart {
             context: Some(self.scope.context(&self.tool.name, self.site)),
             server: Some(server),
-            standalone: false,
+            standalone: self.site.is_added_server,
         };
         // Disposal waits for a start that is under way, so that it too leaves nothing behind.
         let relay = self.scope.channel(self.site, Service::Relay);

@@ -2,6 +2,8 @@
 
 use futures::FutureExt;
 use outrigger_client::Attachment;
+use outrigger_fleet::input;
+use outrigger_viewer::attachment;
 use outrigger_viewer::changes::Changes;
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::v1::Approvals;
@@ -16,7 +18,7 @@ use crate::session::{Connection, SessionView};
 
 impl App {
     /// Tells the person if there is no room for another job.
-    fn check_room(&mut self) -> bool {
+    pub(super) fn check_room(&mut self) -> bool {
         let is_full = self.jobs.is_full();
         if is_full {
             self.notify("That was not sent: too many commands wait for the owner.");
@@ -37,8 +39,14 @@ impl App {
         if !self.check_room() {
             return self.composer.restore(&text);
         }
-        let sending = jobs::apply(self.client.clone(), self.view().seen_status(), command);
-        self.jobs.add_in_order(text, sending);
+        let (client, seen) = (self.client.clone(), self.view().seen_status());
+        let is_first = self.jobs.unsent.is_empty() && matches!(command, Command::EnqueueInput(_));
+        let files = if is_first { self.files.clone() } else { Vec::new() };
+        let has_files = !files.is_empty();
+        self.jobs.add_in_order(text, async move {
+            let command = input::attach_mentions(&client, &seen.session_id, command).await?;
+            jobs::apply(client, seen, attachment::attach(command, files)).await.map(|()| has_files)
+        });
     }
 
     /// The new mode also replaces the one that `--yes` gave to this viewer's turns.
@@ -103,7 +111,7 @@ impl App {
         }
     }
 
-    fn release(&mut self, feed: Feed) {
+    pub(super) fn release(&mut self, feed: Feed) {
         self.jobs.add(feed.detach().map(JobResult::Command));
     }
 
@@ -116,8 +124,15 @@ impl App {
             JobResult::Command(result) => result,
             JobResult::Sent(result) => {
                 let text = self.jobs.unsent.pop_front().unwrap_or_default();
-                result.inspect_err(|_| self.composer.restore(&text))
+                result
+                    .inspect_err(|_| self.composer.restore(&text))
+                    .map(|had_files| self.files.retain(|_| !had_files))
             }
+            JobResult::Slash(text, reply) => reply
+                .inspect_err(|_| self.composer.restore(&text))
+                .map(|reply| self.show_reply(reply)),
+            JobResult::Completions(text, files) => return self.files_found(text, files),
+            JobResult::Forked(attached) => attached.map(|attachment| self.enter_fork(*attachment)),
             JobResult::Answered { question_id, answer, result } => result.inspect_err(|_| {
                 let dialog = self.dialog.as_mut().filter(|open| open.question.id == question_id);
                 if let Some(dialog) = dialog {

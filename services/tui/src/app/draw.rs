@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outrigger_viewer::commands::{self, Suggestion};
+use outrigger_viewer::attachment;
 use outrigger_viewer::format::{self, short_id};
 use outrigger_viewer::placement::PlacementSummary;
 use outrigger_viewer::queue;
@@ -11,7 +11,7 @@ use outrigger_wire::v1::Approvals;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
-use ratatui::text::{Line, Span, Text};
+use ratatui::text::{Line, Text};
 
 use super::{App, SPINNER_TICK};
 use crate::session::Connection;
@@ -21,6 +21,7 @@ use crate::{panel, placement};
 const SPINNER: [&str; 8] = ["⠋", "⠙", "⠸", "⢰", "⣠", "⣄", "⡆", "⠇"];
 const SUGGESTION_ROWS: usize = 8;
 const QUEUE_ROWS: usize = 3;
+const OUTPUT_ROWS: usize = 6;
 /// From this height on, a box leaves some of the conversation in sight.
 const TALL: usize = 20;
 
@@ -37,7 +38,7 @@ impl App {
         let focused = self.dialog.as_ref().filter(|dialog| dialog.has_focus);
         let typing = match focused {
             _ if self.panel.is_some() => None,
-            Some(dialog) => dialog.question.is_freeform.then_some(&dialog.answer),
+            Some(dialog) => dialog.takes_text().then_some(&dialog.answer),
             None => Some(&self.composer),
         };
         let typed_rows = typing.map_or(0, |composer| composer.height(area.width, area.height / 3));
@@ -66,6 +67,9 @@ impl App {
         if !typed.is_empty() {
             let hint = self.placeholder();
             let cursor = match self.dialog.as_mut().filter(|dialog| dialog.has_focus) {
+                Some(dialog) if dialog.question.is_approval => {
+                    dialog.answer.draw(frame, typed, "What should it do instead?")
+                }
                 Some(dialog) => dialog.answer.draw(frame, typed, "Your answer"),
                 None => self.composer.draw(frame, typed, hint),
             };
@@ -96,7 +100,7 @@ impl App {
         spread([title, owner], " ", width)
     }
 
-    /// A panel, a dialog, the agent's commands or the start of the queue, in at most `room` rows.
+    /// A panel, a dialog, completions, or a command's output and what waits to be sent, in at most `room` rows.
     fn above_composer(&mut self, width: u16, room: usize) -> Vec<Row> {
         let root = &self.root;
         let view = self.child.as_ref().unwrap_or(root);
@@ -124,15 +128,8 @@ impl App {
             return dialog.sheet.rows(width.into(), room);
         }
         let width = usize::from(width);
-        let suggestions = commands::suggestions(&view.state, &self.composer.text());
-        if !suggestions.is_empty() {
-            let row = |Suggestion { text, description }| {
-                clip(
-                    Line::from(vec![format!("  {text:18} ").cyan(), Span::from(description).dim()]),
-                    width,
-                )
-            };
-            return suggestions.into_iter().take(SUGGESTION_ROWS.min(room)).map(row).collect();
+        if !self.completion.suggestions.is_empty() {
+            return self.completion.rows(width, SUGGESTION_ROWS.min(room));
         }
         let waiting = queue::rows(&view.state);
         let max_rows = QUEUE_ROWS.min(room / 3).max(1);
@@ -146,7 +143,16 @@ impl App {
         for row in &mut rows {
             row.spans.insert(0, "↳ ".dim());
         }
-        rows
+        let output = format::last_lines(
+            &view.progress,
+            if view.is_busy() { OUTPUT_ROWS.min(room / 3) } else { 0 },
+        );
+        let output = output.into_iter().map(|line| clip(format!("  │ {line}").dim(), width));
+        let files = self
+            .files
+            .iter()
+            .map(|file| clip(format!("+ {}", attachment::label(file)).dim(), width));
+        output.chain(rows).chain(files.take(room / 3)).collect()
     }
 
     fn activity(&self, width: usize) -> Row {
@@ -184,9 +190,6 @@ impl App {
             (count, 0) => Some(format!("{count} subagents").dim()),
             (count, _) => Some(format!("{count} subagents, {working} working").dim()),
         });
-        if view.is_busy() && !view.progress.is_empty() {
-            parts.push(view.progress.as_str().dim());
-        }
         rule(Line::from_iter(parts.into_iter().flat_map(|part| [" · ".dim(), part]).skip(1)), width)
     }
 
@@ -212,7 +215,7 @@ impl App {
         }
         let view = self.view();
         let is_empty = self.composer.is_empty();
-        let can_complete = self.completion().is_some();
+        let can_complete = !self.completion.suggestions.is_empty();
         let keys = [
             (self.dialog.is_some(), ("Shift-Tab", "answers")),
             (self.child.is_some() && is_empty, ("←", "goes back")),
@@ -223,7 +226,7 @@ impl App {
             (!is_empty, ("Ctrl-J", "new line")),
             (!view.state.queue_items.is_empty(), ("Ctrl-Q", "queue")),
             (!self.root.state.subagents.is_empty(), ("Ctrl-G", "subagents")),
-            (is_empty && !commands::all(&view.state).is_empty(), ("/", "commands")),
+            (is_empty, ("/", "commands")),
             (is_empty, ("?", "keys")),
             (is_empty, ("Ctrl-D", "leaves")),
             (is_empty, ("Ctrl-T", "machines")),

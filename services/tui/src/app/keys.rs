@@ -1,7 +1,8 @@
 //! What keys, pastes and the wheel do.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEventKind};
-use outrigger_viewer::commands;
+use outrigger_viewer::attachment::PartialMention;
+use outrigger_viewer::commands::{self, Typed};
 use outrigger_viewer::intent::Intent;
 use outrigger_viewer::queue::{self, QueueEdit};
 use outrigger_wire::v1::Approvals;
@@ -103,10 +104,15 @@ impl App {
         let is_empty = self.composer.is_empty();
         match event {
             Event::Key(key) if is_enter(key) => self.submit(|text| Intent::Send { text }),
-            Event::Key(key) if key.code == KeyCode::Tab => match self.completion() {
-                Some(text) => self.composer = Composer::with_text(&text),
-                None => self.submit(|text| Intent::Queue { text }),
-            },
+            Event::Key(key) if key.code == KeyCode::Tab => self.tab(),
+            Event::Key(key)
+                if matches!(key.code, KeyCode::Up | KeyCode::Down)
+                    && !self.completion.suggestions.is_empty() =>
+            {
+                let completion = &mut self.completion;
+                completion.chosen =
+                    next_option(Some(completion.chosen), key.code, completion.suggestions.len());
+            }
             Event::Key(key) if key.code == KeyCode::Esc => self.escape(),
             Event::Key(key) if is_empty && typed_char(key) == Some('?') => self.toggle(Topic::Help),
             Event::Key(key) if is_empty && key.code == KeyCode::End => {
@@ -129,11 +135,14 @@ impl App {
         }
     }
 
-    /// The first of the agent's commands that adds to what has been typed.
-    pub(super) fn completion(&self) -> Option<String> {
+    /// A Tab that comes before the files have been found must not send the message.
+    fn tab(&mut self) {
         let typed = self.composer.text();
-        let first = commands::suggestions(&self.view().state, &typed).into_iter().next()?;
-        Some(first.text).filter(|text| *text != typed)
+        match self.completion.completed(&typed) {
+            Some(text) => self.composer = Composer::with_text(text),
+            None if PartialMention::of(&typed).is_some() => {}
+            None => self.submit(|text| Intent::Queue { text }),
+        }
     }
 
     fn escape(&mut self) {
@@ -153,8 +162,15 @@ impl App {
             return self.save_edit();
         }
         if !self.composer.text().trim().is_empty() {
+            let typed = commands::read(&self.view().state, &self.composer.text());
+            if let Typed::Unknown(hint) | Typed::Misused(hint) = &typed {
+                return self.notify(hint);
+            }
             let text = self.composer.take();
             self.remember(text.clone());
+            if let Typed::Command(slash) = typed {
+                return self.run_slash(slash, text);
+            }
             self.send_text(intent(text.clone()).into(), text);
         }
         self.view_mut().scrollback.follow();

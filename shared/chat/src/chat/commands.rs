@@ -107,6 +107,8 @@ impl Chat {
             Kind::ConfigureQueue(settings) => self.configure_queue(settings)?,
             Kind::DeleteQueue(delete) => self.delete_queue(delete.queue_id)?,
             Kind::Interrupt(_) => self.end_turn(TurnOutcome::Interrupted, None),
+            Kind::Rename(rename) => self.rename(&rename.title)?,
+            Kind::Compact(_) => self.compact()?,
             Kind::TerminateSession(_) => self.stop(StopReason::Terminated, self.now),
             Kind::ModalResponse(response) => self.respond(response)?,
             Kind::SetToolEnabled(set) => self.set_tool_enabled(set)?,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use outrigger_wire::MachineId;
 use outrigger_wire::v1::{
     Component, ComponentState, Containment, Error, Placement, SetToolEnabled, ToolsChanged, frame,
 };
@@ -61,6 +62,9 @@ impl Chat {
     /// The tool at `index` did not start, or has ended. Its processes are gone.
     pub fn tool_failed(&mut self, index: usize, error: Error, now: Now) {
         self.now = now;
+        // A machine that goes down fails each of its tools in the same words.
+        let mut failures = self.slots.iter().filter_map(|slot| slot.component.error.as_ref());
+        let is_known = failures.any(|known| known.message == error.message);
         let slot = &mut self.slots[index];
         slot.has_failed_to_start = slot.component.state() == ComponentState::Starting;
         slot.enter(ComponentState::Failed);
@@ -68,8 +72,11 @@ impl Chat {
         slot.due = now.elapsed + Duration::from_secs(1 << slot.failures.min(MAX_DOUBLINGS));
         slot.failures += 1;
         let name = slot.component.name.clone();
+        let machine_id = slot.placement.clone().unwrap_or_default().machine_id;
         self.tools_changed();
-        self.record_failure(name, error);
+        if !is_known {
+            self.record_failure(name, MachineId(machine_id), error);
+        }
         self.advance();
     }
 
@@ -162,6 +169,8 @@ impl Chat {
     }
 
     fn tools_changed(&mut self) {
-        self.emit(frame::Kind::ToolsChanged(ToolsChanged { tools: self.tools() }));
+        let tools = self.tools();
+        self.head.has_failed_tool = tools.iter().any(|tool| tool.state() == ComponentState::Failed);
+        self.emit(frame::Kind::ToolsChanged(ToolsChanged { tools }));
     }
 }

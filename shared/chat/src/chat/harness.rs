@@ -74,8 +74,12 @@ pub(crate) fn call(id: &str) -> ToolCall {
 impl Harness {
     pub(super) fn new(tools: usize) -> Self {
         let tool = Component { state: ComponentState::Stopped.into(), ..Default::default() };
-        let setup =
-            Setup { information: information(), tools: vec![tool; tools], reconnect_grace: GRACE };
+        let setup = Setup {
+            is_agent: false,
+            information: information(),
+            tools: vec![tool; tools],
+            reconnect_grace: GRACE,
+        };
         let head = Head {
             generation: 1,
             stop_reason: StopReason::NeverStarted.into(),

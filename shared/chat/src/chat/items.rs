@@ -20,7 +20,7 @@ const QUEUES_FULL: Denial = Denial::Refused(
 );
 
 fn size(parts: &[ContentPart]) -> usize {
-    parts.iter().filter_map(ContentPart::as_text).map(str::len).sum()
+    parts.iter().filter_map(ContentPart::input_bytes).sum()
 }
 
 impl Chat {
@@ -46,8 +46,10 @@ impl Chat {
         if self.queued.len() >= limits::QUEUED_ITEMS {
             return Err(QUEUES_FULL);
         }
-        if !std::mem::replace(&mut self.head.is_titled, true) {
-            let text: String = parts.iter().filter_map(ContentPart::as_text).collect();
+        let texts = || parts.iter().filter_map(ContentPart::as_text);
+        if !self.head.is_titled && texts().any(|text| !text.trim().is_empty()) {
+            self.head.is_titled = true;
+            let text: String = texts().collect();
             self.head.title = text
                 .trim()
                 .lines()
@@ -132,13 +134,13 @@ impl Chat {
 
     /// `replacing` is the size of the content that this takes the place of.
     fn check_content(&self, parts: &[ContentPart], replacing: usize) -> Result<(), Denial> {
-        if parts.iter().any(|part| part.as_text().is_none()) {
+        if parts.iter().any(|part| part.input_bytes().is_none()) {
             return Err(Denial::Refused(
                 Code::Unsupported,
-                "This version takes only `text` parts as input.",
+                "An input takes only text, UTF-8 as `text/plain`, and PNG, JPEG, GIF or WebP pictures under their own media types.",
             ));
         }
-        if parts.iter().filter_map(ContentPart::as_text).all(|text| text.trim().is_empty()) {
+        if parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty())) {
             return invalid("The input is blank.");
         }
         if size(parts) > limits::ITEM_BYTES || parts.len() > MAX_PARTS {

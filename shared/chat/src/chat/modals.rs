@@ -2,17 +2,22 @@
 
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{
-    Approvals, Modal, ModalDismissed, ModalKind, ModalOption, ModalResponse, ToolCall, frame,
+    Approvals, ContentPart, EnqueueInput, Modal, ModalDismissed, ModalKind, ModalOption,
+    ModalResponse, RuleScope, ToolCall, frame,
 };
 use outrigger_wire::{Code, limits};
 
 use super::Chat;
 use super::commands::{Denial, invalid};
+use super::queues::IMMEDIATE;
 use crate::Effect;
 
 /// The answer with which an approval is granted, whichever option granted it.
 pub const APPROVE_ONCE: &str = "once";
 const APPROVE_FOR_SESSION: &str = "session";
+/// The options that also make command rules of an approval's prefixes.
+pub const ALLOW_IN_SESSION: &str = "rule-session";
+pub const ALLOW_IN_PROJECT: &str = "rule-project";
 /// This is twice what one step can ask for. Any further modals are declined.
 const MAX_MODALS: usize = 256;
 
@@ -22,6 +27,11 @@ pub enum Purpose {
     /// `subject` is what "for this session" covers.
     Approval {
         subject: String,
+    },
+    /// The approval of a shell command, which a person can turn into rules for `prefixes`.
+    CommandApproval {
+        subject: String,
+        prefixes: Vec<String>,
     },
     /// An approval that only a person can give, and `--yes` cannot.
     PersonalApproval {
@@ -35,7 +45,9 @@ pub enum Purpose {
 impl Purpose {
     fn subject(&self) -> Option<&String> {
         match self {
-            Self::Approval { subject } | Self::PersonalApproval { subject } => Some(subject),
+            Self::Approval { subject }
+            | Self::CommandApproval { subject, .. }
+            | Self::PersonalApproval { subject } => Some(subject),
             Self::Question | Self::StuckCheck => None,
         }
     }
@@ -124,14 +136,42 @@ impl Chat {
         let answer = response.answer.unwrap_or(Answer::Declined(true));
         let for_session = answer == Answer::OptionId(APPROVE_FOR_SESSION.into());
         let purpose = open.purpose.clone();
+        // A call's result has the reason, but an agent or a sandbox is told only of the refusal.
+        let has_result = !self.is_agent
+            && open.modal.tool_call.is_some()
+            && !matches!(purpose, Purpose::PersonalApproval { .. });
+        if let Answer::Text(reason) = &answer
+            && purpose.subject().is_some()
+            && !has_result
+        {
+            self.steer(format!("[The user refused an approval, and says: {reason}]"));
+        }
+        if let (Purpose::CommandApproval { prefixes, .. }, Answer::OptionId(id)) =
+            (&purpose, &answer)
+            && [ALLOW_IN_SESSION, ALLOW_IN_PROJECT].contains(&id.as_str())
+        {
+            let scope =
+                if id == ALLOW_IN_PROJECT { RuleScope::Project } else { RuleScope::Session };
+            self.output.effects.push(Effect::Allow { scope, prefixes: prefixes.clone() });
+            return self.answer(response.modal_id, Answer::OptionId(APPROVE_ONCE.into()));
+        }
         let Some(subject) = purpose.subject().filter(|_| for_session).cloned() else {
             return self.answer(response.modal_id, answer);
         };
-        let covered = self.modals.iter().filter(|open| open.purpose == purpose);
+        let covered = self.modals.iter().filter(|open| open.purpose.subject() == Some(&subject));
         for id in covered.map(|open| open.modal.id.clone()).collect::<Vec<_>>() {
             self.answer(id, Answer::OptionId(APPROVE_ONCE.into()));
         }
         self.head.approved.push(subject);
+    }
+
+    fn steer(&mut self, text: String) {
+        let input =
+            EnqueueInput { queue_id: IMMEDIATE.into(), parts: vec![ContentPart::text(text)] };
+        if self.information.accepts_user_input {
+            // If the queues are full, the refusal still holds.
+            drop(self.enqueue("outrigger", input, Approvals::Unspecified));
+        }
     }
 
     pub(super) fn respond(&mut self, response: ModalResponse) -> Result<(), Denial> {
@@ -142,12 +182,12 @@ impl Chat {
             Some(Answer::Text(text)) if text.len() > limits::ITEM_BYTES => {
                 return Err(Denial::Refused(Code::LimitExceeded, "An answer is limited to 1 MiB."));
             }
-            Some(Answer::Text(_)) if modal.kind() == ModalKind::Freeform => {}
+            Some(Answer::Text(_)) if modal.kind() != ModalKind::MultipleChoice => {}
             Some(Answer::OptionId(id)) if modal.options.iter().any(|option| option.id == *id) => {}
             Some(Answer::Declined(true)) => {}
             _ => {
                 return invalid(
-                    "Answer with one of its options, with text if it is freeform, or decline.",
+                    "Answer with one of its options, with text unless it is a multiple choice, or decline.",
                 );
             }
         }

@@ -11,7 +11,7 @@ use super::Chat;
 use super::commands::{Denial, invalid};
 use crate::{Change, Queued};
 
-const IMMEDIATE: &str = "immediate";
+pub(super) const IMMEDIATE: &str = "immediate";
 pub(super) const DEFAULT: &str = "default";
 
 /// The queues that always exist, as they start out.

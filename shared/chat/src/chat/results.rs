@@ -90,7 +90,7 @@ impl Chat {
 
     /// Stores content that is too large for an item, and returns what stands in for it.
     fn store_apart(&mut self, media: Media, preview: String) -> Part {
-        let Media { media_type, data: whole } = media;
+        let Media { media_type, data: whole, .. } = media;
         let content_id = self.next_id("content");
         let size_bytes = whole.len() as u64;
         let serial = self.head.serial;
@@ -108,7 +108,8 @@ impl Chat {
                     let preview = limits::clipped(&text, PREVIEW_BYTES).to_owned();
                     let media_type = "text/plain; charset=utf-8".into();
                     room = room.saturating_sub(preview.len());
-                    self.store_apart(Media { media_type, data: Bytes::from(text) }, preview)
+                    let data = Bytes::from(text);
+                    self.store_apart(Media { media_type, data, ..Default::default() }, preview)
                 }
                 Part::Media(media) if media.data.len() > room => {
                     self.store_apart(media, String::new())

@@ -1,5 +1,6 @@
 //! A turn: steps of the model, with tool calls between them.
 
+use outrigger_wire::MachineId;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
     BusyChanged, Error, HistoryItem, Immediacy, Role, StepCompleted, StreamingCompleted,
@@ -135,13 +136,17 @@ impl Chat {
         }
         if self.tools_awaited_until().is_none() {
             self.has_retried = false;
-            self.progress = Progress::default();
-            self.head.turn_count += 1;
-            self.head.turn = Some(OpenTurn { id: self.next_id("turn"), ..Default::default() });
-            self.emit(frame::Kind::BusyChanged(BusyChanged { busy: true }));
+            self.open_turn();
             self.consume(&[Immediacy::Immediate, Immediacy::Queue]);
             self.begin_step();
         }
+    }
+
+    pub(super) fn open_turn(&mut self) {
+        self.progress = Progress::default();
+        self.head.turn_count += 1;
+        self.head.turn = Some(OpenTurn { id: self.next_id("turn"), ..Default::default() });
+        self.emit(frame::Kind::BusyChanged(BusyChanged { busy: true }));
     }
 
     pub(super) fn begin_step(&mut self) {
@@ -223,7 +228,14 @@ impl Chat {
             });
         }
         if let Some(error) = &error {
-            self.record_failure(self.information.model_id().into(), error.clone());
+            self.record_failure(
+                self.information.model_id().into(),
+                self.head.owner(),
+                error.clone(),
+            );
+        }
+        if std::mem::take(&mut self.is_compacting) && outcome == TurnOutcome::Completed {
+            self.record_compaction();
         }
         self.decline_modals();
         self.viewer_calls.clear();
@@ -247,13 +259,13 @@ impl Chat {
         self.output.changes.push(Change::Turn { serial, completed });
     }
 
-    pub(super) fn record_failure(&mut self, author: String, error: Error) {
+    pub(super) fn record_failure(&mut self, author: String, machine_id: MachineId, error: Error) {
         let item = HistoryItem {
             id: self.next_id("notice"),
             role: Role::Notice.into(),
             author,
             parts: vec![Part::Error(error.clone()).into()],
-            machine_id: self.head.owner_machine_id.clone(),
+            machine_id: machine_id.0,
             ..Default::default()
         };
         self.append(item);

@@ -57,7 +57,12 @@ pub(super) struct World {
 
 fn setup() -> Setup {
     let tool = Component { state: ComponentState::Stopped.into(), ..Default::default() };
-    Setup { information: information(), tools: vec![tool], reconnect_grace: Duration::from_secs(5) }
+    Setup {
+        is_agent: false,
+        information: information(),
+        tools: vec![tool],
+        reconnect_grace: Duration::from_secs(5),
+    }
 }
 
 fn at(elapsed: Duration) -> Now {

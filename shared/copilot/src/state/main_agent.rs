@@ -39,7 +39,7 @@ pub(crate) struct StepStart {
     /// The history to rebuild the conversation from, if it is stale.
     pub(crate) history: Option<Vec<HistoryItem>>,
     pub(crate) tools: Option<Vec<ToolDefinition>>,
-    pub(crate) input: Vec<String>,
+    pub(crate) input: Vec<HistoryItem>,
 }
 
 impl MainAgent {
@@ -60,7 +60,7 @@ impl MainAgent {
             history: self.is_stale.then(|| history[..past_items].to_vec()),
             tools: (std::mem::take(&mut self.has_new_tools) || self.is_stale)
                 .then(|| self.tools.clone()),
-            input: new.map(HistoryItem::text).collect(),
+            input: new.cloned().collect(),
         }
     }
 }

@@ -287,6 +287,11 @@ impl Tool {
         matches!(&program.kind, Some(program::Kind::Builtin(own)) if own == kind)
     }
 
+    /// Whether it is the built-in shell, or an agent's own tools.
+    pub fn has_shell(&self) -> bool {
+        self.is_builtin("shell") || matches!(self.runs, Ok(Runs::AgentTools(_)))
+    }
+
     /// Returns whether it is known to need the files of the working directory.
     pub fn works_in_folder(&self) -> bool {
         let is_relative = |arg: &String| arg == "." || arg.starts_with("./") || arg.ends_with("=.");

@@ -4,16 +4,19 @@ use serde_json::{Map, Value};
 
 use super::replay::Extra;
 
-/// The text that introduces a tool's images, where an API accepts images only from the user.
-pub(super) const IMAGE_CAPTION: &str = "The images in the tool results above:";
 /// The filler assistant message for APIs that need one between tool results and the user.
 pub(super) const FILLER_REPLY: &str = "I have the results.";
 
 pub(super) enum Message {
-    User(String),
+    User(UserMessage),
     Assistant(AssistantMessage),
     /// There is one result for each call of the message before, in the same order.
     Results(Vec<CallResult>),
+}
+
+pub(super) struct UserMessage {
+    pub(super) text: String,
+    pub(super) images: Vec<Image>,
 }
 
 #[derive(Default)]
@@ -46,13 +49,25 @@ pub(super) struct CallResult {
     pub(super) images: Vec<Image>,
 }
 
+#[derive(Clone)]
 pub(super) struct Image {
     pub(super) media_type: String,
     pub(super) base64: String,
 }
 
-pub(super) fn result_images(results: &[CallResult]) -> impl Iterator<Item = &Image> {
-    results.iter().flat_map(|result| &result.images)
+impl Message {
+    pub(super) fn from_user(text: impl Into<String>) -> Self {
+        Self::User(UserMessage { text: text.into(), images: Vec::new() })
+    }
+}
+
+impl UserMessage {
+    /// The message that shows the results' images, where an API accepts images only from the user.
+    pub(super) fn showing(results: &[CallResult]) -> Option<Self> {
+        let images = Vec::from_iter(results.iter().flat_map(|result| result.images.clone()));
+        let text = "The images in the tool results above:".into();
+        (!images.is_empty()).then_some(Self { text, images })
+    }
 }
 
 impl Image {

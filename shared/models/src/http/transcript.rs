@@ -9,28 +9,32 @@ use std::collections::HashSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_manifest::Wire;
 use outrigger_wire::v1::content_part::Kind;
-use outrigger_wire::v1::{HistoryItem, Media, Role, ToolCall, ToolOutcome, ToolResult};
+use outrigger_wire::v1::{ContentPart, HistoryItem, Media, Role, ToolCall, ToolOutcome};
 use serde_json::Value;
 
 use super::adapt::Adaptations;
-use super::message::{AssistantMessage, Call, CallResult, FILLER_REPLY, Image, Message, Part};
+use super::message::{
+    AssistantMessage, Call, CallResult, FILLER_REPLY, Image, Message, Part, UserMessage,
+};
 use super::replay::{Extra, Replay, Slot};
 
-const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
+/// How many of the user's pictures are sent. Older ones are only named.
+const MAX_PICTURES: usize = 12;
 /// The longest id that every API takes.
 const MAX_ID_BYTES: usize = 40;
 const MAX_NAME_CHARS: usize = 64;
 
-/// Returns the media type and Base64 data of each image in `result` that models accept.
-pub fn images(result: &ToolResult) -> impl Iterator<Item = (&str, String)> {
-    result.content.iter().filter_map(|part| match &part.kind {
-        Some(Kind::Media(Media { media_type, data }))
-            if IMAGE_TYPES.contains(&media_type.as_str()) =>
-        {
-            Some((media_type.as_str(), BASE64_STANDARD.encode(data)))
-        }
-        _ => None,
-    })
+fn pictures(parts: &[ContentPart]) -> impl Iterator<Item = &Media> {
+    parts.iter().filter_map(ContentPart::as_media).filter(|media| media.is_picture())
+}
+
+/// Returns the media type and Base64 data of each image among `parts` that models accept.
+pub fn images(parts: &[ContentPart]) -> impl Iterator<Item = (&str, String)> {
+    pictures(parts).map(|media| (media.media_type.as_str(), BASE64_STANDARD.encode(&media.data)))
+}
+
+fn to_image((media_type, base64): (&str, String)) -> Image {
+    Image { media_type: media_type.into(), base64 }
 }
 
 pub(super) struct Transcriber<'a> {
@@ -47,10 +51,26 @@ impl Transcriber<'_> {
         let mut messages = Vec::new();
         let mut ids = HashSet::new();
         let mut flattened = 0;
+        let inputs = self.history.iter().filter(|item| item.role() == Role::User);
+        let mut later_pictures = inputs.flat_map(|item| pictures(&item.parts)).count();
         for (index, item) in self.history.iter().enumerate() {
             match item.role() {
-                Role::User if !item.text().trim().is_empty() => {
-                    messages.push(Message::User(item.text()))
+                Role::User => {
+                    let count = pictures(&item.parts).count();
+                    later_pictures -= count;
+                    let is_shown = later_pictures < MAX_PICTURES
+                        && index >= repairs.no_images_before.max(repairs.flatten_before);
+                    let mut text = item.text();
+                    if count > 0 && !is_shown {
+                        text += "\n[The user attached pictures here, which you cannot see.]";
+                    } else if count > 0 && text.trim().is_empty() {
+                        text = "[The user attached pictures.]".into();
+                    }
+                    let shown = is_shown.then(|| images(&item.parts)).into_iter().flatten();
+                    if !text.trim().is_empty() {
+                        let images = shown.map(to_image).collect();
+                        messages.push(Message::User(UserMessage { text, images }));
+                    }
                 }
                 Role::Assistant if !self.was_retried(index) => {
                     let step = self.step(index, &mut ids);
@@ -68,14 +88,14 @@ impl Transcriber<'_> {
             }
         }
         if flattened > 1 {
-            let record = Message::User(flatten(&messages[..flattened]));
+            let record = Message::from_user(flatten(&messages[..flattened]));
             messages.splice(..flattened, [record]);
         }
         if !matches!(messages.first(), Some(Message::User(_))) {
-            messages.insert(0, Message::User("[The conversation begins.]".into()));
+            messages.insert(0, Message::from_user("[The conversation begins.]"));
         }
         if matches!(messages.last(), Some(Message::Assistant(_))) {
-            messages.push(Message::User("[Go on.]".into()));
+            messages.push(Message::from_user("[Go on.]"));
         }
         if dialect.needs_alternation { alternate(messages) } else { messages }
     }
@@ -159,7 +179,7 @@ impl Transcriber<'_> {
             let text = result.text();
             let shows_images = at >= self.adaptations.repairs.no_images_before
                 && Some(&history[at].turn_id) == turn;
-            let shown = shows_images.then(|| images(result)).into_iter().flatten();
+            let shown = shows_images.then(|| images(&result.content)).into_iter().flatten();
             CallResult {
                 call_id: sent.id.clone(),
                 name: sent.name.clone(),
@@ -168,9 +188,7 @@ impl Transcriber<'_> {
                     result.outcome(),
                     ToolOutcome::Succeeded | ToolOutcome::Unspecified
                 ),
-                images: shown
-                    .map(|(kind, base64)| Image { media_type: kind.into(), base64 })
-                    .collect(),
+                images: shown.map(to_image).collect(),
             }
         };
         history[index].tool_calls().zip(step.calls()).map(result).collect()
@@ -206,7 +224,7 @@ fn flatten(messages: &[Message]) -> String {
     let mut record = String::from("[A record of the conversation so far. Carry it on.]");
     for message in messages {
         match message {
-            Message::User(text) => record += &format!("\n\nUser: {text}"),
+            Message::User(user) => record += &format!("\n\nUser: {}", user.text),
             Message::Assistant(step) => {
                 record += &format!("\n\nAssistant: {}", step.text());
                 for call in step.calls() {
@@ -229,7 +247,10 @@ fn alternate(messages: Vec<Message>) -> Vec<Message> {
     let mut joined = Vec::new();
     for message in messages {
         match (joined.last_mut(), message) {
-            (Some(Message::User(text)), Message::User(more)) => *text += &format!("\n\n{more}"),
+            (Some(Message::User(user)), Message::User(more)) => {
+                user.text += &format!("\n\n{}", more.text);
+                user.images.extend(more.images);
+            }
             (Some(Message::Assistant(step)), Message::Assistant(more)) => {
                 step.parts.extend(more.parts)
             }

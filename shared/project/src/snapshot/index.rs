@@ -10,7 +10,6 @@ use prost::bytes::Bytes;
 use super::Snapshot;
 use crate::folder::Status;
 use crate::object::{Blob, ObjectId};
-use crate::store::replace_file;
 
 const SECOND: i128 = 1_000_000_000;
 /// File times move in steps of at most this, or of 2 s where they have no fractions.
@@ -63,7 +62,7 @@ impl Index {
     }
 
     pub(super) fn write(&self, path: &Path) -> io::Result<()> {
-        replace_file(path, &self.encode_to_vec(), false)
+        outrigger_transport::files::replace_without_sync(path, self.encode_to_vec())
     }
 
     pub(super) fn commit(&self) -> Option<ObjectId> {

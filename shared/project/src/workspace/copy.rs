@@ -24,15 +24,20 @@ use crate::{Failure, Result};
 const PUSH_LABELS: [&str; 2] = ["session", "pushed"];
 
 impl Workspace {
-    /// Serves one `Sync` stream.
-    pub fn sync(&self, operation: SyncOperation, link: &mut Link) -> Result<()> {
+    /// Serves one `Sync` stream. An import takes back the turns after `last_turn`.
+    pub fn sync(
+        &self,
+        operation: SyncOperation,
+        last_turn: Option<u32>,
+        link: &mut Link,
+    ) -> Result<()> {
         match operation {
             SyncOperation::Push => self.serve_push(link),
             SyncOperation::Pull => self.serve_pull(link),
             SyncOperation::PullBranch => self.serve_branch(link),
             SyncOperation::Export => self.export(link),
-            SyncOperation::Import => self.import(link, true),
-            SyncOperation::Prefetch => self.import(link, false),
+            SyncOperation::Import => self.import(link, last_turn),
+            SyncOperation::Prefetch => self.prefetch(link),
             SyncOperation::Unspecified => Err(Failure::malformed("no `operation`")),
         }
     }

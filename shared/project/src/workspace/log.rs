@@ -6,7 +6,7 @@ use outrigger_wire::Code;
 use serde::{Deserialize, Serialize};
 
 use crate::object::ObjectId;
-use crate::store::{Store, replace_file};
+use crate::store::Store;
 use crate::{Failure, Result};
 
 const FILE: &str = "log.json";
@@ -85,7 +85,7 @@ impl Log {
     }
 
     pub(super) fn write(&self, store: &Store) -> Result<()> {
-        Ok(replace_file(&store.path(FILE), self.to_json()?.as_bytes(), true)?)
+        Ok(outrigger_transport::files::replace(&store.path(FILE), self.to_json()?)?)
     }
 
     /// Returns the place of a turn's own checkpoint.

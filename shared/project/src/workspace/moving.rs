@@ -46,10 +46,15 @@ impl Workspace {
         }))
     }
 
-    /// Unless `is_final`, it only keeps the objects.
-    pub(super) fn import(&self, link: &mut Link, is_final: bool) -> Result<()> {
+    /// Keeps the objects of an export, so that a later import has less to fetch.
+    pub(super) fn prefetch(&self, link: &mut Link) -> Result<()> {
+        link.receive_objects(&self.store.git, Check::Size(self.room))?;
+        link.send(Kind::Result(MergeResult::default()))
+    }
+
+    pub(super) fn import(&self, link: &mut Link, last_turn: Option<u32>) -> Result<()> {
         let state = link.receive_objects(&self.store.git, Check::Size(self.room))?;
-        if is_final && !state.current.is_empty() {
+        if !state.current.is_empty() {
             let log = Log::parse(state.log_json.as_bytes())?;
             let stored = self
                 .store
@@ -71,7 +76,10 @@ impl Workspace {
                 }
                 Ok(())
             })?;
+            if let Some(turn) = last_turn {
+                self.rewind(log, turn)?;
+            }
         }
-        link.send(Kind::Result(MergeResult { applied: is_final, ..Default::default() }))
+        link.send(Kind::Result(MergeResult { applied: true, ..Default::default() }))
     }
 }

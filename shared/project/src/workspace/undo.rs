@@ -5,8 +5,9 @@ use outrigger_wire::v1::{UndoRequest, UndoResponse};
 
 use super::Workspace;
 use super::log::{Cause, Checkpoint, Log};
-use crate::merge::Sides;
+use crate::merge::{Merged, Sides};
 use crate::object::{self, Change, is_within};
+use crate::snapshot::{SkipList, Snapshot};
 use crate::{Failure, Result};
 
 impl Workspace {
@@ -29,15 +30,7 @@ impl Workspace {
         }
 
         let checkpoint = log.checkpoints[place].clone();
-        let (changes, skipped) = self.changes_during(&checkpoint)?;
-        let theirs = Vec::from_iter(changes.into_iter().map(Change::reversed));
-        let base = checkpoint.after.unwrap_or(now.commit);
-        let merged = self.store.merge(Sides {
-            base,
-            ours: &now,
-            theirs: &theirs,
-            labels: ["current", "undone"],
-        })?;
+        let (merged, skipped) = self.reversal(&checkpoint, &now)?;
         let may_be_users = |path: &&Vec<u8>| {
             !self.is_copy
                 && checkpoint.cause == Cause::Turn
@@ -75,6 +68,35 @@ impl Workspace {
             outrigger_wire::Error::from(failure).log();
         }
         Ok(response)
+    }
+
+    /// Merges the reverse of a checkpoint's changes into the folder as it is `now`.
+    fn reversal(&self, checkpoint: &Checkpoint, now: &Snapshot) -> Result<(Merged, SkipList)> {
+        let (changes, skipped) = self.changes_during(checkpoint)?;
+        let theirs = Vec::from_iter(changes.into_iter().map(Change::reversed));
+        let base = checkpoint.after.unwrap_or(now.commit);
+        let sides = Sides { base, ours: now, theirs: &theirs, labels: ["current", "undone"] };
+        Ok((self.store.merge(sides)?, skipped))
+    }
+
+    /// Takes back and forgets every turn after `last_turn`. What was pushed meanwhile stays, since
+    /// a pull would otherwise remove it from the user's folder. The log must be locked.
+    pub(super) fn rewind(&self, mut log: Log, last_turn: u32) -> Result<()> {
+        let is_kept = |found: &&Checkpoint| found.cause != Cause::Turn || found.turn <= last_turn;
+        let kept = log.checkpoints.iter().take_while(is_kept).count();
+        let later = log.checkpoints.split_off(kept);
+        for checkpoint in later.iter().rev().filter(|found| found.may_have_changes()) {
+            let (merged, _) = self.reversal(checkpoint, &self.snapshot()?)?;
+            if !merged.may_apply(false) {
+                let message = format!(
+                    "What turn {} changed has been changed again by a push, so it cannot be taken back. Fork at a later turn.",
+                    checkpoint.turn
+                );
+                return Err(Failure::new(Code::Conflict, message));
+            }
+            merged.apply(self.target())?;
+        }
+        log.write(&self.store)
     }
 
     fn last_with_changes(&self, log: &Log) -> Result<usize> {

@@ -87,6 +87,16 @@ pub(super) fn list(path: &str) -> io::Result<String> {
     Ok(findings.finish())
 }
 
+pub(super) fn walker(start: &Path, skips_ignored: bool) -> ignore::WalkBuilder {
+    let mut walk = ignore::WalkBuilder::new(start);
+    walk.standard_filters(skips_ignored)
+        .hidden(false)
+        .git_global(false)
+        .require_git(false)
+        .filter_entry(|entry| entry.file_name() != ".git");
+    walk
+}
+
 /// The files below a folder that match a pattern.
 struct Walk {
     /// The root joined with the folders that the pattern spells out, so that a link or an ignored
@@ -121,14 +131,8 @@ impl Walk {
 
     /// Calls `visit` for each file, until the result is full.
     fn each(&self, mut visit: impl FnMut(&Path, &mut Findings)) -> Findings {
-        let mut walk = ignore::WalkBuilder::new(&self.start);
-        walk.standard_filters(self.skips_ignored)
-            .hidden(false)
-            .git_global(false)
-            .require_git(false)
-            .max_depth(self.depth)
-            .sort_by_file_name(Ord::cmp)
-            .filter_entry(|entry| entry.file_name() != ".git");
+        let mut walk = walker(&self.start, self.skips_ignored);
+        walk.max_depth(self.depth).sort_by_file_name(Ord::cmp);
         let mut findings = Findings::default();
         for entry in walk.build() {
             let entry = match entry {

@@ -6,21 +6,12 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_wire::limits;
+use outrigger_wire::v1::Media;
 use rmcp::model::ContentBlock;
 
 use super::seen::{SeenFiles, Snapshot};
 
 const SIGNATURE_BYTES: u64 = 12;
-
-fn media_type(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
-    }
-}
 
 /// Returns `None` if the file is no such picture.
 pub(super) fn read(path: &str, seen: &SeenFiles) -> io::Result<Option<ContentBlock>> {
@@ -32,7 +23,9 @@ pub(super) fn read(path: &str, seen: &SeenFiles) -> io::Result<Option<ContentBlo
     if !Path::new(path).is_file() {
         return Ok(None);
     }
-    let Some(media_type) = media_type(&read_start(SIGNATURE_BYTES)?) else { return Ok(None) };
+    let Some(media_type) = Media::picture_type(&read_start(SIGNATURE_BYTES)?) else {
+        return Ok(None);
+    };
     let snapshot = Snapshot::take(path)?;
     let bytes = read_start(limits::ITEM_BYTES as u64 + 1)?;
     if bytes.len() > limits::ITEM_BYTES {

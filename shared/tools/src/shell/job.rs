@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger_sandbox::group::ProcessGroup;
+use outrigger_wire::limits::{OUTPUT_BYTES, PROGRESS_BYTES};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -16,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 
 const HEAD_BYTES: usize = 16 << 10;
 const TAIL_BYTES: usize = 48 << 10;
-const LINE_BYTES: usize = 400;
 /// How long to wait for the last output, if a background process keeps the pipe open.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -40,6 +40,16 @@ struct Excerpt {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     left_out: usize,
+    /// How many of the newest bytes have not been reported as progress.
+    unreported: usize,
+}
+
+/// What a command has printed, for a person to follow.
+pub(super) struct Progress {
+    /// The last lines. Of a line with carriage returns, such as a progress bar, only the end is kept.
+    pub(super) last_lines: String,
+    /// The lines that are new since the last report.
+    pub(super) output: String,
 }
 
 impl Excerpt {
@@ -48,6 +58,14 @@ impl Excerpt {
         self.head.extend(first);
         self.tail.extend(rest);
         self.left_out += self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES)).len();
+        self.unreported = OUTPUT_BYTES.min(self.unreported + bytes.len());
+    }
+
+    fn newest(&self, count: usize) -> Vec<u8> {
+        let mut bytes =
+            Vec::from_iter(self.head.iter().chain(&self.tail).rev().take(count).copied());
+        bytes.reverse();
+        bytes
     }
 }
 
@@ -104,19 +122,25 @@ impl Job {
         self.wait().await;
     }
 
-    /// The last line that is not blank. A carriage return ends a line too, as in a progress bar.
-    pub(super) fn newest_line(&self) -> String {
-        let output = self.output.lock();
-        let newest_first = output.head.iter().chain(&output.tail).rev().copied();
-        let line = newest_first.skip_while(u8::is_ascii_whitespace);
-        let mut line =
-            Vec::from_iter(line.take_while(|byte| !b"\r\n".contains(byte)).take(LINE_BYTES));
-        line.reverse();
-        String::from_utf8_lossy(&line).into()
+    /// An unfinished line is held back from `output`, unless the command has ended.
+    pub(super) fn take_progress(&self) -> Progress {
+        let has_ended = self.end().is_some();
+        let mut excerpt = self.output.lock();
+        let mut output = excerpt.newest(excerpt.unreported);
+        let unfinished = output.iter().rev().take_while(|byte| !has_ended && **byte != b'\n');
+        excerpt.unreported = unfinished.count();
+        output.truncate(output.len() - excerpt.unreported);
+        let end = excerpt.newest(PROGRESS_BYTES);
+        let end = String::from_utf8_lossy(&end);
+        let lines = end.trim_end().lines().filter_map(|line| line.rsplit('\r').next());
+        Progress {
+            last_lines: Vec::from_iter(lines).join("\n"),
+            output: String::from_utf8_lossy(&output).into(),
+        }
     }
 
     pub(super) fn take_output(&self) -> String {
-        let Excerpt { mut head, tail, left_out } = std::mem::take(&mut *self.output.lock());
+        let Excerpt { mut head, tail, left_out, .. } = std::mem::take(&mut *self.output.lock());
         if left_out > 0 {
             head.extend(format!("\n[{left_out} bytes are left out.]\n").bytes());
         }

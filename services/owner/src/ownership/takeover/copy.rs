@@ -5,14 +5,13 @@
 
 use outrigger_store::{CopyRecord, Record};
 use outrigger_transport::Route;
-use outrigger_wire::v1::sync_message::Kind;
 use outrigger_wire::v1::{LaunchContext, SyncOperation, TakeoverRequest};
 use outrigger_wire::{Code, Error};
 
-use super::{OPERATION, out_of_order};
+use super::OPERATION;
 use crate::OwnerState;
 use crate::plan::ParsedRecord;
-use crate::project::{FolderHost, pass_on};
+use crate::project::{FolderHost, sync_start};
 
 /// One try at making this machine a session's owner.
 #[derive(Clone, Copy)]
@@ -63,14 +62,13 @@ impl PendingCopy {
             .await;
         }
         let Some(copy) = CopyToBring::of(state, record, *generation)? else { return Ok(()) };
-        copy.bring(SyncOperation::Prefetch).await.map_err(|error| {
+        let Err(error) = copy.bring(SyncOperation::Prefetch).await else { return Ok(()) };
         let message = format!(
             "The session's working copy could not be fetched from `{}`, so nothing has moved. `--cwd DIR` goes on without it. {}",
             copy.from.name,
             error.members().message
         );
-        OPERATION.error(error.code(), message).because(&error)
-    })
+        Err(OPERATION.error(error.code(), message).because(&error))
     }
 }
 
@@ -109,21 +107,7 @@ impl CopyToBring {
 
     /// `operation` is an import, or a prefetch.
     pub(super) async fn bring(&self, operation: SyncOperation) -> Result<(), Error> {
-        let (to_old, from_old) = self.from.open_sync(SyncOperation::Export).await?;
-        let (to_new, mut from_new) = self.to.open_sync(operation).await?;
-        let inward = async { pass_on(from_old, to_new.clone()).await.map_err(self.from.failed()) };
-        let outward = async {
-            loop {
-                let message =
-                    from_new.message().await.map_err(self.to.failed())?.ok_or_else(out_of_order)?;
-                if matches!(message.kind, Some(Kind::Result(_))) {
-                    return Ok(());
-                }
-                // If the old machine has gone, its own stream says why.
-                drop(to_old.send(message).await);
-            }
-        };
-        tokio::try_join!(inward, outward).map(drop)
+        self.from.send_copy(&self.to, sync_start(operation)).await
     }
 }
 

@@ -23,8 +23,10 @@ impl Call {
         run(route.needs_approval || !route.may_need_approval).await;
         loop {
             match updates.recv().await? {
-                Update::NeedsApproval(_) if self.is_approved(route, None).await => run(true).await,
-                Update::NeedsApproval(_) => return Some(self.not_approved()),
+                Update::NeedsApproval(_) => match self.refusal(route, None).await {
+                    None => run(true).await,
+                    refusal => return refusal,
+                },
                 Update::Question(question) => {
                     handle.send(Request::Answer(self.events.ask_for_model(question).await)).await
                 }

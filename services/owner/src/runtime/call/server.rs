@@ -2,21 +2,20 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::sandbox::{
-    APPROVED, DELETES_FOLDER, LAST_ACTIVE, NEEDS_APPROVAL, READS_SECRETS,
+    APPROVED, DELETES_FOLDER, LAST_ACTIVE, NEEDS_APPROVAL, OUTPUT, READS_SECRETS,
 };
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::v1::{
-    ContentPart, Media, ToolCall, ToolOutcome, ToolProgress, ToolResult, Wait, WaitKind,
+    ContentPart, ToolCall, ToolOutcome, ToolProgress, ToolResult, Wait, WaitKind,
 };
 use outrigger_wire::{Code, Operation, limits};
 use rmcp::ServiceError;
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CallToolResult, CancelledNotificationParam,
-    ContentBlock, InputRequest, InputRequiredResult, InputResponses, ProgressNotificationParam,
-    ProgressToken, ResourceContents, ServerResult,
+    InputRequest, InputRequiredResult, InputResponses, ProgressNotificationParam, ProgressToken,
+    ServerResult,
 };
 use rmcp::service::PeerRequestOptions;
 use tokio::sync::broadcast::{self, error::RecvError};
@@ -24,7 +23,7 @@ use tokio::time::Instant;
 
 use super::{Call, failed, unanswered};
 use crate::runtime::Report;
-use crate::runtime::mcp::Client;
+use crate::runtime::mcp::{self, Client};
 use crate::runtime::router::RoutedCall;
 
 /// How often a server may ask for more before it answers.
@@ -54,8 +53,10 @@ impl Call {
         let mut answer = self.round(client, route, parameters.clone(), is_approved).await?;
         if let Some(concern) = answer.as_ref().ok().and_then(concern).filter(|_| route.is_file_tool)
         {
-            if !cancel.run_until_cancelled(self.is_approved(route, Some(concern))).await? {
-                return Some(self.not_approved());
+            if let Some(refusal) =
+                cancel.run_until_cancelled(self.refusal(route, Some(concern))).await?
+            {
+                return Some(refusal);
             }
             answer = self.round(client, route, parameters.clone(), true).await?;
         }
@@ -104,7 +105,7 @@ impl Call {
         parameters: CallToolRequestParams,
         is_approved: bool,
     ) -> Option<Result<ServerResult, ServiceError>> {
-        let progress = client.notifications.progress.subscribe();
+        let mut progress = client.notifications.progress.subscribe();
         let request = CallToolRequest::new(parameters).into();
         let mut options = PeerRequestOptions::no_options();
         for (name, value) in Context::current().fields() {
@@ -130,10 +131,10 @@ impl Call {
         let outcome = tokio::select! {
             biased;
             () = self.cancel.cancelled() => None,
-            () = self.until_silent(client, (progress, token), timeout) => {
+            () = self.until_silent(client, (&mut progress, &token), timeout) => {
                 Some(Err(ServiceError::Timeout { timeout }))
             }
-            answer = handle.await_response() => return Some(answer),
+            answer = handle.await_response() => return self.finish_output(progress, &token).await.map(|()| answer),
         };
         let notice = client.peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None));
         // A server that no longer reads its input must not hold the result up.
@@ -148,15 +149,16 @@ impl Call {
     async fn until_silent(
         &self,
         client: &Client,
-        (mut updates, token): (broadcast::Receiver<ProgressNotificationParam>, ProgressToken),
+        (updates, token): (&mut broadcast::Receiver<ProgressNotificationParam>, &ProgressToken),
         timeout: Duration,
     ) {
         let mut since = Instant::now();
         let mut next_notice = NOTABLE_WAIT;
         while since.elapsed() < timeout {
             let is_alive = match tokio::time::timeout(TICK, updates.recv()).await {
-                Ok(Ok(progress)) if progress.progress_token == token => {
+                Ok(Ok(progress)) if progress.progress_token == *token => {
                     self.pass_progress(progress).await;
+                    tokio::time::sleep(PROGRESS_PAUSE).await;
                     true
                 }
                 // What was skipped may have been this call's.
@@ -180,14 +182,32 @@ impl Call {
         }
     }
 
+    /// Passes on a command's last output, which its result may have overtaken.
+    async fn finish_output(
+        &self,
+        mut updates: broadcast::Receiver<ProgressNotificationParam>,
+        token: &ProgressToken,
+    ) -> Option<()> {
+        while let Ok(progress) = updates.try_recv() {
+            if progress.progress_token == *token && !output(&progress).is_empty() {
+                self.cancel.run_until_cancelled(self.pass_progress(progress)).await?;
+            }
+        }
+        Some(())
+    }
+
     async fn pass_progress(&self, reported: ProgressNotificationParam) {
+        let output = limits::clipped(output(&reported), limits::OUTPUT_BYTES).into();
         let ProgressNotificationParam { progress, total, message, .. } = reported;
         let message = limits::clipped(&message.unwrap_or_default(), limits::PROGRESS_BYTES).into();
-        let progress =
-            ToolProgress { call_id: self.call.call_id.clone(), progress, total, message };
+        let call_id = self.call.call_id.clone();
+        let progress = ToolProgress { call_id, progress, total, message, output };
         self.events.report(Report::Progress(self.attempt, progress)).await;
-        tokio::time::sleep(PROGRESS_PAUSE).await;
     }
+}
+
+fn output(progress: &ProgressNotificationParam) -> &str {
+    progress.meta.as_ref().and_then(|meta| meta.get(OUTPUT)?.as_str()).unwrap_or_default()
 }
 
 /// Returns `None` if the server asks for what we never offered.
@@ -219,7 +239,7 @@ fn answered(call: &ToolCall, result: CallToolResult, notices: &str) -> ToolResul
     let mut texts = Vec::new();
     let mut media = Vec::new();
     for block in result.content {
-        match part(block) {
+        match mcp::part(block) {
             Some(Part::Text(text)) => texts.push(text),
             Some(other) if media.len() < MAX_MEDIA => media.push(ContentPart::from(other)),
             _ => texts
@@ -235,22 +255,4 @@ fn answered(call: &ToolCall, result: CallToolResult, notices: &str) -> ToolResul
     result.content.retain(|_| has_text);
     result.content.extend(media);
     result
-}
-
-fn part(block: ContentBlock) -> Option<Part> {
-    let (media_type, data) = match block {
-        ContentBlock::Text(text) => return Some(Part::Text(text.text)),
-        ContentBlock::ResourceLink(link) => return Some(Part::Text(link.uri)),
-        ContentBlock::Image(image) => (image.mime_type, image.data),
-        ContentBlock::Audio(audio) => (audio.mime_type, audio.data),
-        ContentBlock::Resource(embedded) => match embedded.resource {
-            ResourceContents::TextResourceContents { text, .. } => return Some(Part::Text(text)),
-            ResourceContents::BlobResourceContents { mime_type, blob, .. } => (mime_type?, blob),
-            _ => return None,
-        },
-        _ => return None,
-    };
-    let data =
-        BASE64_STANDARD.decode(data).ok().filter(|_| media_type.len() <= limits::NAME_BYTES)?;
-    Some(Part::Media(Media { media_type, data: data.into() }))
 }

@@ -9,11 +9,22 @@ use outrigger_wire::{Code, Error};
 
 use super::summary::Summariser;
 use super::synced::StepOutcome;
+use super::window::Window;
 use super::{ProviderLink, StepTask};
 
 impl ProviderLink {
     /// Runs a step and returns its last event. Each retry makes the prompt smaller.
     pub(super) async fn run_step(&mut self, step: &StepTask) -> Result<ModelEvent, Error> {
+        let plan = &step.scope.plan;
+        if self.model_json != plan.model_json {
+            self.close().await;
+            self.window = Window::new(plan.definition.model.context_window);
+            self.model_json.clone_from(&plan.model_json);
+        }
+        if step.is_compacting {
+            self.summarise(step, self.window.bytes().unwrap_or(usize::MAX)).await?;
+            return Ok(ModelEvent::Completed(Default::default()));
+        }
         if let Some(stuck_check) = step.stuck_check
             && let Err(error) = stuck_check.pass(&self.events).await
         {

@@ -57,9 +57,15 @@ pub(super) struct Summariser<'a> {
 }
 
 impl Summariser<'_> {
-    /// Makes the summary cover all but the newest items, a piece at a time. This is cancel-safe.
+    /// Makes the summary cover all but the newest items, or in a compaction all, a piece at a time.
+    /// This is cancel-safe.
     pub(super) async fn extend(mut self, summary: &mut Summary) -> Result<(), Error> {
-        let end = self.first_kept(summary.end).await?;
+        let is_compacting = self.step.is_compacting;
+        let end = if is_compacting {
+            self.step.history_length
+        } else {
+            self.first_kept(summary.end).await?
+        };
         self.room = self.room.clamp(LEAST_ROOM, limits::ITEM_BYTES);
         let mut draft = summary.clone();
         while draft.end < end {
@@ -72,7 +78,9 @@ impl Summariser<'_> {
                     continue;
                 }
                 // Failing here would fail every later turn too.
-                Err(error) if matches!(error.code(), Code::Refused | Code::NoAnswer) => {
+                Err(error)
+                    if !is_compacting && matches!(error.code(), Code::Refused | Code::NoAnswer) =>
+                {
                     error.log();
                     format!(
                         "{}\n{UNSUMMARISED}",

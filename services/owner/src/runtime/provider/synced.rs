@@ -9,7 +9,7 @@ use outrigger_wire::limits::BYTES_PER_TOKEN;
 use outrigger_wire::v1::converse_request::Kind as Request;
 use outrigger_wire::v1::converse_response::Kind as Response;
 use outrigger_wire::v1::streaming_updated::Kind as Delta;
-use outrigger_wire::v1::{Role, StepCompleted, ToolList};
+use outrigger_wire::v1::{ContextUse, Role, StepCompleted, ToolList};
 use outrigger_wire::{Code, Error, Operation};
 use prost::Message;
 
@@ -162,6 +162,13 @@ impl SyncedConversation {
                     let counted = (usage.input_tokens() as usize).saturating_mul(BYTES_PER_TOKEN);
                     self.overhead_bytes =
                         counted.saturating_sub(self.history_bytes).min(u32::MAX as usize);
+                    if self.scope.plan.provider_kind == ProviderKind::Model {
+                        let context = ContextUse {
+                            used_tokens: usage.input_tokens().saturating_add(usage.output_tokens()),
+                            window_tokens: (window.bytes().unwrap_or(0) / BYTES_PER_TOKEN) as u64,
+                        };
+                        events.report(Report::Context(context)).await;
+                    }
                     ModelEvent::Usage(usage)
                 }
                 Response::Question(question) => {

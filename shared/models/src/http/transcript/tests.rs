@@ -24,7 +24,7 @@ fn messages(history: &[HistoryItem], adaptations: &Adaptations) -> Vec<Message> 
 fn brief(history: &[HistoryItem]) -> Vec<String> {
     let adaptations = Adaptations { dialect: Dialect::default(), repairs: Repairs::default() };
     let brief = |message| match message {
-        Message::User(text) => format!("user {text}"),
+        Message::User(user) => format!("user {}", user.text),
         Message::Assistant(step) => {
             format!("assistant {}{}", step.text(), "*".repeat(step.opaque().count()))
         }
@@ -133,7 +133,7 @@ proptest! {
             };
             prop_assert_eq!(answered, std::mem::take(&mut awaited));
             match message {
-                Message::User(text) => prop_assert!(!text.trim().is_empty()),
+                Message::User(user) => prop_assert!(!user.text.trim().is_empty()),
                 Message::Results(results) => prop_assert!(results.iter().all(|result| !result.text.trim().is_empty())),
                 Message::Assistant(step) => {
                     prop_assert!(!step.parts.is_empty());

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::{Decoder, Request, declaration, parse, rejected, thinking_budget, without_nulls};
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Failure;
-use crate::http::message::{AssistantMessage, CallResult, Message, Part};
+use crate::http::message::{AssistantMessage, CallResult, Image, Message, Part};
 use crate::http::replay::{Extra, digest};
 
 /// `max_tokens` is required. Every model that has not said how much it can write is asked for this.
@@ -31,7 +31,7 @@ pub(super) fn encode(request: &Request<'_>, prefix: &mut String) -> Value {
     let mut turn_lacks_thinking = None;
     for message in request.messages {
         let (role, blocks) = match message {
-            Message::User(text) => ("user", vec![text_block(text)]),
+            Message::User(user) => ("user", with_images(&user.text, &user.images)),
             Message::Results(results) => ("user", results.iter().map(tool_result).collect()),
             Message::Assistant(step) => {
                 // Thinking is bound to all that came before it, and is refused once that differs.
@@ -113,17 +113,21 @@ fn blocks(step: &AssistantMessage, keeps_thinking: bool) -> Vec<Value> {
     step.parts.iter().filter_map(block).collect()
 }
 
-fn tool_result(result: &CallResult) -> Value {
-    let images = result.images.iter().map(|image| {
+fn with_images(text: &str, images: &[Image]) -> Vec<Value> {
+    let images = images.iter().map(|image| {
         let source =
             json!({"type": "base64", "media_type": image.media_type, "data": image.base64});
         json!({"type": "image", "source": source})
     });
+    [text_block(text)].into_iter().chain(images).collect()
+}
+
+fn tool_result(result: &CallResult) -> Value {
     // A failed result may hold only text.
     let content = if result.images.is_empty() || result.is_error {
         json!(result.text)
     } else {
-        [text_block(&result.text)].into_iter().chain(images).collect()
+        with_images(&result.text, &result.images).into()
     };
     without_nulls([
         ("type", json!("tool_result")),

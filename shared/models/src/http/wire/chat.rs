@@ -9,7 +9,7 @@ pub(super) use self::chunks::ChatDecoder;
 use self::dispatcher::Dispatcher;
 use super::{NO_SIGNATURE, Request, function_tool, list_or_null, with_extra, without_nulls};
 use crate::http::message::{
-    AssistantMessage, Call, CallResult, FILLER_REPLY, IMAGE_CAPTION, Message, result_images,
+    AssistantMessage, Call, CallResult, FILLER_REPLY, Image, Message, UserMessage,
 };
 
 /// Sets `dispatcher_name` if there are more tools than the API takes.
@@ -26,7 +26,7 @@ pub(super) fn encode(request: &Request<'_>, dispatcher_name: &mut Option<String>
     }
     for message in request.messages {
         match message {
-            Message::User(text) => messages.push(json!({"role": "user", "content": text})),
+            Message::User(said) => messages.push(user(said)),
             Message::Assistant(step) => messages.push(assistant(step, request, &dispatcher)),
             Message::Results(all) => messages.extend(results(all, dialect.needs_alternation)),
         }
@@ -93,15 +93,22 @@ fn assistant(
 fn results(results: &[CallResult], needs_alternation: bool) -> Vec<Value> {
     let result = |result: &CallResult| json!({"role": "tool", "tool_call_id": result.call_id, "content": result.text});
     let mut messages: Vec<_> = results.iter().map(result).collect();
-    let images = result_images(results)
-        .map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
-    let content: Vec<_> =
-        [json!({"type": "text", "text": IMAGE_CAPTION})].into_iter().chain(images).collect();
-    if content.len() > 1 {
+    if let Some(images) = UserMessage::showing(results) {
         if needs_alternation {
             messages.push(json!({"role": "assistant", "content": FILLER_REPLY}));
         }
-        messages.push(json!({"role": "user", "content": content}));
+        messages.push(user(&images));
     }
     messages
+}
+
+fn user(UserMessage { text, images }: &UserMessage) -> Value {
+    if images.is_empty() {
+        return json!({"role": "user", "content": text});
+    }
+    let image =
+        |image: &Image| json!({"type": "image_url", "image_url": {"url": image.data_url()}});
+    let content =
+        [json!({"type": "text", "text": text})].into_iter().chain(images.iter().map(image));
+    json!({"role": "user", "content": Vec::from_iter(content)})
 }

@@ -11,11 +11,15 @@ use super::{
 };
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Failure;
-use crate::http::message::{
-    AssistantMessage, CallResult, IMAGE_CAPTION, Message, Part, result_images,
-};
+use crate::http::message::{AssistantMessage, CallResult, Image, Message, Part, UserMessage};
 
 const SIGNATURE: &str = "thoughtSignature";
+
+fn user_parts(UserMessage { text, images }: &UserMessage) -> Vec<Value> {
+    let image =
+        |image: &Image| json!({"inlineData": {"mimeType": image.media_type, "data": image.base64}});
+    [json!({"text": text})].into_iter().chain(images.iter().map(image)).collect()
+}
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
     let sampling = &request.model.sampling;
@@ -26,20 +30,15 @@ pub(super) fn encode(request: &Request<'_>) -> Value {
     let mut ids = Vec::new();
     for message in request.messages {
         match message {
-            Message::User(text) => push("user", vec![json!({"text": text})]),
+            Message::User(user) => push("user", user_parts(user)),
             Message::Assistant(step) => {
                 ids = step.calls().map(|call| json!(call.extra.get("id"))).collect();
                 push("model", parts(step));
             }
             Message::Results(results) => {
                 push("user", results.iter().zip(&ids).map(response).collect());
-                let images = result_images(results).map(
-                    |image| json!({"inlineData": {"mimeType": image.media_type, "data": image.base64}}),
-                );
-                let content: Vec<_> =
-                    [json!({"text": IMAGE_CAPTION})].into_iter().chain(images).collect();
-                if content.len() > 1 {
-                    push("user", content);
+                if let Some(images) = UserMessage::showing(results) {
+                    push("user", user_parts(&images));
                 }
             }
         }

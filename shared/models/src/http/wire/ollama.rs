@@ -10,7 +10,7 @@ use super::{
 };
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Failure;
-use crate::http::message::{IMAGE_CAPTION, Message, result_images};
+use crate::http::message::{Message, UserMessage};
 use crate::http::replay::Extra;
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
@@ -47,9 +47,14 @@ pub(super) fn encode(request: &Request<'_>) -> Value {
     ])
 }
 
+fn user(UserMessage { text, images }: &UserMessage) -> Value {
+    let images = list_or_null(images.iter().map(|image| json!(image.base64)).collect());
+    without_nulls([("role", json!("user")), ("content", json!(text)), ("images", images)])
+}
+
 fn messages(message: &Message) -> Vec<Value> {
     match message {
-        Message::User(text) => vec![json!({"role": "user", "content": text})],
+        Message::User(message) => vec![user(message)],
         Message::Assistant(step) => {
             let calls = step.calls().map(
                 |call| json!({"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}),
@@ -62,9 +67,7 @@ fn messages(message: &Message) -> Vec<Value> {
             ])]
         }
         Message::Results(results) => {
-            let images: Vec<_> = result_images(results).map(|image| &image.base64).collect();
-            let image_message = (!images.is_empty())
-                .then(|| json!({"role": "user", "content": IMAGE_CAPTION, "images": images}));
+            let image_message = UserMessage::showing(results).as_ref().map(user);
             let results = results.iter().map(|result| {
                 json!({"role": "tool", "tool_call_id": result.call_id, "tool_name": result.name, "content": result.text})
             });

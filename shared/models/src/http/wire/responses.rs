@@ -11,7 +11,7 @@ use super::{
 };
 use crate::http::answer::{Answer, Finish};
 use crate::http::failure::Failure;
-use crate::http::message::{IMAGE_CAPTION, Message, Part, result_images};
+use crate::http::message::{Image, Message, Part, UserMessage};
 
 pub(super) fn encode(request: &Request<'_>) -> Value {
     let sampling = &request.model.sampling;
@@ -42,23 +42,25 @@ pub(super) fn encode(request: &Request<'_>) -> Value {
     ])
 }
 
+fn user(UserMessage { text, images }: &UserMessage) -> Value {
+    if images.is_empty() {
+        return json!({"role": "user", "content": text});
+    }
+    let image = |image: &Image| json!({"type": "input_image", "image_url": image.data_url()});
+    let content =
+        [json!({"type": "input_text", "text": text})].into_iter().chain(images.iter().map(image));
+    json!({"role": "user", "content": Vec::from_iter(content)})
+}
+
 fn items(message: &Message) -> Vec<Value> {
     match message {
-        Message::User(text) => vec![json!({"role": "user", "content": text})],
+        Message::User(message) => vec![user(message)],
         Message::Assistant(step) => step.parts.iter().map(item).collect(),
         Message::Results(results) => {
             let outputs = results.iter().map(|result| {
                 json!({"type": "function_call_output", "call_id": result.call_id, "output": result.text})
             });
-            let images = result_images(results)
-                .map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
-            let content: Vec<_> = [json!({"type": "input_text", "text": IMAGE_CAPTION})]
-                .into_iter()
-                .chain(images)
-                .collect();
-            let image_message =
-                (content.len() > 1).then(|| json!({"role": "user", "content": content}));
-            outputs.chain(image_message).collect()
+            outputs.chain(UserMessage::showing(results).as_ref().map(user)).collect()
         }
     }
 }
