@@ -1,6 +1,7 @@
-//! The web console, in headless Chromium. The steps in the browser are in `console/*.mjs`.
+//! The web console, in headless Chromium and Firefox. The steps in the browser are in `console/*.mjs`.
 
 mod access;
+mod day;
 
 use std::path::Path;
 use std::process::Command;
@@ -14,13 +15,19 @@ fn link(machine: &Machine) -> String {
 }
 
 /// Plays a scenario to its end. `outside` does what it asks for on the way.
-fn play(name: &str, link: &str, mut outside: impl FnMut(&str) -> String) {
+fn play(name: &str, link: &str, outside: impl FnMut(&str) -> String) {
+    play_in(&["chromium"], name, link, outside);
+}
+
+/// The browser is the first of these programs that is installed.
+fn play_in(programs: &[&str], name: &str, link: &str, mut outside: impl FnMut(&str) -> String) {
     let script =
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/e2e/console/{name}.mjs"));
     let path = std::env::var_os("PATH").unwrap();
-    let mut on_path = std::env::split_paths(&path).map(|it| it.join("chromium"));
+    let mut on_path =
+        std::env::split_paths(&path).flat_map(|it| programs.iter().map(move |name| it.join(name)));
     let mut node = Command::new(tool("conda/bin/node"));
-    node.arg(script).arg(link).env("CHROMIUM", on_path.find(|it| it.exists()).unwrap());
+    node.arg(script).arg(link).env("BROWSER", on_path.find(|it| it.exists()).unwrap());
     let mut browser = Running::start(&mut node);
     while let asked = browser.line()
         && asked != "passed"

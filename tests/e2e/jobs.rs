@@ -9,15 +9,24 @@ fn call(name: &str, arguments: Value) -> String {
 }
 
 #[test]
-fn a_commands_newest_line_is_shown_while_it_runs() {
+fn a_commands_last_lines_are_shown_while_it_runs() {
     let laptop = Machine::founder();
     let command = r"printf 'old\n1%%\r%s%%\n' $((40 + 2)); until [ -e go ]; do sleep .1; done";
     let prompt = call("shell", json!({"command": command}));
     let mut run = laptop.start(&["run", "--model", "echo/echo", "--yes", "--json", "-p", &prompt]);
-    run.expect(r#""message":"42%""#);
+    run.expect(r#""message":"old\n42%""#);
     laptop.write("work/go", "");
     let turn = run.wait().ok().frames("turnCompleted").remove(0);
     assert_eq!(turn["finalText"], "old\n1%\r42%\n");
+}
+
+#[test]
+fn all_of_a_slow_commands_output_is_printed_once_and_in_order() {
+    let laptop = Machine::founder();
+    let command = r"printf 'a\nb\xc3'; sleep 1; printf '\xa9\n'; sleep .3; seq 3; printf end";
+    let ran =
+        laptop.run(&["run", "--model", "echo/echo", "--yes", "-p", &shell_call(command)]).ok();
+    assert!(ran.stderr.contains("│ a\n│ bé\n│ 1\n│ 2\n│ 3\n│ end\n← shell"), "{ran:?}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod copies;
+mod forks;
 mod hostile;
 mod on_hosts;
 mod property;
@@ -9,7 +10,7 @@ mod property;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::*;
 
@@ -38,10 +39,6 @@ fn files(folder: &Path) -> String {
         r#"find . -name .git -prune -o -type l -printf '%p -> %l\n' -o -type f -perm -100 -printf '%p runs\n' | sort
         find . -name .git -prune -o -type f -exec sha1sum {} + | sort -k2"#,
     )
-}
-
-fn shell_call(command: &str) -> String {
-    format!("/tool shell {}", json!({"command": command}))
 }
 
 /// A session of `coder`, whose model makes the calls that it is sent, with no approvals.

@@ -76,6 +76,7 @@ export class Session {
       if (this.#isAttached) this.#socket?.send(JSON.stringify({ do: "complete", text, id: "", revision: this.#revision }));
     });
     const alert = slot(this.element, "alert");
+    this.#composer.text.addEventListener("input", () => alert.querySelector(".error")?.remove());
     alert.onclick = ({ target }) => {
       if (target instanceof HTMLElement && "dismiss" in target.dataset) alert.replaceChildren();
     };

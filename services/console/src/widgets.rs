@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 use outrigger_viewer::format::{self, Badge, Tone};
-use outrigger_wire::{Error, v1};
+use outrigger_wire::{Code, Error, Operation, v1};
 
 /// A request's failure, and the machine that it was sent to.
 pub(crate) struct PageError(Box<v1::Error>, String);
@@ -37,7 +37,10 @@ pub(crate) fn error(error: &v1::Error, machine: &str) -> Markup {
     html! {
         div.error role="alert" {
             p { (message(&error.message)) }
-            p.fine { (error.code) " · on " (machine) " · " code.whole { (error.correlation_id) } }
+            // The log knows no more of a mistake in what was entered.
+            @if error.code != Code::InvalidRequest.as_str() || error.operation != Operation::Mutate.as_str() {
+                p.fine { (error.code) " · on " (machine) " · " code.whole { (error.correlation_id) } }
+            }
         }
     }
 }

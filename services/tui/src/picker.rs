@@ -17,7 +17,7 @@ pub async fn pick_session(sessions: &[FoundSession]) -> Result<usize> {
         let status = &found.status;
         let id = short_id(&status.session_id);
         let folder = status.working_directory.rsplit('/').next().unwrap_or_default();
-        let facts = [&found.last_active(), folder, &status.agent, &status.model, &found.owner.name];
+        let facts = [&found.last_active(), folder, &found.owner.name, &status.agent, &status.model];
         let facts: String =
             facts.iter().filter(|fact| !fact.is_empty()).map(|fact| format!(" · {fact}")).collect();
         let title = format!(" {} ", brief(&status.title, TITLE_CHARS));

@@ -10,7 +10,7 @@ use crate::composer::{Composer, control_letter, is_enter};
 use crate::error::{Error, Result};
 use crate::screen::Screen;
 use crate::sheet::{Sheet, next_option, option};
-use crate::text::{Page, Row, hints, rule, spread};
+use crate::text::{Page, Row, clip, hints, rule, spread};
 
 /// No more matches than this are laid out.
 const MAX_MATCHES: usize = 1000;
@@ -161,7 +161,7 @@ impl OpenPrompt<'_> {
         let row = |(at, index): (usize, &Option<usize>)| {
             let as_typed = || Line::from(vec![self.typed.text().into(), " as typed".dim()]);
             let label = index.map_or_else(as_typed, |index| choices[index].label.clone());
-            option(label, self.sheet.chosen == Some(at), area.width)
+            option(clip(label, width.saturating_sub(2)), self.sheet.chosen == Some(at), area.width)
         };
         self.sheet.options = matches.iter().enumerate().map(row).collect();
         self.sheet.title = name.to_string().bold().into();

@@ -28,7 +28,9 @@ pub use self::calls::{Concurrency, ModelCall, Progress};
 use self::components::Slot;
 pub use self::family::Family;
 use self::modals::OpenModal;
-pub use self::modals::{ALLOW_IN_PROJECT, ALLOW_IN_SESSION, APPROVE_ONCE, Purpose, approval};
+pub use self::modals::{
+    ALLOW_IN_PROJECT, ALLOW_IN_SESSION, APPROVE_FOR_SESSION, APPROVE_ONCE, Purpose, approval,
+};
 pub use self::queues::fixed_queues;
 pub use self::results::{SandboxReport, ToolReport};
 pub use self::turn::ModelEvent;

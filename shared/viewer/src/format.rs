@@ -140,7 +140,7 @@ fn tokens(count: u64) -> String {
 /// Says how full the context is: as a share of the window if that is known, and otherwise in tokens.
 pub fn context(ContextUse { used_tokens, window_tokens }: ContextUse) -> Option<String> {
     (used_tokens > 0).then(|| match window_tokens {
-        0 => format!("context {}", tokens(used_tokens)),
+        0 => format!("{} in context", tokens(used_tokens)),
         window => format!("context {}%", used_tokens.saturating_mul(100).div_ceil(window)),
     })
 }

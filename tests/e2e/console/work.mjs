@@ -1,10 +1,8 @@
-// A whole piece of work, with a tool on another machine. With SCREENSHOTS set, it saves some there.
+// A whole piece of work, with a tool on another machine.
 
 import assert from "node:assert/strict";
 
-import { link, outside, press, scenario, sees, tab, transcript, type } from "./page.mjs";
-
-const shoot = (page, name) => process.env.SCREENSHOTS && page.screenshot({ path: `${process.env.SCREENSHOTS}/${name}.png` });
+import { link, outside, press, scenario, sees, shoot, tab, transcript, type } from "./page.mjs";
 
 await scenario(async (open) => {
   const page = await open();

@@ -327,3 +327,27 @@ fn ollama_is_asked_for_less_context_if_it_lacks_the_memory() {
         model.requests().into_iter().map(|it| it.body["options"]["num_ctx"].as_u64().unwrap());
     assert_eq!(Vec::from_iter(asked), [65_536, 32_768, 16_384]);
 }
+
+#[test]
+fn a_picture_and_the_history_after_it_follow_a_session_from_each_api_to_the_next() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let laptop = Machine::founder();
+    let path = picture(&laptop, "shot.png", 4);
+    let data = BASE64_STANDARD.encode(std::fs::read(&path).unwrap());
+    laptop.run(&["run", "--model", "echo/echo", "--attach", &path, "-p", "Look"]).ok();
+    // Our OpenRouter takes the calls of the other scripted Chat Completions APIs for its own.
+    let mut order = Rules::ALL;
+    order.sort_by_key(|rules| *rules != Rules::OpenRouter);
+    for (steps, rules) in order.into_iter().enumerate() {
+        let api = Api::start(rules, [calls(&[("list_directory", json!({}))]), text("Went on.")]);
+        let definition = api.definition();
+        let model = format!("{}/m", definition["provider"].as_str().unwrap());
+        let endpoint = definition["connection"]["endpoint"].as_str().unwrap();
+        laptop
+            .run(&["run", "--continue", "--model", &model, "--endpoint", endpoint, "-p", "More"])
+            .ok();
+        let body = api.last_body();
+        assert!(body.contains(&data), "{rules:?}: {body}");
+        assert_eq!(body.matches("Went on.").count(), steps, "{rules:?}");
+    }
+}

@@ -123,3 +123,17 @@ pub(crate) fn teller(args: &[&str], key: &str) -> Value {
 }
 
 pub(crate) const ABOUT: &str = "/tool about {}";
+
+/// A picture of noise, which does not compress. Its format is that of the file's ending.
+pub(crate) fn picture(machine: &Machine, path: &str, side: u32) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pixels =
+        image::RgbImage::from_fn(side, side, |_, _| image::Rgb([(); 3].map(|()| random.u8(..))));
+    pixels.save(machine.path(path)).unwrap();
+    machine.text_path(path)
+}
+
+/// The message that makes `echo` run a command.
+pub(crate) fn shell_call(command: &str) -> String {
+    format!("/tool shell {}", json!({"command": command}))
+}

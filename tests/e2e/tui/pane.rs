@@ -107,6 +107,35 @@ impl Pane {
         self.until(|screen| !screen.contains(text))
     }
 
+    /// Waits until the screen is as `screens/NAME.txt` has it, but for ids, ports, times and the
+    /// machine's folder. With `OUTRIGGER_WRITE_SCREENS` set, it writes that file once the screen has
+    /// `texts`. With `SCREENSHOTS` set, it also saves the screen there in colour.
+    #[track_caller]
+    pub(crate) fn matches(&self, name: &str, texts: &[&str]) {
+        let file = format!("{}/../../tests/e2e/tui/screens/{name}.txt", env!("CARGO_MANIFEST_DIR"));
+        let varying = regex::Regex::new(
+            r"\b[0-9a-f]{8}\b|\.tmp\w{6}|:\d{5}\b|\S Working \d+s ─+|\d+ min ago",
+        )
+        .unwrap();
+        let masked = |screen: &str| {
+            let mask = |found: &regex::Captures| match &found[0] {
+                time if time.ends_with("ago") => "just now".into(),
+                other => "#".repeat(other.chars().count()),
+            };
+            varying.replace_all(screen, mask).into_owned()
+        };
+        let screen = self.shows(texts);
+        if std::env::var_os("OUTRIGGER_WRITE_SCREENS").is_some() {
+            fs::write(&file, masked(&screen)).unwrap();
+        }
+        let expected = fs::read_to_string(file).unwrap();
+        self.until(|screen| masked(screen) == expected);
+        if let Ok(folder) = std::env::var("SCREENSHOTS") {
+            fs::write(format!("{folder}/{name}.ansi"), self.tmux(&["capture-pane", "-p", "-e"]))
+                .unwrap();
+        }
+    }
+
     /// All that has been written to the terminal, once `last` is in it.
     pub(crate) fn raw(&self, last: &str) -> String {
         let read = || {

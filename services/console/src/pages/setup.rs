@@ -62,7 +62,7 @@ pub(crate) async fn models(
     let models =
         settings.setup.models(&form.access()).await.map_err(failed_on(settings.network.name()))?;
     Ok(html! {
-        label { "Its id"
+        label { "Default model"
             input name="id" list="offered-models" required autocomplete="off" autocapitalize="off" spellcheck="false"
                 value=[models.first().filter(|_| models.len() == 1).map(|only| &only.id)]
                 placeholder={ "Pick one of " (models.len()) ", or type it" };

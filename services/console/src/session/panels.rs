@@ -68,8 +68,7 @@ pub(super) fn draw(
     screen.fill("subagents", subagents(state));
     screen.fill("commands", is_live.then(|| agent_commands(state)).into_iter().flatten());
 
-    let rules =
-        action("send", &[("text", "/approvals")], html! { "Commands that are always allowed" });
+    let rules = action("send", &[("text", "/approvals")], html! { "Always allowed commands" });
     screen.fill("approvals", is_live.then(|| approval_modes(mode)).into_iter().chain([rules]));
 
     let in_background = header.continues_in_background;
@@ -89,7 +88,7 @@ fn approval_modes(current: Approvals) -> Markup {
     html! {
         form.row.wrap role="group" aria-label="Approvals" {
             input type="hidden" name="do" value="approvals";
-            b.grow { "Approvals" }
+            b.line { "Approvals" }
             @for choice in APPROVAL_CHOICES {
                 button.primary[choice.mode == current] name="mode" value=(choice.mode.as_str_name()) aria-pressed=(choice.mode == current) { (choice.label) }
             }
@@ -162,7 +161,7 @@ fn dialog(question: &Question, state: &Snapshot) -> Markup {
             @if question.is_approval {
                 form.row {
                     input type="hidden" name="modal" value=(question.id);
-                    input.grow name="text" required aria-label="Your reason" placeholder="Or say what to do instead" autocomplete="off" data-edit=(question.id);
+                    input.grow name="text" required aria-label="Your reason" placeholder="Or say why not" autocomplete="off" data-edit=(question.id);
                     button name="do" value="answer" { "Refuse with this" }
                 }
             }

@@ -1,6 +1,8 @@
 //! Applies command rules to approvals, and changes those rules.
 
-use outrigger_chat::{ALLOW_IN_PROJECT, ALLOW_IN_SESSION, APPROVE_ONCE, Purpose, SandboxReport};
+use outrigger_chat::{
+    ALLOW_IN_PROJECT, ALLOW_IN_SESSION, APPROVE_FOR_SESSION, APPROVE_ONCE, Purpose, SandboxReport,
+};
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{Approvals, CommandRule, Modal, ModalOption, ModalResponse, RuleScope};
 use outrigger_wire::{Code, Error, Operation};
@@ -43,6 +45,11 @@ impl Driver {
                 return live.runtime.answer(ModalResponse { modal_id: modal.id, answer });
             }
             prefixes = chain.offered_prefixes();
+        }
+        if let Some(option) =
+            modal.options.iter_mut().find(|option| option.id == APPROVE_FOR_SESSION)
+        {
+            option.label = "Allow every command for this session".into();
         }
         if !prefixes.is_empty() {
             let named =

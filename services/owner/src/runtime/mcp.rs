@@ -12,8 +12,9 @@ use outrigger_wire::v1::Media;
 use outrigger_wire::v1::content_part::Kind as Part;
 use outrigger_wire::{Error, limits};
 use rmcp::model::{
-    ClientJsonRpcMessage, ContentBlock, JsonRpcMessage, ProgressNotificationParam, ProtocolVersion,
-    ResourceContents, ServerJsonRpcMessage, ServerNotification, SubscriptionFilter, Tool,
+    ClientJsonRpcMessage, ContentBlock, GetMeta, JsonRpcMessage, ProgressNotificationParam,
+    ProtocolVersion, ResourceContents, ServerJsonRpcMessage, ServerNotification,
+    SubscriptionFilter, Tool,
 };
 use rmcp::service::{
     ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService,
@@ -122,7 +123,9 @@ async fn incoming(
                 }
                 // Progress is dropped if no call is running.
                 ServerNotification::ProgressNotification(progress) => {
-                    drop(notifications.progress.send(progress.params.clone()))
+                    let mut params = progress.params.clone();
+                    params.meta = Some(received.notification.get_meta().clone());
+                    drop(notifications.progress.send(params))
                 }
                 _ => {}
             }

@@ -14,7 +14,7 @@ use crate::Effect;
 
 /// The answer with which an approval is granted, whichever option granted it.
 pub const APPROVE_ONCE: &str = "once";
-const APPROVE_FOR_SESSION: &str = "session";
+pub const APPROVE_FOR_SESSION: &str = "session";
 /// The options that also make command rules of an approval's prefixes.
 pub const ALLOW_IN_SESSION: &str = "rule-session";
 pub const ALLOW_IN_PROJECT: &str = "rule-project";
