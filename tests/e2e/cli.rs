@@ -159,5 +159,5 @@ fn the_help_groups_the_commands_with_the_everyday_ones_first() {
         assert!(help.contains("Options:\n") && help.contains("To begin:\n"), "{help}");
         assert!(!help.contains('\u{1b}'));
     }
-    assert!(machine.run(&["mcp", "--help"]).ok().stdout.contains("Commands:\n  import "));
+    assert!(machine.run(&["mcp", "--help"]).ok().stdout.contains("Commands:\n  add "));
 }

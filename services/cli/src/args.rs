@@ -372,6 +372,7 @@ impl Command {
             Self::Sessions { .. }
             | Self::Attach { .. }
             | Self::Export(_)
+            | Self::Fork { .. }
             | Self::Forward(_)
             | Self::Diff(_) => Operation::Attach,
             Self::Send(_)

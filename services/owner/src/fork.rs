@@ -14,7 +14,7 @@ use crate::ownership::DriverRequest;
 use crate::project::{FolderHost, sync_start};
 use crate::{Owner, OwnerState, no_such_session, parse_session_id};
 
-const OPERATION: Operation = Operation::Launch;
+const OPERATION: Operation = Operation::Attach;
 const TITLE_SUFFIX: &str = " (fork)";
 
 /// With the `turn` 0, it keeps all turns that have ended.

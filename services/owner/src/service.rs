@@ -209,9 +209,9 @@ impl SessionService for Owner {
 
     async fn fork(&self, request: Request<ForkRequest>) -> Result<Response<ForkResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Launch)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
         let fork = fork::fork(self.clone(), session, request.get_ref().turn);
-        let session = self.registry.run_to_completion(Operation::Launch, fork).await?;
+        let session = self.registry.run_to_completion(Operation::Attach, fork).await?;
         Ok(ForkResponse { session: Some(session) }.into())
     }
 

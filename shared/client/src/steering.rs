@@ -18,7 +18,7 @@ impl Client {
     /// Makes a new session of a session's turns up to `turn`, or else of all that have ended.
     pub async fn fork(&self, session_id: &str, turn: Option<u32>) -> Result<SessionStatus, Error> {
         let request = ForkRequest { session_id: session_id.into(), turn: turn.unwrap_or(0) };
-        Ok(call!(self, Launch, fork(request)).await?.session.unwrap_or_default())
+        Ok(call!(self, Attach, fork(request)).await?.session.unwrap_or_default())
     }
 
     /// The commands that a session may run with no approval: its own rules, then its project's.

@@ -6,6 +6,9 @@ use outrigger_wire::v1::{ContentReference, Error, HistoryItem, Media, Role, Tool
 use crate::call::ToolCard;
 use crate::placement::MachineNames;
 
+/// The author of what the owner itself tells the model, in brackets.
+const OWN_AUTHOR: &str = "outrigger";
+
 /// One thing to draw. It may take many lines.
 #[derive(Debug, PartialEq)]
 pub enum TranscriptRow<'a> {
@@ -91,6 +94,9 @@ pub fn rows<'a>(
         rows.push(match part {
             Part::Text(text) | Part::Reasoning(text) if text.trim().is_empty() => continue,
             Part::Text(text) => match item.role() {
+                Role::User if item.author == OWN_AUTHOR && text.starts_with("[The user ") => {
+                    TranscriptRow::Notice(text.trim_matches(['[', ']']))
+                }
                 Role::User => TranscriptRow::Input { author: &item.author, text },
                 Role::Notice => TranscriptRow::Notice(text),
                 _ => TranscriptRow::Answer(text),

@@ -93,7 +93,9 @@ export async function scenario(play) {
     const page = await (await browser.newContext({ viewport: { width: 1280, height: 800 }, ...options })).newPage();
     page.setDefaultTimeout(45_000);
     page.on("pageerror", (error) => faults.push(error.stack));
-    page.on("console", (said) => said.text().includes("Content Security Policy") && faults.push(said.text()));
+    // A screenshot in Firefox adds a style to the page.
+    const isBreach = (said) => /Content.Security.Policy/.test(said.text()) && !(isFirefox && process.env.SCREENSHOTS);
+    page.on("console", (said) => isBreach(said) && faults.push(said.text()));
     pages.push(page);
     await page.goto(url);
     return page;

@@ -38,7 +38,7 @@ fn one_picker_lists_machines_and_profiles_and_the_session_runs_as_picked() {
     pane.press(&["Enter", "nothing", "Enter"]);
     pane.shows(&["2 of 3", "Nothing matches."]);
     pane.press(&["C-u", "read-o", "Enter", "Enter"]);
-    pane.shows(&["3 of 3", "This parameter needs a value."]);
+    pane.shows(&["3 of 3", "This needs a value."]);
     pane.say("Picked");
     pane.shows(&[
         "echo on laptop, under read-only",

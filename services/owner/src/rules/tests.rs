@@ -122,15 +122,15 @@ fn bash_runs_only_the_commands_that_were_read() {
             command.literal_start.first().is_some_and(|name| name.starts_with(['p', 'q']))
         };
         let Some(read) = parse(&text).filter(|read| read.iter().all(is_ours)) else { continue };
-        let handler = r#"exec 3>&1; PATH=none; command_not_found_handle() { IFS=$'\1'; echo -n "${*//$'\n'/$'\3'}"$'\1\2' >&3; }; eval "$0""#;
+        let handler = r#"exec 3>&1; PATH=none; command_not_found_handle() { IFS=$'\37'; echo -n "${*//$'\n'/$'\35'}"$'\37\36' >&3; }; eval "$0""#;
         let ran = Command::new("/bin/bash")
             .args(["-c", handler, &text])
             .current_dir(&folder)
             .output()
             .unwrap();
-        for line in String::from_utf8(ran.stdout).unwrap().split_terminator('\u{2}') {
+        for line in String::from_utf8(ran.stdout).unwrap().split_terminator('\u{1e}') {
             let words = Vec::from_iter(
-                line.split_terminator('\u{1}').map(|word| word.replace('\u{3}', "\n")),
+                line.split_terminator('\u{1f}').map(|word| word.replace('\u{1d}', "\n")),
             );
             let is_it = |command: &SimpleCommand| {
                 words.starts_with(&command.literal_start)
