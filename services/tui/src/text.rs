@@ -56,6 +56,15 @@ impl Page {
             self.rows.push(clip(format!("    … {hidden} more lines (Ctrl-O)").dim(), self.width));
         }
     }
+
+    /// Does what [`Page::fold`] does, but keeps the last rows.
+    pub(crate) fn fold_to_end(&mut self, start: usize, kept: usize) {
+        let hidden = self.rows.len().saturating_sub(start + kept);
+        if hidden > 1 {
+            let note = clip(format!("  └ … {hidden} more lines (Ctrl-O)").dim(), self.width);
+            self.rows.splice(start..start + hidden, [note]);
+        }
+    }
 }
 
 pub(crate) fn badge(Badge { tone, text }: Badge) -> Span<'static> {

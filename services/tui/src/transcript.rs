@@ -3,7 +3,7 @@
 use outrigger_viewer::attachment;
 use outrigger_viewer::call::{self, ChangeTag, Diff, ToolCard};
 use outrigger_viewer::format::{Tone, brief};
-use outrigger_viewer::syntax::diff as highlight;
+use outrigger_viewer::syntax::{Token, diff as highlight};
 use outrigger_viewer::transcript::TranscriptRow;
 use outrigger_wire::v1::{self, ToolOutcome, ToolResult};
 use ratatui::style::{Style, Stylize};
@@ -79,11 +79,11 @@ impl Painter {
         }
         self.fold(start, DIFF_ROWS);
         if let Some(result) = card.result {
-            self.result(result);
+            self.result(card.name, result);
         }
     }
 
-    fn result(&mut self, result: &ToolResult) {
+    fn result(&mut self, tool: &str, result: &ToolResult) {
         if let Some(failure) = &result.error {
             return error(&mut self.page, "  └ ", failure);
         }
@@ -93,7 +93,12 @@ impl Painter {
         };
         let start = self.page.rows.len();
         self.page.text("  └ ".dim(), result.text().trim_end(), style);
-        self.fold(start, RESULT_ROWS);
+        // A command says at its end how it went.
+        if tool == "shell" && !self.is_unfolded {
+            self.page.fold_to_end(start, RESULT_ROWS);
+        } else {
+            self.fold(start, RESULT_ROWS);
+        }
     }
 
     fn fold(&mut self, start: usize, kept: usize) {
@@ -105,11 +110,17 @@ impl Painter {
 
 pub(crate) fn diff(page: &mut Page, diff: &Diff) {
     for (change, tokens) in highlight(diff) {
+        let is_comment =
+            tokens.iter().all(|(token, text)| *token == Token::Comment || text.trim().is_empty());
         // The colour of a removed line is its meaning, and it has no other.
         let code = Line::from_iter(syntax::spans(tokens));
         match change {
             ChangeTag::Equal => page.add("    ", code.dim()),
             ChangeTag::Delete => page.add("  - ".red(), code.to_string().red()),
+            // A comment's own style is dim, which would hide the change.
+            ChangeTag::Insert if is_comment => {
+                page.add("  + ".green().bold(), code.to_string().green());
+            }
             ChangeTag::Insert => page.add("  + ".green().bold(), code),
         }
     }

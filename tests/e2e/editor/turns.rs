@@ -1,5 +1,6 @@
 //! What a turn looks like in an editor.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::client::Editor;
@@ -78,7 +79,7 @@ fn a_change_in_a_folder_that_only_its_machine_knows_is_shown_as_text() {
 }
 
 #[test]
-fn links_and_embedded_files_reach_the_model_and_an_image_is_refused() {
+fn links_and_embedded_files_reach_the_model_and_a_broken_picture_is_refused() {
     let laptop = Machine::founder();
     let (mut editor, session) = Editor::with(&laptop, &manifest(echo(), &[]), &[]);
     let prompt = json!([
@@ -99,6 +100,17 @@ fn links_and_embedded_files_reach_the_model_and_an_image_is_refused() {
         -32602,
         "only text",
     );
+}
+
+#[test]
+fn a_picture_reaches_the_model() {
+    let (laptop, model) = (Machine::founder(), Model::start([Reply::text("Seen.")]));
+    let (mut editor, session) = Editor::with(&laptop, &manifest(model.definition(), &[]), &[]);
+    let data = BASE64_STANDARD.encode(std::fs::read(picture(&laptop, "shot.png", 4)).unwrap());
+    let prompt = json!([{"type": "image", "data": data, "mimeType": "image/png"}]);
+    let id = editor.send("session/prompt", json!({"sessionId": session, "prompt": prompt}));
+    assert_eq!(editor.finish(&session, &id), "Seen.");
+    assert!(model.requests()[0].body.to_string().contains(&format!("image/png;base64,{data}")));
 }
 
 #[test]
