@@ -256,3 +256,16 @@ fn resume_here_brings_the_copy_along() {
     laptop.run(&["pull", &laptop.session("id")]).ok();
     assert_eq!(laptop.read("work/a"), "0\n");
 }
+
+#[test]
+fn a_guest_watches_then_steers_and_is_then_shut_out() {
+    let laptop = Machine::founder();
+    let bob = laptop.enrol(Machine::new(), &["bobs", "--user", "bob"]);
+    let id =
+        laptop.run(&["run", "echo", "--detach", "-p", "The plan"]).ok().stdout.trim().to_owned();
+    laptop.run(&["share", &id, "bob"]).ok();
+    play("shared", &link(&bob), |asked| {
+        laptop.run(&["share", &id, "bob", &format!("--{asked}")]).ok();
+        String::new()
+    });
+}

@@ -7,8 +7,10 @@ mod hub;
 mod invitations;
 mod moving;
 mod outside_ca;
+mod pools;
 mod renewal;
 mod revocation;
+mod rotation;
 
 use std::time::SystemTime;
 

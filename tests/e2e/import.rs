@@ -38,7 +38,7 @@ fn a_claude_file_becomes_entries_profiles_and_secrets_and_its_new_form_works() {
     let written = json!({"theme": "dark", "mcpServers": servers});
     let (statuses, new) = import(&machine, &written, &[]);
 
-    let expected = json!({"own": "ready", "files": "needs-a-path", "boxed": "cannot-be-contained", "hosted": "needs-a-secret", "open": "skipped", "off": "skipped", "odd": "skipped"});
+    let expected = json!({"own": "ready", "files": "needs-a-path", "boxed": "needs-a-secret", "hosted": "needs-a-secret", "open": "skipped", "off": "skipped", "odd": "skipped"});
     assert_eq!(statuses, expected);
     assert_eq!(
         entry(&machine, "own")["connection"]["env"],

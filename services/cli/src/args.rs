@@ -23,9 +23,9 @@ pub(crate) use self::config::ConfigAction;
 pub(crate) use self::forward::Forward;
 pub(crate) use self::launch::{Launch, Login, Models, Run};
 pub(crate) use self::mcp::{Add, Exec, McpAction, Serve, Server};
-pub(crate) use self::mesh::{Invite, RoleName};
+pub(crate) use self::mesh::{CaAction, Invite, RoleName, Rotation};
 pub(crate) use self::project::{Diff, Pull, Push, Undo};
-pub(crate) use self::takeover::Takeover;
+pub(crate) use self::takeover::{Move, Takeover};
 use crate::failure::{Failure, Outcome};
 
 /// Runs AI agent sessions across machines that you control.
@@ -58,8 +58,13 @@ pub(crate) enum Command {
         #[command(flatten)]
         node: NodeFlags,
     },
+    /// Run the node under your own systemd, so that it outlives a logout and a reboot
+    #[command(subcommand)]
+    Service(ServiceAction),
     /// Stop the node, with its sessions and processes
     Down,
+    /// Take this worker out of its pool's choice, and wait until nothing runs on it
+    Drain,
     /// Print the link to this machine's web console
     Console {
         /// Make a new token, which shuts out every earlier link
@@ -68,12 +73,12 @@ pub(crate) enum Command {
     },
     /// Show a sandboxed tool call between two throw-away nodes
     Demo,
-    /// Print a one-use token with which another machine can join
+    /// Print a token with which another machine, or a pool's workers, can join
     #[command(after_help = examples::INVITE)]
     Invite(Invite),
     /// Enrol this home in the mesh that a token is from
     Join {
-        /// What `outrigger invite` printed
+        /// What `outrigger invite` printed, or `-` to read that from standard input
         token: String,
     },
     /// List the mesh's machines, and how each is reached
@@ -84,6 +89,9 @@ pub(crate) enum Command {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         name: String,
     },
+    /// Replace the mesh's certificate authority, or move it
+    #[command(subcommand)]
+    Ca(CaAction),
     /// Show this home's identity; with --json, all that another gRPC client needs
     Identity {
         /// The machine that the other client will call [default: this one]
@@ -159,6 +167,10 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N")]
         turn: Option<std::num::NonZeroU32>,
     },
+    /// Let another user of the mesh watch a session, or steer it; with no user, list its guests
+    Share(Share),
+    /// Move a session to another worker of its pool
+    Move(Move),
     /// Send a message to a session
     Send(Send),
     /// Print what a session has changed in its project, as a patch
@@ -258,6 +270,14 @@ pub(crate) enum SessionsAction {
     },
 }
 
+#[derive(Subcommand)]
+pub(crate) enum ServiceAction {
+    /// Write the unit, and start it now and at each boot
+    Install,
+    /// Stop the unit and remove it; the home stays
+    Uninstall,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum ServiceName {
     Owner,
@@ -347,6 +367,21 @@ pub(crate) struct ApprovalFlags {
 }
 
 #[derive(Args)]
+pub(crate) struct Share {
+    #[command(flatten)]
+    pub(crate) session: Session,
+    /// A user from `outrigger machines`
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) user: Option<String>,
+    /// They may send messages too; every call that those lead to asks you
+    #[arg(long, requires = "user")]
+    pub(crate) steer: bool,
+    /// Take it back, and end their viewers
+    #[arg(long, requires = "user", conflicts_with = "steer")]
+    pub(crate) remove: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Send {
     #[command(flatten)]
     pub(crate) session: Session,
@@ -367,6 +402,7 @@ impl Command {
             Self::Invite(_)
             | Self::Join { .. }
             | Self::Machines
+            | Self::Ca(_)
             | Self::Revoke { .. }
             | Self::Identity { .. } => Operation::Mesh,
             Self::Sessions { .. }
@@ -380,6 +416,8 @@ impl Command {
             | Self::Push(_)
             | Self::Pull(_)
             | Self::Approvals(_)
+            | Self::Share(_)
+            | Self::Move(_)
             | Self::Interrupt(_)
             | Self::Stop(_)
             | Self::Repin { .. } => Operation::Mutate,

@@ -20,6 +20,7 @@ mod mcp;
 mod mesh;
 mod modals;
 mod models;
+mod pool;
 mod processes;
 mod prompt;
 mod prune;
@@ -45,12 +46,15 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Up { node, detach: true } => node::detach(node, output).await,
         Command::Serve { service, node } => node::run(&[service.into()], node, output).await,
         Command::Down => node::down(output).await,
+        Command::Drain => pool::drain(output).await,
+        Command::Service(action) => node::service(action, output).await,
         Command::Console { rotate } => console::console(rotate, output).await,
         Command::Demo => demo::run(output).await,
         Command::Invite(invite) => mesh::invite(invite, output).await,
         Command::Join { token } => mesh::join(&token, output).await,
         Command::Machines => mesh::machines(output).await,
         Command::Revoke { name } => mesh::revoke(name, output).await,
+        Command::Ca(action) => mesh::ca(action, output).await,
         Command::Identity { on } => mesh::identity(on, output).await,
         Command::Validate { files } => catalog::validate(&files, output),
         Command::Apply(apply) => catalog::apply(apply, output).await,
@@ -86,6 +90,8 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Export(session) => archive::export(&session.id, output).await,
         Command::Import { file, on } => archive::import(&file, on.as_deref(), output).await,
         Command::Attach { id } => sessions::attach(id, output).await,
+        Command::Share(flags) => sessions::share(flags, output).await,
+        Command::Move(flags) => pool::change_worker(flags, output).await,
         Command::Send(send) => sessions::send(send, output).await,
         Command::Forward(flags) => forward::forward(flags, output).await,
         Command::Approvals(flags) => sessions::approvals(flags, output).await,

@@ -1,12 +1,12 @@
-//! `up`, `serve` and `down`.
+//! `up`, `serve`, `down` and `service`.
 
 use outrigger_node::background::{self, Starter};
 pub(crate) use outrigger_node::stop_signal;
-use outrigger_node::{Progress, Ready};
+use outrigger_node::{Progress, Ready, user_unit};
 use outrigger_transport::Service;
 use serde_json::json;
 
-use crate::args::NodeFlags;
+use crate::args::{NodeFlags, ServiceAction};
 use crate::failure::Outcome;
 use crate::home::Home;
 use crate::output::Output;
@@ -37,6 +37,27 @@ pub(crate) async fn down(output: Output) -> Outcome {
     let stopped = background::stop(&Home::locate()?).await?;
     let plain = if stopped { "The node is down." } else { "The node was not running." };
     output.result(&json!({"stopped": stopped}), plain)
+}
+
+pub(crate) async fn service(action: ServiceAction, output: Output) -> Outcome {
+    let home = Home::locate()?;
+    match action {
+        ServiceAction::Install => {
+            let unit = user_unit::install(&home.create()?, |note| output.note(note)).await?;
+            let plain = format!(
+                "The node runs under {}. It has no key from your environment: `outrigger secret set` gives it one.",
+                unit.display()
+            );
+            output.result(&json!({"unit": unit.to_string_lossy()}), &plain)
+        }
+        ServiceAction::Uninstall => {
+            let removed = user_unit::uninstall(&home).await?;
+            output.result(
+                &json!({"removed": removed}),
+                if removed { "The unit is gone." } else { "This home has no unit." },
+            )
+        }
+    }
 }
 
 fn print_ready(ready: &Ready, output: Output) -> Outcome {

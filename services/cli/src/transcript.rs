@@ -128,8 +128,12 @@ impl<'a> Printer<'a> {
         }
         for row in transcript::rows(item, &[], &MachineNames::default()) {
             match row {
-                TranscriptRow::Input { text, .. } if !is_own_input => {
-                    self.aside(&format!("> {}", brief(text, BRIEF_CHARS)))?;
+                TranscriptRow::Input { author, text } if !is_own_input => {
+                    self.aside(&format!(
+                        "{}> {}",
+                        author.unwrap_or_default(),
+                        brief(text, BRIEF_CHARS)
+                    ))?;
                 }
                 TranscriptRow::Attachment(file) => {
                     self.aside(&format!("+ {}", attachment::label(file)))?

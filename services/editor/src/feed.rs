@@ -65,8 +65,9 @@ impl Feed {
         let is_own_input = self.own_inputs.remove(&item.id);
         for row in transcript::rows(item, &[], &MachineNames::default()) {
             match row {
-                TranscriptRow::Input { text, .. } if !is_own_input => {
-                    self.updates.push(SessionUpdate::UserMessageChunk(chunk(&item.id, text)));
+                TranscriptRow::Input { author, text } if !is_own_input => {
+                    let text = author.map_or(text.into(), |author| format!("{author}: {text}"));
+                    self.updates.push(SessionUpdate::UserMessageChunk(chunk(&item.id, &*text)));
                 }
                 TranscriptRow::Attachment(file) if !is_own_input => {
                     let shown = calls::image(file)

@@ -70,6 +70,9 @@ impl Explainer {
                     Confinement::NotRequired => Ok(Explanation::Unconfined),
                     Confinement::Required(policy) => {
                         let mut described = policy.describe(host, backends)?;
+                        if let Some(image) = &admitted.image {
+                            described["image"] = image.as_str().into();
+                        }
                         described["credentials"] =
                             admitted.trust.credentials().map(describe_credential).collect();
                         Ok(Explanation::Contained(described))
@@ -129,6 +132,8 @@ impl LaunchResolver<'_> {
             working_directory.to_string_lossy()
         ]);
         let mut env = passed_variables(&admitted.trust);
+        // This machine's folders of programs mean nothing in an image.
+        env.retain(|name, _| admitted.image.is_none() || name != "PATH");
         let resolver = gate.resolver(admitted, server.is_from_catalog, Operation::Launch);
         for (name, value) in line.env {
             env.insert(name, expand(&value, &|placeholder| resolver.resolve(placeholder))?);
@@ -149,6 +154,7 @@ impl LaunchResolver<'_> {
             scratch_key: Some(scratch_key.to_string()),
             reach,
             attendant,
+            image: admitted.image.clone(),
             ..Launch::new(id, executable, cwd, confinement)
         };
         Ok(Resolved { launch, approvals, sandbox_events })

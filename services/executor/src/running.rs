@@ -49,6 +49,10 @@ impl Running {
         });
     }
 
+    pub(crate) fn count(&self) -> u32 {
+        self.0.lock().len() as u32
+    }
+
     pub(crate) fn list(&self) -> Vec<LaunchSummary> {
         let mut all: Vec<_> =
             self.0.lock().values().map(|running| running.summary.clone()).collect();

@@ -1,14 +1,16 @@
 //! `ExecutorService`. Each call is authorized before anything is looked up.
 
+use std::sync::atomic::Ordering;
+
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::{
     CheckLaunchRequest, CheckLaunchResponse, CheckpointRequest, CheckpointResponse,
     DescribeCopyRequest, DescribeCopyResponse, DescribeHostRequest, DescribeHostResponse,
-    DiffRequest, DiffResponse, EndLaunchRequest, EndLaunchResponse, ForgetSessionRequest,
-    ForgetSessionResponse, ForwardRequest, ForwardResponse, LaunchRequest, LaunchResponse,
-    ListLaunchesRequest, ListLaunchesResponse, SignInRequest, SignInResponse, SyncMessage,
-    UndoRequest, UndoResponse,
+    DiffRequest, DiffResponse, DrainRequest, DrainResponse, EndLaunchRequest, EndLaunchResponse,
+    ForgetSessionRequest, ForgetSessionResponse, ForwardRequest, ForwardResponse, LaunchRequest,
+    LaunchResponse, ListLaunchesRequest, ListLaunchesResponse, SignInRequest, SignInResponse,
+    SyncMessage, UndoRequest, UndoResponse,
 };
 use outrigger_wire::{Code, Operation};
 use tonic::{Request, Response, Status, Streaming};
@@ -44,7 +46,7 @@ impl ExecutorService for Executor {
         request: Request<CheckLaunchRequest>,
     ) -> Result<Response<CheckLaunchResponse>, Status> {
         let caller = self.authorize(&request, Operation::Launch)?;
-        self.blocking(move |state| state.check_launch(caller, request.into_inner())).await?;
+        self.check(caller, request.into_inner()).await?;
         Ok(Response::new(CheckLaunchResponse {}))
     }
 
@@ -130,7 +132,18 @@ impl ExecutorService for Executor {
         self.authorize(&request, Operation::Launch)?;
         let sandbox_backends =
             self.0.sandbox.working().iter().map(|backend| backend.name().into()).collect();
-        Ok(Response::new(DescribeHostResponse { sandbox_backends }))
+        let (launches, draining) =
+            (self.0.running.count(), self.0.is_draining.load(Ordering::Relaxed));
+        Ok(Response::new(DescribeHostResponse { sandbox_backends, launches, draining }))
+    }
+
+    async fn drain(
+        &self,
+        request: Request<DrainRequest>,
+    ) -> Result<Response<DrainResponse>, Status> {
+        self.authorize_operator(&request)?;
+        self.0.is_draining.store(true, Ordering::Relaxed);
+        Ok(Response::new(DrainResponse { launches: self.0.running.count() }))
     }
 
     async fn end_launch(

@@ -119,7 +119,7 @@ impl ExecutorState {
         let session_id = &context.session_id;
         tracing::info!(correlation_id, backend, "launched `{component}`");
         let profiles = trust_profiles.join(", ");
-        tracing::info!(target: AUDIT, user, machine_id, session_id, component, profiles, backend, correlation_id, "launched");
+        tracing::info!(target: AUDIT, user, machine_id, session_id, component, profiles, backend, image = admitted.image, correlation_id, "launched");
         let summary = LaunchSummary {
             launch_id: correlation_id.into(),
             component: component.into(),

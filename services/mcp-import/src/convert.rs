@@ -1,5 +1,6 @@
 //! Converts one foreign server to a catalog entry, a trust profile and secrets.
 
+mod container;
 mod credentials;
 mod expand;
 mod paths;
@@ -18,8 +19,6 @@ use crate::file::CONNECTION_MEMBERS;
 use crate::foreign::ForeignServer;
 use crate::variables::ImportContext;
 
-/// These hand the work to a daemon, which is outside any sandbox of ours.
-const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
 /// With these the client itself would make a credential, which it no longer can.
 const CREDENTIAL_MAKERS: [&str; 3] = ["headersHelper", "authProviderType", "targetServiceAccount"];
 
@@ -260,10 +259,8 @@ impl Converter<'_> {
         if let Some(cwd) = &cwd {
             connection["cwd"] = escape(cwd).into();
         }
-        if ENGINES.iter().any(|engine| program == *engine) {
-            let note = "A container engine does the work, so it runs unconfined, as it did.";
-            self.note(Status::CannotBeContained, note.into());
-            return Ok((connection, json!({"base-trust-profiles": ["unconfined"]})));
+        if let Some(engine) = container::ENGINES.into_iter().find(|engine| program == *engine) {
+            return self.container(engine, &args, &env);
         }
 
         let values = args.iter().map(|arg| {

@@ -13,6 +13,7 @@ use rcgen::{
 };
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
 
 const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * 24 * 60 * 60);
@@ -22,29 +23,52 @@ pub(crate) struct Authority {
     pub(crate) pem: String,
 }
 
-impl Authority {
-    /// Creates a CA and stores its key in `folder`.
-    pub(crate) fn create(mesh: &str, folder: &IdentityFolder) -> io::Result<Self> {
-        let mut params = params(&format!("Outrigger mesh {mesh}"), CA_LIFETIME);
+/// A CA's certificate and its key, both in PEM.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct NewCa {
+    pub(crate) pem: String,
+    key: String,
+}
+
+impl NewCa {
+    pub(crate) fn generate(mesh: &str) -> io::Result<Self> {
+        // Two CAs of one mesh are trusted side by side during a rotation, so their names differ.
+        let mut params =
+            params(&format!("Outrigger mesh {mesh} {:08x}", fastrand::u32(..)), CA_LIFETIME);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         // Every node checks revocations with this algorithm.
         let key =
             KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).map_err(io::Error::other)?;
         let pem = params.self_signed(&key).map_err(io::Error::other)?.pem();
-        files::replace(&key_file(folder), key.serialize_pem())?;
-        Ok(Self { issuer: Issuer::new(params, key), pem })
+        Ok(Self { pem, key: key.serialize_pem() })
     }
 
-    /// Returns `None` on a machine that does not hold the CA.
-    pub(crate) fn load(folder: &IdentityFolder) -> io::Result<Option<Self>> {
-        if !key_file(folder).try_exists()? {
-            return Ok(None);
-        }
+    pub(crate) fn store_key(&self, folder: &IdentityFolder) -> io::Result<()> {
+        files::replace(&key_file(folder), &self.key)
+    }
+}
+
+impl Authority {
+    /// Creates a CA and stores it in `folder`.
+    pub(crate) fn create(mesh: &str, folder: &IdentityFolder) -> io::Result<Self> {
+        let new = NewCa::generate(mesh)?;
+        new.store_key(folder)?;
+        files::replace(&folder.ca_file(), &new.pem)?;
+        Self::load(folder)
+    }
+
+    /// Loads the first CA that the home trusts, whose key it must have.
+    pub(crate) fn load(folder: &IdentityFolder) -> io::Result<Self> {
+        let all = fs::read_to_string(folder.ca_file())?;
+        let pem = all
+            .split_inclusive("-----END CERTIFICATE-----\n")
+            .next()
+            .unwrap_or_default()
+            .to_owned();
         let key = fs::read_to_string(key_file(folder))?;
-        let pem = fs::read_to_string(folder.ca_file())?;
         let issuer = KeyPair::from_pem(&key).and_then(|key| Issuer::from_ca_cert_pem(&pem, key));
-        Ok(Some(Self { issuer: issuer.map_err(io::Error::other)?, pem }))
+        Ok(Self { issuer: issuer.map_err(io::Error::other)?, pem })
     }
 
     pub(crate) fn sign(&self, list: &RevocationList) -> io::Result<SignedRevocations> {
@@ -87,7 +111,7 @@ pub(crate) fn fingerprint(pem: &str) -> io::Result<Vec<u8>> {
     Ok(tls::fingerprint(&der).into())
 }
 
-fn key_file(folder: &IdentityFolder) -> PathBuf {
+pub(crate) fn key_file(folder: &IdentityFolder) -> PathBuf {
     folder.0.join("ca-key.pem")
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use outrigger_transport::{CredentialFiles, Credentials, Directory, IdentityFolder, Peer, files};
+use outrigger_transport::{CredentialFiles, Credentials, Directory, IdentityFolder, Peer};
 use outrigger_wire::v1::{Machine, MachineRole};
 use outrigger_wire::{Code, Error};
 use rcgen::KeyPair;
@@ -56,7 +56,6 @@ pub fn create_mesh(home: &Path, founder: Founder<'_>) -> Result<(), Error> {
         let staged = StagedIdentity::new(home)?;
         let folder = staged.folder();
         let authority = Authority::create(&identity.mesh, &folder)?;
-        files::replace(&folder.ca_file(), &authority.pem)?;
         if founder.outside.is_none() {
             let key = KeyPair::generate().map_err(io::Error::other)?;
             let (certificate, expiry) =

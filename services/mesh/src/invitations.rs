@@ -8,6 +8,7 @@ use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use outrigger_transport::{IdentityFolder, files};
 use outrigger_wire::v1::EnrollRequest;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub(crate) const LIFETIME: Duration = Duration::from_secs(60 * 60);
 const KEY_BYTES: usize = 32;
@@ -25,10 +26,26 @@ pub(crate) struct Invitation {
     pub(crate) ttl: Option<Duration>,
     /// The id of an existing machine that this invitation lets back in.
     pub(crate) rejoins: Option<String>,
+    /// If this is set, `name` is a pool's.
+    #[serde(default)]
+    pub(crate) pool: Option<PoolTerms>,
+}
+
+/// What an invitation for a pool's workers allows, and who has used it.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PoolTerms {
+    pub(crate) uses: usize,
+    pub(crate) is_ephemeral: bool,
+    /// The ids of the workers that count against `uses`.
+    pub(crate) members: Vec<String>,
+    /// The records of ephemeral workers that have left the list, until their certificates end.
+    pub(crate) departed: Vec<Value>,
 }
 
 fn signed_text(request: &EnrollRequest) -> String {
-    format!("{}\n{}", request.machine_id, request.certificate_request_pem)
+    let EnrollRequest { machine_id, name, certificate_request_pem, .. } = request;
+    let space = if name.is_empty() { "" } else { " " };
+    format!("{machine_id}{space}{name}\n{certificate_request_pem}")
 }
 
 /// Signs a request with a token's key. Returns `None` if `seed` is not a valid key.
@@ -43,7 +60,8 @@ pub(crate) fn sign(seed: &[u8], mut request: EnrollRequest) -> Option<EnrollRequ
 pub(crate) fn is_signed(request: &EnrollRequest) -> bool {
     let key = UnparsedPublicKey::new(&ED25519, &request.invitation);
     request.invitation.len() == KEY_BYTES
-        && !request.machine_id.contains('\n')
+        && !request.machine_id.contains(['\n', ' '])
+        && !request.name.contains('\n')
         && key.verify(signed_text(request).as_bytes(), &request.signature).is_ok()
 }
 
@@ -57,23 +75,32 @@ impl Invitations {
     /// Stores an invitation and returns the seed of its key, which is not stored.
     pub(crate) fn add(&self, invitation: &Invitation) -> io::Result<Vec<u8>> {
         fs::create_dir_all(&self.0)?;
-        for entry in fs::read_dir(&self.0)? {
-            let remove_if_expired =
-                |entry: fs::DirEntry| match entry.metadata()?.modified()?.elapsed() {
-                    Ok(age) if age > LIFETIME => fs::remove_file(entry.path()),
-                    _ => Ok(()),
-                };
-            match entry.and_then(remove_if_expired) {
-                // Another call has just redeemed or removed it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                other => other?,
-            }
-        }
+        self.remove(|old| old.expires < SystemTime::now())?;
         let mut seed = vec![0; KEY_BYTES];
         aws_lc_rs::rand::fill(&mut seed).map_err(io::Error::other)?;
         let key = Ed25519KeyPair::from_seed_unchecked(&seed).map_err(io::Error::other)?;
-        files::replace(&self.file(key.public_key().as_ref()), serde_json::to_vec(invitation)?)?;
-        Ok(seed)
+        self.save(key.public_key().as_ref(), invitation).map(|()| seed)
+    }
+
+    pub(crate) fn save(&self, key: &[u8], invitation: &Invitation) -> io::Result<()> {
+        files::replace(&self.file(key), serde_json::to_vec(invitation)?)
+    }
+
+    /// Returns each with its key, even if it has expired.
+    pub(crate) fn all(&self) -> io::Result<Vec<(Vec<u8>, Invitation)>> {
+        let mut all = Vec::new();
+        for entry in self.0.read_dir().into_iter().flatten() {
+            let Ok(key) = hex::decode(entry?.file_name().as_encoded_bytes()) else { continue };
+            all.extend(self.get(&key, SystemTime::UNIX_EPOCH)?.map(|invitation| (key, invitation)));
+        }
+        Ok(all)
+    }
+
+    /// Returns how many it has removed.
+    pub(crate) fn remove(&self, is_unwanted: impl Fn(&Invitation) -> bool) -> io::Result<usize> {
+        let mut unwanted = self.all()?;
+        unwanted.retain(|(_, invitation)| is_unwanted(invitation));
+        unwanted.iter().try_for_each(|(key, _)| self.redeem(key)).map(|()| unwanted.len())
     }
 
     /// The invitation with this public key, if it is still open.
@@ -113,6 +140,7 @@ mod tests {
             inviter: "1".into(),
             ttl: None,
             rejoins: None,
+            pool: None,
         };
         let seed = invitations.add(&invitation).unwrap();
         let key = sign(&seed, EnrollRequest::default()).unwrap().invitation;
@@ -134,6 +162,7 @@ mod tests {
         for changed in [
             EnrollRequest { certificate_request_pem: "another key".into(), ..signed.clone() },
             EnrollRequest { machine_id: "1".into(), ..signed.clone() },
+            EnrollRequest { name: "n".into(), ..signed.clone() },
             EnrollRequest {
                 machine_id: "\na".into(),
                 certificate_request_pem: "b".into(),

@@ -5,11 +5,13 @@ mod request;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use outrigger_transport::{CredentialFiles, Directory, IdentityFolder, Revocations, files};
+use outrigger_transport::{
+    Certificate, CredentialFiles, Directory, IdentityFolder, Revocations, files,
+};
 use outrigger_wire::v1::{EnrollRequest, EnrollResponse, Machine};
 use outrigger_wire::{Code, Error};
 
-use crate::authority::fingerprint;
+use crate::authority::{fingerprint, key_file};
 use crate::identity::{StagedIdentity, read_outside_credentials};
 use crate::renewal::NewKey;
 use crate::token::{self, Token};
@@ -38,9 +40,11 @@ pub struct Enrolled {
 }
 
 /// Redeems an invitation. The home's private key is never sent, and it keeps its id if it has one.
+/// `name` is what it calls itself in a pool.
 pub async fn enrol(
     home: &Path,
     token: &str,
+    name: &str,
     outside: Option<&CredentialFiles>,
 ) -> Result<Enrolled, Error> {
     let token = Token::parse(token)?;
@@ -59,6 +63,7 @@ pub async fn enrol(
     let key = outside.is_none().then(NewKey::generate).transpose().map_err(disk_error)?;
     let request = EnrollRequest {
         certificate_request_pem: key.as_ref().map(|key| key.csr_pem.clone()).unwrap_or_default(),
+        name: if token.is_for_pool { name.into() } else { String::new() },
         machine_id: existing_id.or(outside_id).unwrap_or_default(),
         ..Default::default()
     };
@@ -66,6 +71,14 @@ pub async fn enrol(
     let issued = request::enroll(&token, request, outside).await?;
     let hub_url = Some(token.hub_url).filter(|url| !url.is_empty());
     Ok(Enrolled { before, hub_url, home: home.into(), staged, key, issued })
+}
+
+/// Whether this is a pool's token, of the mesh that the home has joined.
+pub fn has_joined_with(home: &Path, token: &str) -> bool {
+    let ca = fs::read_to_string(IdentityFolder::in_home(home).ca_file())
+        .and_then(|pem| fingerprint(&pem));
+    Token::parse(token)
+        .is_ok_and(|token| token.is_for_pool && ca.is_ok_and(|ca| ca == token.ca_fingerprint))
 }
 
 /// Returns what the home is now, and its machine id if it has one. `outside_id` is the id in its
@@ -80,11 +93,14 @@ fn inspect_home(
         return Ok((PreviousIdentity::Nothing, None));
     }
     let ca = fs::read_to_string(folder.ca_file()).and_then(|pem| fingerprint(&pem));
-    if ca.map_err(disk_error)? == token.ca_fingerprint {
-        let id = match outside_id {
-            Some(id) => id.into(),
-            None => folder.files().read().map_err(disk_error)?.certificate.identity.machine_id,
-        };
+    let own =
+        fs::read_to_string(folder.cert_file()).ok().and_then(|pem| Certificate::from_pem(&pem));
+    let own = own.map(|certificate| certificate.identity);
+    let has_missed_rotation = own.as_ref().is_some_and(|own| own.mesh == token.rejoined_mesh)
+        && !key_file(&folder).exists();
+    if ca.map_err(disk_error)? == token.ca_fingerprint || has_missed_rotation {
+        let id = outside_id.map(Into::into).or(own.map(|own| own.machine_id));
+        let id = id.ok_or_else(|| disk_error(io::Error::other("cert.pem has no identity")))?;
         return Ok((PreviousIdentity::Member, Some(id)));
     }
     let revocations = Revocations::open(&folder).map_err(disk_error)?;
@@ -117,6 +133,17 @@ impl Enrolled {
                 PreviousIdentity::Member => IdentityFolder::in_home(&home),
                 _ => staged.folder(),
             };
+            // The chain may have been left behind, and an old CA's revocations cannot be checked.
+            let has_new_ca =
+                fs::read_to_string(folder.ca_file()).is_ok_and(|old| old != issued.ca_pem);
+            for stale in [folder.bundles_file()]
+                .into_iter()
+                .chain(has_new_ca.then(|| folder.revocations_file()))
+            {
+                if stale.exists() {
+                    fs::remove_file(stale)?;
+                }
+            }
             files::replace(&folder.ca_file(), &issued.ca_pem)?;
             let revocations = Revocations::open(&folder)?;
             revocations.adopt(&*revocations.verify(issued.revocations)?)?;

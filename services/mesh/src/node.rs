@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::hub::Hub;
 use crate::registrar::Registrar;
 use crate::roster::Roster;
-use crate::{FailureLog, renewal, uplink};
+use crate::{FailureLog, renewal, trust, uplink};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 /// How many peers get an announcement at each refresh, on the CA's machine or while that is away.
@@ -23,6 +23,8 @@ const HUB_STARTUP_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Settings {
     /// This applies only on the CA's machine.
     pub certificate_life: Duration,
+    /// How long an ephemeral worker may be silent. This too applies only there.
+    pub ephemeral_grace: Duration,
     pub hub_url: Option<String>,
 }
 
@@ -31,8 +33,8 @@ pub struct Settings {
 pub struct Mesh {
     pub(crate) network: Network,
     pub(crate) roster: Roster,
-    /// Only the CA's machine has a registrar.
-    pub(crate) registrar: Option<Arc<Registrar>>,
+    /// It may be used only while this machine holds the CA.
+    pub(crate) registrar: Arc<Registrar>,
     pub hub: Hub,
     settings: Settings,
     failure_log: Arc<FailureLog>,
@@ -44,8 +46,13 @@ pub struct Mesh {
 
 impl Mesh {
     pub fn open(network: Network, settings: Settings) -> Result<Self, Error> {
+        let registrar = Arc::new(Registrar::new(&network, settings.certificate_life));
+        trust::resume(&network)?;
+        if registrar.is_holder() && !network.has_outside_ca() {
+            registrar.found_chain()?;
+        }
         Ok(Self {
-            registrar: Registrar::open(&network, settings.certificate_life)?.map(Arc::new),
+            registrar,
             roster: Roster(network.clone()),
             hub: Hub::new(network.clone()),
             network,
@@ -64,7 +71,7 @@ impl Mesh {
             }
         };
         let renew = renewal::keep_renewed(&self.network, self.settings.certificate_life);
-        tokio::join!(self.refresh_periodically(), renew, listen);
+        tokio::join!(self.refresh_periodically(), self.keep_house(), renew, listen);
     }
 
     /// Waits briefly for [`Mesh::run`] to reach the hub, so that a started node can be called.
@@ -77,11 +84,32 @@ impl Mesh {
         }
     }
 
+    /// On the CA's machine, goes on with a rotation, and drops the ephemeral workers that are gone.
+    async fn keep_house(&self) {
+        let (failure_log, grace) = (FailureLog::default(), self.settings.ephemeral_grace);
+        loop {
+            let registrar = self.registrar.clone();
+            let step = trust::newest_bundle(&self.network).ok().flatten().unwrap_or_default().step;
+            if registrar.is_holder() {
+                failure_log.record(
+                    blocking(move || registrar.advance(false).and(registrar.drop_departed(grace)))
+                        .await,
+                );
+            }
+            tokio::time::sleep(if step == 0 {
+                REFRESH_INTERVAL
+            } else {
+                renewal::ROTATION_INTERVAL
+            })
+            .await;
+        }
+    }
+
     /// The others ask the CA's machine for addresses, so it must announce its own in case it moved.
     async fn refresh_periodically(&self) {
         let mut max_peers = usize::MAX;
         loop {
-            if (self.registrar.is_some() || !self.refresh().await)
+            if (self.registrar.is_holder() || !self.refresh().await)
                 && let Err(error) = self.roster.announce_to_peers(max_peers).await
             {
                 error.log();
@@ -114,8 +142,13 @@ impl Mesh {
         let roster = self.roster.clone();
         let own_id = self.network.me().machine_id.clone();
         blocking(move || roster.update_presence(&own_id, merged)).await?;
+        // After a rotation's first step, the others can be reached only with its new CA.
+        let (followed, is_fresh) = tokio::join!(trust::follow_ca(&self.network), self.refresh());
+        if let Err(error) = followed {
+            tracing::debug!(%error, "no trust bundle was fetched");
+        }
         // Either way, this learns who was revoked while the process was down.
-        if !self.refresh().await {
+        if !is_fresh {
             self.roster.exchange_revocations().await?;
         }
         Ok(())

@@ -6,15 +6,17 @@ use std::time::Duration;
 use outrigger_transport::{IdentityFolder, Network, Route, Service};
 use outrigger_wire::v1::RenewRequest;
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
-use outrigger_wire::{Error, blocking};
-use rcgen::{CertificateParams, KeyPair};
+use outrigger_wire::{Code, Error, blocking};
+use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 
 use crate::registrar::Registrar;
 use crate::roster::call_with_timeout;
+use crate::trust::{awaits_renewal, follow_ca, newest_bundle, resume};
 use crate::{FailureLog, disk_error};
 
-/// The wall clock is read at least this often, because timers stop while the machine is suspended.
-const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// How soon a machine learns that a rotation has begun.
+const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const ROTATION_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKS_PER_LIFETIME: u32 = 32;
 
 /// A key that has no certificate yet.
@@ -32,6 +34,10 @@ impl NewKey {
         Ok(Self { csr_pem: request.map_err(io::Error::other)?, key })
     }
 
+    pub(crate) fn public(&self) -> &impl PublicKeyData {
+        &self.key
+    }
+
     pub(crate) fn install(&self, folder: &IdentityFolder, certificate: &str) -> io::Result<()> {
         folder.replace_credentials(certificate, &self.key.serialize_pem())
     }
@@ -46,17 +52,19 @@ pub fn is_auto_renewed(network: &Network) -> bool {
 /// If this home holds the CA, issues it a new certificate, even if the old one has expired. Returns
 /// whether it did. Blocks on the disk.
 pub fn renew_with_own_ca(network: &Network, life: Duration) -> Result<bool, Error> {
-    let registrar = Registrar::open(network, life)?.filter(|_| !network.has_outside_ca());
-    let Some(registrar) = registrar else { return Ok(false) };
-    let new_key = NewKey::generate().map_err(disk_error)?;
-    let certificate = registrar.renew(network.me(), &new_key.key)?;
-    new_key.install(network.folder(), &certificate).map(|()| true).map_err(disk_error)
+    let registrar = Registrar::new(network, life);
+    if !registrar.is_holder() || network.has_outside_ca() {
+        return Ok(false);
+    }
+    resume(network)?;
+    registrar.renew_self().map(|()| true)
 }
 
 /// Renews the certificate if it is due. `life` applies only on the CA's machine.
-pub async fn renew_if_due(network: &Network, life: Duration) -> Result<(), Error> {
+async fn renew_if_due(network: &Network, life: Duration) -> Result<(), Error> {
     let certificate = &network.credentials().certificate;
-    if (certificate.is_current() && !certificate.is_due()) || !is_auto_renewed(network) {
+    let is_due = !certificate.is_current() || certificate.is_due() || awaits_renewal(network)?;
+    if !is_due || !is_auto_renewed(network) {
         return Ok(());
     }
     let founder = network.founder()?;
@@ -73,12 +81,34 @@ pub async fn renew_if_due(network: &Network, life: Duration) -> Result<(), Error
     Ok(())
 }
 
-/// Calls [`renew_if_due`] periodically, until the future is dropped.
+/// Adopts any new CA, renews the certificate if that is due, and tells the CA's machine of both.
+pub async fn catch_up(network: &Network, life: Duration) -> Result<(), Error> {
+    // A CA's machine that is away, or a home that cannot be written, matters only to a renewal.
+    let follow = async || {
+        follow_ca(network)
+            .await
+            .inspect_err(|error| tracing::debug!(%error, "no trust bundle was fetched"))
+    };
+    let followed = follow().await;
+    let key = network.credentials().certificate.key;
+    renew_if_due(network, life).await?;
+    if matches!(followed, Ok(true)) || key != network.credentials().certificate.key {
+        drop(follow().await);
+    }
+    followed
+        .map(drop)
+        .or_else(|error| if error.code() == Code::Unauthorized { Err(error) } else { Ok(()) })
+}
+
+/// Calls [`catch_up`] periodically, until the future is dropped.
 pub async fn keep_renewed(network: &Network, life: Duration) {
     let failure_log = FailureLog::default();
     loop {
-        failure_log.record(renew_if_due(network, life).await);
+        failure_log.record(catch_up(network, life).await);
+        let is_rotating = newest_bundle(network)
+            .is_ok_and(|bundle| bundle.is_some_and(|it| it.ca_pems.len() > 1));
+        let longest = if is_rotating { ROTATION_INTERVAL } else { MAX_CHECK_INTERVAL };
         let pause = network.credentials().certificate.life() / CHECKS_PER_LIFETIME;
-        tokio::time::sleep(pause.clamp(Duration::from_millis(100), MAX_CHECK_INTERVAL)).await;
+        tokio::time::sleep(pause.clamp(Duration::from_millis(100), longest)).await;
     }
 }

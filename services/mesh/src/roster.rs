@@ -43,6 +43,12 @@ impl Roster {
         let before = self.0.known_machines()?;
         let mut machines = before.clone();
         let result = edit(&mut machines)?;
+        // A list may be older than the bundle by which the CA has moved.
+        if let Some(bundle) = crate::trust::newest_bundle(&self.0)? {
+            machines
+                .iter_mut()
+                .for_each(|machine| machine.holds_ca = machine.id == bundle.holder_id);
+        }
         if machines != before {
             self.0.directory().save(&machines).map_err(disk_error)?;
         }
@@ -92,11 +98,15 @@ impl Roster {
             .await?
             .machines;
         let roster = self.clone();
-        let change = move |machines: &mut Vec<Machine>| {
-            adopt(machines, listed, &own_id);
+        blocking(move || roster.adopt(listed)).await
+    }
+
+    /// Takes the list of the CA's machine. Blocks on the disk.
+    pub(crate) fn adopt(&self, listed: Vec<Machine>) -> Result<(), Error> {
+        self.update(|machines| {
+            adopt(machines, listed, &self.0.me().machine_id);
             Ok(())
-        };
-        blocking(move || roster.update(change)).await
+        })
     }
 }
 

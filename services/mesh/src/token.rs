@@ -32,6 +32,11 @@ pub(crate) struct Token {
     pub(crate) hub_url: String,
     #[prost(bool, tag = 7)]
     pub(crate) has_outside_ca: bool,
+    /// The mesh's id, in a token with which a machine rejoins. Its CA may have changed since.
+    #[prost(string, tag = 8)]
+    pub(crate) rejoined_mesh: String,
+    #[prost(bool, tag = 9)]
+    pub(crate) is_for_pool: bool,
 }
 
 impl Token {

@@ -91,7 +91,7 @@ pub async fn connect(notify: impl Fn(&str)) -> Result<Network> {
         return Ok(client);
     }
     use_node(&home);
-    if !is_running(&home)? {
+    if !is_running(&home)? && !crate::user_unit::start_if_installed(&home).await? {
         let is_new = !home.has_identity();
         match start(&home, NodeOptions::default(), Starter::Command).await {
             Ok(ready) => {
@@ -136,14 +136,24 @@ fn use_node(home: &Home) {
 pub async fn renew_client(network: &Network, notify: impl Fn(&str)) {
     if network.is_client()
         && network.credentials().certificate.is_current()
-        && let Err(error) = outrigger_mesh::renew_if_due(network, Duration::ZERO).await
+        && let Err(error) = outrigger_mesh::catch_up(network, Duration::ZERO).await
     {
-        notify(&format!("warning: the certificate is due, and was not renewed: {error}"));
+        notify(&format!("warning: the certificate was not renewed: {error}"));
     }
 }
 
 pub(crate) fn is_running(home: &Home) -> Result<bool> {
     Ok(!running(home)?.is_empty())
+}
+
+/// Waits for a node that something else is starting.
+pub(crate) async fn wait_until_running(home: &Home) -> Result {
+    let is_up = || {
+        Ok(is_running(home)?
+            && Directory::in_home(&home.0).local_address(Service::Executor).is_ok())
+    };
+    wait_until(is_up, "The node has not started. `journalctl --user -u outrigger` may say why.")
+        .await
 }
 
 /// Stops the home's processes, the owner first, and returns whether there were any.

@@ -45,6 +45,10 @@ pub struct Config {
     #[schemars(with = "Option<String>", default = "Option::<String>::default")]
     #[serde(deserialize_with = "duration")]
     certificate_life: Option<Duration>,
+    /// How long an ephemeral worker may be silent before this machine's CA drops it, such as `10m`.
+    #[schemars(with = "Option<String>", default = "Option::<String>::default")]
+    #[serde(deserialize_with = "duration")]
+    ephemeral_grace: Option<Duration>,
     /// This machine's files from an outside CA.
     tls: Option<TlsTable>,
     /// Where sessions are kept: `embedded`, or a `postgres://` URL.
@@ -161,6 +165,8 @@ impl Config {
             Err("the limit of `reconnect-grace` is 24h")
         } else if !outrigger_mesh::CERTIFICATE_LIFETIMES.contains(&self.certificate_life()) {
             Err("`certificate-life` must be from 5s to 365d")
+        } else if self.ephemeral_grace() < Duration::from_secs(15) {
+            Err("`ephemeral-grace` must be 15s or more")
         } else if self.hub.as_ref().is_some_and(|url| node_address(url).is_none()) {
             Err("`hub` must be `https://HOST:PORT`")
         } else {
@@ -200,6 +206,10 @@ impl Config {
 
     pub(crate) fn certificate_life(&self) -> Duration {
         self.certificate_life.unwrap_or(30 * DAY)
+    }
+
+    pub(crate) fn ephemeral_grace(&self) -> Duration {
+        self.ephemeral_grace.unwrap_or(Duration::from_secs(10 * 60))
     }
 
     /// Returns the files from an outside CA, if there is one.

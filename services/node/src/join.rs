@@ -23,7 +23,16 @@ pub struct Joined {
 /// Enrols `home` with an invitation. A home that was alone in a mesh of its own keeps its data.
 pub async fn join(home: &Home, token: &str, notify: impl Fn(&str)) -> Result<Joined> {
     let config = Config::read(home)?;
-    let enrolled = outrigger_mesh::enrol(&home.0, token, config.outside_files(home).as_ref()).await;
+    // A worker's start-up script runs again at each restart.
+    if outrigger_mesh::has_joined_with(&home.0, token)
+        && let Ok(network) = home.network()
+        && !network.pool().is_empty()
+    {
+        return Ok(Joined { network, is_rejoin: true });
+    }
+    let name = config.name.clone().unwrap_or_else(process::host_name);
+    let enrolled =
+        outrigger_mesh::enrol(&home.0, token, &name, config.outside_files(home).as_ref()).await;
     let enrolled = enrolled.map_err(NodeError::Local)?;
     let hub = enrolled.hub_url.clone();
     let (former, _locks) = match &enrolled.before {
@@ -39,6 +48,7 @@ pub async fn join(home: &Home, token: &str, notify: impl Fn(&str)) -> Result<Joi
     enrolled.install().map_err(NodeError::Local)?;
 
     let network = home.identity()?;
+    background::renew_client(&network, &notify).await;
     // Settings that name this machine follow its new name. A hub that the user set is kept.
     let was_own = |named: &String| {
         former.as_ref().is_some_and(|former| former.name.eq_ignore_ascii_case(named))

@@ -24,6 +24,7 @@ pub mod protection;
 mod services;
 pub mod setup;
 pub mod store;
+pub mod user_unit;
 
 pub use error::{NodeError, Result};
 pub use join::{Joined, join};

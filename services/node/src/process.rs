@@ -97,7 +97,11 @@ pub async fn run<E: From<NodeError>>(
     let sandbox =
         sandbox.transpose().map_err(error::internal("Processes cannot be launched here."))?;
     let hub_url = options.hub.clone().or(config.hub.clone());
-    let mesh = Settings { certificate_life: config.certificate_life(), hub_url };
+    let mesh = Settings {
+        certificate_life: config.certificate_life(),
+        ephemeral_grace: config.ephemeral_grace(),
+        hub_url,
+    };
     let reconnect_grace = config.reconnect_grace();
     let (attention, to_notify) = tokio::sync::broadcast::channel(crate::notify::BACKLOG);
     let project_rules = outrigger_owner::ProjectRules::in_home(&home.0);
@@ -233,12 +237,11 @@ pub(crate) fn lock(home: &Home, wanted: &[Service]) -> Result<Vec<Lock>> {
 
 /// Makes a mesh whose first machine is this home. The default names come from the system.
 fn create_mesh(home: &Home, config: &Config, name: Option<&str>) -> Result {
-    let hostname = whoami::hostname().unwrap_or_default();
-    let host = usable_or(hostname.split('.').next().unwrap_or_default(), "machine");
+    let host = host_name();
     let username = whoami::username().unwrap_or_default();
     let outside = config.outside_files(home);
     let founder = Founder {
-        name: name.unwrap_or(host),
+        name: name.unwrap_or(&host),
         user: usable_or(&username, "user"),
         certificate_life: config.certificate_life(),
         outside: outside.as_ref(),
@@ -262,6 +265,11 @@ fn host_network(home: &Home, name: Option<&str>) -> Result<Network> {
         return Err(refuse(Code::Conflict, message));
     }
     Ok(network)
+}
+
+pub(crate) fn host_name() -> String {
+    let hostname = whoami::hostname().unwrap_or_default();
+    usable_or(hostname.split('.').next().unwrap_or_default(), "machine").into()
 }
 
 fn usable_or<'a>(name: &'a str, fallback: &'a str) -> &'a str {

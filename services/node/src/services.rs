@@ -65,6 +65,8 @@ impl Services {
                 store,
                 reconnect_grace,
                 project_rules,
+                pools: Default::default(),
+                guests: Default::default(),
                 attention,
             })
             .await?;

@@ -17,7 +17,7 @@ use outrigger_wire::{Code, Error, MachineId, Operation, SessionId, limits};
 use crate::plan::ParsedRecord;
 use crate::project::root_context;
 use crate::record::{self, Keys, Prepared, about_manifest};
-use crate::{OwnerState, preflight, rules};
+use crate::{OwnerState, pools, preflight, rules};
 
 pub(crate) fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.into())
@@ -56,7 +56,20 @@ fn bindings(request: &CreateSessionRequest) -> Result<Bindings, Error> {
     let components = defaults.into_iter().filter_map(|(name, machine)| {
         Some((name.into(), Descriptor::machine(&non_empty(machine)?)))
     });
-    Ok(Bindings { session: session.unwrap_or_default(), components: components.collect() })
+    let mut bindings =
+        Bindings { session: session.unwrap_or_default(), components: components.collect() };
+    if !request.tools_image.is_empty() {
+        let about = |problem: outrigger_manifest::Problem| {
+            problem.about("The container", Operation::Launch)
+        };
+        let tools = bindings
+            .of(None, Bindings::TOOLS_DEFAULT)
+            .map_err(about)?
+            .in_image(&request.tools_image);
+        tools.nested().unwrap_or_default().target().map_err(about)?;
+        bindings.components.insert(Bindings::TOOLS_DEFAULT.into(), tools);
+    }
+    Ok(bindings)
 }
 
 fn reach(request: &CreateSessionRequest) -> Result<Vec<String>, Error> {
@@ -132,7 +145,8 @@ pub(crate) async fn create(
             ..Default::default()
         };
     let keys = if request.validate_only { Keys::Hide } else { Keys::Store };
-    let mut parsed = add_servers(record::bind(state, agent, record).await?, &request.mcp_servers)?;
+    let parsed = add_servers(record::bind(state, agent, record).await?, &request.mcp_servers)?;
+    let mut parsed = pools::place(state, parsed, Default::default()).await?;
     record::place_copy(state, &mut parsed)?;
     let Prepared { record, mut head, plan } = record::prepare(state, parsed, keys).await?;
     head.continue_in_background = request.continue_in_background;
@@ -145,13 +159,19 @@ pub(crate) async fn create(
     for prefix in &request.allowed_commands {
         rules::add(&mut head.allowed_commands, prefix)?;
     }
+    let in_images =
+        Vec::from_iter(plan.tools.iter().filter(|(_, site)| !site.placement.image.is_empty()));
+    if in_images.is_empty() && !request.tools_image.is_empty() {
+        let message = "No tool of this agent would run in the image. An agent such as `claude` runs its own, on the machine.";
+        return Err(Operation::Launch.error(Code::Unsupported, message));
+    }
     let context = root_context(&head);
     let mut problems = Vec::new();
     if request.check_hosts {
         problems = preflight::problems(state, &plan, &context).await;
     } else {
         for added in plan.tools.iter().filter(|(_, site)| site.is_added_server) {
-            preflight::check_tool(state, added, &context).await?;
+            preflight::check_tool(state, added, &context, false).await?;
         }
     }
 
@@ -159,6 +179,10 @@ pub(crate) async fn create(
     if !request.validate_only {
         if let Some(problem) = problems.drain(..).next() {
             return Err(problem);
+        }
+        // The first turn would not wait for a download.
+        for tool in in_images {
+            preflight::check_tool(state, tool, &context, true).await?;
         }
         let id = record.agent_session_id;
         let mut batch = Batch::default();

@@ -7,11 +7,13 @@ mod hold;
 mod live;
 mod node;
 mod observer;
+mod pools;
 mod project;
 mod reconfigure;
 mod requests;
 mod rules;
 mod settle;
+mod sharing;
 mod subagents;
 
 use std::sync::Arc;
@@ -129,6 +131,9 @@ impl Driver {
             let children = node.chat.head().child_ids().rev();
             wanted.extend(children.map(|child| (child, Some(self.nodes.len()))));
             self.nodes.push(node);
+        }
+        if let Some(node) = self.nodes.get(ROOT) {
+            self.state.guests.set(root, &node.chat.head().guests);
         }
         self.settle().await
     }

@@ -25,11 +25,17 @@ impl Keepers {
         network: &Network,
     ) -> Self {
         let mut keepers = BTreeMap::new();
+        // The owner saves a copy that is in a pool.
+        let mut is_pooled = false;
         for plan in plans {
+            is_pooled |= plan.folder_tools().any(|(_, site)| !site.placement.pool.is_empty());
             let agent = Some(&plan.model).filter(|_| plan.provider_kind == ProviderKind::Agent);
             let sites = plan.folder_tools().map(|(_, site)| site).chain(agent);
             keepers
                 .extend(sites.map(|site| (site.placement.machine_id.clone(), site.route.clone())));
+        }
+        if is_pooled {
+            keepers.entry(network.me().machine_id.clone()).or_default();
         }
         if has_moved && !keepers.is_empty() {
             let is_candidate =

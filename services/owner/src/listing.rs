@@ -58,6 +58,34 @@ pub(crate) async fn list(
     Ok(ListSessionsResponse { sessions, next_page_token: last.unwrap_or_default() })
 }
 
+/// Lists what is shared with a guest, with no search.
+pub(crate) async fn list_shared(
+    state: &OwnerState,
+    user: &str,
+    request: ListSessionsRequest,
+) -> ListSessionsResponse {
+    let ListSessionsRequest { id_prefix, page_size: wanted, page_token, .. } = request;
+    let mut roots = state.guests.roots_of(user).into_keys().filter(|root| {
+        let id = root.to_string();
+        id.starts_with(&id_prefix.to_ascii_lowercase()) && id > page_token
+    });
+    let page = Vec::from_iter(roots.by_ref().take(page_size(wanted, PAGE_SESSIONS) as usize));
+    let next_page_token =
+        roots.next().and(page.last()).map(ToString::to_string).unwrap_or_default();
+    let mut sessions = Vec::new();
+    for root in page {
+        if let Ok((custody, head)) = state.find_held(root, OPERATION).await
+            && head.guest(user).is_some()
+        {
+            sessions.push(SessionStatus {
+                waiting: false,
+                ..status(state, root, &custody, &head).await
+            });
+        }
+    }
+    ListSessionsResponse { sessions, next_page_token }
+}
+
 async fn status(
     state: &OwnerState,
     id: SessionId,

@@ -10,7 +10,7 @@ use outrigger_store::{CopyRecord, Record};
 use outrigger_transport::{Directory, Network, Route};
 use outrigger_wire::v1::{
     Component, ComponentState, Information, LaunchContext, Machine, Placement, ProviderToolFilter,
-    TrustReference, WorkingCopy,
+    TrustReference, WorkingCopy, open_start,
 };
 use outrigger_wire::{MachineId, Operation};
 
@@ -77,6 +77,8 @@ pub(crate) struct Site {
     /// The nested target that the machine interprets, or the reason that it cannot be reached.
     pub(crate) target_json: Result<String, Problem>,
     pub(crate) route: Route,
+    /// Its machine is of an earlier release, whose sandbox asks nothing.
+    pub(crate) is_outdated: bool,
     /// The services that it may reach over plain TCP.
     pub(crate) reach: Vec<String>,
     /// The session's working copy, if that is on this site's machine.
@@ -91,7 +93,7 @@ impl Site {
             component: component.into(),
             trust: self.placement.trust.clone(),
             working_directory: self.placement.working_directory.clone(),
-            attended: true,
+            attended: !self.is_outdated,
             reach: self.reach.clone(),
             copy: self.copy.clone(),
             ..root.clone()
@@ -165,8 +167,8 @@ impl ComponentRef<'_> {
         let machine_id = match descriptor.target() {
             Ok(Target::Local) => own_id.into(),
             Ok(Target::Machine(id)) => id.into(),
-            Ok(Target::Url(_)) => {
-                let why = "is bound to a URL and to no machine; add that machine's `entity-id`";
+            Ok(Target::Url(_) | Target::Pool(_)) => {
+                let why = "is bound to a URL or a pool, and to no machine; add that machine's `entity-id`";
                 return Err(Problem::invalid("", why));
             }
             Err(_) => String::new(),
@@ -207,21 +209,28 @@ impl ComponentRef<'_> {
         let working_directory =
             record.working_directory.as_ref().or(callers.map(|folder| &folder.path));
         // The name is only shown to people, so fall back to the id if the directory lacks it.
-        let known =
-            Directory::find_among(machines, &machine_id).map(|machine| machine.name.clone());
+        let listed = Directory::find_among(machines, &machine_id);
+        let known = listed.map(|machine| machine.name.clone());
         let unknown = if machine_id.is_empty() { descriptor.type_name() } else { &machine_id };
         let has_own_profile = matches!(self, Self::Tool(tool) if tool.has_own_profile());
         let is_added_server = matches!(self, Self::Tool(tool) if tool.is_catalog_entry() && record.added_servers.contains(&tool.name));
         let profiles: Vec<_> = profiles.iter().map(reference).collect::<Result<_, _>>()?;
+        let catalog_entry = matches!(self, Self::Tool(tool) if tool.is_catalog_entry());
+        let takes_image = !catalog_entry
+            && matches!(
+                self,
+                Self::Tool(Tool { runs: Ok(Runs::Server(open_start::Server::Program(_))), .. })
+            );
         Ok(Site {
             is_added_server,
+            is_outdated: machine_id != own_id && listed.is_some_and(Machine::is_outdated),
             profiles: profiles.clone(),
             reach: if has_own_profile { Vec::new() } else { record.reach.clone() },
             copy: copy.map(working_copy),
             target_json: descriptor
                 .target()
                 .and_then(|_| if lacks_copy { Err(Problem::invalid("", astray)) } else { Ok(()) })
-                .map(|()| descriptor.nested().iter().map(Descriptor::to_json).collect()),
+                .map(|()| descriptor.target_json()),
             route: descriptor.route().unwrap_or_default(),
             placement: Placement {
                 machine_name: known.unwrap_or_else(|| unknown.into()),
@@ -229,7 +238,9 @@ impl ComponentRef<'_> {
                 trust: if is_added_server { Vec::new() } else { profiles },
                 working_directory: working_directory.cloned().unwrap_or_default(),
                 copy_of: copy.and(origin).map(|folder| folder.path.clone()).unwrap_or_default(),
-                catalog_entry: matches!(self, Self::Tool(tool) if tool.is_catalog_entry()),
+                catalog_entry,
+                pool: descriptor.pool().unwrap_or_default().into(),
+                image: descriptor.image().filter(|_| takes_image).unwrap_or_default(),
             },
         })
     }

@@ -13,6 +13,7 @@ use crate::OwnerState;
 use crate::plan::{Plan, Site};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 async fn check(state: &OwnerState, site: &Site, request: CheckLaunchRequest) -> Result<(), Error> {
     let machine = &site.placement.machine_name;
@@ -20,8 +21,9 @@ async fn check(state: &OwnerState, site: &Site, request: CheckLaunchRequest) -> 
     let channel =
         state.network.channel_by(&site.route, &site.placement.machine_id, Service::Executor);
     let mut executor = ExecutorServiceClient::new(channel);
+    let timeout = if request.fetch_image { FETCH_TIMEOUT } else { TIMEOUT };
     let answer =
-        tokio::time::timeout(TIMEOUT, executor.check_launch(request)).await.map_err(|_| {
+        tokio::time::timeout(timeout, executor.check_launch(request)).await.map_err(|_| {
             Operation::Launch.error(
                 Code::Unavailable,
                 format!("`{machine}` does not answer. Check that its node is up."),
@@ -44,13 +46,14 @@ pub(crate) async fn check_model(
 ) -> Result<(), Error> {
     let kind = Some(Kind::ModelJson(plan.model_json.clone()));
     let context = Some(plan.model.context("model", root));
-    check(state, &plan.model, CheckLaunchRequest { context, kind }).await
+    check(state, &plan.model, CheckLaunchRequest { context, kind, fetch_image: false }).await
 }
 
 pub(crate) async fn check_tool(
     state: &OwnerState,
     (tool, site): &(Tool, Site),
     root: &LaunchContext,
+    fetch_image: bool,
 ) -> Result<(), Error> {
     let kind = match &tool.runs {
         Ok(Runs::Server(open_start::Server::Program(program))) => {
@@ -60,13 +63,29 @@ pub(crate) async fn check_tool(
         _ => return Ok(()),
     };
     let context = Some(site.context(&tool.name, root));
-    check(state, site, CheckLaunchRequest { context, kind }).await
+    check(state, site, CheckLaunchRequest { context, kind, fetch_image }).await
+}
+
+/// Checks all that a session runs on one machine.
+pub(crate) async fn check_machine(
+    state: &OwnerState,
+    plan: &Plan,
+    machine_id: &str,
+    root: &LaunchContext,
+) -> Result<(), Error> {
+    let tools = plan.tools.iter().filter(|(_, site)| site.placement.machine_id == machine_id);
+    futures::future::try_join_all(tools.map(|tool| check_tool(state, tool, root, false))).await?;
+    if plan.model.placement.machine_id == machine_id {
+        check_model(state, plan, root).await?;
+    }
+    Ok(())
 }
 
 /// One error for each kind of problem on each machine, since components mostly fail together.
 pub(crate) async fn problems(state: &OwnerState, plan: &Plan, root: &LaunchContext) -> Vec<Error> {
-    let of_tools =
-        futures::future::join_all(plan.tools.iter().map(|tool| check_tool(state, tool, root)));
+    let of_tools = futures::future::join_all(
+        plan.tools.iter().map(|tool| check_tool(state, tool, root, false)),
+    );
     let (of_model, of_tools) = tokio::join!(check_model(state, plan, root), of_tools);
     let sites = [&plan.model].into_iter().chain(plan.tools.iter().map(|(_, site)| site));
     let mut seen = Vec::new();

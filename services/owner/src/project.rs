@@ -1,5 +1,7 @@
 //! Reaches a session's folder, on the machine where its tools run: `Diff`, `Undo` and `Sync`.
 
+use std::sync::Arc;
+
 use outrigger_chat::Head;
 use outrigger_store::{CopyRecord, Record};
 use outrigger_transport::{Channel, Responder, Route, Service, requests};
@@ -11,9 +13,11 @@ use outrigger_wire::v1::{
 };
 use outrigger_wire::{Code, Error, MachineId, Operation, SessionId};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use crate::plan::{ParsedRecord, Plan, working_copy};
+use crate::pools::{SavedCopy, save_copy};
 use crate::{OwnerState, no_such_session, not_a_root, parse_session_id};
 
 const OPERATION: Operation = Operation::Mutate;
@@ -135,22 +139,32 @@ impl FolderHost {
         Ok(described.map_err(self.failed())?.into_inner().has_unpulled_work)
     }
 
-    /// Has `to` fetch this working copy. `start` asks for an import, or for a prefetch.
-    pub(crate) async fn send_copy(&self, to: &Self, start: SyncStart) -> Result<(), Error> {
-        let (to_old, from_old) = self.open_sync(sync_start(SyncOperation::Export)).await?;
+    /// Has `to` fetch this whole working copy, and says whether that applied one.
+    pub(crate) async fn send_copy(&self, to: &Self, start: SyncStart) -> Result<bool, Error> {
+        self.export(SyncOperation::Export, to, start).await
+    }
+
+    /// Passes an export of this kind to `to`, where `start` asks for an import, a prefetch or a save.
+    pub(crate) async fn export(
+        &self,
+        export: SyncOperation,
+        to: &Self,
+        start: SyncStart,
+    ) -> Result<bool, Error> {
+        let (to_old, from_old) = self.open_sync(sync_start(export)).await?;
         let (to_new, mut from_new) = to.open_sync(start).await?;
         let inward = async { pass_on(from_old, to_new.clone()).await.map_err(self.failed()) };
         let outward = async {
             while let Some(message) = from_new.message().await.map_err(to.failed())? {
-                if matches!(message.kind, Some(Kind::Result(_))) {
-                    return Ok(());
+                if let Some(Kind::Result(result)) = message.kind {
+                    return Ok(result.applied);
                 }
                 // If the old machine has gone, its own stream says why.
                 drop(to_old.send(message).await);
             }
             Err(OPERATION.error(Code::Unavailable, "The working copy's transfer was cut short."))
         };
-        tokio::try_join!(inward, outward).map(drop)
+        tokio::try_join!(inward, outward).map(|((), applied)| applied)
     }
 
     async fn open_sync(
@@ -181,7 +195,7 @@ pub(crate) async fn diff(
 
 /// The caller must already be authorized.
 pub(crate) async fn sync(
-    state: &OwnerState,
+    state: &Arc<OwnerState>,
     mut from_caller: Streaming<SyncMessage>,
     responder: Responder<SyncMessage>,
 ) -> Result<(), Status> {
@@ -199,6 +213,7 @@ pub(crate) async fn sync(
     };
     let (host, record, plan) =
         FolderHost::find(state, parse_session_id(&start.session_id, OPERATION)?, OPERATION).await?;
+    let saved = host.contexts.first().and_then(|root| SavedCopy::of(state, &record, root));
     let (Some(copy), Some(folder)) = (&record.copy, record.caller_directory) else {
         return Err(invalid(
             "The session works in its folder itself, and has no copy. `outrigger run --copy` makes one that has.",
@@ -214,6 +229,12 @@ pub(crate) async fn sync(
     };
     let (to_host, from_host) = host.open_sync(sync_start(start.operation())).await?;
     responder.send(SyncMessage { kind: Some(Kind::Origin(origin)) }).await?;
+    // This also runs if the caller leaves as soon as it has its result.
+    let ended = CancellationToken::new();
+    let _at_end = ended.clone().drop_guard();
+    if let Some(saved) = saved {
+        save_copy(state, saved, ended.cancelled_owned());
+    }
     let inward = async {
         // A caller that has gone is noticed when the next response is sent.
         drop(pass_on(from_caller, to_host).await);

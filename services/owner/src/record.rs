@@ -41,7 +41,7 @@ pub(crate) async fn read_agent(
     .await
 }
 
-/// Puts an agent into a record, with each machine's id in place of its name.
+/// Puts an agent into a record, with each machine's id in place of its name. Pools stay open.
 pub(crate) async fn bind(
     state: &OwnerState,
     agent: ResolvedManifest,
@@ -80,12 +80,14 @@ pub(crate) async fn bind(
         let machine = match descriptor.target() {
             Ok(Target::Machine(named)) => state.network.machine(named).await?,
             Ok(Target::Url(url)) => state.network.machine_at(url).await?,
-            Ok(Target::Local) | Err(_) => continue,
+            Ok(Target::Local | Target::Pool(_)) | Err(_) => continue,
         };
         descriptor.pin(&machine.id);
     }
     for selection in record.parameter_selections.values_mut() {
-        if let Selection::UserComputerProfile(named) = selection {
+        if let Selection::UserComputerProfile(named) = selection
+            && !named.starts_with(outrigger_wire::POOL_PREFIX)
+        {
             *named = state.network.machine(named).await?.id;
         }
     }

@@ -1,76 +1,33 @@
 //! `SessionService`. Each call is authorized before anything is looked up.
 
 use futures::StreamExt;
-use outrigger_chat::{Caller, serial_of};
+use outrigger_chat::serial_of;
 use outrigger_store::{End, Place};
 use outrigger_telemetry::log::AUDIT;
 use outrigger_telemetry::metrics;
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::session_service_server::SessionService;
 use outrigger_wire::v1::{
-    AddRuleRequest, AddRuleResponse, AttachRequest, AttachResponse, CreateSessionRequest,
-    CreateSessionResponse, DeleteSessionRequest, DeleteSessionResponse, DiffRequest, DiffResponse,
-    ExportRequest, ExportResponse, FindFilesRequest, FindFilesResponse, ForkRequest, ForkResponse,
-    ForwardRequest, ForwardResponse, GetStatusRequest, GetStatusResponse, HandOverRequest,
-    HandOverResponse, ImportRequest, ImportResponse, ListRulesRequest, ListRulesResponse,
-    ListSessionsRequest, ListSessionsResponse, MachineRole, MutateRequest, MutateResponse,
-    PromptRequest, PromptResponse, ReadContentRequest, ReadContentResponse, ReadFileRequest,
-    ReadFileResponse, ReadHistoryRequest, ReadHistoryResponse, ReconfigureRequest,
-    ReconfigureResponse, RemoveRuleRequest, RemoveRuleResponse, RepinRequest, RepinResponse,
-    SyncMessage, TakeoverRequest, TakeoverResponse, UndoRequest, UndoResponse,
+    AddRuleRequest, AddRuleResponse, AttachRequest, AttachResponse, ChangeWorkerRequest,
+    ChangeWorkerResponse, CreateSessionRequest, CreateSessionResponse, DeleteSessionRequest,
+    DeleteSessionResponse, DiffRequest, DiffResponse, ExportRequest, ExportResponse,
+    FindFilesRequest, FindFilesResponse, ForkRequest, ForkResponse, ForwardRequest,
+    ForwardResponse, GetStatusRequest, GetStatusResponse, HandOverRequest, HandOverResponse,
+    ImportRequest, ImportResponse, ListRulesRequest, ListRulesResponse, ListSessionsRequest,
+    ListSessionsResponse, MachineRole, MutateRequest, MutateResponse, PromptRequest,
+    PromptResponse, ReadContentRequest, ReadContentResponse, ReadFileRequest, ReadFileResponse,
+    ReadHistoryRequest, ReadHistoryResponse, ReconfigureRequest, ReconfigureResponse,
+    RemoveRuleRequest, RemoveRuleResponse, RepinRequest, RepinResponse, ShareRequest,
+    ShareResponse, SyncMessage, TakeoverRequest, TakeoverResponse, UndoRequest, UndoResponse,
 };
-use outrigger_wire::{Code, Error, Operation, SessionId};
+use outrigger_wire::{Code, Operation};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::listing::{self, page_size};
 use crate::ownership::{self, DriverRequest, RuleChange};
-use crate::{
-    Owner, archive, create, fork, forward, no_such_session, parse_session_id, project, prompt,
-};
+use crate::{Owner, archive, create, fork, forward, no_such_session, project, prompt};
 
 const HISTORY_PAGE: u32 = 1000;
-
-impl Owner {
-    /// Returns the caller and the session that it names, if it may see this machine's sessions.
-    fn authorize<T>(
-        &self,
-        request: &Request<T>,
-        id: &str,
-        operation: Operation,
-    ) -> Result<(Caller, SessionId), Error> {
-        let peer = self.authorize_viewer(request, operation)?;
-        let session = parse_session_id(id, operation)?;
-        Ok((Caller { identity: peer.to_string(), user: peer.user }, session))
-    }
-
-    fn authorize_viewer<T>(
-        &self,
-        request: &Request<T>,
-        operation: Operation,
-    ) -> Result<Peer, Error> {
-        let peer = Peer::of(request, operation)?;
-        if peer.may_use_sessions_of(self.state.network.me()) {
-            return Ok(peer);
-        }
-        Err(no_such_session(operation).noting(format!("{peer} may not see sessions here")))
-    }
-
-    /// Returns the caller, if it may create a session here.
-    fn authorize_creation<T>(
-        &self,
-        request: &Request<T>,
-        operation: Operation,
-    ) -> Result<Peer, Error> {
-        let caller = Peer::of(request, operation)?;
-        let me = self.state.network.me();
-        if !caller.may_use_sessions_of(me) || !me.may_use_sessions_of(me) {
-            let message = "Sessions are for a machine's own user, and a `worker` has none. Run \
-                           this on another of your machines.";
-            return Err(operation.error(Code::Unauthorized, message));
-        }
-        Ok(caller)
-    }
-}
 
 #[tonic::async_trait]
 impl SessionService for Owner {
@@ -93,22 +50,28 @@ impl SessionService for Owner {
         &self,
         request: Request<AttachRequest>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let (caller, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        let (caller, session, pass) = self
+            .authorize_watcher(&request, &request.get_ref().session_id, Operation::Attach)
+            .await?;
         let Peer { user, machine_id, .. } = Peer::of(&request, Operation::Attach)?;
         let to_request =
             |reply| DriverRequest::Attach { caller, request: request.into_inner(), reply };
         let viewer = self.registry.request(session, Operation::Attach, to_request).await?;
         tracing::info!(target: AUDIT, user, machine_id, session_id = %session, "attached");
-        Ok(viewer.into_stream().into())
+        let frames = viewer.into_stream();
+        Ok(match pass {
+            Some(pass) => pass.watch(frames, &self.state.network.me().user).into(),
+            None => frames.into(),
+        })
     }
 
     async fn mutate(
         &self,
         request: Request<MutateRequest>,
     ) -> Result<Response<MutateResponse>, Status> {
-        let (caller, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+        let (caller, session, _) = self
+            .authorize_watcher(&request, &request.get_ref().session_id, Operation::Mutate)
+            .await?;
         let to_request =
             |reply| DriverRequest::Mutate { caller, request: request.into_inner(), reply };
         let outcome = self.registry.request(session, Operation::Mutate, to_request).await?;
@@ -119,8 +82,9 @@ impl SessionService for Owner {
         &self,
         request: Request<GetStatusRequest>,
     ) -> Result<Response<GetStatusResponse>, Status> {
-        let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+        let (_, session, _) = self
+            .authorize_watcher(&request, &request.get_ref().session_id, Operation::Attach)
+            .await?;
         Ok(GetStatusResponse {
             session: Some(self.state.head(session, Operation::Attach).await?.status()),
         }
@@ -131,10 +95,16 @@ impl SessionService for Owner {
         &self,
         request: Request<ListSessionsRequest>,
     ) -> Result<Response<ListSessionsResponse>, Status> {
-        if !Peer::of(&request, Operation::Attach)?.may_use_sessions_of(self.state.network.me()) {
-            return Ok(ListSessionsResponse::default().into());
-        }
-        Ok(listing::list(&self.state, request.into_inner()).await?.into())
+        let caller = Peer::of(&request, Operation::Attach)?;
+        let request = request.into_inner();
+        let listed = if caller.may_use_sessions_of(self.state.network.me()) {
+            listing::list(&self.state, request).await?
+        } else if caller.role == MachineRole::Worker {
+            ListSessionsResponse::default()
+        } else {
+            listing::list_shared(&self.state, &caller.user, request).await
+        };
+        Ok(listed.into())
     }
 
     async fn read_history(
@@ -142,7 +112,8 @@ impl SessionService for Owner {
         request: Request<ReadHistoryRequest>,
     ) -> Result<Response<ReadHistoryResponse>, Status> {
         let wanted = request.get_ref();
-        let (_, session) = self.authorize(&request, &wanted.session_id, Operation::Attach)?;
+        let (_, session, _) =
+            self.authorize_watcher(&request, &wanted.session_id, Operation::Attach).await?;
         let end = self
             .state
             .head(session, Operation::Attach)
@@ -160,7 +131,8 @@ impl SessionService for Owner {
         request: Request<ReadContentRequest>,
     ) -> Result<Response<ReadContentResponse>, Status> {
         let wanted = request.get_ref();
-        let (_, session) = self.authorize(&request, &wanted.session_id, Operation::Attach)?;
+        let (_, session, _) =
+            self.authorize_watcher(&request, &wanted.session_id, Operation::Attach).await?;
         self.state.head(session, Operation::Attach).await?;
         let missing =
             || Operation::Attach.error(Code::NotFound, "The session has no such page of content.");
@@ -175,7 +147,7 @@ impl SessionService for Owner {
         request: Request<PromptRequest>,
     ) -> Result<Response<PromptResponse>, Status> {
         let (caller, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         let turn = prompt::prompt(self, caller, session, request.into_inner()).await?;
         Ok(PromptResponse { turn: Some(turn) }.into())
     }
@@ -185,7 +157,7 @@ impl SessionService for Owner {
         request: Request<RepinRequest>,
     ) -> Result<Response<RepinResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         Ok(RepinResponse {
             changed: self
                 .registry
@@ -200,7 +172,7 @@ impl SessionService for Owner {
         request: Request<ReconfigureRequest>,
     ) -> Result<Response<ReconfigureResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         let to_request =
             |reply| DriverRequest::Reconfigure { request: request.into_inner(), reply };
         let session = self.registry.request(session, Operation::Mutate, to_request).await?;
@@ -209,10 +181,44 @@ impl SessionService for Owner {
 
     async fn fork(&self, request: Request<ForkRequest>) -> Result<Response<ForkResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach).await?;
         let fork = fork::fork(self.clone(), session, request.get_ref().turn);
         let session = self.registry.run_to_completion(Operation::Attach, fork).await?;
         Ok(ForkResponse { session: Some(session) }.into())
+    }
+
+    async fn share(
+        &self,
+        request: Request<ShareRequest>,
+    ) -> Result<Response<ShareResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
+        let Peer { user, machine_id, .. } = Peer::of(&request, Operation::Mutate)?;
+        let request = request.into_inner();
+        let (guest, event) =
+            (request.user.clone(), if request.remove { "unshared" } else { "shared" });
+        let right = (!request.remove).then_some(if request.may_steer { "steer" } else { "watch" });
+        // The guest's machine may have joined a moment ago.
+        if !request.remove && !guest.is_empty() {
+            self.state.network.machines().await?;
+        }
+        let to_request = |reply| DriverRequest::Share { request, reply };
+        let guests = self.registry.request(session, Operation::Mutate, to_request).await?;
+        if !guest.is_empty() {
+            tracing::info!(target: AUDIT, user, machine_id, session_id = %session, guest, right, "{event}");
+        }
+        Ok(ShareResponse { guests }.into())
+    }
+
+    async fn change_worker(
+        &self,
+        request: Request<ChangeWorkerRequest>,
+    ) -> Result<Response<ChangeWorkerResponse>, Status> {
+        let (_, session) =
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
+        let to_request =
+            |reply| DriverRequest::ChangeWorker { request: request.into_inner(), reply };
+        Ok(self.registry.request(session, Operation::Mutate, to_request).await?.into())
     }
 
     async fn list_rules(
@@ -220,7 +226,7 @@ impl SessionService for Owner {
         request: Request<ListRulesRequest>,
     ) -> Result<Response<ListRulesResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach).await?;
         let rules =
             self.registry.request(session, Operation::Attach, DriverRequest::ListRules).await?;
         Ok(ListRulesResponse { rules }.into())
@@ -231,7 +237,7 @@ impl SessionService for Owner {
         request: Request<AddRuleRequest>,
     ) -> Result<Response<AddRuleResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         let change = RuleChange::Add(request.into_inner().rule.unwrap_or_default());
         let to_request = |reply| DriverRequest::ChangeRules { change, reply };
         self.registry.request(session, Operation::Mutate, to_request).await?;
@@ -243,7 +249,7 @@ impl SessionService for Owner {
         request: Request<RemoveRuleRequest>,
     ) -> Result<Response<RemoveRuleResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         let change = RuleChange::Remove(request.into_inner().rule.unwrap_or_default());
         let to_request = |reply| DriverRequest::ChangeRules { change, reply };
         self.registry.request(session, Operation::Mutate, to_request).await?;
@@ -255,7 +261,7 @@ impl SessionService for Owner {
         request: Request<FindFilesRequest>,
     ) -> Result<Response<FindFilesResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach).await?;
         let files = self.registry.request(session, Operation::Attach, DriverRequest::Files).await?;
         Ok(FindFilesResponse { paths: files.find(&request.get_ref().text).await? }.into())
     }
@@ -265,7 +271,7 @@ impl SessionService for Owner {
         request: Request<ReadFileRequest>,
     ) -> Result<Response<ReadFileResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach).await?;
         let files = self.registry.request(session, Operation::Attach, DriverRequest::Files).await?;
         Ok(ReadFileResponse { file: Some(files.read(&request.get_ref().path).await?) }.into())
     }
@@ -275,7 +281,7 @@ impl SessionService for Owner {
         request: Request<ExportRequest>,
     ) -> Result<Response<Self::ExportStream>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach).await?;
         archive::check_exportable(&self.state, session).await?;
         Ok(respond(|responder| archive::export(self.state.clone(), session, responder)))
     }
@@ -297,7 +303,7 @@ impl SessionService for Owner {
         request: Request<DeleteSessionRequest>,
     ) -> Result<Response<DeleteSessionResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         match self.state.find(session, Operation::Mutate).await?.map(|found| found.custody) {
             Some(copy) if copy.place == Place::Leaving && copy.root == session => {
                 let _hold = self.registry.hold(session).await?;
@@ -338,13 +344,13 @@ impl SessionService for Owner {
         request: Request<DiffRequest>,
     ) -> Result<Response<Self::DiffStream>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Attach)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Attach).await?;
         Ok(project::diff(&self.state, session, request.into_inner()).await?.boxed().into())
     }
 
     async fn undo(&self, request: Request<UndoRequest>) -> Result<Response<UndoResponse>, Status> {
         let (_, session) =
-            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate)?;
+            self.authorize(&request, &request.get_ref().session_id, Operation::Mutate).await?;
         let to_request = |reply| DriverRequest::Undo { request: request.into_inner(), reply };
         Ok(self.registry.request(session, Operation::Mutate, to_request).await?.into())
     }

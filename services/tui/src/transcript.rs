@@ -29,7 +29,10 @@ impl Painter {
         }
         let start = self.page.rows.len();
         match row {
-            TranscriptRow::Input { text, .. } => {
+            TranscriptRow::Input { author, text } => {
+                if let Some(author) = author {
+                    self.page.add("  ", author.cyan());
+                }
                 self.page.text("› ".cyan().bold(), text, Style::new().bold());
                 self.fold(start, INPUT_ROWS);
             }

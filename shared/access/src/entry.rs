@@ -22,9 +22,21 @@ pub struct AccessEntry {
     pub inline: bool,
     /// How much the user's working copies and checkpoints may take, such as `2GiB`. Without it there are none.
     pub disk_quota: Option<Memory>,
+    /// The container images that this user may run here. A final `*` stands for any ending.
+    #[serde(default)]
+    images: Vec<String>,
     /// Processes and model clients at one time.
     #[serde(default = "default_launches")]
     pub(crate) max_launches: u16,
+}
+
+impl AccessEntry {
+    pub(crate) fn allows_image(&self, image: &str) -> bool {
+        let allows = |listed: &String| {
+            listed.strip_suffix('*').map_or(listed == image, |start| image.starts_with(start))
+        };
+        self.images.iter().any(allows)
+    }
 }
 
 fn default_launches() -> u16 {

@@ -52,6 +52,8 @@ pub struct Admitted {
     pub host_trust: Trust,
     /// The name and the revision of each profile that applies.
     pub profiles: Vec<(String, String)>,
+    /// The container image in which its process runs.
+    pub image: Option<String>,
 }
 
 fn unauthorized(message: impl Into<String>) -> Error {
@@ -138,7 +140,7 @@ impl Gate {
             return Err(Operation::Launch.error(Code::InvalidRequest, message));
         };
         let fence = self.generations.enter(&caller.user, session, context.generation)?;
-        self.check_target(&context)?;
+        let image = self.check_target(&context)?;
         if caller != *self.network.me()
             && context.trust.iter().any(|profile| !profile.inline_json.is_empty())
         {
@@ -147,7 +149,10 @@ impl Gate {
                 "An inline trust profile serves only its own machine. Put it in the catalog.",
             ));
         }
-        let verify = || self.catalog.verify(&context.trust, self.host(&caller));
+        let verify = || {
+            let verified = self.catalog.verify(&context.trust, self.host(&caller));
+            verified.map_err(|error| self.name_outdated(error, &caller))
+        };
         let named = self.verified.get(&caller, &context, verify);
         let named = named.map_err(|cached| cached.under(&Uuid::new_v4().to_string()))?;
         let profiles = context
@@ -157,8 +162,18 @@ impl Gate {
             .collect();
         let trust = named.clone();
         let host_trust = Trust::default();
-        let mut admitted =
-            Admitted { caller, session, context, fence, entry, trust, named, host_trust, profiles };
+        let mut admitted = Admitted {
+            caller,
+            session,
+            context,
+            fence,
+            entry,
+            trust,
+            named,
+            host_trust,
+            profiles,
+            image,
+        };
         if let Some(name) = admitted.entry.as_ref().map(|entry| entry.ceiling.clone()) {
             let ceiling = self.catalog.profile(&ProfileRef::Named(name.clone()))?;
             let trust = ceiling.trust.into_ceiling().ok_or_else(|| {
@@ -173,9 +188,31 @@ impl Gate {
         Ok(admitted)
     }
 
+    /// A built-in profile may have changed between the caller's release and ours.
+    fn name_outdated(&self, error: Error, caller: &Peer) -> Error {
+        match self.network.directory().find(&caller.machine_id) {
+            Ok(Some(machine))
+                if machine.is_outdated() && error.code() == Code::TrustProfileStale =>
+            {
+                let message = format!(
+                    "{} The caller has an earlier release. Upgrade `{}`.",
+                    error.members().message,
+                    machine.name
+                );
+                Operation::Launch.error(error.code(), message).because(&error)
+            }
+            _ => error,
+        }
+    }
+
     fn host(&self, caller: &Peer) -> Host<'_> {
         let id = &self.network.me().machine_id;
-        Host { id, name: self.network.name(), is_owner: caller.machine_id == *id }
+        Host {
+            id,
+            name: self.network.name(),
+            pool: self.network.pool(),
+            is_owner: caller.machine_id == *id,
+        }
     }
 
     /// Adds a profile that this machine chose.
@@ -197,9 +234,10 @@ impl Gate {
         Ok(())
     }
 
-    fn check_target(&self, context: &LaunchContext) -> Result<(), Error> {
+    /// Returns the target's image, if it is a container.
+    fn check_target(&self, context: &LaunchContext) -> Result<Option<String>, Error> {
         if context.target_json.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let id = &self.network.me().machine_id;
         let name = self.network.name();
@@ -207,7 +245,8 @@ impl Gate {
             |named: &str| named.eq_ignore_ascii_case(id) || named.eq_ignore_ascii_case(name);
         let target =
             document::parse(&context.target_json).and_then(|written| Descriptor::read(&written));
-        let checked = target.and_then(|target| target.check_leads_here(&is_here));
+        let checked =
+            target.and_then(|target| target.check_leads_here(&is_here).map(|()| target.image()));
         checked.map_err(|problem| {
             problem.about(
                 &format!("The target of `{}` on `{name}`", context.component),

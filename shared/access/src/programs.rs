@@ -1,6 +1,6 @@
 //! What an admitted caller may run.
 
-use outrigger_manifest::{Connection, Model, ProviderKind, Tool, ToolRules};
+use outrigger_manifest::{Connection, Descriptor, Model, Problem, ProviderKind, Tool, ToolRules};
 use outrigger_trust::Network;
 use outrigger_wire::v1::{CommandLine, HttpServer, Program, open_start, program};
 use outrigger_wire::{Code, Error, Operation};
@@ -37,7 +37,13 @@ impl Gate {
         named: open_start::Server,
     ) -> Result<Server, Error> {
         let server = self.look_up(admitted, named)?;
-        let Runnable::Http(http) = &server.runs else { return Ok(server) };
+        let Runnable::Http(http) = &server.runs else {
+            if !server.is_from_catalog {
+                self.check_image(admitted)?;
+            }
+            return Ok(server);
+        };
+        admitted.image = None;
         let subject = format!("The MCP server `{}` on `{}`", server.name, self.network.name());
         if admitted.trust.requires_containment() {
             let message = format!(
@@ -49,6 +55,18 @@ impl Gate {
             return Err(Tool::oauth_must_be_local().about(&subject, Operation::Launch));
         }
         Ok(server)
+    }
+
+    fn check_image(&self, admitted: &Admitted) -> Result<(), Error> {
+        match admitted.image.as_ref().zip(admitted.entry.as_ref()) {
+            Some((image, entry)) if !entry.allows_image(image) => {
+                Err(crate::unauthorized(format!(
+                    "`{}` does not run the image `{image}` for you. Ask its user to add it to your `images`.",
+                    self.network.name()
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn look_up(&self, admitted: &mut Admitted, named: open_start::Server) -> Result<Server, Error> {
@@ -82,8 +100,18 @@ impl Gate {
             }
         };
         let entry = self.catalog.server(&name, self.network.me())?;
+        // An entry has this machine's secrets, so the caller does not choose its programs.
+        admitted.image = None;
         if let Some(profile) = &entry.trust_profile {
             let composed = self.catalog.profile(profile)?;
+            let target = composed.trust.default_target();
+            if let Some(image) = target.image() {
+                let about = |problem: Problem| {
+                    problem.about(&format!("The target of `{name}`"), Operation::Launch)
+                };
+                Descriptor::local().in_image(&image).check_leads_here(&|_| true).map_err(about)?;
+                admitted.image = Some(image);
+            }
             self.impose(admitted, composed.trust, (profile.name(), composed.revision))?;
         }
         let runs = match entry.connection {
@@ -96,6 +124,10 @@ impl Gate {
     /// A model's requests leave from the node, so nothing else would hold them to the ceiling's
     /// network. An agent has a shell.
     pub fn check_model(&self, admitted: &Admitted, model: &Model) -> Result<(), Error> {
+        if model.provider_kind() == ProviderKind::Agent && admitted.image.is_some() {
+            let message = "An agent such as `claude` or Copilot cannot run in a container image. Take that target away.";
+            return Err(Operation::Launch.error(Code::Unsupported, message));
+        }
         if model.provider_kind() == ProviderKind::Agent && !admitted.may_inline() {
             return Err(self.not_inline("agents with a shell"));
         }

@@ -6,7 +6,7 @@ use outrigger_wire::v1::TrustReference;
 
 use super::*;
 
-const HOST: Host<'_> = Host { id: "id", name: "worker", is_owner: false };
+const HOST: Host<'_> = Host { id: "id", name: "worker", pool: "", is_owner: false };
 
 fn catalog(files: &[(&str, &str)]) -> (tempfile::TempDir, Catalog) {
     let folder = tempfile::tempdir().unwrap();

@@ -6,6 +6,7 @@ mod commands;
 mod components;
 mod context;
 mod family;
+mod guests;
 mod items;
 mod modals;
 mod queues;
@@ -53,6 +54,8 @@ pub struct Now {
 pub struct Caller {
     pub identity: String,
     pub user: String,
+    /// It is not the owning user.
+    pub is_guest: bool,
 }
 
 /// Why an attach or a command fails with an error, as opposed to being rejected with an outcome.
@@ -150,6 +153,7 @@ impl Chat {
         };
         chat.head.sort(&mut chat.queued);
         chat.head.waiting = false;
+        chat.information.guests.clone_from(&chat.head.guests);
         if chat.head.is_renamed {
             chat.information.title.clone_from(&chat.head.title);
         }

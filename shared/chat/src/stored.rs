@@ -1,8 +1,8 @@
 //! What a store keeps of a chat. The tags are a file format: add to them, and never reuse one.
 
 use outrigger_wire::v1::{
-    Applied, Approvals, ContextUse, HistoryItem, Queue, QueueItem, SessionState, SessionStatus,
-    StopReason, ToolCall, TurnCompleted, Usage,
+    Applied, Approvals, ContextUse, Guest, HistoryItem, Queue, QueueItem, SessionState,
+    SessionStatus, StopReason, ToolCall, TurnCompleted, Usage,
 };
 use outrigger_wire::{MachineId, SessionId};
 use prost::Message;
@@ -98,6 +98,9 @@ pub struct Head {
     pub context: Option<ContextUse>,
     #[prost(bool, tag = 34)]
     pub has_failed_tool: bool,
+    /// Only a root session has any.
+    #[prost(message, repeated, tag = 35)]
+    pub guests: Vec<Guest>,
 }
 
 /// Enough of a running turn to close it after a crash.
@@ -118,6 +121,9 @@ pub struct OpenTurn {
     /// The turn's approval mode. If it is unspecified, the session's applies.
     #[prost(enumeration = "Approvals", tag = 6)]
     pub approvals: i32,
+    /// The author of its first input, if that was a guest's.
+    #[prost(string, optional, tag = 7)]
+    pub guest: Option<String>,
 }
 
 /// An input that is waiting in a queue.
@@ -192,6 +198,10 @@ impl Head {
         MachineId(self.owner_machine_id.clone())
     }
 
+    pub fn guest(&self, user: &str) -> Option<&Guest> {
+        self.guests.iter().find(|guest| guest.user == user)
+    }
+
     pub fn child_ids(&self) -> impl DoubleEndedIterator<Item = SessionId> {
         self.children.iter().filter_map(|id| id.parse().ok())
     }
@@ -231,6 +241,7 @@ impl Head {
             model: self.model.clone(),
             excerpt: String::new(),
             has_failed_tool: self.has_failed_tool && self.is_running(),
+            guests: self.guests.clone(),
         }
     }
 }

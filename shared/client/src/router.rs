@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use outrigger_transport::{Channel, Network, Service};
+use outrigger_transport::{Channel, Directory, Network, Service};
 use outrigger_wire::v1::session_service_client::SessionServiceClient;
 use outrigger_wire::v1::{GetStatusRequest, Machine, OwnerRedirect};
 use outrigger_wire::{Error, Operation};
@@ -37,6 +37,8 @@ pub(crate) struct OwnerChannel {
     pub(crate) channel: Channel,
     /// What error messages call the owner.
     pub(crate) name: String,
+    /// It is known to be of an earlier release.
+    pub(crate) is_outdated: bool,
 }
 
 /// How other owners are reached.
@@ -58,7 +60,11 @@ struct Shared {
 
 impl OwnerChannel {
     pub(crate) fn in_mesh(network: &Network, machine: &Machine) -> Self {
-        Self { channel: network.channel(&machine.id, Service::Owner), name: machine.name.clone() }
+        Self {
+            channel: network.channel(&machine.id, Service::Owner),
+            name: machine.name.clone(),
+            is_outdated: machine.is_outdated(),
+        }
     }
 
     pub(crate) fn rpc(&self) -> Rpc {
@@ -120,8 +126,11 @@ impl Router {
     pub(crate) async fn find_new_owner(&self, session_id: &str) {
         let mut others = vec![self.0.first.clone()];
         if let Discovery::Mesh(network) = &self.0.discovery {
-            let may_own = |machine: &&Machine| network.may_own(machine);
             let machines = network.known_machines().unwrap_or_default();
+            // A session stays with its user, who is not this one if it is shared.
+            let first = Directory::find_among(&machines, &self.0.first.name);
+            let user = first.map_or(&network.me().user, |machine| &machine.user);
+            let may_own = |machine: &&Machine| machine.user == *user && machine.is_owner();
             others = machines
                 .iter()
                 .filter(may_own)

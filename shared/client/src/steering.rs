@@ -1,8 +1,9 @@
-//! Changing a session's model and rules, forking it, and naming its files.
+//! Changing a session's model and rules, forking, sharing and moving it, and naming its files.
 
 use outrigger_wire::v1::{
-    AddRuleRequest, CommandRule, FindFilesRequest, ForkRequest, ListRulesRequest, Media,
-    ReadFileRequest, ReconfigureRequest, RemoveRuleRequest, SessionStatus,
+    AddRuleRequest, ChangeWorkerRequest, ChangeWorkerResponse, CommandRule, FindFilesRequest,
+    ForkRequest, Guest, ListRulesRequest, Media, ReadFileRequest, ReconfigureRequest,
+    RemoveRuleRequest, SessionStatus, ShareRequest,
 };
 use outrigger_wire::{Error, Operation};
 
@@ -19,6 +20,19 @@ impl Client {
     pub async fn fork(&self, session_id: &str, turn: Option<u32>) -> Result<SessionStatus, Error> {
         let request = ForkRequest { session_id: session_id.into(), turn: turn.unwrap_or(0) };
         Ok(call!(self, Attach, fork(request)).await?.session.unwrap_or_default())
+    }
+
+    /// Adds, changes or removes a guest of a session, and returns its guests.
+    pub async fn share(&self, request: ShareRequest) -> Result<Vec<Guest>, Error> {
+        Ok(call!(self, Mutate, share(request)).await?.guests)
+    }
+
+    /// Stops a session, and gives what it runs in a pool to another worker of that pool.
+    pub async fn change_worker(
+        &self,
+        request: ChangeWorkerRequest,
+    ) -> Result<ChangeWorkerResponse, Error> {
+        call!(self, Mutate, change_worker(request)).await
     }
 
     /// The commands that a session may run with no approval: its own rules, then its project's.

@@ -52,8 +52,14 @@ async fn read_all(client: &Client, session_id: &str, paths: &[&str]) -> Result<V
             Ok(_) if files.len() == MAX_FILES => return Err(too_many()),
             Ok(file) => files.push(file),
             Err(error) if error.code() == Code::NotFound => {}
-            // An agent reads such a name itself.
+            // An agent reads such a name itself, and a guest may read no file.
             Err(error) if error.code() == Code::Unsupported => break,
+            Err(error)
+                if error.code() == Code::Unauthorized
+                    && error.members().operation == Operation::Attach.as_str() =>
+            {
+                break;
+            }
             Err(error) => {
                 let members = error.members();
                 let message = format!(

@@ -23,6 +23,8 @@ use tonic::{Response, Status};
 
 /// How long a listing waits for another machine.
 pub const PATIENCE: Duration = Duration::from_secs(3);
+/// How long it waits for other users' machines, most of which have shared nothing.
+const SHARED_PATIENCE: Duration = Duration::from_secs(1);
 /// A search reads every history.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -35,6 +37,8 @@ pub struct FoundSession {
     pub status: SessionStatus,
     /// Whether the holder answered. If not, the session is known only from a shared store.
     pub is_available: bool,
+    /// It is another user's, who has shared it.
+    pub is_shared_with_me: bool,
 }
 
 impl FoundSession {
@@ -59,6 +63,12 @@ impl FoundSession {
         }
     }
 
+    /// Says who else has it, if anyone does.
+    pub fn sharing(&self) -> Option<String> {
+        let shared_by = if self.is_shared_with_me { &self.owner.user } else { "" };
+        format::sharing(shared_by, &self.status.guests)
+    }
+
     /// Such as `5 min ago`.
     pub fn last_active(&self) -> String {
         let time = self.status.activity_time.and_then(|time| SystemTime::try_from(time).ok());
@@ -76,20 +86,60 @@ pub struct SessionListing {
 
 /// Asks each of the user's machines for the sessions whose ids start with `prefix`.
 pub async fn find_sessions(network: &Network, prefix: &str) -> Result<SessionListing, Error> {
-    list(network, &ListSessionsRequest { id_prefix: prefix.into(), ..Default::default() }).await
+    let request = ListSessionsRequest { id_prefix: prefix.into(), ..Default::default() };
+    list(network, network.machines().await?, &request).await
 }
 
-/// The sessions that have `query` in their title or in a message. Those that wait come first.
+/// The user's sessions that have `query` in their title or in a message, and then those shared with
+/// them that have it in their title. Those that wait come first.
 pub async fn search_sessions(network: &Network, query: &str) -> Result<SessionListing, Error> {
     let request = ListSessionsRequest { query: query.trim().into(), ..Default::default() };
-    let mut listing = list(network, &request).await?;
+    let machines = network.machines().await?;
+    let (listing, mut shared) =
+        tokio::join!(list(network, machines, &request), shared_sessions(network, SHARED_PATIENCE));
+    let mut listing = listing?;
+    let query = request.query.to_lowercase();
+    shared.retain(|FoundSession { status, .. }| {
+        (status.title.to_lowercase().contains(&query) || status.session_id.starts_with(&query))
+            && listing.sessions.iter().all(|own| own.status.session_id != status.session_id)
+    });
+    listing.sessions.extend(shared);
     listing.sessions.sort_by_key(|found| !(found.status.waiting && found.state() == "running"));
     Ok(listing)
 }
 
-async fn list(network: &Network, request: &ListSessionsRequest) -> Result<SessionListing, Error> {
+/// The sessions that other users have shared with this one, from the machines that answer in time.
+/// Those are told nothing of what is looked for, and are believed only about themselves.
+pub async fn shared_sessions(network: &Network, patience: Duration) -> Vec<FoundSession> {
+    let mut owners = network.known_machines().unwrap_or_default();
+    owners.retain(|machine| {
+        machine.is_owner() && machine.user != network.me().user && !machine.lacks("sharing")
+    });
+    let ask = async |owner: Machine| {
+        let client = Client::in_mesh(network, &owner);
+        let listed = tokio::time::timeout(patience, client.list(Default::default())).await;
+        let statuses = listed.into_iter().flatten().flatten();
+        Vec::from_iter(statuses.map(|status| FoundSession {
+            owner: owner.clone(),
+            holder: owner.clone(),
+            client: client.clone(),
+            status: SessionStatus { waiting: false, ..status },
+            is_available: true,
+            is_shared_with_me: true,
+        }))
+    };
+    let answers = futures::future::join_all(owners.into_iter().map(ask)).await;
+    let mut sessions = Vec::from_iter(answers.into_iter().flatten());
+    sessions.sort_by_key(|found| Reverse(found.status.activity_time.map(|time| time.seconds)));
+    sessions
+}
+
+async fn list(
+    network: &Network,
+    machines: Vec<Machine>,
+    request: &ListSessionsRequest,
+) -> Result<SessionListing, Error> {
     let patience = if request.query.is_empty() { PATIENCE } else { SEARCH_PATIENCE };
-    let machines = network.machines().await?;
     let owners: Vec<_> =
         machines.iter().filter(|machine| network.may_own(machine)).cloned().collect();
     let list = |machine: Machine| async move {
@@ -118,7 +168,14 @@ async fn list(network: &Network, request: &ListSessionsRequest) -> Result<Sessio
             let holder = if is_moving { machine.clone() } else { owner.clone() };
             let client = Client::in_mesh(network, &holder);
             let is_available = holder.id == machine.id;
-            sessions.push(FoundSession { owner, holder, client, status, is_available });
+            sessions.push(FoundSession {
+                owner,
+                holder,
+                client,
+                status,
+                is_available,
+                is_shared_with_me: false,
+            });
         }
     }
     // If several machines list a session, prefer the latest generation, and then the owner's word.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use outrigger_wire::{Route, limits, node_address};
+use outrigger_wire::{POOL_PREFIX, Route, limits, node_address};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +23,8 @@ pub enum Target<'a> {
     Machine(&'a str),
     /// Whichever machine answers at a URL. Pinning it makes it a [`Target::Machine`].
     Url(&'a str),
+    /// A worker of the pool of this name. Pinning it makes it a [`Target::Machine`].
+    Pool(&'a str),
 }
 
 /// One `type` of descriptor.
@@ -34,7 +36,10 @@ struct Kind {
     reach: fn(&Value) -> Result<(Target<'_>, Route), Problem>,
 }
 
-const REGISTRY: [Kind; 4] = [
+const POOL: &str = "pool";
+const CONTAINER: &str = "container";
+
+const REGISTRY: [Kind; 6] = [
     Kind { name: "local", members: &[], reach: |_| Ok((Target::Local, Route::Any)) },
     Kind {
         name: "user-computer-profile",
@@ -47,10 +52,35 @@ const REGISTRY: [Kind; 4] = [
         members: &[("entity-id", "string"), ("hub-urls", "array")],
         reach: by_hubs,
     },
+    Kind { name: POOL, members: &[], reach: by_pool },
+    Kind { name: CONTAINER, members: &[], reach: by_image },
 ];
 
 fn entity(written: &Value) -> Target<'_> {
-    Target::Machine(written["entity-id"].as_str().unwrap_or_default())
+    let named = written["entity-id"].as_str().unwrap_or_default();
+    named.strip_prefix(POOL_PREFIX).map_or(Target::Machine(named), Target::Pool)
+}
+
+fn by_pool(written: &Value) -> Result<(Target<'_>, Route), Problem> {
+    let unnamed = || Problem::invalid("name", "must be the name of a pool; add it");
+    let pool = Target::Pool(written["name"].as_str().ok_or_else(unnamed)?);
+    Ok((written["entity-id"].as_str().map_or(pool, Target::Machine), Route::Any))
+}
+
+fn by_image(written: &Value) -> Result<(Target<'_>, Route), Problem> {
+    if !written["image"].as_str().is_some_and(is_image_name) {
+        return Err(Problem::invalid("image", "must name an image, such as `python:3.13`; fix it"));
+    }
+    Ok((Target::Local, Route::Any))
+}
+
+/// Whether this has the form `[HOST[:PORT]/]NAME[:TAG][@DIGEST]`, and so is neither a flag nor a path.
+pub fn is_image_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    name.len() <= 512 && name.split(['/', ':', '@']).all(is_part)
 }
 
 fn node_url<'a>(member: &str, url: &'a Value) -> Result<&'a str, Problem> {
@@ -79,6 +109,33 @@ impl Descriptor {
 
     pub fn machine(id: &str) -> Self {
         Self(json!({"type": "user-computer-profile", "entity-id": id}))
+    }
+
+    /// Makes the same descriptor with a container as its target.
+    #[must_use]
+    pub fn in_image(mut self, image: &str) -> Self {
+        self.0["target"] = json!({"type": CONTAINER, "image": image});
+        self
+    }
+
+    /// The image of the innermost container that it names.
+    pub fn image(&self) -> Option<String> {
+        let own = self.0["image"].as_str().filter(|_| self.type_name() == CONTAINER);
+        self.nested().and_then(|nested| nested.image()).or(own.map(Into::into))
+    }
+
+    /// The pool that it names, whether or not a worker has been picked.
+    pub fn pool(&self) -> Option<&str> {
+        match self.target() {
+            Ok(Target::Pool(pool)) => Some(pool),
+            _ => self.0["name"].as_str().filter(|_| self.type_name() == POOL),
+        }
+    }
+
+    /// What the machine that is reached must interpret, as JSON. It is empty if there is nothing.
+    pub fn target_json(&self) -> String {
+        let own = (self.type_name() == CONTAINER).then(|| self.clone());
+        own.or(self.nested()).iter().map(Self::to_json).collect()
     }
 
     pub fn read(value: &Value) -> Result<Self, Problem> {
@@ -140,13 +197,18 @@ impl Descriptor {
                 Err(Problem::unsupported("entity-id", "going on to a further machine"))
             }
             Target::Url(_) => Err(Problem::unsupported("url", "going on to a further machine")),
+            Target::Pool(_) => Err(Problem::unsupported("name", "going on to a further machine")),
             _ => self.nested().map_or(Ok(()), |nested| nested.check_leads_here(is_here)),
         }
     }
 
-    /// Puts the machine's id in place of the name that a person typed, or beside its URL.
+    /// Puts the machine's id in place of the name that a person typed, or beside its URL or pool.
     pub fn pin(&mut self, machine_id: &str) {
+        let pool = self.pool().map(str::to_owned);
         if let Some(members) = self.0.as_object_mut() {
+            if let Some(pool) = pool {
+                members.extend([("type".into(), POOL.into()), ("name".into(), pool.into())]);
+            }
             members.insert("entity-id".into(), machine_id.into());
         }
     }
@@ -203,6 +265,32 @@ mod tests {
         assert_eq!(descriptor.check_leads_here(&|_| true).unwrap_err().code, Code::Unsupported);
         descriptor.pin("1");
         assert_eq!(descriptor.reach(), Ok((Target::Machine("1"), Route::Url(url.into()))));
+    }
+
+    #[test]
+    fn a_pool_in_place_of_a_name_is_pinned_as_a_pool_and_keeps_its_container() {
+        let mut descriptor = Descriptor::machine("pool:gpu").in_image("python:3");
+        assert_eq!(descriptor.target(), Ok(Target::Pool("gpu")));
+        descriptor.pin("1");
+        let target = json!({"type": "container", "image": "python:3"});
+        assert_eq!(
+            descriptor.0,
+            json!({"type": "pool", "entity-id": "1", "target": target, "name": "gpu"})
+        );
+        assert_eq!(
+            (descriptor.target(), descriptor.pool()),
+            (Ok(Target::Machine("1")), Some("gpu"))
+        );
+    }
+
+    #[test]
+    fn an_images_name_is_no_flag_and_no_path() {
+        for name in ["a", "host.test:5000/a/b_c:1.2-x", "a@sha256:0f"] {
+            assert!(is_image_name(name), "{name}");
+        }
+        for name in ["", "-a", "/a", "dir:/etc", "oci:../a", "a b", "a/./b", "a:", "a\n"] {
+            assert!(!is_image_name(name), "{name}");
+        }
     }
 
     #[test]

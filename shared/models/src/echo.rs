@@ -7,7 +7,8 @@ use std::sync::Arc;
 use futures::StreamExt;
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{
-    HistoryItem, Modal, ModalKind, ModalResponse, Role, StepCompleted, ToolCall, ToolResult,
+    ContentPart, HistoryItem, Modal, ModalKind, ModalResponse, Role, Sender, StepCompleted,
+    ToolCall, ToolResult,
 };
 
 use crate::{Event, Prompt, Provider, Step};
@@ -51,13 +52,16 @@ fn completed(mut events: Vec<Event>) -> Step {
 }
 
 fn answer(item: &HistoryItem) -> Vec<Event> {
-    if let Some(call) = item.text().trim().strip_prefix("/tool ").map(str::trim_start) {
+    // The first part of a guest's message says whose it is.
+    let parts = item.parts.iter().skip((item.sender() == Sender::Guest).into());
+    let said: String = parts.filter_map(ContentPart::as_text).collect();
+    if let Some(call) = said.trim().strip_prefix("/tool ").map(str::trim_start) {
         let (name, arguments) = call.split_once(char::is_whitespace).unwrap_or((call, "{}"));
         let call_id = format!("call-{}", item.index);
         let name = name.into();
         return vec![Event::ToolCall(ToolCall { call_id, name, arguments_json: arguments.into() })];
     }
-    let text: String = item.tool_results().map(ToolResult::text).chain([item.text()]).collect();
+    let text: String = item.tool_results().map(ToolResult::text).chain([said]).collect();
     let words: Vec<_> = text.split_inclusive(' ').collect();
     let pieces = words.chunks(words.len().div_ceil(MAX_DELTAS).max(1));
     pieces.map(|words| Event::Text(words.concat())).collect()

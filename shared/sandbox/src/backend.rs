@@ -27,6 +27,7 @@ impl Backend {
     fn unsupported_reason(self, policy: &Policy) -> Option<&'static str> {
         match self {
             Self::Mxc => mounts::unsupported_reason(policy),
+            Self::Landlock if policy.has_image => Some("`landlock` cannot run a container image."),
             Self::Landlock if policy.has_credentials => Some(
                 "`landlock` cannot send a process through the proxy, which `credentials` need.",
             ),
@@ -87,6 +88,7 @@ impl Backend {
             format!("No sandbox back end there can enforce its profile. {landlock} {mxc}");
         if !policy.protection.is_empty()
             && !policy.has_credentials
+            && !policy.has_image
             && working.contains(&Self::Landlock)
         {
             advice += " Or give `--trust-profile dev-open`, which protects nothing in the project \

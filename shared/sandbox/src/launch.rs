@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use outrigger_wire::v1;
+use outrigger_wire::{Code, v1};
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -25,7 +25,8 @@ use crate::limits::Limiter;
 use crate::orphans::Shim;
 use crate::scratch::SharedScratch;
 use crate::{
-    Backend, Exit, Failure, Gateway, Host, Scratch, Terminal, Tree, control, handoff, shim,
+    Backend, Confinement, Exit, Failure, Gateway, Host, Image, Policy, Scratch, Terminal, Tree,
+    control, handoff, image, shim,
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -51,6 +52,9 @@ pub struct Sandbox {
     broken: Vec<(Backend, String)>,
     limiter: Arc<Limiter>,
     shared: Arc<SharedScratch>,
+    own_program: Arc<image::OwnProgram>,
+    /// It is held while an image is unpacked.
+    pub(crate) unpacking: Arc<tokio::sync::Mutex<()>>,
     tasks: TaskTracker,
     stop: CancellationToken,
 }
@@ -67,6 +71,8 @@ impl Sandbox {
             broken: Vec::new(),
             limiter: Arc::new(Limiter::new()),
             shared: Arc::default(),
+            own_program: Arc::default(),
+            unpacking: Arc::default(),
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
         };
@@ -121,7 +127,45 @@ impl Sandbox {
 
     /// Starts a process. If this fails or is dropped, nothing stays behind.
     pub async fn launch(&self, launch: Launch) -> Result<Process, Failure> {
-        let (plan, channels) = self.prepare(launch).await?;
+        let image = match &launch.image {
+            Some(name) => {
+                self.check(launch.confinement.clone(), true)?;
+                Some(self.image(name).await?)
+            }
+            None => None,
+        };
+        self.launch_in(launch, image).await
+    }
+
+    /// Fails if no back end here could enforce this.
+    pub fn check(&self, confinement: Confinement, has_image: bool) -> Result<(), Failure> {
+        if has_image {
+            image::check_installed(self.host())?;
+        }
+        match confinement {
+            Confinement::NotRequired if has_image => {
+                let advice = "A container image needs a trust profile with paths, such as `dev`.";
+                Err(Failure::new(Code::UnsupportedPolicy, advice, "an image with no policy"))
+            }
+            Confinement::NotRequired => Ok(()),
+            Confinement::Required(mut policy) => {
+                policy.has_image = has_image;
+                self.backend_for(&policy).map(drop)
+            }
+        }
+    }
+
+    fn backend_for(&self, policy: &Policy) -> Result<Backend, Failure> {
+        let broken: Vec<_> = self.broken.iter().map(|(backend, _)| *backend).collect();
+        Backend::choose(&self.working, &broken, policy)
+    }
+
+    pub(crate) async fn launch_in(
+        &self,
+        launch: Launch,
+        image: Option<Image>,
+    ) -> Result<Process, Failure> {
+        let (plan, channels) = self.prepare(launch, image).await?;
         let (stdin, stdout, starting) = self.spawn(plan, channels).map_err(Failure::setup)?;
         let StartedProgram { contained, gateway, terminal, tree } = starting.finish().await?;
         let pipes = terminal.as_ref().map(Terminal::pipes).transpose().map_err(Failure::setup)?;
@@ -132,17 +176,24 @@ impl Sandbox {
     /// Prepares a launch for a library that insists on spawning its program, and on owning that
     /// program's input and output.
     pub async fn stage(&self, launch: Launch) -> Result<Staged, Failure> {
-        let (plan, channels) = self.prepare(launch).await?;
+        let (plan, channels) = self.prepare(launch, None).await?;
         let sandbox = self.clone();
         let staged = tokio::task::spawn_blocking(|| Staged::new(sandbox, plan, channels));
         staged.await.map_err(Failure::setup)?.map_err(Failure::setup)
     }
 
-    async fn prepare(&self, mut launch: Launch) -> Result<(Plan, Channels), Failure> {
+    async fn prepare(
+        &self,
+        mut launch: Launch,
+        image: Option<Image>,
+    ) -> Result<(Plan, Channels), Failure> {
+        if launch.image.is_some() && image.is_none() {
+            return Err(Failure::setup("this kind of launch cannot have an image"));
+        }
         let sandbox = self.clone();
         let id = launch.id.clone();
         let stderr = launch.stderr.take();
-        let plan = tokio::task::spawn_blocking(move || Plan::new(launch, &sandbox));
+        let plan = tokio::task::spawn_blocking(move || Plan::new(launch, image, &sandbox));
         let plan = plan.await.map_err(Failure::setup)??;
         Ok((plan, Channels::new(id, stderr).map_err(Failure::setup)?))
     }

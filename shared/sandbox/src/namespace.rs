@@ -13,10 +13,13 @@ use std::sync::Arc;
 
 use outrigger_trust::Access;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::backend::interior::{Mount, MxcLayout, Source};
+use crate::image::root::Root;
 use crate::system::{is_root, os_result};
 use crate::{control, grant};
 
@@ -75,21 +78,27 @@ impl Namespace {
     }
 
     /// Completes the file system, before the program starts.
-    pub(crate) fn finish_mounts(&self, interior: &MxcLayout, cwd: &Path) -> io::Result<()> {
+    pub(crate) fn finish_mounts(&mut self, interior: &MxcLayout, cwd: &Path) -> io::Result<()> {
         // In the user namespace, any user can seem to be root.
         let is_root = is_root();
+        let (ours, childs) = UnixStream::pair()?;
         self.in_user_namespace(|| {
             // SAFETY: this process has one thread, and its descriptors stay as they are.
             unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
             let late = interior.mounts.iter().filter(|mount| mount.is_late);
             let trees = late.map(|mount| Ok((mount, mount.source.as_ref().map(copy).transpose()?)));
             let trees: Vec<_> = trees.collect::<io::Result<_>>()?;
+            let root = interior.root.as_ref().map(overlay).transpose()?;
             self.enter()?;
+            if let Some(root) = root {
+                replace_root(&root)?;
+                control::send_descriptors(&childs, &[grant::open("/".as_ref())?])?;
+            }
             for (Mount { path, .. }, tree) in trees {
                 make_mount_point(path, tree.as_ref().map_or(Ok(true), is_folder)?)?;
                 tree.map_or_else(|| cover(path), |tree| attach(&tree, path))?;
             }
-            for (link, target) in &interior.links {
+            for (link, target) in interior.links.iter().filter(|_| interior.root.is_none()) {
                 if link.symlink_metadata().is_err() {
                     if let Some(parent) = link.parent() {
                         fs::create_dir_all(parent)?;
@@ -107,7 +116,12 @@ impl Namespace {
                 .map(|mount| &*mount.path);
             let shared = SHARED.iter().filter(|_| is_root).map(Path::new);
             empty.chain(shared).chain([Path::new("/")]).try_for_each(seal)
-        })
+        })?;
+        if interior.root.is_some() {
+            let [root] = control::receive_descriptors(&ours)?;
+            self.root = root.into();
+        }
+        Ok(())
     }
 
     fn enter(&self) -> io::Result<()> {
@@ -175,6 +189,33 @@ fn copy(source: &Source) -> io::Result<OwnedFd> {
     let tree = rustix::mount::open_tree(grant::open(&source.path)?, "", flags)?;
     let read_only = if source.access == Access::ReadOnly { libc::MOUNT_ATTR_RDONLY } else { 0 };
     set_attributes(&tree, INERT | read_only, libc::AT_RECURSIVE).map(|()| tree)
+}
+
+/// Makes a mount of both layers of a root folder, which is not attached anywhere yet.
+fn overlay(Root { skeleton, image }: &Root) -> io::Result<OwnedFd> {
+    // A path could have a character that separates options.
+    let layers = [grant::open(skeleton)?, grant::open(image)?];
+    let names = layers.each_ref().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd()));
+    let overlay = rustix::mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&overlay, "lowerdir", names.join(":"))?;
+    rustix::mount::fsconfig_create(&overlay)?;
+    let root =
+        rustix::mount::fsmount(overlay, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?;
+    set_attributes(&root, INERT, 0).map(|()| root)
+}
+
+/// Gives every process of the namespace this root folder. Only `/dev` and `/proc` stay of the old one.
+fn replace_root(root: &OwnedFd) -> io::Result<()> {
+    let staging = Path::new("/new-root");
+    fs::create_dir(staging)?;
+    attach(root, staging)?;
+    for kept in ["dev", "proc"] {
+        rustix::mount::mount_bind_recursive(Path::new("/").join(kept), staging.join(kept))?;
+    }
+    rustix::process::chdir(staging)?;
+    rustix::process::pivot_root(".", ".")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+    Ok(rustix::process::chdir("/")?)
 }
 
 fn set_attributes(mount: &OwnedFd, attr_set: u64, flags: i32) -> io::Result<()> {

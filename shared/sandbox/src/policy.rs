@@ -61,6 +61,8 @@ pub struct Policy {
     pub(crate) has_toolchains: bool,
     /// Whether the proxy puts credentials into its requests, so that all must pass through that.
     pub(crate) has_credentials: bool,
+    /// Whether a container image takes the place of the machine's system.
+    pub(crate) has_image: bool,
 }
 
 impl Policy {
@@ -79,6 +81,7 @@ impl Policy {
             kept_folder: None,
             has_toolchains: false,
             has_credentials: false,
+            has_image: false,
         }
     }
 

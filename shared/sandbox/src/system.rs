@@ -108,3 +108,8 @@ pub(crate) fn is_root() -> bool {
 pub(crate) fn is_virtual(path: &Path) -> bool {
     path.starts_with("/dev") || path.starts_with("/proc")
 }
+
+/// Whether the kernel makes this file, so that no image has it.
+pub(crate) fn is_kernels(path: &Path) -> bool {
+    is_virtual(path) || path.starts_with("/sys")
+}

@@ -7,6 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use x509_parser::extensions::GeneralName;
 
 use crate::Peer;
+use crate::guarded::PeerCertificate;
 
 /// The mesh's CA dates each certificate back by this much, for clocks that are behind its own.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
@@ -17,6 +18,8 @@ pub struct Certificate {
     pub identity: Peer,
     pub not_before: SystemTime,
     pub not_after: SystemTime,
+    /// The SHA-256 of its `SubjectPublicKeyInfo`.
+    pub key: [u8; 32],
 }
 
 impl Certificate {
@@ -31,6 +34,7 @@ impl Certificate {
             identity: Peer::parse(uri)?,
             not_before: dates.not_before.to_datetime().into(),
             not_after: dates.not_after.to_datetime().into(),
+            key: crate::tls::fingerprint(certificate.public_key().raw),
         })
     }
 
@@ -38,9 +42,10 @@ impl Certificate {
         Self::from_der(&CertificateDer::from_pem_slice(pem.as_bytes()).ok()?)
     }
 
-    /// Returns the peer's certificate, once the handshake has verified it.
-    pub(crate) fn of_peer(connection: &rustls::CommonState) -> Option<Self> {
-        Self::from_der(connection.peer_certificates()?.first()?)
+    /// Returns the certificate that a request came with. A call inside one process has none.
+    pub fn of<T>(request: &tonic::Request<T>) -> Option<Self> {
+        let PeerCertificate(standing) = request.extensions().get()?;
+        Some(standing.as_ref()?.shown().certificate.clone())
     }
 
     pub fn is_current(&self) -> bool {
@@ -69,7 +74,12 @@ mod tests {
         let issued = |ago, life| {
             let at = SystemTime::now() - minutes(ago);
             let identity = Peer::parse("spiffe://m/user/u/machine/1/role/member").unwrap();
-            Certificate { identity, not_before: at - CLOCK_SKEW, not_after: at + minutes(life) }
+            Certificate {
+                identity,
+                not_before: at - CLOCK_SKEW,
+                not_after: at + minutes(life),
+                key: [0; 32],
+            }
         };
         let states = [issued(0, 4), issued(1, 4), issued(3, 4), issued(5, 4)];
         assert_eq!(

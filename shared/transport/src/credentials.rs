@@ -12,6 +12,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, ServerConfig};
 
 use crate::Certificate;
+use crate::standing::Shown;
 use crate::tls::{self, Roots};
 use crate::watched::Watched;
 
@@ -30,6 +31,7 @@ pub struct Credentials {
     pub certificate: Certificate,
     pub client: Arc<ClientConfig>,
     pub(crate) server: Arc<ServerConfig>,
+    roots: Roots,
 }
 
 impl CredentialFiles {
@@ -74,7 +76,12 @@ impl Credentials {
         // A machine that enrols finds the CA in the server's chain.
         let served = CertifiedKey::new([&chain, &cas[..1]].concat(), own.key.clone());
         let (client, server) = (tls::client(&roots, own)?, tls::server(&roots, served)?);
-        Ok(Self { certificate, client, server })
+        Ok(Self { certificate, client, server, roots })
+    }
+
+    /// Whether these CAs vouch for a peer, whatever its dates.
+    pub(crate) fn vouch_for(&self, peer: &Shown) -> bool {
+        verify(&self.roots, &peer.chain, &peer.certificate).is_ok()
     }
 }
 

@@ -4,9 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use outrigger_wire::v1::{MachineRole, TunnelTarget};
+use outrigger_wire::v1::peer_service_client::PeerServiceClient;
+use outrigger_wire::v1::{ExtendRequest, MachineRole, TunnelTarget};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -15,6 +17,7 @@ use tokio_rustls::client::TlsStream;
 
 use crate::channel::HANDSHAKE_TIMEOUT;
 use crate::guarded::Guarded;
+use crate::standing::{Shown, Standing};
 use crate::tunnel::{self, Io};
 use crate::{Certificate, Channel, DialTarget, Keyring, Revocations, Service};
 
@@ -48,6 +51,7 @@ pub struct Reached {
     pub certificate: Certificate,
     /// The id of the hub that it goes through.
     pub hub_id: Option<String>,
+    shown: Arc<Shown>,
 }
 
 impl Dialer {
@@ -116,10 +120,13 @@ impl Dialer {
             };
             let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
             let stream = TlsConnector::from(self.tls()).connect(name, stream).await?;
-            let certificate = self.accept(to, Certificate::of_peer(stream.get_ref().1))?;
-            let guarded =
-                Guarded::new(stream, Some(certificate.clone()), self.revocations().cloned());
-            io::Result::Ok((guarded, Reached { certificate, hub_id }))
+            let standing = Standing::of(stream.get_ref().1)
+                .ok_or_else(|| io::Error::other("the server's certificate has no identity"))?;
+            let shown = standing.shown();
+            self.accept(to, &shown.certificate)?;
+            let lapse = self.watch(to.service, way.clone(), standing.clone());
+            let reached = Reached { certificate: shown.certificate.clone(), hub_id, shown };
+            io::Result::Ok((Guarded::new(stream, Some(standing), lapse), reached))
         };
         let connected = tokio::time::timeout(HANDSHAKE_TIMEOUT, connected).await;
         connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(
@@ -130,11 +137,39 @@ impl Dialer {
         )
     }
 
+    /// Returns the work that extends a new connection, and ends when that must.
+    fn watch(
+        &self,
+        service: Service,
+        way: DialTarget,
+        standing: Arc<Standing>,
+    ) -> Option<BoxFuture<'static, &'static str>> {
+        let Self::Member(keyring, revocations) = self else { return None };
+        let machine_id = Some(standing.shown().certificate.identity.machine_id.clone());
+        let (dialer, id) = (self.clone(), standing.id);
+        let extend = move || {
+            let (to, way) = (Destination { machine_id: machine_id.clone(), service }, way.clone());
+            let channel = Channel::dial(dialer.clone(), to, move || Ok(vec![way.clone()]));
+            async move {
+                let request = ExtendRequest { connection: id.to_vec().into() };
+                PeerServiceClient::new(channel.clone()).extend(request).await.ok()?;
+                Some(channel.reached()?.shown)
+            }
+        };
+        let extending = standing.clone().keep_extended(keyring.clone(), extend);
+        let lapse = standing.lapse(keyring.clone(), revocations.clone());
+        let either = async move {
+            tokio::select! {
+                reason = lapse => reason,
+                never = extending => never,
+            }
+        };
+        Some(either.boxed())
+    }
+
     /// Checks the peer's identity before any request is sent. The handshake has checked the
     /// signatures.
-    fn accept(&self, to: &Destination, shown: Option<Certificate>) -> io::Result<Certificate> {
-        let shown =
-            shown.ok_or_else(|| io::Error::other("the server's certificate has no identity"))?;
+    fn accept(&self, to: &Destination, shown: &Certificate) -> io::Result<()> {
         let peer = &shown.identity;
         let is_foreign = matches!(self, Self::Member(own, _) if own.current().certificate.identity.mesh != peer.mesh);
         let fault = if is_foreign || to.machine_id.as_ref().is_some_and(|id| *id != peer.machine_id)
@@ -148,7 +183,7 @@ impl Dialer {
         } else if self.revocations().is_some_and(|list| list.has(&peer.machine_id)) {
             "a revoked machine answered"
         } else {
-            return Ok(shown);
+            return Ok(());
         };
         Err(io::Error::other(fault))
     }

@@ -36,6 +36,10 @@ impl IdentityFolder {
         self.0.join("revocations.json")
     }
 
+    pub fn bundles_file(&self) -> PathBuf {
+        self.0.join("trust-bundles.json")
+    }
+
     pub fn files(&self) -> CredentialFiles {
         CredentialFiles { ca: self.ca_file(), cert: self.cert_file(), key: self.key_file() }
     }

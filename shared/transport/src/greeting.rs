@@ -1,4 +1,4 @@
-//! `PeerService`, from both sides: how a list of revocations spreads.
+//! `PeerService`, from both sides: how a list of revocations spreads, and a connection is extended.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -6,12 +6,16 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, HeaderName};
 use outrigger_wire::v1::peer_service_client::PeerServiceClient;
 use outrigger_wire::v1::peer_service_server::PeerService;
-use outrigger_wire::v1::{GreetRequest, GreetResponse, SignedRevocations};
+use outrigger_wire::v1::{
+    ExtendRequest, ExtendResponse, GreetRequest, GreetResponse, SignedRevocations,
+};
 use outrigger_wire::{Code, Error, Operation};
 use tonic::body::Body;
 use tonic::client::GrpcService;
 use tonic::{Request, Response, Status};
 
+use crate::guarded::PeerCertificate;
+use crate::standing::Connections;
 use crate::{Reached, Revocations, Revoked};
 
 pub(crate) const PATH: &str = "/outrigger.v1.PeerService/Greet";
@@ -82,16 +86,34 @@ pub(crate) async fn if_lists_differ(
     }
 }
 
-pub(crate) struct Greeter(pub(crate) Arc<Revocations>);
+pub(crate) struct Greeter {
+    pub(crate) revocations: Arc<Revocations>,
+    pub(crate) connections: Arc<Connections>,
+}
 
 #[tonic::async_trait]
 impl PeerService for Greeter {
+    async fn extend(
+        &self,
+        request: Request<ExtendRequest>,
+    ) -> Result<Response<ExtendResponse>, Status> {
+        let newer = request.extensions().get().and_then(|PeerCertificate(it)| it.as_ref());
+        match self.connections.find(&request.get_ref().connection).zip(newer) {
+            Some((older, newer)) if older.extend(newer.shown()) => Ok(ExtendResponse {}.into()),
+            _ => Err(Operation::Mesh.error(Code::NotFound, "You have no such connection.").into()),
+        }
+    }
+
     async fn greet(
         &self,
         request: Request<GreetRequest>,
     ) -> Result<Response<GreetResponse>, Status> {
-        adopt(self.0.clone(), verify(&self.0, request.into_inner().revocations)?).await?;
-        let revocations = self.0.current().signed();
+        adopt(
+            self.revocations.clone(),
+            verify(&self.revocations, request.into_inner().revocations)?,
+        )
+        .await?;
+        let revocations = self.revocations.current().signed();
         Ok(GreetResponse { revocations, time: Some(SystemTime::now().into()) }.into())
     }
 }

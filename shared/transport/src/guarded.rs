@@ -1,4 +1,4 @@
-//! A connection that breaks, with all of its streams, once its other end is revoked.
+//! A connection that breaks, with all of its streams, once its other end has lost its standing.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -6,42 +6,40 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, MaybeDone, maybe_done};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tonic::transport::server::Connected;
 
-use crate::{Certificate, Revocations};
+use crate::standing::Standing;
 
 /// The certificate of a connection's other end. Each request that came over a network has one.
 #[derive(Clone)]
-pub(crate) struct PeerCertificate(pub(crate) Option<Arc<Certificate>>);
+pub(crate) struct PeerCertificate(pub(crate) Option<Arc<Standing>>);
 
 pub(crate) struct Guarded<S> {
     stream: S,
     shown: PeerCertificate,
-    /// Completes when the peer is revoked, and is `None` after that.
-    revoked: Option<BoxFuture<'static, ()>>,
+    /// Completes with the reason for which the connection must end.
+    lapse: MaybeDone<BoxFuture<'static, &'static str>>,
 }
 
 impl<S: Unpin> Guarded<S> {
     pub(crate) fn new(
         stream: S,
-        shown: Option<Certificate>,
-        revocations: Option<Arc<Revocations>>,
+        standing: Option<Arc<Standing>>,
+        lapse: Option<BoxFuture<'static, &'static str>>,
     ) -> Self {
-        let revoked = match (revocations, &shown) {
-            (Some(list), Some(shown)) => list.until(shown.identity.machine_id.clone()).boxed(),
-            _ => std::future::pending().boxed(),
-        };
-        Self { stream, shown: PeerCertificate(shown.map(Arc::new)), revoked: Some(revoked) }
+        let lapse = maybe_done(lapse.unwrap_or_else(|| std::future::pending().boxed()));
+        Self { stream, shown: PeerCertificate(standing), lapse }
     }
 
     /// HTTP/2 is always waiting to read or to write, so this wakes even an idle connection.
     fn checked(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut S>> {
-        self.revoked.take_if(|revoked| revoked.poll_unpin(context).is_ready());
-        match self.revoked {
-            Some(_) => Ok(Pin::new(&mut self.stream)),
-            None => Err(io::Error::new(io::ErrorKind::ConnectionAborted, "it was revoked")),
+        match (self.lapse.poll_unpin(context), &self.lapse) {
+            (_, MaybeDone::Done(reason)) => {
+                Err(io::Error::new(io::ErrorKind::ConnectionAborted, *reason))
+            }
+            _ => Ok(Pin::new(&mut self.stream)),
         }
     }
 }

@@ -27,7 +27,8 @@ pub(crate) fn operation(path: &str) -> Operation {
     match path.trim_start_matches("/outrigger.v1.").split_once('/') {
         Some((
             "SessionService",
-            "Mutate" | "Prompt" | "Repin" | "DeleteSession" | "Undo" | "Sync",
+            "Mutate" | "Prompt" | "Repin" | "DeleteSession" | "Undo" | "Sync" | "Share"
+            | "ChangeWorker",
         )) => Operation::Mutate,
         Some(("SessionService", "CreateSession" | "Import")) => Operation::Launch,
         Some(("SessionService", "Takeover" | "HandOver")) => Operation::Takeover,

@@ -17,6 +17,7 @@ mod reflection;
 mod revocations;
 mod route;
 mod server;
+mod standing;
 mod streams;
 pub mod tls;
 mod tracing;

@@ -1,6 +1,7 @@
 //! The mesh as one process of a machine sees it.
 
 mod machines;
+mod pools;
 
 use std::collections::HashMap;
 use std::io;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
+use crate::standing::Connections;
 use crate::{
     Channel, CredentialFiles, Credentials, Destination, DialTarget, Dialer, Directory, Greeting,
     Handler, IdentityFolder, Keyring, Peer, Revocations, Route, Service, greeting,
@@ -28,6 +30,8 @@ pub struct Network(Arc<Shared>);
 struct Shared {
     me: Peer,
     name: String,
+    pool: String,
+    connections: Arc<Connections>,
     folder: IdentityFolder,
     keyring: Arc<Keyring>,
     revocations: Arc<Revocations>,
@@ -50,10 +54,21 @@ impl Network {
         let own = directory.machines()?.into_iter().find(|machine| machine.id == me.machine_id);
         let own = own.filter(|own| own.user == me.user && own.role() == me.role);
         let other = || io::Error::other(format!("{me} is not the identity that this home has"));
-        let name = own.ok_or_else(other)?.name;
+        let Machine { name, pool, .. } = own.ok_or_else(other)?;
+        let connections = Arc::default();
         let revocations = Arc::new(Revocations::open(&folder)?);
         let channels = Mutex::default();
-        Ok(Self(Arc::new(Shared { me, name, folder, keyring, revocations, directory, channels })))
+        Ok(Self(Arc::new(Shared {
+            me,
+            name,
+            pool,
+            connections,
+            folder,
+            keyring,
+            revocations,
+            directory,
+            channels,
+        })))
     }
 
     pub fn me(&self) -> &Peer {
@@ -63,6 +78,19 @@ impl Network {
     /// This machine's name.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The name of this machine's pool, which is empty if it is in none.
+    pub fn pool(&self) -> &str {
+        &self.0.pool
+    }
+
+    pub(crate) fn keyring(&self) -> &Arc<Keyring> {
+        &self.0.keyring
+    }
+
+    pub(crate) fn connections(&self) -> &Arc<Connections> {
+        &self.0.connections
     }
 
     /// Whether this home has no node.

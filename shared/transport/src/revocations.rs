@@ -3,7 +3,6 @@
 mod revoked;
 
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fs, io};
 
 use aws_lc_rs::signature::{ECDSA_P384_SHA384_ASN1, UnparsedPublicKey};
@@ -15,8 +14,6 @@ pub use self::revoked::Revoked;
 use crate::watched::Watched;
 use crate::{IdentityFolder, files};
 
-/// How soon an open connection notices a list that another process has stored.
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The number of lists is capped, since each costs a signature check.
 const MAX_LISTS: usize = 64;
 
@@ -28,20 +25,35 @@ pub struct Revocations {
 
 struct Source {
     folder: IdentityFolder,
-    /// The public key of the mesh's CA, which serves this mesh alone.
-    key: Vec<u8>,
 }
 
 impl Source {
+    /// Returns a test of whether a CA that is trusted now signed a list. Those serve this mesh alone.
+    fn verifier(&self) -> io::Result<impl Fn(&SignedRevocations) -> bool> {
+        let mut keys = Vec::new();
+        for ca in CertificateDer::pem_file_iter(self.folder.ca_file()).map_err(io::Error::other)? {
+            let ca = ca.map_err(io::Error::other)?;
+            let (_, ca) = x509_parser::parse_x509_certificate(&ca).map_err(io::Error::other)?;
+            let key = ca.public_key().subject_public_key.data.to_vec();
+            keys.push(UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, key));
+        }
+        Ok(move |signed: &SignedRevocations| {
+            let bytes = Revoked::signed_bytes(&signed.list);
+            keys.iter().any(|key| key.verify(&bytes, &signed.signature).is_ok())
+        })
+    }
+
     fn verify(&self, lists: Vec<SignedRevocations>) -> io::Result<Revoked> {
-        let key = UnparsedPublicKey::new(&ECDSA_P384_SHA384_ASN1, &self.key);
-        let is_signed = |signed: &SignedRevocations| {
-            key.verify(&Revoked::signed_bytes(&signed.list), &signed.signature).is_ok()
-        };
-        if lists.len() > MAX_LISTS || !lists.iter().all(is_signed) {
+        if lists.len() > MAX_LISTS || !lists.iter().all(self.verifier()?) {
             return Err(io::Error::other("the mesh's CA did not sign the list of revocations"));
         }
         Ok(Revoked::decode(lists)?)
+    }
+
+    fn write(&self, all: &Revoked) -> io::Result<()> {
+        let lists =
+            all.signed().iter().map(outrigger_wire::to_json).collect::<Result<Vec<_>, _>>()?;
+        files::replace(&self.folder.revocations_file(), serde_json::to_vec(&lists)?)
     }
 
     fn read(&self) -> io::Result<Revoked> {
@@ -62,16 +74,16 @@ impl Source {
 
 impl Revocations {
     pub fn open(folder: &IdentityFolder) -> io::Result<Self> {
-        let ca = CertificateDer::from_pem_file(folder.ca_file()).map_err(io::Error::other)?;
-        let (_, ca) = x509_parser::parse_x509_certificate(&ca).map_err(io::Error::other)?;
-        let key = ca.public_key().subject_public_key.data.to_vec();
-        let source = Source { folder: folder.clone(), key };
-        let watched = Watched::open(vec![folder.revocations_file()], || source.read())?;
+        let source = Source { folder: folder.clone() };
+        drop(source.verifier()?);
+        let watched =
+            Watched::open(vec![folder.revocations_file(), folder.ca_file()], || source.read())?;
         Ok(Self { source, watched })
     }
 
+    /// What only a replaced CA has signed is forgotten.
     pub fn current(&self) -> Arc<Revoked> {
-        self.watched.get(|old| Ok(old.with(&self.source.read()?)))
+        self.watched.get(|old| Ok(old.only(self.source.verifier()?).with(&self.source.read()?)))
     }
 
     /// Checks that the mesh's CA signed each list.
@@ -91,20 +103,19 @@ impl Revocations {
         let alone = unstored().map(|_| self.source.folder.lock("revocations")).transpose()?;
         let Some(all) = alone.as_ref().and_then(|_| unstored()) else { return Ok(()) };
         tracing::info!(number = all.number, "has a new list of revocations");
-        let lists =
-            all.signed().iter().map(outrigger_wire::to_json).collect::<Result<Vec<_>, _>>()?;
-        files::replace(&self.source.folder.revocations_file(), serde_json::to_vec(&lists)?)
+        self.source.write(&all)
+    }
+
+    /// Stores these lists alone, for when the CA of the others is about to go.
+    pub fn replace(&self, lists: Vec<SignedRevocations>) -> io::Result<()> {
+        let all = self.verify(lists)?;
+        self.watched.update(|old| old.with(&all));
+        let _alone = self.source.folder.lock("revocations")?;
+        self.source.write(&all)
     }
 
     pub fn has(&self, machine_id: &str) -> bool {
         self.current().names.contains_key(machine_id)
-    }
-
-    /// Waits until this machine is revoked.
-    pub(crate) async fn until(self: Arc<Self>, machine_id: String) {
-        while !self.has(&machine_id) {
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use outrigger_listener::{Connection, Listener};
 use outrigger_wire::v1::peer_service_server::{self, PeerServiceServer};
 use tokio::net::TcpListener;
@@ -20,7 +20,8 @@ use crate::channel::{CONNECTION_WINDOW, PING_INTERVAL, PING_TIMEOUT, STREAM_WIND
 use crate::greeting::Greeter;
 use crate::guarded::Guarded;
 use crate::layers::{self, Authenticator};
-use crate::{Certificate, Network, reflection};
+use crate::standing::Standing;
+use crate::{Network, reflection};
 
 /// A process's services, with health and reflection, behind the layers.
 #[derive(Clone)]
@@ -41,7 +42,10 @@ impl Handler {
             reporter.set_service_status(name, ServingStatus::Serving).await;
         }
         let routes = reflection::add(routes, names)
-            .add_service(PeerServiceServer::new(Greeter(network.revocations().clone())))
+            .add_service(PeerServiceServer::new(Greeter {
+                revocations: network.revocations().clone(),
+                connections: network.connections().clone(),
+            }))
             .add_service(health);
         let me = Arc::new(network.me().clone());
         let opened = CancellationToken::new();
@@ -100,17 +104,20 @@ fn connections(
             let acceptor = TlsAcceptor::from(network.credentials().server.clone());
             let refused = |error: &_| tracing::info!(%from, %error, "a TLS handshake failed");
             let stream = acceptor.accept(connection).await.inspect_err(refused).ok()?;
-            let shown = Certificate::of_peer(stream.get_ref().1);
+            let Some(standing) = Standing::of(stream.get_ref().1) else {
+                // A machine that is joining has no certificate, and needs only a moment.
+                return Some(Guarded::new(stream, None, None));
+            };
             // A peer that is already revoked is left to the layers, which answer it with an error.
-            let list = network.revocations();
-            let peer = shown.as_ref().map(|shown| &shown.identity);
-            let is_watched =
-                peer.is_some_and(|peer| peer != network.me() && !list.has(&peer.machine_id));
-            // A machine that is joining has no certificate, and needs only a moment.
-            if peer.is_some_and(|peer| !list.has(&peer.machine_id)) {
+            let (peer, list) = (&standing.shown().certificate.identity, network.revocations());
+            let is_revoked = list.has(&peer.machine_id);
+            if !is_revoked {
                 admission.grant();
             }
-            Some(Guarded::new(stream, shown, is_watched.then(|| list.clone())))
+            network.connections().add(&standing);
+            let watched = (!is_revoked && peer != network.me()).then(|| list.clone());
+            let lapse = standing.clone().lapse(network.keyring().clone(), watched);
+            Some(Guarded::new(stream, Some(standing), Some(lapse.boxed())))
         }
     };
     let accept = async |mut listener: Listener| Some((listener.accept().await, listener));

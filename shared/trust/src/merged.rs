@@ -47,6 +47,8 @@ pub struct Trust {
 pub struct Host<'a> {
     pub id: &'a str,
     pub name: &'a str,
+    /// It is empty unless the machine is in a pool.
+    pub pool: &'a str,
     /// Whether the machine also owns the session.
     pub is_owner: bool,
 }
@@ -162,6 +164,9 @@ impl Trust {
         let matches = |entry: &String| match entry.as_str() {
             "*" => true,
             "." => host.is_owner,
+            named if let Some(pool) = named.strip_prefix(outrigger_wire::POOL_PREFIX) => {
+                !pool.is_empty() && pool.eq_ignore_ascii_case(host.pool)
+            }
             named => named.eq_ignore_ascii_case(host.id) || named.eq_ignore_ascii_case(host.name),
         };
         self.machines.as_ref().is_none_or(|lists| lists.allows(|list| list.iter().any(matches)))

@@ -18,7 +18,7 @@ fn call(trust: &Trust, tool: &str) -> bool {
 }
 
 fn host(trust: &Trust, name: &str, is_owner: bool) -> bool {
-    trust.allows_host(Host { id: "id", name, is_owner })
+    trust.allows_host(Host { id: "id", name, pool: "", is_owner })
 }
 
 #[test]

@@ -125,7 +125,18 @@ pub fn wait(wait: &Wait) -> Option<String> {
         WaitKind::Model => Some(format!("no answer for {seconds} s")),
         WaitKind::Retry => Some(format!("try {next_try} of {max_tries} in {seconds} s")),
         WaitKind::Tool => Some(format!("no result from {tool_name} for {seconds} s")),
+        WaitKind::OwningUser => Some("waits for its user".into()),
         WaitKind::Unspecified => None,
+    }
+}
+
+/// Says who else has a session, if anyone does. `shared_by` is empty for its own user.
+pub fn sharing(shared_by: &str, guests: &[outrigger_wire::v1::Guest]) -> Option<String> {
+    let names = Vec::from_iter(guests.iter().map(|guest| guest.user.as_str())).join(", ");
+    match (shared_by, &*names) {
+        ("", "") => None,
+        ("", names) => Some(format!("shared with {names}")),
+        (user, _) => Some(format!("shared by {user}")),
     }
 }
 

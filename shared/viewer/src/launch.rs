@@ -20,6 +20,7 @@ pub struct LaunchChoices {
     pub reach: Vec<String>,
     pub model_machine: String,
     pub tools_machine: String,
+    pub tools_image: String,
     /// The prefixes of the first command rules.
     pub allowed_commands: Vec<String>,
     /// Servers of the catalog, to be added as tools.
@@ -51,6 +52,7 @@ impl From<LaunchChoices> for CreateSessionRequest {
             reach: choices.reach,
             model_machine: choices.model_machine,
             tools_machine: choices.tools_machine,
+            tools_image: choices.tools_image,
             allowed_commands: choices.allowed_commands,
             mcp_servers: choices.mcp_servers,
             ..Default::default()

@@ -123,7 +123,10 @@ impl From<&Placement> for Location {
         let names = placement.trust.iter().map(|profile| profile.name.as_str());
         Self {
             machine: placement.machine_name.clone(),
-            profiles: format::profiles(names, placement.catalog_entry),
+            profiles: match (format::profiles(names, placement.catalog_entry), &*placement.image) {
+                (profiles, "") => profiles,
+                (profiles, image) => format!("{profiles}, in the image {image}"),
+            },
             folder: match placement.copy_of.as_str() {
                 "" => Some(placement.working_directory.clone()).filter(|folder| !folder.is_empty()),
                 origin => Some(format!("a copy of {origin}")),

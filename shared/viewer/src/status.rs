@@ -37,6 +37,10 @@ pub struct Header<'a> {
     /// What the session is doing, provided that it is running.
     pub activity: Badge,
     pub accepts_input: bool,
+    /// Who else has the session, if anyone does.
+    pub sharing: Option<String>,
+    /// The viewer is not the owning user's.
+    pub is_guest: bool,
     pub continues_in_background: bool,
     pub viewer_count: u32,
 }
@@ -65,6 +69,8 @@ impl<'a> Header<'a> {
             wait,
             activity,
             accepts_input: information.is_none_or(|session| session.accepts_user_input),
+            sharing: information.and_then(|it| format::sharing(&it.shared_by, &it.guests)),
+            is_guest: information.is_some_and(|it| !it.shared_by.is_empty()),
             continues_in_background: retention.continue_in_background,
             viewer_count: retention.viewer_count,
         }

@@ -1,7 +1,7 @@
 //! A session's history as rows, with each tool call joined to its result.
 
 use outrigger_wire::v1::content_part::Kind as Part;
-use outrigger_wire::v1::{ContentReference, Error, HistoryItem, Media, Role, ToolResult};
+use outrigger_wire::v1::{ContentReference, Error, HistoryItem, Media, Role, Sender, ToolResult};
 
 use crate::call::ToolCard;
 use crate::placement::MachineNames;
@@ -13,7 +13,8 @@ const OWN_AUTHOR: &str = "outrigger";
 #[derive(Debug, PartialEq)]
 pub enum TranscriptRow<'a> {
     Input {
-        author: &'a str,
+        /// This is set if the session was shared when it was sent.
+        author: Option<&'a str>,
         text: &'a str,
     },
     /// The model's text, in Markdown.
@@ -94,10 +95,17 @@ pub fn rows<'a>(
         rows.push(match part {
             Part::Text(text) | Part::Reasoning(text) if text.trim().is_empty() => continue,
             Part::Text(text) => match item.role() {
-                Role::User if item.author == OWN_AUTHOR && text.starts_with("[The user ") => {
+                Role::User
+                    if item.author == OWN_AUTHOR
+                        && item.sender() == Sender::Unspecified
+                        && text.starts_with("[The user ") =>
+                {
                     TranscriptRow::Notice(text.trim_matches(['[', ']']))
                 }
-                Role::User => TranscriptRow::Input { author: &item.author, text },
+                Role::User => {
+                    let author = (item.sender() != Sender::Unspecified).then_some(&*item.author);
+                    TranscriptRow::Input { author, text }
+                }
                 Role::Notice => TranscriptRow::Notice(text),
                 _ => TranscriptRow::Answer(text),
             },

@@ -118,6 +118,15 @@ impl HistoryItem {
         }
     }
 
+    /// Tells a model who wrote a guest's message, since it would take that for its own user's.
+    #[doc(hidden)]
+    pub fn name_guest(&mut self) {
+        if self.sender() == crate::v1::Sender::Guest {
+            let note = format!("[From {}, who is not the session's own user.]\n", self.author);
+            self.parts.insert(0, ContentPart::text(note));
+        }
+    }
+
     /// Estimates how much of a model's context window the item takes, in bytes of text.
     #[doc(hidden)]
     pub fn prompt_bytes(&self) -> usize {

@@ -210,9 +210,22 @@ impl Error {
         Some(Self { redirect, ..error.into() })
     }
 
+    /// Adds whom to upgrade, if a version has refused a call or a field that it does not know. A machine
+    /// that only passed the error on is not named.
+    fn naming_outdated(mut self, machine: &str) -> Self {
+        let message = &mut self.wire.message;
+        let is_unknown = ["does not serve this call", " is unknown", " is not a value of "]
+            .iter()
+            .any(|words| message.contains(words));
+        if message.starts_with("Version ") && is_unknown && !message.contains("Upgrade `") {
+            *message += &format!(" Upgrade `{machine}`.");
+        }
+        self
+    }
+
     /// What a failed call to `machine` means: its own error, or else that the link failed.
     pub fn from_call(status: &Status, operation: Operation, machine: &str) -> Self {
-        Self::in_status(status).unwrap_or_else(|| {
+        Self::in_status(status).map(|error| error.naming_outdated(machine)).unwrap_or_else(|| {
             let message = format!(
                 "Machine `{machine}` cannot be reached. Check that `outrigger up` runs there."
             );

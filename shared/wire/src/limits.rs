@@ -73,3 +73,5 @@ pub fn clipped(text: &str, bytes: usize) -> &str {
 
 /// The most services that one session may reach over plain TCP.
 pub const REACH: usize = 16;
+/// The users with whom one session is shared.
+pub const GUESTS: usize = 64;

@@ -75,3 +75,20 @@ impl command::Kind {
         )
     }
 }
+
+impl crate::v1::Machine {
+    /// Whether it can own its user's sessions.
+    pub fn is_owner(&self) -> bool {
+        self.role() != crate::v1::MachineRole::Worker && self.presence.is_some()
+    }
+
+    /// Whether it is a node of an earlier release, which refuses the fields that have been added since.
+    pub fn is_outdated(&self) -> bool {
+        crate::FEATURES.iter().any(|feature| self.lacks(feature))
+    }
+
+    /// Whether it is a node whose version lacks one of [`crate::FEATURES`].
+    pub fn lacks(&self, feature: &str) -> bool {
+        self.presence.as_ref().is_some_and(|it| it.features.iter().all(|known| known != feature))
+    }
+}

@@ -26,7 +26,6 @@ fn stand_in(setting: &str) -> &'static str {
             "for it in /home /root; do mount -t tmpfs -o ro,mode=0 none $it; done"
         }
         ("PrivateTmp", "yes") => "for it in /tmp /var/tmp; do mount -t tmpfs none $it; done",
-        ("ProtectControlGroups", "yes") => "mount --rbind -o ro /sys/fs/cgroup /sys/fs/cgroup",
         ("ProtectKernelTunables", "yes") => "mount --rbind -o ro /proc/sys /proc/sys",
         // Filters of system calls, for which there is none.
         ("RestrictAddressFamilies", "AF_UNIX AF_INET AF_INET6 AF_NETLINK")
@@ -34,7 +33,10 @@ fn stand_in(setting: &str) -> &'static str {
         // They take nothing away that the sandbox uses.
         ("Type" | "ExecStart" | "User" | "Group" | "Restart" | "RestartSec" | "KillMode", _)
         | ("StateDirectory" | "StateDirectoryMode" | "Environment" | "EnvironmentFile", _)
-        | ("TimeoutStopSec" | "MemoryMax" | "TasksMax" | "LimitNOFILE" | "OOMPolicy", _) => "",
+        | (
+            "Delegate" | "TimeoutStopSec" | "MemoryMax" | "TasksMax" | "LimitNOFILE" | "OOMPolicy",
+            _,
+        ) => "",
         _ => panic!("does the sandbox work under {setting}?"),
     }
 }

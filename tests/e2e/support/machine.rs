@@ -68,6 +68,11 @@ impl Machine {
         machine
     }
 
+    /// Its commands from now on use this build, or else the one under test.
+    pub(crate) fn use_build(&mut self, program: Option<PathBuf>) {
+        self.program = program.unwrap_or_else(|| BINARY.into());
+    }
+
     /// All of its commands run on this host. Unless told otherwise, [`Machine::up`] listens at the
     /// host's address.
     pub(crate) fn on(mut self, host: &Host) -> Self {

@@ -41,9 +41,12 @@ pub(crate) struct Launch {
     /// Where the model runs, if the manifest does not say
     #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
     pub(crate) model_on: Option<String>,
-    /// Where tools that are processes run, if the manifest does not say
+    /// Where tools that are processes run, if the manifest does not say; `pool:NAME` picks a worker
     #[arg(long, value_name = "MACHINE", value_parser = NonEmpty::new())]
     pub(crate) tools_on: Option<String>,
+    /// Run those tools in this container image, which podman fetches on their machine
+    #[arg(long, value_parser = NonEmpty::new())]
+    pub(crate) image: Option<String>,
     /// Keep the session running when nobody is attached
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(crate) background: Option<bool>,
@@ -85,7 +88,7 @@ pub(crate) struct Run {
     #[arg(long, conflicts_with = "background")]
     pub(crate) detach: bool,
     /// Go on with the latest session of this folder; --model, --endpoint and --trust-profile change it
-    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "mcp", "model_on", "tools_on", "reach", "copy"])]
+    #[arg(long = "continue", conflicts_with_all = ["manifest", "values", "selections", "mcp", "model_on", "tools_on", "image", "reach", "copy"])]
     pub(crate) resume: bool,
 }
 

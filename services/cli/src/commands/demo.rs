@@ -92,7 +92,7 @@ impl Demo<'_> {
         };
         let token = request_invitation(&network, request).await?.token;
         let home = Home(self.root.join("worker")).create()?;
-        outrigger_mesh::enrol(&home.0, &token, None).await?.install()?;
+        outrigger_mesh::enrol(&home.0, &token, "", None).await?.install()?;
         let (_, _worker) = self.node("worker").await?;
         let worker = network.machine("worker").await?.id;
         self.step(

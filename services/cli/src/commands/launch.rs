@@ -136,6 +136,7 @@ pub(super) async fn prepare(
         mcp_servers: flags.mcp.clone(),
         model_machine: flags.model_on.clone().unwrap_or_default(),
         tools_machine: flags.tools_on.clone().unwrap_or_default(),
+        tools_image: flags.image.clone().unwrap_or_default(),
         ..Default::default()
     };
     Ok(PreparedLaunch { owner, client, request: choices.into(), notes, lacks_model })

@@ -12,11 +12,14 @@ use crate::home::Home;
 use crate::output::Output;
 
 /// The members of an audit entry, each with its name in the file.
-const AUDITED: [(&str, &str); 14] = [
+const AUDITED: [(&str, &str); 17] = [
     ("machineId", "machine_id"),
     ("user", "user"),
     ("sessionId", "session_id"),
     ("component", "component"),
+    ("guest", "guest"),
+    ("right", "right"),
+    ("image", "image"),
     ("trustProfiles", "profiles"),
     ("backend", "backend"),
     ("method", "method"),

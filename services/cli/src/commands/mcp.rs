@@ -52,7 +52,13 @@ async fn target(
 ) -> Outcome<Target> {
     let network = background::connect(output).await?;
     let own_id = &network.me().machine_id;
-    let machine = super::mesh::named_or_own(&network, on.as_deref()).await?;
+    let machine = match on.as_deref().and_then(|on| on.strip_prefix(outrigger_wire::POOL_PREFIX)) {
+        Some(pool) => {
+            let workers = network.pool_workers(pool).await?.into_iter();
+            workers.min_by_key(|(_, launches)| *launches).unwrap_or_default().0
+        }
+        None => super::mesh::named_or_own(&network, on.as_deref()).await?,
+    };
     let catalog = Catalog::in_home(&Home::locate()?.0, network.name());
     // An entry that cannot be read is left to the launch, which says why.
     if machine.id == *own_id

@@ -1,8 +1,10 @@
 //! The commands that change or show the mesh.
 
+mod ca;
 mod identity;
 mod invite;
 
+use std::io::Read;
 use std::time::SystemTime;
 
 use outrigger_node::Joined;
@@ -14,12 +16,15 @@ use outrigger_wire::v1::{Machine, RevokeRequest, RevokeResponse};
 use outrigger_wire::{Code, Error, Operation};
 use serde_json::{Value, json};
 
+pub(super) use self::ca::ca;
 pub(super) use self::identity::identity;
 pub(super) use self::invite::{invite, request_invitation};
 use crate::background;
-use crate::failure::{Failure, Outcome};
+use crate::failure::{self, Failure, Outcome};
 use crate::home::Home;
 use crate::output::Output;
+
+const TOKEN_BYTES: u64 = 64 << 10;
 
 /// Returns a client for the machine that holds the CA, and that machine's name.
 fn ca_machine(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)> {
@@ -28,6 +33,12 @@ fn ca_machine(network: &Network) -> Outcome<(MeshServiceClient<Channel>, String)
 }
 
 pub(super) async fn join(token: &str, output: Output) -> Outcome {
+    let piped = (token == "-")
+        .then(|| std::io::read_to_string(std::io::stdin().take(TOKEN_BYTES)))
+        .transpose();
+    let piped =
+        piped.map_err(failure::internal("The token cannot be read from standard input."))?;
+    let token = piped.as_deref().unwrap_or(token);
     let home = Home::locate()?.create()?;
     let Joined { network, is_rejoin } =
         outrigger_node::join(&home, token, |note| output.note(note)).await?;
@@ -84,6 +95,10 @@ pub(super) async fn machines(output: Output) -> Outcome {
             "id": machine.id,
             "user": machine.user,
             "role": role_name(machine.role()),
+            "pool": Some(&machine.pool).filter(|pool| !pool.is_empty()),
+            "ephemeral": machine.ephemeral,
+            "holdsCa": machine.holds_ca,
+            "outdated": machine.is_outdated(),
             "reachable": lapse.filter(|_| !output.json && !reachable).map_or(json!(reachable), Value::from),
             "route": route,
             "revoked": machine.revoked,
@@ -95,7 +110,7 @@ pub(super) async fn machines(output: Output) -> Outcome {
         })
     };
     let rows = futures::future::join_all(machines.iter().map(row)).await;
-    let columns = [
+    let mut columns = vec![
         ("NAME", "name"),
         ("USER", "user"),
         ("ROLE", "role"),
@@ -105,5 +120,11 @@ pub(super) async fn machines(output: Output) -> Outcome {
         ("ADDRESS", "address"),
         ("ID", "id"),
     ];
+    for machine in machines.iter().filter(|machine| machine.is_outdated() && !output.json) {
+        output.note(&format!("warning: `{}` has an earlier release. Upgrade it.", machine.name));
+    }
+    if machines.iter().any(|machine| !machine.pool.is_empty()) {
+        columns.insert(3, ("POOL", "pool"));
+    }
     output.table(rows, &columns)
 }

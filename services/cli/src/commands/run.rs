@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
+use std::time::Duration;
 
 use outrigger_client::Client;
 use outrigger_fleet::{FoundSession, slash};
@@ -12,7 +13,7 @@ use outrigger_viewer::format::short_id;
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::Code;
 use outrigger_wire::v1::command::Kind as Command;
-use outrigger_wire::v1::{Approvals, CommandRule};
+use outrigger_wire::v1::{Approvals, CommandRule, CreateSessionRequest, CreateSessionResponse};
 
 use super::follow::{self, Script};
 use super::launch::{self, PreparedLaunch, rooted};
@@ -141,7 +142,7 @@ pub(super) async fn create(
     environment::check_keys(&client, &request).await?;
     let keeps_yes = yes && request.continue_in_background;
     request.set_approvals(if keeps_yes { Approvals::Allow } else { Approvals::Ask });
-    let created = client.create_session(request).await?;
+    let created = request_session(&client, request, output).await?;
     let empty = created.empty_folder_machines.iter().map(|machine| {
         format!("Its tools start in an empty folder on `{machine}`. `run --copy` gives them this project, and `--cwd` a folder there.")
     });
@@ -202,4 +203,21 @@ async fn resume(flags: &Launch, output: Output) -> Outcome<SessionToAttach> {
         client.command(&status, Intent::SetApprovals { mode: Approvals::Allow }.into()).await?;
     }
     Ok(SessionToAttach { client, id: status.session_id, notes: Vec::new(), keeps_yes })
+}
+
+/// Creates the session, and says why if that takes a while.
+async fn request_session(
+    client: &Client,
+    request: CreateSessionRequest,
+    output: Output,
+) -> Outcome<CreateSessionResponse> {
+    let image = request.tools_image.clone();
+    let mut creating = std::pin::pin!(client.create_session(request));
+    if let Ok(created) = tokio::time::timeout(Duration::from_secs(1), &mut creating).await {
+        return Ok(created?);
+    }
+    if !image.is_empty() {
+        output.note(&format!("Fetching the image `{image}`."));
+    }
+    Ok(creating.await?)
 }

@@ -38,6 +38,9 @@ fn warned(listing: SessionListing, output: Output) -> SessionListing {
 /// The one session whose id starts with `prefix`, whether or not its owner answers.
 pub(super) async fn locate(prefix: &str, output: Output) -> Outcome<FoundSession> {
     let SessionListing { mut sessions, unreachable } = list(prefix, output).await?;
+    if sessions.is_empty() {
+        sessions = shared(prefix, &unreachable, output).await?;
+    }
     match (sessions.pop(), sessions.len()) {
         (Some(one), 0) => Ok(one),
         (None, _) if !unreachable.is_empty() => Err(refuse(
@@ -55,6 +58,22 @@ pub(super) async fn locate(prefix: &str, output: Output) -> Outcome<FoundSession
             format!("{} sessions' ids start with `{prefix}`. Give more of the id.", more + 1),
         )),
     }
+}
+
+/// Another user's machine could list any id. So while one of the user's own is `unreachable`, it says
+/// whose session it has found.
+async fn shared(
+    prefix: &str,
+    unreachable: &[String],
+    output: Output,
+) -> Outcome<Vec<FoundSession>> {
+    let network = background::connect(output).await?;
+    let mut sessions = fleet::shared_sessions(&network, fleet::PATIENCE).await;
+    sessions.retain(|found| found.status.session_id.starts_with(&prefix.to_ascii_lowercase()));
+    if let Some(found) = sessions.first().filter(|_| !unreachable.is_empty()) {
+        output.note(&format!("This is a session of `{}`, who has shared it.", found.owner.user));
+    }
+    Ok(sessions)
 }
 
 /// Like [`locate`], but the owner must answer.

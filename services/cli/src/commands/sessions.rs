@@ -7,12 +7,14 @@ use outrigger_viewer::commands::scope_name;
 use outrigger_viewer::format::{self, short_id};
 use outrigger_viewer::intent::Intent;
 use outrigger_wire::Code;
-use outrigger_wire::v1::{CommandRule, DeleteSessionRequest, RuleScope, SessionState};
+use outrigger_wire::v1::{
+    CommandRule, DeleteSessionRequest, Guest, RuleScope, SessionState, ShareRequest,
+};
 use serde_json::json;
 
 use super::follow::{self, Script};
 use super::search::{available, by_text, find, search};
-use crate::args::{ApprovalFlags, Send};
+use crate::args::{ApprovalFlags, Send, Share};
 use crate::environment;
 use crate::failure::{Failure, Outcome, refuse, usage_error};
 use crate::output::Output;
@@ -21,13 +23,15 @@ use crate::tui::{self, AttachedSession};
 pub(super) async fn list(query: &str, output: Output) -> Outcome {
     let found = by_text(query, output).await?;
     let row = |found: FoundSession| {
-        let state = found.state();
+        let (state, sharing) = (found.state(), found.sharing());
         let FoundSession { owner, status, .. } = found;
         let active = status.activity_time.and_then(|time| time.try_into().ok());
         json!({
             "id": if output.json { &status.session_id } else { short_id(&status.session_id) },
             "owner": owner.name,
             "ownerId": owner.id,
+            "user": owner.user,
+            "sharing": sharing,
             "generation": status.generation,
             "state": state,
             "busy": status.busy,
@@ -53,6 +57,7 @@ pub(super) async fn list(query: &str, output: Output) -> Outcome {
         ("FOLDER", "workingDirectory"),
         ("TITLE", "title"),
     ];
+    columns.extend(found.iter().find_map(FoundSession::sharing).map(|_| ("SHARING", "sharing")));
     columns.extend((!query.is_empty()).then_some(("MATCH", "excerpt")));
     output.table(found.into_iter().map(row).collect(), &columns)
 }
@@ -98,7 +103,8 @@ pub(super) async fn send(send: Send, output: Output) -> Outcome {
     if send.wait {
         environment::refresh(output).await?;
     }
-    let FoundSession { client, status, .. } = find(&send.session.id, output).await?;
+    let FoundSession { client, status, is_shared_with_me, .. } =
+        find(&send.session.id, output).await?;
     let input = Intent::SendTo { queue: send.queue, text: send.text };
     if send.wait {
         let attachment = follow::attach(&client, &status.session_id, false).await?;
@@ -107,6 +113,9 @@ pub(super) async fn send(send: Send, output: Output) -> Outcome {
     let applied = client.command(&status, input.into()).await?;
     let plain = match status.state() {
         SessionState::Running => "Sent.".into(),
+        _ if is_shared_with_me => {
+            "Queued. The session is stopped, until its user starts it.".into()
+        }
         _ => format!(
             "Queued. The session is stopped; `outrigger attach {}` starts it.",
             short_id(&status.session_id)
@@ -144,6 +153,19 @@ pub(super) async fn rename(prefix: &str, title: String, output: Output) -> Outco
     let result = json!({"id": status.session_id, "title": title.trim()});
     client.command(&status, Intent::Rename { title }.into()).await?;
     output.result(&result, "Renamed.")
+}
+
+/// Applies the flags, and prints the session's guests.
+pub(super) async fn share(flags: Share, output: Output) -> Outcome {
+    let Share { session, user, steer, remove } = flags;
+    let FoundSession { client, status, .. } = find(&session.id, output).await?;
+    let (session_id, user) = (status.session_id, user.unwrap_or_default());
+    let guests = client.share(ShareRequest { session_id, user, may_steer: steer, remove }).await?;
+    if guests.is_empty() && !output.json {
+        return output.text("The session is shared with nobody.\n");
+    }
+    let row = |guest: &Guest| json!({"user": guest.user, "right": if guest.may_steer { "steer" } else { "watch" }});
+    output.table(guests.iter().map(row).collect(), &[("GUEST", "user"), ("MAY", "right")])
 }
 
 pub(super) async fn fork(prefix: &str, turn: Option<u32>, output: Output) -> Outcome {

@@ -46,6 +46,8 @@ fn row(found: &FoundSession, own_id: &str) -> Markup {
     let state = found.state();
     let is_here = holder.id == own_id;
     let can_open = matches!(state, "running" | "stopped");
+    let is_own = !found.is_shared_with_me;
+    let can_resume = is_own && if owner.id == own_id { state == "moving" } else { !is_here };
     let names = html! {
         input type="hidden" name="id" value=(status.session_id);
         input type="hidden" name="owner" value=(owner.id);
@@ -53,7 +55,7 @@ fn row(found: &FoundSession, own_id: &str) -> Markup {
     html! {
         li data-key=(status.session_id) {
             div.grow {
-                div.row { b.clip { (visible(&status.title)) } (badge(&found.badge())) }
+                div.row { b.clip { (visible(&status.title)) } (badge(&found.badge())) @if let Some(sharing) = found.sharing() { span.fine { (sharing) } } }
                 p.fine.clip { code { (short_id(&status.session_id)) } " · " (status.agent) " · " (status.model) }
                 p.fine.clip {
                     "on " (owner.name) " · " (found.last_active())
@@ -62,12 +64,12 @@ fn row(found: &FoundSession, own_id: &str) -> Markup {
                 @if !status.excerpt.is_empty() { p.excerpt.clip { (visible(&status.excerpt)) } }
             }
             div.row.buttons {
-                @if owner.id != own_id && !is_here || state == "moving" && owner.id == own_id { (TakeoverForm::of(found).markup(false)) }
+                @if can_resume { (TakeoverForm::of(found).markup(false)) }
                 @if can_open {
                     button data-open=(status.session_id) data-owner=(owner.id) { (if is_here { "Open" } else { "Connect there" }) }
                 }
             }
-            @if can_open {
+            @if can_open && is_own {
                 details.manage {
                     summary aria-label="Rename or delete" title="Rename or delete" { "⋯" }
                     div.row {

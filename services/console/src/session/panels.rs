@@ -29,6 +29,7 @@ pub(super) fn draw(
         div.row.grow {
             h2.clip { (header.title) }
             @if is_live { (badge(&header.activity)) } @else { (pill(Tone::Plain, "stopped")) }
+            @if let Some(sharing) = &header.sharing { (pill(Tone::Plain, sharing)) }
             @if mode != Approvals::Ask { (pill(Tone::Warning, &format!("approvals: {}", format::approvals(mode)))) }
         }
     };
@@ -41,8 +42,9 @@ pub(super) fn draw(
     };
     screen.fill("facts", [facts]);
     let controls = [
-        (is_live && state.busy).then(|| action("interrupt", &[], html! { "Interrupt" })),
-        is_live.then(|| action("stop", &[], html! { "Stop" })),
+        (is_live && state.busy && (header.accepts_input || !header.is_guest))
+            .then(|| action("interrupt", &[], html! { "Interrupt" })),
+        (is_live && !header.is_guest).then(|| action("stop", &[], html! { "Stop" })),
     ];
     screen.fill("header", [title].into_iter().chain(controls.into_iter().flatten()));
     screen.fill(
@@ -51,7 +53,7 @@ pub(super) fn draw(
             html! {
                 div.row.notice {
                     span.grow { (format::stopped(reason)) }
-                    (action("start", &[], html! { "Start" }))
+                    @if !header.is_guest { (action("start", &[], html! { "Start" })) }
                 }
             }
         }),

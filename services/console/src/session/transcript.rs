@@ -172,7 +172,9 @@ fn put(row: TranscriptRow, screen: &mut Screen) {
 fn elements(row: TranscriptRow) -> Vec<Markup> {
     vec![match row {
         TranscriptRow::Answer(text) => return markdown::blocks(text),
-        TranscriptRow::Input { author, text } => html! { div.said title=(author) { (text) } },
+        TranscriptRow::Input { author, text } => {
+            html! { div.said { @if let Some(author) = author { b.author { (author) } } (text) } }
+        }
         TranscriptRow::Notice(text) => html! { p.notice { (text) } },
         TranscriptRow::Reasoning { key, text } => html! {
             details.reasoning data-key=(key) { summary { "Reasoning" } p { (text) } }

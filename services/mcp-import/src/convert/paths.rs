@@ -62,6 +62,10 @@ impl Converter<'_> {
     /// A script is read with the project around it. Any other path is the server's to work in,
     /// unless it is the system's.
     pub(super) fn grant(&mut self, path: PathBuf, kind: PathKind) -> Value {
+        self.grant_as(path, kind, kind == PathKind::Script)
+    }
+
+    pub(super) fn grant_as(&mut self, path: PathBuf, kind: PathKind, is_read_only: bool) -> Value {
         let mut path = match kind {
             PathKind::Script => self.around_script(path),
             _ => self.around_data(path, kind),
@@ -71,8 +75,8 @@ impl Converter<'_> {
         if path.is_relative() {
             path = Path::new(WORKSPACE).join(path).components().collect();
         }
-        let is_read_only = kind == PathKind::Script
-            || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
+        let is_read_only =
+            is_read_only || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
         let (may, mode) =
             if is_read_only { ("read", "read-only") } else { ("read and write", "read-write") };
         self.note(Status::Ready, format!("It can {may} {}.", path.display()));

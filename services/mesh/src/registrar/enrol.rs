@@ -30,8 +30,12 @@ impl Registrar {
             let is_void =
                 |invitation: &Invitation| self.network.revocations().has(&invitation.inviter);
             let invitation = stored.map_err(disk_error)?.filter(|invitation| !is_void(invitation));
-            let invitation = invitation.ok_or_else(invalid_invitation)?;
-            let mut machine = self.invited_machine(machines, &invitation, &request.machine_id)?;
+            let mut invitation = invitation.ok_or_else(invalid_invitation)?;
+            let mut machine = self.invited_machine(machines, &invitation, request)?;
+            if let Some(terms) = &mut invitation.pool {
+                terms.admit(machines, &machine.id)?;
+            }
+            machine.keys.clear();
             let certificate_pem = if self.network.has_outside_ca() {
                 self.check_outside_certificate(caller, &machine, request)?;
                 String::new()
@@ -40,7 +44,12 @@ impl Registrar {
                 machine.temporary = invitation.ttl.is_some();
                 self.certify(&mut machine, &key, invitation.ttl.unwrap_or(self.lifetime))?
             };
-            self.invitations.redeem(&request.invitation).map_err(disk_error)?;
+            let spent = match invitation.pool {
+                Some(_) => self.invitations.save(&request.invitation, &invitation),
+                None => self.invitations.redeem(&request.invitation),
+            };
+            spent.map_err(disk_error)?;
+            self.attendance.note(&machine.id, None);
             tracing::info!(identity = %self.identity(&machine), "enrolled `{}`", machine.name);
             machines.retain(|old| old.id != machine.id);
             machines.push(machine);
@@ -48,21 +57,22 @@ impl Registrar {
         })?;
         Ok(EnrollResponse {
             certificate_pem,
-            ca_pem: self.authority.pem.clone(),
+            ca_pem: self.authority()?.pem,
             machines: self.network.known_machines()?,
             revocations: self.network.revocations().current().signed(),
         })
     }
 
-    /// Finds or creates the invited machine's record. `existing_id` is empty for a new home.
+    /// Finds or creates the invited machine's record.
     fn invited_machine(
         &self,
         machines: &mut Vec<Machine>,
         invitation: &Invitation,
-        existing_id: &str,
+        request: &EnrollRequest,
     ) -> Result<Machine, Error> {
         let revoked = self.network.revocations().current();
-        let Invitation { name, user, role, rejoins, .. } = invitation;
+        let Invitation { name, user, role, rejoins, pool, .. } = invitation;
+        let existing_id = &request.machine_id;
         if let Some(id) = rejoins {
             if !existing_id.is_empty() && existing_id != id {
                 let message = format!(
@@ -73,7 +83,12 @@ impl Registrar {
             let known = machines.iter().find(|known| known.id == *id && revoked.find(id).is_none());
             return known.cloned().ok_or_else(invalid_invitation);
         }
-        self.check_vacancy(machines, name)?;
+        let own_name = if pool.is_some() {
+            self.worker_name(machines, name, &request.name)
+        } else {
+            name.clone()
+        };
+        self.check_vacancy(machines, &own_name)?;
         let id =
             if existing_id.is_empty() { Uuid::new_v4().to_string() } else { existing_id.into() };
         if revoked.find(&id).is_some() {
@@ -96,7 +111,9 @@ impl Registrar {
         }
         Ok(Machine {
             id,
-            name: name.clone(),
+            name: own_name,
+            pool: pool.as_ref().map(|_| name.clone()).unwrap_or_default(),
+            ephemeral: pool.as_ref().is_some_and(|terms| terms.is_ephemeral),
             user: user.clone(),
             role: *role,
             ..Default::default()

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use outrigger_transport::{Directory, Peer, Service, node_address};
-use outrigger_wire::v1::{InviteRequest, InviteResponse, MachineRole};
+use outrigger_wire::v1::{InviteRequest, InviteResponse, MachineRole, RotationStep};
 use outrigger_wire::{Code, Error};
 
 use super::Registrar;
@@ -17,6 +17,11 @@ impl Registrar {
         admin: &Peer,
         request: InviteRequest,
     ) -> Result<InviteResponse, Error> {
+        if self.step()? == RotationStep::Issue {
+            let message =
+                "The CA is being replaced. Finish that first, with `outrigger ca rotate`.";
+            return Err(mesh_error(Code::Conflict, message));
+        }
         let invitation = self.build_invitation(admin, &request)?;
         let presence = self.network.founder()?.presence;
         let mut presence =
@@ -36,12 +41,14 @@ impl Registrar {
         let token = Token {
             address: address.clone(),
             machine_id: self.network.me().machine_id.clone(),
-            ca_fingerprint: crate::authority::fingerprint(&self.authority.pem)
+            ca_fingerprint: crate::authority::fingerprint(&self.authority()?.pem)
                 .map_err(disk_error)?,
-            seed: self.invitations.add(&invitation).map_err(disk_error)?,
+            seed: self.roster.update(|_| self.invitations.add(&invitation).map_err(disk_error))?,
             founder_hub_urls: presence.hub_urls,
             hub_url: hub_url.clone(),
             has_outside_ca: self.network.has_outside_ca(),
+            rejoined_mesh: if request.rejoin { admin.mesh.clone() } else { String::new() },
+            is_for_pool: invitation.pool.is_some(),
         };
         tracing::info!(?invitation, "made an invitation");
         let Invitation { user, role, expires, .. } = invitation;
@@ -51,6 +58,23 @@ impl Registrar {
 
     fn build_invitation(&self, admin: &Peer, request: &InviteRequest) -> Result<Invitation, Error> {
         let InviteRequest { name, user, .. } = request;
+        let invitation = Invitation {
+            name: name.clone(),
+            user: if user.is_empty() { &admin.user } else { user }.clone(),
+            role: MachineRole::Member.into(),
+            expires: SystemTime::now() + invitations::LIFETIME,
+            inviter: admin.machine_id.clone(),
+            ttl: None,
+            rejoins: None,
+            pool: None,
+        };
+        check_name("user", &invitation.user)?;
+        if !request.pool.is_empty() {
+            return self.pool_invitation(request, invitation);
+        }
+        if request.uses > 1 || request.ephemeral {
+            return Err(mesh_error(Code::InvalidRequest, "`uses` and `ephemeral` need a `pool`."));
+        }
         check_name("machine", name)?;
         let mut machines = self.network.known_machines()?;
         let (user, role, rejoins) = if request.rejoin {
@@ -73,11 +97,9 @@ impl Registrar {
             }
             (known.user.clone(), known.role(), Some(known.id.clone()))
         } else {
-            let user = if user.is_empty() { &admin.user } else { user };
-            check_name("user", user)?;
             self.check_vacancy(&mut machines, name)?;
             let role = Some(request.role()).filter(|role| *role != MachineRole::Unspecified);
-            (user.clone(), role.unwrap_or(MachineRole::Member), None)
+            (invitation.user.clone(), role.unwrap_or(MachineRole::Member), None)
         };
         let check_ttl = |ttl| {
             let ttl =
@@ -89,14 +111,7 @@ impl Registrar {
                     mesh_error(Code::InvalidRequest, message)
                 })
         };
-        Ok(Invitation {
-            name: name.clone(),
-            user,
-            role: role.into(),
-            expires: SystemTime::now() + invitations::LIFETIME,
-            inviter: admin.machine_id.clone(),
-            ttl: request.ttl.map(check_ttl).transpose()?,
-            rejoins,
-        })
+        let ttl = request.ttl.map(check_ttl).transpose()?;
+        Ok(Invitation { user, role: role.into(), ttl, rejoins, ..invitation })
     }
 }

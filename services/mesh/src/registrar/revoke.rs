@@ -46,7 +46,7 @@ impl Registrar {
                 mesh_error(Code::NotFound, message)
             })?;
         let message = if machine.holds_ca {
-            "The machine that holds the CA cannot be revoked. If it is lost, make a new mesh."
+            "The machine that holds the CA cannot be revoked. Run `outrigger ca move` first. If it is lost, make a new mesh."
         } else if machine.id == admin.machine_id {
             "A machine cannot revoke itself. Run this on another `admin`."
         } else {
@@ -69,7 +69,7 @@ impl Registrar {
             let entries =
                 names.into_iter().map(|(machine_id, name)| Revocation { machine_id, name });
             let next = RevocationList { number: list.number + 1, revocations: entries.collect() };
-            let signed = self.authority.sign(&next).map_err(disk_error)?;
+            let signed = self.authority()?.sign(&next).map_err(disk_error)?;
             list = revocations.verify(vec![signed]).map_err(disk_error)?;
         }
         revocations.adopt(&list).map(|()| list.number).map_err(disk_error)

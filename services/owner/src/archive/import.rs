@@ -11,8 +11,8 @@ use tonic::Status;
 
 use super::Session;
 use super::restore::Restorer;
-use crate::OwnerState;
 use crate::record::{self, Keys, Prepared};
+use crate::{OwnerState, pools};
 
 const OPERATION: Operation = Operation::Launch;
 
@@ -122,7 +122,9 @@ impl Importer<'_> {
             return Err(self.invalid("is a session whose parent did not come before it"));
         }
         self.needs_end = session.archive_version.is_some() || parent.is_some();
-        let mut parsed = session.into_record().map_err(about)?;
+        let above = parent.map(|parent| pools::workers_of(&self.sessions[parent].1));
+        let parsed = session.into_record().map_err(about)?;
+        let mut parsed = pools::place(self.state, parsed, above.unwrap_or_default()).await?;
         let Inheritance { reach, allowed_commands, is_renamed } =
             std::mem::take(&mut self.inheritance);
         parsed.record.reach = reach;

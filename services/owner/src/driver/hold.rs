@@ -58,6 +58,7 @@ impl Driver {
             let here = |copy| CopyRecord { machine_id: own_id.clone(), ..copy };
             self.relocate(|record| Record { copy: record.copy.map(here), ..record }).await?;
         }
+        self.save_copy();
         let now = self.now();
         let Some(root) = self.nodes.get_mut(ROOT) else { return Ok(()) };
         let reason = root.chat.head().stop_reason();
@@ -68,8 +69,11 @@ impl Driver {
         self.settle().await
     }
 
-    /// Changes the folder in the record of each session of the tree.
-    async fn relocate(&mut self, change: impl Fn(Record) -> Record) -> Result<(), Error> {
+    /// Changes the folder or the machines in the record of each session of the tree.
+    pub(super) async fn relocate(
+        &mut self,
+        change: impl Fn(Record) -> Record,
+    ) -> Result<(), Error> {
         if self.nodes.iter().all(|node| change(node.record.clone()) == node.record) {
             return Ok(());
         }

@@ -38,6 +38,7 @@ impl Driver {
         if let Some(text) = undone.as_ref().ok().and_then(note_for_model) {
             let now = self.now();
             self.nodes[ROOT].chat.inform(text, now);
+            self.save_copy();
             self.settle().await?;
         }
         Ok(undone)

@@ -61,8 +61,12 @@ impl Driver {
             DriverRequest::Hold(reply) => self.hold(reply).await,
             DriverRequest::Mutate { caller, request, reply } => {
                 let now = self.now();
-                let outcome = self.nodes[index].mutate(&caller, request, now);
-                self.answers.push(Answer(reply, outcome.map_err(refused(Operation::Mutate))));
+                let outcome = self.check_steering(index, &caller, &request).and_then(|()| {
+                    self.nodes[index]
+                        .mutate(&caller, request, now)
+                        .map_err(refused(Operation::Mutate))
+                });
+                self.answers.push(Answer(reply, outcome));
                 Ok(())
             }
             DriverRequest::Attach { caller, request, reply } => {
@@ -79,6 +83,10 @@ impl Driver {
             DriverRequest::Reconfigure { request, reply } => {
                 send_reply(reply, self.reconfigure(request).await)
             }
+            DriverRequest::Share { request, reply } => send_reply(reply, self.share(request).await),
+            DriverRequest::ChangeWorker { request, reply } => {
+                send_reply(reply, self.change_worker(request).await)
+            }
             DriverRequest::ListRules(reply) => send_reply(reply, Ok(self.list_rules().await)),
             DriverRequest::ChangeRules { change, reply } => {
                 send_reply(reply, self.change_rules(change).await)
@@ -94,6 +102,7 @@ impl Driver {
     ) -> Handled<Viewer> {
         self.settle().await?;
         if matches!(request.intent(), AttachIntent::Start | AttachIntent::StartOrAttach)
+            && !caller.is_guest
             && !self.may_run(index)
         {
             let message = "A subagent runs only while its parent does. Start that first.";
@@ -184,6 +193,7 @@ impl Driver {
         let keepers = Keepers::of(self.nodes.iter().map(|node| &*node.plan), has_moved, network);
         keepers.forget(self.claim.root, network).await;
         self.waiters.clear();
+        self.state.guests.set(self.claim.root, &[]);
         self.nodes.clear();
         self.state
             .store

@@ -32,7 +32,8 @@ impl Driver {
         subject: String,
     ) {
         let root = self.nodes[ROOT].chat.head();
-        let has_rules = root.approvals() != Approvals::Refuse;
+        let has_rules =
+            root.approvals() != Approvals::Refuse && self.nodes[index].chat.turn_guest().is_none();
         let mut prefixes = Vec::new();
         if let Some(mut chain) =
             modal.tool_call.as_ref().filter(|_| has_rules).and_then(CommandChain::of)

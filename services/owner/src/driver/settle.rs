@@ -6,6 +6,7 @@ use outrigger_chat::{Attempt, Effect, Family, Feed, Output};
 use outrigger_manifest::ProviderKind;
 use outrigger_store::Batch;
 use outrigger_telemetry::metrics;
+use outrigger_wire::v1::frame;
 use outrigger_wire::{Error, Operation};
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -60,6 +61,8 @@ impl Driver {
             }
             self.commit(batch).await?;
 
+            let is_end = |frame: &frame::Kind| matches!(frame, frame::Kind::TurnCompleted(_));
+            let ends_turn = outputs.iter().flat_map(|output| &output.frames).any(is_end);
             for (node, output) in self.nodes.iter_mut().zip(&mut outputs) {
                 if let Some(live) = &mut node.live {
                     // What a person edits once they see a turn end must not count as that turn's.
@@ -78,6 +81,9 @@ impl Driver {
                     live.runtime.stored(node.chat.head().history_length);
                     live.publish(std::mem::take(&mut output.frames), self.origin.elapsed());
                 }
+            }
+            if ends_turn {
+                self.save_copy();
             }
             for (index, output) in outputs.into_iter().enumerate() {
                 for effect in output.effects {
@@ -142,9 +148,12 @@ impl Driver {
                 let route =
                     self.with_tools(index, |runtime, disabled| runtime.route(&call, disabled));
                 let SessionNode { chat, live, .. } = &mut self.nodes[index];
-                if let Some((live, route)) = live.as_mut().zip(route)
+                if let Some((live, mut route)) = live.as_mut().zip(route)
                     && chat.is_current(attempt)
                 {
+                    if let Ok(route) = &mut route {
+                        route.needs_approval |= chat.turn_guest().is_some();
+                    }
                     let carrier = live.observer.call(&call, route.as_ref().ok()).carrier();
                     carrier.in_scope(|| live.runtime.call(attempt, call, route));
                 }

@@ -2,8 +2,8 @@
 
 use outrigger_manifest::{Bindings, Inputs, Offer, Runs, Tool};
 use outrigger_store::{Batch, Record};
-use outrigger_wire::v1::StopReason;
 use outrigger_wire::v1::create_session_request::Source;
+use outrigger_wire::v1::{Sender, StopReason};
 use outrigger_wire::{Code, Error, Operation, SessionId};
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use super::requests::Handled;
 use crate::plan::{ComponentRef, ParsedRecord};
 use crate::record::{self, Keys, Prepared, about_manifest};
 use crate::runtime::SubagentCall;
-use crate::{OwnerState, Reply};
+use crate::{OwnerState, Reply, pools};
 
 /// A call that is answered once a session is idle.
 pub(super) struct Waiter {
@@ -120,12 +120,16 @@ impl Driver {
             )));
         }
         self.open(target).await?;
-        let author = self.nodes[caller].plan.information.name.clone();
+        let above = &self.nodes[caller];
+        let (author, sender) = match above.chat.turn_guest() {
+            Some(guest) => (guest.to_owned(), Sender::Guest),
+            None => (above.plan.information.name.clone(), Sender::Unspecified),
+        };
         let now = self.now();
         if let Some(live) = &mut self.nodes[target].live {
             live.observer.note_input(None);
         }
-        let sent = self.nodes[target].chat.instruct(&author, text, now);
+        let sent = self.nodes[target].chat.instruct((&author, sender), text, now);
         Ok(sent
             .map(|()| self.status_json(target))
             .map_err(|why| refusal(Code::InvalidRequest, why)))
@@ -204,6 +208,7 @@ impl Parent {
             return Err(refusal(Code::NotFound, "No kind of subagent has that name."));
         };
         let inherited = ComponentRef::Tool(offer).profiles(&self.record);
+        let workers = pools::workers_of(&self.record);
         let mut record = Record {
             agent_session_id: SessionId::random(),
             inherited_trust_profiles: inherited,
@@ -236,6 +241,6 @@ impl Parent {
         }
         // A folder of its own would widen what an inherited profile grants.
         parsed.record.trust_profile.clone_from(&parsed.definition.trust_profile);
-        Ok(parsed)
+        pools::place(state, parsed, workers).await
     }
 }

@@ -6,8 +6,8 @@ use outrigger_chat::Caller;
 use outrigger_telemetry::trace::Context;
 use outrigger_wire::v1::mutate_response::Outcome;
 use outrigger_wire::v1::{
-    AttachRequest, CommandRule, MutateRequest, ReconfigureRequest, SessionStatus, TrustReference,
-    UndoRequest, UndoResponse,
+    AttachRequest, ChangeWorkerRequest, ChangeWorkerResponse, CommandRule, Guest, MutateRequest,
+    ReconfigureRequest, SessionStatus, ShareRequest, TrustReference, UndoRequest, UndoResponse,
 };
 use outrigger_wire::{Code, Error, Operation, SessionId};
 use tokio::sync::{mpsc, oneshot};
@@ -30,6 +30,8 @@ pub(crate) enum DriverRequest {
     Delete { force: bool, reply: Reply<()> },
     Undo { request: UndoRequest, reply: Reply<UndoResponse> },
     Reconfigure { request: ReconfigureRequest, reply: Reply<SessionStatus> },
+    Share { request: ShareRequest, reply: Reply<Vec<Guest>> },
+    ChangeWorker { request: ChangeWorkerRequest, reply: Reply<ChangeWorkerResponse> },
     ListRules(Reply<Vec<CommandRule>>),
     ChangeRules { change: RuleChange, reply: Reply<()> },
     Files(Reply<Arc<dyn ProjectFiles>>),
@@ -58,6 +60,8 @@ impl DriverRequest {
             }
             Self::Undo { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::Reconfigure { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::Share { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
+            Self::ChangeWorker { reply, .. } => drop(reply.send(Err(error(Operation::Mutate)))),
             Self::ListRules(reply) => drop(reply.send(Err(error(Operation::Attach)))),
             Self::Files(reply) => drop(reply.send(Err(error(Operation::Attach)))),
             Self::Hold(reply) => drop(reply.send(Err(error(Operation::Takeover)))),

@@ -48,7 +48,7 @@ pub(crate) struct RoutedCall {
     pub(super) arguments: Map<String, Value>,
     pub(super) component: String,
     pub(super) machine_id: MachineId,
-    pub(super) needs_approval: bool,
+    pub(crate) needs_approval: bool,
     /// No rule says whether the call needs an approval, so an agent may ask for one.
     pub(super) may_need_approval: bool,
     /// The rules exempt the call from approval, even if the tool asks for one.

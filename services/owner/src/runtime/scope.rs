@@ -65,7 +65,10 @@ impl Scope {
     ) -> Result<Vec<HistoryItem>, Error> {
         let read = self.state.store.history(self.session, range, from).await;
         let mut items = read.map_err(self.state.store_error(Operation::Model))?;
-        items.iter_mut().for_each(HistoryItem::inline_files);
+        for item in &mut items {
+            item.inline_files();
+            item.name_guest();
+        }
         Ok(items)
     }
 
@@ -79,7 +82,11 @@ impl Scope {
         let Site { placement, profiles, .. } = site.clone();
         blocking(move || {
             let is_owner = placement.machine_id == state.network.me().machine_id;
-            let host = Host { id: &placement.machine_id, name: &placement.machine_name, is_owner };
+            let listed = (!is_owner).then(|| state.network.directory().find(&placement.machine_id));
+            let listed = listed.and_then(Result::ok).flatten();
+            let pool = &listed.unwrap_or_default().pool;
+            let host =
+                Host { id: &placement.machine_id, name: &placement.machine_name, pool, is_owner };
             state.catalog.verify(&profiles, host)
         })
         .await

@@ -9,8 +9,8 @@ use outrigger_manifest::{Problem, Runs, Tool, ToolRules};
 use outrigger_transport::{Hosted, Service};
 use outrigger_trust::Trust;
 use outrigger_wire::v1::{
-    self, Containment, ContainmentKind, ConverseStarted, Launched, OpenStart, ToolDefinition,
-    open_start,
+    self, Containment, ContainmentKind, ConverseStarted, Launched, OpenStart, Placement,
+    ToolDefinition, open_start,
 };
 use outrigger_wire::{Code, Error, Operation, limits};
 use tokio::sync::watch;
@@ -128,7 +128,20 @@ pub(super) async fn host(scope: Arc<Scope>, index: usize, source: Source, events
     let (ending, ended) = watch::channel(None);
     let launch = ToolLaunch { scope: &scope, index, tool, site, events: &events, ended };
     if let Err(error) = launch.run(source).await {
-        let error = error.publish();
+        let code = error.code();
+        let mut error = error.publish();
+        let Placement { machine_name, pool, .. } = &site.placement;
+        let may_be_version =
+            matches!(code, Code::TrustProfileStale | Code::TrustProfileMissing | Code::Unsupported);
+        if site.is_outdated && may_be_version && !error.message.contains("Upgrade `") {
+            error.message +=
+                &format!(" That machine has an earlier release. Upgrade `{machine_name}`.");
+        } else if code == Code::Unavailable && !pool.is_empty() {
+            error.message += &format!(
+                " If it is gone for good, `outrigger move {}` picks another worker.",
+                scope.root.session_id
+            );
+        }
         events.report(Report::Failed { index, error: error.clone() }).await;
         ending.send_replace(Some(error));
     }

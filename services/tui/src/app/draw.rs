@@ -90,6 +90,9 @@ impl App {
         if header.continues_in_background && width >= 60 {
             owner.push_span(" · background".dim());
         }
+        if let Some(sharing) = &header.sharing {
+            title.push_span(format!(" · {sharing}").cyan());
+        }
         let mode = status::approval_mode(root, self.client.turn_approvals());
         let approvals = format!(" · approvals: {}", format::approvals(mode));
         if mode != Approvals::Ask {
@@ -194,7 +197,14 @@ impl App {
     }
 
     fn placeholder(&self) -> &'static str {
-        if !Header::of(&self.view().state).accepts_input {
+        let header = Header::of(&self.view().state);
+        if header.is_guest {
+            if header.accepts_input {
+                "Send a message, which gets a turn of its own"
+            } else {
+                "You are watching"
+            }
+        } else if !header.accepts_input {
             "This subagent takes no input"
         } else if self.view().is_busy() {
             "Steer the turn, or queue a message"

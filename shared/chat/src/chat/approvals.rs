@@ -12,7 +12,10 @@ impl Chat {
     }
 
     pub(super) fn approval_modes(&self) -> ApprovalModes {
-        let turn = self.head.turn.as_ref().map_or(0, |turn| turn.approvals);
+        let turn = match self.head.approvals() {
+            Approvals::Allow if self.turn_guest().is_some() => Approvals::Ask.into(),
+            _ => self.head.turn.as_ref().map_or(0, |turn| turn.approvals),
+        };
         ApprovalModes { session: self.head.approvals, turn }
     }
 

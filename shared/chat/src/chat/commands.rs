@@ -95,11 +95,18 @@ impl Chat {
         command: Kind,
         turn_approvals: Approvals,
     ) -> Result<String, Denial> {
+        if caller.is_guest {
+            self.check_guest(&caller.user, &command)?;
+        }
         match command {
             Kind::EnqueueInput(_) if !self.information.accepts_user_input => {
                 return invalid("Only the agent above this subagent can give it input.");
             }
-            Kind::EnqueueInput(input) => return self.enqueue(&caller.user, input, turn_approvals),
+            Kind::EnqueueInput(input) => {
+                let approvals =
+                    if caller.is_guest { Approvals::Unspecified } else { turn_approvals };
+                return self.enqueue((&caller.user, self.sender(caller)), input, approvals);
+            }
             Kind::CreateQueue(create) => return self.create_queue(create),
             Kind::EditQueueItem(edit) => self.edit_item(edit)?,
             Kind::RemoveQueueItem(remove) => self.remove_item(&remove.item_id)?,
@@ -113,6 +120,8 @@ impl Chat {
             Kind::ModalResponse(response) => self.respond(response)?,
             Kind::SetToolEnabled(set) => self.set_tool_enabled(set)?,
             Kind::ViewerToolResult(answer) => self.viewer_result(caller, answer)?,
+            // Watching starts nothing.
+            Kind::OpenSubagent(_) if caller.is_guest => {}
             Kind::OpenSubagent(open) if self.head.children.contains(&open.session_id) => {
                 self.output.effects.extend(open.session_id.parse().map(Effect::Open));
             }

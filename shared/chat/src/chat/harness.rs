@@ -57,7 +57,7 @@ pub(crate) fn write(stored: &mut Stored, history: &mut Vec<HistoryItem>, change:
 }
 
 pub(crate) fn caller() -> Caller {
-    Caller { identity: "laptop".into(), user: "u".into() }
+    Caller { identity: "laptop".into(), user: "u".into(), is_guest: false }
 }
 
 pub(crate) fn input(queue: &str, text: &str) -> command::Kind {

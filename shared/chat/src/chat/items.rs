@@ -3,7 +3,7 @@
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{
     Approvals, ContentPart, EditQueueItem, EnqueueInput, MoveQueueItem, QueueItem, QueueItemMoved,
-    RejectionReason,
+    RejectionReason, Sender,
 };
 use outrigger_wire::{Code, limits};
 
@@ -25,7 +25,12 @@ fn size(parts: &[ContentPart]) -> usize {
 
 impl Chat {
     /// Queues text from the agent above this one. The error is for that agent to read.
-    pub fn instruct(&mut self, author: &str, text: &str, now: Now) -> Result<(), &'static str> {
+    pub fn instruct(
+        &mut self,
+        author: (&str, Sender),
+        text: &str,
+        now: Now,
+    ) -> Result<(), &'static str> {
         self.now = now;
         let input = EnqueueInput { parts: vec![ContentPart::text(text)], ..Default::default() };
         self.enqueue(author, input, Approvals::Unspecified)
@@ -36,7 +41,7 @@ impl Chat {
 
     pub(super) fn enqueue(
         &mut self,
-        author: &str,
+        (author, sender): (&str, Sender),
         input: EnqueueInput,
         approvals: Approvals,
     ) -> Result<String, Denial> {
@@ -60,7 +65,14 @@ impl Chat {
         }
         let id = self.next_id("input");
         let time = Some(self.now.wall.into());
-        let item = QueueItem { id: id.clone(), queue_id, parts, author: author.into(), time };
+        let item = QueueItem {
+            id: id.clone(),
+            queue_id,
+            parts,
+            author: author.into(),
+            time,
+            sender: sender.into(),
+        };
         self.head.activity_time = time;
         self.queued.push(Queued {
             serial: self.head.serial,

@@ -3,7 +3,7 @@
 use outrigger_wire::v1::modal_response::Answer;
 use outrigger_wire::v1::{
     Approvals, ContentPart, EnqueueInput, Modal, ModalDismissed, ModalKind, ModalOption,
-    ModalResponse, RuleScope, ToolCall, frame,
+    ModalResponse, RuleScope, Sender, ToolCall, frame,
 };
 use outrigger_wire::{Code, limits};
 
@@ -91,7 +91,13 @@ impl Chat {
     pub fn raise(&mut self, mut modal: Modal, purpose: Purpose) {
         let approvals = self.approvals();
         let is_personal = matches!(purpose, Purpose::PersonalApproval { .. });
+        let guest = self.turn_guest();
+        if let Some(guest) = guest.filter(|_| purpose.subject().is_some()) {
+            modal.prompt = format!("For a message from {guest}: {}", modal.prompt);
+            modal.options.retain(|option| option.id != APPROVE_FOR_SESSION);
+        }
         let is_approved = |subject: &String| match approvals {
+            _ if guest.is_some() => false,
             Approvals::Allow if !is_personal => true,
             Approvals::Refuse => false,
             _ => self.head.approved.contains(subject),
@@ -170,7 +176,7 @@ impl Chat {
             EnqueueInput { queue_id: IMMEDIATE.into(), parts: vec![ContentPart::text(text)] };
         if self.information.accepts_user_input {
             // If the queues are full, the refusal still holds.
-            drop(self.enqueue("outrigger", input, Approvals::Unspecified));
+            drop(self.enqueue(("outrigger", Sender::Unspecified), input, Approvals::Unspecified));
         }
     }
 

@@ -3,7 +3,7 @@
 use outrigger_wire::v1::queue_operation::Kind as Operation;
 use outrigger_wire::v1::{
     Approvals, ConfigureQueue, CreateQueue, HistoryItem, Immediacy, Queue, QueueChanged,
-    QueueOperation, RejectionReason, Role, frame,
+    QueueOperation, RejectionReason, Role, Sender, frame,
 };
 use outrigger_wire::{Code, limits};
 
@@ -135,7 +135,7 @@ impl Chat {
 
     /// Moves the items of the queues with these immediacies into the open turn. Each keeps its id.
     /// A turn has the approvals of its first input, and takes none that came with others. But input
-    /// that came with none may steer any turn.
+    /// that came with none may steer any turn. A guest's input is only ever taken alone, as a turn's first.
     pub(super) fn consume(&mut self, immediacies: &[Immediacy]) {
         let mut queues = self.queues();
         let mut taken = Vec::new();
@@ -149,8 +149,16 @@ impl Chat {
                 if queued.item.queue_id != queue.id {
                     return false;
                 }
+                let is_guests = queued.item.sender() == Sender::Guest;
                 if std::mem::take(&mut is_first) {
                     turn.approvals = queued.approvals;
+                    turn.guest = is_guests.then(|| queued.item.author.clone());
+                    is_blocked = is_guests;
+                    return true;
+                }
+                if is_guests {
+                    is_blocked |= !is_steering;
+                    return false;
                 }
                 let is_plain = is_steering && queued.approvals() == Approvals::Unspecified;
                 is_blocked |= queued.approvals != turn.approvals && !is_plain;
@@ -172,6 +180,7 @@ impl Chat {
                 id: item.id,
                 role: Role::User.into(),
                 author: item.author,
+                sender: item.sender,
                 parts: item.parts,
                 machine_id: self.head.owner_machine_id.clone(),
                 ..Default::default()

@@ -24,8 +24,8 @@ impl Chat {
 
     /// Switches to another model, or to new revisions of the session's profiles. The tools are the same.
     pub fn replan(&mut self, setup: Setup) {
-        let Information { commands, title, .. } = std::mem::take(&mut self.information);
-        self.information = Information { commands, title, ..setup.information };
+        let Information { commands, title, guests, .. } = std::mem::take(&mut self.information);
+        self.information = Information { commands, title, guests, ..setup.information };
         self.emit(frame::Kind::InformationChanged(self.information.clone()));
         self.replace_placements(setup.tools);
     }

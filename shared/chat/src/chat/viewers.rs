@@ -18,6 +18,8 @@ pub(super) struct Viewer {
     pub(super) token: String,
     pub(super) tools: Vec<String>,
     pub(super) is_interactive: bool,
+    /// A guest's viewer is not counted, and so does not keep the session running.
+    is_guest: bool,
     /// Once the connection is lost, the viewer's place is kept until this time.
     pub(super) held_until: Option<Duration>,
 }
@@ -59,7 +61,8 @@ impl Chat {
                 "A viewer may offer 16 tools. Their names and its token are limited to 128 bytes.";
             return refuse(Code::LimitExceeded, message);
         }
-        match (request.intent(), self.head.is_running()) {
+        let intent = if caller.is_guest { AttachIntent::Attach } else { request.intent() };
+        match (intent, self.head.is_running()) {
             (AttachIntent::Start, true) => {
                 refuse(Code::Conflict, "The session is already running. Attach to it instead.")
             }
@@ -96,18 +99,29 @@ impl Chat {
 
     fn admit(&mut self, caller: &Caller, request: &AttachRequest) -> Result<ViewerId, Refusal> {
         let token = &request.attachment_token;
-        let tools = request.viewer_tools.clone();
+        let is_guest = caller.is_guest;
+        let tools = if is_guest { Vec::new() } else { request.viewer_tools.clone() };
         let is_back = self.release(caller, token);
-        if self.viewers.len() >= limits::VIEWERS {
+        if self.viewers.iter().filter(|viewer| viewer.is_guest == is_guest).count()
+            >= limits::VIEWERS
+        {
             return refuse(Code::LimitExceeded, "The session is at its limit of 1,024 viewers.");
         }
         self.connections += 1;
-        self.awaited_until = None;
+        self.awaited_until.take_if(|_| !is_guest);
         let id = ViewerId(self.connections);
         let identity = caller.identity.clone();
         let token = token.into();
-        let is_interactive = request.interactive;
-        self.viewers.push(Viewer { id, identity, token, tools, is_interactive, held_until: None });
+        let is_interactive = request.interactive && !is_guest;
+        self.viewers.push(Viewer {
+            id,
+            identity,
+            token,
+            tools,
+            is_interactive,
+            is_guest,
+            held_until: None,
+        });
         if !is_back {
             self.retention_changed();
         }
@@ -162,9 +176,9 @@ impl Chat {
         (shown != now).then_some(at + wait)
     }
 
-    /// Counts the session's own viewers, without those of its descendants.
+    /// Counts the session's own viewers, without those of its descendants or its guests.
     pub fn viewer_count(&self) -> u32 {
-        self.viewers.len() as u32
+        self.viewers.iter().filter(|viewer| !viewer.is_guest).count() as u32
     }
 
     pub(super) fn retention(&self) -> Retention {

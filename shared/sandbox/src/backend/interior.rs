@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::mounts::{self, SYSTEM_ALIASES};
 
 use crate::grant::{self, Grant};
+use crate::image::root::Root;
 use crate::{Policy, protection};
 
 /// The proxy's port, which is above the range that Linux hands out. The services' ports follow it.
@@ -33,6 +34,9 @@ pub(crate) struct MxcLayout {
     pub(crate) exits: u16,
     #[serde(rename = "duties")]
     pub(crate) broker: BrokerConfig,
+    /// This takes the place of the root folder that MXC makes, so every mount is then late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) root: Option<Root>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -88,6 +92,8 @@ pub(crate) struct InteriorOptions<'a> {
     pub(crate) reach: &'a [Destination],
     /// Where the sandbox's `/etc/hosts` can be written.
     pub(crate) hosts_file: PathBuf,
+    /// Files to be read at another place: each place, with the file's real path.
+    pub(crate) own_files: Vec<(PathBuf, PathBuf)>,
 }
 
 fn identity(path: &Path) -> io::Result<(u64, u64)> {
@@ -154,7 +160,13 @@ impl MxcLayout {
         let links: Vec<_> =
             outside.filter_map(|link| Some((link.clone(), link.read_link().ok()?))).collect();
 
-        let readable = SYSTEM_ALIASES.iter().chain(&["/proc"]).map(|at| Grant::read(at.into()));
+        for (place, file) in &options.own_files {
+            sources.insert(place.clone(), Some(Source::new(file, Access::ReadOnly)?));
+        }
+
+        // In an image, nothing of the machine is there but what is granted.
+        let system = if policy.has_image { &["/"][..] } else { &SYSTEM_ALIASES };
+        let readable = system.iter().chain(&["/proc"]).map(|at| Grant::read(at.into()));
         let writable = ["/dev/shm", "/dev/pts", "/dev/tty"].map(|at| Grant::write(at.into()));
         let mut own: Vec<_> = readable.chain(writable).collect();
         let mut brokered = Vec::new();
@@ -182,14 +194,16 @@ impl MxcLayout {
                 &options.hosts_file,
                 [hosts.into_bytes(), std::fs::read(&file)?].concat(),
             )?;
-            sources.insert(file, Some(Source::new(&options.hosts_file, Access::ReadOnly)?));
+            let place = if policy.has_image { "/etc/hosts".into() } else { file };
+            sources.insert(place, Some(Source::new(&options.hosts_file, Access::ReadOnly)?));
         }
 
         let mut mounts: Vec<Mount> = Vec::new();
         for (path, source) in sources {
             let is_below_late =
                 mounts.iter().any(|above| above.is_late && path.starts_with(&above.path));
-            let is_late = is_below_late || !mxc_can_mount(&path, source.as_ref());
+            let is_late =
+                policy.has_image || is_below_late || !mxc_can_mount(&path, source.as_ref());
             mounts.push(Mount { path, source, is_late });
         }
         let broker = BrokerConfig {
@@ -200,6 +214,6 @@ impl MxcLayout {
             redirects,
         };
         let exits = u16::from(options.has_proxy) + options.reach.len() as u16;
-        Ok(Self { mounts, links, own, exits, broker })
+        Ok(Self { mounts, links, own, exits, broker, root: None })
     }
 }

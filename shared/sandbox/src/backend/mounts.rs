@@ -42,8 +42,8 @@ pub(crate) fn table(policy: &Policy) -> Table {
     let mut table = Table::new();
     for Grant { path, access } in &policy.grants {
         // MXC mounts all of `/etc` to be read, and Landlock says how much of it may be.
-        let is_there =
-            is_virtual(path) || (path.starts_with("/etc") && *access == Access::ReadOnly);
+        let is_there = is_virtual(path)
+            || (!policy.has_image && path.starts_with("/etc") && *access == Access::ReadOnly);
         // A deeper mount would override a wider grant, where Landlock takes their union.
         let covers =
             |wider: &Grant| wider.path != *path && wider.access >= *access && reaches(wider, path);

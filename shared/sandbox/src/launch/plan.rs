@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use outrigger_trust::{Limits, Network};
@@ -22,7 +22,7 @@ use crate::limits::TreeLimits;
 use crate::resolve::Resolved;
 use crate::scratch::Scratch;
 use crate::toolchains::{Toolchains, git};
-use crate::{Backend, Confinement, EventSender, Failure, Policy, runners, system};
+use crate::{Backend, Confinement, EventSender, Failure, Image, Policy, runners, system};
 
 /// All that is needed to start the shim.
 pub(super) struct Plan {
@@ -34,6 +34,7 @@ pub(super) struct Plan {
     pub(super) exits: Option<GatewayPorts>,
     pub(super) tree_limits: Option<TreeLimits>,
     pub(super) attendant: EventSender,
+    pub(super) image: Option<Image>,
 }
 
 /// How a process is confined.
@@ -48,7 +49,11 @@ pub struct Contained {
 
 impl Plan {
     /// Blocks on the disk.
-    pub(super) fn new(launch: Launch, sandbox: &Sandbox) -> Result<Self, Failure> {
+    pub(super) fn new(
+        launch: Launch,
+        image: Option<Image>,
+        sandbox: &Sandbox,
+    ) -> Result<Self, Failure> {
         let host = sandbox.host();
         for folder in &launch.node_folders {
             folder.create(host).map_err(Failure::setup)?;
@@ -66,12 +71,14 @@ impl Plan {
             user_home: host.user_home.as_deref(),
             untrusted: &untrusted,
         };
-        let program = match &launch.executable {
+        let command = match &launch.executable {
             Executable::Own => None,
-            Executable::Command(name) | Executable::GuestCommand(name) => {
-                Some(find_program(&finder, name)?)
-            }
+            Executable::Command(name) | Executable::GuestCommand(name) => Some(name.as_str()),
         };
+        let program = command
+            .filter(|_| image.is_none())
+            .map(|name| find_program(&finder, name))
+            .transpose()?;
         let fixed = [("PATH".into(), host.search_path.clone()), ("LANG".into(), "C.UTF-8".into())];
         let mut plan = Self {
             spec: SpawnSpec {
@@ -89,6 +96,7 @@ impl Plan {
             exits: None,
             tree_limits: None,
             attendant: launch.attendant.clone(),
+            image,
         };
 
         match launch.confinement.clone() {
@@ -102,9 +110,19 @@ impl Plan {
                 plan.limit(sandbox, Limits::default(), None)?;
             }
             Confinement::Required(mut policy) => {
-                plan.add_programs(&mut policy, &finder, host)?;
-                let broken: Vec<_> = sandbox.broken().iter().map(|(backend, _)| *backend).collect();
-                let backend = Backend::choose(sandbox.working(), &broken, &policy)?;
+                match &plan.image {
+                    Some(image) => {
+                        plan.spec.cwd = policy.resolve_cwd(&plan.spec.cwd)?;
+                        image.complete(&mut plan.spec, command, &launch.env)?;
+                        policy.has_image = true;
+                        policy.grant(
+                            system::grants().filter(|grant| system::is_kernels(&grant.path)),
+                        );
+                    }
+                    None => plan.add_programs(&mut policy, &finder, host)?,
+                }
+                policy.check_node_home_hidden()?;
+                let backend = sandbox.backend_for(&policy)?;
                 if launch.node_service.is_some()
                     && (backend, policy.network) == (Backend::Landlock, Network::None)
                 {
@@ -184,10 +202,8 @@ impl Plan {
         let searched = finder.search_path.split(':').map(Path::new).filter(|at| at.is_absolute());
         policy.links.extend(searched.flat_map(Resolved::new).flat_map(|route| route.links));
         policy.links.extend(found.links);
-        let cwd = Resolved::new(&self.spec.cwd).map_err(Failure::setup)?;
-        policy.links.extend(cwd.links);
-        self.spec.cwd = cwd.path;
-        policy.check_node_home_hidden()
+        self.spec.cwd = policy.resolve_cwd(&self.spec.cwd)?;
+        Ok(())
     }
 
     /// Makes the process's private folders, and completes its [`SpawnSpec`].
@@ -248,7 +264,12 @@ impl Plan {
         let approved = launch.reach.iter().filter(|_| has_network);
         let reach = Vec::from_iter(approved.chain(&launch.node_service).cloned());
         let has_proxy = has_network || !reach.is_empty();
+        let mut own_files = Vec::new();
+        if self.image.is_some() && self.spec.program.is_none() {
+            own_files = sandbox.own_program.install(&mut self.spec, host)?;
+        }
         let options = InteriorOptions {
+            own_files,
             cwd: &self.spec.cwd,
             tmp: has_own_tmp.then_some(&tmp),
             node_folders: writable,
@@ -259,8 +280,11 @@ impl Plan {
         let services = options.reach.iter().cloned().map(Some);
         let exits = [None].into_iter().filter(|_| has_proxy).chain(services);
         self.exits = (backend == Backend::Mxc).then(|| exits.collect());
-        let interior =
+        let mut interior =
             (backend == Backend::Mxc).then(|| MxcLayout::new(&policy, options)).transpose()?;
+        if let Some((image, layout)) = self.image.as_ref().zip(interior.as_mut()) {
+            layout.root = Some(image.root(private.path.join("skeleton"), layout, &self.spec)?);
+        }
         self.enforce(policy, backend, interior);
         Ok(())
     }
@@ -280,6 +304,15 @@ impl Plan {
         self.contained = Some(Contained { backend, caveat, is_offline_runner });
         let has_sockets = interior.is_some() || policy.network == Network::Open;
         self.spec.rules = Some(SandboxRules { grants: policy.grants, has_sockets, interior });
+    }
+}
+
+impl Policy {
+    /// Returns a working directory with no link in it, and shows the links that lead there.
+    fn resolve_cwd(&mut self, cwd: &Path) -> Result<PathBuf, Failure> {
+        let resolved = Resolved::new(cwd).map_err(Failure::setup)?;
+        self.links.extend(resolved.links);
+        Ok(resolved.path)
     }
 }
 

@@ -69,6 +69,8 @@ pub struct Launch {
     pub node_service: Option<Destination>,
     pub terminal: Option<TerminalRequest>,
     pub attendant: EventSender,
+    /// The container image whose files it has in place of this machine's system.
+    pub image: Option<String>,
 }
 
 impl Launch {
@@ -90,6 +92,7 @@ impl Launch {
             node_service: None,
             terminal: None,
             attendant: EventSender::default(),
+            image: None,
         }
     }
 
@@ -107,6 +110,7 @@ impl Launch {
             persistent_homes: self.persistent_homes.clone(),
             node_folders: self.node_folders.clone(),
             optional_proxy: self.optional_proxy.clone(),
+            image: self.image.clone(),
             ..Self::new(id, self.executable.clone(), self.cwd.clone(), self.confinement.clone())
         }
     }

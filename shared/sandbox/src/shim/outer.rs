@@ -79,7 +79,7 @@ fn start(
 ) -> io::Result<Option<JoinHandle<io::Result<()>>>> {
     let interior = spec.interior().ok_or(io::ErrorKind::InvalidInput)?;
     shim.set_read_timeout(Some(START_TIMEOUT))?;
-    let namespace = Namespace::receive(&shim)?;
+    let mut namespace = Namespace::receive(&shim)?;
     namespace.finish_mounts(interior, &spec.cwd)?;
     let mut given = vec![requests.get_ref().try_clone()?.into()];
     given.extend(program::open_cgroups(&spec)?);

@@ -142,10 +142,11 @@ impl Tree<'_> {
             if head.is_running() {
                 head.set_stop_reason(StopReason::Crashed);
             }
-            // The user may have revoked `allow` in a write that is lost.
+            // The user may have revoked `allow`, or removed a guest, in a write that is lost.
             if head.approvals() == Approvals::Allow {
                 head.set_approvals(Approvals::Ask);
             }
+            head.guests.clear();
         }
         let commands =
             self.index.sessions.get(&session).map(|entries| entries.current(Kind::Command));

@@ -36,13 +36,12 @@ impl Authenticator {
     /// The dates are checked for each call, since a connection can outlive them. An outside CA may
     /// serve other meshes too.
     fn identify(&self, request: &Request) -> Option<Peer> {
-        let Some(PeerCertificate(shown)) = request.extensions().get() else {
+        let Some(PeerCertificate(standing)) = request.extensions().get() else {
             return request.extensions().get::<Peer>().cloned();
         };
-        let shown = shown
-            .as_ref()
-            .filter(|shown| shown.is_current() && shown.identity.mesh == self.me.mesh);
-        shown.map(|shown| shown.identity.clone())
+        let peer =
+            standing.as_ref().filter(|it| it.is_good())?.shown().certificate.identity.clone();
+        Some(peer).filter(|peer| peer.mesh == self.me.mesh)
     }
 
     async fn admit(&self, peer: &Peer, mut request: Request, next: Next) -> Response {

@@ -14,9 +14,7 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(3);
 impl Network {
     /// Whether a machine can own this user's sessions.
     pub fn may_own(&self, machine: &Machine) -> bool {
-        machine.user == self.me().user
-            && machine.role() != outrigger_wire::v1::MachineRole::Worker
-            && machine.presence.is_some()
+        machine.user == self.me().user && machine.is_owner()
     }
 
     /// Returns this home's stored list, updated with its revocations, which may be newer.
@@ -83,6 +81,10 @@ impl Network {
 
     /// Finds the machine with this id or name, and refreshes the list if it is not known yet.
     pub async fn machine(&self, id_or_name: &str) -> Result<Machine, Error> {
+        if id_or_name.starts_with(outrigger_wire::POOL_PREFIX) {
+            let message = "A pool hosts models, tools and MCP servers. Name one machine for this.";
+            return Err(Operation::Mesh.error(Code::InvalidRequest, message));
+        }
         let find =
             || self.known_machines().map(|all| Directory::find_among(&all, id_or_name).cloned());
         // A client has no node that keeps its list fresh.

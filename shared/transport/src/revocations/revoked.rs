@@ -64,12 +64,20 @@ impl Revoked {
         all
     }
 
-    /// Returns the union with `others`, which is the same `Arc` if they add nothing.
+    /// Returns the union with `others`, which is the same `Arc` if they add nothing. A list
+    /// with the same entries and a higher number is from a new CA, and takes the old one's place.
     pub(super) fn with(self: &Arc<Self>, others: &Self) -> Arc<Self> {
-        if covers(&self.names, &others.names) {
+        if covers(&self.names, &others.names)
+            && (others.number <= self.number || others.names.len() < self.names.len())
+        {
             return self.clone();
         }
         Arc::new(Self::of([&self.lists[..], &others.lists].concat()))
+    }
+
+    /// Returns the union of the lists that pass.
+    pub(super) fn only(&self, passes: impl Fn(&SignedRevocations) -> bool) -> Arc<Self> {
+        Arc::new(Self::of(self.lists.iter().filter(|list| passes(&list.signed)).cloned().collect()))
     }
 
     /// Returns the signed lists, to send to a peer.

@@ -107,7 +107,7 @@ impl CopyToBring {
 
     /// `operation` is an import, or a prefetch.
     pub(super) async fn bring(&self, operation: SyncOperation) -> Result<(), Error> {
-        self.from.send_copy(&self.to, sync_start(operation)).await
+        self.from.send_copy(&self.to, sync_start(operation)).await.map(drop)
     }
 }
 

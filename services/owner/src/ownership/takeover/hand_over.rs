@@ -36,6 +36,15 @@ pub(crate) async fn hand_over(
     let state = &*owner.state;
     let taker_id = MachineId(taker.machine_id.clone());
     let name = state.name_of(&taker_id);
+    // An older version would drop what it does not know, such as that a message is a guest's.
+    if state.network.machine(&taker.machine_id).await.is_ok_and(|machine| machine.lacks("sharing"))
+    {
+        let message = format!(
+            "`{name}` is too old to own a session of `{}`. Upgrade `{name}`. Nothing has moved.",
+            state.network.name()
+        );
+        return Err(OPERATION.error(Code::Unsupported, message));
+    }
     let mut old_owner = OldOwner { state, taker, taker_id, name, requests, responder };
     let Request::Start(start) = old_owner.receive().await? else { return Err(out_of_order()) };
     let root = parse_session_id(&start.session_id, OPERATION)?;
