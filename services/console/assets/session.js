@@ -23,7 +23,7 @@ import { loadUnsent, shareUnsent } from "./unsent.js";
  *   | {op: "open", id: string, owner: string}
  *   | {op: "done", id?: string, error: string | null}
  *   | {op: "tool", id: string, name: string, text: string}
- *   | {op: "state", text: string, owner: string, revision: number, busy: boolean, waiting: boolean, closed: boolean}} Change
+ *   | {op: "state", text: string, owner: string, revision: number, busy: boolean, waiting: boolean, closed: boolean, guest: boolean}} Change
  */
 
 const RETRY_MS = 1000;
@@ -321,6 +321,7 @@ export class Session {
       case "state":
         [this.#revision, this.#isBusy, this.#composer.form.hidden] = [change.revision, change.busy, change.closed];
         [this.#tab.title, this.#tab.owner] = [change.text, change.owner];
+        one(this.element, "[value=changes]", HTMLElement).hidden = change.guest;
         one(this.#composer.form, "[value=queue]", HTMLElement).hidden = !change.busy;
         one(this.#composer.form, "[value=send]", HTMLElement).textContent = change.busy ? "Steer" : "Send";
         this.#tabs.label(this.#tab, change.waiting ? "waiting" : change.busy ? "busy" : "");

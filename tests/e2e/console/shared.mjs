@@ -9,7 +9,7 @@ await scenario(async (open) => {
   assert.equal(await page.getByText("Resume here").count(), 0);
   await press(page, "Connect there");
   await sees(page, "The plan");
-  assert.equal(await tab(page).getByRole("button", { name: "Stop" }).count(), 0);
+  assert.equal(await tab(page).getByRole("button", { name: /Stop|Changes|Allow all/ }).count(), 0);
   assert.equal(await tab(page).getByRole("textbox").filter({ visible: true }).count(), 0);
   await outside("steer");
   await type(page, "A guest's idea");

@@ -71,10 +71,11 @@ pub(super) fn draw(
     screen.fill("commands", is_live.then(|| agent_commands(state)).into_iter().flatten());
 
     let rules = action("send", &[("text", "/approvals")], html! { "Always allowed commands" });
-    screen.fill("approvals", is_live.then(|| approval_modes(mode)).into_iter().chain([rules]));
+    let approvals = is_live.then(|| approval_modes(mode)).into_iter().chain([rules]);
+    screen.fill("approvals", approvals.filter(|_| !header.is_guest));
 
     let in_background = header.continues_in_background;
-    screen.fill("retention", is_live.then(|| html! {
+    screen.fill("retention", (is_live && !header.is_guest).then(|| html! {
         form.row {
             span.grow {
                 b { "Continue in background" }

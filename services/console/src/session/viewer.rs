@@ -184,6 +184,7 @@ impl TabViewer {
                 "busy": state.busy && self.stop.is_none(),
                 "waiting": !state.modals.is_empty(),
                 "closed": !Header::of(state).accepts_input,
+                "guest": Header::of(state).is_guest,
             }));
         }
     }
