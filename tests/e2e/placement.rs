@@ -150,9 +150,9 @@ fn each_strategy_and_each_kind_of_selection_launches() {
     }
     launch(parameter, &[]).fails(&["executor `there` needs a selection"]);
 
-    nested["target"] = json!({"type": "container", "image": "rust"});
+    nested["target"] = json!({"type": "vm", "image": "rust"});
     for unknown in [nested["target"].clone(), nested] {
-        launch(described(unknown.clone()), &[]).fails(&["unsupported", "`container`"]);
+        launch(described(unknown.clone()), &[]).fails(&["unsupported", "`vm`"]);
         let stored = values(&laptop.run(&["export", &laptop.session("id")]).ok().stdout).remove(0);
         let kept = &stored["executor-bindings"]["components"]["there"];
         assert!(

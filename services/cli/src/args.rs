@@ -150,6 +150,9 @@ pub(crate) enum Command {
         /// Only those with this text in their title or in a message
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
+        /// Only the first so many
+        #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        limit: Option<u32>,
         #[command(subcommand)]
         action: Option<SessionsAction>,
     },

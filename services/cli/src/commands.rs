@@ -68,8 +68,8 @@ pub(crate) async fn run(command: Command, output: Output) -> Outcome {
         Command::Run(flags) => run::run(flags, output).await,
         Command::Login(flags) => login::login(flags, output).await,
         Command::Acp(flags) => acp::serve(flags, output).await,
-        Command::Sessions { action: None, search } => {
-            sessions::list(&search.unwrap_or_default(), output).await
+        Command::Sessions { action: None, search, limit } => {
+            sessions::list(&search.unwrap_or_default(), limit, output).await
         }
         Command::Sessions { action: Some(SessionsAction::Rename { session, title }), .. } => {
             sessions::rename(&session.id, title, output).await

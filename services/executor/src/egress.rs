@@ -22,6 +22,7 @@ use outrigger_telemetry::log::AUDIT;
 use outrigger_trust::{AddressClass, Destination, Trust};
 use outrigger_wire::{Code, limits};
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -202,7 +203,7 @@ impl Egress {
                 );
             }
         })?;
-        tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
+        carry(&mut near, &mut far).await
     }
 
     pub(crate) fn audit(&self, destination: &dyn std::fmt::Display, reason: &str) {
@@ -258,4 +259,14 @@ async fn tunnel(Route { mut stream, upstream }: Route, to: &Destination) -> io::
     let is_open =
         head.split(|byte| *byte == b' ').nth(1).is_some_and(|status| status.starts_with(b"2"));
     if is_open { Ok(stream) } else { Err(io::Error::other("the upstream proxy refused it")) }
+}
+
+/// Joins a process's connection to the one that was made for it. Most bytes are downloads.
+async fn carry(
+    mut near: impl AsyncRead + AsyncWrite + Unpin,
+    mut far: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    tokio::io::copy_bidirectional_with_sizes(&mut near, &mut far, 32 << 10, 128 << 10)
+        .await
+        .map(drop)
 }

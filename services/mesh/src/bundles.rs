@@ -164,7 +164,7 @@ mod tests {
             };
             member.accept(signed, &ca).unwrap();
         }
-        assert_eq!((chain.links.len(), member.newest().unwrap().ca_pems.len()), (4, 1));
+        assert_eq!((chain.links.len(), member.newest().unwrap().ca_pems.len()), (5, 1));
     }
 
     #[test]

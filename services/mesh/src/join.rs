@@ -13,7 +13,7 @@ use outrigger_wire::{Code, Error};
 
 use crate::authority::{fingerprint, key_file};
 use crate::identity::{StagedIdentity, read_outside_credentials};
-use crate::renewal::NewKey;
+use crate::new_key::NewKey;
 use crate::token::{self, Token};
 use crate::{disk_error, invitations, mesh_error};
 

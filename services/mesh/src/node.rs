@@ -7,6 +7,7 @@ use outrigger_transport::{Network, is_loopback};
 use outrigger_wire::v1::Presence;
 use outrigger_wire::{Error, blocking};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::hub::Hub;
 use crate::registrar::Registrar;
@@ -42,6 +43,7 @@ pub struct Mesh {
     hub_tried: CancellationToken,
     /// Cancelled once this machine has first announced itself to the others.
     announced: CancellationToken,
+    tunnels: TaskTracker,
 }
 
 impl Mesh {
@@ -60,6 +62,7 @@ impl Mesh {
             failure_log: Arc::default(),
             hub_tried: CancellationToken::new(),
             announced: CancellationToken::new(),
+            tunnels: TaskTracker::new(),
         })
     }
 
@@ -67,7 +70,7 @@ impl Mesh {
     pub async fn run(&self) {
         let listen = async {
             if let Some(url) = &self.settings.hub_url {
-                uplink::keep_listening(&self.network, url, &self.hub_tried).await;
+                uplink::keep_listening(&self.network, url, &self.hub_tried, &self.tunnels).await;
             }
         };
         let renew = renewal::keep_renewed(&self.network, self.settings.certificate_life);
@@ -82,6 +85,12 @@ impl Mesh {
                 () = tokio::time::sleep(HUB_STARTUP_TIMEOUT) => {}
             }
         }
+    }
+
+    /// Waits until every tunnel to this machine has been closed from both ends.
+    pub async fn wait_for_tunnels(&self) {
+        self.tunnels.close();
+        self.tunnels.wait().await;
     }
 
     /// On the CA's machine, goes on with a rotation, and drops the ephemeral workers that are gone.
@@ -99,7 +108,7 @@ impl Mesh {
             tokio::time::sleep(if step == 0 {
                 REFRESH_INTERVAL
             } else {
-                renewal::ROTATION_INTERVAL
+                crate::trust::ROTATION_INTERVAL
             })
             .await;
         }

@@ -1,47 +1,21 @@
 //! Renewing this machine's certificate and key once half of their lifetime has passed.
 
-use std::io;
 use std::time::Duration;
 
-use outrigger_transport::{IdentityFolder, Network, Route, Service};
+use outrigger_transport::{Network, Route, Service};
 use outrigger_wire::v1::RenewRequest;
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
 use outrigger_wire::{Code, Error, blocking};
-use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 
+use crate::new_key::NewKey;
 use crate::registrar::Registrar;
 use crate::roster::call_with_timeout;
-use crate::trust::{awaits_renewal, follow_ca, newest_bundle, resume};
+use crate::trust::{ROTATION_INTERVAL, awaits_renewal, follow_ca, newest_bundle, resume};
 use crate::{FailureLog, disk_error};
 
 /// How soon a machine learns that a rotation has begun.
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-pub(crate) const ROTATION_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKS_PER_LIFETIME: u32 = 32;
-
-/// A key that has no certificate yet.
-pub(crate) struct NewKey {
-    key: KeyPair,
-    /// The PKCS #10 certificate signing request.
-    pub(crate) csr_pem: String,
-}
-
-impl NewKey {
-    pub(crate) fn generate() -> io::Result<Self> {
-        let key = KeyPair::generate().map_err(io::Error::other)?;
-        let request =
-            CertificateParams::default().serialize_request(&key).and_then(|csr| csr.pem());
-        Ok(Self { csr_pem: request.map_err(io::Error::other)?, key })
-    }
-
-    pub(crate) fn public(&self) -> &impl PublicKeyData {
-        &self.key
-    }
-
-    pub(crate) fn install(&self, folder: &IdentityFolder, certificate: &str) -> io::Result<()> {
-        folder.replace_credentials(certificate, &self.key.serialize_pem())
-    }
-}
 
 /// Whether the mesh renews this home's certificate. It renews no outside or temporary one.
 pub fn is_auto_renewed(network: &Network) -> bool {
@@ -92,7 +66,9 @@ pub async fn catch_up(network: &Network, life: Duration) -> Result<(), Error> {
     let followed = follow().await;
     let key = network.credentials().certificate.key;
     renew_if_due(network, life).await?;
-    if matches!(followed, Ok(true)) || key != network.credentials().certificate.key {
+    let has_news = matches!(followed, Ok(true)) || key != network.credentials().certificate.key;
+    // That news may be what finishes the rotation, whose last bundle must be confirmed in its turn.
+    if has_news && matches!(follow().await, Ok(true)) {
         drop(follow().await);
     }
     followed

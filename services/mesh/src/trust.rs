@@ -17,6 +17,9 @@ use crate::invitations::Invitations;
 use crate::roster::{Roster, call_with_timeout};
 use crate::{disk_error, mesh_error};
 
+/// How often a machine asks for news while a rotation is under way.
+pub(crate) const ROTATION_INTERVAL: Duration = Duration::from_secs(1);
+
 /// A client asks before each command, which a CA's machine that is away must not hold up.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(1);
 

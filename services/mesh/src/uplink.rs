@@ -15,6 +15,7 @@ use outrigger_wire::{Error, Operation, limits};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use crate::FailureLog;
@@ -29,8 +30,14 @@ fn backoff(failures: u32, jitter: f64) -> Duration {
     ceiling.mul_f64(0.5 + jitter / 2.0)
 }
 
-/// Never returns. `tried` is cancelled once the first attempt has a result.
-pub(crate) async fn keep_listening(network: &Network, url: &str, tried: &CancellationToken) {
+/// Never returns. `tried` is cancelled once the first attempt has a result, and `open` tracks the
+/// tunnels.
+pub(crate) async fn keep_listening(
+    network: &Network,
+    url: &str,
+    tried: &CancellationToken,
+    open: &TaskTracker,
+) {
     let failure_log = FailureLog::default();
     let mut failures = 0_u32;
     loop {
@@ -40,7 +47,7 @@ pub(crate) async fn keep_listening(network: &Network, url: &str, tried: &Cancell
             failure_log.record(Ok(()));
             tried.cancel();
         };
-        let ended = listen(network, url, on_connected).await.err();
+        let ended = listen(network, url, open, on_connected).await.err();
         let status = ended.unwrap_or_else(|| Status::unavailable("the hub ended the stream"));
         failure_log.record(Err(Error::from_call(&status, Operation::Mesh, url)));
         tried.cancel();
@@ -50,7 +57,12 @@ pub(crate) async fn keep_listening(network: &Network, url: &str, tried: &Cancell
 }
 
 /// Serves the hub's calls until its stream ends. Returning closes every tunnel.
-async fn listen(network: &Network, url: &str, on_connected: impl Fn()) -> Result<(), Status> {
+async fn listen(
+    network: &Network,
+    url: &str,
+    open: &TaskTracker,
+    on_connected: impl Fn(),
+) -> Result<(), Status> {
     let hub = network.dialer().node_at(&node_address(url).unwrap_or_default());
     let mut calls = HubServiceClient::new(hub.clone()).listen(ListenRequest {}).await?.into_inner();
     let mut tunnels = FuturesUnordered::new();
@@ -60,7 +72,7 @@ async fn listen(network: &Network, url: &str, on_connected: impl Fn()) -> Result
                 None => return Ok(()),
                 Some(None) => on_connected(),
                 Some(Some(call)) if tunnels.len() < limits::HUB_TUNNELS => {
-                    tunnels.push(serve_tunnel(network, hub.clone(), call));
+                    tunnels.push(open.track_future(serve_tunnel(network, hub.clone(), call)));
                 }
                 Some(Some(_)) => tracing::warn!("the hub asks for more tunnels than it may"),
             },

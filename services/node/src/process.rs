@@ -182,7 +182,8 @@ pub async fn run<E: From<NodeError>>(
     let close = async {
         services.close().await;
         stop.cancel();
-        tokio::time::timeout(DRAIN_TIMEOUT, tasks.join_all()).await.is_ok()
+        let drain = futures::future::join(tasks.join_all(), services.wait_for_tunnels());
+        tokio::time::timeout(DRAIN_TIMEOUT, drain).await.is_ok()
     };
     // The last frames may have to pass through the hub.
     let drained = tokio::select! {

@@ -66,6 +66,7 @@ impl Services {
                 reconnect_grace,
                 project_rules,
                 pools: Default::default(),
+                saves: Default::default(),
                 guests: Default::default(),
                 attention,
             })
@@ -123,6 +124,13 @@ impl Services {
     pub(crate) async fn wait_until_reachable(&self) {
         if let Some((_, mesh)) = &self.executor {
             mesh.wait_until_reachable().await;
+        }
+    }
+
+    /// Waits until what was sent through a hub has left this machine.
+    pub(crate) async fn wait_for_tunnels(&self) {
+        if let Some((_, mesh)) = &self.executor {
+            mesh.wait_for_tunnels().await;
         }
     }
 

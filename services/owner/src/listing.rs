@@ -1,7 +1,10 @@
 //! The `ListSessions` call, and its search of titles and messages.
 
+use std::path::Path;
+
 use outrigger_chat::Head;
 use outrigger_store::{Custody, End, Place};
+use outrigger_wire::limits::PAGE_SESSIONS;
 use outrigger_wire::v1::{
     ListSessionsRequest, ListSessionsResponse, Role, SessionState, SessionStatus,
 };
@@ -10,7 +13,6 @@ use outrigger_wire::{Code, Error, Operation, SessionId};
 use crate::{OwnerState, parse_session_id, record};
 
 const OPERATION: Operation = Operation::Attach;
-const PAGE_SESSIONS: u32 = 200;
 const QUERY_BYTES: usize = 1024;
 const EXCERPT_CHARS: usize = 120;
 
@@ -29,7 +31,26 @@ pub(crate) async fn list(
         page_token,
         include_other_owners,
         query,
+        latest,
+        working_directory,
     } = request;
+    let is_listed = |custody: &Custody| {
+        include_other_owners || custody.place == Place::Leaving || custody.owner == *state.own_id()
+    };
+    let is_paged = [&id_prefix, &page_token, &query].iter().any(|member| !member.is_empty());
+    if (latest > 0 && is_paged) || (latest == 0 && !working_directory.is_empty()) {
+        let rule = "`working_directory` needs `latest`, and that takes no prefix, token or query.";
+        return Err(OPERATION.error(Code::InvalidRequest, rule));
+    }
+    if latest > 0 {
+        let folder = Some(Path::new(&working_directory)).filter(|_| !working_directory.is_empty());
+        let heads = state.store.latest(latest.min(PAGE_SESSIONS) as usize, folder, is_listed).await;
+        let mut response = ListSessionsResponse::default();
+        for (custody, head) in heads.map_err(state.store_error(OPERATION))? {
+            response.sessions.push(status(state, custody.root, &custody, &head).await);
+        }
+        return Ok(response);
+    }
     if query.len() > QUERY_BYTES {
         return Err(OPERATION.error(Code::LimitExceeded, "A search is limited to 1 KiB of text."));
     }
@@ -44,10 +65,7 @@ pub(crate) async fn list(
     let last = heads.get(size).map(|_| heads[size - 1].1.session_id.clone());
     let mut sessions = Vec::new();
     for (custody, head) in heads.iter().take(size) {
-        let is_listed = include_other_owners
-            || custody.place == Place::Leaving
-            || custody.owner == *state.own_id();
-        if !is_listed || (!head.ancestors.is_empty() && id_prefix.is_empty()) {
+        if !is_listed(custody) || (!head.ancestors.is_empty() && id_prefix.is_empty()) {
             continue;
         }
         let id = parse_session_id(&head.session_id, OPERATION)?;

@@ -1,7 +1,5 @@
 //! Picks a worker for each pool that a session names.
 
-mod saves;
-
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -11,7 +9,6 @@ use outrigger_wire::v1::{LaunchContext, Machine};
 use outrigger_wire::{Error, Operation};
 use parking_lot::Mutex;
 
-pub(crate) use self::saves::{SavedCopy, save_copy};
 use crate::plan::{ParsedRecord, Plan};
 use crate::record::{self, about_manifest};
 use crate::{OwnerState, preflight};
@@ -24,7 +21,6 @@ const PICK_LIFE: Duration = Duration::from_secs(2);
 pub struct Pools {
     /// The ids of the workers that were just picked.
     picks: Mutex<Vec<(Instant, String)>>,
-    saves: saves::Saves,
 }
 
 /// The id of the worker for each pool, by the pool's name in lower case.

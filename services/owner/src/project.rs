@@ -1,5 +1,7 @@
 //! Reaches a session's folder, on the machine where its tools run: `Diff`, `Undo` and `Sync`.
 
+mod saves;
+
 use std::sync::Arc;
 
 use outrigger_chat::Head;
@@ -16,8 +18,9 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
+pub use self::saves::Saves;
+pub(crate) use self::saves::{SavedCopy, save_copy};
 use crate::plan::{ParsedRecord, Plan, working_copy};
-use crate::pools::{SavedCopy, save_copy};
 use crate::{OwnerState, no_such_session, not_a_root, parse_session_id};
 
 const OPERATION: Operation = Operation::Mutate;

@@ -1,7 +1,8 @@
 //! A seeded simulation in virtual time: viewers, commands, repeats, drops, slow readers and
 //! crashes. What happens is recorded, and one checker for each promise reads the record.
 //!
-//! `OUTRIGGER_SEED=N cargo test -p outrigger-chat simulation` replays one seed.
+//! `OUTRIGGER_SEED=N cargo test -p outrigger-chat simulation` replays one seed, and
+//! `OUTRIGGER_SEEDS=N` runs so many.
 
 mod checkers;
 mod world;
@@ -19,8 +20,9 @@ fn broken_promises(seed: u64, sabotage: Option<Sabotage>) -> Vec<&'static str> {
 
 #[test]
 fn every_promise_holds() {
-    let chosen = std::env::var("OUTRIGGER_SEED").ok().map(|seed| seed.parse().unwrap());
-    for seed in chosen.map_or(0..SEEDS, |seed| seed..seed + 1) {
+    let number = |name| std::env::var(name).ok().map(|number| number.parse().unwrap());
+    let all = 0..number("OUTRIGGER_SEEDS").unwrap_or(SEEDS);
+    for seed in number("OUTRIGGER_SEED").map_or(all, |seed| seed..seed + 1) {
         assert_eq!(broken_promises(seed, None), [""; 0], "replay with OUTRIGGER_SEED={seed}");
     }
 }

@@ -17,7 +17,8 @@ use crate::object::{
 };
 use crate::scan::{STAGING, Scope, is_dot_git};
 use crate::store::Store;
-use crate::{Failure, Result, side_by_side};
+use crate::threads::side_by_side;
+use crate::{Failure, Result};
 
 /// With more files than this, the whole file system is synced once instead of each file.
 const SYNCED_SINGLY: usize = 32;
@@ -230,7 +231,24 @@ fn swap(scope: &Scope, changes: &[Change], top: &Folder, staging: &Folder) -> Re
         remove(top, path, scope.subfolder())?;
     }
     put(Way::AfterRemovals)?;
+    sync_folders(top, changes)?;
     Ok(Vec::new())
+}
+
+/// The other side is about to be told that the changes are made. If a power cut then took them back,
+/// that would later be sent to it as an edit.
+fn sync_folders(top: &Folder, changes: &[Change]) -> io::Result<()> {
+    if changes.len() > SYNCED_SINGLY {
+        return Ok(fs::syncfs(top)?);
+    }
+    let above = changes.iter().flat_map(|change| ancestors(&change.path).skip(1));
+    for path in HashSet::<&[u8]>::from_iter(above.chain([&b""[..]])) {
+        match top.folder(path) {
+            Err(error) if is_absent(&error) => {}
+            folder => fs::fsync(folder?)?,
+        }
+    }
+    Ok(())
 }
 
 fn way(top: &Folder, change: &Change, removed: &HashSet<&[u8]>) -> Way {

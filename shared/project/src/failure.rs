@@ -4,6 +4,8 @@ use std::io::{self, ErrorKind};
 
 use outrigger_wire::{Code, Error, Operation};
 
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
 #[derive(Debug)]
 pub struct Failure(Error);
 

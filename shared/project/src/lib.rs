@@ -19,27 +19,14 @@ mod scan;
 mod snapshot;
 mod storage;
 mod store;
+mod threads;
 mod transfer;
 mod workspace;
 
 pub use self::failure::Failure;
+use self::failure::Result;
 pub use self::origin::{Origin, Project, PulledBranch, Pushed, Reviewer, ask_for_copy};
 pub use self::scan::Scope;
 pub use self::storage::{Storage, disk_usage, project_key};
 pub use self::transfer::Link;
 pub use self::workspace::Workspace;
-
-type Result<T, E = Failure> = std::result::Result<T, E>;
-
-/// Runs `second` on another thread meanwhile. If both fail, the error is that of `first`.
-fn side_by_side<A, B: Send>(
-    first: impl FnOnce() -> Result<A>,
-    second: impl FnOnce() -> Result<B> + Send,
-) -> Result<(A, B)> {
-    std::thread::scope(|threads| {
-        let second = threads.spawn(second);
-        let first = first();
-        let second = second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        Ok((first?, second?))
-    })
-}

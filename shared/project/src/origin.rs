@@ -20,8 +20,9 @@ use crate::object::ObjectId;
 use crate::scan::{Coverage, Scope};
 use crate::snapshot::Policy;
 use crate::store::Store;
+use crate::threads::side_by_side;
 use crate::transfer::{Check, Link, Progress};
-use crate::{Result, Storage, project_key, side_by_side};
+use crate::{Result, Storage, project_key};
 
 /// How long an exchange is tried again while nothing crosses.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -3,7 +3,7 @@
 
 mod own_program;
 mod podman;
-pub(crate) mod root;
+mod root;
 
 use std::fs::{self, File};
 use std::io;

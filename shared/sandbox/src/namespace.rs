@@ -18,8 +18,8 @@ use rustix::mount::{
 };
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
+use crate::backend::interior::Root;
 use crate::backend::interior::{Mount, MxcLayout, Source};
-use crate::image::root::Root;
 use crate::system::{is_root, os_result};
 use crate::{control, grant};
 

@@ -71,6 +71,12 @@ impl Batch {
         self.bytes
     }
 
+    /// Returns the head that it writes for this session, if any.
+    pub(crate) fn head(&self, session: SessionId) -> Option<Head> {
+        let written = self.writes.get(&Key { session, kind: Kind::Head, number: 0 })?;
+        Head::decode(written.as_deref()?).ok()
+    }
+
     fn put(&mut self, key: Key, value: Option<Vec<u8>>) {
         self.bytes += size_of::<Key>() + value.as_ref().map_or(0, Vec::len);
         self.writes.insert(key, value);

@@ -81,12 +81,23 @@ impl Store {
         self.backend.heads(ids, most).await?.into_iter().map(read).collect()
     }
 
-    /// Lists the root of every tree that is not gone, with its head.
+    /// Lists the root of every tree that is not gone, with its head. It fills the activity index.
     pub fn roots(&self) -> impl Stream<Item = Result<(Custody, Head), StoreError>> {
         let pages = stream::try_unfold(None, move |after| async move {
             let page = self.heads("", after, PAGE_ENTRIES).await?;
             let last = page.last().map(|(_, head)| head.session_id.parse()).transpose();
-            let roots = page.into_iter().filter(|(_, head)| head.ancestors.is_empty()).map(Ok);
+            if page.is_empty() {
+                self.activity.mark_complete();
+            }
+            let roots = page.into_iter().filter(|(_, head)| head.ancestors.is_empty());
+            let roots = roots.map(move |(custody, head)| {
+                if self.is_shared() {
+                    self.activity.replace(custody.root, &head);
+                } else {
+                    self.activity.add_if_missing(custody.root, &head);
+                }
+                Ok((custody, head))
+            });
             Ok::<_, StoreError>(
                 last.map_err(StoreError::failed)?.map(|last| (stream::iter(roots), Some(last))),
             )

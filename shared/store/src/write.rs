@@ -14,7 +14,10 @@ impl Store {
         batch: Batch,
         decide: impl Fn(Option<&Custody>) -> Option<Verdict> + Send + Sync + 'static,
     ) -> Result<(), StoreError> {
-        self.backend.transact(Transaction { root, decide: Box::new(decide), batch }).await
+        let head = batch.head(root);
+        self.backend.transact(Transaction { root, decide: Box::new(decide), batch }).await?;
+        head.inspect(|head| self.activity.replace(root, head));
+        Ok(())
     }
 
     pub(crate) fn held(&self, claim: Claim) -> Custody {
@@ -90,6 +93,8 @@ impl Store {
                 Place::Here => (old.owner == me).then(|| Verdict::Clear(deleted.clone())),
             },
         })
-        .await
+        .await?;
+        self.activity.remove(claim.root);
+        Ok(())
     }
 }

@@ -1,9 +1,13 @@
 //! What a home knows of the mesh's machines, and of its own services' addresses.
 
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Arc;
 
 use outrigger_wire::v1::Machine;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -50,6 +54,21 @@ struct Stored {
 pub struct Directory {
     machines: PathBuf,
     addresses: PathBuf,
+    last_read: Arc<Mutex<Option<ParsedList>>>,
+}
+
+#[derive(Debug)]
+struct ParsedList {
+    machines: Arc<[Machine]>,
+    stamp: Stamp,
+    /// While it is open, no file that replaces it can have its inode.
+    _file: File,
+}
+
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(file: &Metadata) -> Stamp {
+    (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }
 
 impl Directory {
@@ -57,22 +76,37 @@ impl Directory {
         Self {
             machines: IdentityFolder::in_home(home).machines_file(),
             addresses: home.join("run"),
+            last_read: Arc::default(),
         }
     }
 
     pub fn machines(&self) -> io::Result<Vec<Machine>> {
-        let stored: Stored = serde_json::from_slice(&fs::read(&self.machines)?)?;
+        self.current().map(|machines| machines.to_vec())
+    }
+
+    /// Parses the list only if its file has changed.
+    fn current(&self) -> io::Result<Arc<[Machine]>> {
+        let mut file = File::open(&self.machines)?;
+        let (stamp, mut last_read) = (stamp(&file.metadata()?), self.last_read.lock());
+        if let Some(same) = last_read.as_ref().filter(|last| last.stamp == stamp) {
+            return Ok(same.machines.clone());
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        let stored: Stored = serde_json::from_slice(&bytes)?;
         if stored.format_version > FORMAT_VERSION {
             return Err(io::Error::other(
                 "a newer version of Outrigger wrote the list of machines",
             ));
         }
-        Ok(stored.machines.into_iter().map(outrigger_wire::from_json).collect::<Result<_, _>>()?)
+        let machines = stored.machines.into_iter().map(outrigger_wire::from_json);
+        let machines = machines.collect::<Result<_, _>>()?;
+        Ok(last_read.insert(ParsedList { machines, stamp, _file: file }).machines.clone())
     }
 
     /// Finds the machine with this id or name.
     pub fn find(&self, id_or_name: &str) -> io::Result<Option<Machine>> {
-        Ok(Self::find_among(&self.machines()?, id_or_name).cloned())
+        Ok(Self::find_among(&self.current()?, id_or_name).cloned())
     }
 
     /// Finds the machine with this id or name in a list that has been read already.

@@ -50,6 +50,8 @@ pub const REPLAY_AGE: Duration = Duration::from_secs(15 * 60);
 pub const SUBAGENT_DEPTH: usize = 8;
 /// The most subagents of a root session, at all levels together.
 pub const SUBAGENTS: usize = 256;
+/// The most sessions in a page of a listing.
+pub const PAGE_SESSIONS: u32 = 200;
 /// The most characters in a session's title.
 pub const TITLE_CHARS: usize = 80;
 /// The most warnings about one file that a response lists.

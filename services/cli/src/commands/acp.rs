@@ -64,7 +64,7 @@ impl Launcher for FlagLauncher {
     }
 
     async fn list(&self) -> Result<Vec<FoundSession>, Error> {
-        search::by_text("", self.output)
+        search::by_text("", None, self.output)
             .await
             .map_err(|failure| to_error(failure, Operation::Attach))
     }

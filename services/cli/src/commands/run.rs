@@ -1,7 +1,6 @@
 //! `run`: creates or resumes a session, and views it.
 
 use std::io::IsTerminal;
-use std::path::Path;
 use std::time::Duration;
 
 use outrigger_client::Client;
@@ -164,11 +163,8 @@ async fn resume(flags: &Launch, output: Output) -> Outcome<SessionToAttach> {
         Some(named) => Some(search::owner(Some(named), output).await?.0.id),
         None => None,
     };
-    let is_here = |found: &FoundSession| {
-        Path::new(&found.status.working_directory) == Path::new(&folder)
-            && on.as_ref().is_none_or(|on| *on == found.owner.id)
-    };
-    let latest = search::search("", output).await?.into_iter().find(is_here);
+    let is_on = |found: &FoundSession| on.as_ref().is_none_or(|on| *on == found.owner.id);
+    let latest = search::by_folder(&folder, output).await?.into_iter().find(is_on);
     let latest = latest.ok_or_else(|| {
         refuse(
             Code::NotFound,

@@ -21,9 +21,19 @@ async fn list(prefix: &str, output: Output) -> Outcome<SessionListing> {
 }
 
 /// The sessions that have this text, with those that wait for a person first.
-pub(super) async fn by_text(query: &str, output: Output) -> Outcome<Vec<FoundSession>> {
-    Ok(warned(fleet::search_sessions(&background::connect(output).await?, query).await?, output)
-        .sessions)
+pub(super) async fn by_text(
+    query: &str,
+    limit: Option<u32>,
+    output: Output,
+) -> Outcome<Vec<FoundSession>> {
+    let network = background::connect(output).await?;
+    Ok(warned(fleet::search_sessions(&network, query, limit).await?, output).sessions)
+}
+
+/// The latest sessions of a folder, the very latest first.
+pub(super) async fn by_folder(folder: &str, output: Output) -> Outcome<Vec<FoundSession>> {
+    let network = background::connect(output).await?;
+    Ok(warned(fleet::latest_in_folder(&network, folder).await?, output).sessions)
 }
 
 fn warned(listing: SessionListing, output: Output) -> SessionListing {

@@ -20,8 +20,8 @@ use crate::failure::{Failure, Outcome, refuse, usage_error};
 use crate::output::Output;
 use crate::tui::{self, AttachedSession};
 
-pub(super) async fn list(query: &str, output: Output) -> Outcome {
-    let found = by_text(query, output).await?;
+pub(super) async fn list(query: &str, limit: Option<u32>, output: Output) -> Outcome {
+    let found = by_text(query, limit, output).await?;
     let row = |found: FoundSession| {
         let (state, sharing) = (found.state(), found.sharing());
         let FoundSession { owner, status, .. } = found;
@@ -66,7 +66,7 @@ async fn pick(output: Output) -> Outcome<FoundSession> {
     if !tui::is_wanted(output) {
         return Err(usage_error("Give a session's id. `outrigger sessions` lists yours."));
     }
-    let mut sessions = by_text("", output).await?;
+    let mut sessions = by_text("", None, output).await?;
     if sessions.is_empty() {
         return Err(refuse(Code::NotFound, "You have no session. `outrigger run` starts one."));
     }

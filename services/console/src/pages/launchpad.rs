@@ -1,10 +1,7 @@
 //! The form for a new session.
 
-use std::cmp::Reverse;
-
 use axum::extract::{Query, State};
 use maud::{Markup, html};
-use outrigger_client::Client;
 use outrigger_fleet::{self as fleet, Catalog};
 use outrigger_manifest::{Entity, Field, FieldKind, Form, Inputs, Problem, Selection};
 use outrigger_viewer::format::short_name;
@@ -60,8 +57,7 @@ pub(crate) async fn launchpad(
     let mut defaults = Inputs::default();
     settings.setup.apply_defaults(&mut defaults).map_err(failed_on(network.name()))?;
     let model = defaults.model.as_ref().filter(|_| name == CODER);
-    let mut sessions = Client::in_mesh(network, &owner).sessions("").await.unwrap_or_default();
-    sessions.sort_by_key(|session| Reverse(session.activity_time.map(|time| time.seconds)));
+    let sessions = fleet::latest_on(network, &owner).await.unwrap_or_default();
     let is_first_run = needs_model && model.is_none() && sessions.is_empty();
     let setup = setup::form(&console, is_first_run)?;
     Ok(html! {

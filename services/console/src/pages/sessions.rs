@@ -17,7 +17,7 @@ use crate::widgets::{PageResult, badge, failed_on, visible};
 pub(crate) struct SessionsQuery {
     search: String,
     /// How many sessions to list, if not all.
-    count: Option<usize>,
+    count: Option<u32>,
 }
 
 pub(crate) async fn sessions(
@@ -25,10 +25,11 @@ pub(crate) async fn sessions(
     Query(query): Query<SessionsQuery>,
 ) -> PageResult {
     let network = &console.settings.network;
-    let listing =
-        fleet::search_sessions(network, &query.search).await.map_err(failed_on(network.name()))?;
-    let count = query.count.unwrap_or(usize::MAX);
-    let rest = listing.sessions.len().saturating_sub(count);
+    // One more shows whether there are more.
+    let limit = query.count.map(|count| count.saturating_add(1));
+    let listing = fleet::search_sessions(network, &query.search, limit).await;
+    let listing = listing.map_err(failed_on(network.name()))?;
+    let count = query.count.map_or(usize::MAX, |count| count as usize);
     Ok(html! {
         @for name in &listing.unreachable {
             p.notice { code { (name) } " does not answer, so sessions that only it stores are left out." }
@@ -37,7 +38,7 @@ pub(crate) async fn sessions(
             p.empty { (if query.search.is_empty() { "No sessions yet." } else { "No session has that text." }) }
         }
         ul.sessions { @for found in listing.sessions.iter().take(count) { (row(found, &network.me().machine_id)) } }
-        @if rest > 0 { button.more { "Show more " span.fine { (rest) " left" } } }
+        @if listing.sessions.len() > count { button.more { "Show more" } }
     })
 }
 

@@ -173,9 +173,7 @@ where
     S: tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin,
 {
     match tokio::try_join!(near, far) {
-        Ok((near, mut far)) => {
-            log_broken(tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut far).await)
-        }
+        Ok((near, mut far)) => log_broken(super::carry(TokioIo::new(near), &mut far).await),
         failed => log_broken(failed),
     }
 }

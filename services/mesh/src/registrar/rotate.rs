@@ -15,8 +15,9 @@ use super::{Caller, Registrar, has_expired, has_key};
 use crate::attendance::Progress;
 use crate::authority::NewCa;
 use crate::bundles::Chain;
-use crate::renewal::{NewKey, ROTATION_INTERVAL};
+use crate::new_key::NewKey;
 use crate::roster::call_with_timeout;
+use crate::trust::ROTATION_INTERVAL;
 use crate::trust::{is_issued_by, newest_bundle, update_chain};
 use crate::{disk_error, mesh_error};
 

@@ -10,8 +10,9 @@ use super::requests::Handled;
 use super::{Driver, ROOT};
 use crate::forget::Keepers;
 use crate::plan::ParsedRecord;
-use crate::pools::{self, SavedCopy};
+use crate::pools;
 use crate::project::{FolderHost, root_context, sync_start};
+use crate::project::{SavedCopy, save_copy};
 
 const OPERATION: Operation = Operation::Mutate;
 
@@ -42,7 +43,7 @@ impl Driver {
     pub(super) fn save_copy(&self) {
         let Some(copy) = self.saved_copy() else { return };
         let taken = self.nodes[ROOT].live.as_ref().map(|live| live.runtime.checkpoints_taken());
-        pools::save_copy(&self.state, copy, async {
+        save_copy(&self.state, copy, async {
             futures::future::OptionFuture::from(taken).await;
         });
     }

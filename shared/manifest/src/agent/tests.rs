@@ -240,7 +240,7 @@ fn another_providers_model_does_not_inherit_the_key() {
 
 #[test]
 fn an_unknown_descriptor_round_trips_but_reaches_nothing() {
-    let written = json!({"type": "container", "image": "x"});
+    let written = json!({"type": "vm", "image": "x"});
     let descriptor: Descriptor = serde_json::from_value(written.clone()).unwrap();
     assert_eq!(serde_json::to_value(&descriptor).unwrap(), written);
     assert_eq!(descriptor.target().unwrap_err().code, Code::Unsupported);

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::mounts::{self, SYSTEM_ALIASES};
 
 use crate::grant::{self, Grant};
-use crate::image::root::Root;
 use crate::{Policy, protection};
 
 /// The proxy's port, which is above the range that Linux hands out. The services' ports follow it.
@@ -20,6 +19,15 @@ pub(crate) const PROXY_PORT: u16 = 61080;
 pub(crate) const TMP: &str = "/tmp";
 /// The first of the loopback addresses that stand for services' names.
 const FIRST_ALIAS: u32 = Ipv4Addr::new(127, 61, 0, 1).to_bits();
+
+/// The two layers of the root folder of a sandbox with an image, which is read-only.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Root {
+    /// The upper one, which is made for the launch.
+    pub(crate) skeleton: PathBuf,
+    pub(crate) image: PathBuf,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -8,24 +8,14 @@ use std::path::{Path, PathBuf};
 
 use outrigger_wire::{Code, IMAGE_ENTRYPOINT};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-use serde::{Deserialize, Serialize};
 
 use super::Image;
 use crate::Failure;
-use crate::backend::interior::MxcLayout;
+use crate::backend::interior::{MxcLayout, Root};
 use crate::control::SpawnSpec;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const ACCOUNTS_BYTES: u64 = 1 << 20;
-
-/// The two layers of a sandbox's root folder, which is read-only.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Root {
-    /// The upper one, which is made for the launch.
-    pub(crate) skeleton: PathBuf,
-    pub(crate) image: PathBuf,
-}
 
 impl Image {
     /// Opens a file as a process inside would, so that no link leads to the machine's own.

@@ -16,7 +16,11 @@ use super::*;
 use crate::{Batch, Claim, End, Record, Store};
 
 fn open_with(folder: &Path, sync: Syncer) -> Store {
-    Store { backend: Box::new(Embedded::open(folder, "me", sync).unwrap()), me: "me".into() }
+    Store {
+        backend: Box::new(Embedded::open(folder, "me", sync).unwrap()),
+        me: "me".into(),
+        activity: Default::default(),
+    }
 }
 
 /// It syncs nothing, which only a power cut could tell.

@@ -18,7 +18,7 @@ use super::migration;
 use super::saved::SavedIndexes;
 use super::tree::{Tree, Writes, writes_of};
 use crate::backend::{Page, Span, State, Transaction, Verdict};
-use crate::batch::{Key, Kind};
+use crate::batch::Kind;
 use crate::{Claim, Custody, Place, StoreError};
 
 /// How many indexes are in memory. Each tree has one place among them, which is also its lock.
@@ -140,8 +140,7 @@ impl Trees {
 
     pub(super) fn transact(&self, transaction: &Transaction) -> Result<(), StoreError> {
         let Transaction { root, ref decide, ref batch } = *transaction;
-        let head = batch.writes.get(&Key { session: root, kind: Kind::Head, number: 0 });
-        let head = head.into_iter().flatten().find_map(|bytes| Head::decode(&bytes[..]).ok());
+        let head = batch.head(root);
         self.with(root, |tree, saving| {
             let old = self.custody(tree);
             let verdict = decide(old.as_ref()).ok_or_else(|| StoreError::refused(old.as_ref()))?;

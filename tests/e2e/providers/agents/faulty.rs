@@ -30,7 +30,7 @@ fn under(profile: Value, model: Value) -> Value {
     agent
 }
 
-fn contained() -> Value {
+pub(crate) fn contained() -> Value {
     under("workspace".into(), model())
 }
 

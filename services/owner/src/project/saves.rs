@@ -9,13 +9,13 @@ use outrigger_wire::SessionId;
 use outrigger_wire::v1::{LaunchContext, SyncOperation};
 use parking_lot::Mutex;
 
-use super::workers_of;
+use super::{FolderHost, sync_start};
 use crate::OwnerState;
-use crate::project::{FolderHost, sync_start};
+use crate::pools::workers_of;
 
 /// The sessions that are being saved, each with the save that must follow, if any.
 #[derive(Default)]
-pub(super) struct Saves(Mutex<HashMap<SessionId, Option<SavedCopy>>>);
+pub struct Saves(Mutex<HashMap<SessionId, Option<SavedCopy>>>);
 
 /// A copy on a worker, and its save.
 pub(crate) struct SavedCopy {
@@ -47,7 +47,7 @@ pub(crate) fn save_copy(
     let state = state.clone();
     tokio::spawn(async move {
         ready.await;
-        let (saves, root) = (&state.pools.saves.0, copy.root);
+        let (saves, root) = (&state.saves.0, copy.root);
         if saves.lock().insert(root, Some(copy)).is_some() {
             return;
         }
