@@ -4,6 +4,7 @@
 
 #[path = "../../shared/chat/src/simulation/checkers.rs"]
 mod checkers;
+mod copy;
 mod disk;
 mod faults;
 mod history;
@@ -12,6 +13,7 @@ mod owners;
 mod resources;
 mod rig;
 mod viewers;
+mod work;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,7 +25,8 @@ use tokio_util::sync::CancellationToken;
 use self::history::History;
 use self::load::Load;
 use self::resources::Usage;
-use self::rig::Rig;
+use self::rig::{GATE, NAMES, Rig};
+use crate::support::eventually;
 
 const ROUND: Duration = Duration::from_secs(60);
 
@@ -60,6 +63,8 @@ fn round(rig: &mut Rig, random: &mut Rng, tally: &mut Tally) -> Vec<History> {
             tally.merge(faults.join().unwrap());
             histories
         });
+        let status = || rig.machines()[GATE].run(&["ca", "status", "--json"]).ok().json();
+        eventually("no rotation is under way", || status()["step"].is_null());
         let left = resources::left_behind(&rig.machines(), load.folder());
         assert_eq!(left, [""; 0], "processes have outlived their sessions");
         runtime.block_on(load.delete());
@@ -69,30 +74,30 @@ fn round(rig: &mut Rig, random: &mut Rng, tally: &mut Tally) -> Vec<History> {
 
 #[test]
 #[ignore = "takes ten minutes; `tests/soak` runs it"]
-fn three_nodes_keep_their_promises_under_faults() {
+fn the_nodes_keep_their_promises_under_faults() {
     let (seed, store) = (option("SOAK_SEED").parse().unwrap(), option("SOAK_STORE"));
     let rounds: usize = option("SOAK_MINUTES").parse().unwrap();
     println!("tests/soak --seed {seed} --minutes {rounds} --store {store}");
-    let (mut rig, mut random) = (Rig::start(&store), Rng::with_seed(seed));
-    let (mut tally, mut at_rest) = (Tally::default(), Vec::new());
+    disk::check_that_unsynced_writes_are_lost();
+    let (mut rig, mut random) = (Rig::start(&store, &option("SOAK_PROGRAM")), Rng::with_seed(seed));
+    let (mut tally, mut at_rest) = (Tally::default(), NAMES.map(|_| Vec::new()));
     for number in 1..=rounds {
         for history in round(&mut rig, &mut random, &mut tally) {
             assert_eq!(history.broken_promises(), [""; 0], "see {}", history.keep().display());
             tally.merge(history.summary());
         }
-        at_rest.push(Usage::of(rig.nodes[0].machine.pid()));
-        println!(
-            "round {number} is sound. At rest, `{}` has {}",
-            rig::NAMES[0],
-            at_rest[number - 1]
-        );
+        let now = rig.machines().map(|machine| Usage::of(machine.pid()));
+        at_rest.iter_mut().zip(now).for_each(|(rounds, usage)| rounds.push(usage));
+        println!("round {number} is sound. At rest: {}", now.map(|it| it.to_string()).join("; "));
     }
     tally.0.iter().for_each(|(what, count)| println!("{count:>9}  {what}"));
-    match resources::early_and_late(&at_rest) {
-        Some((early, late)) => {
-            println!("early: {early}\nlate:  {late}");
-            assert!(late.is_flat_since(early), "memory or descriptors have grown");
-        }
-        None => println!("Too short a run to judge memory and descriptors."),
+    let mut grown = Vec::new();
+    for (name, rounds) in NAMES.into_iter().zip(at_rest) {
+        let Some((early, late)) = resources::early_and_late(&rounds) else {
+            return println!("Too short a run to judge memory and descriptors.");
+        };
+        println!("{name}: early {early}, late {late}");
+        grown.extend((!late.is_flat_since(early)).then_some(name));
     }
+    assert_eq!(grown, [""; 0], "memory or descriptors have grown");
 }

@@ -11,6 +11,8 @@
 mod control;
 #[path = "../../services/executor/src/egress/dial.rs"]
 mod dial;
+#[path = "../../shared/store/src/embedded/entry.rs"]
+mod entry;
 #[path = "../../shared/sandbox/src/grant.rs"]
 mod grant;
 #[path = "../../services/relay/src/guard.rs"]
@@ -23,8 +25,43 @@ mod headers;
 mod message;
 #[path = "../../shared/sandbox/src/scratch.rs"]
 mod scratch;
+#[path = "../../services/owner/src/rules/shell.rs"]
+mod shell;
 #[path = "../../services/mesh/src/token.rs"]
 mod token;
+
+#[path = "../../shared/project/src"]
+mod project {
+    pub(crate) mod checkout;
+    pub(crate) mod failure;
+    pub(crate) mod folder;
+    pub(crate) mod git;
+    pub(crate) mod object;
+    pub(crate) mod scan;
+    pub(crate) mod store;
+    pub(crate) mod threads;
+}
+
+// What an entry names of the rest of its crate. So it has only one kind.
+mod batch {
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(crate) enum Kind {
+        Head = b'h' as isize,
+    }
+
+    impl Kind {
+        pub(crate) fn of(letter: i64) -> Result<Self, ()> {
+            Some(Self::Head).filter(|kind| *kind as i64 == letter).ok_or(())
+        }
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(crate) struct Key {
+        pub(crate) session: outrigger_wire::SessionId,
+        pub(crate) kind: Kind,
+        pub(crate) number: u64,
+    }
+}
 
 // What the handoff names of the rest of its crate. So its `interior` is read as any JSON.
 mod backend {
@@ -34,26 +71,34 @@ mod backend {
 }
 
 mod targets {
+    pub(crate) mod entries;
     pub(crate) mod handoff;
     pub(crate) mod invitation;
     pub(crate) mod manifest;
     pub(crate) mod mcp;
     pub(crate) mod proxy;
+    pub(crate) mod pull;
+    pub(crate) mod rules;
     pub(crate) mod stdio;
 }
 
 use std::sync::LazyLock;
 
 use outrigger_sandbox::TerminalRequest;
+use project::failure::{Failure, Result};
+use project::{folder, git, object, scan, store, threads};
 use scratch::Scratch;
 
 static CHECK: LazyLock<fn(&[u8])> =
     LazyLock::new(|| match std::env::var("FUZZ_TARGET").unwrap_or_default().as_str() {
+        "entries" => targets::entries::check,
         "handoff" => targets::handoff::check,
         "invitation" => targets::invitation::check,
         "manifest" => targets::manifest::check,
         "mcp" => targets::mcp::check,
         "proxy" => targets::proxy::check,
+        "pull" => targets::pull::check,
+        "rules" => targets::rules::check,
         "stdio" => targets::stdio::check,
         other => panic!("`{other}` is not a target"),
     });

@@ -93,7 +93,7 @@ pub(crate) async fn run() -> Result<()> {
         ensure!(said["line"] == format!("{word}\n"), "sandbox-runtime gave {said}");
         theirs.0.push(said["milliseconds"].as_f64().context("no time")?);
     }
-    for (executor, target) in executors.iter().zip([0.15, 0.4]) {
+    for (executor, target) in executors.iter().zip([0.15, 0.3]) {
         compare(
             &format!("Launch to first line under `{}`, ms", executor.backend),
             AtMost(target),

@@ -3,23 +3,30 @@
 
 #![expect(clippy::print_stdout, reason = "the report is plain text of our own")]
 
+mod agent;
+mod coder;
+mod distance;
+mod fleet;
 mod launches;
+mod listing;
 mod mcp;
 mod mesh;
 mod model;
 mod process;
 mod projects;
 mod report;
+mod repository;
 mod scale;
 mod sessions;
 mod web;
+mod work;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-const PARTS: [&str; 7] =
-    ["mcp", "launches", "sessions", "viewers", "streams", "history", "projects"];
+const PARTS: &str = "mcp launches sessions coder coders agent distance build download viewers \
+                     streams history listing projects fleet";
 
 /// A file below `tests`.
 fn in_tests(path: &str) -> Result<PathBuf> {
@@ -32,7 +39,7 @@ fn main() -> Result<()> {
         return mcp::echo::serve();
     }
     if parts.is_empty() {
-        parts = PARTS.map(String::from).into();
+        parts = PARTS.split(' ').map(String::from).collect();
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     parts.iter().try_for_each(|part| runtime.block_on(run(part)))
@@ -43,10 +50,18 @@ async fn run(part: &str) -> Result<()> {
         "mcp" => mcp::run().await,
         "launches" => launches::run().await,
         "sessions" => sessions::run().await,
+        "coder" => coder::beside_peers().await,
+        "coders" => coder::many().await,
+        "agent" => agent::run().await,
+        "distance" => distance::run().await,
+        "build" => work::build().await,
+        "download" => work::download().await,
+        "listing" => listing::run().await,
+        "fleet" => fleet::run().await,
         "viewers" => scale::viewers().await,
         "streams" => scale::streams().await,
         "history" => scale::history().await,
         "projects" => projects::run().await,
-        _ => bail!("there is no part `{part}`; the parts are {}", PARTS.join(", ")),
+        _ => bail!("there is no part `{part}`; the parts are {PARTS}"),
     }
 }

@@ -149,12 +149,11 @@ pub(crate) async fn run() -> Result<()> {
 
     let medians =
         |of: fn(&Gateway) -> &Samples| gateways.iter().map(move |it| (it.name, of(it).median()));
-    let memory = |of: fn(Memory) -> f64| gateways.iter().map(|it| it.name).zip(memories.map(of));
+    let memory = gateways.iter().map(|it| it.name).zip(memories.map(|it| it.pss));
     compare("Call through `mcp serve`, ms", AtMost(0.5), medians(|it| &it.call));
     compare("Calls a second, 32 in flight", AtLeast(4.0), medians(|it| &it.rate));
     compare("A 1 MiB result, ms", AtMost(1.0), medians(|it| &it.large));
-    compare("Memory of all processes, PSS MiB", AtMost(1.0), memory(|it| it.pss));
-    compare("Memory of all processes, RSS MiB", AtMost(1.0), memory(|it| it.rss));
+    compare("Memory of all processes, PSS MiB", AtMost(1.0), memory);
     let piped = [("outrigger", piped_call.median())].into_iter();
     compare(
         "Call through `mcp connect`, ms",

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use outrigger_client::Endpoint;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -17,7 +17,7 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    fn new(config: &str) -> Result<Self> {
+    pub(crate) fn new(config: &str) -> Result<Self> {
         let machine = Self { node: None, folder: TempDir::new()? };
         fs::create_dir(machine.home())?;
         fs::write(machine.home().join("config.toml"), config)?;
@@ -40,9 +40,7 @@ impl Machine {
     }
 
     pub(crate) async fn run(&self, args: &[&str]) -> Result<String> {
-        let ran = self.command(args)?.output().await?;
-        ensure!(ran.status.success(), "{args:?}: {}", String::from_utf8_lossy(&ran.stderr));
-        Ok(String::from_utf8(ran.stdout)?)
+        process::output(&mut self.command(args)?).await
     }
 
     /// Puts an entity into its catalog.
@@ -55,6 +53,16 @@ impl Machine {
     pub(crate) async fn up(&mut self) -> Result<Value> {
         let node = Process::start(&mut self.command(&["up", "--json"])?)?;
         self.node.insert(node).receive().await
+    }
+
+    /// What a client needs to call it.
+    pub(crate) async fn identity(&self) -> Result<Endpoint> {
+        Ok(serde_json::from_str(&self.run(&["identity", "--json"]).await?)?)
+    }
+
+    /// Its node, and then all that that has launched.
+    pub(crate) fn processes(&self) -> Vec<u32> {
+        self.node.iter().flat_map(Process::tree).collect()
     }
 
     pub(crate) async fn down(&mut self) -> Result<()> {
@@ -82,13 +90,8 @@ impl Mesh {
         Ok(Self { laptop, worker, worker_id })
     }
 
-    /// What a client needs to call the laptop.
-    pub(crate) async fn identity(&self) -> Result<Endpoint> {
-        Ok(serde_json::from_str(&self.laptop.run(&["identity", "--json"]).await?)?)
-    }
-
     /// Both nodes, and all that they have launched.
     pub(crate) fn processes(&self) -> Vec<u32> {
-        self.laptop.node.iter().chain(&self.worker.node).flat_map(Process::tree).collect()
+        [self.laptop.processes(), self.worker.processes()].concat()
     }
 }

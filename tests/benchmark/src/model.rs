@@ -1,4 +1,7 @@
-//! A model that answers at once, in OpenAI's two dialects. A prompt says how many deltas it wants.
+//! A model that answers at once, in OpenAI's two dialects. A prompt says how many deltas it wants,
+//! or how many tool calls.
+
+pub(crate) mod calls;
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
@@ -16,6 +19,8 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Barrier;
+
+use self::calls::Step;
 
 const MARK: &str = "deltas wanted: ";
 
@@ -76,10 +81,13 @@ impl Drop for Model {
     }
 }
 
-/// What the last prompt in a request asks for.
-fn wanted(request: &str) -> usize {
-    let number = request.rsplit_once(MARK).and_then(|(_, rest)| rest.split_once('.'));
-    number.and_then(|(number, _)| number.parse().ok()).unwrap_or(1)
+/// What the last prompt in a request asks for next.
+fn wanted(request: &str) -> Step {
+    let after = request.rsplit_once(MARK).map(|(_, rest)| rest);
+    calls::next(request, after.unwrap_or(request)).unwrap_or_else(|| {
+        let number = after.and_then(|rest| rest.split_once('.')?.0.parse().ok());
+        Step::Say(words(number.unwrap_or(1)).collect())
+    })
 }
 
 async fn completions(shared: Shared, request: String) -> Response {
@@ -87,29 +95,48 @@ async fn completions(shared: Shared, request: String) -> Response {
         let choices = json!([{"index": 0, "delta": delta, "finish_reason": finish}]);
         json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "bench", "choices": choices})
     };
-    let mut last = chunk(json!({}), Some("stop"));
+    let (words, call, finish) = match wanted(&request) {
+        Step::Say(words) => (words, None, "stop"),
+        Step::Call { id, name, arguments } => {
+            let function = json!({"name": name, "arguments": arguments.to_string()});
+            let call = json!({"index": 0, "id": id, "type": "function", "function": function});
+            (Vec::new(), Some(json!({"tool_calls": [call]})), "tool_calls")
+        }
+    };
+    let mut last = chunk(json!({}), Some(finish));
     last["usage"] = json!({"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2});
-    let deltas = words(wanted(&request)).map(move |word| chunk(json!({"content": word}), None));
+    let deltas = words.into_iter().map(|word| json!({"content": word})).chain(call);
+    let deltas = deltas.map(move |delta| chunk(delta, None));
     let events = deltas.chain([last]).map(|it| it.to_string()).chain(["[DONE]".into()]);
     send(shared, events.map(|event| format!("data: {event}\n\n")))
 }
 
 async fn responses(shared: Shared, request: String) -> Response {
-    let (deltas, id) = (wanted(&request), format!("msg_{}", uuid::Uuid::new_v4().simple()));
+    let id = format!("msg_{}", uuid::Uuid::new_v4().simple());
     let item =
         |content| json!({"type": "message", "id": id, "role": "assistant", "content": content});
+    let (words, begun, whole) = match wanted(&request) {
+        Step::Say(words) => {
+            let whole = item(json!([{"type": "output_text", "text": words.concat()}]));
+            (words, item(json!([])), whole)
+        }
+        Step::Call { id, name, arguments } => {
+            let arguments = arguments.to_string();
+            let call = json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments});
+            (Vec::new(), call.clone(), call)
+        }
+    };
     let first = [
         json!({"type": "response.created", "response": {"id": "r"}}),
-        json!({"type": "response.output_item.added", "item": item(json!([]))}),
+        json!({"type": "response.output_item.added", "item": begun}),
     ];
-    let whole = item(json!([{"type": "output_text", "text": answer(deltas)}]));
     let usage = json!({"input_tokens": 1, "output_tokens": 1, "total_tokens": 2});
     let last = [
         json!({"type": "response.output_item.done", "item": whole}),
         json!({"type": "response.completed", "response": {"id": "r", "usage": usage}}),
     ];
     let deltas =
-        words(deltas).map(|word| json!({"type": "response.output_text.delta", "delta": word}));
+        words.into_iter().map(|word| json!({"type": "response.output_text.delta", "delta": word}));
     let events = first.into_iter().chain(deltas).chain(last);
     send(
         shared,

@@ -5,16 +5,19 @@ use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
+const OPENCODE: &str = ".tools/peers/node_modules/opencode-linux-x64/bin";
+
 /// A command with a throw-away home, which is also its folder, and nothing of our environment.
 #[expect(clippy::disallowed_methods, reason = "the peers are not ours to confine")]
 pub(crate) fn command(program: impl AsRef<OsStr>, home: &Path) -> Result<Command> {
-    let path = format!("{}:/usr/bin:/bin", crate::in_tests(".tools/conda/bin")?.display());
+    let (node, opencode) = (crate::in_tests(".tools/conda/bin")?, crate::in_tests(OPENCODE)?);
+    let path = format!("{}:{}:/usr/bin:/bin", node.display(), opencode.display());
     let mut command = Command::new(program);
     command.current_dir(home).env_clear().env("HOME", home).env("PATH", path);
     Ok(command)
@@ -87,9 +90,7 @@ impl Drop for Process {
 /// In MiB, summed over processes.
 #[derive(Clone, Copy)]
 pub(crate) struct Memory {
-    /// Counts a page that processes share, such as their program's, once for each of them.
-    pub(crate) rss: f64,
-    /// Counts it once in all.
+    /// A page that processes share, such as their program's, is divided among them.
     pub(crate) pss: f64,
     /// The highest RSS that each has had.
     pub(crate) peak: f64,
@@ -105,7 +106,23 @@ impl Memory {
             };
             pids.iter().filter_map(read).sum::<f64>() / 1024.0
         };
-        let (rss, pss) = (sum("smaps_rollup", "Rss:"), sum("smaps_rollup", "Pss:"));
-        Self { rss, pss, peak: sum("status", "VmHWM:") }
+        Self { pss: sum("smaps_rollup", "Pss:"), peak: sum("status", "VmHWM:") }
     }
+}
+
+/// The processor time that these processes have used so far, in seconds.
+pub(crate) fn processor_time(pids: &[u32]) -> f64 {
+    let ticks = |pid| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        Some(user_and_system.flat_map(str::parse::<f64>).sum::<f64>())
+    };
+    pids.iter().filter_map(ticks).sum::<f64>() / 100.0
+}
+
+/// Runs a command, which must succeed, and returns its output.
+pub(crate) async fn output(command: &mut Command) -> Result<String> {
+    let ran = command.output().await?;
+    ensure!(ran.status.success(), "{command:?}: {}", String::from_utf8_lossy(&ran.stderr));
+    Ok(String::from_utf8(ran.stdout)?)
 }

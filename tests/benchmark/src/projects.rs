@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Write;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -17,6 +16,8 @@ use crate::mesh::Mesh;
 use crate::process::{self, Memory, Process};
 use crate::report::Target::AtMost;
 use crate::report::{Samples, compare};
+use crate::repository::Project;
+use crate::web::{connect, free_port};
 
 const FILES: usize = 50_000;
 const FILE_BYTES: usize = 10_000;
@@ -26,48 +27,7 @@ const EDITED: &str = "0/0/0.txt";
 const POLL: Duration = Duration::from_millis(20);
 const RUN: [&str; 5] = ["run", "--model", "echo/echo", "--detach", "--cwd"];
 
-/// A repository with one commit, packed as a clone is.
-struct Project {
-    folder: TempDir,
-}
-
 impl Project {
-    /// Each file has its own text, which compresses about as well as source code.
-    async fn new(files: usize, file_bytes: usize) -> Result<Self> {
-        let project = Self { folder: TempDir::new()? };
-        let mut seed = 1_u64;
-        for number in 0..files {
-            let mut text = format!("{number}\n").into_bytes();
-            while text.len() < file_bytes {
-                seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-                writeln!(text, "    let value_{} = compute({});", seed >> 54, seed >> 20 & 0xfff)?;
-            }
-            let folder = project.top().join(format!("{}/{}", number / 1000, number / 20 % 50));
-            fs::create_dir_all(&folder)?;
-            fs::write(folder.join(format!("{number}.txt")), &text[..file_bytes])?;
-        }
-        // With this threshold, git writes one pack instead of a file for each object.
-        let git = "git -c user.name=Benchmark -c user.email=none -c core.bigFileThreshold=1";
-        project.shell(&format!("git init -q && {git} add . && {git} commit -qm First")).await?;
-        project.shell("sleep 1 && git status --porcelain && sync").await?;
-        Ok(project)
-    }
-
-    fn top(&self) -> PathBuf {
-        self.folder.path().join("project")
-    }
-
-    async fn shell(&self, script: &str) -> Result<String> {
-        self.execute("sh", &["-c", script]).await
-    }
-
-    async fn execute(&self, program: &str, args: &[&str]) -> Result<String> {
-        let mut command = process::command(program, self.folder.path())?;
-        let ran = command.current_dir(self.top()).args(args).output().await?;
-        ensure!(ran.status.success(), "{args:?}: {}", String::from_utf8_lossy(&ran.stderr));
-        Ok(String::from_utf8(ran.stdout)?)
-    }
-
     fn edit(&self) -> Result<()> {
         Ok(writeln!(fs::File::options().append(true).open(self.top().join(EDITED))?, "edit")?)
     }
@@ -95,16 +55,14 @@ impl Project {
     /// Copies it, `.git` too, to an rsync daemon.
     async fn rsync(&self, samples: &mut Samples) -> Result<TempDir> {
         let far = TempDir::new()?;
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let port = free_port()?;
         let owner = rustix::process::getuid().as_raw();
         let module = format!("path = {}\nread only = no\nuse chroot = no", far.path().display());
         fs::write(far.path().join("config"), format!("[far]\n{module}\nuid = {owner}\n"))?;
         let mut daemon = process::command("rsync", far.path())?;
         daemon.args(["--daemon", "--no-detach", "--config=config", "--address=127.0.0.1"]);
         let _daemon = Process::start(daemon.arg(format!("--port={port}")))?;
-        while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
-            tokio::time::sleep(POLL).await;
-        }
+        connect(port).await?;
 
         let start = Instant::now();
         self.execute("rsync", &["-a", ".", &format!("rsync://127.0.0.1:{port}/far/copy")]).await?;
@@ -181,7 +139,7 @@ async fn one_edit(project: &Project) -> Result<()> {
 
 async fn first_delta(large: &Project) -> Result<()> {
     let mesh = Mesh::start("").await?;
-    let client = Client::new(&mesh.identity().await?)?;
+    let client = Client::new(&mesh.laptop.identity().await?)?;
     let mut medians = Vec::new();
     for (name, project) in [("50,000 files", large), ("1 file", &Project::new(1, 100).await?)] {
         let id = project.session(&mesh, &[]).await?;

@@ -11,6 +11,14 @@ impl Samples {
         self.0.push(start.elapsed().as_secs_f64() * 1e3);
     }
 
+    /// Adds the milliseconds that `work` takes.
+    pub(crate) async fn time<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let start = Instant::now();
+        let done = work.await;
+        self.add_milliseconds_since(start);
+        done
+    }
+
     pub(crate) fn median(&self) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);

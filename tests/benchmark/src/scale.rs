@@ -14,9 +14,10 @@ use crate::process::Memory;
 use crate::report::Target::AtMost;
 use crate::report::{Figure, Samples, compare};
 use crate::sessions::Heard;
-use crate::sessions::outrigger::{Outrigger, hear};
+use crate::sessions::outrigger::{Outrigger, converse, hear};
 
-const MANY: usize = 1000;
+const VIEWERS: usize = 1000;
+const STREAMS: usize = 10_000;
 /// How many are opened at a time.
 const OPENING: usize = 16;
 const ATTACHES: usize = 15;
@@ -27,9 +28,9 @@ async fn hear_all(viewer: &mut Attachment, deltas: usize) -> Result<()> {
     heard.check()
 }
 
-fn report(work: &str, ours: &Outrigger, start: Instant) {
+fn report(work: &str, ours: &Outrigger, start: Instant, most: f64) {
     let (seconds, peak) = (start.elapsed().as_secs_f64(), Memory::of(&ours.mesh.processes()).peak);
-    let verdict = AtMost(500.0).verdict(peak);
+    let verdict = AtMost(most).verdict(peak);
     println!("{work}, peak RSS MiB: {}, {verdict}", Figure(peak));
     println!("    every delta arrived, in {} s", Figure(seconds));
 }
@@ -39,46 +40,51 @@ pub(crate) async fn viewers() -> Result<()> {
     let model = Model::start(Pace::INSTANT)?;
     let ours = Outrigger::new(&model).await?;
     let mut first = ours.open().await?;
-    let identity = ours.mesh.identity().await?;
+    let identity = ours.mesh.laptop.identity().await?;
     // Each has a connection of its own.
     let attach = async |_| {
         let client = outrigger_client::Client::new(&identity)?;
         client.attach(first.session_id(), AttachIntent::Attach).await
     };
     let mut viewers: Vec<_> =
-        stream::iter(1..MANY).map(attach).buffered(OPENING).try_collect().await?;
+        stream::iter(1..VIEWERS).map(attach).buffered(OPENING).try_collect().await?;
 
     let start = Instant::now();
-    first.enqueue(&Heard::asking_for(DELTAS).prompt()).await?;
+    first.enqueue(Heard::asking_for(DELTAS).prompt()).await?;
     viewers.push(first);
     try_join_all(viewers.iter_mut().map(|viewer| hear_all(viewer, DELTAS))).await?;
-    report("1,000 viewers of a turn of 2,000 deltas", &ours, start);
+    report("1,000 viewers of a turn of 2,000 deltas", &ours, start, 500.0);
     Ok(())
 }
 
 pub(crate) async fn streams() -> Result<()> {
     const DELTAS: usize = 200;
-    let model = Model::start(Pace { together: MANY, pause: Duration::from_millis(20) })?;
+    let model = Model::start(Pace { together: STREAMS, pause: Duration::from_millis(20) })?;
     let ours = Outrigger::new(&model).await?;
-    let opening = stream::iter(0..MANY).map(|_| ours.open());
+    let opening = stream::iter(0..STREAMS).map(|_| ours.open());
     let mut viewers: Vec<_> = opening.buffered(OPENING).try_collect().await?;
 
     let start = Instant::now();
-    let turn = async |viewer: &mut Attachment| {
-        viewer.enqueue(&Heard::asking_for(DELTAS).prompt()).await?;
-        hear_all(viewer, DELTAS).await
-    };
+    let turn = |viewer| converse(viewer, Heard::asking_for(DELTAS));
     try_join_all(viewers.iter_mut().map(turn)).await?;
-    report("1,000 sessions that stream 200 deltas at once", &ours, start);
+    report("10,000 sessions that stream 200 deltas at once", &ours, start, 1024.0);
     Ok(())
 }
 
-/// Imports a stopped session with this many items of 200 bytes.
-async fn with_history(ours: &Outrigger, length: u64) -> Result<String> {
+/// The first entries of an empty session's archive.
+pub(crate) async fn archive_head(ours: &Outrigger) -> Result<Vec<ArchiveEntry>> {
     let empty = ours.open().await?;
-    let exported = ours.client.export(empty.session_id()).await?;
-    let head: Vec<_> = exported.take(2).try_collect().await?;
+    let head = ours.client.export(empty.session_id()).await?.take(2).try_collect().await?;
     empty.detach().await?;
+    Ok(head)
+}
+
+/// Imports a stopped session with this many items of 200 bytes.
+pub(crate) async fn with_history(
+    ours: &Outrigger,
+    head: Vec<ArchiveEntry>,
+    length: u64,
+) -> Result<String> {
     let item = |index: u64| HistoryItem {
         id: uuid::Uuid::new_v4().to_string(),
         index,
@@ -96,13 +102,14 @@ pub(crate) async fn history() -> Result<()> {
     let ours = Outrigger::new(&model).await?;
     let mut sessions = Vec::new();
     for (name, length) in [("100,000 items", 100_000), ("10,000 items", 10_000)] {
-        sessions.push((name, length, with_history(&ours, length).await?, Samples::default()));
+        let id = with_history(&ours, archive_head(&ours).await?, length).await?;
+        sessions.push((name, length, id, Samples::default()));
     }
     for _ in 0..ATTACHES {
         for (_, length, id, samples) in &mut sessions {
             let start = Instant::now();
             let mut viewer = ours.client.attach(id, AttachIntent::Start).await?;
-            viewer.enqueue(&Heard::asking_for(1).prompt()).await?;
+            viewer.enqueue(Heard::asking_for(1).prompt()).await?;
             samples.add_milliseconds_since(start);
 
             let newest = viewer.state().history.last().context("no history")?;

@@ -1,9 +1,10 @@
 //! Three session servers, each before the same instant model.
 
-mod codex;
-mod opencode;
+pub(crate) mod codex;
+pub(crate) mod opencode;
 pub(crate) mod outrigger;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -24,7 +25,7 @@ const ADDED_SESSIONS: usize = 100;
 const SETTLE: Duration = Duration::from_secs(2);
 
 /// A server and its home, which is kept from one start to the next.
-trait Server {
+pub(crate) trait Server {
     type Session;
 
     /// Returns when the server has answered a request.
@@ -32,45 +33,55 @@ trait Server {
     async fn stop(&mut self) -> Result<()>;
     fn processes(&self) -> Vec<u32>;
     async fn session(&mut self) -> Result<Self::Session>;
+    /// A session that has shell and file tools in this folder, and asks for no approval.
+    async fn coder(&mut self, folder: &Path) -> Result<Self::Session>;
     /// Sends the prompt, hands over each delta, and returns at the end of the turn.
     async fn turn(&mut self, session: &mut Self::Session, heard: &mut Heard) -> Result<()>;
 }
 
 /// One turn, as its client sees it.
 pub(crate) struct Heard {
-    deltas: usize,
+    prompt: String,
+    expected: String,
     start: Instant,
     first: Option<Duration>,
     text: String,
 }
 
 impl Heard {
+    fn new(prompt: String, expected: String) -> Self {
+        Self { prompt, expected, start: Instant::now(), first: None, text: String::new() }
+    }
+
     pub(crate) fn asking_for(deltas: usize) -> Self {
-        Self { deltas, start: Instant::now(), first: None, text: String::new() }
+        Self::new(model::prompt(deltas), model::answer(deltas))
     }
 
-    pub(crate) fn prompt(&self) -> String {
-        model::prompt(self.deltas)
+    pub(crate) fn making_calls(calls: usize) -> Self {
+        Self::new(model::calls::prompt(calls), model::calls::DONE.into())
     }
 
-    fn delta(&mut self, text: &str) {
+    pub(crate) fn prompt(&self) -> &str {
+        &self.prompt
+    }
+
+    pub(crate) fn delta(&mut self, text: &str) {
         self.first.get_or_insert_with(|| self.start.elapsed());
         self.text.push_str(text);
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        ensure!(self.text == model::answer(self.deltas), "a wrong answer: {:.200}", self.text);
+        ensure!(self.text == self.expected, "a wrong answer: {:.2000}", self.text);
         Ok(())
     }
 }
 
 /// Milliseconds to the first delta, and to the end.
-async fn turn<S: Server>(
+pub(crate) async fn turn<S: Server>(
     server: &mut S,
     session: &mut S::Session,
-    deltas: usize,
+    mut heard: Heard,
 ) -> Result<(f64, f64)> {
-    let mut heard = Heard::asking_for(deltas);
     server.turn(session, &mut heard).await?;
     let (first, whole) = (heard.first.unwrap_or_default(), heard.start.elapsed());
     heard.check()?;
@@ -80,11 +91,11 @@ async fn turn<S: Server>(
 /// A session that has had one short turn.
 async fn used_session<S: Server>(server: &mut S) -> Result<S::Session> {
     let mut session = server.session().await?;
-    turn(server, &mut session, 10).await?;
+    turn(server, &mut session, Heard::asking_for(10)).await?;
     Ok(session)
 }
 
-async fn memory(server: &impl Server) -> Memory {
+pub(crate) async fn memory(server: &impl Server) -> Memory {
     tokio::time::sleep(SETTLE).await;
     Memory::of(&server.processes())
 }
@@ -113,13 +124,13 @@ async fn measure(mut server: impl Server) -> Result<Figures> {
     for _ in 0..ADDED_SESSIONS {
         sessions.push(used_session(&mut server).await?);
     }
-    let added_session = (memory(&server).await.rss - before.rss) / ADDED_SESSIONS as f64;
+    let added_session = (memory(&server).await.pss - before.pss) / ADDED_SESSIONS as f64;
 
     for session in &mut sessions[..SHORT_TURNS] {
-        first_deltas.0.push(turn(&mut server, session, 10).await?.0);
+        first_deltas.0.push(turn(&mut server, session, Heard::asking_for(10)).await?.0);
     }
     for session in &mut sessions[..LONG_TURNS] {
-        long_turns.0.push(turn(&mut server, session, 2000).await?.1);
+        long_turns.0.push(turn(&mut server, session, Heard::asking_for(2000)).await?.1);
     }
     server.stop().await?;
     let (start, first_delta, long_turn) =
@@ -134,15 +145,14 @@ pub(crate) async fn run() -> Result<()> {
     let all = [
         ("outrigger", measure(ours).await?),
         ("codex", measure(Codex::new(&model)?).await?),
-        ("opencode", measure(OpenCode::new(&model)?).await?),
+        ("opencode", measure(OpenCode::new(&model, None)?).await?),
     ];
     let each =
         |of: fn(&Figures) -> f64| all.iter().map(move |(name, figures)| (*name, of(figures)));
     compare("Prompt to first delta, ms", AtMost(0.2), each(|it| it.first_delta));
     compare("A turn of 2,000 deltas, ms", AtMost(0.25), each(|it| it.long_turn));
     compare("Idle memory, PSS MiB", AtMost(0.5), each(|it| it.idle.pss));
-    compare("Idle memory, RSS MiB", AtMost(0.5), each(|it| it.idle.rss));
-    compare("Each added session, RSS MiB", AtMost(0.25), each(|it| it.added_session));
+    compare("Each added session, PSS MiB", AtMost(0.25), each(|it| it.added_session));
     compare("Start to ready, ms", AtMost(1.0), each(|it| it.start));
     Ok(())
 }

@@ -19,6 +19,19 @@ pub(crate) fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
+/// Waits for a server to listen.
+pub(crate) async fn connect(port: u16) -> Result<TcpStream> {
+    let connect = async {
+        loop {
+            match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
+                Ok(socket) => return socket,
+                Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
+            }
+        }
+    };
+    Ok(tokio::time::timeout(START_TIMEOUT, connect).await?)
+}
+
 pub(crate) struct Connection {
     sender: SendRequest<Full<Bytes>>,
     /// Sent with each request.
@@ -28,15 +41,7 @@ pub(crate) struct Connection {
 impl Connection {
     /// Waits for the server to listen.
     pub(crate) async fn open(port: u16) -> Result<Self> {
-        let connect = async {
-            loop {
-                match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
-                    Ok(socket) => return socket,
-                    Err(_) => tokio::time::sleep(Duration::from_millis(2)).await,
-                }
-            }
-        };
-        let socket = tokio::time::timeout(START_TIMEOUT, connect).await?;
+        let socket = connect(port).await?;
         socket.set_nodelay(true)?;
         let (sender, connection) = handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 
 use super::Tally;
-use super::rig::{Node, Rig};
+use super::rig::{GATE, NAMES, Node, Rig};
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -25,13 +25,18 @@ enum Fault {
     FullDisk,
     /// It is also killed, and started while the disk is still full.
     StartOnFullDisk,
+    /// It is killed, and its disk loses what was not synced.
+    PowerCut,
+    /// The CA's machine begins to replace the CA. That goes on under the faults that follow.
+    Rotation,
     DatabaseCrash,
 }
 
 use Fault::*;
 
 const SURVIVABLE: &[Fault] = &[Freeze, Cut, Partition];
-const ALL: &[Fault] = &[Kill, Kill, Restart, Freeze, Cut, Partition, FullDisk, StartOnFullDisk];
+const ALL: &[Fault] =
+    &[Kill, PowerCut, PowerCut, Restart, Freeze, Cut, Partition, FullDisk, StartOnFullDisk];
 
 /// A pause, and then a fault that lasts so long.
 struct PlannedFault {
@@ -56,7 +61,7 @@ fn plan(random: &mut Rng, faults: &[Fault], length: Duration) -> Vec<PlannedFaul
         // Some faults outlast a lease, and a connection's keep-alive.
         let is_long = matches!(fault, Freeze | Cut | Partition) && random.u8(..8) == 0;
         let lasts = if is_long { 32_000..40_000 } else { 200..5_000 };
-        let pause = if faults.len() < ALL.len() { 5_000..25_000 } else { 2_000..10_000 };
+        let pause = if faults.len() < ALL.len() { 5_000..25_000 } else { 4_000..16_000 };
         let [pause, lasts] = [pause, lasts].map(|millis| {
             let time = Duration::from_millis(random.u64(millis)).min(left);
             left -= time;
@@ -93,7 +98,9 @@ pub(super) fn inflict(rig: &mut Rig, random: &mut Rng, length: Duration) -> Tall
     std::thread::scope(|scope| {
         let (environment, mut threads) = (&environment, Vec::new());
         for node in &mut rig.nodes {
-            let steps = plan(random, if node.disk.is_some() { ALL } else { SURVIVABLE }, length);
+            let mut faults = Vec::from(if node.disk.is_some() { ALL } else { SURVIVABLE });
+            faults.extend((node.name == NAMES[GATE]).then_some(Rotation));
+            let steps = plan(random, &faults, length);
             threads.push(scope.spawn(move || {
                 follow(node.name, steps, |fault, lasts| node.suffer(fault, lasts, environment))
             }));
@@ -125,6 +132,18 @@ impl Node {
                 self.end(if matches!(fault, Kill) { Signal::KILL } else { Signal::TERM });
                 sleep(lasts);
                 up(&mut self.machine);
+            }
+            PowerCut => {
+                self.machine.node.as_ref().unwrap().signal(Signal::STOP);
+                self.disk.as_ref().unwrap().cut_power();
+                self.end(Signal::KILL);
+                self.disk.as_mut().unwrap().restore_power();
+                sleep(lasts);
+                up(&mut self.machine);
+            }
+            Rotation => {
+                let _following = self.machine.start(&["ca", "rotate"]);
+                sleep(lasts);
             }
             Freeze => {
                 let node = self.machine.node.as_ref().unwrap();

@@ -28,18 +28,23 @@ pub(super) struct History {
     pub(super) stored: Vec<v1::HistoryItem>,
     /// The id of each tool call that ran, as the tool noted it.
     pub(super) calls: Vec<String>,
+    /// The id of each edit that a working copy's user has made.
+    pub(super) edits: Vec<String>,
+    /// What the user's folder and the copy have at the end.
+    pub(super) ledgers: [String; 2],
     pub(super) tally: Tally,
 }
 
 type Checker = fn(&History) -> bool;
 
 /// These checkers need several owners or a real tool. The simulation's checkers cover the rest.
-const CHECKERS: [(&str, Checker); 5] = [
+const CHECKERS: [(&str, Checker); 6] = [
     ("one owner in each generation", one_owner),
     ("no former owner answers", no_former_owner),
     ("nothing shown lost", nothing_shown_lost),
     ("inputs in the order of their commands", inputs_in_order),
     ("each tool call at most once", calls_at_most_once),
+    ("no edit is lost or applied twice", edits_exactly_once),
 ];
 
 fn one_owner(history: &History) -> bool {
@@ -75,7 +80,24 @@ fn calls_at_most_once(history: &History) -> bool {
     BTreeSet::from_iter(&history.calls).len() == history.calls.len()
 }
 
+fn edits_exactly_once(history: &History) -> bool {
+    let [near, far] = &history.ledgers;
+    let lines = BTreeSet::from_iter(near.lines());
+    let is_there = |id| lines.contains(format!("{id}:x").as_str());
+    let is_twice = lines.len() != near.lines().count() || near.contains("xx");
+    near == far && !is_twice && history.all_edits().into_iter().all(is_there)
+}
+
 impl History {
+    /// The user's edits, and those that the session's tool has reported.
+    fn all_edits(&self) -> Vec<String> {
+        let results = self.stored.iter().flat_map(v1::HistoryItem::tool_results);
+        let reported = |result: &v1::ToolResult| {
+            result.text().lines().find_map(|line| line.strip_prefix("edited ").map(Into::into))
+        };
+        results.filter_map(reported).chain(self.edits.clone()).collect()
+    }
+
     pub(super) fn broken_promises(&self) -> Vec<&'static str> {
         let inputs = self.stored.iter().filter(|item| item.role() == v1::Role::User);
         let command_id = |item: &v1::HistoryItem| item.text().split('#').nth(1).unwrap().into();
@@ -101,6 +123,7 @@ impl History {
         tally.add("answers checked for one owner", self.claims.len());
         tally.add("takeovers done", generation as usize - 1);
         tally.add("tool calls run", self.calls.len());
+        tally.add("edits checked", self.all_edits().len());
         tally
     }
 
@@ -118,6 +141,9 @@ impl History {
             ("claims", lines(&self.claims)),
             ("stored", lines(&self.stored)),
             ("calls", lines(&self.calls)),
+            ("edits", lines(self.all_edits())),
+            ("near", self.ledgers[0].clone()),
+            ("far", self.ledgers[1].clone()),
         ] {
             std::fs::write(folder.join(name), text).unwrap();
         }

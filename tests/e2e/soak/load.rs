@@ -1,19 +1,20 @@
-//! Sessions in use: senders, viewers, tool calls and takeovers.
+//! Sessions in use: senders, viewers and takeovers.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use futures::future::join_all;
+use futures::future::{join_all, join3};
 use outrigger_transport::Service;
 use outrigger_wire::v1::mutate_response::Outcome;
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::copy::WorkingCopy;
 use super::history::History;
 use super::owners::{GLANCE, Owners, Rpc, pause};
-use super::rig::NAMES;
+use super::rig::GATE;
 use super::viewers::{Habit, glimpse, watch};
+use super::work::Work;
 use crate::support::*;
 
 const SENDERS: [&str; 2] = ["a", "b"];
@@ -28,37 +29,27 @@ const RECOVERY: Duration = Duration::from_secs(150);
 pub(super) struct Load {
     sessions: Vec<Owners>,
     clients: [Client; 3],
+    copy: WorkingCopy,
     /// Holds each session's working directory.
     folder: tempfile::TempDir,
     random: Rng,
 }
 
-/// Has `echo` make a call that notes its id. The write outside its folder must fail.
-fn tool_call(id: &str, then: &str) -> String {
-    let command = format!("echo {id} >>calls; echo {id} >../outside; {then}");
-    format!("/tool shell {}", json!({"command": format!(": #{id}#\n{command}")}))
-}
-
-/// Each text has its command's id between two `#`.
-fn text(id: &str, random: &mut Rng) -> String {
-    match random.u8(..50) {
-        0 => format!("#{id}# {}", "x".repeat(40_000)),
-        1 => tool_call(id, "setsid sleep 3600 >/dev/null 2>&1 &"),
-        2 => tool_call(id, "sleep 1"),
-        3..12 => tool_call(id, "true"),
-        _ => format!("#{id}# and a few words"),
-    }
-}
-
 /// Sends each command until it is acknowledged, and some of them again later.
-async fn send(owners: &Owners, name: &str, mut random: Rng, is_calm: &CancellationToken) {
+async fn send(
+    owners: &Owners,
+    work: Work,
+    name: &str,
+    mut random: Rng,
+    is_calm: &CancellationToken,
+) {
     let (mut node, mut status) = owners.find().await;
     let mut sent = Vec::new();
     while !is_calm.is_cancelled() || sent.is_empty() {
         let repeat = random.choice(&sent).filter(|_| random.u8(..10) == 0).cloned();
         let request = repeat.unwrap_or_else(|| {
             let command_id = format!("{name}{}", sent.len());
-            let kind = Some(input("", &text(&command_id, &mut random)));
+            let kind = Some(input("", &work.text(&command_id, &mut random)));
             sent.push(v1::MutateRequest {
                 session_id: owners.session_id.clone(),
                 command_id,
@@ -129,12 +120,12 @@ async fn sole_owner(owners: &Owners) -> usize {
 }
 
 /// Waits until a tool call works. That turn also takes all that was queued.
-async fn last_turn(owners: &Owners, clients: &[Client], folder: &Path) {
+async fn last_turn(owners: &Owners, work: Work, clients: &[Client], folder: &Path) {
     for number in 0.. {
         let id = format!("last{number}");
         let request = v1::PromptRequest {
             session_id: owners.session_id.clone(),
-            text: tool_call(&id, "true"),
+            text: work.call(&id, "true"),
             ..Default::default()
         };
         let turn = clients[sole_owner(owners).await].prompt(request).await;
@@ -169,35 +160,31 @@ async fn in_time<T>(owners: &Owners, what: &str, step: impl Future<Output = T>) 
 }
 
 impl Load {
-    /// A session on each machine, whose tool is bound to the next one.
-    pub(super) async fn new(machines: &[&Machine; 3], random: Rng) -> Self {
-        let nodes = machines.map(|machine| {
+    /// A session of each kind. The owners take turns to make them.
+    pub(super) async fn new(machines: &[&Machine; 6], random: Rng) -> Self {
+        let owners = machines.first_chunk::<3>().unwrap();
+        let nodes = owners.map(|machine| {
             let id = machine.ready["machineId"].as_str().unwrap().to_owned();
             (id, Rpc::new(machine.network().own(Service::Owner)))
         });
-        let (clients, folder) = (machines.map(Machine::client), tempfile::tempdir().unwrap());
-        let mut sessions = Vec::new();
-        for (index, client) in clients.iter().enumerate() {
-            let shell = json!({
-                "kind": "shell",
-                "executor": "far",
-                "trust-profile": "workspace",
-                "approvalMode": {"kind": "never"},
-            });
-            let mut agent = manifest(echo(), &[shell]);
-            agent["resources"][0]["options"]["entity-id"] = NAMES[(index + 1) % 3].into();
+        let (clients, folder) = (owners.map(Machine::client), tempfile::tempdir().unwrap());
+        let (mut sessions, mut copy) = (Vec::new(), None);
+        for (index, work) in Work::ALL.into_iter().enumerate() {
             let directory = folder.path().join(index.to_string());
             std::fs::create_dir(&directory).unwrap();
-            let request = v1::CreateSessionRequest {
-                source: Some(v1::create_session_request::Source::Manifest(agent.to_string())),
-                working_directory: directory.display().to_string(),
-                ..Default::default()
+            let session_id = match work.request(&directory) {
+                Some(request) => {
+                    let created = clients[index % 3].create_session(request).await;
+                    created.unwrap().session.unwrap().session_id
+                }
+                None => {
+                    let started = WorkingCopy::start(owners[0], &machines[GATE + 1..], &directory);
+                    copy.insert(started).session_id.clone()
+                }
             };
-            let created = client.create_session(request).await.unwrap().session.unwrap();
-            let (session_id, history) = (created.session_id, Default::default());
-            sessions.push(Owners { session_id, nodes: nodes.clone(), history });
+            sessions.push(Owners { session_id, nodes: nodes.clone(), history: Default::default() });
         }
-        Self { sessions, clients, folder, random }
+        Self { sessions, clients, copy: copy.unwrap(), folder, random }
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -214,18 +201,25 @@ impl Load {
     }
 
     async fn run_one(&self, index: usize, mut random: Rng, is_calm: &CancellationToken) -> History {
-        let (owners, folder) = (&self.sessions[index], self.folder().join(index.to_string()));
+        let (owners, work) = (&self.sessions[index], Work::ALL[index]);
+        let copy = Some(&self.copy).filter(|_| work == Work::Copy);
+        let folder = copy.map_or(self.folder().join(index.to_string()), |copy| copy.far.clone());
         let (end, clients) = (CancellationToken::new(), &self.clients);
         let viewers = join_all(VIEWERS.map(|habit| watch(owners, habit, random.fork(), &end)));
-        let senders = join_all(SENDERS.map(|name| send(owners, name, random.fork(), is_calm)));
-        let others =
-            futures::future::join(keep_moving(owners, random.fork()), glimpse(owners, random));
+        let senders =
+            join_all(SENDERS.map(|name| send(owners, work, name, random.fork(), is_calm)));
+        let user = join_all(copy.map(|copy| copy.keep_editing(owners, random.fork())));
+        let others = join3(keep_moving(owners, random.fork()), glimpse(owners, random), user);
         let recovery = async {
             let senders = futures::future::maybe_done(senders);
             let mut senders = std::pin::pin!(senders);
             is_calm.run_until_cancelled(futures::future::join(&mut senders, others)).await;
             in_time(owners, "every command is answered", senders).await;
-            in_time(owners, "one owner runs a tool", last_turn(owners, clients, &folder)).await;
+            in_time(owners, "one owner runs a tool", last_turn(owners, work, clients, &folder))
+                .await;
+            if let Some(copy) = copy {
+                in_time(owners, "a push and a pull succeed", copy.settle(owners)).await;
+            }
             end.cancel();
             in_time(owners, "every viewer sees the end", keep_stopped(owners, clients)).await;
         };
@@ -234,7 +228,9 @@ impl Load {
             () = recovery => {}
         }
         let stored = clients[owners.find().await.0].history(&owners.session_id, 0..u64::MAX).await;
-        History { stored: stored.unwrap(), calls: calls_in(&folder), ..owners.history.take() }
+        let (calls, ledgers) =
+            (calls_in(&folder), copy.map(WorkingCopy::ledgers).unwrap_or_default());
+        History { stored: stored.unwrap(), calls, ledgers, ..owners.history.take() }
     }
 
     pub(super) async fn delete(self) {

@@ -28,7 +28,7 @@ fn launched(nodes: &[i32], folder: &Path) -> Vec<String> {
 }
 
 /// Returns the processes that do not exit in good time.
-pub(super) fn left_behind(machines: &[&Machine; 3], folder: &Path) -> Vec<String> {
+pub(super) fn left_behind(machines: &[&Machine; 6], folder: &Path) -> Vec<String> {
     let (nodes, start) = (machines.map(Machine::pid), Instant::now());
     loop {
         let left = launched(&nodes, folder);

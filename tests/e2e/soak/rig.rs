@@ -1,4 +1,5 @@
-//! Three owners, their clients and perhaps a database, each on a host of its own.
+//! Three owners, the CA's machine, a pool of two workers, their clients and perhaps a database, each
+//! on a host of its own.
 
 use std::process::Command;
 
@@ -6,39 +7,54 @@ use super::disk::Disk;
 use crate::postgres::Postgres;
 use crate::support::*;
 
-pub(super) const NAMES: [&str; 3] = ["laptop", "desk", "attic"];
+/// The owners come first. `gate` holds the CA. It and `laptop` are each the hub of one worker.
+pub(super) const NAMES: [&str; 6] = ["laptop", "desk", "attic", "gate", "ci-steady", "ci-shaky"];
+pub(super) const GATE: usize = 3;
+/// These run from start to end, so that their leaks add up.
+const STEADY: [&str; 2] = ["laptop", "ci-steady"];
 
 pub(super) struct Node {
     pub(super) name: &'static str,
     pub(super) machine: Machine,
     pub(super) host: Host,
-    /// The disk that holds the node's home. The first node has none, and runs from start to end so
-    /// that its leaks add up.
+    /// The disk that holds the node's home. A steady node has none.
     pub(super) disk: Option<Disk>,
 }
 
 pub(super) struct Rig {
-    pub(super) nodes: [Node; 3],
+    pub(super) nodes: [Node; 6],
     pub(super) clients: Host,
     pub(super) database: Option<(Postgres, Host)>,
 }
 
 /// Makes a mesh of these machines, with these stores.
-pub(super) fn bring_up([first, others @ ..]: [&mut Machine; 3], stores: [&str; 3]) {
-    first.up(&["--name", NAMES[0], "--store", stores[0]]);
-    for (index, machine) in (1..).zip(others) {
-        let token = first.run(&["invite", NAMES[index], "--mine"]).ok().stdout;
+pub(super) fn bring_up(machines: [&mut Machine; 6], stores: [&str; 3]) {
+    let [laptop, desk, attic, gate, steady, shaky] = machines;
+    gate.up(&["--name", NAMES[GATE]]);
+    let join = |machine: &Machine, invite: &[&str]| {
+        let token = gate.run(&[&["invite", "--mine"], invite].concat()).ok().stdout;
         machine.run(&["join", token.trim()]).ok();
-        machine.up(&["--store", stores[index]]);
+    };
+    for (index, owner) in [&mut *laptop, desk, attic].into_iter().enumerate() {
+        join(owner, &[NAMES[index]]);
+        owner.up(&["--store", stores[index]]);
+    }
+    for (worker, name, hub) in [(steady, "steady", &*laptop), (shaky, "shaky", &*gate)] {
+        let hub = format!("https://{}", hub.ready["address"].as_str().unwrap());
+        worker.write("home/config.toml", format!("name = '{name}'"));
+        join(worker, &["--pool", "ci"]);
+        worker.up(&["--hub", &hub, "--listen", "127.0.0.1:0"]);
     }
 }
 
 impl Rig {
-    pub(super) fn start(store: &str) -> Self {
+    pub(super) fn start(store: &str, program: &str) -> Self {
         let lan = Lan::new().unwrap();
         let mut nodes = NAMES.map(|name| {
-            let (host, disk) = (lan.host(), (name != NAMES[0]).then(Disk::new));
-            let machine = disk.as_ref().map_or_else(Machine::new, |it| Machine::below(it.path()));
+            let (host, disk) = (lan.host(), (!STEADY.contains(&name)).then(Disk::new));
+            let mut machine =
+                disk.as_ref().map_or_else(Machine::new, |it| Machine::below(it.path()));
+            machine.use_build(Some(program.into()));
             Node { name, machine: machine.on(&host), host, disk }
         });
         let host = (store != "embedded").then(|| lan.host());
@@ -49,7 +65,7 @@ impl Rig {
         Self { nodes, clients: lan.host(), database }
     }
 
-    pub(super) fn machines(&self) -> [&Machine; 3] {
+    pub(super) fn machines(&self) -> [&Machine; 6] {
         self.nodes.each_ref().map(|node| &node.machine)
     }
 }

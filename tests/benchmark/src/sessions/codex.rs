@@ -1,6 +1,7 @@
 //! `codex app-server`, on its standard input and output.
 
 use std::fs;
+use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -16,14 +17,14 @@ use crate::process::{Process, command};
 const PROGRAM: &str =
     ".tools/peers/node_modules/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex";
 
-pub(super) struct Codex {
+pub(crate) struct Codex {
     process: Option<Process>,
     last_id: u64,
     home: TempDir,
 }
 
 impl Codex {
-    pub(super) fn new(model: &Model) -> Result<Self> {
+    pub(crate) fn new(model: &Model) -> Result<Self> {
         let config = format!(
             "model = 'bench'
             model_provider = 'bench'
@@ -89,6 +90,12 @@ impl Server for Codex {
 
     async fn session(&mut self) -> Result<Value> {
         Ok(self.ask("thread/start", json!({})).await?["thread"]["id"].take())
+    }
+
+    async fn coder(&mut self, folder: &Path) -> Result<Value> {
+        let thread =
+            json!({"cwd": folder, "approvalPolicy": "never", "sandbox": "workspace-write"});
+        Ok(self.ask("thread/start", thread).await?["thread"]["id"].take())
     }
 
     async fn turn(&mut self, thread: &mut Value, heard: &mut Heard) -> Result<()> {

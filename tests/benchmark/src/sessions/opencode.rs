@@ -1,26 +1,27 @@
 //! `opencode serve`, over HTTP.
 
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::TryStreamExt;
 use hyper::body::Incoming;
 use serde_json::{Value, json};
 use sse_stream::SseStream;
 use tempfile::TempDir;
+use tokio::process::Command;
 
 use super::{Heard, Server};
-use crate::in_tests;
 use crate::model::Model;
 use crate::process::{Process, command};
 use crate::web::{Connection, free_port};
 
-const PROGRAM: &str = ".tools/peers/node_modules/opencode-linux-x64/bin/opencode";
 const SWITCHED_OFF: [&str; 4] = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"];
 
-pub(super) struct OpenCode {
+pub(crate) struct OpenCode {
     running: Option<Running>,
     config: Value,
+    folder: PathBuf,
     home: TempDir,
 }
 
@@ -31,7 +32,8 @@ struct Running {
 }
 
 impl OpenCode {
-    pub(super) fn new(model: &Model) -> Result<Self> {
+    /// It works in `folder`, or else in its home.
+    pub(crate) fn new(model: &Model, folder: Option<&Path>) -> Result<Self> {
         let provider = json!({
             "npm": "@ai-sdk/openai-compatible",
             "options": {"baseURL": model.url},
@@ -43,7 +45,25 @@ impl OpenCode {
             "agent": {"title": {"disable": true}},
             "share": "disabled",
         });
-        Ok(Self { running: None, config, home: TempDir::new()? })
+        let home = TempDir::new()?;
+        Ok(Self { running: None, config, folder: folder.unwrap_or(home.path()).into(), home })
+    }
+
+    pub(crate) fn without_snapshots(mut self) -> Self {
+        self.config["snapshot"] = false.into();
+        self
+    }
+
+    pub(crate) fn command(&self, args: &[&str]) -> Result<Command> {
+        let mut command = command("opencode", self.home.path())?;
+        command
+            .args(args)
+            .arg("--pure")
+            .current_dir(&self.folder)
+            .envs(SWITCHED_OFF.map(|what| (format!("OPENCODE_DISABLE_{what}"), "true")))
+            .env("OPENCODE_CONFIG_CONTENT", self.config.to_string())
+            .stderr(Stdio::null());
+        Ok(command)
     }
 
     fn running(&mut self) -> Result<&mut Running> {
@@ -55,12 +75,9 @@ impl Server for OpenCode {
     type Session = String;
 
     async fn start(&mut self) -> Result<()> {
-        let (mut command, port) = (command(in_tests(PROGRAM)?, self.home.path())?, free_port()?);
-        command
-            .args(["serve", "--pure", "--hostname", "127.0.0.1", "--port", &port.to_string()])
-            .envs(SWITCHED_OFF.map(|what| (format!("OPENCODE_DISABLE_{what}"), "true")))
-            .env("OPENCODE_CONFIG_CONTENT", self.config.to_string());
-        let mut process = Process::start(command.stderr(Stdio::null()))?;
+        let port = free_port()?;
+        let args = ["serve", "--hostname", "127.0.0.1", "--port", &port.to_string()];
+        let mut process = Process::start(&mut self.command(&args)?)?;
         // It accepts connections before it serves them.
         while !process.line().await?.contains("listening") {}
         let events = Connection::open(port).await?.send("/event", None).await?.into_body();
@@ -81,6 +98,11 @@ impl Server for OpenCode {
     async fn session(&mut self) -> Result<String> {
         let made = self.running()?.calls.fetch("/session", Some(&json!({}))).await?;
         Ok(serde_json::from_value(serde_json::from_slice::<Value>(made.body())?["id"].take())?)
+    }
+
+    async fn coder(&mut self, folder: &Path) -> Result<String> {
+        ensure!(folder == self.folder, "opencode was started in another folder");
+        self.session().await
     }
 
     async fn turn(&mut self, session: &mut String, heard: &mut Heard) -> Result<()> {

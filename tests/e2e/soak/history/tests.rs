@@ -13,7 +13,7 @@ fn position(history: &History, command: usize) -> usize {
     history.stored.iter().position(|item| item.id == *id).unwrap()
 }
 
-const FAULTS: [(&str, Plant); 12] = [
+const FAULTS: [(&str, Plant); 13] = [
     ("order", |it| it.views[0].reverse()),
     ("no gap", |it| it.views[0].last_mut().unwrap().sequence += 1),
     ("no repeat", |it| {
@@ -42,17 +42,24 @@ const FAULTS: [(&str, Plant); 12] = [
         it.stored.swap(one, other);
     }),
     ("each tool call at most once", |it| it.calls.extend_from_within(..1)),
+    ("no edit is lost or applied twice", |it| it.edits.push("u999".into())),
 ];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_checker_notices_a_fault_that_is_planted_in_a_real_history() {
-    let mut machines = [(); 3].map(|()| Machine::new());
+    let mut machines = [(); 6].map(|()| Machine::new());
     bring_up(machines.each_mut(), ["embedded"; 3]);
     let is_calm = CancellationToken::new();
     is_calm.cancel();
     let load = Load::new(&machines.each_ref(), fastrand::Rng::with_seed(1)).await;
-    let sound = load.run(&is_calm).await.remove(0);
-    assert_eq!(sound.broken_promises(), [""; 0]);
+    let histories = load.run(&is_calm).await;
+    histories.iter().for_each(|history| assert_eq!(history.broken_promises(), [""; 0]));
+    let (sound, copied) = (&histories[0], &histories[3]);
+    for (old, new, sides) in [("u7:", "u7:xx", 2), ("u7:\n", "u7:\nu7:\n", 2), ("u7:", "u7:x", 1)] {
+        let mut history = copied.clone();
+        history.ledgers[..sides].iter_mut().for_each(|it| *it = it.replace(old, new));
+        assert_eq!(history.broken_promises(), ["no edit is lost or applied twice"]);
+    }
 
     let promises = checkers::CHECKERS.map(|it| it.0).into_iter().chain(CHECKERS.map(|it| it.0));
     assert!(promises.eq(FAULTS.map(|it| it.0)));
