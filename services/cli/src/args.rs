@@ -8,15 +8,13 @@ mod help;
 mod launch;
 mod mcp;
 mod mesh;
+mod node;
 mod project;
+mod session;
 mod takeover;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use outrigger_node::{ADDRESS_FORM, NodeOptions, split_address};
-use outrigger_telemetry::log::Format;
-use outrigger_transport::Service;
+use clap::{Parser, Subcommand};
 use outrigger_wire::Operation;
-use outrigger_wire::v1::Approvals;
 
 pub(crate) use self::catalog::{Apply, Kind, On, SecretAction};
 pub(crate) use self::config::ConfigAction;
@@ -24,7 +22,9 @@ pub(crate) use self::forward::Forward;
 pub(crate) use self::launch::{Launch, Login, Models, Run};
 pub(crate) use self::mcp::{Add, Exec, McpAction, Serve, Server};
 pub(crate) use self::mesh::{CaAction, Invite, RoleName, Rotation};
+pub(crate) use self::node::{NodeFlags, ServiceAction, ServiceName};
 pub(crate) use self::project::{Diff, Pull, Push, Undo};
+pub(crate) use self::session::{ApprovalFlags, Send, Session, SessionsAction, Share};
 pub(crate) use self::takeover::{Move, Takeover};
 use crate::failure::{Failure, Outcome};
 
@@ -254,150 +254,6 @@ pub(crate) enum Command {
     },
 }
 
-#[derive(Subcommand)]
-pub(crate) enum SessionsAction {
-    /// Give a session a title
-    Rename {
-        #[command(flatten)]
-        session: Session,
-        /// One line, of at most 80 characters
-        title: String,
-    },
-    /// Stop a session and remove it for good, with its working copy and checkpoints
-    Delete {
-        #[command(flatten)]
-        session: Session,
-        /// Even if its working copy has changes that were never pulled
-        #[arg(long)]
-        force: bool,
-    },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum ServiceAction {
-    /// Write the unit, and start it now and at each boot
-    Install,
-    /// Stop the unit and remove it; the home stays
-    Uninstall,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum ServiceName {
-    Owner,
-    Executor,
-    Relay,
-}
-
-impl From<ServiceName> for Service {
-    fn from(name: ServiceName) -> Self {
-        match name {
-            ServiceName::Owner => Self::Owner,
-            ServiceName::Executor => Self::Executor,
-            ServiceName::Relay => Self::Relay,
-        }
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum LogFormat {
-    Text,
-    Json,
-}
-
-/// These are kept for the next start.
-#[derive(Args)]
-pub(crate) struct NodeFlags {
-    /// The machine's name, when a mesh is made [default: the host's name]
-    #[arg(long)]
-    pub(crate) name: Option<String>,
-    /// The HOST:PORT on which to serve gRPC; port 0 picks a free one [default: 127.0.0.1:0]
-    #[arg(long, value_name = "ADDR", value_parser = with_port)]
-    pub(crate) listen: Option<String>,
-    /// The HOST or HOST:PORT that other machines dial [default: where it listens]
-    #[arg(long, value_name = "ADDR", value_parser = dialable)]
-    pub(crate) advertise: Option<String>,
-    /// Where to serve Prometheus's /metrics [default: 127.0.0.1:0]
-    #[arg(long, value_name = "ADDR", value_parser = with_port)]
-    pub(crate) metrics: Option<String>,
-    /// Where to serve the web console, or `off` [default: 127.0.0.1:0]
-    #[arg(long, value_name = "ADDR", value_parser = port_or_off)]
-    pub(crate) console: Option<String>,
-    /// If nothing can dial this machine: the https://HOST:PORT of a node to be reached through
-    #[arg(long, value_name = "URL", value_parser = mesh::hub_url)]
-    pub(crate) hub: Option<String>,
-    /// Where sessions are kept: `embedded`, or a postgres:// URL [default: embedded]
-    #[arg(long, value_name = "URL")]
-    pub(crate) store: Option<String>,
-    /// Also write the log to standard error, in this form; not kept
-    #[arg(long, value_name = "FORMAT")]
-    pub(crate) log_format: Option<LogFormat>,
-}
-
-impl From<NodeFlags> for NodeOptions {
-    fn from(flags: NodeFlags) -> Self {
-        let NodeFlags { name, listen, advertise, metrics, console, hub, store, log_format } = flags;
-        let log_format = log_format.map(|format| match format {
-            LogFormat::Text => Format::Text,
-            LogFormat::Json => Format::Json,
-        });
-        Self { name, listen, advertise, metrics, console, hub, store, log_format }
-    }
-}
-
-#[derive(Args)]
-pub(crate) struct Session {
-    /// The session's id, or a unique prefix of it
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) id: String,
-}
-
-#[derive(Args)]
-pub(crate) struct ApprovalFlags {
-    #[command(flatten)]
-    pub(crate) session: Session,
-    /// ask, allow or refuse
-    #[arg(value_parser = approval_mode)]
-    pub(crate) mode: Option<Approvals>,
-    /// Always allow the shell commands that start with these words
-    #[arg(long, value_name = "PREFIX")]
-    pub(crate) add: Vec<String>,
-    /// Add them for every session in the same folder, under the same profile
-    #[arg(long, requires = "add")]
-    pub(crate) project: bool,
-    /// Take such a rule back, from the session and from its project
-    #[arg(long, value_name = "PREFIX")]
-    pub(crate) remove: Vec<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Share {
-    #[command(flatten)]
-    pub(crate) session: Session,
-    /// A user from `outrigger machines`
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub(crate) user: Option<String>,
-    /// They may send messages too; every call that those lead to asks you
-    #[arg(long, requires = "user")]
-    pub(crate) steer: bool,
-    /// Take it back, and end their viewers
-    #[arg(long, requires = "user", conflicts_with = "steer")]
-    pub(crate) remove: bool,
-}
-
-#[derive(Args)]
-pub(crate) struct Send {
-    #[command(flatten)]
-    pub(crate) session: Session,
-    /// The message
-    pub(crate) text: String,
-    /// `immediate` and `default` steer a running turn; `next` waits for a new one
-    #[arg(long, default_value = "default")]
-    pub(crate) queue: String,
-    /// Start the session if it is stopped, and print the answer
-    #[arg(long)]
-    pub(crate) wait: bool,
-}
-
 impl Command {
     /// Returns the operation under which the command's own errors are reported.
     pub(crate) fn operation(&self) -> Operation {
@@ -442,23 +298,4 @@ pub(crate) fn parse() -> Outcome<Arguments> {
         // A request for help is an error to clap, so only a failed parse pays for laying out the groups.
         Failure::Usage(help::grouped_command().try_get_matches().err().unwrap_or(error))
     })
-}
-
-fn with_port(text: &str) -> Result<String, String> {
-    split_address(text)?.1.map(|_| text.to_owned()).ok_or_else(|| ADDRESS_FORM.into())
-}
-
-fn port_or_off(text: &str) -> Result<String, String> {
-    if text == outrigger_node::console::OFF { Ok(text.into()) } else { with_port(text) }
-}
-
-fn dialable(text: &str) -> Result<String, String> {
-    // A bare port would pass for a host's name.
-    let is_port = text.parse::<u16>().is_ok();
-    if is_port { Err(ADDRESS_FORM.into()) } else { split_address(text).map(|_| text.to_owned()) }
-}
-
-fn approval_mode(name: &str) -> Result<Approvals, &'static str> {
-    let named = outrigger_viewer::format::APPROVALS.iter().find(|(known, _)| *known == name);
-    named.map(|(_, mode)| *mode).ok_or("expected ask, allow or refuse")
 }

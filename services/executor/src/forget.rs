@@ -1,8 +1,5 @@
 //! Removes what this machine keeps for a session.
 
-use std::io::{self, ErrorKind};
-use std::path::PathBuf;
-
 use outrigger_transport::Peer;
 use outrigger_wire::{Code, Error, Operation};
 use uuid::Uuid;
@@ -19,22 +16,13 @@ impl ExecutorState {
         let name = root.to_string();
         let copy = storage.has_copy(&name).then(|| storage.workspaces().join(&name));
         let others = [storage.checkpoints().join(&name), self.session_folder(caller, root)];
-        copy.into_iter().chain(others).try_for_each(|folder| self.discard(folder)).map_err(
-            |error| {
+        copy.into_iter()
+            .chain(others)
+            .try_for_each(|folder| self.sandbox.host().discard(&folder))
+            .map_err(|error| {
                 let message =
                     "What is kept for the session could not be removed. Check the disk there.";
                 Operation::Launch.error(Code::InternalError, message).because(&error)
-            },
-        )
-    }
-
-    /// Moves a folder into scratch space, which is removed even if this process is killed first.
-    pub(crate) fn discard(&self, folder: PathBuf) -> io::Result<()> {
-        if folder.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            return Ok(());
-        }
-        // On a full disk there is no room even for that.
-        let Ok(scratch) = self.sandbox.scratch() else { return std::fs::remove_dir_all(folder) };
-        std::fs::rename(folder, scratch.path().join("discarded"))
+            })
     }
 }

@@ -32,7 +32,7 @@ impl Roster {
     /// Announces this node's addresses to at most `max_peers` others. As with any call, the side
     /// with the older list of revocations gets the newer one.
     pub(crate) async fn announce_to_peers(&self, max_peers: usize) -> Result<(), Error> {
-        let request = &AnnounceRequest { presence: self.own_presence()? };
+        let request = &AnnounceRequest { presence: self.own_presence()?, ..Default::default() };
         let announce = |node: Machine| {
             let mut mesh =
                 MeshServiceClient::new(self.0.dial(&node.id, Service::Executor, Route::Any));

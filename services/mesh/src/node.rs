@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::hub::Hub;
 use crate::registrar::Registrar;
-use crate::roster::Roster;
+use crate::roster::{LastSync, Roster};
 use crate::{FailureLog, renewal, trust, uplink};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
@@ -44,6 +44,7 @@ pub struct Mesh {
     /// Cancelled once this machine has first announced itself to the others.
     announced: CancellationToken,
     tunnels: TaskTracker,
+    last_sync: Arc<LastSync>,
 }
 
 impl Mesh {
@@ -63,6 +64,7 @@ impl Mesh {
             hub_tried: CancellationToken::new(),
             announced: CancellationToken::new(),
             tunnels: TaskTracker::new(),
+            last_sync: Arc::default(),
         })
     }
 
@@ -131,7 +133,7 @@ impl Mesh {
 
     /// Returns whether the CA's machine answered. If it did not, the local list stays in use.
     pub(crate) async fn refresh(&self) -> bool {
-        self.failure_log.record(self.roster.sync_with_founder().await)
+        self.failure_log.record(self.roster.sync_with_founder(&self.last_sync).await)
     }
 
     /// Records the addresses of one of this machine's processes, which is starting.

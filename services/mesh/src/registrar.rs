@@ -94,10 +94,17 @@ impl Registrar {
 
     /// Refuses a caller whose key is not on record.
     pub(crate) fn check_on_record(&self, caller: &Caller) -> Result<(), Error> {
-        self.roster
-            .update(|machines| self.is_on_record(machines, caller))?
-            .then_some(())
-            .ok_or_else(off_record)
+        let is_on_record = self.has_recorded_key(caller)
+            || self.roster.update(|machines| self.is_on_record(machines, caller))?;
+        is_on_record.then_some(()).ok_or_else(off_record)
+    }
+
+    /// The usual case, which every node's poll meets. It neither locks nor copies the list.
+    fn has_recorded_key(&self, caller: &Caller) -> bool {
+        let listed = self.network.directory().find(&caller.peer.machine_id).ok().flatten();
+        listed.zip(caller.key).is_some_and(|(machine, key)| {
+            self.identity(&machine) == caller.peer && has_key(&machine, &key)
+        })
     }
 
     /// Issues a certificate for a machine's new key.

@@ -7,6 +7,7 @@ use outrigger_transport::{Network, Service};
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
 use outrigger_wire::v1::{AnnounceRequest, Machine, MachineRole, Presence};
 use outrigger_wire::{Code, Error, FEATURES, Operation, VERSION, blocking};
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::{Response, Status};
 
@@ -26,9 +27,14 @@ pub async fn announce(network: &Network, services: &[Service], address: &str) ->
         ..Default::default()
     };
     let mut mesh = MeshServiceClient::new(network.own(Service::Executor));
-    let announced = mesh.announce(AnnounceRequest { presence: Some(presence) }).await;
+    let announced =
+        mesh.announce(AnnounceRequest { presence: Some(presence), ..Default::default() }).await;
     announced.map(drop).map_err(|status| Error::from_call(&status, Operation::Mesh, network.name()))
 }
+
+/// The versions that the list had on the CA's machine and here, when it was last adopted.
+#[derive(Default)]
+pub(crate) struct LastSync(Mutex<[u64; 2]>);
 
 #[derive(Clone)]
 pub(crate) struct Roster(pub(crate) Network);
@@ -86,7 +92,7 @@ impl Roster {
     }
 
     /// Announces this machine to the CA's machine, and adopts that machine's list.
-    pub(crate) async fn sync_with_founder(&self) -> Result<(), Error> {
+    pub(crate) async fn sync_with_founder(&self, last: &LastSync) -> Result<(), Error> {
         let own_id = self.0.me().machine_id.clone();
         let founder = self.0.founder()?;
         let presence = self.own_presence()?.filter(|_| founder.id != own_id);
@@ -94,11 +100,16 @@ impl Roster {
             return Ok(());
         }
         let mut mesh = MeshServiceClient::new(self.0.channel(&founder.id, Service::Executor));
-        let listed = call_with_timeout(&founder, mesh.announce(AnnounceRequest { presence }))
-            .await?
-            .machines;
-        let roster = self.clone();
-        blocking(move || roster.adopt(listed)).await
+        let [theirs, ours] = *last.0.lock();
+        let known_list_version = if ours == self.0.list_version()? { theirs } else { 0 };
+        let request = AnnounceRequest { presence, known_list_version };
+        let answer = call_with_timeout(&founder, mesh.announce(request)).await?;
+        if !answer.machines.is_empty() {
+            let roster = self.clone();
+            blocking(move || roster.adopt(answer.machines)).await?;
+            *last.0.lock() = [answer.list_version, self.0.list_version()?];
+        }
+        Ok(())
     }
 
     /// Takes the list of the CA's machine. Blocks on the disk.

@@ -15,7 +15,7 @@ use outrigger_wire::{Code, Error, Operation, blocking};
 use tonic::{Request, Response, Status};
 
 use crate::registrar::{Caller, Registrar, requested_key};
-use crate::{Mesh, mesh_error, trust};
+use crate::{Mesh, disk_error, mesh_error, trust};
 
 impl Mesh {
     fn registrar(&self) -> Result<Arc<Registrar>, Error> {
@@ -96,17 +96,24 @@ impl MeshService for Mesh {
         {
             blocking(move || registrar.note_presence(&announcer)).await?;
         }
-        let presence = request.into_inner().presence.unwrap_or_default();
+        let AnnounceRequest { presence, known_list_version } = request.into_inner();
+        let presence = presence.unwrap_or_default();
+        let listed = self.network.directory().find(&caller.machine_id).map_err(disk_error)?;
+        // Any node but the CA's learns of a new machine from that one.
+        let is_news = listed.map_or(self.registrar.is_holder(), |listed| {
+            listed.presence.as_ref() != Some(&presence)
+        });
         if caller == *self.network.me() {
             self.update_own_presence(presence).await?;
-        } else if self.registrar.is_holder()
-            || self.network.known_machines()?.iter().any(|machine| machine.id == caller.machine_id)
-        {
-            // Any other node learns of a new machine from the CA's.
+        } else if is_news {
             let roster = self.roster.clone();
             blocking(move || roster.update_presence(&caller.machine_id, |_| presence)).await?;
         }
-        Ok(AnnounceResponse { machines: self.network.known_machines()? }.into())
+        // It is read first, so that it is never newer than the list.
+        let list_version = self.network.list_version()?;
+        let is_known = list_version == known_list_version;
+        let machines = if is_known { Vec::new() } else { self.network.known_machines()? };
+        Ok(AnnounceResponse { machines, list_version }.into())
     }
 
     async fn withdraw(

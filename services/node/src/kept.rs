@@ -1,7 +1,7 @@
 //! What a home keeps for sessions, and which of it none needs any more.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -122,8 +122,5 @@ pub fn remove(home: &Home, kept: &Kept) -> io::Result<bool> {
     if is_used {
         return Ok(false);
     }
-    // Half of a cache would be worse than none, so it first loses its name.
-    let scratch = home.host().scratch()?;
-    fs::rename(&kept.path, scratch.path().join("pruned"))?;
-    scratch.close().map(|()| true)
+    home.host().discard(&kept.path).map(|()| true)
 }

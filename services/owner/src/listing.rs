@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use outrigger_chat::Head;
 use outrigger_store::{Custody, End, Place};
 use outrigger_wire::limits::PAGE_SESSIONS;
@@ -15,6 +16,7 @@ use crate::{OwnerState, parse_session_id, record};
 const OPERATION: Operation = Operation::Attach;
 const QUERY_BYTES: usize = 1024;
 const EXCERPT_CHARS: usize = 120;
+const CONCURRENT_SEARCHES: usize = 4;
 
 pub(crate) fn page_size(wanted: u32, most: u32) -> u32 {
     if wanted == 0 { most } else { wanted.min(most) }
@@ -63,16 +65,18 @@ pub(crate) async fn list(
     let heads = state.store.heads(&id_prefix.to_ascii_lowercase(), after, size as u16 + 1).await;
     let heads = heads.map_err(state.store_error(OPERATION))?;
     let last = heads.get(size).map(|_| heads[size - 1].1.session_id.clone());
-    let mut sessions = Vec::new();
-    for (custody, head) in heads.iter().take(size) {
-        if !is_listed(custody) || (!head.ancestors.is_empty() && id_prefix.is_empty()) {
-            continue;
-        }
+    let listed = heads.into_iter().take(size).filter(|(custody, head)| {
+        is_listed(custody) && (head.ancestors.is_empty() || !id_prefix.is_empty())
+    });
+    let query = &query;
+    let matching = |(custody, head): (Custody, Head)| async move {
         let id = parse_session_id(&head.session_id, OPERATION)?;
-        if let Some(excerpt) = search(state, id, head, &query).await {
-            sessions.push(SessionStatus { excerpt, ..status(state, id, custody, head).await });
-        }
-    }
+        let Some(excerpt) = search(state, id, &head, query).await else { return Ok(None) };
+        Ok::<_, Error>(Some(SessionStatus { excerpt, ..status(state, id, &custody, &head).await }))
+    };
+    let searches = Vec::from_iter(listed.map(matching));
+    let found: Vec<_> = stream::iter(searches).buffered(CONCURRENT_SEARCHES).try_collect().await?;
+    let sessions = found.into_iter().flatten().collect();
     Ok(ListSessionsResponse { sessions, next_page_token: last.unwrap_or_default() })
 }
 

@@ -1,10 +1,12 @@
 //! Picks a worker for each pool that a session names.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use outrigger_manifest::{Bindings, Descriptor, Target};
 use outrigger_store::Record;
+use outrigger_transport::Network;
 use outrigger_wire::v1::{LaunchContext, Machine};
 use outrigger_wire::{Error, Operation};
 use parking_lot::Mutex;
@@ -21,6 +23,13 @@ const PICK_LIFE: Duration = Duration::from_secs(2);
 pub struct Pools {
     /// The ids of the workers that were just picked.
     picks: Mutex<Vec<(Instant, String)>>,
+    /// For each pool that sessions are being placed in, what its workers last answered.
+    surveys: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<Option<Survey>>>>>,
+}
+
+struct Survey {
+    start: Instant,
+    workers: Result<Vec<(Machine, u32)>, Error>,
 }
 
 /// The id of the worker for each pool, by the pool's name in lower case.
@@ -50,6 +59,25 @@ pub(crate) fn pin(record: &mut Record, workers: &Workers) {
 }
 
 impl Pools {
+    /// Asks every worker for its load. Sessions that begin while that is under way share the next survey.
+    async fn survey(&self, network: &Network, pool: &str) -> Result<Vec<(Machine, u32)>, Error> {
+        let asked = Instant::now();
+        let shared = {
+            let mut surveys = self.surveys.lock();
+            surveys.retain(|_, survey| survey.strong_count() > 0);
+            let shared = surveys.get(pool).and_then(Weak::upgrade).unwrap_or_default();
+            surveys.insert(pool.into(), Arc::downgrade(&shared));
+            shared
+        };
+        let mut last = shared.lock().await;
+        if let Some(fresh) = last.as_ref().filter(|survey| survey.start >= asked) {
+            return fresh.workers.clone();
+        }
+        let start = Instant::now();
+        let workers = network.pool_workers(pool).await;
+        last.insert(Survey { start, workers }).workers.clone()
+    }
+
     /// Removes the candidate with the fewest launches, or any of several, and counts the pick.
     fn take_least_busy(&self, candidates: &mut Vec<(Machine, u32)>) -> Option<Machine> {
         let mut picks = self.picks.lock();
@@ -77,7 +105,7 @@ pub(crate) async fn place(
     let pools = descriptors(&parsed.record.executor_bindings).filter_map(Descriptor::pool);
     for pool in Vec::from_iter(pools.map(str::to_lowercase)) {
         if !workers.contains_key(&pool) {
-            let candidates = state.network.pool_workers(&pool).await?;
+            let candidates = state.pools.survey(&state.network, &pool).await?;
             // A plan needs a machine for every pool, while one of them is being tried.
             workers
                 .extend(candidates.first().map(|(machine, _)| (pool.clone(), machine.id.clone())));

@@ -46,7 +46,7 @@ use crate::Reply;
 use crate::files::ProjectFiles;
 use crate::plan::Plan;
 
-const EVENTS: usize = 256;
+const EVENTS: usize = 32;
 
 /// An event for the chat. `index` is a tool's position in the definition.
 pub(crate) enum Report {

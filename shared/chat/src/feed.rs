@@ -9,8 +9,8 @@ use prost::Message;
 
 use crate::{Head, Mirror};
 
-/// How many frames one read gives at most.
-const READ_FRAMES: usize = 256;
+/// How many frames one read gives at most. Each viewer that is behind holds so many, decoded.
+const READ_FRAMES: usize = 16;
 /// What a frame takes in the replay buffer beside its encoding.
 const ENTRY_BYTES: usize = 64;
 

@@ -32,6 +32,21 @@ impl Host {
         self.node_home.join("launches")
     }
 
+    /// Removes a folder of the node's, if it is there. It first moves into scratch space, so that a
+    /// kill leaves no half of it.
+    pub fn discard(&self, folder: &Path) -> std::io::Result<()> {
+        if folder
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        {
+            return Ok(());
+        }
+        // On a full disk there is no room even for that.
+        let Ok(scratch) = self.scratch() else { return std::fs::remove_dir_all(folder) };
+        std::fs::rename(folder, scratch.path().join("discarded"))?;
+        scratch.close()
+    }
+
     /// Makes a private folder below the node's home. If this process is killed before it drops the
     /// folder, the node's next start removes it.
     pub fn scratch(&self) -> std::io::Result<Scratch> {

@@ -65,7 +65,7 @@ struct ParsedList {
     _file: File,
 }
 
-type Stamp = (u64, u64, i64, i64);
+pub(crate) type Stamp = (u64, u64, i64, i64);
 
 fn stamp(file: &Metadata) -> Stamp {
     (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
@@ -84,8 +84,13 @@ impl Directory {
         self.current().map(|machines| machines.to_vec())
     }
 
+    /// Returns a value that changes whenever the list's file does.
+    pub(crate) fn stamp(&self) -> io::Result<Stamp> {
+        fs::metadata(&self.machines).map(|file| stamp(&file))
+    }
+
     /// Parses the list only if its file has changed.
-    fn current(&self) -> io::Result<Arc<[Machine]>> {
+    pub(crate) fn current(&self) -> io::Result<Arc<[Machine]>> {
         let mut file = File::open(&self.machines)?;
         let (stamp, mut last_read) = (stamp(&file.metadata()?), self.last_read.lock());
         if let Some(same) = last_read.as_ref().filter(|last| last.stamp == stamp) {
@@ -111,9 +116,11 @@ impl Directory {
 
     /// Finds the machine with this id or name in a list that has been read already.
     pub fn find_among<'a>(machines: &'a [Machine], id_or_name: &str) -> Option<&'a Machine> {
-        machines.iter().find(|machine| {
-            [&machine.id, &machine.name].iter().any(|key| key.eq_ignore_ascii_case(id_or_name))
-        })
+        machines.iter().find(|machine| Self::is_named(machine, id_or_name))
+    }
+
+    pub(crate) fn is_named(machine: &Machine, id_or_name: &str) -> bool {
+        [&machine.id, &machine.name].iter().any(|key| key.eq_ignore_ascii_case(id_or_name))
     }
 
     pub fn save(&self, machines: &[Machine]) -> io::Result<()> {

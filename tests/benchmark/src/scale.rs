@@ -32,7 +32,8 @@ fn report(work: &str, ours: &Outrigger, start: Instant, most: f64) {
     let (seconds, peak) = (start.elapsed().as_secs_f64(), Memory::of(&ours.mesh.processes()).peak);
     let verdict = AtMost(most).verdict(peak);
     println!("{work}, peak RSS MiB: {}, {verdict}", Figure(peak));
-    println!("    every delta arrived, in {} s", Figure(seconds));
+    let owner = Figure(Memory::of(&ours.mesh.laptop.processes()).peak);
+    println!("    {owner} of that on the owner; every delta arrived, in {} s", Figure(seconds));
 }
 
 pub(crate) async fn viewers() -> Result<()> {

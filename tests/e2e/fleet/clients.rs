@@ -133,3 +133,25 @@ fn request() -> String {
     let key = rcgen::KeyPair::generate().unwrap();
     rcgen::CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap()
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_is_sent_the_list_of_machines_only_when_it_has_changed() {
+    let (laptop, worker) = Machine::pair();
+    let network = worker.network();
+    let channel =
+        network.channel(&laptop.network().me().machine_id, outrigger_transport::Service::Executor);
+    let presence = network.directory().find("worker").unwrap().unwrap().presence;
+    let announce = async |known_list_version| {
+        let request = v1::AnnounceRequest { presence: presence.clone(), known_list_version };
+        let mut mesh = v1::mesh_service_client::MeshServiceClient::new(channel.clone());
+        let answer = mesh.announce(request).await.unwrap().into_inner();
+        (answer.machines.len(), answer.list_version)
+    };
+    let (count, first) = announce(0).await;
+    assert_eq!((count, announce(first).await), (2, (0, first)));
+    joined(&laptop, &["ci", "--mine", "--role", "client"]);
+    let (count, second) = announce(first).await;
+    assert_eq!((count, &listed(&worker, "ci")["role"]), (3, &json!("client")));
+    laptop.run(&["revoke", "ci"]).ok();
+    assert_eq!(announce(second).await.0, 3);
+}

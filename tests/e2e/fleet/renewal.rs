@@ -95,7 +95,10 @@ async fn an_announcement_that_comes_late_changes_nothing() {
     let channel =
         network.channel(&network.founder().unwrap().id, outrigger_transport::Service::Executor);
     let mut mesh = v1::mesh_service_client::MeshServiceClient::new(channel);
-    let listed = mesh.announce(v1::AnnounceRequest { presence: Some(presence) }).await.unwrap();
+    let listed = mesh
+        .announce(v1::AnnounceRequest { known_list_version: 0, presence: Some(presence) })
+        .await
+        .unwrap();
     assert!(
         listed
             .get_ref()

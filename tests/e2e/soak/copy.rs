@@ -59,12 +59,9 @@ impl WorkingCopy {
     async fn exchange(&self, owners: &Owners, which: usize, patience: Duration) -> bool {
         let running = self.commands.borrow_mut()[which].output();
         let ran = tokio::time::timeout(patience, running).await.ok().map(Result::unwrap);
-        let succeeded = ran.as_ref().is_some_and(|ran| ran.status.success());
+        let succeeded = ran.is_some_and(|ran| ran.status.success());
         let what = if succeeded { "done" } else { "failed or killed" };
         owners.history().tally.add(format!("pushes and pulls {what}"), 1);
-        if let Some(failed) = ran.filter(|_| !succeeded) {
-            println!("{}", String::from_utf8_lossy(&failed.stderr).trim_end());
-        }
         succeeded
     }
 

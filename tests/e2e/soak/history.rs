@@ -124,6 +124,8 @@ impl History {
         tally.add("takeovers done", generation as usize - 1);
         tally.add("tool calls run", self.calls.len());
         tally.add("edits checked", self.all_edits().len());
+        let results = self.stored.iter().flat_map(v1::HistoryItem::tool_results);
+        tally.add("subagents made", results.filter(|it| it.text().contains("session_id")).count());
         tally
     }
 

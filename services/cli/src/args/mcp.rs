@@ -82,7 +82,7 @@ pub(crate) struct Serve {
     #[command(flatten)]
     pub(crate) server: Server,
     /// The HOST:PORT to listen on; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", value_parser = super::with_port)]
+    #[arg(long, value_name = "ADDR", value_parser = super::node::with_port)]
     pub(crate) listen: String,
     /// The name of the secret that clients must send as a bearer token
     #[arg(long, value_name = "NAME")]

@@ -111,7 +111,7 @@ impl ExecutorState {
             let message = "The sign-in could not be removed. Check the disk there.";
             let failed =
                 |error| Operation::Launch.error(Code::InternalError, message).because(&error);
-            return self.discard(store.folder).map(|()| None).map_err(failed);
+            return self.sandbox.host().discard(&store.folder).map(|()| None).map_err(failed);
         }
         let mut launch = self.resolve_agent(admitted, acp)?;
         let failed = launch.setup_failure();

@@ -109,6 +109,10 @@ impl Registrar {
     /// Notes that a node is up, and lists again an ephemeral worker that was taken for gone.
     pub(crate) fn note_presence(&self, caller: &Caller) -> Result<(), Error> {
         let id = &caller.peer.machine_id;
+        if self.has_recorded_key(caller) {
+            self.attendance.note(id, None);
+            return Ok(());
+        }
         self.roster.update(|machines| {
             if Directory::find_among(machines, id).is_none() {
                 self.readmit(machines, caller)?;

@@ -1,5 +1,6 @@
 //! Finding machines.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use outrigger_wire::v1::mesh_service_client::MeshServiceClient;
@@ -19,10 +20,12 @@ impl Network {
 
     /// Returns this home's stored list, updated with its revocations, which may be newer.
     pub fn known_machines(&self) -> Result<Vec<Machine>, Error> {
-        let mut machines = self.directory().machines().map_err(|error| {
-            let message = format!("`{}` cannot read its list of machines.", self.name());
-            Operation::Mesh.error(Code::InternalError, message).because(&error)
-        })?;
+        self.known_where(|_| true)
+    }
+
+    fn known_where(&self, is_wanted: impl Fn(&Machine) -> bool) -> Result<Vec<Machine>, Error> {
+        let stored = self.directory().current().map_err(|error| self.unreadable_list(&error))?;
+        let mut machines = Vec::from_iter(stored.iter().filter(|it| is_wanted(it)).cloned());
         let revoked = self.revocations().current();
         for machine in machines.iter_mut().filter(|machine| revoked.names.contains_key(&machine.id))
         {
@@ -32,9 +35,21 @@ impl Network {
         Ok(machines)
     }
 
+    /// Returns a number that changes whenever [`Self::known_machines`] does.
+    pub fn list_version(&self) -> Result<u64, Error> {
+        let stamp = self.directory().stamp().map_err(|error| self.unreadable_list(&error))?;
+        let revoked = self.revocations().current().names.len();
+        Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one((stamp, revoked)))
+    }
+
+    fn unreadable_list(&self, error: &std::io::Error) -> Error {
+        let message = format!("`{}` cannot read its list of machines.", self.name());
+        Operation::Mesh.error(Code::InternalError, message).because(error)
+    }
+
     /// Returns the machine that holds the CA and the authoritative list of machines.
     pub fn founder(&self) -> Result<Machine, Error> {
-        self.known_machines()?.into_iter().find(|machine| machine.holds_ca).ok_or_else(|| {
+        self.known_where(|machine| machine.holds_ca)?.into_iter().next().ok_or_else(|| {
             let message = "The list of machines lacks the one that made the mesh. Restore it.";
             Operation::Mesh.error(Code::InternalError, message)
         })
@@ -85,8 +100,8 @@ impl Network {
             let message = "A pool hosts models, tools and MCP servers. Name one machine for this.";
             return Err(Operation::Mesh.error(Code::InvalidRequest, message));
         }
-        let find =
-            || self.known_machines().map(|all| Directory::find_among(&all, id_or_name).cloned());
+        let is_named = |machine: &Machine| Directory::is_named(machine, id_or_name);
+        let find = || self.known_where(is_named).map(|found| found.into_iter().next());
         // A client has no node that keeps its list fresh.
         let is_fresh = |machine: &Machine| machine.presence.is_some() && !self.is_client();
         if let Some(machine) = find()?.filter(is_fresh) {

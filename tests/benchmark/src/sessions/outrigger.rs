@@ -65,7 +65,7 @@ impl Outrigger {
 pub(crate) fn coder(endpoint: &str, tools_machine: &str) -> CreateSessionRequest {
     CreateSessionRequest {
         source: Some(create_session_request::Source::ManifestName("coder".into())),
-        model: "openai-compatible/bench".into(),
+        model: "openai/bench".into(),
         model_endpoint: endpoint.into(),
         tools_machine: tools_machine.into(),
         approvals: Approvals::Allow.into(),
