@@ -132,10 +132,16 @@ fn plain_lines(part: &Value) -> Vec<String> {
         ));
     }
     let policy = &part["policy"];
+    let grants = list(&policy["grants"]);
+    // Grants add up, so reading a folder that it may also write says nothing.
+    let is_outdone = |grant: &Value| {
+        let is_wider =
+            |other: &Value| other["path"] == grant["path"] && other["access"] == "read-write";
+        grant["access"] != "read-write" && grants.iter().any(is_wider)
+    };
+    let shown = grants.iter().filter(|grant| !is_outdone(grant));
     lines.extend(
-        list(&policy["grants"])
-            .iter()
-            .map(|grant| format!("  {:<10}  {}", text(&grant["access"]), text(&grant["path"]))),
+        shown.map(|grant| format!("  {:<10}  {}", text(&grant["access"]), text(&grant["path"]))),
     );
     lines
         .extend(list(&policy["denied"]).iter().map(|path| format!("  denied      {}", text(path))));
