@@ -131,9 +131,13 @@ impl Harness {
         for frame in frames {
             self.feed.as_mut().unwrap().publish(frame, self.elapsed);
         }
-        if let Some(feed) = &self.feed {
-            for frame in feed.read(&mut self.mirror.cursor()) {
-                self.mirror.apply(&frame).unwrap();
+        while let Some(feed) = &self.feed {
+            let frames = feed.read(&mut self.mirror.cursor());
+            frames.iter().for_each(|frame| self.mirror.apply(frame).unwrap());
+            let is_last =
+                |frame: &Frame| matches!(frame.kind, Some(frame::Kind::SessionTerminal(_)));
+            if frames.last().is_none_or(is_last) {
+                break;
             }
         }
         for effect in &effects {
