@@ -34,6 +34,9 @@ pub(crate) struct Printer<'a> {
     printing_call: String,
     /// The correlation ids of the errors that have been printed.
     printed_errors: BTreeSet<String>,
+    /// The message of the last error, until anyone sends more input. A launch that fails as a
+    /// session starts is tried again for its first turn, and says the same again.
+    last_error: Option<String>,
     /// The ids of this viewer's inputs that are not in the history yet. They are not echoed.
     pub(crate) own_inputs: BTreeSet<String>,
     /// A turn or a launch has failed, or an approval was refused.
@@ -51,9 +54,16 @@ impl<'a> Printer<'a> {
             is_mid_line: false,
             printing_call: String::new(),
             printed_errors: BTreeSet::new(),
+            last_error: None,
             own_inputs: BTreeSet::new(),
             has_failure: false,
         }
+    }
+
+    /// Takes note of an input that this viewer has sent.
+    pub(crate) fn sent(&mut self, input_id: String) {
+        self.own_inputs.insert(input_id);
+        self.last_error = None;
     }
 
     /// Prints the events of one frame. `state` already includes that frame.
@@ -129,6 +139,7 @@ impl<'a> Printer<'a> {
         for row in transcript::rows(item, &[], &MachineNames::default()) {
             match row {
                 TranscriptRow::Input { author, text } if !is_own_input => {
+                    self.last_error = None;
                     self.aside(&format!(
                         "{}> {}",
                         author.unwrap_or_default(),
@@ -172,8 +183,11 @@ impl<'a> Printer<'a> {
     }
 
     fn error(&mut self, error: &v1::Error) -> Outcome {
-        if self.printed_errors.insert(error.correlation_id.clone()) {
-            self.has_failure = true;
+        if !self.printed_errors.insert(error.correlation_id.clone()) {
+            return Ok(());
+        }
+        self.has_failure = true;
+        if self.last_error.replace(error.message.clone()).as_ref() != Some(&error.message) {
             self.end_line()?;
             let mut shown = Error::from(error.clone());
             if let Some(cause) = cause::of_model_error(error) {

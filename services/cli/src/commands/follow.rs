@@ -315,7 +315,7 @@ impl Viewer<'_> {
 
     async fn send(&mut self, input: Command) -> Outcome {
         let id = self.attachment.command(input).await?.created_id;
-        self.printer.own_inputs.insert(id.clone());
+        self.printer.sent(id.clone());
         self.awaited.insert(id);
         Ok(())
     }

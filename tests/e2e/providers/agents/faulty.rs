@@ -183,10 +183,9 @@ fn an_agent_that_is_missing_or_has_no_key_says_what_to_run() {
     laptop.write_script("bin/codex-acp", "exit 1");
     laptop.search_first(&laptop.path("bin"));
     laptop.up(&["--name", "laptop"]);
-    laptop.run(&["run", "claude", "-p", "Hello"]).fails(&[
-        "`claude` on `laptop` is not installed",
-        "npm install -g @agentclientprotocol/claude-agent-acp",
-    ]);
+    let missing = laptop.run(&["run", "claude", "-p", "Hello"]).exits(1).stderr;
+    assert_eq!(missing.matches("`claude` on `laptop` is not installed").count(), 1, "{missing}");
+    assert!(missing.contains("npm install -g @agentclientprotocol/claude-agent-acp"), "{missing}");
     laptop
         .run(&["run", "codex", "-p", "Hello"])
         .fails(&["outrigger secret set OPENAI_API_KEY", "outrigger login codex --on laptop"]);
