@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 /// How far a machine has followed the trust bundles.
 #[derive(Clone, Default)]
-pub(crate) struct Progress {
+pub(crate) struct RotationProgress {
     pub(crate) ca_pems: Vec<String>,
     /// Its certificate is from the first of them.
     pub(crate) is_renewed: bool,
@@ -15,7 +15,7 @@ pub(crate) struct Progress {
 
 pub(crate) struct Attendance {
     start: Instant,
-    heard: Mutex<HashMap<String, (Instant, Progress)>>,
+    heard: Mutex<HashMap<String, (Instant, RotationProgress)>>,
 }
 
 impl Default for Attendance {
@@ -25,7 +25,7 @@ impl Default for Attendance {
 }
 
 impl Attendance {
-    pub(crate) fn note(&self, machine_id: &str, progress: Option<Progress>) {
+    pub(crate) fn note(&self, machine_id: &str, progress: Option<RotationProgress>) {
         let mut heard = self.heard.lock();
         let known = heard.remove(machine_id).map(|(_, known)| known);
         heard.insert(machine_id.into(), (Instant::now(), progress.or(known).unwrap_or_default()));
@@ -40,7 +40,7 @@ impl Attendance {
         self.heard.lock().get(machine_id).map_or(self.start, |(time, _)| *time).elapsed()
     }
 
-    pub(crate) fn progress(&self, machine_id: &str) -> Progress {
+    pub(crate) fn progress(&self, machine_id: &str) -> RotationProgress {
         self.heard.lock().get(machine_id).map(|(_, progress)| progress.clone()).unwrap_or_default()
     }
 }

@@ -38,14 +38,14 @@ impl Seed {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Link {
+struct StoredBundle {
     #[serde(with = "hex")]
     bundle: Vec<u8>,
     #[serde(with = "hex")]
     signature: Vec<u8>,
 }
 
-impl Link {
+impl StoredBundle {
     /// A link is decoded before it is kept.
     fn bundle(&self) -> TrustBundle {
         TrustBundle::decode(&*self.bundle).unwrap_or_default()
@@ -56,7 +56,7 @@ impl Link {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) struct Chain {
-    links: Vec<Link>,
+    links: Vec<StoredBundle>,
     /// The key that signs the next bundle, on the machine that holds the CA or is about to.
     pub(crate) seed: Option<Seed>,
     /// The CA that this machine has made, until its key is in its place.
@@ -78,7 +78,7 @@ impl Chain {
     }
 
     pub(crate) fn newest(&self) -> Option<TrustBundle> {
-        self.links.last().map(Link::bundle)
+        self.links.last().map(StoredBundle::bundle)
     }
 
     /// Signs the next bundle. Unless that names another machine's key, it gets a new one of ours.
@@ -98,7 +98,7 @@ impl Chain {
             None if self.links.is_empty() => Vec::new(),
             None => return Err(io::Error::other("this machine has no key for the next bundle")),
         };
-        self.links.push(Link { bundle, signature });
+        self.links.push(StoredBundle { bundle, signature });
         Ok(())
     }
 
@@ -112,7 +112,7 @@ impl Chain {
             }
             _ => known.map(|index| index + 1),
         };
-        let signed = |link: &Link| SignedBundle {
+        let signed = |link: &StoredBundle| SignedBundle {
             bundle: link.bundle.clone().into(),
             signature: link.signature.clone().into(),
         };
@@ -132,7 +132,10 @@ impl Chain {
         if !follows {
             return Err(io::Error::other("the bundle is not signed by the key on record"));
         }
-        self.links.push(Link { bundle: signed.bundle.into(), signature: signed.signature.into() });
+        self.links.push(StoredBundle {
+            bundle: signed.bundle.into(),
+            signature: signed.signature.into(),
+        });
         Ok(())
     }
 }

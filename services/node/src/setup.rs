@@ -23,7 +23,7 @@ pub struct LocalSetup {
 }
 
 /// Where a provider is asked.
-struct Target {
+struct ProviderEndpoint {
     url: String,
     /// The secret that holds its key, if it has one.
     key_secret: String,
@@ -64,7 +64,7 @@ fn any_model(api: &Api, inputs: &Inputs) -> Result<Model, Error> {
     read.map(|(model, _)| model).map_err(unusable)
 }
 
-impl Target {
+impl ProviderEndpoint {
     /// An empty `url` stands for the endpoint that was remembered, or else the provider's.
     fn new(api: &Api, url: &str, config: &Config) -> Result<Self, Error> {
         let url = Some(url.trim()).filter(|url| !url.is_empty());
@@ -100,7 +100,7 @@ impl LocalSetup {
         Host { name, variables: Box::new(move |name| resolver.resolve(name)) }
     }
 
-    fn has_key(&self, target: &Target) -> bool {
+    fn has_key(&self, target: &ProviderEndpoint) -> bool {
         self.secrets.get(&target.key_secret).is_ok_and(|key| key.is_some())
             || (target.takes_usual_key && outrigger_access::variable(&target.key_secret).is_some())
     }
@@ -109,7 +109,7 @@ impl LocalSetup {
     fn add_endpoint(&self, api: &Api, inputs: &mut Inputs) -> Result<(), Error> {
         let config = self.config()?;
         if inputs.endpoint.is_none() && config.endpoint(api.name).is_some() {
-            let target = Target::new(api, "", &config)?;
+            let target = ProviderEndpoint::new(api, "", &config)?;
             if !target.takes_usual_key && self.has_key(&target) {
                 inputs.key_secret.get_or_insert(target.key_secret);
             }
@@ -127,9 +127,9 @@ impl LocalSetup {
     async fn try_access(
         &self,
         access: &ProviderAccess,
-    ) -> Result<(Target, Vec<OfferedModel>), Error> {
+    ) -> Result<(ProviderEndpoint, Vec<OfferedModel>), Error> {
         let api = api_named(&access.provider)?;
-        let target = Target::new(api, &access.endpoint, &self.config()?)?;
+        let target = ProviderEndpoint::new(api, &access.endpoint, &self.config()?)?;
         let key = access.key.trim().to_owned();
         let has_key = !key.is_empty() || self.has_key(&target);
         let needs_key = || Operation::Model.error(Code::Unauthorized, "The endpoint needs a key.");
@@ -182,7 +182,7 @@ impl ModelSetup for LocalSetup {
     fn providers(&self) -> Result<Vec<ProviderChoice>, Error> {
         let config = self.config()?;
         let choice = |api: &Api| {
-            let target = Target::new(api, "", &config).ok();
+            let target = ProviderEndpoint::new(api, "", &config).ok();
             let has_key = target.as_ref().is_some_and(|target| self.has_key(target));
             ProviderChoice {
                 name: api.name,

@@ -16,7 +16,9 @@ impl Store {
     ) -> Result<(), StoreError> {
         let head = batch.head(root);
         self.backend.transact(Transaction { root, decide: Box::new(decide), batch }).await?;
-        head.inspect(|head| self.activity.replace(root, head));
+        if let Some(head) = head {
+            self.activity.replace(root, &head);
+        }
         Ok(())
     }
 

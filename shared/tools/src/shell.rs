@@ -15,7 +15,7 @@ use rmcp::{RoleServer, tool, tool_router};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::job::{End, Job, Progress};
+use self::job::{End, Job, JobProgress};
 use crate::hints::SandboxHints;
 
 const MAX_SECONDS: u64 = 3600;
@@ -154,7 +154,7 @@ async fn follow(job: &Job, seconds: u64, call: &RequestContext<RoleServer>) -> R
             _ = &mut wait => true,
             () = tokio::time::sleep(PROGRESS_INTERVAL) => false,
         };
-        let Progress { last_lines, output } = job.take_progress();
+        let JobProgress { last_lines, output } = job.take_progress();
         let is_new = !output.is_empty() || last_lines != shown.as_deref().unwrap_or_default();
         let is_wanted = is_new && (shown.is_some() || !is_over);
         if let Some(token) = call.meta.get_progress_token().filter(|_| is_wanted) {

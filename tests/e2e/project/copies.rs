@@ -320,6 +320,27 @@ fn a_copy_follows_a_takeover_between_owners_of_one_database() {
 }
 
 #[test]
+fn a_copy_that_cannot_arrive_stays_whole_where_it_was_until_the_takeover_is_repeated() {
+    let laptop = Machine::founder();
+    let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
+    repository(&laptop);
+    let session = Session::start(&laptop, &["--copy", "--on", "desk"]);
+    session.shell("echo 0 >a");
+    let there = session.folder(&desk);
+
+    laptop.write("home/workspaces", "This is in the way of every copy.");
+    session.run("takeover").fails(&["has moved, but its working copy is still on `desk`"]);
+    assert_eq!(sh(&there, "cat a"), "0\n");
+
+    std::fs::remove_file(laptop.path("home/workspaces")).unwrap();
+    session.run("takeover").ok();
+    assert!(!there.exists());
+    session.shell("echo 1 >>a");
+    session.run("pull").ok();
+    assert_eq!(laptop.read("work/a"), "0\n1\n");
+}
+
+#[test]
 fn a_terminal_is_shown_the_progress_of_a_copy() {
     let (laptop, _worker) = Machine::pair();
     sh(&laptop.path("work"), "head -c 3M /dev/urandom >large");

@@ -142,7 +142,9 @@ impl Transcript {
         screen: &mut Screen,
     ) {
         let mut open = OpenCalls::of(state);
-        self.progressing.iter().for_each(|call_id| open.note_progress(call_id));
+        for call_id in &self.progressing {
+            open.note_progress(call_id);
+        }
         for row in self.pending.iter().flat_map(|entry| entry.rows(machines)) {
             let TranscriptRow::Tool(card) = row else { continue };
             let status = open.status(&card);

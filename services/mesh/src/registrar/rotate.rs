@@ -12,7 +12,7 @@ use outrigger_wire::v1::{
 use outrigger_wire::{Code, Error};
 
 use super::{Caller, Registrar, has_expired, has_key};
-use crate::attendance::Progress;
+use crate::attendance::RotationProgress;
 use crate::authority::NewCa;
 use crate::bundles::Chain;
 use crate::new_key::NewKey;
@@ -66,7 +66,7 @@ impl Registrar {
         let (known, bundles) =
             Chain::read(self.network.folder()).map_err(disk_error)?.after(&request.next_key);
         if self.is_holder() && self.check_on_record(caller).is_ok() {
-            let progress = Progress {
+            let progress = RotationProgress {
                 ca_pems: known.unwrap_or_default().ca_pems,
                 is_renewed: request.is_renewed,
             };
@@ -186,7 +186,7 @@ impl Registrar {
     pub(crate) fn rotation(&self) -> Result<RotateResponse, Error> {
         let bundle = newest_bundle(&self.network)?.unwrap_or_default();
         let is_awaited = |machine: &Machine| {
-            let Progress { ca_pems, is_renewed } = self.attendance.progress(&machine.id);
+            let RotationProgress { ca_pems, is_renewed } = self.attendance.progress(&machine.id);
             let is_up =
                 machine.presence.is_some() && self.attendance.silence(&machine.id) < DOWN_AFTER;
             match bundle.step() {

@@ -17,13 +17,13 @@ use crate::project::{SavedCopy, save_copy};
 const OPERATION: Operation = Operation::Mutate;
 
 /// One pool's worker, and the one that takes its place.
-struct Change {
+struct WorkerChange {
     pool: String,
     from: MachineId,
     to: Machine,
 }
 
-impl Change {
+impl WorkerChange {
     fn apply(&self, mut record: Record) -> Record {
         pools::pin(&mut record, &[(self.pool.clone(), self.to.id.clone())].into());
         if let Some(copy) = record.copy.as_mut().filter(|copy| copy.machine_id == self.from) {
@@ -88,7 +88,7 @@ impl Driver {
         }))
     }
 
-    async fn plan_change(&mut self, request: ChangeWorkerRequest) -> Result<Change, Error> {
+    async fn plan_change(&mut self, request: ChangeWorkerRequest) -> Result<WorkerChange, Error> {
         let ChangeWorkerRequest { from, to, .. } = request;
         let root = &self.nodes[ROOT];
         let mut parsed =
@@ -114,7 +114,7 @@ impl Driver {
                     return Err(OPERATION.error(Code::NotFound, message));
                 }
                 let to = pools::pick(&self.state, &mut parsed, &pool, candidates, &context).await?;
-                return Ok(Change { pool, from: MachineId(old), to });
+                return Ok(WorkerChange { pool, from: MachineId(old), to });
             }
             (Some(_), false) => {
                 "The session uses several pools. Name the worker to leave with `--from`."
@@ -127,7 +127,7 @@ impl Driver {
         Err(OPERATION.error(Code::InvalidRequest, message))
     }
 
-    async fn bring_copy(&mut self, change: &Change) -> Result<CopySource, Error> {
+    async fn bring_copy(&mut self, change: &WorkerChange) -> Result<CopySource, Error> {
         let root = &self.nodes[ROOT];
         let moved = change.apply(root.record.clone()).copy;
         let old = self.saved_copy().filter(|old| old.worker.machine_id == change.from);

@@ -133,7 +133,9 @@ impl Harness {
         }
         while let Some(feed) = &self.feed {
             let frames = feed.read(&mut self.mirror.cursor());
-            frames.iter().for_each(|frame| self.mirror.apply(frame).unwrap());
+            for frame in &frames {
+                self.mirror.apply(frame).unwrap();
+            }
             let is_last =
                 |frame: &Frame| matches!(frame.kind, Some(frame::Kind::SessionTerminal(_)));
             if frames.last().is_none_or(is_last) {

@@ -45,7 +45,7 @@ struct Excerpt {
 }
 
 /// What a command has printed, for a person to follow.
-pub(super) struct Progress {
+pub(super) struct JobProgress {
     /// The last lines. Of a line with carriage returns, such as a progress bar, only the end is kept.
     pub(super) last_lines: String,
     /// The lines that are new since the last report.
@@ -123,7 +123,7 @@ impl Job {
     }
 
     /// An unfinished line is held back from `output`, unless the command has ended.
-    pub(super) fn take_progress(&self) -> Progress {
+    pub(super) fn take_progress(&self) -> JobProgress {
         let has_ended = self.end().is_some();
         let mut excerpt = self.output.lock();
         let mut output = excerpt.newest(excerpt.unreported);
@@ -133,7 +133,7 @@ impl Job {
         let end = excerpt.newest(PROGRESS_BYTES);
         let end = String::from_utf8_lossy(&end);
         let lines = end.trim_end().lines().filter_map(|line| line.rsplit('\r').next());
-        Progress {
+        JobProgress {
             last_lines: Vec::from_iter(lines).join("\n"),
             output: String::from_utf8_lossy(&output).into(),
         }
