@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use futures::TryFutureExt;
 use outrigger_node::{config, home};
-use outrigger_sandbox::shim;
+use outrigger_sandbox::{heap, shim};
 use outrigger_wire::Operation;
 use tokio::runtime::Builder;
 
@@ -56,7 +56,10 @@ fn main() -> ExitCode {
 fn runtime_for(command: &Command) -> Builder {
     match command {
         Command::Mcp(McpAction::Connect(_) | McpAction::Serve(_)) => Builder::new_current_thread(),
-        _ => Builder::new_multi_thread(),
+        _ => {
+            heap::limit_arenas();
+            Builder::new_multi_thread()
+        }
     }
 }
 

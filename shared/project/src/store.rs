@@ -11,14 +11,18 @@ use crate::object::{Change, ObjectId};
 use crate::{Failure, Result};
 
 /// Compressing and looking for deltas would take several times as long as reading a project.
+///
+/// Each loose object is synced by itself, so only a few stay loose. `fsyncMethod = batch` is not
+/// safe: git then reports success even if it cannot move the objects into place, as on a full disk.
 const CONFIG: &str = "[core]
 bare = true
 compression = 0
 fsync = objects,pack-metadata
-fsyncMethod = batch
 protectNTFS = false
 quotePath = false
 bigFileThreshold = 8m
+[fastimport]
+unpackLimit = 8
 [pack]
 window = 0
 [merge]
@@ -176,5 +180,22 @@ impl Importer {
     pub(crate) fn finish(mut self) -> Result<()> {
         let written = self.input.write_all(b"done\n").and_then(|()| self.input.flush());
         self.process.finish().and(written.map_err(Into::into))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commit_is_stored_even_if_no_folder_for_loose_objects_can_be_made() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path().into(), None).unwrap();
+        for first_byte in 0..=u8::MAX {
+            fs::write(store.path(&format!("objects/{first_byte:02x}")), "").unwrap();
+        }
+        let [commit] = store.commit([NewCommit { message: "Kept", ..Default::default() }]).unwrap();
+        let stored = store.git.run(&["cat-file", "commit", &commit.to_string()], "").unwrap();
+        assert!(stored.ends_with(b"Kept"));
     }
 }

@@ -7,6 +7,16 @@ use std::time::Duration;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Allows one arena for each processor, where glibc would make eight. Each keeps partly used pages,
+/// which no trim returns. Call it before any thread is started.
+pub fn limit_arenas() {
+    #[cfg(target_env = "gnu")]
+    if let Ok(processors) = std::thread::available_parallelism() {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, processors.get() as libc::c_int) };
+    }
+}
+
 /// Returns freed pages to the system at intervals.
 pub async fn keep_trimmed() -> Infallible {
     loop {
