@@ -14,6 +14,8 @@ impl ExecutorState {
         })?;
         let storage = self.storage(caller);
         let name = root.to_string();
+        self.gate.forget(&caller.user, &name);
+        self.compiled.forget(&caller.user, &name);
         let copy = storage.has_copy(&name).then(|| storage.workspaces().join(&name));
         let others = [storage.checkpoints().join(&name), self.session_folder(caller, root)];
         copy.into_iter()

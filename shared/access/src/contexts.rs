@@ -14,11 +14,12 @@ use sha2::{Digest, Sha256};
 const IDLE_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_PER_CALLER: usize = 1024;
 
-pub struct ContextCache<T>(Mutex<HashMap<String, CallerCache<T>>>);
+pub struct ContextCache<T>(Mutex<HashMap<Peer, CallerCache<T>>>);
 
 type CallerCache<T> = HashMap<[u8; 32], CacheEntry<T>>;
 
 struct CacheEntry<T> {
+    session_id: String,
     outcome: Arc<OnceLock<T>>,
     used: Instant,
 }
@@ -33,10 +34,17 @@ impl<T: Clone> ContextCache<T> {
     /// Blocks while another thread does the work. A thread cannot be cancelled, so a caller who
     /// gives up does not stop it for the rest.
     pub fn get(&self, caller: &Peer, context: &LaunchContext, work: impl FnOnce() -> T) -> T {
-        self.slot(caller.to_string(), context, Instant::now()).get_or_init(work).clone()
+        self.slot(caller.clone(), context, Instant::now()).get_or_init(work).clone()
     }
 
-    fn slot(&self, caller: String, context: &LaunchContext, now: Instant) -> Arc<OnceLock<T>> {
+    /// Drops what any machine of this user has had done for the session.
+    pub fn forget(&self, user: &str, session_id: &str) {
+        for (_, own) in self.0.lock().iter_mut().filter(|(caller, _)| caller.user == user) {
+            own.retain(|_, cached| cached.session_id != session_id);
+        }
+    }
+
+    fn slot(&self, caller: Peer, context: &LaunchContext, now: Instant) -> Arc<OnceLock<T>> {
         let shared = LaunchContext { component: String::new(), ..context.clone() };
         let key: [u8; 32] = Sha256::digest(shared.encode_to_vec()).into();
         let mut callers = self.0.lock();
@@ -49,8 +57,11 @@ impl<T: Clone> ContextCache<T> {
             let oldest = own.iter().min_by_key(|(_, cached)| cached.used).map(|(key, _)| *key);
             own.retain(|key, _| Some(*key) != oldest);
         }
-        let cached =
-            own.entry(key).or_insert_with(|| CacheEntry { outcome: Arc::default(), used: now });
+        let cached = own.entry(key).or_insert_with(|| CacheEntry {
+            session_id: shared.session_id,
+            outcome: Arc::default(),
+            used: now,
+        });
         cached.used = now;
         cached.outcome.clone()
     }
@@ -66,11 +77,35 @@ mod tests {
         LaunchContext { epoch: epoch as u64, ..Default::default() }
     }
 
+    fn peer(user: &str, machine: &str) -> Peer {
+        Peer::parse(&format!("spiffe://m/user/{user}/machine/{machine}/role/member")).unwrap()
+    }
+
+    #[test]
+    fn a_forgotten_session_goes_for_each_machine_of_its_user_and_nothing_else_does() {
+        let contexts = ContextCache::default();
+        let asks = [
+            ("ann", "a", "gone"),
+            ("ann", "b", "gone"),
+            ("ann", "a", "kept"),
+            ("bob", "c", "gone"),
+        ];
+        let outcomes = |new: u8| {
+            asks.map(|(user, machine, session)| {
+                let context = LaunchContext { session_id: session.into(), ..Default::default() };
+                contexts.get(&peer(user, machine), &context, || new)
+            })
+        };
+        outcomes(1);
+        contexts.forget("ann", "gone");
+        assert_eq!(outcomes(2), [2, 2, 1, 1]);
+    }
+
     #[tokio::test]
     async fn the_work_of_an_asker_who_gave_up_serves_those_who_wait() {
         let contexts = Arc::new(ContextCache::default());
         let ask = |work: Box<dyn FnOnce() -> u8 + Send>| {
-            let slot = contexts.slot("caller".into(), &epoch(1), Instant::now());
+            let slot = contexts.slot(peer("ann", "laptop"), &epoch(1), Instant::now());
             tokio::task::spawn_blocking(move || *slot.get_or_init(work))
         };
         let (begun, on_begun) = sync_channel(0);
@@ -92,7 +127,7 @@ mod tests {
         let contexts = ContextCache::default();
         let start = Instant::now();
         let is_new = |caller: &str, number, after| {
-            contexts.slot(caller.into(), &epoch(number), start + after).set(()).is_ok()
+            contexts.slot(peer("ann", caller), &epoch(number), start + after).set(()).is_ok()
         };
         assert!(is_new("quiet", 0, Duration::ZERO));
         assert!((0..=MAX_PER_CALLER).all(|n| is_new("busy", n, Duration::from_millis(n as u64))));

@@ -80,6 +80,11 @@ impl Gate {
         Self { verified: Arc::default(), generations: Arc::default(), ..self.clone() }
     }
 
+    /// Drops the profiles that were verified for a session.
+    pub fn forget(&self, user: &str, session_id: &str) {
+        self.verified.forget(user, session_id);
+    }
+
     fn entry_of(&self, user: &str) -> Option<&(AccessEntry, Arc<Semaphore>)> {
         self.entries.iter().find(|(entry, _)| entry.user == user)
     }
