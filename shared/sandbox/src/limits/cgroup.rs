@@ -2,16 +2,20 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use outrigger_wire::v1;
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// A tree's cgroup is called this, then its launcher's process id and a number.
+/// A tree's cgroup is called this, then its launcher's process id, a number, and the PID namespace.
 const PREFIX: &str = "outrigger-";
 /// Under version 2 a cgroup with children holds no process, so the node moves into this one.
 const LEAF: &str = "outrigger";
+/// A launcher in another PID namespace cannot be seen, so its empty cgroups are left for this long.
+const FOREIGN_GRACE: Duration = Duration::from_secs(60 * 60);
 const PERIOD_MICROSECONDS: f64 = 100_000.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -91,10 +95,8 @@ impl CgroupDir {
     /// Removes the cgroups of launchers that were killed. One that still has a process stays.
     fn sweep(&self) {
         for entry in self.path.read_dir().into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let launcher =
-                name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.split('-').next());
-            if launcher.is_some_and(|pid| !Path::new("/proc").join(pid).exists()) {
+            let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if is_abandoned(&entry.file_name().to_string_lossy(), age().unwrap_or_default()) {
                 drop(fs::remove_dir(entry.path()));
             }
         }
@@ -124,6 +126,24 @@ impl CgroupDir {
             }
             (Controller::Cpu, false) => self.write("cpu.cfs_quota_us", quota),
         }
+    }
+}
+
+/// Ends the name of each cgroup that is made in this PID namespace.
+fn namespace_suffix() -> String {
+    format!("-{}", fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()))
+}
+
+/// A cgroup is also empty just before its tree starts, so that alone does not tell.
+fn is_abandoned(name: &str, age: Duration) -> bool {
+    let Some((launcher, rest)) = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('-'))
+    else {
+        return false;
+    };
+    if rest.ends_with(&namespace_suffix()) {
+        !Path::new("/proc").join(launcher).exists()
+    } else {
+        age > FOREIGN_GRACE
     }
 }
 
@@ -159,8 +179,8 @@ impl Parents {
 
     pub(super) fn create(&self, limits: &v1::Limits) -> io::Result<Cgroup> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let name =
-            format!("{PREFIX}{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let name = format!("{PREFIX}{}-{number}{}", std::process::id(), namespace_suffix());
         let mut cgroup = Cgroup(Vec::new());
         for parent in &self.0 {
             let dir = CgroupDir { path: parent.path.join(&name), ..parent.clone() };
@@ -207,5 +227,21 @@ impl Drop for Cgroup {
                 tracing::warn!(%error, "a launch's cgroup could not be removed");
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_cgroup_of_another_pid_namespace_is_not_taken_for_abandoned() {
+        let (own, gone, here) = (std::process::id(), u32::MAX, namespace_suffix());
+        let old = 2 * FOREIGN_GRACE;
+        assert!(!is_abandoned(&format!("outrigger-{own}-0{here}"), old));
+        assert!(is_abandoned(&format!("outrigger-{gone}-0{here}"), Duration::ZERO));
+        assert!(!is_abandoned(&format!("outrigger-{gone}-0-1"), Duration::ZERO));
+        assert!(is_abandoned(&format!("outrigger-{own}-0-1"), old));
+        assert!(!is_abandoned(LEAF, old) && !is_abandoned("another-1-0", old));
     }
 }
