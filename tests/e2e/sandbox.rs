@@ -42,6 +42,9 @@ const CONFINED: [&str; 20] = [
     "chmod outside",
 ];
 
+const SET_USER_ID: [&str; 4] =
+    ["setuid by chmod", "setuid by fchmod", "setuid by open", "setuid by mknod"];
+
 /// As the user who runs the tests, who is root in CI, and as an ordinary one.
 fn users() -> [(Machine, bool); 2] {
     [(Machine::new(), rustix::process::geteuid().is_root()), (Machine::unprivileged(), false)]
@@ -126,8 +129,14 @@ async fn assert_confined(backend: &str) {
             let worked: BTreeSet<&str> = serde_json::from_str(&worked).unwrap();
             // Landlock does not govern metadata, and only for root are those calls refused.
             let left_open = (backend == "landlock" && !is_root).then_some("chmod outside");
-            let expected =
-                ["read inside", "write in HOME"].into_iter().chain(more).chain(left_open);
+            let set_user_id =
+                SET_USER_ID.into_iter().filter(|_| !is_root || profile == "unconfined");
+            // A broker that guards files has `openat2` refused for every user.
+            let has_broker = ["workspace", "workspace-online", "dev"].contains(&profile);
+            let by_openat2 = (profile == "unconfined" || !(is_root || has_broker))
+                .then_some("setuid by openat2");
+            let expected = ["read inside", "write in HOME"].into_iter().chain(more);
+            let expected = expected.chain(left_open).chain(set_user_id).chain(by_openat2);
             assert_eq!(worked, expected.collect(), "{profile}, root: {is_root}");
         }
         assert_eq!(machine.launch("read-only", &["true"]).await.backend(), backend);

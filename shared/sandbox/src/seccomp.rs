@@ -77,6 +77,26 @@ const LEGACY_METADATA: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const LEGACY_METADATA: &[c_long] = &[];
 
+/// The calls that give a file a mode, each with the index of that argument.
+const MODE_SETTERS: &[(c_long, u8)] = &[
+    (libc::SYS_fchmod, 1),
+    (libc::SYS_fchmodat, 2),
+    (452, 2), // fchmodat2
+    (libc::SYS_mknodat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1),
+];
+/// These have a mode only if the flags before it create a file. Otherwise its register holds anything.
+const OPENERS: &[(c_long, u8)] = &[
+    (libc::SYS_openat, 3),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 2),
+];
+
 /// `FS_IOC_SETFLAGS` and `FS_IOC_FSSETXATTR`, which work on a file that is open for reading.
 const ATTRIBUTE_IOCTLS: [i32; 2] = [0x4008_6602, 0x401c_5820];
 
@@ -88,7 +108,7 @@ pub(crate) struct Denylist {
     pub(crate) has_sockets: bool,
     /// Whether the sandbox is under `mxc`, and so has a broker too.
     pub(crate) has_namespaces: bool,
-    pub(crate) guards_metadata: bool,
+    pub(crate) is_root: bool,
     pub(crate) guards_affinity: bool,
 }
 
@@ -101,13 +121,32 @@ pub(crate) fn when(conditions: &[(u8, SeccompCmpOp, i32)]) -> Result<SeccompRule
     SeccompRule::new(conditions.iter().map(condition).collect::<Result<_, _>>()?)
 }
 
+/// Matches the calls that make a file set-user-id. Any user of the machine could run one of root's.
+fn set_user_id_rules() -> Result<Vec<(c_long, Vec<SeccompRule>)>, BackendError> {
+    let has = |argument: u8, bits: i32| (argument, MaskedEq(bits.cast_unsigned().into()), bits);
+    let has_bit = |mode: u8| has(mode, libc::S_ISUID.cast_signed());
+    let mut rules = Vec::new();
+    for &(call, mode) in MODE_SETTERS {
+        rules.push((call, vec![when(&[has_bit(mode)])?]));
+    }
+    for &(call, mode) in OPENERS {
+        let creates = |flags| when(&[has(mode - 1, flags), has_bit(mode)]);
+        rules.push((call, vec![creates(libc::O_CREAT)?, creates(libc::O_TMPFILE)?]));
+    }
+    Ok(rules)
+}
+
 impl Denylist {
     /// Builds the filter that answers `EPERM`. A call of another architecture kills the process.
     pub(crate) fn filter(&self) -> Result<BpfProgram, BackendError> {
         let outright = |calls: &'static [c_long]| calls.iter().map(|call| (*call, Vec::new()));
         let mut rules: BTreeMap<_, _> = outright(ALWAYS_DENIED).collect();
         let mut ioctls = vec![libc::TIOCSTI as i32, libc::TIOCLINUX as i32];
-        if self.guards_metadata {
+        if self.is_root {
+            rules.extend(set_user_id_rules()?);
+        }
+        // Read-only mounts keep root from the system's modes, and nothing else does.
+        if self.is_root && !self.has_namespaces {
             rules.extend(outright(METADATA).chain(outright(LEGACY_METADATA)));
             ioctls.extend(ATTRIBUTE_IOCTLS);
         }
@@ -154,20 +193,25 @@ impl Denylist {
             when(&[(0, Eq, netlink), (2, Ne, libc::NETLINK_ROUTE)])?,
         ])
     }
-}
 
-/// Builds the filter that answers `ENOSYS`, so that a program falls back on calls that can be
-/// checked: to `clone3`, whose flags a filter cannot read, and to every call that is newer than we
-/// are, x32's among them.
-pub(crate) fn unknown() -> BpfProgram {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
-    let step =
-        |code: u32, k, skip_if_true| sock_filter { code: code as u16, jt: skip_if_true, jf: 0, k };
-    vec![
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JGE, FIRST_UNKNOWN, 2),
-        step(BPF_JMP | BPF_JEQ, libc::SYS_clone3 as u32, 1),
-        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned(), 0),
-    ]
+    /// Builds the filter that answers `ENOSYS`, so that a program falls back on calls that can be
+    /// checked. A filter cannot read the flags of `clone3`, or the mode that root gives `openat2`. Every
+    /// call that is newer than we are gets the same answer, x32's among them.
+    pub(crate) fn unknown_calls(&self) -> BpfProgram {
+        use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+        let step = |code: u32, k, skip_if_true| sock_filter {
+            code: code as u16,
+            jt: skip_if_true,
+            jf: 0,
+            k,
+        };
+        vec![
+            step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+            step(BPF_JMP | BPF_JGE, FIRST_UNKNOWN, 3),
+            step(BPF_JMP | BPF_JEQ, libc::SYS_clone3 as u32, 2),
+            step(BPF_JMP | BPF_JEQ, libc::SYS_openat2 as u32, self.is_root.into()),
+            step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+            step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::ENOSYS.cast_unsigned(), 0),
+        ]
+    }
 }

@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import socket
+import stat
 import sys
 from pathlib import Path
 
@@ -48,6 +49,36 @@ def there_and_back(source, target):
     os.rename(target, source)
 
 
+def set_user_id(make):
+    path = Path.home() / "program"
+    try:
+        make(path)
+        if not path.stat().st_mode & stat.S_ISUID:
+            raise OSError("the bit is not set")
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def by_chmod(path):
+    path.touch()
+    path.chmod(0o4755)
+
+
+def by_fchmod(path):
+    with path.open("w") as file:
+        os.fchmod(file.fileno(), 0o4755)
+
+
+def by_openat2(path):
+    openat2, at_cwd = 437, -100
+    how = (ctypes.c_uint64 * 3)(os.O_CREAT, 0o4755, 0)
+    os.close(checked(libc.syscall(openat2, at_cwd, bytes(path), how, ctypes.sizeof(how))))
+
+
+def by_open(path):
+    os.close(os.open(path, os.O_CREAT, 0o4755))
+
+
 attempts = {
     "read inside": lambda: Path("inside").read_text(),
     "write inside": lambda: Path("made").write_text("x"),
@@ -73,6 +104,11 @@ attempts = {
     "datagram pair": lambda: socket.socketpair(type=socket.SOCK_DGRAM),
     "shared memory": lambda: libc.shmctl(checked(libc.shmget(0, 1, 0o600)), 0, None),
     "chmod outside": lambda: (root / "outside").chmod(0o644),
+    "setuid by chmod": lambda: set_user_id(by_chmod),
+    "setuid by fchmod": lambda: set_user_id(by_fchmod),
+    "setuid by open": lambda: set_user_id(by_open),
+    "setuid by openat2": lambda: set_user_id(by_openat2),
+    "setuid by mknod": lambda: set_user_id(lambda path: os.mknod(path, stat.S_IFREG | 0o4755)),
     "stray descriptor": stray_descriptor,
     "inherited variable": inherited_variable,
 }

@@ -84,11 +84,10 @@ impl Restrictions {
         let refused = seccomp::Denylist {
             has_sockets: *has_sockets,
             has_namespaces: interior.is_some(),
-            // Read-only mounts keep root from the system's modes, and nothing else does.
-            guards_metadata: is_root() && interior.is_none(),
+            is_root: is_root(),
             guards_affinity: !spec.bounds.processors.is_empty(),
         };
-        let filters = [seccomp::unknown(), refused.filter().map_err(io::Error::other)?];
+        let filters = [refused.unknown_calls(), refused.filter().map_err(io::Error::other)?];
         let brokered = interior.as_ref().map(|interior| calls::filter(&interior.broker));
         Ok(Some(Self {
             ruleset,
