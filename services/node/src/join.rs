@@ -9,10 +9,8 @@ use outrigger_wire::v1::{Machine, MachineRole};
 use crate::config::Config;
 use crate::error::{self, NodeError, Result};
 use crate::home::Home;
+use crate::kept::PER_USER_FOLDERS;
 use crate::{background, process};
-
-/// Each of these folders of a home has a subfolder for each user.
-const PER_USER_FOLDERS: [&str; 3] = ["workspaces", "homes", "copilot"];
 
 pub struct Joined {
     pub network: Network,
@@ -84,7 +82,7 @@ fn migrate_user(home: &Home, former: &Machine, network: &Network, notify: impl F
         "warning: all of it was `{}`'s, and is now `{}`'s. Change any file that names the user.",
         former.user, me.user
     ));
-    for folder in PER_USER_FOLDERS.map(|folder| home.0.join(folder)) {
+    for folder in PER_USER_FOLDERS.map(|(_, folder, _)| home.0.join(folder)) {
         let (old, new) = (folder.join(&former.user), folder.join(&me.user));
         match fs::rename(&old, &new) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

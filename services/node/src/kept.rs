@@ -9,6 +9,16 @@ use outrigger_project::{Storage, disk_usage};
 
 use crate::home::Home;
 
+/// The folders of a home that have a subfolder for each user, and where in that these are kept.
+pub(crate) const PER_USER_FOLDERS: [(Kind, &str, &str); 6] = [
+    (Kind::SessionFolder, "workspaces", ""),
+    (Kind::Checkpoints, "checkpoints", ""),
+    (Kind::AgentState, "agents", "sessions"),
+    (Kind::ProjectCache, "projects", ""),
+    (Kind::SandboxHome, "homes", ""),
+    (Kind::Copilot, "copilot", ""),
+];
+
 /// One folder that is kept.
 pub struct Kept {
     pub kind: Kind,
@@ -57,14 +67,7 @@ pub fn list(home: &Home) -> Vec<Kept> {
             |path: PathBuf| Kept { kind, user: user.clone(), bytes: disk_usage(&path), path };
         found.extend(children(folder).into_iter().map(kept));
     };
-    for (kind, top, below) in [
-        (Kind::SessionFolder, "workspaces", ""),
-        (Kind::Checkpoints, "checkpoints", ""),
-        (Kind::AgentState, "agents", "sessions"),
-        (Kind::ProjectCache, "projects", ""),
-        (Kind::SandboxHome, "homes", ""),
-        (Kind::Copilot, "copilot", ""),
-    ] {
+    for (kind, top, below) in PER_USER_FOLDERS {
         for of_user in children(&home.0.join(top)) {
             add(kind, name(&of_user), &of_user.join(below));
         }
@@ -94,8 +97,8 @@ pub fn unneeded<'a>(home: &Home, kept: &'a [Kept], sessions: Option<&Sessions>) 
         Kind::SessionFolder | Kind::Checkpoints | Kind::AgentState => is_gone(folder),
         Kind::ProjectCache => !needed.contains(&folder.path),
         Kind::SandboxHome | Kind::SetAside => is_idle,
-        // It has conversations that sessions resume.
-        Kind::Copilot => false,
+        // Its homes may hold a sign-in.
+        Kind::Copilot => is_idle && folder.path.ends_with("packages"),
     };
     kept.iter().filter(is_unneeded).collect()
 }
@@ -116,7 +119,7 @@ pub fn remove(home: &Home, kept: &Kept) -> io::Result<bool> {
             };
             lock.try_lock().is_err() || sessions.iter().any(needs_it)
         }
-        Kind::SandboxHome => !children(&home.0.join("launches")).is_empty(),
+        Kind::SandboxHome | Kind::Copilot => !children(&home.0.join("launches")).is_empty(),
         _ => false,
     };
     if is_used {

@@ -6,6 +6,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::{ChildStdin, ChildStdout};
 
+use outrigger_transport::files;
+
 use crate::git::{Git, Running};
 use crate::object::{Change, ObjectId};
 use crate::{Failure, Result};
@@ -61,11 +63,15 @@ impl Store {
             for folder in ["objects/info", "objects/pack", "refs"] {
                 DirBuilder::new().recursive(true).mode(0o700).create(directory.join(folder))?;
             }
-            let alternates = shared.map(|path| ("objects/info/alternates", path));
-            let files = [("config", CONFIG), ("HEAD", "ref: refs/heads/none\n")];
-            for (name, text) in alternates.into_iter().chain(files) {
-                outrigger_transport::files::replace(&directory.join(name), text)?;
-            }
+            files::replace(&directory.join("config"), CONFIG)?;
+            files::replace(&directory.join("HEAD"), "ref: refs/heads/none\n")?;
+        }
+        // That path changes when the home joins a mesh as another user.
+        let alternates = directory.join("objects/info/alternates");
+        if let Some(path) = shared
+            && !fs::read(&alternates).is_ok_and(|written| written == path.as_bytes())
+        {
+            files::replace(&alternates, path)?;
         }
         let in_use = File::open(&directory)?;
         in_use.lock_shared()?;

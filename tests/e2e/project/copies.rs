@@ -243,6 +243,39 @@ fn deleting_refuses_to_lose_work_and_prune_frees_only_what_no_session_needs() {
 }
 
 #[test]
+fn prune_frees_what_copilot_has_unpacked_and_keeps_its_sign_in() {
+    let laptop = Machine::founder();
+    laptop.write("home/copilot/ada/packages/1/index.js", "unpacked");
+    laptop.write("home/copilot/ada/homes/direct/config.json", "signed in");
+    laptop.run(&["prune", "--yes"]).ok();
+    assert_eq!(
+        sh(&laptop.path("home/copilot"), "find . -type f"),
+        "./ada/homes/direct/config.json\n"
+    );
+}
+
+#[test]
+fn copies_checkpoints_and_sign_ins_follow_a_home_that_joins_as_another_user() {
+    let (server, solo) = (Machine::founder(), Machine::founder());
+    let work = repository(&solo);
+    let [copied, in_place] = [&["--copy"][..], &[]].map(|flags| Session::start(&solo, flags));
+    copied.shell("echo copied >a");
+    in_place.shell("echo 0 >b");
+    let user = solo.identity()["user"].as_str().unwrap().to_owned();
+    solo.write(&format!("home/agents/{user}/sign-ins/1/auth.json"), "signed in");
+
+    let invitation = server.run(&["invite", "desk", "--user", "ada"]).ok().stdout;
+    solo.run(&["join", invitation.trim()]).ok();
+
+    copied.run("sessions delete").fails(&["never pulled"]);
+    in_place.run("undo --yes").ok();
+    copied.run("pull").ok();
+    assert_eq!(sh(&work, "cat a; tail -1 b"), "copied\n9\n");
+    assert_eq!(solo.read("home/agents/ada/sign-ins/1/auth.json"), "signed in");
+    assert_eq!(sh(&solo.path("home"), &format!("find . -maxdepth 2 -name {user}")), "");
+}
+
+#[test]
 fn a_detached_run_waits_for_an_approval_and_an_import_gets_its_copy_from_a_push() {
     let laptop = Machine::founder();
     let server = laptop.enrol(Machine::new(), &["server", "--mine"]);
