@@ -87,12 +87,18 @@ pub(crate) fn checkout(target: Target, changes: &[Change]) -> Result<Vec<Vec<u8>
     let top = Folder::open(&target.scope.top)?;
     let holder =
         top.folder(if target.scope.is_subfolder_only { target.scope.subfolder() } else { b"" })?;
-    holder.remove_all(STAGING)?;
-    let staging = holder.make_folders(STAGING.as_bytes())?;
+    let staging = new_staging(&holder)?;
     let outcome = stage(target, changes, &top, &staging)
         .and_then(|()| swap(target.scope, changes, &top, &staging));
     let cleared = holder.remove_all(STAGING);
     outcome.and_then(|obstacles| Ok(cleared.map(|()| obstacles)?))
+}
+
+/// It is private, since a file has its content there before it has its mode.
+fn new_staging(holder: &Folder) -> io::Result<Folder> {
+    holder.remove_all(STAGING)?;
+    fs::mkdirat(holder, STAGING, Mode::RWXU)?;
+    holder.folder(STAGING.as_bytes())
 }
 
 /// Writes files into an empty folder that nobody else has yet. They are not synced.
@@ -307,4 +313,18 @@ fn remove(top: &Folder, path: &[u8], subfolder: &[u8]) -> io::Result<()> {
     // The first that is not empty ends it.
     drop(above.try_for_each(|folder| unlink(folder, AtFlags::REMOVEDIR)));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_other_user_can_read_a_file_that_is_being_staged() {
+        let project = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(project.path().join(STAGING).join("left")).unwrap();
+        let staging = new_staging(&Folder::open(project.path()).unwrap()).unwrap();
+        assert_eq!(fs::fstat(&staging).unwrap().st_mode & 0o777, 0o700);
+        assert!(staging.entries().unwrap().is_empty());
+    }
 }
