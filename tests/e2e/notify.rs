@@ -33,6 +33,27 @@ fn notify_runs_a_command_when_a_session_waits_and_when_it_has_finished() {
 }
 
 #[test]
+fn notify_outlasts_a_slip_elsewhere_in_the_settings() {
+    let laptop = Machine::founder();
+    let log = laptop.write("log", "");
+    laptop.run(&["config", "set", "notify", &format!("echo $OUTRIGGER_EVENT >>{log}")]).ok();
+    let gate = laptop.path("work/gate");
+    let call = format!(
+        r#"/tool shell {{"command": "until [ -e {} ]; do sleep 0.05; done"}}"#,
+        gate.display()
+    );
+    laptop.run(&["run", "echo", "-p", "Hi"]).ok();
+    laptop.run(&["run", "--model", "echo/echo", "--detach", "--yes", "-p", &call]).ok();
+    eventually("it calls", || laptop.read("log") == "finished\n");
+
+    let settings = laptop.read("home/config.toml");
+    laptop.write("home/config.toml", format!("no-such-key = 1\n{settings}"));
+    laptop.write("work/gate", "");
+    eventually("it calls again", || laptop.read("log") == "finished\nfinished\n");
+    laptop.write("home/config.toml", settings);
+}
+
+#[test]
 fn notify_posts_neither_content_nor_the_token_and_a_failure_is_logged_without_the_url() {
     let laptop = Machine::founder();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

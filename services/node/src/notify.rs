@@ -24,6 +24,7 @@ struct Notification {
 
 /// Delivers them one at a time. The setting is read for each, so a change needs no restart.
 pub(crate) async fn serve(home: Home, machine: String, mut wanted: broadcast::Receiver<Attention>) {
+    let mut target = Config::read(&home).ok().and_then(|config| config.notify);
     loop {
         let attention = match wanted.recv().await {
             Ok(attention) => attention,
@@ -33,14 +34,19 @@ pub(crate) async fn serve(home: Home, machine: String, mut wanted: broadcast::Re
             }
             Err(RecvError::Closed) => return,
         };
-        let Some(target) = Config::read(&home).ok().and_then(|config| config.notify) else {
-            continue;
-        };
+        // A slip elsewhere in the file must not silence this.
+        match Config::read(&home) {
+            Ok(config) => target = config.notify,
+            Err(_) => {
+                tracing::warn!("config.toml cannot be used, so `notify` keeps its last value")
+            }
+        }
+        let Some(target) = &target else { continue };
         let notification = Notification::new(attention, &home, &machine);
         let delivery = async {
-            match Url::parse(&target).ok().filter(|url| ["http", "https"].contains(&url.scheme())) {
+            match Url::parse(target).ok().filter(|url| ["http", "https"].contains(&url.scheme())) {
                 Some(url) => notification.post(url, &machine).await,
-                None => notification.run(&target).await,
+                None => notification.run(target).await,
             }
         };
         let delivered = tokio::time::timeout(TIMEOUT, delivery).await;
