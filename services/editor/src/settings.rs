@@ -1,9 +1,8 @@
 //! What an editor shows around the conversation: the approval mode, the commands and the usage.
 
-use outrigger_manifest::{Definition, document};
 use outrigger_viewer::format;
 use outrigger_viewer::status::APPROVAL_CHOICES;
-use outrigger_wire::v1::{AgentCommand, Approvals, Information, Snapshot, Usage};
+use outrigger_wire::v1::{AgentCommand, Approvals, Snapshot, Usage};
 
 use crate::acp::{self, SessionUpdate};
 use crate::errors::invalid;
@@ -63,18 +62,16 @@ impl Settings {
         Some(SessionUpdate::AvailableCommandsUpdate(offered))
     }
 
-    /// The context in use is what the latest step took and gave. ACP cannot leave the size of the
-    /// window out, so there is no update unless the definition states it.
+    /// ACP cannot leave the size of the window out, so there is no update until that is known.
     pub(crate) fn usage_update(&mut self, state: &Snapshot) -> Option<SessionUpdate> {
         let total = state.usage?;
-        let before = std::mem::replace(&mut self.usage, total);
-        if total.input_tokens <= before.input_tokens {
+        if std::mem::replace(&mut self.usage, total) == total {
             return None;
         }
-        let used = tokens(&total).saturating_sub(tokens(&before));
-        let size = context_window(state.information.as_ref()?)?;
+        let context = state.context.filter(|context| context.window_tokens > 0)?;
+        let update = acp::UsageUpdate::new(context.used_tokens, context.window_tokens);
         let cost = total.cost_usd.map(|usd| acp::Cost::new(usd, "USD"));
-        Some(SessionUpdate::UsageUpdate(acp::UsageUpdate::new(used, size).cost(cost)))
+        Some(SessionUpdate::UsageUpdate(update.cost(cost)))
     }
 }
 
@@ -97,18 +94,10 @@ fn offer(command: &AgentCommand) -> acp::AvailableCommand {
         .input(input)
 }
 
-fn context_window(session: &Information) -> Option<u64> {
-    let definition = Definition::read(&document::parse(&session.definition_json).ok()?).ok()?;
-    Some(definition.model.context_window?.get().into())
-}
-
-fn tokens(usage: &Usage) -> u64 {
-    usage.input_tokens().saturating_add(usage.output_tokens())
-}
-
 /// A turn's usage, if its model reported both counts.
 pub(crate) fn turn_usage(usage: Usage) -> Option<acp::Usage> {
-    let counts = acp::Usage::new(tokens(&usage), usage.input_tokens?, usage.output_tokens?)
+    let total = usage.input_tokens().saturating_add(usage.output_tokens());
+    let counts = acp::Usage::new(total, usage.input_tokens?, usage.output_tokens?)
         .thought_tokens(usage.reasoning_tokens)
         .cached_read_tokens(usage.cache_read_tokens)
         .cached_write_tokens(usage.cache_write_tokens);

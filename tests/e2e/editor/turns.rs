@@ -30,6 +30,17 @@ fn thoughts_and_text_stream_before_the_turn_ends_with_its_usage() {
 }
 
 #[test]
+fn usage_is_shown_against_a_window_that_the_endpoint_reports() {
+    let listed = json!({"data": [{"id": "scripted", "max_model_len": 40_000}]});
+    let model = Model::start([Reply::text("Read.")]).describing("/v1/models", listed);
+    let laptop = Machine::founder();
+    let (mut editor, session) = Editor::with(&laptop, &manifest(model.definition(), &[]), &[]);
+    editor.turn(&session, &"word ".repeat(3000));
+    let context = json!({"sessionUpdate": "usage_update", "used": 18, "size": 40_000});
+    assert_eq!(editor.updates(&session, "usage_update"), [context]);
+}
+
+#[test]
 fn a_call_has_a_kind_a_place_a_diff_and_a_result_and_a_plan_is_a_plan() {
     let laptop = Machine::founder();
     let file = laptop.write("project/a.txt", "one\n");
