@@ -45,7 +45,7 @@ impl From<NodeError> for Failure {
 
 /// Makes a failure that has no underlying cause.
 pub(crate) fn refuse(code: Code, message: impl Into<String>) -> Failure {
-    Failure::Own { code, message: message.into(), cause: None }
+    outrigger_node::error::refuse(code, message).into()
 }
 
 /// Makes a usage error for arguments that parse but cannot be used.
@@ -58,9 +58,5 @@ pub(crate) fn usage_error(message: &str) -> Failure {
 pub(crate) fn internal<E: std::error::Error>(
     message: impl Into<String>,
 ) -> impl FnOnce(E) -> Failure {
-    |cause| Failure::Own {
-        code: Code::InternalError,
-        message: message.into(),
-        cause: Some(outrigger_wire::chain(&cause)),
-    }
+    |cause| outrigger_node::error::internal(message)(cause).into()
 }

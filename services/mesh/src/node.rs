@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use outrigger_transport::{Network, is_loopback};
 use outrigger_wire::v1::Presence;
 use outrigger_wire::{Error, blocking};
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -44,7 +45,7 @@ pub struct Mesh {
     /// Cancelled once this machine has first announced itself to the others.
     announced: CancellationToken,
     tunnels: TaskTracker,
-    last_sync: Arc<LastSync>,
+    last_sync: Arc<Mutex<LastSync>>,
 }
 
 impl Mesh {
@@ -76,7 +77,7 @@ impl Mesh {
             }
         };
         let renew = renewal::keep_renewed(&self.network, self.settings.certificate_life);
-        tokio::join!(self.refresh_periodically(), self.keep_house(), renew, listen);
+        tokio::join!(self.refresh_periodically(), self.maintain_ca(), renew, listen);
     }
 
     /// Waits briefly for [`Mesh::run`] to reach the hub, so that a started node can be called.
@@ -96,7 +97,7 @@ impl Mesh {
     }
 
     /// On the CA's machine, goes on with a rotation, and drops the ephemeral workers that are gone.
-    async fn keep_house(&self) {
+    async fn maintain_ca(&self) {
         let (failure_log, grace) = (FailureLog::default(), self.settings.ephemeral_grace);
         loop {
             let registrar = self.registrar.clone();

@@ -32,9 +32,12 @@ pub async fn announce(network: &Network, services: &[Service], address: &str) ->
     announced.map(drop).map_err(|status| Error::from_call(&status, Operation::Mesh, network.name()))
 }
 
-/// The versions that the list had on the CA's machine and here, when it was last adopted.
-#[derive(Default)]
-pub(crate) struct LastSync(Mutex<[u64; 2]>);
+/// The versions that the list had when it was last adopted.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LastSync {
+    founders: u64,
+    own: u64,
+}
 
 #[derive(Clone)]
 pub(crate) struct Roster(pub(crate) Network);
@@ -92,7 +95,7 @@ impl Roster {
     }
 
     /// Announces this machine to the CA's machine, and adopts that machine's list.
-    pub(crate) async fn sync_with_founder(&self, last: &LastSync) -> Result<(), Error> {
+    pub(crate) async fn sync_with_founder(&self, last: &Mutex<LastSync>) -> Result<(), Error> {
         let own_id = self.0.me().machine_id.clone();
         let founder = self.0.founder()?;
         let presence = self.own_presence()?.filter(|_| founder.id != own_id);
@@ -100,14 +103,14 @@ impl Roster {
             return Ok(());
         }
         let mut mesh = MeshServiceClient::new(self.0.channel(&founder.id, Service::Executor));
-        let [theirs, ours] = *last.0.lock();
-        let known_list_version = if ours == self.0.list_version()? { theirs } else { 0 };
+        let LastSync { founders, own } = *last.lock();
+        let known_list_version = if own == self.0.list_version()? { founders } else { 0 };
         let request = AnnounceRequest { presence, known_list_version };
         let answer = call_with_timeout(&founder, mesh.announce(request)).await?;
         if !answer.machines.is_empty() {
             let roster = self.clone();
             blocking(move || roster.adopt(answer.machines)).await?;
-            *last.0.lock() = [answer.list_version, self.0.list_version()?];
+            *last.lock() = LastSync { founders: answer.list_version, own: self.0.list_version()? };
         }
         Ok(())
     }

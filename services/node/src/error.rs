@@ -20,14 +20,13 @@ impl From<Error> for NodeError {
     }
 }
 
-pub(crate) fn refuse(code: Code, message: impl Into<String>) -> NodeError {
+/// Makes an error that has no underlying cause.
+pub fn refuse(code: Code, message: impl Into<String>) -> NodeError {
     NodeError::Own { code, message: message.into(), cause: None }
 }
 
 /// Returns a function for `map_err` that wraps a system's error as the cause of `message`.
-pub(crate) fn internal<E: std::error::Error>(
-    message: impl Into<String>,
-) -> impl FnOnce(E) -> NodeError {
+pub fn internal<E: std::error::Error>(message: impl Into<String>) -> impl FnOnce(E) -> NodeError {
     |cause| NodeError::Own {
         code: Code::InternalError,
         message: message.into(),

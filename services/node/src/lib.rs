@@ -9,7 +9,7 @@ pub mod config;
 pub mod console;
 pub mod doctor;
 pub mod environment;
-mod error;
+pub mod error;
 pub mod home;
 mod identity;
 mod join;

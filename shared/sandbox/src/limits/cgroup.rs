@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -96,7 +97,7 @@ impl CgroupDir {
     fn sweep(&self) {
         for entry in self.path.read_dir().into_iter().flatten().flatten() {
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if is_abandoned(&entry.file_name().to_string_lossy(), age().unwrap_or_default()) {
+            if is_abandoned(&entry.file_name().to_string_lossy(), || age().unwrap_or_default()) {
                 drop(fs::remove_dir(entry.path()));
             }
         }
@@ -130,20 +131,20 @@ impl CgroupDir {
 }
 
 /// Ends the name of each cgroup that is made in this PID namespace.
-fn namespace_suffix() -> String {
+static NAMESPACE_SUFFIX: LazyLock<String> = LazyLock::new(|| {
     format!("-{}", fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()))
-}
+});
 
 /// A cgroup is also empty just before its tree starts, so that alone does not tell.
-fn is_abandoned(name: &str, age: Duration) -> bool {
+fn is_abandoned(name: &str, age: impl FnOnce() -> Duration) -> bool {
     let Some((launcher, rest)) = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once('-'))
     else {
         return false;
     };
-    if rest.ends_with(&namespace_suffix()) {
+    if rest.ends_with(&*NAMESPACE_SUFFIX) {
         !Path::new("/proc").join(launcher).exists()
     } else {
-        age > FOREIGN_GRACE
+        age() > FOREIGN_GRACE
     }
 }
 
@@ -180,7 +181,7 @@ impl Parents {
     pub(super) fn create(&self, limits: &v1::Limits) -> io::Result<Cgroup> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let name = format!("{PREFIX}{}-{number}{}", std::process::id(), namespace_suffix());
+        let name = format!("{PREFIX}{}-{number}{}", std::process::id(), *NAMESPACE_SUFFIX);
         let mut cgroup = Cgroup(Vec::new());
         for parent in &self.0 {
             let dir = CgroupDir { path: parent.path.join(&name), ..parent.clone() };
@@ -236,11 +237,11 @@ mod tests {
 
     #[test]
     fn a_new_cgroup_of_another_pid_namespace_is_not_taken_for_abandoned() {
-        let (own, gone, here) = (std::process::id(), u32::MAX, namespace_suffix());
-        let old = 2 * FOREIGN_GRACE;
+        let (own, gone, here) = (std::process::id(), u32::MAX, &*NAMESPACE_SUFFIX);
+        let (new, old) = (|| Duration::ZERO, || 2 * FOREIGN_GRACE);
         assert!(!is_abandoned(&format!("outrigger-{own}-0{here}"), old));
-        assert!(is_abandoned(&format!("outrigger-{gone}-0{here}"), Duration::ZERO));
-        assert!(!is_abandoned(&format!("outrigger-{gone}-0-1"), Duration::ZERO));
+        assert!(is_abandoned(&format!("outrigger-{gone}-0{here}"), new));
+        assert!(!is_abandoned(&format!("outrigger-{gone}-0-1"), new));
         assert!(is_abandoned(&format!("outrigger-{own}-0-1"), old));
         assert!(!is_abandoned(LEAF, old) && !is_abandoned("another-1-0", old));
     }

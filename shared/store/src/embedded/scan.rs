@@ -44,7 +44,9 @@ impl Damage {
     pub(super) fn fingerprint(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&self.loss.cut_bytes.to_be_bytes());
-        self.holes.iter().for_each(|(_, hole)| hasher.update(&hole.0.to_be_bytes()));
+        for (_, hole) in &self.holes {
+            hasher.update(&hole.0.to_be_bytes());
+        }
         hasher.finalize().max(1)
     }
 }
