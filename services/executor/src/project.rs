@@ -23,6 +23,7 @@ impl Executor {
     ) -> Result<Option<T>, Status> {
         self.blocking(move |state| {
             for context in contexts {
+                let _in_use = context.copy.is_some().then(|| state.drain.use_copy());
                 if let Some(workspace) =
                     state.workspace(state.gate.admit(caller.clone(), Some(context))?)?
                 {

@@ -1,7 +1,5 @@
 //! `ExecutorService`. Each call is authorized before anything is looked up.
 
-use std::sync::atomic::Ordering;
-
 use outrigger_transport::{Peer, ResponseStream, respond};
 use outrigger_wire::v1::executor_service_server::ExecutorService;
 use outrigger_wire::v1::{
@@ -132,8 +130,7 @@ impl ExecutorService for Executor {
         self.authorize(&request, Operation::Launch)?;
         let sandbox_backends =
             self.0.sandbox.working().iter().map(|backend| backend.name().into()).collect();
-        let (launches, draining) =
-            (self.0.running.count(), self.0.is_draining.load(Ordering::Relaxed));
+        let (launches, draining) = (self.0.running.count(), self.0.drain.has_begun());
         Ok(Response::new(DescribeHostResponse { sandbox_backends, launches, draining }))
     }
 
@@ -142,8 +139,11 @@ impl ExecutorService for Executor {
         request: Request<DrainRequest>,
     ) -> Result<Response<DrainResponse>, Status> {
         self.authorize_operator(&request)?;
-        self.0.is_draining.store(true, Ordering::Relaxed);
-        Ok(Response::new(DrainResponse { launches: self.0.running.count() }))
+        self.0.drain.begin();
+        Ok(Response::new(DrainResponse {
+            launches: self.0.running.count(),
+            copies_in_use: self.0.drain.has_copies_in_use(),
+        }))
     }
 
     async fn end_launch(

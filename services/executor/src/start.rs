@@ -134,6 +134,7 @@ impl ExecutorState {
         };
         let fence = admitted.fence.clone();
         let gateway = gateway.map(Arc::downgrade).unwrap_or_default();
+        let guard = (guard, context.copy.is_some().then(|| self.drain.use_copy()));
         self.running.add(RunningTree { summary, tree: tree.clone(), fence, gateway }, guard);
     }
 

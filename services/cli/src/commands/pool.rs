@@ -6,7 +6,7 @@ use outrigger_fleet::FoundSession;
 use outrigger_transport::Service;
 use outrigger_viewer::format::short_id;
 use outrigger_wire::v1::executor_service_client::ExecutorServiceClient;
-use outrigger_wire::v1::{ChangeWorkerRequest, CopySource, DrainRequest};
+use outrigger_wire::v1::{ChangeWorkerRequest, CopySource, DrainRequest, DrainResponse};
 use outrigger_wire::{Error, Operation};
 use serde_json::json;
 
@@ -49,22 +49,23 @@ pub(super) async fn change_worker(Move { session, to, from }: Move, output: Outp
 pub(super) async fn drain(output: Output) -> Outcome {
     let network = Home::locate()?.network()?;
     let mut executor = ExecutorServiceClient::new(network.own(Service::Executor));
-    let mut shown = 0;
+    let mut shown = None;
     loop {
         let drained = executor.drain(DrainRequest {}).await;
-        let launches = drained
+        let DrainResponse { launches, copies_in_use } = drained
             .map_err(|status| Error::from_call(&status, Operation::Launch, network.name()))?
-            .into_inner()
-            .launches;
-        if launches == 0 {
+            .into_inner();
+        if launches == 0 && !copies_in_use {
             return output.result(
                 &json!({"drained": true}),
                 "Nothing runs here, and its pool will send no more.",
             );
         }
-        if std::mem::replace(&mut shown, launches) != launches {
-            output
-                .note(&format!("Launches that still run: {launches}. `outrigger ps` lists them."));
+        if shown.replace(launches) != Some(launches) {
+            output.note(&match launches {
+                0 => "Waiting for the working copies to be saved.".into(),
+                _ => format!("Launches that still run: {launches}. `outrigger ps` lists them."),
+            });
         }
         tokio::time::sleep(DRAIN_POLL).await;
     }
