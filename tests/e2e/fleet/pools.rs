@@ -159,3 +159,62 @@ fn a_session_outlives_its_worker_with_its_copy_as_last_saved() {
             .all(|file| file.file_name() != "saved.json")
     });
 }
+
+#[test]
+fn a_drain_outlasts_a_move_and_the_save_of_a_last_turn() {
+    // Its transfer takes longer than `drain` pauses between two looks.
+    let large = "head -c 60M /dev/urandom";
+    let laptop = Machine::founder();
+    crate::project::repository(&laptop);
+    laptop.write("work/.gitignore", "built\n");
+    let token = pool_token(&laptop, &["--uses", "3"]);
+    let mut first = worker(&token, "a");
+    let (id, _) = start(&laptop, &["--copy"]);
+    shell(&laptop, &id, &format!("{large} >built"));
+    let mut second = worker(&token, "b");
+
+    let mut moving = laptop.start(&["move", &id, "--json"]);
+    first.run(&["drain"]).ok();
+    first.node = None;
+    assert_eq!(moving.wait().ok().json()["copy"], "moved");
+
+    shell(&laptop, &id, &format!("mv built last; {large} >>last"));
+    laptop.run(&["stop", &id]).ok();
+    second.run(&["drain"]).ok();
+    second.node = None;
+    let _third = worker(&token, "c");
+    assert_eq!(laptop.run(&["move", &id, "--json"]).ok().json()["copy"], "saved");
+    assert!(shell(&laptop, &id, "du --apparent-size -m last").contains("120\tlast"));
+}
+
+#[test]
+fn a_save_follows_its_session_to_other_owners_after_the_worker_has_gone() {
+    let laptop = Machine::founder();
+    let mut server = laptop.enrol(Machine::new(), &["server", "--mine"]);
+    let desk = laptop.enrol(Machine::new(), &["desk", "--mine"]);
+    crate::project::repository(&laptop);
+    let token = pool_token(&laptop, &["--uses", "3"]);
+    let mut first = worker(&token, "a");
+    let (id, _) = start(&laptop, &["--copy"]);
+    let saves = |owner: &Machine| owner.run(&["logs"]).stdout.matches("saved the working").count();
+    eventually("the laptop has a save", || saves(&laptop) > 0);
+
+    // The laptop's own save is older than the one that comes back with the session.
+    server.run(&["takeover", &id]).ok();
+    eventually("the server has a save", || saves(&server) == 1);
+    shell(&server, &id, "echo later >a");
+    eventually("the turn is saved", || saves(&server) == 2);
+    first.node = None;
+    laptop.run(&["takeover", &id]).ok();
+    let mut second = worker(&token, "b");
+    assert_eq!(laptop.run(&["move", &id, "--json"]).ok().json()["copy"], "saved");
+    assert!(shell(&laptop, &id, "cat a").contains("later"));
+
+    // An owner that got no save with the session asks the others for one.
+    (second.node, server.node) = (None, None);
+    desk.run(&["takeover", &id]).ok();
+    std::fs::remove_dir_all(desk.path("home/checkpoints")).unwrap();
+    let _third = worker(&token, "c");
+    assert_eq!(desk.run(&["move", &id, "--json"]).ok().json()["copy"], "saved");
+    assert!(shell(&desk, &id, "cat a").contains("later"));
+}

@@ -138,17 +138,12 @@ impl Driver {
             &Default::default(),
             &root_context(root.chat.head()),
         );
-        let import = || sync_start(SyncOperation::Import);
         // A worker that answers has the newest files, so its failure must not fall back to older ones.
         if self.state.network.is_reachable(change.from.as_str()).await
-            && old.worker.send_copy(&new, import()).await?
+            && old.worker.send_copy(&new, sync_start(SyncOperation::Import)).await?
         {
             return Ok(CopySource::OldWorker);
         }
-        Ok(if old.save.send_copy(&new, import()).await? {
-            CopySource::Saved
-        } else {
-            CopySource::None
-        })
+        Ok(if old.restore(&self.state, &new).await? { CopySource::Saved } else { CopySource::None })
     }
 }

@@ -2,16 +2,21 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use outrigger_store::{CopyRecord, Record};
 use outrigger_transport::Route;
-use outrigger_wire::SessionId;
 use outrigger_wire::v1::{LaunchContext, SyncOperation};
+use outrigger_wire::{Error, Generation, MachineId, SessionId};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::{FolderHost, sync_start};
 use crate::OwnerState;
 use crate::pools::workers_of;
+
+/// A takeover waits this long to learn whether the worker is there.
+const WORKER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The sessions that are being saved, each with the save that must follow, if any.
 #[derive(Default)]
@@ -21,7 +26,7 @@ pub struct Saves(Mutex<HashMap<SessionId, Option<SavedCopy>>>);
 pub(crate) struct SavedCopy {
     root: SessionId,
     pub(crate) worker: FolderHost,
-    pub(crate) save: FolderHost,
+    save: FolderHost,
 }
 
 impl SavedCopy {
@@ -34,6 +39,45 @@ impl SavedCopy {
         let [worker, save] =
             [copy, &own].map(|copy| FolderHost::of_copy(state, copy, &Route::Any, root));
         Some(Self { root: record.agent_session_id, worker, save })
+    }
+
+    /// The save that another machine keeps, if that has owned the session.
+    fn save_on(&self, state: &OwnerState, machine_id: &MachineId) -> FolderHost {
+        FolderHost::new(state, machine_id, &Route::Any, self.save.contexts.clone())
+    }
+
+    /// Takes the former owner's save in place of this machine's, unless the worker can give a new one.
+    pub(crate) async fn inherit(&self, state: &OwnerState, former: &MachineId) {
+        let answers = state.network.is_reachable(self.worker.machine_id.as_str());
+        if timeout(WORKER_TIMEOUT, answers).await == Ok(true) {
+            return;
+        }
+        let former = self.save_on(state, former);
+        if let Err(error) = former.send_copy(&self.save, sync_start(SyncOperation::Save)).await {
+            error.log();
+        }
+    }
+
+    /// Makes a copy on `to` of the save, and returns false if there is none. If the former owner was down
+    /// at the takeover, the only save may be there.
+    pub(crate) async fn restore(&self, state: &OwnerState, to: &FolderHost) -> Result<bool, Error> {
+        let import = || sync_start(SyncOperation::Import);
+        if self.save.send_copy(to, import()).await? {
+            return Ok(true);
+        }
+        if self.save.contexts.iter().all(|context| context.generation == Generation::FIRST.0) {
+            return Ok(false);
+        }
+        for machine in state.network.machines().await? {
+            if state.network.may_own(&machine)
+                && machine.id != state.own_id().0
+                && state.network.is_reachable(&machine.id).await
+                && self.save_on(state, &MachineId(machine.id)).send_copy(to, import()).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

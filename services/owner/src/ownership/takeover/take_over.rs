@@ -10,6 +10,7 @@ use super::fitness::Candidate;
 use super::{OPERATION, blocked};
 use crate::forget::Keepers;
 use crate::ownership::{Arrival, changed_hands};
+use crate::project::{SavedCopy, root_context};
 use crate::{Owner, OwnerState, no_such_session, not_a_root, parse_session_id, record};
 
 pub(crate) async fn take_over(
@@ -24,13 +25,16 @@ pub(crate) async fn take_over(
     let state = &*owner.state;
     let mut hold = owner.registry.hold(root).await?;
     let mut attempt = Attempt { request: &request, is_copy_ready: false };
+    let known = state.find(root, OPERATION).await?.map(|found| found.custody);
+    let former = former_owner(state, &request, known.as_ref()).await?;
     while let Some(pending) = acquire(state, root, attempt).await? {
         drop(hold);
         pending.prepare(state, &request).await?;
         attempt.is_copy_ready = true;
         hold = owner.registry.hold(root).await?;
     }
-    let generation = state.head(root, OPERATION).await?.generation;
+    let head = state.head(root, OPERATION).await?;
+    let generation = head.generation;
     let records = state.store.tree(root).await.map_err(state.store_error(OPERATION))?;
     let record = records
         .iter()
@@ -44,6 +48,10 @@ pub(crate) async fn take_over(
             OPERATION.error(error.code(), message).because(&error)
         })?;
     }
+    let saved = record.and_then(|record| SavedCopy::of(state, record, &root_context(&head)));
+    if let Some(saved) = saved.filter(|_| former != *state.own_id()) {
+        saved.inherit(state, &former).await;
+    }
     hold.receive(Arrival {
         working_directory,
         has_copy: copy.is_some(),
@@ -56,6 +64,21 @@ pub(crate) async fn take_over(
     Ok(state.head(root, OPERATION).await?.status())
 }
 
+/// The owner that the request names, or else the one that this machine's store knows.
+async fn former_owner(
+    state: &OwnerState,
+    request: &TakeoverRequest,
+    known: Option<&Custody>,
+) -> Result<MachineId, Error> {
+    let root = parse_session_id(&request.session_id, OPERATION)?;
+    match (request.from_machine_id.as_str(), known) {
+        (_, Some(known)) if known.root != root => Err(not_a_root(OPERATION)),
+        ("", Some(known)) if known.known_owner().is_some() => Ok(known.owner.clone()),
+        ("", _) => Err(no_such_session(OPERATION)),
+        (named, _) => Ok(MachineId(state.network.machine(named).await?.id)),
+    }
+}
+
 /// Makes this machine the owner, unless it returns a copy that must be prepared first.
 async fn acquire(
     state: &OwnerState,
@@ -64,14 +87,7 @@ async fn acquire(
 ) -> Result<Option<PendingCopy>, Error> {
     let request = attempt.request;
     let known = state.find(root, OPERATION).await?.map(|found| found.custody);
-    if known.as_ref().is_some_and(|known| known.root != root) {
-        return Err(not_a_root(OPERATION));
-    }
-    let from = match (request.from_machine_id.as_str(), &known) {
-        ("", Some(known)) if known.known_owner().is_some() => known.owner.clone(),
-        ("", _) => return Err(no_such_session(OPERATION)),
-        (named, _) => MachineId(state.network.machine(named).await?.id),
-    };
+    let from = former_owner(state, request, known.as_ref()).await?;
     let expected = request.expected_generation;
     match known.filter(|known| known.place == Place::Here) {
         Some(here) if expected.is_some_and(|expected| expected != here.generation.0) => {
