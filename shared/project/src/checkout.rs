@@ -40,7 +40,7 @@ enum Way {
     Free,
     /// Only what the same checkout removes.
     AfterRemovals,
-    /// Something that the snapshot of the folder does not have.
+    /// Something that the snapshot of the folder does not have, or a folder that cannot be written.
     Blocked,
 }
 
@@ -209,7 +209,8 @@ fn swap(scope: &Scope, changes: &[Change], top: &Folder, staging: &Folder) -> Re
             && !ancestors(path).any(|above| hidden.contains(above))
     };
     let way = |change: &Change| {
-        if is_covered(&change.path) { way(top, change, &removed) } else { Way::Blocked }
+        let may_change = is_covered(&change.path) && is_in_writable_folder(top, &change.path);
+        if may_change { way(top, change, &removed) } else { Way::Blocked }
     };
     let ways = Vec::from_iter(changes.iter().map(way));
     let blocked = changes.iter().zip(&ways).filter(|(_, way)| **way == Way::Blocked);
@@ -255,6 +256,15 @@ fn sync_folders(top: &Folder, changes: &[Change]) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Judges by the nearest folder that exists.
+fn is_in_writable_folder(top: &Folder, path: &[u8]) -> bool {
+    let mut above = ancestors(path).skip(1).chain([&b""[..]]);
+    let nearest = above.find_map(|folder| top.folder(folder).ok());
+    nearest.is_some_and(|folder| {
+        fs::accessat(folder, ".", fs::Access::WRITE_OK, AtFlags::empty()).is_ok()
+    })
 }
 
 fn way(top: &Folder, change: &Change, removed: &HashSet<&[u8]>) -> Way {

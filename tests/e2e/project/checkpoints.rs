@@ -187,3 +187,16 @@ fn the_terminal_ui_shows_changes_by_file_with_the_lines_that_an_overwrite_remove
     pane.press(&["Down"]);
     pane.shows(&["❯ b +1 −0", "  + added"]);
 }
+
+#[test]
+fn a_read_only_folder_stops_an_undo_before_any_file_changes() {
+    let laptop = Machine::unprivileged();
+    let session = Session::start(&laptop, &[]);
+    session.shell("echo 1 >a; mkdir locked; echo 2 >locked/b; chmod a-w locked");
+    session.run("undo --yes").fails(&["Nothing was changed", "\n  locked/b"]);
+    assert_eq!(laptop.read("work/a"), "1\n");
+
+    sh(&laptop.path("work"), "chmod u+w locked");
+    session.run("undo --yes").ok();
+    assert_eq!(sh(&laptop.path("work"), "ls"), "");
+}

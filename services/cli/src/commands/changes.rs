@@ -149,7 +149,7 @@ pub(super) fn report(
     let message = if result.applied {
         "These have conflicts. Each now has markers, or the other version beside it:"
     } else {
-        "Nothing was changed, since these have changed on both sides or are in the way. `--markers` writes \
+        "Nothing was changed, since these have changed on both sides, are in the way or cannot be written. `--markers` writes \
          both versions of a text:"
     };
     Err(refuse(Code::Conflict, format!("{message}{}", listed(&result.conflicts))))
