@@ -11,7 +11,7 @@ use outrigger_wire::{Code, Error, Operation, SessionId, limits};
 
 use crate::archive::{self, Inheritance};
 use crate::ownership::DriverRequest;
-use crate::project::{FolderHost, sync_start};
+use crate::project::{FolderHost, save_copy, sync_start};
 use crate::{Owner, OwnerState, no_such_session, parse_session_id};
 
 const OPERATION: Operation = Operation::Attach;
@@ -41,12 +41,13 @@ pub(crate) async fn fork(
     let id = parse_session_id(&forked.session_id, OPERATION)?;
     let copy_files = async {
         let (from, ..) = FolderHost::find(state, original, OPERATION).await?;
-        let (to, ..) = FolderHost::find(state, id, OPERATION).await?;
-        from.send_copy(
-            &to,
-            SyncStart { last_turn: Some(last_turn), ..sync_start(SyncOperation::Import) },
-        )
-        .await
+        let (to, record, _) = FolderHost::find(state, id, OPERATION).await?;
+        let import = SyncStart { last_turn: Some(last_turn), ..sync_start(SyncOperation::Import) };
+        from.send_copy(&to, import).await?;
+        if let Some(saved) = to.saved_copy(state, &record) {
+            save_copy(state, saved, async {});
+        }
+        Ok(())
     };
     if has_copy && let Err(error) = copy_files.await {
         let delete = |reply| DriverRequest::Delete { force: true, reply };

@@ -121,6 +121,11 @@ impl FolderHost {
         Ok((Self::of(state, &parsed.record, &plan, &root_context(&head))?, parsed.record, plan))
     }
 
+    /// Returns `None` unless its folder is a copy on a pool's worker.
+    pub(crate) fn saved_copy(&self, state: &OwnerState, record: &Record) -> Option<SavedCopy> {
+        SavedCopy::of(state, record, self.contexts.first()?)
+    }
+
     pub(crate) fn failed(&self) -> impl Fn(Status) -> Error + use<> {
         let name = self.name.clone();
         move |status| Error::from_call(&status, OPERATION, &name)
@@ -216,7 +221,7 @@ pub(crate) async fn sync(
     };
     let (host, record, plan) =
         FolderHost::find(state, parse_session_id(&start.session_id, OPERATION)?, OPERATION).await?;
-    let saved = host.contexts.first().and_then(|root| SavedCopy::of(state, &record, root));
+    let saved = host.saved_copy(state, &record);
     let (Some(copy), Some(folder)) = (&record.copy, record.caller_directory) else {
         return Err(invalid(
             "The session works in its folder itself, and has no copy. `outrigger run --copy` makes one that has.",

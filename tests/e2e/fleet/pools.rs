@@ -218,3 +218,23 @@ fn a_save_follows_its_session_to_other_owners_after_the_worker_has_gone() {
     assert_eq!(desk.run(&["move", &id, "--json"]).ok().json()["copy"], "saved");
     assert!(shell(&desk, &id, "cat a").contains("later"));
 }
+
+#[test]
+fn a_fork_is_saved_before_its_first_turn() {
+    let laptop = Machine::founder();
+    crate::project::repository(&laptop);
+    let token = pool_token(&laptop, &["--uses", "2"]);
+    let mut first = worker(&token, "a");
+    let (id, _) = start(&laptop, &["--copy"]);
+    shell(&laptop, &id, "echo forked >a");
+    let fork = laptop.run(&["fork", &id]).ok().stdout.trim().to_owned();
+    eventually("it is saved", || {
+        let log = laptop.run(&["logs", "--json"]).stdout;
+        log.lines().any(|line| line.contains("saved the working copy") && line.contains(&fork))
+    });
+    first.node = None;
+    let _second = worker(&token, "b");
+    assert_eq!(laptop.run(&["move", &fork, "--json"]).ok().json()["copy"], "saved");
+    laptop.run(&["approvals", &fork, "allow"]).ok();
+    assert!(shell(&laptop, &fork, "cat a").contains("forked"));
+}
