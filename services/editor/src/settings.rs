@@ -106,7 +106,7 @@ pub(crate) fn turn_usage(usage: Usage) -> Option<acp::Usage> {
 
 #[cfg(test)]
 mod tests {
-    use outrigger_wire::v1::ModalOption;
+    use outrigger_wire::v1::{Information, ModalOption};
     use serde_json::json;
 
     use super::*;
