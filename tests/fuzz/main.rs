@@ -37,6 +37,7 @@ mod project {
     pub(crate) mod folder;
     pub(crate) mod git;
     pub(crate) mod object;
+    pub(crate) mod private;
     pub(crate) mod scan;
     pub(crate) mod store;
     pub(crate) mod threads;
@@ -86,7 +87,7 @@ use std::sync::LazyLock;
 
 use outrigger_sandbox::TerminalRequest;
 use project::failure::{Failure, Result};
-use project::{folder, git, object, scan, store, threads};
+use project::{folder, git, object, private, scan, store, threads};
 use scratch::Scratch;
 
 static CHECK: LazyLock<fn(&[u8])> =

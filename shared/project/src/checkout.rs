@@ -15,6 +15,7 @@ use crate::folder::{Folder, is_absent};
 use crate::object::{
     self, Blob, Change, EXECUTABLE, FILE, LINK, ancestors, is_within, join, split,
 };
+use crate::private::PrivatePaths;
 use crate::scan::{STAGING, Scope, is_dot_git};
 use crate::store::Store;
 use crate::threads::side_by_side;
@@ -79,7 +80,12 @@ fn check_shape(changes: &[Change]) -> Result<()> {
 }
 
 /// Returns the paths at which something is in the way. If there are any, nothing has changed.
-pub(crate) fn checkout(target: Target, changes: &[Change]) -> Result<Vec<Vec<u8>>> {
+/// `private` is of the side that the changes come from. A file that is replaced keeps its own mode.
+pub(crate) fn checkout(
+    target: Target,
+    changes: &[Change],
+    private: &PrivatePaths,
+) -> Result<Vec<Vec<u8>>> {
     check_paths(changes)?;
     if changes.is_empty() {
         return Ok(Vec::new());
@@ -88,8 +94,8 @@ pub(crate) fn checkout(target: Target, changes: &[Change]) -> Result<Vec<Vec<u8>
     let holder =
         top.folder(if target.scope.is_subfolder_only { target.scope.subfolder() } else { b"" })?;
     let staging = new_staging(&holder)?;
-    let outcome = stage(target, changes, &top, &staging)
-        .and_then(|()| swap(target.scope, changes, &top, &staging));
+    let outcome = stage(target, changes, private, &top, &staging)
+        .and_then(|()| swap(target.scope, changes, private, &top, &staging));
     let cleared = holder.remove_all(STAGING);
     outcome.and_then(|obstacles| Ok(cleared.map(|()| obstacles)?))
 }
@@ -102,7 +108,7 @@ fn new_staging(holder: &Folder) -> io::Result<Folder> {
 }
 
 /// Writes files into an empty folder that nobody else has yet. They are not synced.
-pub(crate) fn fill(target: Target, files: &[Change]) -> Result<()> {
+pub(crate) fn fill(target: Target, files: &[Change], private: &PrivatePaths) -> Result<()> {
     check_shape(files)?;
     let top = Folder::open(&target.scope.top)?;
     let room = AtomicU64::new(target.room);
@@ -112,9 +118,10 @@ pub(crate) fn fill(target: Target, files: &[Change]) -> Result<()> {
             let (parent, name) = split(&change.path);
             let folder = match last.take().filter(|(path, _)| *path == parent) {
                 Some((_, folder)) => folder,
-                None => top.make_folders(parent)?,
+                None => top.make_folders(parent, private)?,
             };
-            create(&last.insert((parent, folder)).1, name, blob, content).map(drop)
+            let mask = private.mask(&change.path);
+            create(&last.insert((parent, folder)).1, name, blob, mask, content).map(drop)
         })
     };
     let (first, second) = files.split_at(files.len() / 2);
@@ -157,6 +164,7 @@ fn create(
     folder: &Folder,
     name: &[u8],
     blob: Blob,
+    mask: Mode,
     content: &mut dyn BufRead,
 ) -> io::Result<Option<File>> {
     if blob.mode == LINK {
@@ -167,7 +175,7 @@ fn create(
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mode = Mode::from_raw_mode(if blob.mode == EXECUTABLE { 0o777 } else { 0o666 });
-    let mut file = File::from(fs::openat(folder, name, flags, mode)?);
+    let mut file = File::from(fs::openat(folder, name, flags, mode & mask)?);
     while let chunk @ [_, ..] = content.fill_buf()? {
         let length = chunk.len();
         io::Write::write_all(&mut file, chunk)?;
@@ -176,13 +184,20 @@ fn create(
     Ok(Some(file))
 }
 
-fn stage(target: Target, changes: &[Change], top: &Folder, staging: &Folder) -> Result<()> {
+fn stage(
+    target: Target,
+    changes: &[Change],
+    private: &PrivatePaths,
+    top: &Folder,
+    staging: &Folder,
+) -> Result<()> {
     let is_few = changes.len() <= SYNCED_SINGLY;
     read_blobs((target.store, &target.room.into()), changes, |number, change, blob, content| {
-        let Some(file) = create(staging, number.to_string().as_bytes(), blob, content)? else {
+        let mask = private.mask(&change.path);
+        let Some(file) = create(staging, number.to_string().as_bytes(), blob, mask, content)?
+        else {
             return Ok(());
         };
-        // A file that only its owner could read stays so.
         if let Some(old) =
             top.stat(&change.path).ok().filter(|old| FileType::from_raw_mode(old.st_mode).is_file())
         {
@@ -199,7 +214,13 @@ fn stage(target: Target, changes: &[Change], top: &Folder, staging: &Folder) -> 
 }
 
 /// Checks that the folder is as its snapshot had it, and moves the staged files into place.
-fn swap(scope: &Scope, changes: &[Change], top: &Folder, staging: &Folder) -> Result<Vec<Vec<u8>>> {
+fn swap(
+    scope: &Scope,
+    changes: &[Change],
+    private: &PrivatePaths,
+    top: &Folder,
+    staging: &Folder,
+) -> Result<Vec<Vec<u8>>> {
     let removals =
         || changes.iter().filter(|change| change.new.is_none()).map(|change| &change.path[..]);
     let removed = removals().collect();
@@ -223,7 +244,7 @@ fn swap(scope: &Scope, changes: &[Change], top: &Folder, staging: &Folder) -> Re
         for (number, change) in changes.iter().enumerate() {
             if change.new.is_some() && ways[number] == wanted {
                 let (parent, name) = split(&change.path);
-                let parent = top.make_folders(parent)?;
+                let parent = top.make_folders(parent, private)?;
                 if wanted == Way::AfterRemovals {
                     remove_empty(&parent, name)?;
                 }

@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, 
 use rustix::io::Errno;
 
 use crate::object::{Blob, EXECUTABLE, FILE, LINK, ObjectId, split};
+use crate::private::PrivatePaths;
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 const BENEATH: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::NO_SYMLINKS);
@@ -62,12 +63,12 @@ impl Folder {
         Ok(Self(fs::openat2(self, path, FOLDER, Mode::empty(), BENEATH)?))
     }
 
-    pub(crate) fn make_folders(&self, path: &[u8]) -> io::Result<Self> {
+    pub(crate) fn make_folders(&self, path: &[u8], private: &PrivatePaths) -> io::Result<Self> {
         match self.folder(path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !path.is_empty() => {
                 let (parent, name) = split(path);
-                let parent = self.make_folders(parent)?;
-                match fs::mkdirat(&parent, name, Mode::from_raw_mode(0o777)) {
+                let parent = self.make_folders(parent, private)?;
+                match fs::mkdirat(&parent, name, private.mask(path)) {
                     Ok(()) | Err(Errno::EXIST) => parent.folder(name),
                     Err(error) => Err(error.into()),
                 }

@@ -15,6 +15,7 @@ mod merge;
 mod object;
 mod origin;
 mod pack;
+mod private;
 mod scan;
 mod snapshot;
 mod storage;

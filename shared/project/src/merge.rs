@@ -8,6 +8,7 @@ use crate::Result;
 use crate::checkout::{Target, check_paths, checkout};
 use crate::git::records;
 use crate::object::{self, Blob, Change, ObjectId};
+use crate::private::PrivatePaths;
 use crate::snapshot::Snapshot;
 use crate::store::{NewCommit, Store};
 
@@ -18,23 +19,31 @@ pub(crate) struct Sides<'a> {
     pub(crate) ours: &'a Snapshot,
     /// What to bring into it, as changes to `base`.
     pub(crate) theirs: &'a [Change],
+    /// What is private on their side.
+    pub(crate) private: &'a PrivatePaths,
     /// What conflict markers call the two.
     pub(crate) labels: [&'a str; 2],
 }
 
+#[derive(Default)]
 pub(crate) struct Merged {
     /// What to change in the folder. A text with a conflict gets markers.
     pub(crate) changes: Vec<Change>,
     pub(crate) conflicts: BTreeSet<Vec<u8>>,
+    pub(crate) private: PrivatePaths,
 }
 
 impl Store {
-    pub(crate) fn merge(&self, Sides { base, ours, theirs, labels }: Sides) -> Result<Merged> {
+    pub(crate) fn merge(&self, sides: Sides) -> Result<Merged> {
+        let Sides { base, ours, theirs, private, labels } = sides;
         check_paths(theirs)?;
+        let unconflicted =
+            |changes| Merged { changes, conflicts: BTreeSet::new(), private: private.clone() };
+        let our_private = &ours.private;
         let ours = if theirs.is_empty() { Vec::new() } else { self.changes(base, ours)? };
         let our_paths = HashSet::<_>::from_iter(ours.iter().map(|change| &change.path));
         if !theirs.iter().any(|change| our_paths.contains(&change.path)) {
-            return Ok(Merged { changes: theirs.into(), conflicts: BTreeSet::new() });
+            return Ok(unconflicted(theirs.into()));
         }
 
         let _lock = self.lock("merge")?;
@@ -49,16 +58,18 @@ impl Store {
         let (output, _) = self.git.start(&args, Some(""))?.output_or_status_1()?;
         let mut fields = records(&output, 0);
         let tree = ObjectId::parse(fields.next().unwrap_or_default())?;
-        let mut merged =
-            Merged { changes: self.git.changes(our_commit, tree)?, conflicts: BTreeSet::new() };
+        let mut merged = unconflicted(self.git.changes(our_commit, tree)?);
         let rewritten =
             HashSet::<_>::from_iter(merged.changes.iter().map(|change| change.path.clone()));
         for (blob, stage, path) in fields.filter_map(parse_conflict) {
             merged.conflicts.insert(path.into());
             // A binary file or a link can have no markers, so their version is put beside ours.
             if stage == b'3' && !rewritten.contains(path) {
-                let path = [path, b"~", labels[1].as_bytes()].concat();
-                merged.changes.push(Change { path, old: None, new: Some(blob) });
+                let beside = [path, b"~", labels[1].as_bytes()].concat();
+                if private.covers(path) || our_private.covers(path) {
+                    merged.private.0.insert(beside.clone());
+                }
+                merged.changes.push(Change { path: beside, old: None, new: Some(blob) });
             }
         }
         Ok(merged)
@@ -86,7 +97,7 @@ impl Merged {
 
     /// Changes the folder. If a file is in the way it changes nothing, and that is a conflict too.
     pub(crate) fn apply(mut self, target: Target) -> Result<MergeResult> {
-        let obstacles = checkout(target, &self.changes)?;
+        let obstacles = checkout(target, &self.changes, &self.private)?;
         let applied = obstacles.is_empty();
         self.conflicts.extend(obstacles);
         Ok(self.result(applied))

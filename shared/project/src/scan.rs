@@ -8,11 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use outrigger_wire::Code;
+use rustix::fs::{Stat, fstat};
 
 use self::rules::{Included, Repository};
 use crate::folder::{Folder, Status, is_absent};
 use crate::git::Git;
 use crate::object::{is_within, join};
+use crate::private::{PrivatePaths, is_private};
 use crate::{Failure, Result};
 
 /// The folder in which a checkout prepares its files.
@@ -58,6 +60,7 @@ pub(crate) struct Listing {
     pub(crate) files: Vec<(Vec<u8>, Status)>,
     pub(crate) empty_folders: Vec<Vec<u8>>,
     pub(crate) skipped: Vec<(Vec<u8>, Reason)>,
+    pub(crate) private: PrivatePaths,
     /// The folder of each repository, and its git directory.
     pub(crate) repositories: Vec<(Vec<u8>, PathBuf)>,
 }
@@ -118,6 +121,10 @@ pub(crate) fn scan(top: &Folder, scope: &Scope, coverage: Coverage, git: &Git) -
     let entered =
         if coverage == Coverage::Everything { Entered::Included } else { Entered::Normally };
     scanner.read_folder(top, b"", top.entries()?, entered)?;
+    // A copy is private at its top only if the node's umask makes everything so.
+    if coverage != Coverage::UsersProject && is_private(&fstat(top)?) {
+        scanner.listing.private = PrivatePaths::default();
+    }
     Ok(scanner.listing)
 }
 
@@ -201,8 +208,9 @@ impl Scanner<'_> {
     fn enter(&mut self, opened: io::Result<Folder>, path: Vec<u8>, entered: Entered) -> Result<()> {
         let is_too_deep = path.iter().filter(|byte| **byte == b'/').count() >= MAX_DEPTH;
         let (files, skipped) = (self.listing.files.len(), self.listing.skipped.len());
-        match opened.and_then(|folder| Ok((folder.entries()?, folder))) {
-            Ok((entries, folder)) if !is_too_deep => {
+        match opened.and_then(|folder| Ok((folder.entries()?, fstat(&folder)?, folder))) {
+            Ok((entries, stat, folder)) if !is_too_deep => {
+                self.note_if_private(&stat, &path);
                 self.read_folder(&folder, &path, entries, entered)?
             }
             Err(error) if is_absent(&error) => {}
@@ -218,9 +226,18 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    fn add_file(&mut self, stat: io::Result<rustix::fs::Stat>, path: Vec<u8>) -> Result<()> {
+    fn note_if_private(&mut self, stat: &Stat, path: &[u8]) {
+        if is_private(stat) && !self.listing.private.covers(path) {
+            self.listing.private.0.insert(path.into());
+        }
+    }
+
+    fn add_file(&mut self, stat: io::Result<Stat>, path: Vec<u8>) -> Result<()> {
         match stat {
-            Ok(stat) => self.listing.files.extend(Status::of(&stat).map(|status| (path, status))),
+            Ok(stat) => {
+                self.note_if_private(&stat, &path);
+                self.listing.files.extend(Status::of(&stat).map(|status| (path, status)));
+            }
             Err(error) if is_absent(&error) => {}
             Err(_) => self.listing.skipped.push((path, Reason::Unreadable)),
         }

@@ -1,4 +1,5 @@
-//! Records a folder as a commit with no parent, whose message lists what was left out.
+//! Records a folder as a commit with no parent, whose message lists what was left out and what is
+//! private.
 
 mod index;
 
@@ -13,6 +14,7 @@ use crate::folder::{Folder, Status, is_absent};
 use crate::git::records;
 use crate::object::{self, Blob, Change, FILE, ObjectId, ancestors};
 use crate::pack::PackWriter;
+use crate::private::PrivatePaths;
 use crate::scan::{Coverage, Listing, Reason, Scope, scan};
 use crate::store::{Importer, NewCommit, Store};
 use crate::{Failure, Result};
@@ -22,6 +24,7 @@ const REASONS: [(Reason, &str); 3] = [
     (Reason::TooLarge, "too-large "),
     (Reason::Unreadable, "unreadable "),
 ];
+const PRIVATE: &str = "private ";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// How often a file that is being written is read, before it counts as unreadable.
 const READ_TRIES: usize = 3;
@@ -34,6 +37,7 @@ pub(crate) const EMPTY_FOLDER: &[u8] = b"empty";
 pub(crate) struct Snapshot {
     pub(crate) commit: ObjectId,
     pub(crate) skipped: SkipList,
+    pub(crate) private: PrivatePaths,
 }
 
 #[derive(Clone, Default)]
@@ -62,16 +66,21 @@ impl Policy {
     }
 }
 
+impl Snapshot {
+    pub(crate) fn message(&self) -> String {
+        message(&self.skipped, &self.private)
+    }
+}
+
+fn message(skipped: &SkipList, private: &PrivatePaths) -> String {
+    let skipped = skipped.0.iter().map(|(path, reason)| (REASONS[*reason as usize].1, path));
+    let lines = skipped.chain(private.0.iter().map(|path| (PRIVATE, path)));
+    lines.map(|(word, path)| format!("{word}{}\n", percent_encode(path, ESCAPED))).collect()
+}
+
 impl SkipList {
     pub(crate) fn covers(&self, path: &[u8]) -> bool {
         !self.0.is_empty() && ancestors(path).any(|above| self.0.contains_key(above))
-    }
-
-    pub(crate) fn message(&self) -> String {
-        let line = |(path, reason): (&Vec<u8>, &Reason)| {
-            format!("{}{}\n", REASONS[*reason as usize].1, percent_encode(path, ESCAPED))
-        };
-        self.0.iter().map(line).collect()
     }
 
     pub(crate) fn to_wire(&self) -> v1::Skipped {
@@ -87,14 +96,17 @@ impl SkipList {
 impl Store {
     pub(crate) fn read_snapshot(&self, commit: ObjectId) -> Result<Snapshot> {
         let text = self.git.run(&["cat-file", "commit", &commit.to_string()], "")?;
-        let entry = |line: &[u8]| {
-            REASONS.iter().find_map(|(reason, word)| {
-                Some((percent_decode(line.strip_prefix(word.as_bytes())?).collect(), *reason))
-            })
+        let paths = |word: &'static str| {
+            let escaped =
+                records(&text, b'\n').filter_map(|line| line.strip_prefix(word.as_bytes()));
+            escaped.map(|path| Vec::from_iter(percent_decode(path)))
         };
+        let skipped =
+            REASONS.iter().flat_map(|(reason, word)| paths(word).map(|path| (path, *reason)));
         Ok(Snapshot {
             commit,
-            skipped: SkipList(records(&text, b'\n').filter_map(entry).collect()),
+            skipped: SkipList(skipped.collect()),
+            private: PrivatePaths(paths(PRIVATE).collect()),
         })
     }
 
@@ -115,7 +127,7 @@ impl Store {
             let listing = scan(&top, scope, policy.coverage, &self.git);
             (reading.join().unwrap_or_default(), listing)
         });
-        let Listing { files, empty_folders, skipped, .. } = listing?;
+        let Listing { files, empty_folders, skipped, private, .. } = listing?;
         let kept =
             files.iter().map(|(_, status)| status.size).filter(|size| *size <= policy.file_bytes);
         if kept.fold(0, u64::saturating_add) > policy.project_bytes {
@@ -147,7 +159,7 @@ impl Store {
         for path in empty_folders {
             recorder.add_empty_folder(&path)?;
         }
-        let (snapshot, index) = recorder.finish(&previous)?;
+        let (snapshot, index) = recorder.finish(&previous, private)?;
         if let Some(index) = index {
             index.write(&index_path)?;
         }
@@ -260,7 +272,11 @@ impl Recorder<'_> {
     }
 
     /// Returns the snapshot, and the index unless the previous one still holds.
-    fn finish(mut self, previous: &Index) -> Result<(Snapshot, Option<Index>)> {
+    fn finish(
+        mut self,
+        previous: &Index,
+        private: PrivatePaths,
+    ) -> Result<(Snapshot, Option<Index>)> {
         self.pack.take().map(PackWriter::finish).transpose()?;
         let gone = self.known.values().map(|entry| Change {
             path: entry.path.to_vec(),
@@ -268,7 +284,7 @@ impl Recorder<'_> {
             new: None,
         });
         self.changes.extend(gone);
-        let message = self.skipped.message();
+        let message = message(&self.skipped, &private);
         let start = previous.commit();
         let same = start.filter(|_| self.changes.is_empty() && previous.message == message);
         let changes = std::mem::take(&mut self.changes);
@@ -282,7 +298,7 @@ impl Recorder<'_> {
             })?,
         };
         self.importer.map(Importer::finish).transpose()?;
-        let snapshot = Snapshot { commit, skipped: self.skipped };
+        let snapshot = Snapshot { commit, skipped: self.skipped, private };
         let index =
             (same.is_none() || self.is_index_stale).then(|| Index::new(self.entries, &snapshot));
         Ok((snapshot, index))

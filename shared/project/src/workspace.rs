@@ -22,7 +22,7 @@ use crate::checkout::{Target, is_plain_path};
 use crate::git::records;
 use crate::object::Change;
 use crate::scan::{Coverage, Scope};
-use crate::snapshot::{Policy, SkipList, Snapshot};
+use crate::snapshot::{Policy, Snapshot};
 use crate::store::Store;
 use crate::{Failure, Result, Storage};
 
@@ -139,8 +139,9 @@ impl Workspace {
         Some(relative.to_str()?.into()).filter(|_| relative != Path::new(""))
     }
 
-    /// Returns what changed during a checkpoint's turn, and what its two snapshots leave out.
-    fn changes_during(&self, checkpoint: &Checkpoint) -> Result<(Vec<Change>, SkipList)> {
+    /// Returns what changed during a checkpoint's turn, and the snapshot from before it. That
+    /// counts as left out what either of the two leaves out.
+    fn changes_during(&self, checkpoint: &Checkpoint) -> Result<(Vec<Change>, Snapshot)> {
         let mut before = self.store.read_snapshot(checkpoint.before)?;
         let after =
             checkpoint.after.map_or_else(|| self.snapshot(), |id| self.store.read_snapshot(id))?;
@@ -148,7 +149,7 @@ impl Workspace {
         // A file that was left out before may have been there all along.
         changes.retain(|change| change.old.is_some() || !before.skipped.covers(&change.path));
         before.skipped.0.extend(after.skipped.0);
-        Ok((changes, before.skipped))
+        Ok((changes, before))
     }
 
     /// Each file that any turn changed, from before the first such turn to after the last.

@@ -200,3 +200,20 @@ fn a_read_only_folder_stops_an_undo_before_any_file_changes() {
     session.run("undo --yes").ok();
     assert_eq!(sh(&laptop.path("work"), "ls"), "");
 }
+
+#[test]
+fn what_only_its_owner_could_read_comes_back_so() {
+    let laptop = Machine::unprivileged();
+    let session = Session::start(&laptop, &[]);
+    let modes = || sh(&laptop.path("work"), "stat -c '%a %n' * vault/*");
+    session.shell(
+        "umask 22; echo >open; umask 77; echo 1 >key; echo 2 >run; chmod u+x run; \
+         mkdir -p vault/inner; echo 3 >vault/inner/token; echo 4 >vault/note",
+    );
+    let before = modes();
+    assert!(before.starts_with("600 key\n644 open\n700 run\n700 vault\n"), "{before}");
+
+    session.shell("rm -r key open run vault");
+    session.run("undo --yes").ok();
+    assert_eq!(modes(), before);
+}

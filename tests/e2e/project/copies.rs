@@ -1,5 +1,7 @@
 //! `run --copy`, `push`, `pull`, `sessions delete` and `prune`.
 
+use std::path::Path;
+
 use serde_json::json;
 
 use super::{Session, files, repository, sh, shell_call};
@@ -380,4 +382,25 @@ fn a_terminal_is_shown_the_progress_of_a_copy() {
     let run = ["run", "--model", "echo/echo", "--copy", "--tools-on", "worker", "--detach"];
     let shown = crate::tui::pane::Pane::start(&laptop, &run).raw("Copied 1 file");
     assert!(shown.contains("1.0 MiB of 3.0 MiB"), "{shown}");
+}
+
+#[test]
+fn what_only_its_owner_can_read_stays_so_in_a_copy_a_fork_a_push_and_a_pull() {
+    let laptop = Machine::new();
+    let work = repository(&laptop);
+    sh(&work, r"umask 77; printf 'first\0' >key; mkdir vault; echo >vault/note");
+    let session = Session::start(&laptop, &["--copy"]);
+    let copy = session.folder(&laptop);
+    let modes = |folder: &Path, paths: &str| sh(folder, &format!("stat -c %a {paths} | xargs"));
+    assert_eq!(modes(&copy, "a key vault vault/note"), "644 600 700 600\n");
+
+    sh(&work, "umask 77; echo >pushed");
+    session.run("push").ok();
+    session.shell(r"echo >open; umask 77; mkdir made; echo >made/token; printf 'theirs\0' >key");
+    let fork = copy.with_file_name(session.run("fork").ok().stdout.trim());
+    assert_eq!(modes(&fork, "open pushed made made/token"), "644 600 700 600\n");
+
+    sh(&work, r"printf 'ours\0' >key");
+    session.run("pull --markers");
+    assert_eq!(modes(&work, "open made made/token key key~session"), "644 700 600 600 600\n");
 }

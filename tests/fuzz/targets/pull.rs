@@ -53,7 +53,8 @@ pub(crate) fn check(input: &[u8]) {
     let before = below(around.path());
 
     let scope = Scope { top: top.clone(), ..Default::default() };
-    let outcome = checkout(Target { store, scope: &scope, room: u64::MAX }, &changes);
+    let outcome =
+        checkout(Target { store, scope: &scope, room: u64::MAX }, &changes, &Default::default());
     let mut new = below(around.path());
     assert!(before.iter().all(|path| new.contains(path)), "something is gone");
     new.retain(|path| !before.contains(path));

@@ -51,7 +51,8 @@ impl Exchange {
             ..Default::default()
         }))?;
         let current = self.link.receive_objects(&self.store.git, Check::Size(u64::MAX))?.current;
-        let theirs = self.store.git.changes(base, ObjectId::from_wire(&current)?)?;
+        let current = self.store.read_snapshot(ObjectId::from_wire(&current)?)?;
+        let theirs = self.store.git.changes(base, current.commit)?;
 
         let _lock = self.store.lock("checkout")?;
         let ours = self.store.snapshot(&self.scope, Policy::unlimited(Coverage::UsersProject))?;
@@ -59,6 +60,7 @@ impl Exchange {
             base,
             ours: &ours,
             theirs: &theirs,
+            private: &current.private,
             labels: ["yours", "session"],
         })?;
         if !merged.may_apply(leave_markers) {

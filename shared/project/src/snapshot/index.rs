@@ -52,7 +52,7 @@ pub(super) fn settled_stamp(status: Status, began: i128) -> Option<u64> {
 
 impl Index {
     pub(super) fn new(entries: Vec<Entry>, snapshot: &Snapshot) -> Self {
-        Self { entries, message: snapshot.skipped.message(), commit: snapshot.commit.to_wire() }
+        Self { entries, message: snapshot.message(), commit: snapshot.commit.to_wire() }
     }
 
     /// One that is missing or damaged is empty.

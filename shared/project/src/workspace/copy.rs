@@ -54,9 +54,9 @@ impl Workspace {
         self.base(log).ok_or_else(|| Failure::new(Code::NotFound, message))
     }
 
-    /// Returns a snapshot that is `base` with these changes, and leaves out what `like` does.
+    /// Returns a snapshot that is `base` with these changes, and otherwise says what `like` does.
     fn advanced(&self, base: ObjectId, changes: &[Change], like: &Snapshot) -> Result<ObjectId> {
-        let message = like.skipped.message();
+        let message = like.message();
         let [commit] = self.store.commit([NewCommit {
             start: Some(base),
             changes,
@@ -101,8 +101,10 @@ impl Workspace {
             return link.send(Kind::Result(self.create(target, &pushed, &state)?));
         };
         let (theirs, next) = self.exchange(base, &pushed)?;
-        let merge_into =
-            |ours| self.store.merge(Sides { base, ours, theirs: &theirs, labels: PUSH_LABELS });
+        let merge_into = |ours: &Snapshot| {
+            let private = &pushed.private;
+            self.store.merge(Sides { base, ours, theirs: &theirs, private, labels: PUSH_LABELS })
+        };
         let merged = merge_into(&now)?;
         let result = if merged.may_apply(state.leave_markers) {
             merged.apply(target)?
@@ -112,9 +114,9 @@ impl Workspace {
         if result.applied {
             // What is pushed during a turn is not that turn's to take back.
             if let Some(open) = log.checkpoints.last_mut().filter(|last| last.after.is_none()) {
-                let before = self.store.read_snapshot(open.before)?;
-                let sides = Sides { base, ours: &before, theirs: &theirs, labels: PUSH_LABELS };
-                let Merged { mut changes, conflicts } = self.store.merge(sides)?;
+                let mut before = self.store.read_snapshot(open.before)?;
+                let Merged { mut changes, conflicts, private } = merge_into(&before)?;
+                before.private.0.extend(private.0);
                 changes.retain(|change| !conflicts.contains(&change.path));
                 open.before = self.advanced(before.commit, &changes, &before)?;
             }
@@ -134,14 +136,14 @@ impl Workspace {
         log.origin_head = top.map(|top| ObjectId::from_wire(&top.head)).transpose()?;
         self.replace_folder(&log, |top| {
             let scope = Scope { top: top.into(), ..Default::default() };
-            fill(Target { scope: &scope, ..target }, &files)?;
-            Folder::open(top)?.make_folders(self.scope.subfolder())?;
+            fill(Target { scope: &scope, ..target }, &files, &pushed.private)?;
+            Folder::open(top)?.make_folders(self.scope.subfolder(), &pushed.private)?;
             for found in &state.repositories {
-                repository::create(&self.store, top, found)?;
+                repository::create(&self.store, top, found, &pushed.private)?;
             }
             Ok(self.store.expect(pushed, &files)?)
         })?;
-        Ok(Merged { changes: files, conflicts: Default::default() }.result(true))
+        Ok(Merged { changes: files, ..Default::default() }.result(true))
     }
 
     /// Builds the copy aside, and gives it its name only once it is whole and on disk.

@@ -105,10 +105,8 @@ impl Workspace {
         let state = link.receive_objects(&self.store.git, Check::Size(self.room))?;
         if !state.current.is_empty() {
             let log = Log::parse(state.log_json.as_bytes())?;
-            let stored = self
-                .store
-                .git
-                .changes(ObjectId::EMPTY_TREE, ObjectId::from_wire(&state.current)?)?;
+            let whole = self.store.read_snapshot(ObjectId::from_wire(&state.current)?)?;
+            let stored = self.store.git.changes(ObjectId::EMPTY_TREE, whole.commit)?;
             let (folders, files): (Vec<_>, Vec<_>) =
                 stored.into_iter().partition(|file| split(&file.path).1 == EMPTY_FOLDER);
             let files =
@@ -118,10 +116,10 @@ impl Workspace {
             let _lock = self.store.lock("log")?;
             self.replace_folder(&log, |top| {
                 let scope = Scope { top: top.into(), ..Default::default() };
-                fill(Target { store: &self.store, scope: &scope, room }, &files)?;
+                fill(Target { store: &self.store, scope: &scope, room }, &files, &whole.private)?;
                 let top = Folder::open(top)?;
                 for marker in &folders {
-                    top.make_folders(&real_path(split(&marker.path).0)?)?;
+                    top.make_folders(&real_path(split(&marker.path).0)?, &whole.private)?;
                 }
                 Ok(())
             })?;

@@ -14,6 +14,7 @@ use crate::folder::{Folder, is_absent};
 use crate::git::{Git, records};
 use crate::object::{self, ObjectId, join, split};
 use crate::origin::COPIED_SETTINGS;
+use crate::private::PrivatePaths;
 use crate::scan::{Coverage, Scope, scan};
 use crate::store::Store;
 use crate::{Failure, Result};
@@ -22,14 +23,19 @@ use crate::{Failure, Result};
 const OWN_SETTINGS: [(&str, &str); 2] = [("core.bare", "false"), ("submodule.active", ".")];
 
 /// Makes a repository in a copy that nobody else has yet. Its history is in `store`.
-pub(super) fn create(store: &Store, top: &Path, repository: &CopiedRepository) -> Result<()> {
+pub(super) fn create(
+    store: &Store,
+    top: &Path,
+    repository: &CopiedRepository,
+    private: &PrivatePaths,
+) -> Result<()> {
     let CopiedRepository { path, head, branch, shallow, settings } = repository;
     let is_branch = branch.is_empty() || branch.starts_with("refs/heads/");
     if !(path.is_empty() || is_plain_path(path)) || !is_branch {
         return Err(Failure::malformed("a repository that is not in the project, or on no branch"));
     }
-    let work_tree = Folder::open(top)?.make_folders(path)?;
-    work_tree.make_folders(b".git")?;
+    let work_tree = Folder::open(top)?.make_folders(path, private)?;
+    work_tree.make_folders(b".git", &PrivatePaths::default())?;
     let git = Git::private(top.join(OsStr::from_bytes(&join(path, b".git"))));
     git.run(&["init", "--quiet", "--template="], "")?;
     let copied = settings.iter().filter(|(key, _)| COPIED_SETTINGS.contains(&key.as_str()));
@@ -67,7 +73,7 @@ pub(super) fn create(store: &Store, top: &Path, repository: &CopiedRepository) -
             .and_then(|rest| rest.splitn(2, |byte| *byte == b'\t').nth(1));
         if let Some(path) = path.filter(|path| is_plain_path(path)) {
             // The user may have put something else there.
-            drop(work_tree.make_folders(path));
+            drop(work_tree.make_folders(path, &PrivatePaths::default()));
         }
     }
     Ok(())

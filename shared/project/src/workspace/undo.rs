@@ -72,10 +72,16 @@ impl Workspace {
 
     /// Merges the reverse of a checkpoint's changes into the folder as it is `now`.
     fn reversal(&self, checkpoint: &Checkpoint, now: &Snapshot) -> Result<(Merged, SkipList)> {
-        let (changes, skipped) = self.changes_during(checkpoint)?;
+        let (changes, Snapshot { skipped, private, .. }) = self.changes_during(checkpoint)?;
         let theirs = Vec::from_iter(changes.into_iter().map(Change::reversed));
         let base = checkpoint.after.unwrap_or(now.commit);
-        let sides = Sides { base, ours: now, theirs: &theirs, labels: ["current", "undone"] };
+        let sides = Sides {
+            base,
+            ours: now,
+            theirs: &theirs,
+            private: &private,
+            labels: ["current", "undone"],
+        };
         Ok((self.store.merge(sides)?, skipped))
     }
 
