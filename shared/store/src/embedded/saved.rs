@@ -101,6 +101,8 @@ impl SavedIndexes {
             *db = create(&self.folder);
         }
         let done = guarded(|| db.as_ref().ok().map(work).transpose());
+        // Each thread of the pool would otherwise keep up to 64 pages that sled has replaced.
+        crossbeam_epoch::pin().flush();
         done.unwrap_or_else(|error| {
             tracing::warn!(%error, "the store's index has failed, and is made anew");
             *db = create(&self.folder);
@@ -117,5 +119,24 @@ impl SavedIndexes {
             Some(value) => self.with(|db| db.insert(root.0, value)),
             None => self.with(|db| db.remove(root.0)),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_goes_idle_keeps_nothing_that_sled_has_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let saved = SavedIndexes::new(folder.path(), None);
+        let (freed, on_freed) = mpsc::channel();
+        sled::pin().defer(move || freed.send(()));
+        saved.put(SessionId::from_u128(1), &Index::default());
+
+        // sled's own thread frees what other threads have handed over.
+        on_freed.recv_timeout(Duration::from_secs(30)).unwrap();
     }
 }
