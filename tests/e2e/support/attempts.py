@@ -72,7 +72,9 @@ def by_fchmod(path):
 def by_openat2(path):
     openat2, at_cwd = 437, -100
     how = (ctypes.c_uint64 * 3)(os.O_CREAT, 0o4755, 0)
-    os.close(checked(libc.syscall(openat2, at_cwd, bytes(path), how, ctypes.sizeof(how))))
+    os.close(
+        checked(libc.syscall(openat2, at_cwd, bytes(path), how, ctypes.sizeof(how)))
+    )
 
 
 def by_open(path):
@@ -108,7 +110,9 @@ attempts = {
     "setuid by fchmod": lambda: set_user_id(by_fchmod),
     "setuid by open": lambda: set_user_id(by_open),
     "setuid by openat2": lambda: set_user_id(by_openat2),
-    "setuid by mknod": lambda: set_user_id(lambda path: os.mknod(path, stat.S_IFREG | 0o4755)),
+    "setuid by mknod": lambda: set_user_id(
+        lambda path: os.mknod(path, stat.S_IFREG | 0o4755)
+    ),
     "stray descriptor": stray_descriptor,
     "inherited variable": inherited_variable,
 }
