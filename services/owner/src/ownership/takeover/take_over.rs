@@ -25,14 +25,15 @@ pub(crate) async fn take_over(
     let state = &*owner.state;
     let mut hold = owner.registry.hold(root).await?;
     let mut attempt = Attempt { request: &request, is_copy_ready: false };
-    let known = state.find(root, OPERATION).await?.map(|found| found.custody);
-    let former = former_owner(state, &request, known.as_ref()).await?;
-    while let Some(pending) = acquire(state, root, attempt).await? {
+    let former = loop {
+        let known = state.find(root, OPERATION).await?.map(|found| found.custody);
+        let from = former_owner(state, root, &request, known.as_ref()).await?;
+        let Some(pending) = acquire(state, root, known, &from, attempt).await? else { break from };
         drop(hold);
         pending.prepare(state, &request).await?;
         attempt.is_copy_ready = true;
         hold = owner.registry.hold(root).await?;
-    }
+    };
     let head = state.head(root, OPERATION).await?;
     let generation = head.generation;
     let records = state.store.tree(root).await.map_err(state.store_error(OPERATION))?;
@@ -67,10 +68,10 @@ pub(crate) async fn take_over(
 /// The owner that the request names, or else the one that this machine's store knows.
 async fn former_owner(
     state: &OwnerState,
+    root: SessionId,
     request: &TakeoverRequest,
     known: Option<&Custody>,
 ) -> Result<MachineId, Error> {
-    let root = parse_session_id(&request.session_id, OPERATION)?;
     match (request.from_machine_id.as_str(), known) {
         (_, Some(known)) if known.root != root => Err(not_a_root(OPERATION)),
         ("", Some(known)) if known.known_owner().is_some() => Ok(known.owner.clone()),
@@ -83,31 +84,30 @@ async fn former_owner(
 async fn acquire(
     state: &OwnerState,
     root: SessionId,
+    known: Option<Custody>,
+    from: &MachineId,
     attempt: Attempt<'_>,
 ) -> Result<Option<PendingCopy>, Error> {
-    let request = attempt.request;
-    let known = state.find(root, OPERATION).await?.map(|found| found.custody);
-    let from = former_owner(state, request, known.as_ref()).await?;
-    let expected = request.expected_generation;
+    let expected = attempt.request.expected_generation;
     match known.filter(|known| known.place == Place::Here) {
         Some(here) if expected.is_some_and(|expected| expected != here.generation.0) => {
             Err(changed_hands(OPERATION))
         }
-        _ if from == *state.own_id() => {
+        _ if from == state.own_id() => {
             let generation = state.head(root, OPERATION).await?.generation;
             Ok(attempt.pending_copy(
                 &state.store.tree(root).await.map_err(state.store_error(OPERATION))?,
                 generation,
             ))
         }
-        Some(here) if here.owner == from => take_over_in_place(state, &here, attempt).await,
+        Some(here) if here.owner == *from => take_over_in_place(state, &here, attempt).await,
         here => {
             let start = HandOverStart {
                 session_id: root.to_string(),
                 expected_generation: expected,
                 shares_store: false,
             };
-            match fetch(state, &from, start, attempt).await {
+            match fetch(state, from, start, attempt).await {
                 // An earlier attempt has already completed the takeover.
                 Err(error)
                     if here.is_some()
