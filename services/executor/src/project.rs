@@ -23,10 +23,10 @@ impl Executor {
     ) -> Result<Option<T>, Status> {
         self.blocking(move |state| {
             for context in contexts {
-                let _in_use = context.copy.is_some().then(|| state.drain.use_copy());
-                if let Some(workspace) =
-                    state.workspace(state.gate.admit(caller.clone(), Some(context))?)?
-                {
+                let is_copy = context.copy.is_some();
+                let admitted = state.gate.admit(caller.clone(), Some(context))?;
+                let _in_use = is_copy.then(|| state.drain.use_copy());
+                if let Some(workspace) = state.workspace(admitted)? {
                     return work(&workspace).map(Some).map_err(state.failed());
                 }
             }
