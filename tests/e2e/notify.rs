@@ -38,10 +38,7 @@ fn notify_outlasts_a_slip_elsewhere_in_the_settings() {
     let log = laptop.write("log", "");
     laptop.run(&["config", "set", "notify", &format!("echo $OUTRIGGER_EVENT >>{log}")]).ok();
     let gate = laptop.path("work/gate");
-    let call = format!(
-        r#"/tool shell {{"command": "until [ -e {} ]; do sleep 0.05; done"}}"#,
-        gate.display()
-    );
+    let call = shell_call(&format!("until [ -e {} ]; do sleep 0.05; done", gate.display()));
     laptop.run(&["run", "echo", "-p", "Hi"]).ok();
     laptop.run(&["run", "--model", "echo/echo", "--detach", "--yes", "-p", &call]).ok();
     eventually("it calls", || laptop.read("log") == "finished\n");

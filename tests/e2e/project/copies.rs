@@ -401,6 +401,6 @@ fn what_only_its_owner_can_read_stays_so_in_a_copy_a_fork_a_push_and_a_pull() {
     assert_eq!(modes(&fork, "open pushed made made/token"), "644 600 700 600\n");
 
     sh(&work, r"printf 'ours\0' >key");
-    session.run("pull --markers");
+    session.run("pull --markers").fails(&["These have conflicts", "\n  key"]);
     assert_eq!(modes(&work, "open made made/token key key~session"), "644 700 600 600 600\n");
 }
